@@ -1,0 +1,7 @@
+//! rackboot takes a bare-metal server from "powered off" to "running its own configuration".
+//!
+//! The product is the binary. `docs/architecture.md` maps the modules and their layers.
+
+pub mod cli;
+
+pub mod model;

@@ -1,0 +1,37 @@
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::Labels;
+
+/// Selects machines by their labels, names a profile, and carries template variables.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Group {
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub id: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub name: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub profile: String,
+    /// As typed, because Terraform compares what it reads back. Matching normalises a copy.
+    #[serde(skip_serializing_if = "Labels::is_empty")]
+    pub selector: Labels,
+    #[serde(skip_serializing_if = "Map::is_empty")]
+    pub metadata: Map<String, Value>,
+    #[serde(skip_serializing_if = "GroupOptions::is_default")]
+    pub rackboot: GroupOptions,
+}
+
+/// What rackboot adds to matchbox's group.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct GroupOptions {
+    /// Runs an install profile on a machine that is not installed, with no `provision`.
+    pub auto_install: bool,
+}
+
+impl GroupOptions {
+    fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
+}

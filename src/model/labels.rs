@@ -1,0 +1,4 @@
+use std::collections::BTreeMap;
+
+/// Facts about a machine that selectors match: `mac`, `uuid`, `rack` and so on.
+pub type Labels = BTreeMap<String, String>;

@@ -1,0 +1,26 @@
+//! The nouns that every other module shares.
+
+mod bmc;
+mod event;
+mod firmware;
+mod group;
+mod labels;
+mod mac;
+mod machine;
+mod name;
+mod profile;
+mod sensitive;
+pub mod text;
+mod time;
+
+pub use bmc::{BmcConfig, BootDevice, BootMode, PowerAction, PowerState};
+pub use event::{Event, Outcome, Stage};
+pub use firmware::Firmware;
+pub use group::{Group, GroupOptions};
+pub use labels::Labels;
+pub use mac::MacAddr;
+pub use machine::Machine;
+pub use name::{check_name, check_path};
+pub use profile::{NetBoot, Profile, ProfileOptions, TemplateKind};
+pub use sensitive::Sensitive;
+pub use time::Timestamp;

@@ -1,0 +1,95 @@
+use std::{collections::BTreeMap, fmt};
+
+use serde::{Deserialize, Serialize};
+
+/// What to boot, and which templates to serve.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Profile {
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub id: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub name: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub ignition_id: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub cloud_id: String,
+    /// Absent and empty differ: absent has no script, and empty has one that exits.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub boot: Option<NetBoot>,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub generic_id: String,
+    #[serde(skip_serializing_if = "ProfileOptions::is_default")]
+    pub rackboot: ProfileOptions,
+}
+
+impl Profile {
+    /// The name of this profile's template of one kind.
+    pub fn template(&self, kind: TemplateKind) -> Option<&str> {
+        let name = match kind {
+            TemplateKind::Ignition => &self.ignition_id,
+            TemplateKind::Cloud => &self.cloud_id,
+            TemplateKind::Generic => &self.generic_id,
+        };
+        (!name.is_empty()).then_some(name)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NetBoot {
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub kernel: String,
+    /// An entry may hold iPXE options, as in `--name main URL`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub initrd: Vec<String>,
+    /// How matchbox took arguments up to v0.6. They follow `args`.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub cmdline: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub args: Vec<String>,
+}
+
+/// What rackboot adds to matchbox's profile.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ProfileOptions {
+    /// The profile writes to disk, so it boots only when an operator means it to.
+    pub install: bool,
+}
+
+impl ProfileOptions {
+    fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+/// The three kinds of template. Each has a directory of its name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum TemplateKind {
+    Ignition,
+    Cloud,
+    Generic,
+}
+
+impl TemplateKind {
+    pub const ALL: [Self; 3] = [Self::Ignition, Self::Cloud, Self::Generic];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ignition => "ignition",
+            Self::Cloud => "cloud",
+            Self::Generic => "generic",
+        }
+    }
+
+    pub fn from_name(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|kind| kind.name() == name)
+    }
+}
+
+impl fmt::Display for TemplateKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}

@@ -1,0 +1,74 @@
+//! Text as editors save it, and as it may be shown.
+
+use std::borrow::Cow;
+
+#[derive(Debug, thiserror::Error, PartialEq, Eq)]
+#[error("line {line} is not UTF-8 or UTF-16 text; save the file as UTF-8")]
+pub struct NotText {
+    pub line: usize,
+}
+
+/// Decodes UTF-8, or the UTF-16 that PowerShell writes, and drops a byte order mark.
+pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, NotText> {
+    match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        // With no mark, two ASCII characters give the byte order away.
+        [1..=127, 0, 1..=127, 0, ..] => utf16(bytes, u16::from_le_bytes),
+        [0, 1..=127, 0, 1..=127, ..] => utf16(bytes, u16::from_be_bytes),
+        _ => {
+            let bytes = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes);
+            str::from_utf8(bytes).map(Cow::Borrowed).map_err(|error| NotText {
+                line: bytes[..error.valid_up_to()].split(|byte| *byte == b'\n').count(),
+            })
+        }
+    }
+}
+
+fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<Cow<'static, str>, NotText> {
+    let (pairs, odd_byte) = bytes.as_chunks::<2>();
+    let mut text = String::with_capacity(pairs.len());
+    let stopped_in = |text: &str| NotText { line: text.split('\n').count() };
+    for c in char::decode_utf16(pairs.iter().copied().map(unit)) {
+        text.push(c.map_err(|_| stopped_in(&text))?);
+    }
+    if odd_byte.is_empty() { Ok(text.into()) } else { Err(stopped_in(&text)) }
+}
+
+/// Escapes control characters, so that a peer's text cannot add a line or move the cursor.
+pub fn one_line(text: &str) -> Cow<'_, str> {
+    if !text.contains(char::is_control) {
+        return text.into();
+    }
+    let escape =
+        |c: char| if c.is_control() { c.escape_default().collect() } else { c.to_string() };
+    text.chars().map(escape).collect::<String>().into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_encoding_gives_the_same_text() {
+        let text = "id: é\n";
+        let marked = format!("\u{feff}{text}");
+        for source in [text, &marked] {
+            let little: Vec<u8> = source.encode_utf16().flat_map(u16::to_le_bytes).collect();
+            let big: Vec<u8> = source.encode_utf16().flat_map(u16::to_be_bytes).collect();
+            for bytes in [source.as_bytes(), &little, &big] {
+                assert_eq!(decode(bytes).unwrap(), text);
+            }
+        }
+    }
+
+    #[test]
+    fn latin_1_is_refused_with_its_line() {
+        assert_eq!(decode(b"a\nb: caf\xe9\n"), Err(NotText { line: 2 }));
+    }
+
+    #[test]
+    fn control_characters_are_escaped() {
+        assert_eq!(one_line("a\nb\x1b[2J"), "a\\nb\\u{1b}[2J");
+    }
+}
