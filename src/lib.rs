@@ -4,4 +4,8 @@
 
 pub mod cli;
 
+pub mod bmc;
+pub mod dhcp;
 pub mod model;
+pub mod render;
+pub mod tftp;

@@ -1,0 +1,1 @@
+//! Management controllers: IPMI and Redfish.

@@ -1,0 +1,1 @@
+//! DHCP, as a server and as a proxy.

@@ -1,0 +1,1 @@
+//! Templates, Butane and Ignition. Pure.

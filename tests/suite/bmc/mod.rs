@@ -1,0 +1,1 @@
+//! IPMI and Redfish, against simulators.

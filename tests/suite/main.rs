@@ -1,0 +1,9 @@
+//! Tests that drive the built binary. They share one executable, because linking is slow.
+//!
+//! A test in a module named `full` runs only under `scripts/test --full`.
+
+mod bmc;
+mod network;
+mod rack;
+mod render;
+mod support;

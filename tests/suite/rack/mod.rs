@@ -1,0 +1,1 @@
+//! The virtual rack: QEMU guests with BMCs, in a private network.

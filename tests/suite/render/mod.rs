@@ -1,0 +1,1 @@
+//! Rendered configs, against the programs that consume them.

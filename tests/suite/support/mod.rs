@@ -1,0 +1,65 @@
+//! What every area's tests share.
+
+use std::{
+    env,
+    io::{self, Write},
+    path::PathBuf,
+    process::Child,
+    thread,
+    time::{Duration, Instant},
+};
+
+pub const RACKBOOT: &str = env!("CARGO_BIN_EXE_rackboot");
+
+/// Holds guest images and Python peers between runs, outside the tree.
+pub fn cache_dir() -> PathBuf {
+    let home = || PathBuf::from(env::var_os("HOME").expect("HOME is set")).join(".cache");
+    env::var_os("XDG_CACHE_HOME").map_or_else(home, PathBuf::from).join("rackboot")
+}
+
+/// Finds a peer program on the path, or among those that `scripts/test` installs with pip.
+pub fn find(program: &str) -> Option<PathBuf> {
+    let path = env::var_os("PATH").unwrap_or_default();
+    let first = [cache_dir().join("venv/bin")];
+    let dirs = first.into_iter().chain(env::split_paths(&path)).chain(["/usr/sbin".into()]);
+    dirs.map(|dir| dir.join(program)).find(|file| file.is_file())
+}
+
+/// Whether every peer is there. A test returns early on `false`.
+pub fn have(programs: &[&str]) -> bool {
+    match programs.iter().find(|program| find(program).is_none()) {
+        Some(program) => skip(&format!("{program} is not installed")),
+        None => true,
+    }
+}
+
+/// Says loudly why a test cannot run and returns `false`. Under CI it fails the test.
+pub fn skip(why: &str) -> bool {
+    let test = thread::current().name().unwrap_or("a test").to_owned();
+    assert!(env::var_os("CI").is_none(), "{test} cannot run: {why}");
+    // The harness captures `eprintln!`, but not a direct write.
+    writeln!(io::stderr(), "\n*** SKIPPED {test}: {why}; run scripts/test ***").unwrap();
+    false
+}
+
+/// Polls until `probe` gives a value. The limit only ends a test that has already failed.
+pub fn wait_for<T>(what: &str, limit: Duration, mut probe: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(value) = probe() {
+            return value;
+        }
+        assert!(start.elapsed() < limit, "gave up waiting for {what} after {limit:?}");
+        thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// A child process that ends with its test.
+pub struct Process(pub Child);
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
