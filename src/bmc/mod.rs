@@ -1,1 +1,89 @@
-//! Management controllers: IPMI and Redfish.
+//! Management controllers: IPMI and Redfish behind one interface, with one queue for each BMC.
+
+mod address;
+mod config;
+mod controller;
+mod error;
+pub mod ipmi;
+mod redfish;
+pub mod rmcp;
+mod turn;
+
+use std::{sync::Arc, time::Duration};
+
+pub use address::IPMI_PORT;
+pub use config::read_secret;
+pub use controller::Bmc;
+pub use error::{BmcError, Cause, completion_text};
+pub use ipmi::{Console, ConsoleInput};
+
+use self::{
+    address::{Address, Scheme, shown},
+    ipmi::Ipmi,
+    turn::{Queues, Turn},
+};
+use crate::model::{BmcConfig, PowerState};
+
+/// Checks the address and the options, with no I/O.
+pub fn check(config: &BmcConfig) -> Result<(), BmcError> {
+    checked(config).map(drop)
+}
+
+fn checked(config: &BmcConfig) -> Result<Address, BmcError> {
+    config::check(config).map_err(|cause| cause.at(shown(&config.address)))
+}
+
+/// Every BMC that this process talks to: one at a time each, and any number at once.
+#[derive(Default)]
+pub struct Bmcs {
+    queues: Queues,
+}
+
+impl Bmcs {
+    /// Waits for this BMC's turn and logs in.
+    pub async fn connect(&self, config: &BmcConfig) -> Result<Bmc, BmcError> {
+        let address = checked(config)?;
+        let turn = self.turn(config, &address).await;
+        Bmc::connect(config, address, turn).await.map_err(|cause| cause.at(&config.address))
+    }
+
+    /// Opens the serial console, over IPMI whatever the address's scheme. It holds the BMC's turn
+    /// only while it logs in. Someone else's console is closed only if `take_over` is set.
+    pub async fn console(&self, config: &BmcConfig, take_over: bool) -> Result<Console, BmcError> {
+        let address = checked(config)?;
+        let turn = self.turn(config, &address).await;
+        let open = async {
+            let mut ipmi = log_in(config, &address, turn.clone()).await?;
+            let console = ipmi.activate_sol(&config.address, take_over).await;
+            ipmi.close().await;
+            console
+        };
+        let console = open.await.map_err(|cause| cause.at(&config.address));
+        turn.release();
+        console
+    }
+
+    /// The power state that was last read and its age, without asking the BMC.
+    pub fn last_power_state(&self, config: &BmcConfig) -> Option<(PowerState, Duration)> {
+        let address = Address::parse(&config.address).ok()?;
+        let power = self.queues.entry(&address.host, address.port).memory.lock().power;
+        power.map(|(state, read)| (state, read.elapsed()))
+    }
+
+    async fn turn(&self, config: &BmcConfig, address: &Address) -> Arc<Turn> {
+        let pacing = Duration::from_millis(config.pacing_ms.unwrap_or(0).into());
+        Turn::wait(self.queues.entry(&address.host, address.port), pacing).await
+    }
+}
+
+async fn log_in(config: &BmcConfig, address: &Address, turn: Arc<Turn>) -> Result<Ipmi, Cause> {
+    let port = match address.scheme {
+        Scheme::Ipmi => address.port,
+        Scheme::Redfish { .. } => config.ipmi_port.unwrap_or(IPMI_PORT),
+    };
+    let login = config::read_login(config).await?;
+    let mut ipmi = Ipmi::remote(&address.host, port, login).with_turn(turn);
+    ipmi.uefi_disk_selector = config.uefi_disk_selector;
+    ipmi.log_in().await?;
+    Ok(ipmi)
+}

@@ -8,7 +8,7 @@ use super::Sensitive;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct BmcConfig {
-    /// `ipmi://HOST[:PORT]` or `redfish://HOST[:PORT]`.
+    /// `ipmi://HOST[:PORT]` or `redfish://HOST[:PORT][/SYSTEM-PATH]`.
     pub address: String,
     pub username: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -18,6 +18,75 @@ pub struct BmcConfig {
     /// Overrides the mode learnt from the machine's DHCP requests.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub boot_mode: Option<BootMode>,
+    /// IPMI 2.0 unless set.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub interface: Option<IpmiInterface>,
+    /// Suite 17 and then suite 3 are tried unless set.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cipher_suite: Option<u8>,
+    /// A file that holds the BMC key (Kg) in hexadecimal.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kg_file: Option<PathBuf>,
+    /// Administrator unless set.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub privilege: Option<Privilege>,
+    /// The least time between two commands, for BMCs that crash when polled quickly.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pacing_ms: Option<u32>,
+    /// How long to wait for the first answer to a request. Each repeat waits longer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timeout_ms: Option<u32>,
+    /// How many times an unanswered IPMI request is sent in all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tries: Option<u8>,
+    /// How long a power change may take.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub power_timeout_seconds: Option<u32>,
+    /// Overrides the vendor's boot device selector for a UEFI disk.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub uefi_disk_selector: Option<u8>,
+    /// The SHA-256 fingerprint of the BMC's own certificate, which is then the only one trusted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tls_pin: Option<String>,
+    /// The authorities that may sign the BMC's certificate, in place of the system's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tls_ca_file: Option<PathBuf>,
+    /// Where IPMI listens, for what Redfish refuses to do without a licence. 623 unless set.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ipmi_port: Option<u16>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub workarounds: Vec<Workaround>,
+}
+
+/// The IPMI version, under the names that ipmitool gives it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum IpmiInterface {
+    /// IPMI 1.5.
+    Lan,
+    /// IPMI 2.0.
+    Lanplus,
+}
+
+/// An IPMI privilege level. The values are those on the wire.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Privilege {
+    Callback = 1,
+    User = 2,
+    Operator = 3,
+    Administrator = 4,
+    Oem = 5,
+}
+
+/// A firmware fault that is tolerated only on request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Workaround {
+    /// Some Supermicro X9 boards send IPMI replies with wrong checksums.
+    IgnoreChecksums,
+    /// Some HPE BMCs refuse a Redfish boot override that names a mode.
+    OmitBootMode,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -13,7 +13,9 @@ mod sensitive;
 pub mod text;
 mod time;
 
-pub use bmc::{BmcConfig, BootDevice, BootMode, PowerAction, PowerState};
+pub use bmc::{
+    BmcConfig, BootDevice, BootMode, IpmiInterface, PowerAction, PowerState, Privilege, Workaround,
+};
 pub use event::{Event, Outcome, Stage};
 pub use firmware::Firmware;
 pub use group::{Group, GroupOptions};

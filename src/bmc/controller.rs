@@ -1,0 +1,231 @@
+//! Power and boot device changes that are verified, over either protocol.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::{Instant, sleep};
+
+use super::{
+    BmcError, Cause,
+    address::{Address, Scheme},
+    ipmi::{Backoff, BootFlags, Control, DISK, Ipmi, NETWORK},
+    log_in,
+    redfish::Redfish,
+    turn::Turn,
+};
+use crate::model::{BmcConfig, BootDevice, BootMode, PowerAction, PowerState};
+
+const POWER_TIMEOUT: Duration = Duration::from_secs(60);
+/// A clean shutdown takes as long as the operating system likes.
+const SOFT_TIMEOUT: Duration = Duration::from_secs(300);
+/// The least time off that the IPMI specification gives a power cycle.
+const TIME_OFF: Duration = Duration::from_secs(1);
+/// Some boards drop an "on" that comes too soon after an "off".
+const ASK_AGAIN: Duration = Duration::from_secs(20);
+
+pub(super) enum Driver {
+    Ipmi(Ipmi),
+    Redfish(Redfish),
+}
+
+/// A login to one BMC. It holds that BMC's turn, and logs out when dropped.
+pub struct Bmc {
+    pub(super) config: BmcConfig,
+    pub(super) address: Address,
+    pub(super) turn: Arc<Turn>,
+    pub(super) driver: Driver,
+}
+
+impl Bmc {
+    pub(super) async fn connect(
+        config: &BmcConfig,
+        address: Address,
+        turn: Arc<Turn>,
+    ) -> Result<Self, Cause> {
+        let driver = match address.scheme {
+            Scheme::Ipmi => Driver::Ipmi(log_in(config, &address, turn.clone()).await?),
+            Scheme::Redfish { .. } => {
+                match Redfish::connect(config, &address, turn.clone()).await {
+                    Err(licence @ Cause::Licence(_)) => {
+                        fall_back(config, &address, &turn, licence).await?
+                    }
+                    outcome => Driver::Redfish(outcome?),
+                }
+            }
+        };
+        Ok(Self { config: config.clone(), address, turn, driver })
+    }
+
+    pub async fn power_state(&mut self) -> Result<PowerState, BmcError> {
+        let state = self.read_power().await;
+        state.map_err(|cause| cause.at(&self.config.address))
+    }
+
+    /// Returns once the machine is in the state asked for, and says whether anything changed.
+    /// A cycle of a machine that is off turns it on.
+    pub async fn set_power(&mut self, action: PowerAction) -> Result<bool, BmcError> {
+        let change = async {
+            match (action, self.read_power().await?) {
+                (PowerAction::On, PowerState::On) => return Ok(false),
+                (PowerAction::Off | PowerAction::Soft, PowerState::Off) => return Ok(false),
+                (PowerAction::On | PowerAction::Cycle, PowerState::Off) => {
+                    self.reach(Control::On).await?
+                }
+                (PowerAction::Off, _) => self.reach(Control::Off).await?,
+                (PowerAction::Soft, _) => self.reach(Control::Soft).await?,
+                // The BMC's own cycle can be neither repeated safely nor seen to have happened.
+                (PowerAction::Cycle, _) => {
+                    self.reach(Control::Off).await?;
+                    sleep(TIME_OFF).await;
+                    self.reach(Control::On).await?;
+                }
+            }
+            Ok(true)
+        };
+        change.await.map_err(|cause: Cause| cause.at(&self.config.address))
+    }
+
+    /// Sets the device for the next boot, or for every boot, and reads it back.
+    pub async fn set_boot_device(
+        &mut self,
+        device: BootDevice,
+        mode: BootMode,
+        persistent: bool,
+    ) -> Result<(), BmcError> {
+        let outcome = self.set_override(Some((device, mode, persistent))).await;
+        outcome.map_err(|cause| cause.at(&self.config.address))
+    }
+
+    /// Returns the machine to its firmware's own boot order, and reads that back.
+    pub async fn clear_boot_device(&mut self) -> Result<(), BmcError> {
+        let outcome = self.set_override(None).await;
+        outcome.map_err(|cause| cause.at(&self.config.address))
+    }
+
+    pub async fn close(self) {
+        if let Driver::Ipmi(mut ipmi) = self.driver {
+            ipmi.close().await;
+        }
+    }
+
+    async fn set_override(
+        &mut self,
+        wanted: Option<(BootDevice, BootMode, bool)>,
+    ) -> Result<(), Cause> {
+        let flags = wanted.map_or_else(BootFlags::default, |(device, mode, persistent)| {
+            let selector = match device {
+                BootDevice::Network => NETWORK,
+                BootDevice::Disk => DISK,
+            };
+            BootFlags::new(selector, mode == BootMode::Uefi, persistent)
+        });
+        loop {
+            match &mut self.driver {
+                Driver::Ipmi(ipmi) => return ipmi.set_boot_flags(flags).await,
+                Driver::Redfish(redfish) => match redfish.set_override(wanted).await {
+                    Err(licence @ Cause::Licence(_)) => self.fall_back(licence).await?,
+                    outcome => return outcome,
+                },
+            }
+        }
+    }
+
+    async fn read_power(&mut self) -> Result<PowerState, Cause> {
+        let state = match &mut self.driver {
+            Driver::Ipmi(ipmi) => ipmi.power_state().await?,
+            Driver::Redfish(redfish) => redfish.power_state().await?,
+        };
+        self.turn.memory().power = Some((state, Instant::now()));
+        Ok(state)
+    }
+
+    async fn control(&mut self, control: Control) -> Result<(), Cause> {
+        self.turn.memory().power = None;
+        loop {
+            match &mut self.driver {
+                Driver::Ipmi(ipmi) => return ipmi.control(control).await,
+                Driver::Redfish(redfish) => match redfish.control(control).await {
+                    Err(licence @ Cause::Licence(_)) => self.fall_back(licence).await?,
+                    outcome => return outcome,
+                },
+            }
+        }
+    }
+
+    async fn fall_back(&mut self, licence: Cause) -> Result<(), Cause> {
+        self.driver = fall_back(&self.config, &self.address, &self.turn, licence).await?;
+        Ok(())
+    }
+
+    /// Sends a power command, and polls until it has had its effect.
+    async fn reach(&mut self, control: Control) -> Result<(), Cause> {
+        let (goal, limit, advice) = match control {
+            Control::On => (
+                PowerState::On,
+                POWER_TIMEOUT,
+                "off after power on; check its power supplies and event log",
+            ),
+            Control::Soft => (
+                PowerState::Off,
+                SOFT_TIMEOUT,
+                "on after a soft shutdown; its system may ignore the power button, so use power off",
+            ),
+            _ => {
+                (PowerState::Off, POWER_TIMEOUT, "on after power off; reset the BMC and try again")
+            }
+        };
+        let limit =
+            self.config.power_timeout_seconds.map_or(limit, |it| Duration::from_secs(it.into()));
+        let mut backoff = Backoff::new(limit);
+        match self.control(control).await {
+            // The command may have run, and polling will tell.
+            Err(cause) if cause.is_silence() || cause == Cause::Unconfirmed => {}
+            // A refusal may only mean that it is already so, as when a command was repeated.
+            Err(_) if self.read_power().await == Ok(goal) => return Ok(()),
+            outcome => outcome?,
+        }
+        let mut asked = Instant::now();
+        loop {
+            let failure = match self.read_power().await {
+                Ok(state) if state == goal => return Ok(()),
+                Ok(_) => {
+                    if control != Control::Soft && asked.elapsed() >= ASK_AGAIN {
+                        // The first was accepted, so only the state decides the outcome.
+                        drop(self.control(control).await);
+                        asked = Instant::now();
+                    }
+                    Cause::NotDone(format!(
+                        "waited {} s, but the machine is still {advice}",
+                        limit.as_secs()
+                    ))
+                }
+                // A BMC that shares the host's NIC can lose its link, and our login, at a power change.
+                Err(cause) if cause.is_silence() => {
+                    if let Driver::Ipmi(ipmi) = &mut self.driver {
+                        drop(ipmi.log_in().await);
+                    }
+                    cause
+                }
+                Err(cause) => return Err(cause),
+            };
+            if !backoff.wait().await {
+                return Err(failure);
+            }
+        }
+    }
+}
+
+/// IPMI needs no licence. If it fails too, the licence is still the cause to report.
+async fn fall_back(
+    config: &BmcConfig,
+    address: &Address,
+    turn: &Arc<Turn>,
+    licence: Cause,
+) -> Result<Driver, Cause> {
+    match log_in(config, address, turn.clone()).await {
+        Ok(ipmi) => {
+            tracing::info!(bmc = config.address, "Redfish needs a licence here; using IPMI");
+            Ok(Driver::Ipmi(ipmi))
+        }
+        Err(cause) => Err(Cause::Other(format!("{licence} (IPMI failed too: {cause})"))),
+    }
+}

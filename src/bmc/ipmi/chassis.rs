@@ -1,0 +1,134 @@
+//! Power and boot options (IPMI 2.0, chapter 28).
+
+use super::Ipmi;
+use crate::{
+    bmc::{Cause, rmcp::Request},
+    model::PowerState,
+};
+
+// Boot device selectors, as they sit in the second byte of the boot flags.
+pub const NETWORK: u8 = 0x04;
+pub const DISK: u8 = 0x08;
+const SELECTOR: u8 = 0x3c;
+/// The standard gives this value to a remote disk. Supermicro's UEFI ignores `DISK`.
+const SUPERMICRO_UEFI_DISK: u8 = 0x24;
+/// Supermicro's two enterprise numbers.
+const SUPERMICRO: [u32; 2] = [10876, 47488];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Control {
+    Off = 0,
+    On = 1,
+    Cycle = 2,
+    Reset = 3,
+    Diagnostic = 4,
+    Soft = 5,
+}
+
+/// Boot parameter 5.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct BootFlags(pub [u8; 5]);
+
+impl BootFlags {
+    pub fn new(selector: u8, uefi: bool, persistent: bool) -> Self {
+        Self([0x80 | u8::from(persistent) << 6 | u8::from(uefi) << 5, selector, 0, 0, 0])
+    }
+
+    pub fn is_valid(self) -> bool {
+        self.0[0] & 0x80 != 0
+    }
+
+    pub fn is_persistent(self) -> bool {
+        self.0[0] & 0x40 != 0
+    }
+
+    pub fn is_uefi(self) -> bool {
+        self.0[0] & 0x20 != 0
+    }
+
+    pub fn selector(self) -> u8 {
+        self.0[1] & SELECTOR
+    }
+
+    pub fn with_selector(mut self, selector: u8) -> Self {
+        self.0[1] = self.0[1] & !SELECTOR | selector;
+        self
+    }
+}
+
+impl Ipmi {
+    pub async fn power_state(&mut self) -> Result<PowerState, Cause> {
+        let [state] = self.fetch(Request::chassis("Get Chassis Status", 0x01, &[])).await?;
+        Ok(if state & 1 == 1 { PowerState::On } else { PowerState::Off })
+    }
+
+    pub async fn control(&mut self, control: Control) -> Result<(), Cause> {
+        self.call(Request::chassis("Chassis Control", 0x02, &[control as u8])).await.map(drop)
+    }
+
+    /// The data of one boot parameter, after its version and number.
+    pub async fn boot_parameter(&mut self, number: u8) -> Result<Vec<u8>, Cause> {
+        let request = Request::chassis("Get System Boot Options", 0x09, &[number, 0, 0]);
+        let what = request.what;
+        let data = self.call(request).await?;
+        data.get(2..).map(<[u8]>::to_vec).ok_or(Cause::Malformed(what))
+    }
+
+    /// Reads the boot flags, with a vendor's own selector for a disk shown as the standard one.
+    pub async fn boot_flags(&mut self) -> Result<BootFlags, Cause> {
+        let flags = self.raw_boot_flags().await?;
+        let may_be_disk =
+            flags.selector() == self.uefi_disk_selector.unwrap_or(SUPERMICRO_UEFI_DISK);
+        if may_be_disk && flags.selector() == self.uefi_disk().await? {
+            return Ok(flags.with_selector(DISK));
+        }
+        Ok(flags)
+    }
+
+    /// Writes the boot flags, and checks that the BMC kept the device.
+    pub async fn set_boot_flags(&mut self, mut flags: BootFlags) -> Result<(), Cause> {
+        if flags.is_uefi() && flags.selector() == DISK {
+            flags = flags.with_selector(self.uefi_disk().await?);
+        }
+        let set = |data: &[u8]| Request::chassis("Set System Boot Options", 0x08, data);
+        if flags.is_valid() {
+            // Stop the BMC from clearing the flags after a minute, and mark them as unread by the
+            // firmware. Not every BMC has these two parameters.
+            self.call_optional(set(&[3, 0x08])).await?;
+            self.call_optional(set(&[4, 0x01, 0x01])).await?;
+        }
+        self.call(set(&[&[5], &flags.0[..]].concat())).await?;
+
+        // Many BMCs do not keep the flags in the first byte, so only the device is compared.
+        let kept = self.raw_boot_flags().await?.selector();
+        if kept == flags.selector() {
+            return Ok(());
+        }
+        Err(Cause::NotDone(format!(
+            "it accepted boot device {:#04x} but reports {kept:#04x}; reset the BMC and try again",
+            flags.selector()
+        )))
+    }
+
+    async fn raw_boot_flags(&mut self) -> Result<BootFlags, Cause> {
+        let data = self.boot_parameter(5).await?;
+        let flags = data.first_chunk().ok_or(Cause::Malformed("Get System Boot Options"))?;
+        Ok(BootFlags(*flags))
+    }
+
+    async fn uefi_disk(&mut self) -> Result<u8, Cause> {
+        if let Some(selector) = self.uefi_disk_selector {
+            return Ok(selector);
+        }
+        let known = self.turn.memory().vendor;
+        let vendor = match known {
+            Some(vendor) => vendor,
+            None => {
+                let id: [u8; 9] = self.fetch(Request::app("Get Device ID", 0x01, &[])).await?;
+                u32::from_le_bytes([id[6], id[7], id[8] & 0x0f, 0])
+            }
+        };
+        self.turn.memory().vendor = Some(vendor);
+        Ok(if SUPERMICRO.contains(&vendor) { SUPERMICRO_UEFI_DISK } else { DISK })
+    }
+}

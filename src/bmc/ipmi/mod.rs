@@ -1,0 +1,185 @@
+//! An IPMI client, for a BMC on the network or in this machine.
+
+mod chassis;
+mod console;
+mod lan;
+mod local;
+
+use std::{path::Path, sync::Arc, time::Duration};
+
+use tokio::{
+    sync::{mpsc, oneshot},
+    task::JoinHandle,
+    time::{Instant, sleep},
+};
+
+pub use chassis::{BootFlags, Control, DISK, NETWORK};
+pub use console::{Console, ConsoleInput};
+
+use super::{
+    Cause,
+    rmcp::{Login, Reply, Request, Suite},
+    turn::Turn,
+};
+
+/// How long a busy BMC is waited for. An abandoned login takes about this long to expire.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+enum Command {
+    Request(Request, oneshot::Sender<Result<Reply, Cause>>),
+    Attach(Box<lan::Serial>),
+    Detach,
+}
+
+/// A task that talks to the BMC. It logs out once `commands` is dropped.
+struct Link {
+    commands: mpsc::Sender<Command>,
+    task: JoinHandle<()>,
+}
+
+pub struct Ipmi {
+    /// The host and port, unless the BMC is local.
+    remote: Option<((String, u16), Login)>,
+    link: Option<Link>,
+    turn: Arc<Turn>,
+    suite: Option<Suite>,
+    /// How long to keep trying while the BMC is busy or has no free login slot.
+    pub patience: Duration,
+    /// Overrides the vendor's boot device selector for a UEFI disk.
+    pub uefi_disk_selector: Option<u8>,
+}
+
+impl Ipmi {
+    /// Does no I/O: `log_in` follows, so that `close` can clean up after an interrupted one.
+    pub fn remote(host: &str, port: u16, login: Login) -> Self {
+        Self::new(Some(((host.to_owned(), port), login)), None)
+    }
+
+    pub fn local(path: &Path) -> Result<Self, Cause> {
+        let device = local::open(path)?;
+        let (commands, receiver) = mpsc::channel(1);
+        let task = tokio::task::spawn_blocking(move || local::run(device, receiver));
+        Ok(Self::new(None, Some(Link { commands, task })))
+    }
+
+    fn new(remote: Option<((String, u16), Login)>, link: Option<Link>) -> Self {
+        let turn = Arc::default();
+        Self { remote, link, turn, suite: None, patience: PATIENCE, uefi_disk_selector: None }
+    }
+
+    pub(super) fn with_turn(self, turn: Arc<Turn>) -> Self {
+        Self { turn, ..self }
+    }
+
+    /// The cipher suite of the login, under IPMI 2.0.
+    pub fn suite(&self) -> Option<Suite> {
+        self.suite
+    }
+
+    /// Logs in, in place of any earlier login.
+    pub async fn log_in(&mut self) -> Result<(), Cause> {
+        let Some((peer, mut login)) = self.remote.clone() else { return Ok(()) };
+        login.check()?;
+        let known = self.turn.memory().suite;
+        login.suites.sort_by_key(|suite| Some(*suite) != known);
+        let mut backoff = Backoff::new(self.patience);
+        loop {
+            self.close().await;
+            self.turn.pace().await;
+            let (commands, receiver) = mpsc::channel(1);
+            let (ready, outcome) = oneshot::channel();
+            let driver = lan::run(peer.clone(), login.clone(), ready, receiver);
+            // The next in the queue waits until this login is closed, even if we are dropped.
+            let turn = self.turn.clone();
+            let task = tokio::spawn(async move {
+                driver.await;
+                drop(turn);
+            });
+            self.link = Some(Link { commands, task });
+            match outcome.await.unwrap_or(Err(Cause::NoAnswer)) {
+                Ok(suite) => {
+                    (self.suite, self.turn.memory().suite) = (suite, suite);
+                    return Ok(());
+                }
+                Err(Cause::NoSlot) if backoff.wait().await => {}
+                Err(cause) => return Err(cause),
+            }
+        }
+    }
+
+    /// Sends a request and returns the reply, whatever its completion code.
+    pub async fn send(&mut self, request: &Request) -> Result<Reply, Cause> {
+        self.turn.pace().await;
+        let (answer, outcome) = oneshot::channel();
+        self.tell(Command::Request(request.clone(), answer)).await?;
+        outcome.await.unwrap_or(Err(Cause::NoAnswer))
+    }
+
+    async fn tell(&self, command: Command) -> Result<(), Cause> {
+        let link = self.link.as_ref().ok_or(Cause::NoAnswer)?;
+        link.commands.send(command).await.map_err(|_| Cause::NoAnswer)
+    }
+
+    /// Runs a command, waiting out a busy BMC, and returns the data of its reply.
+    pub async fn call(&mut self, request: Request) -> Result<Vec<u8>, Cause> {
+        let mut backoff = Backoff::new(self.patience);
+        loop {
+            let Reply { code, data } = self.send(&request).await?;
+            let passing = match code {
+                0 => return Ok(data),
+                0xc0 | 0xc4 | 0xd2 => true,
+                // A command that timed out inside the BMC may have run.
+                0xc3 => request.is_repeatable(),
+                _ => false,
+            };
+            if !passing || !backoff.wait().await {
+                return Err(Cause::Refused { what: request.what, code });
+            }
+        }
+    }
+
+    /// Like `call`, for a reply of at least `N` bytes.
+    pub async fn fetch<const N: usize>(&mut self, request: Request) -> Result<[u8; N], Cause> {
+        let what = request.what;
+        self.call(request).await?.first_chunk().copied().ok_or(Cause::Malformed(what))
+    }
+
+    /// Like `call`, for something that a BMC may lack.
+    pub async fn call_optional(&mut self, request: Request) -> Result<Option<Vec<u8>>, Cause> {
+        match self.call(request).await {
+            Err(Cause::Refused { .. }) => Ok(None),
+            outcome => outcome.map(Some),
+        }
+    }
+
+    /// Logs out and waits for the BMC to confirm it. Dropping logs out without the wait.
+    pub async fn close(&mut self) {
+        if let Some(Link { commands, task }) = self.link.take() {
+            drop(commands);
+            drop(task.await);
+        }
+    }
+}
+
+/// Waits that double, up to a total.
+pub(super) struct Backoff {
+    next: Duration,
+    deadline: Instant,
+}
+
+impl Backoff {
+    pub fn new(total: Duration) -> Self {
+        Self { next: Duration::from_millis(250), deadline: Instant::now() + total }
+    }
+
+    /// Waits, unless the time is up.
+    pub async fn wait(&mut self) -> bool {
+        let left = self.deadline.saturating_duration_since(Instant::now());
+        if left.is_zero() {
+            return false;
+        }
+        sleep(self.next.min(left)).await;
+        self.next = (self.next * 2).min(Duration::from_secs(4));
+        true
+    }
+}

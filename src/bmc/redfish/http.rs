@@ -1,0 +1,147 @@
+//! One HTTP request on one connection. With Basic authentication there is no login to leak.
+
+use std::{sync::Arc, time::Duration};
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::{Method, Request, StatusCode, client::conn::http1, header};
+use hyper_util::rt::TokioIo;
+use rustls::{ClientConfig, pki_types::ServerName};
+use serde_json::Value;
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::TcpStream,
+    time::timeout,
+};
+use tokio_rustls::TlsConnector;
+
+use super::tls;
+use crate::{
+    bmc::{
+        Cause,
+        address::{Address, Scheme},
+        config::read_password,
+    },
+    model::BmcConfig,
+};
+
+const MAX_BODY: usize = 1 << 20;
+/// A BMC's web server can take many seconds over one request.
+const TIMEOUT: Duration = Duration::from_secs(30);
+
+pub struct Http {
+    address: Address,
+    tls: Option<Arc<ClientConfig>>,
+    authorization: String,
+    timeout: Duration,
+}
+
+pub struct Response {
+    pub status: StatusCode,
+    pub etag: Option<String>,
+    pub location: Option<String>,
+    /// Null if it is not JSON.
+    pub body: Value,
+}
+
+impl Http {
+    pub async fn new(config: &BmcConfig, address: &Address) -> Result<Self, Cause> {
+        let credentials = format!("{}:{}", config.username, read_password(config).await?);
+        let secure = address.scheme == Scheme::Redfish { tls: true };
+        Ok(Self {
+            address: address.clone(),
+            tls: if secure { Some(tls::client_config(config).await?) } else { None },
+            authorization: format!("Basic {}", STANDARD.encode(credentials)),
+            timeout: config.timeout_ms.map_or(TIMEOUT, |ms| Duration::from_millis(ms.into())),
+        })
+    }
+
+    /// Only the path of `target` is used, so a link in a reply cannot lead to another host.
+    pub async fn send(
+        &self,
+        method: Method,
+        target: &str,
+        body: Option<&Value>,
+        etag: Option<&str>,
+    ) -> Result<Response, Cause> {
+        let Address { host, port, .. } = &self.address;
+        let uri: hyper::Uri = target.parse().map_err(|_| Cause::Malformed("a Redfish request"))?;
+        let authority =
+            if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
+        let mut request = Request::builder()
+            .method(method)
+            .uri(uri.path())
+            .header(header::HOST, authority)
+            .header(header::AUTHORIZATION, &self.authorization)
+            .header(header::ACCEPT, "application/json")
+            // Compression would turn a strong ETag into a weak one.
+            .header(header::ACCEPT_ENCODING, "identity")
+            .header("OData-Version", "4.0");
+        if body.is_some() {
+            request = request.header(header::CONTENT_TYPE, "application/json");
+        }
+        if let Some(etag) = etag {
+            request = request.header(header::IF_MATCH, etag);
+        }
+        let body = Full::from(body.map(Value::to_string).unwrap_or_default());
+        let request = request.body(body).map_err(|_| Cause::Malformed("a Redfish request"))?;
+        timeout(self.timeout, self.connect_and_send(request)).await.unwrap_or(Err(Cause::NoAnswer))
+    }
+
+    async fn connect_and_send(&self, request: Request<Full<Bytes>>) -> Result<Response, Cause> {
+        let Address { host, port, .. } = &self.address;
+        let stream = TcpStream::connect((host.as_str(), *port)).await.map_err(unreachable)?;
+        let Some(config) = &self.tls else { return exchange(stream, request).await };
+        let name = ServerName::try_from(host.clone())
+            .map_err(|_| Cause::Config("the host is not a valid name; check the address".into()))?;
+        let stream =
+            TlsConnector::from(config.clone()).connect(name, stream).await.map_err(|error| {
+                match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+                    Some(rustls::Error::General(verdict)) => Cause::Other(verdict.clone()),
+                    Some(error) => Cause::Other(format!(
+                        "TLS failed: {error}; check the port, and that the BMC offers TLS 1.2"
+                    )),
+                    None => unreachable(error),
+                }
+            })?;
+        exchange(stream, request).await
+    }
+}
+
+async fn exchange(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    request: Request<Full<Bytes>>,
+) -> Result<Response, Cause> {
+    // Some BMCs know header names only in their usual case.
+    let (mut sender, connection) = http1::Builder::new()
+        .title_case_headers(true)
+        .handshake(TokioIo::new(stream))
+        .await
+        .map_err(unreachable)?;
+    let response = async {
+        let (head, body) = sender.send_request(request).await.map_err(unreachable)?.into_parts();
+        let body = Limited::new(body, MAX_BODY).collect().await.map_err(unreachable)?.to_bytes();
+        let text = |name| Some(head.headers.get(name)?.to_str().ok()?.to_owned());
+        let body = serde_json::from_slice(&body).unwrap_or_default();
+        Ok(Response {
+            status: head.status,
+            etag: text(header::ETAG),
+            location: text(header::LOCATION),
+            body,
+        })
+    };
+    let drive = async {
+        // Its failure reaches the response.
+        drop(connection.await);
+        std::future::pending().await
+    };
+    tokio::select! {
+        response = response => response,
+        never = drive => never,
+    }
+}
+
+fn unreachable(error: impl std::fmt::Display) -> Cause {
+    Cause::Unreachable(error.to_string())
+}

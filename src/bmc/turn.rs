@@ -1,0 +1,76 @@
+//! One queue for each BMC, and what is remembered about it between logins.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use parking_lot::{Mutex, MutexGuard};
+use tokio::{
+    sync::{Mutex as Queue, OwnedMutexGuard},
+    time::{Instant, sleep_until},
+};
+
+use super::rmcp::Suite;
+use crate::model::PowerState;
+
+/// Past this many BMCs, idle ones are forgotten.
+const REMEMBERED: usize = 65_536;
+
+#[derive(Default)]
+pub struct Memory {
+    pub suite: Option<Suite>,
+    /// The maker's IANA enterprise number.
+    pub vendor: Option<u32>,
+    pub power: Option<(PowerState, Instant)>,
+    last_command: Option<Instant>,
+}
+
+#[derive(Default)]
+pub struct Entry {
+    queue: Arc<Queue<()>>,
+    pub memory: Mutex<Memory>,
+}
+
+#[derive(Default)]
+pub struct Queues(Mutex<HashMap<(String, u16), Arc<Entry>>>);
+
+impl Queues {
+    pub fn entry(&self, host: &str, port: u16) -> Arc<Entry> {
+        let mut entries = self.0.lock();
+        if entries.len() >= REMEMBERED {
+            entries.retain(|_, entry| Arc::strong_count(entry) > 1);
+        }
+        entries.entry((host.to_ascii_lowercase(), port)).or_default().clone()
+    }
+}
+
+/// The right to talk to one BMC. The default belongs to no queue.
+#[derive(Default)]
+pub struct Turn {
+    entry: Arc<Entry>,
+    pacing: Duration,
+    place: Mutex<Option<OwnedMutexGuard<()>>>,
+}
+
+impl Turn {
+    pub async fn wait(entry: Arc<Entry>, pacing: Duration) -> Arc<Self> {
+        let place = entry.queue.clone().lock_owned().await;
+        Arc::new(Self { entry, pacing, place: Mutex::new(Some(place)) })
+    }
+
+    /// Lets the next in the queue go ahead.
+    pub fn release(&self) {
+        self.place.lock().take();
+    }
+
+    pub fn memory(&self) -> MutexGuard<'_, Memory> {
+        self.entry.memory.lock()
+    }
+
+    /// Waits until the BMC may be sent another command.
+    pub async fn pace(&self) {
+        let last = self.memory().last_command;
+        if let Some(last) = last.filter(|_| !self.pacing.is_zero()) {
+            sleep_until(last + self.pacing).await;
+        }
+        self.memory().last_command = Some(Instant::now());
+    }
+}
