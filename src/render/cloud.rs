@@ -1,0 +1,62 @@
+//! Checks that a body is user-data that cloud-init takes.
+
+use super::{
+    document::{Data, yaml},
+    error::Problem,
+};
+
+pub const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
+
+/// First lines whose body only the machine can judge.
+const OPAQUE: [&str; 6] =
+    ["#!", "#include", "#cloud-boothook", "#part-handler", "#upstart-job", "#cloud-config-jsonp"];
+
+pub fn is_jinja(text: &str) -> bool {
+    let first = text.lines().next().unwrap_or_default();
+    let squeezed: String = first.split_whitespace().collect();
+    squeezed.eq_ignore_ascii_case("##template:jinja")
+}
+
+pub fn check(body: &[u8]) -> Result<(), Problem> {
+    let lossy = String::from_utf8_lossy(body);
+    let first = lossy.lines().next().unwrap_or_default().trim_end();
+    if body.starts_with(GZIP_MAGIC)
+        || is_jinja(first)
+        || is_mime(&lossy)
+        || OPAQUE.iter().any(|start| first.starts_with(start))
+    {
+        return Ok(());
+    }
+    if first != "#cloud-config" && first != "#cloud-config-archive" {
+        return Err(Problem::new(
+            1,
+            "this is not user-data; make the very first line #cloud-config, #!, #include, \
+             #cloud-boothook, \"## template: jinja\" or a MIME header",
+        ));
+    }
+    let text = str::from_utf8(body)
+        .map_err(|_| Problem::new(0, "the cloud config is not UTF-8 text; save it as UTF-8"))?;
+    let (root, more) = yaml::parse(text)?;
+    if let Some(line) = more {
+        return Err(Problem::new(line, "cloud-init takes one YAML document; remove this one"));
+    }
+    match (first, &root.data) {
+        ("#cloud-config", Data::Map(_)) | ("#cloud-config-archive", Data::List(_)) => Ok(()),
+        _ if root.is_null() => Ok(()),
+        ("#cloud-config", _) => {
+            Err(Problem::new(root.line, "a cloud config is a map; write \"key: value\" lines"))
+        }
+        _ => Err(Problem::new(root.line, "an archive is a list; start each part with \"- \"")),
+    }
+}
+
+/// cloud-init reads a message as MIME if it has a `MIME-Version` header.
+fn is_mime(text: &str) -> bool {
+    let is_header = |line: &&str| {
+        line.starts_with([' ', '\t'])
+            || line.starts_with("From ")
+            || line.split_once(':').is_some_and(|(name, _)| !name.contains([' ', '#']))
+    };
+    let mut headers = text.lines().take_while(is_header);
+    headers.any(|line| line.to_ascii_lowercase().starts_with("mime-version:"))
+}

@@ -1,0 +1,75 @@
+//! What goes wrong, and how it is told without giving away rendered text.
+
+use std::io;
+
+use crate::model::{TemplateKind, text::one_line};
+
+/// One line with the file, the line in it, the cause and the next step.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct RenderError(String);
+
+impl RenderError {
+    /// For a template that is there, but could not be read.
+    pub fn unreadable(kind: TemplateKind, name: &str, error: &io::Error) -> Self {
+        Self::new(&format!("{kind}/{name}"), 0, &format!("the file cannot be read: {error}"))
+    }
+
+    /// Line 0 stands for the whole file.
+    pub(super) fn new(file: &str, line: usize, cause: &str) -> Self {
+        let text = match line {
+            0 => format!("{file}: {cause}"),
+            _ => format!("{file}, line {line}: {cause}"),
+        };
+        Self(one_line(&text).into_owned())
+    }
+}
+
+/// A fault in rendered text.
+#[derive(Clone, Debug)]
+pub(super) struct Problem {
+    /// The line of the rendered text, or 0.
+    pub line: usize,
+    /// Never holds rendered text. A `{}` marks the place of the subject.
+    message: String,
+    subject: String,
+}
+
+impl Problem {
+    pub fn new(line: usize, message: impl Into<String>) -> Self {
+        Self { line, message: message.into(), subject: String::new() }
+    }
+
+    pub fn about(self, subject: &str) -> Self {
+        Self { subject: subject.to_owned(), ..self }
+    }
+
+    /// Moves a problem in an embedded document to the line that embeds it.
+    pub fn within(self, line: usize, document: &str) -> Self {
+        Self { line, message: format!("in {document}: {}", self.message), ..self }
+    }
+
+    /// Rendered text may hold a token, so the subject is shown only if the template spells it out.
+    pub fn describe(&self, source: &str) -> String {
+        let subject = &self.subject;
+        if subject.len() <= 120 && source.contains(subject) {
+            self.message.replacen("{}", &format!("\"{subject}\""), 1)
+        } else {
+            self.message.replacen("{}", "(not shown)", 1)
+        }
+    }
+}
+
+/// The doubts about a config that is served all the same.
+#[derive(Debug, Default)]
+pub(super) struct Warnings(pub Vec<Problem>);
+
+impl Warnings {
+    const MAX: usize = 50;
+
+    pub fn add(&mut self, problem: Problem) {
+        if self.0.len() < Self::MAX {
+            self.0.push(problem);
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! What both template engines share: limits, output, and the record of what a template uses.
+
+use std::{
+    collections::BTreeSet,
+    sync::atomic::{AtomicUsize, Ordering},
+};
+
+use serde_json::{Map, Value};
+
+use super::Files;
+
+/// The longest text that a template, or any one function in it, may give.
+pub const MAX_OUTPUT: usize = 16 << 20;
+/// Open blocks, parentheses and includes. It keeps well inside a 2 MiB stack.
+const MAX_DEPTH: usize = 200;
+/// Counted in bytes made. A step costs `STEP`, so that a loop that prints nothing ends too.
+const MAX_WORK: usize = 128 << 20;
+pub const STEP: usize = 128;
+
+pub const TOO_LONG: &str = "the output is longer than 16 MiB; serve large files as assets";
+
+/// A line of a template, and what is wrong there.
+pub type SyntaxError = (usize, String);
+
+/// One run of a template and all that it includes.
+pub struct Expansion<'a> {
+    pub variables: &'a Map<String, Value>,
+    pub files: &'a dyn Files,
+    work: AtomicUsize,
+}
+
+impl<'a> Expansion<'a> {
+    pub fn new(variables: &'a Map<String, Value>, files: &'a dyn Files) -> Self {
+        Self { variables, files, work: AtomicUsize::new(0) }
+    }
+
+    pub fn spend(&self, work: usize) -> Result<(), &'static str> {
+        if self.work.fetch_add(work, Ordering::Relaxed) + work > MAX_WORK {
+            return Err("the template does too much work; shorten its loops");
+        }
+        Ok(())
+    }
+}
+
+pub fn check_depth(depth: usize) -> Result<(), &'static str> {
+    if depth > MAX_DEPTH {
+        return Err("templates nest too deeply; look for one that includes or calls itself");
+    }
+    Ok(())
+}
+
+#[derive(Default)]
+pub struct Output {
+    pub text: String,
+    pub marks: Vec<Mark>,
+}
+
+/// Where a stretch of the output came from.
+pub struct Mark {
+    pub output: usize,
+    pub source: usize,
+    /// Copied from the template, so that its lines are the template's.
+    pub literal: bool,
+}
+
+impl Output {
+    /// The line of the template that wrote the first visible character of `line`.
+    pub fn source_line(&self, line: usize, source: &str) -> usize {
+        let lines = self.text.split_inclusive('\n');
+        let start: usize = lines.take(line.saturating_sub(1)).map(str::len).sum();
+        let at = self.text.len() - self.text[start..].trim_start_matches([' ', '\t']).len();
+        let Some(mark) = self.marks[..self.marks.partition_point(|mark| mark.output <= at)].last()
+        else {
+            return 0;
+        };
+        let mut offset = mark.source;
+        if mark.literal {
+            // A trim marker may have eaten the white space that the text began with.
+            if let Some(rest) = source.get(offset..)
+                && !self.text[mark.output..].starts_with(char::is_whitespace)
+            {
+                offset += rest.len() - rest.trim_start().len();
+            }
+            offset += at - mark.output;
+        }
+        1 + source.bytes().take(offset).filter(|byte| *byte == b'\n').count()
+    }
+}
+
+/// What a template's actions name.
+#[derive(Debug, Default)]
+pub struct Uses {
+    /// The children of `rackboot`, or `*`.
+    pub keys: BTreeSet<String>,
+    pub includes: BTreeSet<String>,
+}
+
+impl Uses {
+    /// Notes a chain of keys that may start at the top-level variables.
+    pub fn path<'a>(&mut self, mut keys: impl Iterator<Item = &'a str>) {
+        if keys.next() == Some("rackboot") {
+            self.keys.insert(keys.next().unwrap_or("*").to_owned());
+        }
+    }
+
+    pub fn anything(&mut self) {
+        self.keys.insert("*".to_owned());
+    }
+}

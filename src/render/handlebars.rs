@@ -1,0 +1,265 @@
+//! Handlebars, strict and without HTML escaping.
+
+use std::{io, sync::LazyLock};
+
+use handlebars::{
+    Context, Handlebars, Helper, HelperDef, Path, PathSeg, RenderContext, RenderErrorReason,
+    Renderable, ScopedJson, TemplateErrorReason,
+    template::{HelperTemplate, Parameter, TemplateElement},
+};
+use serde_json::Value;
+
+use super::{
+    RenderError, Template,
+    expansion::{Expansion, MAX_OUTPUT, Output, STEP, SyntaxError, TOO_LONG, Uses, check_depth},
+    go::Val,
+    helpers,
+};
+
+const MAX_NESTING: usize = 32;
+/// The library takes about this many times the stack of the Go engine for one level.
+const LEVEL_COST: usize = 4;
+/// A helper that ends every block. Loops that print nothing spend their work through it.
+const METER: &str = "rackboot-meter";
+
+static REGISTRY: LazyLock<Handlebars<'static>> = LazyLock::new(|| {
+    let mut registry = Handlebars::new();
+    registry.set_strict_mode(true);
+    registry.register_escape_fn(handlebars::no_escape);
+    registry
+});
+
+#[derive(Debug)]
+pub struct Program {
+    tree: handlebars::Template,
+    nesting: usize,
+}
+
+impl Program {
+    pub fn compile(source: &str, uses: &mut Uses) -> Result<Self, SyntaxError> {
+        let nesting = nesting(source)?;
+        let compile = |source: &str| {
+            handlebars::Template::compile(source).map_err(|error| {
+                let cause = match error.reason() {
+                    TemplateErrorReason::InvalidSyntax(_) => {
+                        "this is not Handlebars; close each {{ and block, write keys with no \
+                         leading dot, and write \\{{ for two braces"
+                            .to_owned()
+                    }
+                    reason => format!("{reason}; correct the template"),
+                };
+                (error.pos().map_or(0, |(line, _)| line), cause)
+            })
+        };
+        let mut tree = compile(source)?;
+        let meter = compile(&["{{", METER, "}}"].concat())?.elements;
+        Survey { uses, meter }.block(&mut tree, 0)?;
+        Ok(Self { tree, nesting })
+    }
+
+    pub fn run(
+        &self,
+        template: &Template,
+        data: &Val,
+        expansion: &Expansion,
+        depth: usize,
+    ) -> Result<Output, RenderError> {
+        let depth = depth + (self.nesting + 2) * LEVEL_COST;
+        check_depth(depth).map_err(|cause| template.error(0, cause))?;
+        let functions = Functions { template, expansion, depth };
+        let mut context = Context::null();
+        *context.data_mut() = data.to_json();
+        let mut state = RenderContext::new(None);
+        for name in helpers::NAMES.into_iter().chain(["include", "log", METER]) {
+            state.register_local_helper(name, Box::new(functions));
+        }
+        let mut sink = Sink { text: String::new(), expansion };
+        match self.tree.render(&REGISTRY, &context, &mut state, &mut sink) {
+            Ok(()) => Ok(Output { text: sink.text, marks: Vec::new() }),
+            Err(error) => Err(explain(template, &error)),
+        }
+    }
+}
+
+fn explain(template: &Template, error: &handlebars::RenderError) -> RenderError {
+    let cause = match error.reason() {
+        RenderErrorReason::MissingVariable(Some(key)) => format!(
+            "the key \"{key}\" is missing; add it to the group's metadata, or test it with #if"
+        ),
+        RenderErrorReason::MissingVariable(None) => {
+            "a key that this line looks up is missing; add it to the group's metadata".to_owned()
+        }
+        RenderErrorReason::HelperNotFound(name) => {
+            format!("there is no helper \"{name}\"; see docs/templates.md for those that exist")
+        }
+        RenderErrorReason::IOError(error) => {
+            match error.get_ref().and_then(|inner| inner.downcast_ref::<RenderError>()) {
+                Some(included) => return included.clone(),
+                None => error.to_string(),
+            }
+        }
+        RenderErrorReason::Other(cause) => cause.clone(),
+        reason => format!("{reason}; correct the template"),
+    };
+    template.error(error.line_no.unwrap_or(0), &cause)
+}
+
+/// How deeply blocks and parentheses nest. The library's parser recurses without a limit.
+fn nesting(source: &str) -> Result<usize, SyntaxError> {
+    let mut open = Vec::new();
+    let (mut depth, mut deepest) = (0_usize, 0);
+    for (at, _) in source.match_indices("{{") {
+        let tag = source[at + 2..].trim_start_matches(|c: char| c == '~' || c.is_whitespace());
+        let tag = tag.split("{{").next().unwrap_or(tag);
+        let tag = tag.rsplit_once("}}").map_or(tag, |(inside, _)| inside);
+        let chained = |rest: &str| rest.trim_start().starts_with(char::is_alphabetic);
+        if tag.starts_with('#') {
+            open.push(depth);
+            depth += 1;
+        } else if tag.starts_with('/') {
+            depth = open.pop().unwrap_or(0);
+        } else if tag.strip_prefix("else").or(tag.strip_prefix('^')).is_some_and(chained) {
+            depth += 1;
+        }
+        let mut inner = depth;
+        for c in tag.chars().filter(|_| !tag.starts_with('!')) {
+            match c {
+                '(' | '[' | '{' => inner += 1,
+                ')' | ']' | '}' => inner = depth.max(inner.saturating_sub(1)),
+                _ => {}
+            }
+            deepest = deepest.max(inner);
+        }
+        if deepest > MAX_NESTING {
+            let cause = format!("blocks nest more than {MAX_NESTING} deep; flatten them");
+            return Err((source[..at].split('\n').count(), cause));
+        }
+    }
+    Ok(deepest)
+}
+
+/// Walks a new template once: notes what it uses, and puts a meter in each block.
+struct Survey<'a> {
+    uses: &'a mut Uses,
+    meter: Vec<TemplateElement>,
+}
+
+impl Survey<'_> {
+    fn block(&mut self, tree: &mut handlebars::Template, line: usize) -> Result<(), SyntaxError> {
+        for (index, element) in tree.elements.iter_mut().enumerate() {
+            self.element(element, tree.mapping.get(index).map_or(line, |place| place.0))?;
+        }
+        Ok(())
+    }
+
+    fn element(&mut self, element: &mut TemplateElement, line: usize) -> Result<(), SyntaxError> {
+        match element {
+            TemplateElement::RawString(_) | TemplateElement::Comment(_) => Ok(()),
+            TemplateElement::Expression(call)
+            | TemplateElement::HtmlExpression(call)
+            | TemplateElement::HelperBlock(call) => self.call(call, line),
+            // A partial can call itself with no limit.
+            _ => Err((line, "partials and decorators are not supported; use include".into())),
+        }
+    }
+
+    fn call(&mut self, call: &mut HelperTemplate, line: usize) -> Result<(), SyntaxError> {
+        match (call.name.as_name(), call.params.as_slice()) {
+            (Some("include"), [Parameter::Literal(Value::String(name)), ..]) => {
+                self.uses.includes.insert(name.clone());
+            }
+            (Some("include"), [_, ..]) => self.uses.anything(),
+            (Some("lookup"), [_, Parameter::Literal(key)]) if key == "rackboot" => {
+                self.uses.anything();
+            }
+            _ => {}
+        }
+        let parameters = call.params.iter_mut().chain(call.hash.values_mut());
+        for parameter in parameters.chain([&mut call.name]) {
+            match parameter {
+                Parameter::Name(name) => self.uses.path(name.split(['.', '/'])),
+                Parameter::Path(Path::Relative((segments, _))) => {
+                    self.uses.path(segments.iter().filter_map(|segment| match segment {
+                        PathSeg::Named(name) => Some(name.as_str()),
+                        _ => None,
+                    }));
+                }
+                Parameter::Subexpression(inner) => self.element(&mut inner.element, line)?,
+                _ => {}
+            }
+        }
+        let repeats = call.name.as_name() == Some("each");
+        for tree in call.template.iter_mut().chain(&mut call.inverse) {
+            self.block(tree, line)?;
+            if repeats {
+                tree.elements.extend(self.meter.iter().cloned());
+            }
+        }
+        Ok(())
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Functions<'a> {
+    template: &'a Template,
+    expansion: &'a Expansion<'a>,
+    depth: usize,
+}
+
+impl HelperDef for Functions<'_> {
+    fn call_inner<'reg: 'rc, 'rc>(
+        &self,
+        helper: &Helper<'rc>,
+        _: &'reg Handlebars<'reg>,
+        _: &'rc Context,
+        _: &mut RenderContext<'reg, 'rc>,
+    ) -> Result<ScopedJson<'rc>, handlebars::RenderError> {
+        let other = |cause: &str| RenderErrorReason::Other(cause.to_owned());
+        let name = helper.name();
+        let mut parameters: Vec<_> = helper.params().iter().collect();
+        // Handlebars habit puts the value first. A literal second leaves no doubt which is which.
+        if let [first, second] = parameters[..]
+            && name != "include"
+            && first.try_get_constant_value().is_none()
+            && second.try_get_constant_value().is_some_and(|it| name == "default" || it.is_number())
+        {
+            parameters.reverse();
+        }
+        let needed = if name == "default" { 1 } else { parameters.len() };
+        if let Some(missing) = parameters.iter().take(needed).find(|it| it.is_value_missing()) {
+            return Err(handlebars::RenderError::strict_error(missing.relative_path()));
+        }
+        let args: Vec<&Value> = parameters.iter().map(|parameter| parameter.value()).collect();
+        let value = match (name, args.as_slice()) {
+            // The library's own `log` would write values, tokens among them, to the server's log.
+            (METER | "log", _) => Value::from(""),
+            ("include", [Value::String(file), rest @ ..]) if rest.len() < 2 => {
+                let root = Val::Map(self.expansion.variables);
+                let data = rest.first().map_or(root, |value| Val::from(*value));
+                let text = self.template.include(0, file, data, self.expansion, self.depth);
+                Value::from(text.map_err(io::Error::other)?)
+            }
+            ("include", _) => {
+                return Err(other("include takes a file name, and may take data").into());
+            }
+            _ => helpers::call(name, &args).map_err(RenderErrorReason::Other)?,
+        };
+        self.expansion.spend(4 * STEP + value.as_str().map_or(0, str::len)).map_err(other)?;
+        Ok(ScopedJson::Derived(value))
+    }
+}
+
+struct Sink<'a> {
+    text: String,
+    expansion: &'a Expansion<'a>,
+}
+
+impl handlebars::Output for Sink<'_> {
+    fn write(&mut self, text: &str) -> io::Result<()> {
+        if self.text.len() + text.len() > MAX_OUTPUT {
+            return Err(io::Error::other(TOO_LONG));
+        }
+        self.text += text;
+        self.expansion.spend(text.len()).map_err(io::Error::other)
+    }
+}

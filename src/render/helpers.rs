@@ -1,0 +1,122 @@
+//! The functions that rackboot adds to both engines.
+
+use std::borrow::Cow;
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use serde_json::Value;
+
+use super::expansion::{MAX_OUTPUT, TOO_LONG};
+
+pub const NAMES: [&str; 7] =
+    ["b64enc", "default", "indent", "nindent", "quote", "toJson", "toYaml"];
+
+pub fn call(name: &str, args: &[&Value]) -> Result<Value, String> {
+    let text = match (name, args) {
+        ("default", [fallback, value]) => {
+            return Ok(Value::clone(if is_empty(value) { fallback } else { value }));
+        }
+        ("b64enc", [value]) => STANDARD.encode(scalar(name, value)?.as_bytes()),
+        ("quote", [Value::Null]) => quote(""),
+        ("quote", [value]) => quote(&scalar(name, value)?),
+        ("toJson", [value]) => value.to_string(),
+        ("toYaml", [value]) => {
+            let mut yaml = String::new();
+            write_yaml(value, 0, &mut yaml);
+            yaml
+        }
+        ("indent" | "nindent", [Value::Number(width), value]) => {
+            let width = width.as_f64().filter(|width| (0.0..=1000.0).contains(width));
+            let width = width.ok_or(format!("{name} takes a width from 0 to 1000"))? as usize;
+            let text = scalar(name, value)?;
+            if text.split('\n').count() * width + text.len() > MAX_OUTPUT {
+                return Err(TOO_LONG.into());
+            }
+            let newline = format!("\n{:width$}", "");
+            let first = if name == "indent" { &newline[1..] } else { &newline };
+            format!("{first}{}", text.replace('\n', &newline))
+        }
+        ("indent" | "nindent", _) => return Err(format!("{name} takes a width and then a text")),
+        ("default", _) => return Err("default takes a fallback and then a value".into()),
+        _ => return Err(format!("{name} takes one value")),
+    };
+    Ok(Value::String(text))
+}
+
+fn is_empty(value: &Value) -> bool {
+    match value {
+        Value::Null => true,
+        Value::Bool(flag) => !flag,
+        Value::Number(number) => number.as_f64() == Some(0.0),
+        Value::String(text) => text.is_empty(),
+        Value::Array(items) => items.is_empty(),
+        Value::Object(map) => map.is_empty(),
+    }
+}
+
+fn scalar<'a>(name: &str, value: &'a Value) -> Result<Cow<'a, str>, String> {
+    match value {
+        Value::String(text) => Ok(text.into()),
+        Value::Bool(_) | Value::Number(_) => Ok(value.to_string().into()),
+        Value::Null => Err(format!("{name} was given no value; set the key, or use default")),
+        _ => Err(format!("{name} takes text; pass a list or map through toJson or toYaml first")),
+    }
+}
+
+/// A string that reads the same as JSON and as YAML.
+fn quote(text: &str) -> String {
+    let mut quoted = String::with_capacity(text.len() + 2);
+    for c in Value::from(text).to_string().chars() {
+        // JSON lets these stand, but YAML refuses them or takes them for line breaks.
+        if c.is_control()
+            || matches!(c, '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}')
+        {
+            quoted += &format!("\\u{:04x}", u32::from(c));
+        } else {
+            quoted.push(c);
+        }
+    }
+    quoted
+}
+
+/// Block style, starting where the cursor is, with no final newline.
+fn write_yaml(value: &Value, indent: usize, out: &mut String) {
+    let newline = |indent: usize, out: &mut String| *out += &format!("\n{:indent$}", "");
+    match value {
+        Value::Array(items) if !items.is_empty() => {
+            for (index, item) in items.iter().enumerate() {
+                if index > 0 {
+                    newline(indent, out);
+                }
+                *out += "- ";
+                write_yaml(item, indent + 2, out);
+            }
+        }
+        Value::Object(map) if !map.is_empty() => {
+            for (index, (key, item)) in map.iter().enumerate() {
+                if index > 0 {
+                    newline(indent, out);
+                }
+                *out += &yaml_text(key);
+                out.push(':');
+                if (item.is_array() || item.is_object()) && !is_empty(item) {
+                    newline(indent + 2, out);
+                } else {
+                    out.push(' ');
+                }
+                write_yaml(item, indent + 2, out);
+            }
+        }
+        Value::String(text) => *out += &yaml_text(text),
+        _ => *out += &value.to_string(),
+    }
+}
+
+/// Quotes whatever any version of YAML might read as something other than this text.
+fn yaml_text(text: &str) -> Cow<'_, str> {
+    const WORDS: [&str; 9] = ["y", "n", "yes", "no", "on", "off", "true", "false", "null"];
+    let plain = text.starts_with(|c: char| c.is_ascii_alphabetic() || c == '/')
+        && !text.ends_with(' ')
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || " _-./@+=".contains(c))
+        && !WORDS.iter().any(|word| word.eq_ignore_ascii_case(text));
+    if plain { text.into() } else { quote(text).into() }
+}

@@ -1,0 +1,108 @@
+//! Finds what Ignition would refuse at boot, when nobody is there to read its message.
+
+mod accounts;
+mod disks;
+mod keys;
+mod nodes;
+pub mod spec2;
+pub mod spec3;
+mod units;
+mod urls;
+
+pub use self::{keys::merge, nodes::clean_path};
+use super::{
+    document::{
+        Data, Node,
+        schema::{Dialect, Fitter},
+    },
+    error::{Problem, Warnings},
+};
+
+type Checked = Result<(), Problem>;
+
+/// A version of Ignition's config specification: major and minor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Spec(pub u64, pub u64);
+
+const NEWEST: Spec = Spec(3, 6);
+
+struct Checker<'a> {
+    spec: Spec,
+    /// Written by hand or by another tool, and so perhaps for a distribution's own Ignition.
+    raw: bool,
+    warnings: &'a mut Warnings,
+}
+
+/// Whether a JSON document means to be Ignition.
+pub fn is_config(root: &Node) -> bool {
+    let names_version = !in_any_case(in_any_case(root, "ignition"), "version").is_null();
+    !root.has("variant") && (names_version || !in_any_case(root, "ignitionVersion").is_null())
+}
+
+/// Checks a config of any spec version as it was written.
+pub fn check_raw(root: Node, warnings: &mut Warnings) -> Checked {
+    if in_any_case(&root, "ignitionVersion").number() == Some(1) {
+        warnings.add(Problem::new(0, "spec 1 is served unchecked; move to Butane"));
+        return Ok(());
+    }
+    let version = in_any_case(in_any_case(&root, "ignition"), "version");
+    if !matches!(version.data, Data::Text(_)) {
+        let cause = "the config has no ignition.version; add one, such as \"3.4.0\"";
+        return Err(Problem::new(version.line, cause));
+    }
+    let (release, label) = version.text().split_once('-').unwrap_or((version.text(), ""));
+    let numbers: Option<Vec<u64>> = release.split('.').map(|part| part.parse().ok()).collect();
+    let spec = match (numbers.as_deref(), label) {
+        (Some(&[major @ (2..), minor, 0]), "" | "experimental") => Spec(major, minor),
+        _ => return Err(version.problem("{} is not a spec version; use one such as \"3.4.0\"")),
+    };
+    if spec > NEWEST || !label.is_empty() || (Spec(2, 4) < spec && spec < Spec(3, 0)) {
+        let doubt = "spec {} is not one that rackboot knows; make sure that the machine's Ignition takes it";
+        warnings.add(version.problem(doubt));
+    }
+    let schema = match spec.0 {
+        2 => spec2::CONFIG,
+        3 => spec3::CONFIG,
+        _ => return Ok(()),
+    };
+    let config = Fitter::new(Dialect::Ignition, spec.1, warnings).fit(root, schema)?;
+    Checker { spec, raw: true, warnings }.config(&config)
+}
+
+/// Checks a config that a translation made.
+pub fn check(config: &Node, spec: Spec, warnings: &mut Warnings) -> Checked {
+    Checker { spec, raw: false, warnings }.config(config)
+}
+
+fn in_any_case<'a>(node: &'a Node, key: &str) -> &'a Node {
+    let found = node.entries().iter().rfind(|(name, _)| name.eq_ignore_ascii_case(key));
+    found.map_or(node.get(key), |(_, value)| value)
+}
+
+/// Fails with a problem at `node` if `faulty`.
+pub fn refuse(faulty: bool, node: &Node, message: &str) -> Checked {
+    if faulty { Err(node.problem(message)) } else { Ok(()) }
+}
+
+impl Checker<'_> {
+    fn config(&mut self, config: &Node) -> Checked {
+        if self.is_v3() {
+            keys::check_unique(config)?;
+        }
+        self.references(config.get("ignition"))?;
+        self.nodes(config)?;
+        self.devices(config.get("storage"))?;
+        self.units(config)?;
+        self.accounts(config.get("passwd"))
+    }
+
+    fn is_v3(&self) -> bool {
+        self.spec.0 >= 3
+    }
+
+    fn warn(&mut self, doubtful: bool, node: &Node, message: &str) {
+        if doubtful {
+            self.warnings.add(node.problem(message));
+        }
+    }
+}

@@ -1,0 +1,285 @@
+//! One compiled file: the choice of engine, and the path from variables to a body.
+
+use std::{borrow::Cow, collections::BTreeSet, sync::OnceLock};
+
+use bytes::Bytes;
+use serde_json::{Map, Value};
+
+use super::{
+    Files, RenderError, Rendered, cloud,
+    error::{Problem, Warnings},
+    expansion::{Expansion, Output, Uses},
+    go::{self, Val},
+    handlebars, labels,
+    resources::{Encodings, Resources},
+    translate,
+};
+use crate::model::{TemplateKind, text};
+
+/// Bytes that are not UTF-8 travel through an engine as these private-use characters.
+const STRAY_BYTES: u32 = 0x10_ff00;
+
+/// One file of `ignition/`, `cloud/` or `generic/`, compiled once.
+#[derive(Debug)]
+pub struct Template {
+    kind: TemplateKind,
+    name: String,
+    source: String,
+    /// Whether `source` holds stand-ins for bytes that are not UTF-8.
+    stray_bytes: bool,
+    engine: Engine,
+    uses: Uses,
+    /// The answer, once it is known to depend on neither variables nor other files.
+    constant: OnceLock<Result<Rendered, RenderError>>,
+    encodings: Encodings,
+}
+
+#[derive(Debug)]
+enum Engine {
+    None,
+    Go(go::Program),
+    Handlebars(handlebars::Program),
+}
+
+impl Template {
+    /// Picks the engine and checks the syntax. The file may be a fragment, so what it holds is
+    /// checked only when it is rendered.
+    pub fn compile(kind: TemplateKind, name: &str, bytes: &[u8]) -> Result<Self, RenderError> {
+        let file = format!("{kind}/{name}");
+        let gzip = bytes.starts_with(cloud::GZIP_MAGIC);
+        let (source, stray_bytes) = match text::decode(bytes) {
+            Ok(source) => (source.into_owned(), false),
+            // A kickstart file in Latin-1 is served as matchbox served it.
+            Err(_) if kind != TemplateKind::Ignition && !is_marked_utf16(bytes) => {
+                (hide_stray_bytes(bytes), true)
+            }
+            Err(error) => return Err(RenderError::new(&file, 0, &error.to_string())),
+        };
+        let raw = match kind {
+            TemplateKind::Ignition => translate::is_raw(name),
+            _ => gzip || (kind == TemplateKind::Cloud && cloud::is_jinja(&source)),
+        };
+        let mut uses = Uses::default();
+        let engine = if raw || !source.contains("{{") {
+            Ok(Engine::None)
+        } else if name.ends_with(".hbs") {
+            handlebars::Program::compile(&source, &mut uses).map(Engine::Handlebars)
+        } else {
+            go::Program::compile(&source, &mut uses).map(Engine::Go)
+        };
+        let engine = engine.map_err(|(line, cause)| RenderError::new(&file, line, &cause))?;
+        Ok(Self {
+            kind,
+            name: name.to_owned(),
+            source,
+            stray_bytes,
+            engine,
+            uses,
+            constant: OnceLock::new(),
+            encodings: Encodings::default(),
+        })
+    }
+
+    /// The children of `rackboot` that the actions name, through includes too. `*` means any.
+    pub fn rackboot_keys(&self, files: &dyn Files) -> BTreeSet<String> {
+        let mut keys = self.uses.keys.clone();
+        if self.uses.includes.is_empty() {
+            return keys;
+        }
+        let mut seen = BTreeSet::from([self.name.as_str()]);
+        let mut pending = vec![self];
+        while let Some(template) = pending.pop() {
+            for name in &template.uses.includes {
+                if let Some(Ok(included)) = template.find(name, files)
+                    && seen.insert(&included.name)
+                {
+                    keys.extend(included.uses.keys.iter().cloned());
+                    pending.push(included);
+                }
+            }
+        }
+        keys
+    }
+
+    /// The body to serve: expanded, translated and checked.
+    pub fn render(
+        &self,
+        variables: &Map<String, Value>,
+        files: &dyn Files,
+    ) -> Result<Rendered, RenderError> {
+        if let Some(answer) = self.constant.get() {
+            return answer.clone();
+        }
+        let output = self.run(variables, files)?;
+        let structured = match self.kind {
+            TemplateKind::Ignition => true,
+            TemplateKind::Cloud => output.text.starts_with("#cloud-config"),
+            TemplateKind::Generic => false,
+        };
+        if structured {
+            self.check_labels(&output, variables, files)?;
+        }
+        let resources = Resources::new(files, &self.encodings);
+        let answer = self.finish(&output, &resources);
+        if matches!(self.engine, Engine::None) && !resources.read_files() {
+            return self.constant.get_or_init(|| answer).clone();
+        }
+        answer
+    }
+
+    /// The template step alone, for YAML that is served as it comes out.
+    pub fn expand(
+        &self,
+        variables: &Map<String, Value>,
+        files: &dyn Files,
+    ) -> Result<String, RenderError> {
+        if self.stray_bytes {
+            return Err(self.error(0, "is not UTF-8 or UTF-16 text; save the file as UTF-8"));
+        }
+        let output = self.run(variables, files)?;
+        self.check_labels(&output, variables, files)?;
+        Ok(output.text)
+    }
+
+    fn check_labels(
+        &self,
+        output: &Output,
+        variables: &Map<String, Value>,
+        files: &dyn Files,
+    ) -> Result<(), RenderError> {
+        if matches!(self.engine, Engine::None) {
+            return Ok(());
+        }
+        labels::check(&output.text, variables, |other| Some(self.run(other, files).ok()?.text))
+            .map_err(|problem| self.locate(&problem, output))
+    }
+
+    fn run(
+        &self,
+        variables: &Map<String, Value>,
+        files: &dyn Files,
+    ) -> Result<Output, RenderError> {
+        self.expand_with(Val::Map(variables), &Expansion::new(variables, files), 0)
+    }
+
+    pub(super) fn expand_with<'a>(
+        &'a self,
+        data: Val<'a>,
+        expansion: &Expansion<'a>,
+        depth: usize,
+    ) -> Result<Output, RenderError> {
+        match &self.engine {
+            Engine::None => Ok(Output { text: self.source.clone(), marks: Vec::new() }),
+            Engine::Go(program) => program.run(self, data, expansion, depth),
+            Engine::Handlebars(program) => program.run(self, &data, expansion, depth),
+        }
+    }
+
+    /// The file that `include` means: one beside this file, or else one from the top of its kind.
+    pub(super) fn find<'a>(
+        &self,
+        name: &str,
+        files: &'a dyn Files,
+    ) -> Option<Result<&'a Template, &'a RenderError>> {
+        let beside = self.name.rsplit_once('/').map(|(dir, _)| format!("{dir}/{name}"));
+        beside
+            .and_then(|path| files.template(self.kind, &path))
+            .or_else(|| files.template(self.kind, name))
+    }
+
+    /// Expands the file that an `include` on `line` names.
+    pub(super) fn include<'a>(
+        &self,
+        line: usize,
+        name: &str,
+        data: Val<'a>,
+        expansion: &Expansion<'a>,
+        depth: usize,
+    ) -> Result<String, RenderError> {
+        let fail = |message: String| {
+            self.error(line, &Problem::new(0, message).about(name).describe(&self.source))
+        };
+        match self.find(name, expansion.files) {
+            Some(Ok(other)) if other.stray_bytes && !self.stray_bytes => {
+                Err(fail("the included file {} is not UTF-8 text; save it as UTF-8".into()))
+            }
+            Some(Ok(other)) => Ok(other.expand_with(data, expansion, depth)?.text),
+            Some(Err(error)) => Err(error.clone()),
+            None => Err(fail(format!(
+                "the included file {{}} is not in {}/; create it or correct the name",
+                self.kind
+            ))),
+        }
+    }
+
+    pub(super) fn error(&self, line: usize, cause: &str) -> RenderError {
+        RenderError::new(&format!("{}/{}", self.kind, self.name), line, cause)
+    }
+
+    fn finish(&self, output: &Output, resources: &Resources) -> Result<Rendered, RenderError> {
+        let mut warnings = Warnings::default();
+        let text = &output.text;
+        let bytes =
+            || if self.stray_bytes { restore_stray_bytes(text) } else { text.as_bytes().to_vec() };
+        let body = match self.kind {
+            TemplateKind::Generic => Ok(bytes()),
+            TemplateKind::Cloud => {
+                let body = bytes();
+                cloud::check(&body).map(|()| body)
+            }
+            TemplateKind::Ignition => {
+                translate::to_ignition(&self.name, text, resources, &mut warnings)
+                    .map(|json| Cow::into_owned(json).into_bytes())
+            }
+        };
+        let locate = |problem: &Problem| self.locate(problem, output);
+        Ok(Rendered {
+            body: Bytes::from(body.map_err(|problem| locate(&problem))?),
+            warnings: warnings.0.iter().map(|problem| locate(problem).to_string()).collect(),
+        })
+    }
+
+    /// Turns a line of the rendered text into the line of the template that wrote it.
+    fn locate(&self, problem: &Problem, output: &Output) -> RenderError {
+        let cause = problem.describe(&self.source);
+        match (&self.engine, problem.line) {
+            (Engine::None, line) | (_, line @ 0) => self.error(line, &cause),
+            (Engine::Go(_), line) => self.error(output.source_line(line, &self.source), &cause),
+            (Engine::Handlebars(_), line) => {
+                self.error(0, &format!("line {line} as rendered: {cause}"))
+            }
+        }
+    }
+}
+
+fn is_marked_utf16(bytes: &[u8]) -> bool {
+    matches!(bytes, [0xff, 0xfe, ..] | [0xfe, 0xff, ..])
+}
+
+fn hide_stray_bytes(bytes: &[u8]) -> String {
+    let hide = |byte: u8| char::from_u32(STRAY_BYTES + u32::from(byte));
+    let mut text = String::with_capacity(bytes.len());
+    for chunk in bytes.utf8_chunks() {
+        for c in chunk.valid().chars() {
+            // A stand-in that the file really holds is hidden too, so that it comes back.
+            if u32::from(c) >= STRAY_BYTES {
+                text.extend(c.to_string().bytes().filter_map(hide));
+            } else {
+                text.push(c);
+            }
+        }
+        text.extend(chunk.invalid().iter().copied().filter_map(hide));
+    }
+    text
+}
+
+fn restore_stray_bytes(text: &str) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(text.len());
+    for c in text.chars() {
+        match u32::from(c).checked_sub(STRAY_BYTES) {
+            Some(byte) => bytes.push(byte as u8),
+            None => bytes.extend_from_slice(c.encode_utf8(&mut [0; 4]).as_bytes()),
+        }
+    }
+    bytes
+}
