@@ -6,6 +6,7 @@ pub mod cli;
 
 pub mod bmc;
 pub mod dhcp;
+pub mod document;
 pub mod model;
 pub mod render;
 pub mod tftp;

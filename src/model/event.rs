@@ -24,10 +24,11 @@ pub enum Stage {
     Initrd,
     Config,
     Token,
+    Install,
 }
 
 impl Stage {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::Power,
         Self::Dhcp,
         Self::Loader,
@@ -36,6 +37,7 @@ impl Stage {
         Self::Initrd,
         Self::Config,
         Self::Token,
+        Self::Install,
     ];
 
     pub fn name(self) -> &'static str {
@@ -48,6 +50,7 @@ impl Stage {
             Self::Initrd => "initrd",
             Self::Config => "config",
             Self::Token => "token",
+            Self::Install => "install",
         }
     }
 

@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::Labels;
+use super::{Labels, MacAddr};
 
 /// Selects machines by their labels, names a profile, and carries template variables.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -20,6 +20,19 @@ pub struct Group {
     pub metadata: Map<String, Value>,
     #[serde(skip_serializing_if = "GroupOptions::is_default")]
     pub rackboot: GroupOptions,
+}
+
+impl Group {
+    /// The selector with each MAC in its normal form.
+    pub fn normal_selector(&self) -> Labels {
+        let mut selector = self.selector.clone();
+        for (_, value) in selector.iter_mut().filter(|(key, _)| key.eq_ignore_ascii_case("mac")) {
+            if let Ok(normal) = MacAddr::normalise(value) {
+                *value = normal;
+            }
+        }
+        selector
+    }
 }
 
 /// What rackboot adds to matchbox's group.

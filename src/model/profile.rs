@@ -55,10 +55,27 @@ pub struct NetBoot {
 #[serde(default, deny_unknown_fields)]
 pub struct ProfileOptions {
     /// The profile writes to disk, so it boots only when an operator means it to.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub install: bool,
+    /// How often the install may start before it counts as failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_attempts: Option<u32>,
+    /// Templates in `cloud/` for the rest of a NoCloud seed.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub vendor_data_id: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub network_config_id: String,
 }
 
 impl ProfileOptions {
+    /// The error is the key at fault and what is wrong with it.
+    pub fn check(&self) -> Result<(), (&'static str, String)> {
+        if self.max_attempts == Some(0) {
+            return Err(("max_attempts", "max_attempts must be at least 1".into()));
+        }
+        Ok(())
+    }
+
     fn is_default(&self) -> bool {
         *self == Self::default()
     }
