@@ -5,8 +5,11 @@
 pub mod cli;
 
 pub mod bmc;
+pub mod boot;
 pub mod dhcp;
 pub mod document;
 pub mod model;
 pub mod render;
+pub mod snapshot;
 pub mod tftp;
+pub mod token;

@@ -1,0 +1,21 @@
+//! The decision and the lifecycle. Pure.
+//!
+//! DHCP, HTTP, TFTP and `rackboot explain` all ask [`decide`], so they cannot disagree.
+
+mod decide;
+mod history;
+mod lifecycle;
+mod refusal;
+mod request;
+pub mod script;
+mod variables;
+
+pub use decide::{Action, Decision, Plan, Policy, decide, may_boot, profile_of, select};
+pub use history::{Arming, Boot, History, Lifecycle, MachineState};
+pub use lifecycle::NewBoot;
+pub use refusal::{Refusal, RefusalKind};
+pub use request::{Request, Subject, is_placeholder_uuid};
+pub use variables::variables;
+
+#[cfg(test)]
+mod tests;

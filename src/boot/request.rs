@@ -1,0 +1,165 @@
+//! What a request says, and whom it is about.
+
+use std::{net::IpAddr, sync::Arc};
+
+use percent_encoding::percent_decode_str;
+
+use super::{MachineState, Refusal};
+use crate::{
+    model::{Labels, MacAddr, Machine},
+    snapshot::Snapshot,
+};
+
+/// Labels are stored with a boot, so a peer must not choose their size.
+const MAX_QUERY: usize = 8192;
+
+#[derive(Clone, Debug, Default)]
+pub struct Request {
+    /// What the client claims.
+    pub labels: Labels,
+    pub raw_query: String,
+    pub peer: Option<IpAddr>,
+    /// The server's URL as this client can reach it, with no final slash.
+    pub base_url: String,
+}
+
+impl Request {
+    /// Reads labels from a query string, by the rules of Go's `net/url` and of matchbox.
+    pub fn from_query(query: &str) -> Result<Self, Refusal> {
+        if query.len() > MAX_QUERY {
+            return Err(Refusal::invalid(format!("the query is longer than {MAX_QUERY} bytes")));
+        }
+        let mut labels = Labels::new();
+        for pair in query.split('&').filter(|pair| !pair.is_empty() && !pair.contains(';')) {
+            let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
+            let (Some(key), Some(value)) = (unescape(key), unescape(value)) else { continue };
+            // YAML also breaks lines at U+2028 and U+2029.
+            let breaks_lines = |c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}');
+            if key.contains(breaks_lines) || value.contains(breaks_lines) {
+                return Err(Refusal::invalid(format!(
+                    "the label {key:?} holds a control character"
+                )));
+            }
+            labels.entry(key).or_insert(value);
+        }
+        labels.retain(|key, value| {
+            !key.eq_ignore_ascii_case("mac")
+                || MacAddr::normalise(value).map(|normal| *value = normal).is_ok()
+        });
+        Ok(Self { labels, raw_query: query.to_owned(), ..Self::default() })
+    }
+
+    /// A request that says nothing but its MAC.
+    pub fn for_mac(mac: MacAddr) -> Self {
+        let labels = Labels::from([("mac".into(), mac.to_string())]);
+        Self { labels, raw_query: format!("mac={}", mac.hyphenated()), ..Self::default() }
+    }
+
+    pub fn mac(&self) -> Option<MacAddr> {
+        self.labels.get("mac")?.parse().ok()
+    }
+
+    /// The firmware's UUID in lower case, unless it is one that many machines share.
+    pub fn uuid(&self) -> Option<String> {
+        let uuid = self.labels.get("uuid")?.to_ascii_lowercase();
+        (uuid.len() == 36 && !is_placeholder_uuid(&uuid)).then_some(uuid)
+    }
+}
+
+fn unescape(text: &str) -> Option<String> {
+    let is_escape = |rest: &str| rest.get(..2).is_some_and(|it| hex::decode(it).is_ok());
+    let sound = text.split('%').skip(1).all(is_escape);
+    sound.then(|| percent_decode_str(&text.replace('+', " ")).decode_utf8_lossy().into_owned())
+}
+
+/// Whether a UUID is what vendors leave in a board that they never programmed.
+pub fn is_placeholder_uuid(uuid: &str) -> bool {
+    let digits = uuid.replace('-', "").to_ascii_lowercase();
+    let first = digits.chars().next();
+    digits.chars().all(|digit| Some(digit) == first)
+        || ["03000200040005000006000700080009", "00020003000400050006000700080009"]
+            .contains(&digits.as_str())
+}
+
+/// The machine that a request is about.
+#[derive(Clone, Debug)]
+pub struct Subject {
+    /// The declared name, or else the MAC.
+    pub name: String,
+    pub macs: Vec<MacAddr>,
+    pub declared: Option<Arc<Machine>>,
+}
+
+impl Subject {
+    pub fn of_mac(snapshot: &Snapshot, mac: MacAddr) -> Self {
+        match snapshot.machines.by_mac(mac) {
+            Some(machine) => Self::of_machine(machine),
+            None => Self { name: mac.to_string(), macs: vec![mac], declared: None },
+        }
+    }
+
+    pub fn of_machine(machine: &Arc<Machine>) -> Self {
+        let (name, macs) = (machine.name.clone(), machine.macs.clone());
+        Self { name, macs, declared: Some(machine.clone()) }
+    }
+
+    /// The machine that a record is about, as the catalog has it now.
+    pub fn of_record(snapshot: &Snapshot, record: &MachineState) -> Self {
+        let by_mac = || record.macs.iter().find_map(|mac| snapshot.machines.by_mac(*mac));
+        match (snapshot.machines.get(&record.name).or_else(by_mac), record.macs.first()) {
+            (Some(machine), _) => Self::of_machine(machine),
+            (None, mac) => {
+                let name = mac.map_or_else(|| record.name.clone(), MacAddr::to_string);
+                Self { name, macs: record.macs.clone(), declared: None }
+            }
+        }
+    }
+
+    /// Finds a machine by its name, or by a MAC in any spelling.
+    pub fn find(snapshot: &Snapshot, name: &str) -> Result<Self, Refusal> {
+        if let Some(machine) = snapshot.machines.get(name) {
+            return Ok(Self::of_machine(machine));
+        }
+        if let Some([fault, ..]) =
+            snapshot.faults.get(&format!("machines/{name}")).map(Vec::as_slice)
+        {
+            return Err(Refusal::broken(&fault.message));
+        }
+        name.parse().map(|mac| Self::of_mac(snapshot, mac)).map_err(|_| {
+            Refusal::absent(format!(
+                "no machine is named {name:?}; see `rackboot machine list`, or add it with \
+                 `rackboot machine add`"
+            ))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn labels(query: &str) -> serde_json::Value {
+        json!(Request::from_query(query).unwrap().labels)
+    }
+
+    #[test]
+    fn a_query_decodes_as_in_go() {
+        let want = json!({"a": "1", "b": "x y!", "c": ""});
+        assert_eq!(labels("a=1&a=2&b=x+y%21&c&d=%zz&e=1;f=2&g=%2&&"), want);
+    }
+
+    #[test]
+    fn the_first_mac_counts_even_when_it_is_bad() {
+        assert_eq!(labels("mac=bad&mac=02005e10000a"), json!({}));
+        assert_eq!(labels("MAC=0200.5E10.000A"), json!({"MAC": "02:00:5e:10:00:0a"}));
+    }
+
+    #[test]
+    fn a_label_cannot_break_a_line() {
+        for query in ["a=1%0A2", "a%0D=1", "a=%00", "a=%C2%85", "a=%E2%80%A8"] {
+            assert!(Request::from_query(query).is_err(), "{query}");
+        }
+    }
+}

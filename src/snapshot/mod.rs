@@ -1,0 +1,138 @@
+//! The catalog in memory: the selector index, compiled templates and included files. Pure.
+//!
+//! A snapshot never changes once it is published. Its maps are persistent, so the next one costs
+//! a copy of only what changed.
+
+mod groups;
+mod index;
+mod machines;
+
+use std::{fmt, sync::Arc};
+
+use bytes::Bytes;
+pub use groups::{GroupEntry, Groups, Selection};
+pub use machines::Machines;
+
+use crate::{
+    model::{Labels, Profile, TemplateKind, text},
+    render::{Files, LocalFile, RenderError, Template},
+};
+
+#[derive(Clone, Default)]
+pub struct Snapshot {
+    pub groups: Groups,
+    pub machines: Machines,
+    pub profiles: imbl::OrdMap<String, Arc<ProfileEntry>>,
+    pub templates: ByKind<imbl::OrdMap<String, Arc<TemplateEntry>>>,
+    /// What Butane's `local` and `trees` may read.
+    pub files: imbl::OrdMap<String, Arc<LocalFile>>,
+    /// What is wrong with each file, under its path less a group's, profile's or machine's
+    /// extension.
+    pub faults: imbl::OrdMap<String, Vec<Fault>>,
+    /// Group and machine files that have never loaded, under the same keys as `faults`.
+    pub unread: imbl::OrdMap<String, Arc<Unread>>,
+}
+
+#[derive(Debug)]
+pub struct ProfileEntry {
+    /// The stem of its file's name, by which groups name it.
+    pub key: String,
+    pub file: String,
+    pub profile: Profile,
+}
+
+pub struct TemplateEntry {
+    /// As stored, for reading back. `None` if the file cannot be read.
+    pub source: Option<Bytes>,
+    pub compiled: Result<Template, RenderError>,
+}
+
+/// One value for each kind of template.
+#[derive(Clone, Default)]
+pub struct ByKind<T>([T; TemplateKind::ALL.len()]);
+
+impl<T> std::ops::Index<TemplateKind> for ByKind<T> {
+    type Output = T;
+
+    fn index(&self, kind: TemplateKind) -> &T {
+        &self.0[kind as usize]
+    }
+}
+
+impl<T> std::ops::IndexMut<TemplateKind> for ByKind<T> {
+    fn index_mut(&mut self, kind: TemplateKind) -> &mut T {
+        &mut self.0[kind as usize]
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Severity {
+    Error,
+    Warning,
+}
+
+/// Something wrong with the catalog. The message names the file, the cause and the next step.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Fault {
+    pub severity: Severity,
+    pub message: String,
+}
+
+impl Fault {
+    pub fn error(message: impl fmt::Display) -> Self {
+        Self { severity: Severity::Error, message: text::one_line(&message.to_string()).into() }
+    }
+
+    pub fn warning(message: impl fmt::Display) -> Self {
+        Self { severity: Severity::Warning, ..Self::error(message) }
+    }
+}
+
+/// The text of a file that never loaded. Any machine that it seems to speak of must wait, since
+/// it would otherwise fall to a broader group.
+pub struct Unread {
+    pub file: String,
+    text: String,
+    /// In lower case and without separators, so that a MAC is found in any spelling.
+    folded: String,
+}
+
+impl Unread {
+    pub fn new(file: &str, bytes: &[u8]) -> Self {
+        let text = text::decode(bytes).unwrap_or_else(|_| String::from_utf8_lossy(bytes));
+        // UTF-16 that was cut short is ASCII with zeros in between.
+        let text = text.replace('\0', "");
+        Self { file: file.to_owned(), folded: fold(&text), text }
+    }
+
+    pub fn mentions(&self, labels: &Labels) -> bool {
+        labels.iter().filter(|(_, value)| !value.is_empty()).any(|(key, value)| {
+            if key.eq_ignore_ascii_case("mac") {
+                self.folded.contains("mac") && self.folded.contains(&fold(value))
+            } else {
+                self.text.contains(key) && self.text.contains(value)
+            }
+        })
+    }
+}
+
+fn fold(text: &str) -> String {
+    text.to_ascii_lowercase().replace([':', '-', '.'], "")
+}
+
+impl Files for Snapshot {
+    fn template(&self, kind: TemplateKind, name: &str) -> Option<Result<&Template, &RenderError>> {
+        self.templates[kind].get(name).map(|entry| entry.compiled.as_ref())
+    }
+
+    fn local(&self, path: &str) -> Option<&LocalFile> {
+        self.files.get(path).map(Arc::as_ref)
+    }
+
+    fn tree(&self, dir: &str) -> Vec<(&str, &LocalFile)> {
+        let prefix = if dir.is_empty() { String::new() } else { format!("{dir}/") };
+        let from = self.files.range(prefix.clone()..);
+        let below = from.take_while(|(path, _)| path.starts_with(&prefix));
+        below.map(|(path, file)| (path.as_str(), file.as_ref())).collect()
+    }
+}

@@ -1,0 +1,58 @@
+//! Unguessable text that names one boot. It is derived from the boot's id, so none is stored.
+
+use ring::hmac;
+
+use crate::model::Sensitive;
+
+/// 128 bits of the tag keep a kernel command line short.
+const TAG_BYTES: usize = 16;
+
+/// What a ticket is good for. One made for one purpose is worthless for another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// Fetches the boot's configs.
+    Config,
+}
+
+pub struct TicketKey(hmac::Key);
+
+impl TicketKey {
+    pub fn new(secret: &[u8]) -> Self {
+        Self(hmac::Key::new(hmac::HMAC_SHA256, secret))
+    }
+
+    pub fn issue(&self, purpose: Purpose, boot_id: &str) -> Sensitive {
+        let label = match purpose {
+            Purpose::Config => "config",
+        };
+        let tag = hmac::sign(&self.0, format!("{label} {boot_id}").as_bytes());
+        format!("{boot_id}{}", hex::encode(&tag.as_ref()[..TAG_BYTES])).into()
+    }
+
+    /// The id of the boot that a genuine ticket names.
+    pub fn check<'a>(&self, purpose: Purpose, ticket: &'a str) -> Option<&'a str> {
+        let boot_id = ticket.get(..ticket.len().checked_sub(TAG_BYTES * 2)?)?;
+        // Comparing through a second tag takes the same time wherever the two differ.
+        let want = hmac::sign(&self.0, self.issue(purpose, boot_id).expose().as_bytes());
+        hmac::verify(&self.0, ticket.as_bytes(), want.as_ref()).ok().map(|()| boot_id)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_exact_ticket_names_its_boot() {
+        let key = TicketKey::new(b"one");
+        let ticket = key.issue(Purpose::Config, "b007");
+        let ticket = ticket.expose();
+        assert_eq!(key.check(Purpose::Config, ticket), Some("b007"));
+        assert_eq!(TicketKey::new(b"two").check(Purpose::Config, ticket), None);
+        for wrong in
+            [&ticket.replacen("b007", "b008", 1), &ticket[..35], "b007", "", &"é".repeat(17)]
+        {
+            assert_eq!(key.check(Purpose::Config, wrong), None, "{wrong}");
+        }
+    }
+}
