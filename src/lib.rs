@@ -6,10 +6,12 @@ pub mod cli;
 
 pub mod bmc;
 pub mod boot;
+pub mod catalog;
 pub mod dhcp;
 pub mod document;
 pub mod model;
 pub mod render;
 pub mod snapshot;
+pub mod state;
 pub mod tftp;
 pub mod token;

@@ -1,0 +1,247 @@
+//! Takes changed files into the next snapshot. A file that stops loading changes nothing.
+
+use std::{collections::HashMap, mem, sync::Arc};
+
+use super::{
+    disk::{Found, Stamp},
+    key::{Key, Kind},
+    parse::{Parsed, parse},
+};
+use crate::{
+    model::{ProfileOptions, TemplateKind, Timestamp},
+    render::{LocalFile, RenderError, Template},
+    snapshot::{Fault, GroupEntry, ProfileEntry, Severity, Snapshot, TemplateEntry, Unread},
+    state::{LastGood, Store},
+};
+
+#[derive(Default)]
+pub struct Loader {
+    pub next: Snapshot,
+    pub stamps: HashMap<Key, Stamp>,
+    /// Our additions to profiles that were just deleted, for the put that may follow.
+    pub deleted_profiles: HashMap<String, (ProfileOptions, Timestamp)>,
+    /// What the state held at start, until the first load has used it.
+    pub remembered: HashMap<String, LastGood>,
+    /// What the state has yet to hear. `None` forgets a key.
+    unsaved: Vec<(String, Option<LastGood>)>,
+}
+
+impl Loader {
+    pub fn apply(&mut self, key: &Key, stamp: Stamp, found: Option<Found>) {
+        let id = key.to_string();
+        let remembered = self.remembered.remove(&id);
+        let before = self.next.faults.remove(&id).unwrap_or_default();
+        self.next.unread.remove(&id);
+        let Some(found) = found else {
+            self.stamps.remove(key);
+            return self.remove(key);
+        };
+        self.stamps.insert(key.clone(), stamp);
+        let faults = match key.kind {
+            Kind::Template(kind) => self.template(kind, &key.name, found),
+            Kind::File => self.file(&key.name, found),
+            _ => self.document(key, found, remembered),
+        };
+        for fault in faults.iter().filter(|fault| !before.contains(fault)) {
+            match fault.severity {
+                Severity::Error => tracing::error!("{}", fault.message),
+                Severity::Warning => tracing::warn!("{}", fault.message),
+            }
+        }
+        if !faults.is_empty() {
+            self.next.faults.insert(id, faults);
+        }
+    }
+
+    fn template(&mut self, kind: TemplateKind, name: &str, found: Found) -> Vec<Fault> {
+        let entry = match found.file {
+            Ok(LocalFile { contents, .. }) => TemplateEntry {
+                compiled: Template::compile(kind, name, &contents),
+                source: Some(contents),
+            },
+            Err(error) => {
+                let error = RenderError::unreadable(kind, name, &error);
+                TemplateEntry { compiled: Err(error), source: None }
+            }
+        };
+        let fault = entry.compiled.as_ref().err().filter(|_| !is_backup(name)).map(Fault::error);
+        self.next.templates[kind].insert(name.to_owned(), Arc::new(entry));
+        fault.into_iter().collect()
+    }
+
+    fn file(&mut self, name: &str, found: Found) -> Vec<Fault> {
+        self.next.files.remove(name);
+        match found.file {
+            Ok(_) if is_backup(name) => {}
+            Ok(file) => _ = self.next.files.insert(name.to_owned(), Arc::new(file)),
+            Err(error) => {
+                return vec![Fault::error(format!("cannot read {}: {error}", found.path))];
+            }
+        }
+        Vec::new()
+    }
+
+    fn document(&mut self, key: &Key, found: Found, remembered: Option<LastGood>) -> Vec<Fault> {
+        let Found { path, file, shadowed } = found;
+        let bytes = file.as_ref().map(|file| file.contents.clone()).unwrap_or_default();
+        let parsed = match file {
+            Ok(_) => parse(key, &path, &bytes).map_err(|problem| format!("{path}, {problem}")),
+            Err(error) => Err(format!("cannot read {path}: {error}")),
+        };
+        let mut faults = match parsed {
+            Ok((parsed, warnings)) => {
+                self.insert(key, &path, parsed);
+                let same = |old: LastGood| {
+                    old.file == path && old.contents == bytes && old.deleted_until.is_none()
+                };
+                if !remembered.is_some_and(same) {
+                    self.remember(key, &path, bytes.to_vec(), None);
+                }
+                warnings
+                    .iter()
+                    .map(|problem| Fault::warning(format!("{path}, {problem}")))
+                    .collect()
+            }
+            Err(cause) => {
+                let kept = self.holds(key) || remembered.is_some_and(|old| self.restore(key, &old));
+                if !kept && key.kind != Kind::Profile {
+                    self.next.unread.insert(key.to_string(), Arc::new(Unread::new(&path, &bytes)));
+                }
+                vec![Fault::error(if kept {
+                    format!("{cause} (its last good version stays in use)")
+                } else {
+                    cause
+                })]
+            }
+        };
+        let ignored = |other| {
+            Fault::warning(format!("{other} is ignored, because {path} exists; remove one"))
+        };
+        faults.extend(shadowed.iter().map(ignored));
+        faults
+    }
+
+    fn holds(&self, key: &Key) -> bool {
+        match key.kind {
+            Kind::Group => self.next.groups.get(&key.name).is_some(),
+            Kind::Profile => self.next.profiles.contains_key(&key.name),
+            _ => self.next.machines.get(&key.name).is_some(),
+        }
+    }
+
+    /// Returns whether the key is now live.
+    fn restore(&mut self, key: &Key, old: &LastGood) -> bool {
+        let Ok((parsed, _)) = parse(key, &old.file, &old.contents) else { return false };
+        match (parsed, old.deleted_until) {
+            (parsed, None) => self.insert(key, &old.file, parsed),
+            (Parsed::Group(group), Some(until)) => {
+                self.next
+                    .groups
+                    .insert(GroupEntry::new(&key.name, &old.file, group).deleted(until));
+            }
+            (Parsed::Profile(profile), Some(until)) => {
+                self.deleted_profiles.insert(key.name.clone(), (profile.rackboot, until));
+            }
+            (Parsed::Machine(_), Some(_)) => {}
+        }
+        old.deleted_until.is_none()
+    }
+
+    fn insert(&mut self, key: &Key, path: &str, parsed: Parsed) {
+        match parsed {
+            Parsed::Group(group) => {
+                self.next.groups.insert(GroupEntry::new(&key.name, path, group))
+            }
+            Parsed::Machine(machine) => self.next.machines.insert(machine),
+            Parsed::Profile(profile) => {
+                let entry = ProfileEntry { key: key.name.clone(), file: path.to_owned(), profile };
+                self.next.profiles.insert(key.name.clone(), Arc::new(entry));
+            }
+        }
+    }
+
+    fn remove(&mut self, key: &Key) {
+        let name = &key.name;
+        let was_live = key.kind.is_document() && self.holds(key);
+        match key.kind {
+            Kind::Template(kind) => _ = self.next.templates[kind].remove(name),
+            Kind::File => _ = self.next.files.remove(name),
+            Kind::Profile => _ = self.next.profiles.remove(name),
+            Kind::Machine => self.next.machines.remove(name),
+            Kind::Group if was_live => self.next.groups.remove(name),
+            Kind::Group => {}
+        }
+        if was_live {
+            self.unsaved.push((key.to_string(), None));
+        }
+    }
+
+    /// Takes a group or profile out, on the chance that it is being replaced. Until `until`, a
+    /// group holds back broader ones, and either gives its `rackboot` section to its successor.
+    pub fn retire(&mut self, key: &Key, until: Timestamp) {
+        let json = match key.kind {
+            Kind::Group => self.next.groups.get(&key.name).cloned().map(|entry| {
+                self.next.groups.insert(entry.deleted(until));
+                serde_json::to_vec(&entry.group)
+            }),
+            Kind::Profile => self.next.profiles.remove(&key.name).map(|entry| {
+                let options = entry.profile.rackboot.clone();
+                self.deleted_profiles.insert(key.name.clone(), (options, until));
+                serde_json::to_vec(&entry.profile)
+            }),
+            _ => None,
+        };
+        if let Some(Ok(json)) = json {
+            self.remember(key, &format!("{key}.json"), json, Some(until));
+        }
+    }
+
+    /// Drops what [`Self::retire`] kept, once its time is up. Returns whether a group went.
+    pub fn expire(&mut self, now: Timestamp) -> bool {
+        self.deleted_profiles.retain(|_, (_, until)| now < *until);
+        self.next.groups.expire(now)
+    }
+
+    /// Deals with what the state remembers of files that are gone.
+    pub fn finish_first_load(&mut self, now: Timestamp) {
+        for (id, old) in mem::take(&mut self.remembered) {
+            match Key::of_path(&old.file)
+                .filter(|_| old.deleted_until.is_some_and(|until| now < until))
+            {
+                Some(key) => _ = self.restore(&key, &old),
+                None => self.unsaved.push((id, None)),
+            }
+        }
+    }
+
+    fn remember(
+        &mut self,
+        key: &Key,
+        file: &str,
+        contents: Vec<u8>,
+        deleted_until: Option<Timestamp>,
+    ) {
+        let entry =
+            LastGood { key: key.to_string(), file: file.to_owned(), contents, deleted_until };
+        self.unsaved.push((key.to_string(), Some(entry)));
+    }
+
+    pub fn save(&mut self, store: Option<&Store>) {
+        let unsaved = mem::take(&mut self.unsaved);
+        let Some(store) = store.filter(|_| !unsaved.is_empty()) else { return };
+        store.write_behind(move |tx| {
+            unsaved.iter().try_for_each(|(key, entry)| match entry {
+                Some(entry) => tx.put_last_good(entry),
+                None => tx.forget_last_good(key),
+            })
+        });
+    }
+}
+
+/// What editors leave beside a file.
+fn is_backup(path: &str) -> bool {
+    let name = path.rsplit('/').next().unwrap_or(path);
+    let is_swap =
+        name.starts_with('.') && [".swp", ".swo", ".swx"].iter().any(|end| name.ends_with(end));
+    is_swap || name.ends_with('~') || (name.starts_with('#') && name.ends_with('#'))
+}

@@ -1,0 +1,89 @@
+//! Group, profile and machine files into checked values.
+
+use std::collections::HashSet;
+
+use super::key::{Key, Kind};
+use crate::{
+    bmc,
+    document::{Document, Format, Node, Problem, Value},
+    model::{Group, MacAddr, Machine, Profile},
+};
+
+pub enum Parsed {
+    Group(Group),
+    Profile(Profile),
+    Machine(Machine),
+}
+
+/// The value and its warnings. `path` ends in one of [`Format::EXTENSIONS`].
+pub fn parse(key: &Key, path: &str, bytes: &[u8]) -> Result<(Parsed, Vec<Problem>), Problem> {
+    let format = Format::of(path).unwrap_or(Format::Json);
+    let document = Document::parse(bytes, format)?;
+    let parsed = match key.kind {
+        Kind::Group => Parsed::Group(group(&document, format)?),
+        Kind::Profile => Parsed::Profile(profile(&document)?),
+        _ => Parsed::Machine(machine(&document, &key.name)?),
+    };
+    Ok((parsed, document.into_warnings()))
+}
+
+/// The line of a nested key, or of the nearest key above it that is there.
+fn line_of(node: &Node, keys: &[&str]) -> usize {
+    let (mut node, mut line) = (node, node.line);
+    for key in keys {
+        let Some(entry) = node.get(key) else { break };
+        (node, line) = (&entry.node, entry.line);
+    }
+    line
+}
+
+fn group(document: &Document, format: Format) -> Result<Group, Problem> {
+    let root = &document.root;
+    let group: Group = document.read(root)?;
+    let has_selector =
+        root.get("selector").is_some_and(|it| matches!(it.node.value, Value::Map(_)));
+    if format == Format::Yaml && !has_selector {
+        let cause = "a YAML group needs a selector; to match every machine, write `selector: {}`";
+        return Err(Problem::new(line_of(root, &["selector"]), cause));
+    }
+    for (key, value) in group.selector.iter().filter(|(key, _)| key.eq_ignore_ascii_case("mac")) {
+        let at = |error| Problem::new(line_of(root, &["selector", key]), format!("{error}"));
+        MacAddr::normalise(value).map_err(at)?;
+    }
+    Ok(group)
+}
+
+fn profile(document: &Document) -> Result<Profile, Problem> {
+    let profile: Profile = document.read(&document.root)?;
+    let at = |key, cause| Problem::new(line_of(&document.root, &["rackboot", key]), cause);
+    profile.rackboot.check().map_err(|(key, cause)| at(key, cause))?;
+    Ok(profile)
+}
+
+fn machine(document: &Document, name: &str) -> Result<Machine, Problem> {
+    let mut machine: Machine = document.read(&document.root)?;
+    machine.name = name.to_owned();
+    let refuse =
+        |keys: &[&str], cause: String| Err(Problem::new(line_of(&document.root, keys), cause));
+    let mut seen = HashSet::new();
+    machine.macs.retain(|mac| seen.insert(*mac));
+    if machine.macs.is_empty() {
+        return refuse(
+            &["macs"],
+            "a machine needs a MAC; add `macs: [\"0c:c4:7a:00:00:01\"]`".into(),
+        );
+    }
+    if let Some(mac) = machine.macs.iter().find(|mac| mac.0[0] & 1 == 1 || mac.0 == [0; 6]) {
+        return refuse(&["macs"], format!("{mac} is not the address of one network card"));
+    }
+    if name.parse().is_ok_and(|mac| !machine.macs.contains(&mac)) {
+        return refuse(&["macs"], "the file is named for a MAC that is not among these".into());
+    }
+    if let Some(key) = machine.labels.keys().find(|key| key.eq_ignore_ascii_case("mac")) {
+        return refuse(&["labels", key], "\"mac\" cannot be a label; list it under `macs`".into());
+    }
+    if let Some(Err(error)) = machine.bmc.as_ref().map(bmc::check) {
+        return refuse(&["bmc"], error.to_string());
+    }
+    Ok(machine)
+}

@@ -1,0 +1,47 @@
+//! Settings that are fixed in state, and signing keys.
+
+use super::{Result, StateError, Tx};
+use crate::{
+    model::Timestamp,
+    token::{Keyring, SigningKey},
+};
+
+impl Tx<'_> {
+    pub fn setting(&self, name: &str) -> Result<Option<Vec<u8>>> {
+        self.row("SELECT value FROM settings WHERE name = ?", [name], |row| row.get(0))
+    }
+
+    pub fn put_setting(&self, name: &str, value: &[u8]) -> Result<()> {
+        let sql =
+            "INSERT INTO settings VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET value = ?2";
+        self.execute(sql, (name, value)).map(drop)
+    }
+
+    /// The setting's value, which is `first` if it had none.
+    pub fn setting_or(&self, name: &str, first: &[u8]) -> Result<Vec<u8>> {
+        match self.setting(name)? {
+            Some(value) => Ok(value),
+            None => self.put_setting(name, first).map(|()| first.to_vec()),
+        }
+    }
+
+    pub fn keyring(&self) -> Result<Option<Keyring>> {
+        let sql = "SELECT seed FROM signing_keys ORDER BY retired IS NULL DESC, retired DESC";
+        let seeds: Vec<Vec<u8>> = self.rows(sql, [], |row| row.get(0))?;
+        let mut keys =
+            seeds.iter().map(|seed| signing_key(seed)).collect::<Result<Vec<_>>>()?.into_iter();
+        Ok(keys.next().map(|current| Keyring { current, retired: keys.collect() }))
+    }
+
+    /// Makes a key the current one, and retires the one before.
+    pub fn add_signing_key(&self, seed: &[u8], now: Timestamp) -> Result<()> {
+        self.execute("UPDATE signing_keys SET retired = ? WHERE retired IS NULL", [now.0])?;
+        let id = signing_key(seed)?.id;
+        self.execute("INSERT INTO signing_keys (id, seed) VALUES (?, ?)", (id, seed)).map(drop)
+    }
+}
+
+fn signing_key(seed: &[u8]) -> Result<SigningKey> {
+    SigningKey::from_seed(seed)
+        .ok_or_else(|| StateError::Database("a signing key is damaged".into()))
+}

@@ -1,0 +1,58 @@
+//! Schema versions. A released migration never changes: add another.
+
+use rusqlite::Connection;
+
+use super::{Result, StateError};
+
+/// Entry N takes the database from version N to N + 1.
+const MIGRATIONS: &[&str] =
+    &[concat!(include_str!("schema/core.sql"), include_str!("schema/leases.sql"))];
+
+pub fn migrate(db: &mut Connection) -> Result<()> {
+    run(db, MIGRATIONS)
+}
+
+fn run(db: &mut Connection, migrations: &[&str]) -> Result<()> {
+    let found: i64 = db.pragma_query_value(None, "user_version", |row| row.get(0))?;
+    let known = migrations.len() as i64;
+    if !(0..=known).contains(&found) {
+        return Err(StateError::TooNew { found, known });
+    }
+    for (version, sql) in (1..).zip(migrations).filter(|(version, _)| *version > found) {
+        let step = db.transaction()?;
+        step.execute_batch(sql)?;
+        step.pragma_update(None, "user_version", version)?;
+        step.commit()?;
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ONE: &str = "CREATE TABLE t (a); INSERT INTO t VALUES (1);";
+
+    fn rows(db: &Connection) -> i64 {
+        db.query_row("SELECT count(*) FROM t", [], |row| row.get(0)).unwrap()
+    }
+
+    #[test]
+    fn each_migration_runs_once_and_wholly_or_not_at_all() {
+        let mut db = Connection::open_in_memory().unwrap();
+        run(&mut db, &[ONE]).unwrap();
+        assert!(run(&mut db, &[ONE, "INSERT INTO t VALUES (2); nonsense"]).is_err());
+        assert_eq!(rows(&db), 1);
+        for _ in 0..2 {
+            run(&mut db, &[ONE, "INSERT INTO t VALUES (2)"]).unwrap();
+            assert_eq!(rows(&db), 2);
+        }
+    }
+
+    #[test]
+    fn newer_state_is_refused() {
+        let mut db = Connection::open_in_memory().unwrap();
+        run(&mut db, &[ONE, ""]).unwrap();
+        assert!(matches!(run(&mut db, &[ONE]), Err(StateError::TooNew { found: 2, known: 1 })));
+    }
+}
