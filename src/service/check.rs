@@ -1,0 +1,198 @@
+//! Faults of the catalog as a whole, found before any machine meets them.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use super::{Part, Service, configs::Scene};
+use crate::{
+    boot::{self, Request, Subject, script},
+    model::{Group, MacAddr, NetBoot},
+    snapshot::{Fault, GroupEntry, ProfileEntry, Snapshot},
+};
+
+/// Kernel arguments with which well-known installers write to a disk unattended.
+const INSTALLER_ARGS: [&str; 6] = [
+    "coreos.inst.install_dev=",
+    "autoinstall",
+    "preseed/url=",
+    "auto=true",
+    "inst.ks=",
+    "autoyast=",
+];
+const INSTALLER_COMMANDS: [&str; 3] =
+    ["flatcar-install", "coreos-install", "coreos-installer install"];
+
+impl Service {
+    /// Errors first, each once. It blocks.
+    pub fn check(&self) -> Vec<Fault> {
+        let snapshot = self.snapshot();
+        let mut faults: BTreeSet<_> = snapshot.faults.values().flatten().cloned().collect();
+        for group in snapshot.groups.list() {
+            faults.extend(self.group_faults(&snapshot, group));
+        }
+        for profile in snapshot.profiles.values() {
+            faults.extend(self.profile_faults(&snapshot, profile));
+        }
+        faults.extend(ties(&snapshot));
+        faults.extend(shared_addresses(&snapshot));
+        faults.into_iter().collect()
+    }
+
+    fn group_faults(&self, snapshot: &Arc<Snapshot>, group: &Arc<GroupEntry>) -> Vec<Fault> {
+        let profile = match boot::profile_of(snapshot, group) {
+            Ok(profile) => profile,
+            // Such a group is sound in matchbox, where it serves only /metadata.
+            Err(refusal) if group.group.profile.is_empty() => return vec![Fault::warning(refusal)],
+            Err(refusal) => return vec![Fault::error(refusal)],
+        };
+        let scene = self.typical_scene(snapshot, group.clone(), profile);
+        let known: Vec<_> = self.profile_faults(snapshot, &scene.profile);
+        let is_new = |fault: &Fault| {
+            !known.contains(fault) && !snapshot.faults.values().flatten().any(|it| it == fault)
+        };
+        let for_group = |fault: Fault| Fault {
+            message: format!("group {:?}: {}", group.key, fault.message),
+            ..fault
+        };
+        let mut faults: Vec<_> =
+            self.template_faults(&scene).into_iter().filter(is_new).map(for_group).collect();
+        faults.extend(catch_all_install(&scene));
+        faults
+    }
+
+    /// A request that the group matches, from a machine that reports what iPXE reports.
+    fn typical_scene(
+        &self,
+        snapshot: &Arc<Snapshot>,
+        group: Arc<GroupEntry>,
+        profile: Arc<ProfileEntry>,
+    ) -> Scene {
+        let mut request = Request::for_mac(MacAddr([2, 0, 0, 0, 0, 0]));
+        request.base_url = self.settings.base_url(self.settings.http.address.ip());
+        for key in ["uuid", "domain", "hostname", "serial", "arch"] {
+            request.labels.insert(key.into(), key.into());
+        }
+        request.labels.extend(group.selector.clone());
+        let member = snapshot.machines.iter().filter(|_| !group.selector.contains_key("mac")).find(
+            |machine| {
+                group.selector.iter().all(|(key, want)| machine.labels.get(key) == Some(want))
+            },
+        );
+        let subject = member
+            .map(Subject::of_machine)
+            .or(request.mac().map(|mac| Subject::of_mac(snapshot, mac)));
+        Scene { snapshot: snapshot.clone(), subject, request, group, profile }
+    }
+
+    fn profile_faults(&self, snapshot: &Arc<Snapshot>, profile: &Arc<ProfileEntry>) -> Vec<Fault> {
+        let named = Part::TEMPLATED.into_iter().filter(|part| part.source(profile).is_some());
+        let mut faults: Vec<_> = named
+            .filter_map(|part| part.template(snapshot, profile).err())
+            .map(Fault::error)
+            .collect();
+        let request = Request {
+            base_url: self.settings.base_url(self.settings.http.address.ip()),
+            ..Request::default()
+        };
+        let group = Arc::new(GroupEntry::new("", "", Group::default()));
+        let scene = Scene {
+            snapshot: snapshot.clone(),
+            subject: None,
+            request,
+            group,
+            profile: profile.clone(),
+        };
+        // Kernels are large and seldom in the repository that a hook checks.
+        faults.extend(
+            self.asset_faults(&scene).into_iter().map(|fault| Fault::warning(fault.message)),
+        );
+        let warnings = profile.profile.boot.iter().flat_map(argument_warnings);
+        faults.extend(
+            warnings.map(|warning| Fault::warning(format!("profile {:?}: {warning}", profile.key))),
+        );
+        faults
+    }
+}
+
+fn argument_warnings(boot: &NetBoot) -> Vec<String> {
+    let target = script::Target::new(boot, "", "");
+    let words: Vec<_> = [&target.kernel]
+        .into_iter()
+        .chain(&target.args)
+        .flat_map(|it| it.split_whitespace())
+        .collect();
+    let has = |start: &str| words.iter().any(|word| word.starts_with(start));
+    let mut warnings = Vec::new();
+    if let Some(entry) = boot.initrd.first().filter(|_| !has("initrd=")) {
+        let mut options =
+            entry.split_whitespace().skip_while(|word| !["--name", "-n"].contains(word));
+        let name = options.nth(1).or(script::url_of(entry).rsplit('/').next()).unwrap_or_default();
+        warnings.push(format!("under UEFI, some kernels do not find an initrd that no argument names; add `initrd={name}`"));
+    }
+    warnings
+}
+
+fn catch_all_install(scene: &Scene) -> Option<Fault> {
+    let Scene { snapshot, group, profile, .. } = scene;
+    if group.selector.values().any(|value| !value.is_empty()) {
+        return None;
+    }
+    let (key, name) = (&group.key, &profile.key);
+    if profile.profile.rackboot.install {
+        return group.group.rackboot.auto_install.then(|| {
+            Fault::error(format!(
+                "group {key:?} matches every machine and sets auto_install, so profile {name:?} would wipe any new machine that boots here; give the group a selector"
+            ))
+        });
+    }
+    let args = scene.target()?.args;
+    let by_argument = args
+        .iter()
+        .flat_map(|it| it.split_whitespace())
+        .any(|word| INSTALLER_ARGS.iter().any(|arg| word.starts_with(arg)));
+    let sources = Part::TEMPLATED.iter().filter_map(|part| part.source(profile));
+    let mut texts =
+        sources.filter_map(|(kind, name)| snapshot.templates[kind].get(name)?.source.as_ref());
+    let by_command = texts
+        .any(|text| INSTALLER_COMMANDS.iter().any(|it| String::from_utf8_lossy(text).contains(it)));
+    (by_argument || by_command).then(|| {
+        Fault::error(format!(
+            "group {key:?} matches every machine, and profile {name:?} installs to disk, so it would wipe any machine that boots here; give the group a selector, or set `rackboot.install` in the profile"
+        ))
+    })
+}
+
+fn ties(snapshot: &Snapshot) -> Vec<Fault> {
+    let mut first = BTreeMap::new();
+    let tie = |group: &Arc<GroupEntry>| {
+        let winner = first.entry(group.selector.clone()).or_insert_with(|| group.file.clone());
+        (*winner != group.file).then(|| {
+            Fault::error(format!(
+                "{winner} and {} tie on the selector {{{}}}, so the second never matches; change or remove one",
+                group.file,
+                group.selector_text()
+            ))
+        })
+    };
+    snapshot.groups.list().into_iter().filter_map(tie).collect()
+}
+
+fn shared_addresses(snapshot: &Snapshot) -> Vec<Fault> {
+    let mut faults = Vec::new();
+    for machine in snapshot.machines.iter() {
+        let macs =
+            machine.macs.iter().map(|mac| (mac.to_string(), snapshot.machines.claiming_mac(*mac)));
+        let ips = machine.ip.iter().map(|ip| (ip.to_string(), snapshot.machines.claiming_ip(*ip)));
+        for (address, owners) in macs.chain(ips) {
+            if let [one, two, ..] = owners {
+                let (one, two) = (&one.name, &two.name);
+                faults.push(Fault::error(format!(
+                    "machines {one:?} and {two:?} both declare {address}; remove it from one"
+                )));
+            }
+        }
+    }
+    faults
+}

@@ -1,0 +1,161 @@
+//! What a machine would boot, and what would go wrong on the way. Nothing here begins a boot.
+
+use bytes::Bytes;
+
+use super::{Part, Result, Service, assets, configs::Scene, credentials::Grant};
+use crate::{
+    boot::{
+        self, Action, Decision, Plan, Refusal, Request, Subject,
+        script::{self, Flavour, Target},
+    },
+    model::{Labels, Timestamp},
+    render,
+    snapshot::{Fault, Snapshot},
+};
+
+pub struct Explanation {
+    pub machine: String,
+    pub labels: Labels,
+    pub decision: Decision,
+    pub faults: Vec<Fault>,
+}
+
+impl Service {
+    /// The request that a machine is likely to make: its MAC, and what it said at its last boot.
+    pub(super) fn likely_request(
+        &self,
+        snapshot: &Snapshot,
+        subject: &Subject,
+        extra: &Labels,
+    ) -> Request {
+        let last = self.history(snapshot, subject).ok().and_then(|history| history.boot);
+        let last = last.filter(|boot| boot.scripted).map(|boot| boot.request());
+        let same_machine =
+            |request: &Request| request.mac().is_some_and(|mac| subject.macs.contains(&mac));
+        let first =
+            || subject.macs.first().map_or_else(Request::default, |mac| Request::for_mac(*mac));
+        self.with_labels(last.filter(same_machine).unwrap_or_else(first), extra)
+    }
+
+    fn with_labels(&self, mut request: Request, extra: &Labels) -> Request {
+        let mut query = url::form_urlencoded::Serializer::for_suffix(request.raw_query, 0);
+        request.raw_query = query.extend_pairs(extra).finish();
+        request.labels.extend(extra.clone());
+        if request.base_url.is_empty() {
+            request.base_url = self.settings.base_url(self.settings.http.address.ip());
+        }
+        request
+    }
+
+    /// `machine` is a name or a MAC, or empty for a request with only `extra` labels.
+    fn imagine(
+        &self,
+        snapshot: &Snapshot,
+        machine: &str,
+        extra: &Labels,
+    ) -> Result<(Option<Subject>, Request)> {
+        let query =
+            url::form_urlencoded::Serializer::new(String::new()).extend_pairs(extra).finish();
+        let said = Request::from_query(&query)?;
+        let subject = match machine {
+            "" => said.mac().map(|mac| Subject::of_mac(snapshot, mac)),
+            name => Some(Subject::find(snapshot, name)?),
+        };
+        let request = match subject.as_ref().filter(|_| !machine.is_empty()) {
+            Some(subject) => self.likely_request(snapshot, subject, &said.labels),
+            None => self.with_labels(Request::default(), &said.labels),
+        };
+        Ok((subject, request))
+    }
+
+    pub fn explain(&self, machine: &str, extra: &Labels) -> Result<Explanation> {
+        let snapshot = self.snapshot();
+        let (subject, request) = self.imagine(&snapshot, machine, extra)?;
+        let decision = self.judge(&snapshot, subject.as_ref(), &request).decision;
+        let mut labels = request.labels.clone();
+        labels.extend(subject.iter().flat_map(|it| &it.declared).flat_map(|it| it.labels.clone()));
+        let machine = subject.as_ref().map(|subject| subject.name.clone()).unwrap_or_default();
+        let faults = match &decision.action {
+            Action::Boot(Plan { group, profile, .. }) => self.faults_ahead(&Scene {
+                snapshot,
+                subject,
+                request,
+                group: group.clone(),
+                profile: profile.clone(),
+            }),
+            _ => Vec::new(),
+        };
+        Ok(Explanation { machine, labels, decision, faults })
+    }
+
+    /// What a route would answer, with stand-ins for credentials. `route` is a [`Part`]'s name,
+    /// `ipxe`, `grub` or `metadata`; or empty for the profile's main config.
+    pub fn preview(&self, machine: &str, extra: &Labels, route: &str) -> Result<render::Rendered> {
+        let snapshot = self.snapshot();
+        let (subject, request) = self.imagine(&snapshot, machine, extra)?;
+        let plain =
+            |text: String| Ok(render::Rendered { body: Bytes::from(text), warnings: Vec::new() });
+        if route == "metadata" {
+            let group = boot::select(&snapshot, &request, Timestamp::now())?;
+            return plain(render::metadata(&boot::variables(&group, &request)));
+        }
+        let history = subject.as_ref().and_then(|subject| self.history(&snapshot, subject).ok());
+        let scene = Scene::select(snapshot, subject, request)?;
+        let part = match route {
+            "ipxe" | "grub" => {
+                let flavour =
+                    if route == "ipxe" { Flavour::MatchboxIpxe } else { Flavour::MatchboxGrub };
+                let target = scene.target().ok_or_else(|| {
+                    Refusal::absent(format!("profile {:?} has no \"boot\"", scene.profile.key))
+                })?;
+                return plain(script::write(flavour, Some(&target), &scene.request));
+            }
+            "" => {
+                let mut main = [Part::Ignition, Part::UserData, Part::Generic].into_iter();
+                main.find(|part| part.source(&scene.profile).is_some()).unwrap_or(Part::Ignition)
+            }
+            name => Part::from_name(name)
+                .ok_or_else(|| Refusal::invalid(format!("there is no config called {name:?}")))?,
+        };
+        self.render(&scene, part, history.as_ref().map(|it| &it.machine), Grant::Placeholders)
+    }
+
+    /// Missing assets, and templates that do not render.
+    pub(super) fn faults_ahead(&self, scene: &Scene) -> Vec<Fault> {
+        let mut faults = self.asset_faults(scene);
+        faults.extend(self.template_faults(scene));
+        faults
+    }
+
+    pub(super) fn asset_faults(&self, scene: &Scene) -> Vec<Fault> {
+        let files = scene.target().map(|target| assets::expected(&target, &scene.request.base_url));
+        let causes = files.iter().flatten().filter_map(|file| self.assets.fault(file));
+        causes
+            .map(|cause| Fault::error(format!("profile {:?}: {cause}", scene.profile.key)))
+            .collect()
+    }
+
+    pub(super) fn template_faults(&self, scene: &Scene) -> Vec<Fault> {
+        let mut faults = Vec::new();
+        for part in Part::TEMPLATED.into_iter().filter(|part| part.source(&scene.profile).is_some())
+        {
+            match self.render(scene, part, None, Grant::Placeholders) {
+                Ok(rendered) => faults.extend(rendered.warnings.iter().map(Fault::warning)),
+                // What the machine will add to its query is not known yet.
+                Err(refusal) if refusal.message.contains("request.query") => {
+                    faults.push(Fault::warning(refusal))
+                }
+                Err(refusal) => faults.push(Fault::error(refusal)),
+            }
+        }
+        faults
+    }
+}
+
+impl Scene {
+    pub(super) fn target(&self) -> Option<Target> {
+        let base_url = &self.request.base_url;
+        let boot = self.profile.profile.boot.as_ref()?;
+        Some(Target::new(boot, base_url, &format!("{base_url}/boot/TICKET")))
+    }
+}

@@ -1,0 +1,181 @@
+//! The operations that every interface shares: begin a boot, serve a config, provision a machine.
+
+mod assets;
+mod boots;
+mod check;
+mod configs;
+mod credentials;
+mod explain;
+mod keys;
+mod machines;
+pub mod network;
+mod provision;
+mod signing;
+mod timeline;
+mod tokens;
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+pub use assets::Assets;
+pub use configs::{Part, Via};
+use keys::Keys;
+pub use machines::MachineStatus;
+pub use provision::Wait;
+pub use signing::Signer;
+use timeline::Timeline;
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    bmc::Bmcs,
+    boot::{History, Policy, Refusal, Subject},
+    catalog::Catalog,
+    model::Timestamp,
+    snapshot::Snapshot,
+    state::Store,
+};
+
+type Result<T> = std::result::Result<T, Refusal>;
+
+/// Machines that asked once and were never declared or installed.
+const STRAYS_KEPT: u32 = 100_000;
+
+pub struct Settings {
+    /// What machines are told, with no final slash. By default, the address that they reached.
+    pub public_url: Option<String>,
+    /// The HTTP listener, for protocols that must tell a machine where to go next.
+    pub http: HttpEndpoint,
+    /// `None` turns the assets off.
+    pub assets_path: Option<PathBuf>,
+    /// The tokens' `iss`, if the state has none yet.
+    pub default_issuer: String,
+    pub token_lifetime: Duration,
+    pub policy: Policy,
+}
+
+#[derive(Clone, Copy)]
+pub struct HttpEndpoint {
+    pub address: std::net::SocketAddr,
+    pub tls: bool,
+}
+
+impl Settings {
+    /// For commands that read a data directory with no server.
+    pub fn offline(assets_path: Option<PathBuf>) -> Self {
+        Self {
+            public_url: None,
+            http: HttpEndpoint { address: ([127, 0, 0, 1], 8080).into(), tls: false },
+            assets_path,
+            default_issuer: String::new(),
+            token_lifetime: Duration::ZERO,
+            policy: Policy::default(),
+        }
+    }
+
+    /// The server's URL for a machine that reached us at `local`.
+    pub fn base_url(&self, local: std::net::IpAddr) -> String {
+        self.public_url.clone().unwrap_or_else(|| {
+            let HttpEndpoint { address, tls } = self.http;
+            let host = if address.ip().is_unspecified() { local } else { address.ip() };
+            let scheme = if tls { "https" } else { "http" };
+            format!("{scheme}://{}", std::net::SocketAddr::new(host.to_canonical(), address.port()))
+        })
+    }
+}
+
+pub struct Service {
+    pub settings: Settings,
+    pub catalog: Arc<Catalog>,
+    pub assets: Assets,
+    pub network: network::Network,
+    /// `None` on a read-only data directory.
+    state: Option<(Store, Keys)>,
+    timeline: Timeline,
+    bmcs: Bmcs,
+    stopping: CancellationToken,
+}
+
+impl Service {
+    pub async fn new(
+        settings: Settings,
+        catalog: Arc<Catalog>,
+        store: Option<Store>,
+    ) -> Result<Arc<Self>> {
+        let assets = Assets::new(settings.assets_path.clone(), store.as_ref().map(Store::dir));
+        let state = match store {
+            Some(store) => {
+                Some((store.clone(), Keys::load(&store, &settings.default_issuer).await?))
+            }
+            None => None,
+        };
+        let (network, timeline, bmcs, stopping) = Default::default();
+        Ok(Arc::new(Self { settings, catalog, assets, network, state, timeline, bmcs, stopping }))
+    }
+
+    pub fn snapshot(&self) -> Arc<Snapshot> {
+        self.catalog.snapshot()
+    }
+
+    fn state(&self) -> Result<&(Store, Keys)> {
+        self.state.as_ref().ok_or_else(|| {
+            Refusal::unavailable("this server has no state; start it with a writable --state-path")
+        })
+    }
+
+    fn store(&self) -> Result<&Store> {
+        self.state().map(|(store, _)| store)
+    }
+
+    fn keys(&self) -> Result<&Keys> {
+        self.state().map(|(_, keys)| keys)
+    }
+
+    fn history(&self, snapshot: &Snapshot, subject: &Subject) -> Result<History> {
+        Ok(self.store()?.read(|tx| tx.history(snapshot, subject, Timestamp::now()))?)
+    }
+
+    /// Changes one machine's history atomically and durably. A refusal changes nothing.
+    fn update<T, F>(
+        &self,
+        subject: &Subject,
+        change: F,
+    ) -> impl Future<Output = Result<T>> + use<T, F>
+    where
+        T: Send + 'static,
+        F: FnOnce(&mut History, Timestamp) -> Result<T> + Send + 'static,
+    {
+        let (snapshot, subject) = (self.snapshot(), subject.clone());
+        let queued = self.store().map(|store| {
+            store.write(move |tx| {
+                let now = Timestamp::now();
+                let mut history = tx.history(&snapshot, &subject, now)?;
+                let result = change(&mut history, now)?;
+                tx.save(&mut history)?;
+                Ok(result)
+            })
+        });
+        async { queued?.await }
+    }
+
+    /// Resolves when the server is stopping, so that streams with no end of their own get one.
+    pub fn stopping(&self) -> impl Future<Output = ()> + use<> {
+        self.stopping.clone().cancelled_owned()
+    }
+
+    pub fn stop(&self) {
+        self.stopping.cancel();
+    }
+
+    /// Writes the timeline behind, and keeps the state within its bounds. It never returns.
+    pub async fn keep_house(&self) {
+        let mut often = tokio::time::interval(Duration::from_millis(250));
+        let mut seldom = tokio::time::interval(Duration::from_secs(10));
+        loop {
+            tokio::select! {
+                _ = often.tick() => self.flush().await,
+                _ = seldom.tick() => if let Ok(store) = self.store() {
+                    store.write_behind(|tx| tx.trim_strays(STRAYS_KEPT));
+                },
+            }
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! Each stage of each boot: logged at once, shown to watchers, and written behind.
+
+use std::{collections::HashMap, fmt::Display, mem, net::IpAddr, sync::Arc};
+
+use parking_lot::Mutex;
+use tokio::sync::broadcast;
+
+use super::{Result, Service, assets::Expected};
+use crate::{
+    boot::Subject,
+    model::{Event, MacAddr, Outcome, Stage, Timestamp, text},
+};
+
+/// Events that may wait for the database. More are logged, and not stored.
+const UNSAVED: usize = 100_000;
+const DETAIL_CHARS: usize = 1000;
+/// Between this many addresses and twice as many are remembered.
+const ADDRESSES: usize = 50_000;
+
+#[derive(Default)]
+pub struct Timeline {
+    unsaved: Mutex<Vec<Event>>,
+    /// One channel a watched machine, so that a storm elsewhere cannot overrun a watcher.
+    watchers: Mutex<HashMap<String, broadcast::Sender<Event>>>,
+    /// The newer generation, then the older.
+    addresses: Mutex<[HashMap<IpAddr, Visitor>; 2]>,
+}
+
+/// Who was last at an address, and the files that its script named. A request for a file says
+/// nothing else about its sender.
+#[derive(Clone)]
+pub struct Visitor {
+    pub mac: MacAddr,
+    pub expected: Arc<[Expected]>,
+}
+
+impl Service {
+    /// Adds a line to the log and to the timeline of the machine with this MAC.
+    pub fn record(&self, mac: MacAddr, stage: Stage, outcome: Outcome, detail: impl Display) {
+        self.record_for(&Subject::of_mac(&self.snapshot(), mac).name, stage, outcome, detail);
+    }
+
+    pub(super) fn record_for(
+        &self,
+        machine: &str,
+        stage: Stage,
+        outcome: Outcome,
+        detail: impl Display,
+    ) {
+        let detail: String =
+            text::one_line(&detail.to_string()).chars().take(DETAIL_CHARS).collect();
+        log(machine, stage, outcome, &detail);
+        let event = Event { at: Timestamp::now(), machine: machine.into(), stage, outcome, detail };
+        if let Some(watchers) = self.timeline.watchers.lock().get(machine) {
+            let _ = watchers.send(event.clone());
+        }
+        let mut unsaved = self.timeline.unsaved.lock();
+        if self.state.is_some() && unsaved.len() < UNSAVED {
+            unsaved.push(event);
+        }
+    }
+
+    /// For a request that may have named no machine. Then it is only logged.
+    pub(super) fn record_request(
+        &self,
+        (subject, peer): (Option<&Subject>, Option<IpAddr>),
+        stage: Stage,
+        outcome: Outcome,
+        detail: impl Display,
+    ) {
+        match subject {
+            Some(subject) => self.record_for(&subject.name, stage, outcome, detail),
+            None => {
+                let who = peer.map_or("a client".into(), |peer| peer.to_string());
+                log(&who, stage, outcome, &text::one_line(&detail.to_string()));
+            }
+        }
+    }
+
+    /// The machine's events from now on.
+    pub fn follow(&self, machine: &str) -> broadcast::Receiver<Event> {
+        let mut watchers = self.timeline.watchers.lock();
+        watchers.retain(|_, sender| sender.receiver_count() > 0);
+        watchers.entry(machine.into()).or_insert_with(|| broadcast::channel(256).0).subscribe()
+    }
+
+    /// The machine's latest events, oldest first.
+    pub async fn events(&self, machine: &str, limit: u32) -> Result<Vec<Event>> {
+        self.flush().await;
+        Ok(self.store()?.read(|tx| tx.events(machine, limit))?)
+    }
+
+    /// Stores the events that are waiting, after every write queued before them.
+    pub async fn flush(&self) {
+        let Ok(store) = self.store() else { return };
+        let written = {
+            let mut unsaved = self.timeline.unsaved.lock();
+            let events = mem::take(&mut *unsaved);
+            store.write(move |tx| tx.add_events(&events))
+        };
+        // The store has logged the cause, and events are not worth refusing anything for.
+        let _ = written.await;
+    }
+
+    /// Notes whose an address is, so that its requests for files reach the right timeline.
+    pub fn note_address(&self, address: IpAddr, mac: MacAddr) {
+        if self.mac_at(address) != Some(mac) {
+            self.note_visitor(address, Visitor { mac, expected: Arc::new([]) });
+        }
+    }
+
+    pub fn mac_at(&self, address: IpAddr) -> Option<MacAddr> {
+        self.visitor(address).map(|visitor| visitor.mac)
+    }
+
+    pub(super) fn note_visitor(&self, address: IpAddr, visitor: Visitor) {
+        let [newer, older] = &mut *self.timeline.addresses.lock();
+        if newer.len() >= ADDRESSES {
+            *older = mem::take(newer);
+        }
+        newer.insert(address, visitor);
+    }
+
+    pub(super) fn visitor(&self, address: IpAddr) -> Option<Visitor> {
+        self.timeline.addresses.lock().iter().find_map(|known| known.get(&address)).cloned()
+    }
+}
+
+fn log(who: &str, stage: Stage, outcome: Outcome, detail: &str) {
+    match outcome {
+        Outcome::Done => tracing::info!("{who} {stage}: {detail}"),
+        Outcome::Warning => tracing::warn!("{who} {stage}: {detail}"),
+        Outcome::Failed => tracing::error!("{who} {stage}: {detail}"),
+    }
+}

@@ -1,0 +1,144 @@
+//! Minting tokens, and judging the tokens and tickets that come back.
+
+use serde_json::Value;
+
+use super::{Result, Service};
+use crate::{
+    boot::{Boot, History, Refusal, Subject},
+    model::{Outcome, Sensitive, Stage, Timestamp},
+    token::{Claims, Purpose, Rejection},
+};
+
+const AUDIENCE: &str = "rackboot";
+
+impl Service {
+    pub(super) fn mint(&self, subject: &Subject, boot: &Boot, agent: &str) -> Result<Sensitive> {
+        let keys = self.keys()?;
+        let keyring = keys.signing.load();
+        let key = keyring.get(&boot.key_id).unwrap_or(&keyring.current);
+        Ok(key.mint(&Claims {
+            iss: keys.issuer.clone(),
+            sub: subject.name.clone(),
+            aud: AUDIENCE.into(),
+            iat: boot.started.seconds(),
+            exp: boot.tokens_expire.seconds(),
+            boot: boot.id.clone(),
+            agent: agent.into(),
+        }))
+    }
+
+    /// Judges a token. The first of a boot to be presented ends those of every earlier boot, and
+    /// that is on disk before the answer.
+    pub async fn present(&self, token: &str) -> Result<std::result::Result<Claims, Rejection>> {
+        let claims = match self.keys()?.signing.load().verify(token, Timestamp::now()) {
+            Ok(claims) => claims,
+            Err(rejection) => return Ok(Err(rejection)),
+        };
+        // We signed it, so its boot existed. Only later boots or an operator remove one.
+        let Some((boot, history)) = self.store()?.read(|tx| tx.boot(&claims.boot))? else {
+            return Ok(Err(Rejection::Revoked));
+        };
+        let mut standing = history.machine.standing(&boot);
+        if standing.is_ok() && history.machine.presented < boot.number {
+            let first;
+            (standing, first) = self
+                .update_boot(&boot.id, |boot, history| {
+                    let standing = history.machine.standing(boot);
+                    let first = standing.is_ok() && history.machine.presented < boot.number;
+                    if first {
+                        history.machine.presented = boot.number;
+                    }
+                    Ok((standing, first))
+                })
+                .await?;
+            if first {
+                let detail =
+                    format!("the token of boot {} is in use, and earlier ones are not", boot.id);
+                self.record_for(&history.machine.name, Stage::Token, Outcome::Done, detail);
+            }
+        }
+        Ok(standing.map(|()| claims))
+    }
+
+    /// Like [`Service::update`], for the machine that a boot belongs to.
+    pub(super) async fn update_boot<T: Send + 'static>(
+        &self,
+        id: &str,
+        change: impl FnOnce(&Boot, &mut History) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let id = id.to_owned();
+        let written = self.store()?.write(move |tx| {
+            let (boot, mut history) =
+                tx.boot(&id)?.ok_or_else(|| Refusal::absent(format!("boot {id} is over")))?;
+            let result = change(&boot, &mut history)?;
+            tx.save(&mut history)?;
+            Ok(result)
+        });
+        written.await
+    }
+
+    /// The boot that a genuine ticket names, whether or not it is over.
+    fn boot_of(&self, purpose: Purpose, ticket: &str) -> Result<(Boot, History)> {
+        let unknown = || Refusal::absent("no boot has this ticket");
+        let id = self.keys()?.tickets.check(purpose, ticket).ok_or_else(unknown)?;
+        self.store()?.read(|tx| tx.boot(id))?.ok_or_else(unknown)
+    }
+
+    /// The open boot that a ticket names.
+    pub(super) fn redeem(&self, ticket: &str) -> Result<(Boot, History)> {
+        let (boot, history) = self.boot_of(Purpose::Config, ticket)?;
+        if history.is_current(&boot) && boot.is_open(Timestamp::now()) {
+            return Ok((boot, history));
+        }
+        let refusal = Refusal::absent(format!(
+            "the ticket of boot {} was used after that boot ended",
+            boot.id
+        ));
+        self.record_for(&history.machine.name, Stage::Config, Outcome::Warning, &refusal);
+        Err(refusal)
+    }
+
+    /// An installer's report, under its ticket. An install may outlast the ticket's configs.
+    pub async fn report_by_ticket(
+        &self,
+        ticket: &str,
+        outcome: std::result::Result<(), String>,
+    ) -> Result<()> {
+        self.report(&self.boot_of(Purpose::Config, ticket)?.0.id, outcome).await
+    }
+
+    pub async fn report(
+        &self,
+        boot_id: &str,
+        outcome: std::result::Result<(), String>,
+    ) -> Result<()> {
+        let failed = outcome.is_err();
+        let machine = self
+            .update_boot(boot_id, move |boot, history| {
+                if !history.is_current(boot) {
+                    return Err(Refusal::absent(format!("boot {} is over", boot.id)));
+                }
+                history
+                    .report(outcome.as_ref().copied().map_err(String::as_str), Timestamp::now())?;
+                Ok(history.machine.clone())
+            })
+            .await?;
+        let outcome = if failed { Outcome::Failed } else { Outcome::Done };
+        self.record_for(&machine.name, Stage::Install, outcome, &machine.reason);
+        Ok(())
+    }
+
+    pub fn issuer(&self) -> Result<&str> {
+        Ok(&self.keys()?.issuer)
+    }
+
+    pub fn jwks(&self) -> Result<Value> {
+        Ok(self.keys()?.signing.load().jwks())
+    }
+
+    /// Whether what needs state can be served, or is refused by design.
+    pub fn ready(&self) -> Result<()> {
+        let Some((store, _)) = &self.state else { return Ok(()) };
+        Ok(store.read(|tx| tx.setting("issuer").map(drop))?)
+    }
+}

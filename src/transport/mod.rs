@@ -1,0 +1,13 @@
+//! Listening sockets, TLS and the certificate authority, for every TCP protocol.
+
+mod authority;
+mod listen;
+mod shutdown;
+mod socket;
+mod tls;
+
+pub use authority::{Authority, Identity};
+pub use listen::{Listener, explain_bind_error};
+pub use shutdown::Shutdown;
+pub use socket::{ControlSocket, connect_control};
+pub use tls::{TlsFiles, TlsServer};
