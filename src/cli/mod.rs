@@ -1,18 +1,130 @@
 //! Arguments and output.
 
+mod catalog;
+mod cert;
+mod connect;
+mod inspect;
 mod ipmi;
+mod machine;
+mod output;
+mod provision;
+mod serve;
 
-use std::{env, ffi::OsString, path::Path, process::ExitCode};
+use std::{env, ffi::OsString, io, path::Path, process::ExitCode};
+
+use clap::{Parser, Subcommand};
+use connect::Server;
+use output::Output;
+
+/// Boots bare-metal servers from the network: DHCP, TFTP, HTTP, gRPC and IPMI in one binary.
+#[derive(Parser)]
+#[command(name = "rackboot", version, max_term_width = 100)]
+#[command(after_help = "Examples:
+  rackboot serve --address 0.0.0.0:8080 --dhcp proxy --dhcp-interface eth1
+  rackboot machine add node1 --mac 0c:c4:7a:00:00:01 --bmc 192.0.2.111 --bmc-password-file pw
+  rackboot machine provision node1 --wait")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    server: Server,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the server
+    Serve,
+    /// Find the faults of a data directory, with no server; exit 1 if there is one
+    Check(inspect::Check),
+    /// Say what a machine would boot, and why
+    Explain(inspect::Explain),
+    /// Print a machine's config, with placeholders for credentials; it begins no boot
+    Render(inspect::Render),
+    /// Declare, inspect and provision machines
+    #[command(subcommand)]
+    Machine(machine::Command),
+    /// Groups, which select machines and name their profile
+    #[command(subcommand)]
+    Group(catalog::Command),
+    /// Profiles, which say what to boot
+    #[command(subcommand)]
+    Profile(catalog::Command),
+    /// Templates, named as ignition/NAME, cloud/NAME, generic/NAME or files/NAME
+    #[command(subcommand)]
+    Template(catalog::Command),
+    /// Certificates from the server's own authority
+    #[command(subcommand)]
+    Cert(cert::Command),
+    /// Talk to one BMC, in ipmitool's syntax; it needs no server
+    Ipmi,
+}
+
+/// The command has already said what went wrong, and only the exit status is left.
+#[derive(Debug, thiserror::Error)]
+#[error("failed")]
+struct Reported;
 
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
     let args: Vec<OsString> = env::args_os().collect();
-    let program = args.first().and_then(|path| Path::new(path).file_name());
-    if program.is_some_and(|name| name == "ipmitool") {
-        return ipmi::main(args[1..].to_vec());
-    }
-    if args.get(1).is_some_and(|word| word == "ipmi") {
-        return ipmi::main(args[2..].to_vec());
+    let program = args.first().and_then(|path| Path::new(path).file_name()?.to_str());
+    // These have the syntax of the programs that they replace, which clap cannot express.
+    let result = match (program, args.get(1).and_then(|word| word.to_str())) {
+        (Some("ipmitool"), _) => return ipmi::main(args[1..].to_vec()),
+        (Some("matchbox"), _) => serve::main(serve::Persona::Matchbox, &args[1..]),
+        (_, Some("ipmi")) => return ipmi::main(args[2..].to_vec()),
+        (_, Some("serve")) => serve::main(serve::Persona::Rackboot, &args[2..]),
+        _ => run(Cli::parse_from(args)),
+    };
+    result.unwrap_or_else(|error| report(&error))
+}
+
+fn run(Cli { command, server, output }: Cli) -> anyhow::Result<ExitCode> {
+    let (server, output) = (&server, &output);
+    let work = async {
+        match command {
+            Command::Serve | Command::Ipmi => {
+                anyhow::bail!("`serve` and `ipmi` must be the first word")
+            }
+            Command::Check(command) => command.run(server, output).await,
+            Command::Explain(command) => command.run(server, output).await,
+            Command::Render(command) => command.run(server, output).await,
+            Command::Machine(command) => command.run(server, output).await,
+            Command::Group(command) => command.run(catalog::Noun::Group, server, output).await,
+            Command::Profile(command) => command.run(catalog::Noun::Profile, server, output).await,
+            Command::Template(command) => {
+                command.run(catalog::Noun::Template, server, output).await
+            }
+            Command::Cert(command) => command.run(server, output),
+        }
+    };
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(work);
+    runtime.shutdown_background();
+    result.map(|()| ExitCode::SUCCESS)
+}
+
+fn report(error: &anyhow::Error) -> ExitCode {
+    let is_closed_pipe =
+        error.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe);
+    if !is_closed_pipe && !error.is::<Reported>() {
+        output::note(format_args!("rackboot: {}", describe(error)));
     }
     ExitCode::FAILURE
+}
+
+fn describe(error: &anyhow::Error) -> String {
+    match error.downcast_ref::<tonic::Status>() {
+        // A status with a source comes from the connection, and not from the server.
+        Some(status) if std::error::Error::source(status).is_some() => {
+            format!(
+                "the connection to the server failed: {}; see the server's log",
+                error.root_cause()
+            )
+        }
+        Some(status) => status.message().to_owned(),
+        None => format!("{error:#}"),
+    }
 }

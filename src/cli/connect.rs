@@ -1,0 +1,140 @@
+//! Finding the server that a command is for.
+
+use std::{
+    io::ErrorKind,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use anyhow::{anyhow, ensure};
+
+use crate::{
+    catalog::Catalog,
+    client::{Client, Credentials},
+    grpc,
+    service::{Service, Settings},
+    transport::connect_control,
+};
+
+const SYSTEM_DATA_PATH: &str = "/var/lib/rackboot";
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Finding the server")]
+pub struct Server {
+    /// The data directory [default: this directory if it has groups/ or profiles/, else /var/lib/rackboot]
+    #[arg(long, global = true, env = "RACKBOOT_DATA_PATH", value_name = "DIR")]
+    data_path: Option<PathBuf>,
+    /// The server's state directory, which holds its control socket [default: state/ in the data directory]
+    #[arg(long, global = true, env = "RACKBOOT_STATE_PATH", value_name = "DIR")]
+    state_path: Option<PathBuf>,
+    /// A server's gRPC address, in place of the control socket
+    #[arg(long, global = true, env = "RACKBOOT_ENDPOINT", value_name = "HOST:PORT")]
+    endpoint: Option<String>,
+    /// With --endpoint: the server's authority
+    #[arg(
+        long,
+        global = true,
+        env = "RACKBOOT_CLIENT_CA_FILE",
+        value_name = "FILE",
+        default_value = "ca.crt"
+    )]
+    ca_file: PathBuf,
+    /// With --endpoint: this client's certificate
+    #[arg(
+        long,
+        global = true,
+        env = "RACKBOOT_CLIENT_CERT_FILE",
+        value_name = "FILE",
+        default_value = "client.crt"
+    )]
+    cert_file: PathBuf,
+    /// With --endpoint: this client's key
+    #[arg(
+        long,
+        global = true,
+        env = "RACKBOOT_CLIENT_KEY_FILE",
+        value_name = "FILE",
+        default_value = "client.key"
+    )]
+    key_file: PathBuf,
+}
+
+pub fn default_data_path() -> PathBuf {
+    let is_here = ["groups", "profiles"].iter().any(|dir| Path::new(dir).is_dir());
+    if is_here { "." } else { SYSTEM_DATA_PATH }.into()
+}
+
+pub fn require_directory(flag: &str, path: &Path) -> anyhow::Result<()> {
+    ensure!(path.is_dir(), "{} is not a directory; create it, or change {flag}", path.display());
+    Ok(())
+}
+
+impl Server {
+    pub fn data_path(&self) -> PathBuf {
+        self.data_path.clone().unwrap_or_else(default_data_path)
+    }
+
+    pub fn state_path(&self) -> PathBuf {
+        self.state_path.clone().unwrap_or_else(|| self.data_path().join("state"))
+    }
+
+    /// Whether the command line names a server, and not merely a data directory.
+    pub fn is_named(&self) -> bool {
+        self.endpoint.is_some() || (self.state_path.is_some() && self.data_path.is_none())
+    }
+
+    /// `None` if no server is running on the state directory.
+    async fn find(&self) -> anyhow::Result<Option<Client>> {
+        if let Some(endpoint) = &self.endpoint {
+            let credentials = Credentials {
+                ca: self.ca_file.clone(),
+                certificate: self.cert_file.clone(),
+                key: self.key_file.clone(),
+            };
+            return Client::connect(endpoint, &credentials).await.map(Some);
+        }
+        let state = self.state_path();
+        match connect_control(&state).await {
+            Ok(stream) => Client::over(stream).await.map(Some),
+            Err(error)
+                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) =>
+            {
+                Ok(None)
+            }
+            Err(error) => Err(anyhow!(
+                "cannot open the control socket in {}: {error}; run this as the server's user, or pass --endpoint",
+                state.display()
+            )),
+        }
+    }
+
+    pub async fn connect(&self) -> anyhow::Result<Client> {
+        self.find().await?.ok_or_else(|| {
+            let state = self.state_path();
+            anyhow!("no server is running on {}; start `rackboot serve`, or pass --state-path or --endpoint", state.display())
+        })
+    }
+
+    /// The server, or with none running, the data directory itself. Returns whether it is a server.
+    pub async fn connect_or_open(&self) -> anyhow::Result<(Client, bool)> {
+        if self.is_named() {
+            return Ok((self.connect().await?, true));
+        }
+        match self.find().await? {
+            Some(client) => Ok((client, true)),
+            None => Ok((self.open(None).await?, false)),
+        }
+    }
+
+    /// Serves the data directory to this process alone, with no state.
+    pub async fn open(&self, assets_path: Option<PathBuf>) -> anyhow::Result<Client> {
+        let data_path = self.data_path();
+        require_directory("--data-path", &data_path)?;
+        let settings = Settings::offline(assets_path.or(Some(data_path.join("assets"))));
+        let service =
+            Service::new(settings, Arc::new(Catalog::open(&data_path, None)?), None).await?;
+        let (ours, theirs) = tokio::io::duplex(64 * 1024);
+        tokio::spawn(grpc::serve_in_process(theirs, service));
+        Client::over(ours).await
+    }
+}

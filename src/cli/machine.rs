@@ -1,0 +1,196 @@
+//! `machine`.
+
+use std::{io, path::PathBuf};
+
+use anyhow::Context;
+
+use super::{Output, Server, catalog::read_input, output, provision::Provision};
+use crate::{
+    client::v1::{
+        Bmc, DeleteMachineRequest, GetMachineRequest, ListMachinesRequest, Machine, MachineStatus,
+        PutMachineRequest, TimelineRequest,
+    },
+    model::text,
+};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List declared machines, and those that have asked to boot
+    List,
+    /// Show what is declared and what was learnt about one
+    Show {
+        #[arg(value_name = "MAC|NAME")]
+        name: String,
+    },
+    /// Declare a machine; one that was discovered under its MAC is adopted, with its history
+    Add(Box<Add>),
+    /// Remove a machine's declaration; the server still knows if it is installed
+    Delete {
+        #[arg(value_name = "MAC|NAME")]
+        name: String,
+        /// Also drop what was learnt; a group with auto_install may then wipe its disk
+        #[arg(long)]
+        forget: bool,
+    },
+    /// Restart a machine from the network
+    Provision(Provision),
+    /// Show each stage of a machine's boots
+    Timeline {
+        #[arg(value_name = "MAC|NAME")]
+        name: String,
+        /// Go on showing events as they happen
+        #[arg(long, short)]
+        follow: bool,
+        /// How many past events
+        #[arg(long, short = 'n', default_value_t = 100)]
+        limit: u32,
+    },
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:
+  rackboot machine add node1 --mac 0c:c4:7a:00:00:01 --label rack=7 \\
+      --bmc 192.0.2.111 --bmc-user ADMIN --bmc-password-file /etc/rackboot/node1.password")]
+pub struct Add {
+    name: String,
+    /// A MAC of the machine; repeat it for each network card that may boot
+    #[arg(long, required = true, value_delimiter = ',')]
+    mac: Vec<String>,
+    /// The IPv4 address to reserve for the first MAC
+    #[arg(long)]
+    ip: Option<String>,
+    /// A label for groups to select by
+    #[arg(long, short, value_name = "KEY=VALUE", value_parser = output::parse_pair)]
+    label: Vec<(String, String)>,
+    /// Its BMC: HOST, ipmi://HOST[:PORT] or redfish://HOST[:PORT]
+    #[arg(long, value_name = "ADDRESS")]
+    bmc: Option<String>,
+    /// The BMC's user
+    #[arg(long, value_name = "NAME", default_value = "ADMIN")]
+    bmc_user: String,
+    /// A file on the server that holds the BMC's password
+    #[arg(long, value_name = "FILE", requires = "bmc")]
+    bmc_password_file: Option<PathBuf>,
+    /// Read the BMC's password from standard input, for the server to keep
+    #[arg(long, requires = "bmc", conflicts_with = "bmc_password_file")]
+    bmc_password_stdin: bool,
+    /// Another key of a machine file's bmc section, such as boot_mode=uefi
+    #[arg(long, value_name = "KEY=VALUE", requires = "bmc", value_parser = output::parse_pair)]
+    bmc_option: Vec<(String, String)>,
+    /// Overwrite a machine of this name
+    #[arg(long)]
+    replace: bool,
+}
+
+impl Add {
+    fn request(self) -> anyhow::Result<PutMachineRequest> {
+        let typed = self
+            .bmc_password_stdin
+            .then(|| read_input("-".as_ref()))
+            .transpose()?
+            .unwrap_or_default();
+        let password = text::decode(&typed)
+            .ok()
+            .context("the password is not text")?
+            .trim_end_matches(['\r', '\n'])
+            .into();
+        // The server's working directory is not ours.
+        let password_file =
+            self.bmc_password_file.map(std::path::absolute).transpose()?.unwrap_or_default();
+        let bmc = self.bmc.map(|address| Bmc {
+            address: if address.contains("://") { address } else { format!("ipmi://{address}") },
+            username: self.bmc_user,
+            password,
+            password_file: password_file.display().to_string(),
+            options: self.bmc_option.into_iter().collect(),
+        });
+        let (name, macs, ip) = (self.name, self.mac, self.ip.unwrap_or_default());
+        let machine = Machine { name, macs, ip, labels: self.label.into_iter().collect(), bmc };
+        Ok(PutMachineRequest { machine: Some(machine), replace: self.replace })
+    }
+}
+
+impl Command {
+    pub async fn run(self, server: &Server, output: &Output) -> anyhow::Result<()> {
+        let client = match &self {
+            Self::Add(add) if !add.bmc_password_stdin => server.connect_or_open().await?.0,
+            _ => server.connect().await?,
+        };
+        let mut machines = client.machines();
+        match self {
+            Self::List => {
+                let all =
+                    machines.list_machines(ListMachinesRequest {}).await?.into_inner().machines;
+                output.either(&all, || {
+                    output::table(
+                        ["NAME", "STATE", "GROUP", "MAC", "IP", "LAST BOOT"],
+                        all.iter().map(row),
+                    )
+                })
+            }
+            Self::Show { name } => {
+                let status = machines.get_machine(GetMachineRequest { name }).await?.into_inner();
+                output.either(&status, || show(&status))
+            }
+            Self::Add(add) => {
+                let status = machines.put_machine(add.request()?).await?.into_inner();
+                output.either(&status, || show(&status))
+            }
+            Self::Delete { name, forget } => {
+                let deleted = machines
+                    .delete_machine(DeleteMachineRequest { name: name.clone(), forget })
+                    .await?;
+                output.done(deleted.get_ref(), format_args!("deleted {name}"))
+            }
+            Self::Provision(provision) => provision.run(&client, output).await,
+            Self::Timeline { name, follow, limit } => {
+                let mut events =
+                    machines.timeline(TimelineRequest { name, limit, follow }).await?.into_inner();
+                while let Some(event) = events.message().await? {
+                    output.event(&event)?;
+                }
+                Ok(())
+            }
+        }
+    }
+}
+
+fn state(status: &MachineStatus) -> String {
+    let lifecycle = if status.lifecycle.is_empty() { "never seen" } else { &status.lifecycle };
+    let notes = [(status.unconfirmed, " (unconfirmed)"), (status.armed, " (armed)")];
+    notes
+        .iter()
+        .filter(|(holds, _)| *holds)
+        .fold(lifecycle.to_owned(), |text, (_, note)| text + note)
+}
+
+fn row(status: &MachineStatus) -> [String; 6] {
+    let Machine { name, macs, ip, .. } = status.machine.clone().unwrap_or_default();
+    let mac = macs.into_iter().next().unwrap_or_default();
+    [name, state(status), status.group.clone(), mac, ip, status.boot_started.clone()]
+}
+
+fn show(status: &MachineStatus) -> io::Result<()> {
+    let machine = status.machine.clone().unwrap_or_default();
+    output::fields(&[
+        ("name", &machine.name),
+        ("macs", &machine.macs.join(", ")),
+        ("ip", &machine.ip),
+        ("labels", &output::pairs(&machine.labels)),
+        (
+            "bmc",
+            &machine
+                .bmc
+                .map(|bmc| format!("{} as {}", bmc.address, bmc.username))
+                .unwrap_or_default(),
+        ),
+        ("group", if status.group.is_empty() { "none matches" } else { &status.group }),
+        ("state", &state(status)),
+        ("since", &status.since),
+        ("reason", &status.reason),
+        ("uuid", &status.uuid),
+        ("firmware", &status.boot_mode),
+        ("boot", &status.boot_id),
+        ("booted", &status.boot_started),
+    ])
+}

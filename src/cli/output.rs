@@ -1,0 +1,102 @@
+//! Tables and JSON. Text from machines and files stays text: no escape reaches the terminal.
+
+use std::{
+    collections::BTreeMap,
+    fmt::Display,
+    io::{self, Write},
+};
+
+use serde::Serialize;
+
+use crate::{client::v1, model::text::one_line};
+
+#[derive(clap::Args)]
+pub struct Output {
+    /// Print JSON; a stream gives one object a line
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+impl Output {
+    /// Prints `value` under `--json`, and otherwise whatever `for_people` does.
+    pub fn either(
+        &self,
+        value: &impl Serialize,
+        for_people: impl FnOnce() -> io::Result<()>,
+    ) -> anyhow::Result<()> {
+        if self.json {
+            let json = serde_json::to_string_pretty(value)?;
+            writeln!(io::stdout(), "{json}")?;
+        } else {
+            for_people()?;
+        }
+        Ok(())
+    }
+
+    /// Says what was done.
+    pub fn done(&self, value: &impl Serialize, message: impl Display) -> anyhow::Result<()> {
+        self.either(value, || line(message))
+    }
+
+    pub fn event(&self, event: &v1::Event) -> anyhow::Result<()> {
+        if self.json {
+            return Ok(writeln!(io::stdout(), "{}", serde_json::to_string(event)?)?);
+        }
+        let v1::Event { time, machine, stage, outcome, detail } = event;
+        let local = time
+            .parse::<jiff::Timestamp>()
+            .map(|time| time.to_zoned_datetime(jiff::tz::TimeZone::system()));
+        let time = local.map_or(time.clone(), |time| time.strftime("%b %d %H:%M:%S").to_string());
+        let mark = if outcome == "done" { String::new() } else { format!("{outcome}: ") };
+        Ok(line(format_args!("{time}  {machine}  {stage:<7}  {mark}{detail}"))?)
+    }
+}
+
+pub fn line(text: impl Display) -> io::Result<()> {
+    writeln!(io::stdout(), "{}", one_line(&text.to_string()))
+}
+
+/// A remark on standard error, which a pipe does not take in.
+pub fn note(text: impl Display) {
+    let _ = writeln!(io::stderr(), "{}", one_line(&text.to_string()));
+}
+
+pub fn table<const N: usize>(
+    heading: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> io::Result<()> {
+    let cell =
+        |text: String| if text.is_empty() { "-".into() } else { one_line(&text).into_owned() };
+    let rows: Vec<_> =
+        [heading.map(String::from)].into_iter().chain(rows).map(|row| row.map(cell)).collect();
+    let widths: [usize; N] =
+        std::array::from_fn(|at| rows.iter().map(|row| row[at].chars().count()).max().unwrap_or(0));
+    rows.iter().try_for_each(|row| {
+        let cells: Vec<_> =
+            row.iter().zip(widths).map(|(text, width)| format!("{text:<width$}")).collect();
+        line(cells.join("  ").trim_end())
+    })
+}
+
+/// One field a line. Empty ones are left out.
+pub fn fields(fields: &[(&str, &str)]) -> io::Result<()> {
+    let width = fields.iter().map(|(name, _)| name.len() + 1).max().unwrap_or(0);
+    let mut known = fields.iter().filter(|(_, value)| !value.is_empty());
+    known
+        .try_for_each(|(name, value)| line(format_args!("{:<width$}  {value}", format!("{name}:"))))
+}
+
+pub fn faults(faults: &[v1::Fault]) -> io::Result<()> {
+    faults.iter().try_for_each(|fault| line(format_args!("{}: {}", fault.severity, fault.message)))
+}
+
+pub fn pairs(labels: &BTreeMap<String, String>) -> String {
+    labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",")
+}
+
+/// Reads a `KEY=VALUE` argument.
+pub fn parse_pair(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) =
+        text.split_once('=').filter(|(key, _)| !key.is_empty()).ok_or("write it as KEY=VALUE")?;
+    Ok((key.to_owned(), value.to_owned()))
+}

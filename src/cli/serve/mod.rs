@@ -1,0 +1,231 @@
+//! `serve`: wires the listeners to the service, and shuts them down.
+
+mod certificates;
+mod flags;
+mod network;
+mod sources;
+
+use std::{
+    env,
+    ffi::OsString,
+    io::{self, ErrorKind, IsTerminal, Write},
+    path::{Path, PathBuf},
+    process::ExitCode,
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::Context;
+use clap::CommandFactory;
+use flags::Flags;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use sources::{ConfigFile, Gathered, Usage};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::{filter::Targets, prelude::*};
+
+use super::{
+    connect::{default_data_path, require_directory},
+    output,
+};
+use crate::{
+    boot::Policy,
+    catalog::Catalog,
+    grpc, http,
+    service::{HttpEndpoint, Service, Settings, Signer},
+    state::{StateDir, StateError, Store},
+    transport::{ControlSocket, Listener, Shutdown},
+};
+
+/// The name that the binary was run under, which chooses the defaults.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Persona {
+    Rackboot,
+    Matchbox,
+}
+
+pub fn main(persona: Persona, args: &[OsString]) -> anyhow::Result<ExitCode> {
+    let Gathered { flags, config, ignored } = match sources::gather(persona, args) {
+        Err(error) if error.is::<Usage>() => {
+            output::note(format_args!("rackboot: {error}"));
+            return Ok(ExitCode::from(2));
+        }
+        gathered => gathered?,
+    };
+    if flags.version {
+        output::line(concat!("rackboot ", env!("CARGO_PKG_VERSION")))?;
+    } else if flags.help {
+        let help = Flags::command().render_long_help();
+        let as_in_go = persona == Persona::Matchbox || !args.iter().any(|arg| arg == "--help");
+        if as_in_go { write!(io::stderr(), "{help}") } else { write!(io::stdout(), "{help}") }?;
+    } else {
+        start_logging(flags.log_level);
+        if let Some(word) = ignored.first() {
+            tracing::warn!("{word:?} is not a flag, so it and all that follows it are ignored");
+        }
+        // Each download holds two descriptors, and the usual soft limit is 1024.
+        let _ = getrlimit(Resource::RLIMIT_NOFILE)
+            .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .enable_all()
+            .max_blocking_threads(64)
+            .build()?;
+        let served = runtime.block_on(serve(&flags, config.as_ref()));
+        runtime.shutdown_timeout(Duration::from_secs(1));
+        served?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn start_logging(level: LevelFilter) {
+    // Libraries log what they send and receive, credentials included, at their lower levels.
+    let filter =
+        Targets::new().with_target("rackboot", level).with_default(level.min(LevelFilter::ERROR));
+    let colour =
+        io::stderr().is_terminal() && env::var_os("NO_COLOR").is_none_or(|it| it.is_empty());
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(io::stderr)
+        .with_target(false)
+        .with_ansi(colour);
+    tracing_subscriber::registry().with(lines.log_internal_errors(false)).with(filter).init();
+}
+
+async fn serve(flags: &Flags, config: Option<&ConfigFile>) -> anyhow::Result<()> {
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    // Files and certificates reload by themselves, so a habitual SIGHUP has nothing to do.
+    let _hangup = signal(SignalKind::hangup())?;
+    let shutdown = Shutdown::default();
+    let service = start(flags, config, &shutdown).await?;
+    tracing::info!("ready");
+
+    let mut signalled =
+        async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
+    tokio::select! {
+        () = signalled() => {}
+        () = service.keep_house() => {}
+    }
+    tracing::info!("stopping, once what is under way has ended");
+    service.stop();
+    let drained = tokio::select! {
+        drained = shutdown.drain(Duration::from_secs(flags.stop_timeout.into())) => drained,
+        () = signalled() => false,
+    };
+    if !drained {
+        tracing::warn!("cut off what was still under way");
+    }
+    service.flush().await;
+    Ok(())
+}
+
+async fn start(
+    flags: &Flags,
+    config: Option<&ConfigFile>,
+    shutdown: &Shutdown,
+) -> anyhow::Result<Arc<Service>> {
+    let data_path = flags.data_path.clone().unwrap_or_else(default_data_path);
+    require_directory("--data-path", &data_path)?;
+    let assets_path = assets_path(flags, &data_path)?;
+    let (signer, web_tls) = (signer(flags)?, certificates::for_http(flags)?);
+
+    // Ports come before the state, so that a second server is told of the likelier mistake.
+    let web = Listener::bind("HTTP", "--address", &flags.address).await?;
+    let rpc = match flags.rpc_address.as_deref() {
+        None | Some("") => None,
+        Some(address) => Some(Listener::bind("gRPC", "--rpc-address", address).await?),
+    };
+    let store = open_state(&flags.state_path.clone().unwrap_or_else(|| data_path.join("state")))?;
+    let state_dir = store.as_ref().map(|store| store.dir().to_owned());
+    let rpc = rpc
+        .map(|it| anyhow::Ok((it, certificates::for_grpc(flags, state_dir.as_deref())?)))
+        .transpose()?;
+
+    let catalog = Arc::new(Catalog::open(&data_path, store.clone())?);
+    catalog.watch().context("cannot watch the data directory")?;
+    let service = Service::new(settings(flags, &web, assets_path), catalog, store).await?;
+    let snapshot = service.snapshot();
+    let (groups, profiles, machines) =
+        (snapshot.groups.list().len(), snapshot.profiles.len(), snapshot.machines.iter().count());
+    tracing::info!(
+        "loaded {}: groups {groups}, profiles {profiles}, machines {machines}",
+        data_path.display()
+    );
+
+    network::start(&flags.network, config, &service, shutdown).await?;
+    tracing::info!("serving {} on {}", if flags.web_ssl { "HTTPS" } else { "HTTP" }, web.address);
+    let routes =
+        http::Routes { service: service.clone(), signer, list_assets: !flags.no_asset_listing };
+    shutdown.spawn(http::serve(web, web_tls, routes, shutdown.clone()));
+    if let Some((listener, tls)) = rpc {
+        tracing::info!("serving gRPC on {}", listener.address);
+        shutdown.spawn(grpc::serve_tls(listener, tls, service.clone(), shutdown.clone()));
+    }
+    match state_dir.as_deref().map(ControlSocket::bind) {
+        Some(Ok(socket)) => {
+            shutdown.spawn(grpc::serve_control(socket, service.clone(), shutdown.clone()))
+        }
+        // Some network file systems hold no sockets, and machines can boot without one.
+        Some(Err(error)) => {
+            tracing::warn!("cannot make the control socket: {error}; commands will need --endpoint")
+        }
+        None => {}
+    }
+    Ok(service)
+}
+
+fn assets_path(flags: &Flags, data_path: &Path) -> anyhow::Result<Option<PathBuf>> {
+    match flags.assets_path.as_deref() {
+        None => Ok(Some(data_path.join("assets"))),
+        Some("") => Ok(None),
+        Some(path) => require_directory("--assets-path", path.as_ref()).map(|()| Some(path.into())),
+    }
+}
+
+fn signer(flags: &Flags) -> anyhow::Result<Option<Arc<Signer>>> {
+    let passphrase =
+        env::var("RACKBOOT_PASSPHRASE").or(env::var("MATCHBOX_PASSPHRASE")).unwrap_or_default();
+    let ring = flags.key_ring_path.as_ref().filter(|path| !path.is_empty());
+    ring.map(|path| Signer::open(path.as_ref(), &passphrase).map(Arc::new)).transpose()
+}
+
+/// `None` where the directory is read-only, as matchbox's may be.
+fn open_state(path: &Path) -> anyhow::Result<Option<Store>> {
+    match StateDir::lock(path) {
+        Err(StateError::Directory { cause, .. })
+            if matches!(
+                cause.kind(),
+                ErrorKind::ReadOnlyFilesystem | ErrorKind::PermissionDenied
+            ) =>
+        {
+            tracing::warn!(
+                "{} is read-only, so the server keeps no state, and refuses tokens, installs and leases; pass a writable --state-path to have them",
+                path.display()
+            );
+            Ok(None)
+        }
+        locked => Ok(Some(Store::open(locked?)?)),
+    }
+}
+
+fn settings(flags: &Flags, web: &Listener, assets_path: Option<PathBuf>) -> Settings {
+    let mut settings = Settings {
+        public_url: flags.public_url.clone(),
+        http: HttpEndpoint { address: web.address, tls: flags.web_ssl },
+        assets_path,
+        default_issuer: String::new(),
+        token_lifetime: Duration::from_secs(flags.token_lifetime.into()),
+        policy: Policy { track_installs: flags.track_installs },
+    };
+    settings.default_issuer =
+        match nix::unistd::gethostname().ok().and_then(|name| name.into_string().ok()) {
+            Some(host) if flags.public_url.is_none() && web.address.ip().is_unspecified() => {
+                format!(
+                    "{}://{host}:{}",
+                    if flags.web_ssl { "https" } else { "http" },
+                    web.address.port()
+                )
+            }
+            _ => settings.base_url(web.address.ip()),
+        };
+    settings
+}

@@ -1,0 +1,83 @@
+//! Calling a server: over its control socket, over mutual TLS, or through a pipe.
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, anyhow};
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
+
+pub use crate::proto::v1;
+
+const CONNECT_TIME: Duration = Duration::from_secs(15);
+
+/// The three files that `rackboot cert issue` writes.
+pub struct Credentials {
+    pub ca: PathBuf,
+    pub certificate: PathBuf,
+    pub key: PathBuf,
+}
+
+#[derive(Clone)]
+pub struct Client(Channel);
+
+/// Declares a method that gives the client of one service. Lists may be of any length.
+macro_rules! services {
+    ($($method:ident: $client:ty,)*) => {
+        impl Client {
+            $(pub fn $method(&self) -> $client {
+                <$client>::new(self.0.clone()).max_decoding_message_size(usize::MAX)
+            })*
+        }
+    };
+}
+
+services! {
+    catalog: v1::catalog_client::CatalogClient<Channel>,
+    machines: v1::machines_client::MachinesClient<Channel>,
+}
+
+impl Client {
+    /// Speaks over a stream that is already open.
+    pub async fn over(
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    ) -> anyhow::Result<Self> {
+        let mut stream = Some(stream);
+        let connector = tower::service_fn(move |_| {
+            let gone = || io::Error::other("the server closed the connection");
+            std::future::ready(stream.take().map(TokioIo::new).ok_or_else(gone))
+        });
+        Ok(Self(Endpoint::from_static("http://localhost").connect_with_connector(connector).await?))
+    }
+
+    /// `endpoint` is `HOST:PORT`.
+    pub async fn connect(endpoint: &str, credentials: &Credentials) -> anyhow::Result<Self> {
+        let read = |path: &Path| {
+            fs::read(path).with_context(|| {
+                format!(
+                    "cannot read {} (`rackboot cert issue` writes a client's files)",
+                    path.display()
+                )
+            })
+        };
+        let address = endpoint.strip_prefix("https://").unwrap_or(endpoint);
+        let target = Endpoint::from_shared(format!("https://{address}"));
+        let target = target
+            .map_err(|_| anyhow!("{endpoint:?} is not an address; give --endpoint as HOST:PORT"))?;
+        let tls = ClientTlsConfig::new()
+            .domain_name(target.uri().host().unwrap_or_default().trim_matches(['[', ']']))
+            .ca_certificate(Certificate::from_pem(read(&credentials.ca)?))
+            .identity(Identity::from_pem(read(&credentials.certificate)?, read(&credentials.key)?))
+            .timeout(CONNECT_TIME);
+        let connected =
+            async { target.connect_timeout(CONNECT_TIME).tls_config(tls)?.connect().await };
+        connected.await.map(Self).map_err(|error| {
+            let cause = anyhow::Error::from(error).root_cause().to_string();
+            anyhow!("cannot connect to {endpoint}: {cause}; check --endpoint, the server's --rpc-address, and the certificates")
+        })
+    }
+}

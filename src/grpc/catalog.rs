@@ -1,0 +1,180 @@
+//! `rackboot.v1.Catalog`.
+
+use std::collections::BTreeMap;
+
+use tonic::{Request, Response};
+
+use super::{Answer, Api, Caller};
+use crate::{
+    boot::{Action, Refusal},
+    catalog::{Catalog, Key, Kind},
+    document::Format,
+    proto::v1::{self, *},
+    service::Part,
+    snapshot::{self, Severity, Snapshot},
+};
+
+impl Api {
+    /// Makes a change to the catalog, and logs who made it.
+    pub(super) async fn change<T: Send + 'static>(
+        &self,
+        caller: Caller,
+        verb: &str,
+        key: Key,
+        change: impl FnOnce(&Catalog, &Key) -> Result<T, Refusal> + Send + 'static,
+    ) -> Result<T, Refusal> {
+        let name = key.to_string();
+        let changed = self.0.blocking(move |service| change(&service.catalog, &key)).await?;
+        tracing::info!("{caller} {verb} {name}");
+        Ok(changed)
+    }
+}
+
+/// A machine's file may hold a password, so machines have a service of their own.
+fn kind(dir: &str) -> Result<Kind, Refusal> {
+    Kind::from_dir(dir).filter(|kind| *kind != Kind::Machine).ok_or_else(|| {
+        Refusal::invalid(format!(
+            "{dir:?} is not one of groups, profiles, ignition, cloud, generic and files"
+        ))
+    })
+}
+
+fn key(dir: &str, name: &str) -> Result<Key, Refusal> {
+    Key::new(kind(dir)?, name).map_err(Refusal::invalid)
+}
+
+fn faults<'a>(faults: impl IntoIterator<Item = &'a snapshot::Fault>) -> Vec<Fault> {
+    let convert = |fault: &snapshot::Fault| {
+        let severity = if fault.severity == Severity::Error { "error" } else { "warning" };
+        Fault { severity: severity.into(), message: fault.message.clone() }
+    };
+    faults.into_iter().map(convert).collect()
+}
+
+/// By name, with those whose file does not load.
+fn entries(snapshot: &Snapshot, kind: Kind) -> Vec<Entry> {
+    let blank =
+        |name: &str| Entry { kind: kind.dir().into(), name: name.into(), ..Entry::default() };
+    let sized = |name: &str, size: usize| Entry { size: size as u64, ..blank(name) };
+    let loaded: Vec<_> = match kind {
+        Kind::Group => (snapshot.groups.list().into_iter())
+            .map(|it| Entry {
+                selector: it.group.selector.clone(),
+                profile: it.group.profile.clone(),
+                ..blank(&it.key)
+            })
+            .collect(),
+        Kind::Profile => (snapshot.profiles.values())
+            .map(|it| Entry {
+                kernel: it
+                    .profile
+                    .boot
+                    .as_ref()
+                    .map(|boot| boot.kernel.clone())
+                    .unwrap_or_default(),
+                templates: Part::TEMPLATED
+                    .iter()
+                    .filter_map(|part| part.source(it))
+                    .map(|(kind, name)| format!("{kind}/{name}"))
+                    .collect(),
+                install: it.profile.rackboot.install,
+                ..blank(&it.key)
+            })
+            .collect(),
+        Kind::Template(kind) => snapshot.templates[kind]
+            .iter()
+            .map(|(name, it)| sized(name, it.source.as_ref().map_or(0, |it| it.len())))
+            .collect(),
+        Kind::File => {
+            snapshot.files.iter().map(|(name, it)| sized(name, it.contents.len())).collect()
+        }
+        Kind::Machine => Vec::new(),
+    };
+    let mut all: BTreeMap<_, _> =
+        loaded.into_iter().map(|entry| (entry.name.clone(), entry)).collect();
+    for (id, faults) in &snapshot.faults {
+        let name = id.strip_prefix(kind.dir()).and_then(|rest| rest.strip_prefix('/'));
+        if let Some((name, fault)) =
+            name.zip(faults.iter().find(|fault| fault.severity == Severity::Error))
+        {
+            all.entry(name.into()).or_insert_with(|| blank(name)).fault.clone_from(&fault.message);
+        }
+    }
+    all.into_values().collect()
+}
+
+#[tonic::async_trait]
+impl v1::catalog_server::Catalog for Api {
+    async fn list_entries(
+        &self,
+        request: Request<ListEntriesRequest>,
+    ) -> Answer<ListEntriesResponse> {
+        let (snapshot, mut all) = (self.0.snapshot(), Vec::new());
+        for dir in &request.get_ref().kinds {
+            all.extend(entries(&snapshot, kind(dir)?));
+        }
+        Ok(Response::new(ListEntriesResponse { entries: all }))
+    }
+
+    async fn get_entry(&self, request: Request<GetEntryRequest>) -> Answer<GetEntryResponse> {
+        let key = key(&request.get_ref().kind, &request.get_ref().name)?;
+        let (path, contents) = self.0.blocking(move |service| service.catalog.source(&key)).await?;
+        Ok(Response::new(GetEntryResponse { path, contents: contents.into() }))
+    }
+
+    async fn put_entry(&self, request: Request<PutEntryRequest>) -> Answer<PutEntryResponse> {
+        let (caller, PutEntryRequest { kind, name, contents, yaml }) =
+            (Caller::of(&request), request.into_inner());
+        let (key, format) = (key(&kind, &name)?, if yaml { Format::Yaml } else { Format::Json });
+        let id = key.to_string();
+        self.change(caller, "put", key, move |catalog, key| {
+            catalog.put_checked(key, format, &contents)
+        })
+        .await?;
+        Ok(Response::new(PutEntryResponse {
+            faults: faults(self.0.snapshot().faults.get(&id).into_iter().flatten()),
+        }))
+    }
+
+    async fn delete_entry(
+        &self,
+        request: Request<DeleteEntryRequest>,
+    ) -> Answer<DeleteEntryResponse> {
+        let key = key(&request.get_ref().kind, &request.get_ref().name)?;
+        let existed = self.change(Caller::of(&request), "deleted", key, |catalog, key| {
+            catalog.delete(key, false)
+        });
+        Ok(Response::new(DeleteEntryResponse { existed: existed.await? }))
+    }
+
+    async fn check(&self, _: Request<CheckRequest>) -> Answer<CheckResponse> {
+        let found = self.0.blocking(|service| Ok(service.check())).await?;
+        Ok(Response::new(CheckResponse { faults: faults(&found) }))
+    }
+
+    async fn explain(&self, request: Request<ExplainRequest>) -> Answer<ExplainResponse> {
+        let ExplainRequest { machine, labels } = request.into_inner();
+        let it = self.0.blocking(move |service| service.explain(&machine, &labels)).await?;
+        let (action, plan) = match &it.decision.action {
+            Action::Boot(plan) => (if plan.install { "install" } else { "boot" }, Some(plan)),
+            Action::LocalDisk | Action::GiveUp => ("local_disk", None),
+            Action::Contested | Action::Refuse(_) => ("refuse", None),
+        };
+        Ok(Response::new(ExplainResponse {
+            machine: it.machine,
+            labels: it.labels,
+            action: action.into(),
+            group: plan.map(|plan| plan.group.key.clone()).unwrap_or_default(),
+            profile: plan.map(|plan| plan.profile.key.clone()).unwrap_or_default(),
+            reason: it.decision.reason,
+            faults: faults(&it.faults),
+        }))
+    }
+
+    async fn render(&self, request: Request<RenderRequest>) -> Answer<RenderResponse> {
+        let RenderRequest { machine, labels, config } = request.into_inner();
+        let it =
+            self.0.blocking(move |service| service.preview(&machine, &labels, &config)).await?;
+        Ok(Response::new(RenderResponse { contents: it.body.into(), warnings: it.warnings }))
+    }
+}

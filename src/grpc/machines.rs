@@ -1,0 +1,223 @@
+//! `rackboot.v1.Machines`.
+
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream, stream::BoxStream};
+use serde_json::{Map, Value, json};
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::{BroadcastStream, ReceiverStream};
+use tonic::{Request, Response, Status};
+
+use super::{Answer, Api, Caller};
+use crate::{
+    boot::Refusal,
+    catalog::{Key, Kind},
+    model::{self, BmcConfig, Stage, Timestamp},
+    proto::v1::{self, *},
+    service::{self, Wait},
+};
+
+const DEFAULT_WAIT: Duration = Duration::from_secs(1800);
+const DEFAULT_EVENTS: u32 = 100;
+
+pub(super) type Events = BoxStream<'static, Result<Event, Status>>;
+
+impl From<model::Event> for Event {
+    fn from(model::Event { at, machine, stage, outcome, detail }: model::Event) -> Self {
+        let time = jiff::Timestamp::from_millisecond(at.0)
+            .map(|time| format!("{time:.3}"))
+            .unwrap_or_default();
+        Self { time, machine, stage: stage.name().into(), outcome: outcome.name().into(), detail }
+    }
+}
+
+/// The text of a value that is written as one word in a file.
+fn word(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.clone(),
+        Value::Null => String::new(),
+        other => other.to_string(),
+    }
+}
+
+impl From<&BmcConfig> for Bmc {
+    fn from(config: &BmcConfig) -> Self {
+        let Value::Object(fields) = json!(BmcConfig { password: None, ..config.clone() }) else {
+            return Self::default();
+        };
+        let mut options: model::Labels =
+            fields.iter().map(|(key, value)| (key.clone(), word(value))).collect();
+        let [address, username, password_file] = ["address", "username", "password_file"]
+            .map(|key| options.remove(key).unwrap_or_default());
+        Self { address, username, password: String::new(), password_file, options }
+    }
+}
+
+impl TryFrom<Bmc> for BmcConfig {
+    type Error = String;
+
+    fn try_from(
+        Bmc { address, username, password, password_file, options }: Bmc,
+    ) -> Result<Self, String> {
+        let typed = |(key, text): (String, String)| {
+            (key, serde_json::from_str(&text).unwrap_or(Value::String(text)))
+        };
+        let mut fields: Map<_, _> = options.into_iter().map(typed).collect();
+        fields.extend([("address".into(), address.into()), ("username".into(), username.into())]);
+        let optional = [("password", password), ("password_file", password_file)];
+        fields.extend(
+            optional
+                .into_iter()
+                .filter(|(_, text)| !text.is_empty())
+                .map(|(key, text)| (key.into(), text.into())),
+        );
+        serde_json::from_value(fields.into())
+            .map_err(|error| format!("a BMC option is wrong: {error}"))
+    }
+}
+
+impl TryFrom<Machine> for model::Machine {
+    type Error = Refusal;
+
+    fn try_from(Machine { name, macs, ip, labels, bmc }: Machine) -> Result<Self, Refusal> {
+        let refuse = |cause: String| Refusal::invalid(format!("machine {name:?}: {cause}"));
+        let macs = macs
+            .iter()
+            .map(|mac| mac.parse())
+            .collect::<Result<_, _>>()
+            .map_err(|error| refuse(format!("{error}")))?;
+        let parsed = Some(&ip).filter(|ip| !ip.is_empty()).map(|ip| ip.parse()).transpose();
+        let ip = parsed.map_err(|_| refuse(format!("{ip:?} is not an IPv4 address")))?;
+        let bmc = bmc.map(BmcConfig::try_from).transpose().map_err(refuse)?;
+        Ok(Self { name, macs, ip, labels, bmc })
+    }
+}
+
+impl From<service::MachineStatus> for MachineStatus {
+    fn from(service::MachineStatus { subject, history, group }: service::MachineStatus) -> Self {
+        let declared = subject.declared.as_deref();
+        let machine = Machine {
+            macs: subject.macs.iter().map(ToString::to_string).collect(),
+            ip: declared.and_then(|it| it.ip).map(|ip| ip.to_string()).unwrap_or_default(),
+            labels: declared.map(|it| it.labels.clone()).unwrap_or_default(),
+            bmc: declared.and_then(|it| it.bmc.as_ref()).map(Bmc::from),
+            name: subject.name,
+        };
+        let status = Self {
+            machine: Some(machine),
+            declared: declared.is_some(),
+            group: group.unwrap_or_default(),
+            ..Self::default()
+        };
+        let Some(history) = history else { return status };
+        let (learnt, boot) = (history.machine, history.boot.as_ref());
+        Self {
+            lifecycle: learnt.lifecycle.name().into(),
+            since: learnt.since.to_string(),
+            unconfirmed: learnt.unconfirmed,
+            armed: learnt.arming_at(Timestamp::now()).is_some(),
+            boot_mode: word(&json!(learnt.boot_mode)),
+            boot_id: boot.map(|boot| boot.id.clone()).unwrap_or_default(),
+            boot_started: boot.map(|boot| boot.started.to_string()).unwrap_or_default(),
+            reason: learnt.reason,
+            uuid: learnt.uuid.unwrap_or_default(),
+            ..status
+        }
+    }
+}
+
+fn wait_of(request: &ProvisionRequest) -> Result<Option<Wait>, Status> {
+    let unknown = || {
+        let names = Stage::ALL.map(Stage::name).join(", ");
+        Status::invalid_argument(format!(
+            "there is no stage called {:?}; choose from {names}",
+            request.until
+        ))
+    };
+    let until = Some(&request.until)
+        .filter(|name| !name.is_empty())
+        .map(|name| Stage::from_name(name).ok_or_else(unknown));
+    let timeout = match request.timeout_seconds {
+        0 => DEFAULT_WAIT,
+        seconds => Duration::from_secs(seconds.into()),
+    };
+    let until = until.transpose()?;
+    Ok((request.wait || until.is_some()).then_some(Wait { until, timeout }))
+}
+
+#[tonic::async_trait]
+impl v1::machines_server::Machines for Api {
+    type ProvisionStream = Events;
+    type TimelineStream = Events;
+
+    async fn list_machines(&self, _: Request<ListMachinesRequest>) -> Answer<ListMachinesResponse> {
+        let machines = self.0.machines().await?.into_iter().map(Into::into).collect();
+        Ok(Response::new(ListMachinesResponse { machines }))
+    }
+
+    async fn get_machine(&self, request: Request<GetMachineRequest>) -> Answer<MachineStatus> {
+        Ok(Response::new(self.0.machine(&request.get_ref().name).await?.into()))
+    }
+
+    async fn put_machine(&self, request: Request<PutMachineRequest>) -> Answer<MachineStatus> {
+        let (caller, PutMachineRequest { machine, replace }) =
+            (Caller::of(&request), request.into_inner());
+        let machine =
+            machine.ok_or_else(|| Status::invalid_argument("the request holds no machine"))?;
+        let name = machine.name.clone();
+        self.0.put_machine(machine.try_into()?, replace).await?;
+        tracing::info!("{caller} put machines/{name}");
+        Ok(Response::new(self.0.machine(&name).await?.into()))
+    }
+
+    async fn delete_machine(
+        &self,
+        request: Request<DeleteMachineRequest>,
+    ) -> Answer<DeleteMachineResponse> {
+        let (caller, DeleteMachineRequest { name, forget }) =
+            (Caller::of(&request), request.into_inner());
+        let subject = self.0.machine(&name).await?.subject;
+        if subject.declared.is_none() && !forget {
+            return Err(Status::invalid_argument(format!(
+                "{name} is not declared; pass --forget to drop what was learnt of it"
+            )));
+        }
+        if forget {
+            self.0.forget_machine(&name).await?;
+            tracing::info!("{caller} dropped what was learnt of {}", subject.name);
+        }
+        if subject.declared.is_some() {
+            let key = Key { kind: Kind::Machine, name: subject.name };
+            self.change(caller, "deleted", key, |catalog, key| catalog.delete(key, false)).await?;
+        }
+        Ok(Response::new(DeleteMachineResponse {}))
+    }
+
+    async fn provision(&self, request: Request<ProvisionRequest>) -> Answer<Events> {
+        let wait = wait_of(request.get_ref())?;
+        let (service, name) = (self.0.clone(), request.into_inner().name);
+        let (progress, events) = mpsc::channel(256);
+        let work = tokio::spawn(async move { service.provision(&name, wait, progress).await });
+        let end = stream::once(work).filter_map(|ended| async {
+            ended.map_err(Refusal::broken).flatten().err().map(|refusal| Err(refusal.into()))
+        });
+        Ok(Response::new(
+            ReceiverStream::new(events).map(|event| Ok(event.into())).chain(end).boxed(),
+        ))
+    }
+
+    async fn timeline(&self, request: Request<TimelineRequest>) -> Answer<Events> {
+        let TimelineRequest { name, limit, follow } = request.into_inner();
+        let name = crate::boot::Subject::find(&self.0.snapshot(), &name)?.name;
+        let live = follow.then(|| self.0.follow(&name));
+        let past = self.0.events(&name, if limit == 0 { DEFAULT_EVENTS } else { limit }).await?;
+        // Watching began first, so an event may be in both.
+        let shown = past.clone();
+        let live = stream::iter(live)
+            .flat_map(BroadcastStream::new)
+            .filter_map(|event| async { event.ok() });
+        let live = live.skip_while(move |event| std::future::ready(shown.contains(event)));
+        let all = stream::iter(past).chain(live).map(|event| Ok(event.into()));
+        Ok(Response::new(all.take_until(self.0.stopping()).boxed()))
+    }
+}

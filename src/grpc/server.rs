@@ -1,0 +1,172 @@
+//! The three ways in: mutual TLS, the control socket, and a pipe within one process.
+
+use std::{
+    fmt, io,
+    net::SocketAddr,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use futures_util::{Stream, StreamExt, stream};
+use nix::unistd::{Uid, User};
+use tokio::io::{AsyncRead, AsyncWrite, DuplexStream, ReadBuf};
+use tokio::net::TcpStream;
+use tokio_rustls::server::TlsStream;
+use tonic::transport::{Server, server::Connected};
+
+use super::routes;
+use crate::{
+    model::text,
+    service::Service,
+    transport::{ControlSocket, Listener, Shutdown, TlsServer},
+};
+
+/// Handshakes under way. Until one ends, its peer is a stranger.
+const HANDSHAKES: usize = 256;
+const PING_INTERVAL: Duration = Duration::from_secs(60);
+
+/// Who is at the other end of a connection.
+#[derive(Clone, Debug)]
+pub struct Caller(Arc<str>);
+
+impl Caller {
+    pub fn of<T>(request: &tonic::Request<T>) -> Self {
+        request.extensions().get().cloned().unwrap_or_else(|| Self("an unknown caller".into()))
+    }
+
+    fn user(uid: Uid) -> Self {
+        let name =
+            User::from_uid(uid).ok().flatten().map_or_else(|| uid.to_string(), |user| user.name);
+        Self(format!("local user {name}").into())
+    }
+}
+
+impl fmt::Display for Caller {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&text::one_line(&self.0))
+    }
+}
+
+pub async fn serve_tls(
+    listener: Listener,
+    tls: TlsServer,
+    service: Arc<Service>,
+    shutdown: Shutdown,
+) {
+    let tls = Arc::new(tls);
+    let handshakes = stream::unfold((listener, tls), |(listener, tls)| async {
+        let (stream, peer, _) = listener.accept().await;
+        Some((handshake(tls.clone(), stream, peer), (listener, tls)))
+    });
+    let connections =
+        handshakes.buffer_unordered(HANDSHAKES).filter_map(std::future::ready).boxed();
+    serve(connections, service, shutdown).await;
+}
+
+async fn handshake(
+    tls: Arc<TlsServer>,
+    stream: TcpStream,
+    peer: SocketAddr,
+) -> Option<Connection<TlsStream<TcpStream>>> {
+    let refused = |error: &io::Error| match error.kind() {
+        // A probe that only opens the port.
+        io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset => {}
+        _ => tracing::warn!(
+            "gRPC client {peer} was refused: {error}; check its certificate and its CA"
+        ),
+    };
+    let stream = tls.accept(stream).await.inspect_err(refused).ok()?;
+    let name = common_name(stream.get_ref().1.peer_certificates()?.first()?).unwrap_or_default();
+    Some(Connection { io: stream, caller: Caller(format!("{name:?} at {}", peer.ip()).into()) })
+}
+
+fn common_name(certificate: &[u8]) -> Option<String> {
+    let (_, certificate) = x509_parser::parse_x509_certificate(certificate).ok()?;
+    Some(certificate.subject().iter_common_name().next()?.as_str().ok()?.to_owned())
+}
+
+pub async fn serve_control(socket: ControlSocket, service: Arc<Service>, shutdown: Shutdown) {
+    let connections = stream::repeat(()).filter_map(|()| async {
+        match socket.0.accept().await {
+            Ok((io, _)) => {
+                Some(Connection { caller: Caller::user(io.peer_cred().ok()?.uid().into()), io })
+            }
+            Err(error) => {
+                tracing::warn!("cannot accept a connection on the control socket: {error}");
+                tokio::time::sleep(Duration::from_millis(500)).await;
+                None
+            }
+        }
+    });
+    serve(connections, service, shutdown).await;
+}
+
+/// Lets a command work on a data directory with no server, through the same calls.
+pub async fn serve_in_process(io: DuplexStream, service: Arc<Service>) {
+    let connection = Connection { io, caller: Caller::user(Uid::current()) };
+    serve(stream::iter([connection]).chain(stream::pending()), service, Shutdown::default()).await;
+}
+
+async fn serve<Io>(
+    connections: impl Stream<Item = Connection<Io>>,
+    service: Arc<Service>,
+    shutdown: Shutdown,
+) where
+    Io: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+{
+    let served = async {
+        let mut server = Server::builder().http2_keepalive_interval(Some(PING_INTERVAL));
+        let router = server.add_routes(routes(service).await?);
+        anyhow::Ok(
+            router
+                .serve_with_incoming_shutdown(connections.map(io::Result::Ok), shutdown.begun())
+                .await?,
+        )
+    };
+    if let Err(error) = served.await {
+        tracing::error!("gRPC stopped: {error:#}");
+    }
+}
+
+struct Connection<Io> {
+    io: Io,
+    caller: Caller,
+}
+
+impl<Io> Connected for Connection<Io> {
+    type ConnectInfo = Caller;
+
+    fn connect_info(&self) -> Caller {
+        self.caller.clone()
+    }
+}
+
+impl<Io: AsyncRead + Unpin> AsyncRead for Connection<Io> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.io).poll_read(cx, buf)
+    }
+}
+
+impl<Io: AsyncWrite + Unpin> AsyncWrite for Connection<Io> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.io).poll_write(cx, buf)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.io).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.io).poll_shutdown(cx)
+    }
+}

@@ -1,0 +1,118 @@
+//! `/assets/`, as Go's file server answers.
+
+use std::{
+    fmt::Write,
+    fs::File,
+    io::{self, ErrorKind},
+    os::unix::fs::FileExt,
+};
+
+use hyper::{Method, header};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+use super::{
+    Answer, Call, Routes,
+    content::Content,
+    reply::{self, HTML},
+    sniff::{SNIFFED_BYTES, sniff},
+};
+use crate::{boot::Refusal, service::Assets};
+
+const INDEX: &str = "index.html";
+const IN_LINKS: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~').remove(b'/');
+
+enum Found {
+    File(Content, u64),
+    Listing(Vec<String>),
+    Elsewhere(String),
+}
+
+impl Routes {
+    /// `path` is clean, and is empty or starts with a slash.
+    pub(super) async fn asset(&self, path: &str, call: &Call) -> Answer {
+        if path.is_empty() && self.service.assets.root().is_some() {
+            return Ok(reply::redirect("/assets/", &call.query));
+        }
+        let (name, may_list) = (path.to_owned(), self.list_assets);
+        let found = self
+            .service
+            .blocking(move |service| Ok(find(&service.assets, &name, may_list)))
+            .await?;
+        let is_first_read =
+            call.method != Method::HEAD && !call.headers.contains_key(header::RANGE);
+        match found {
+            Ok(Found::Elsewhere(location)) => Ok(reply::redirect(&location, &call.query)),
+            Ok(Found::Listing(names)) => Ok(reply::typed(HTML, listing(&names))),
+            Ok(Found::File(content, size)) => {
+                if is_first_read {
+                    self.service.note_asset(call.peer, path, Some(size));
+                }
+                Ok(content.reply(&call.headers))
+            }
+            Err(error) => {
+                self.service.note_asset(call.peer, path, None);
+                Err(refusal(&error))
+            }
+        }
+    }
+}
+
+fn refusal(error: &io::Error) -> Refusal {
+    use ErrorKind::{InvalidFilename, InvalidInput, NotADirectory, NotFound, PermissionDenied};
+    match error.kind() {
+        NotFound | NotADirectory | InvalidInput | InvalidFilename => Refusal::absent(error),
+        PermissionDenied => Refusal::denied(error),
+        _ => {
+            tracing::error!("cannot open an asset: {error}");
+            Refusal::unavailable(error)
+        }
+    }
+}
+
+fn find(assets: &Assets, path: &str, may_list: bool) -> io::Result<Found> {
+    let bare = path.trim_end_matches('/');
+    let name = bare.rsplit('/').next().unwrap_or_default();
+    if name == INDEX && bare == path {
+        return Ok(Found::Elsewhere("./".into()));
+    }
+    let (file, found) = assets.open(bare)?;
+    let link = utf8_percent_encode(name, IN_LINKS);
+    match (found.is_dir(), path.ends_with('/')) {
+        (false, false) => {
+            Ok(Found::File(Content::file(&content_type(name, &file), file, &found), found.len()))
+        }
+        (false, true) => Ok(Found::Elsewhere(format!("../{link}"))),
+        (true, false) => Ok(Found::Elsewhere(format!("{link}/"))),
+        (true, true) => match assets.open(&format!("{path}{INDEX}")) {
+            Ok((file, found)) if found.is_file() => {
+                Ok(Found::File(Content::file(HTML, file, &found), found.len()))
+            }
+            _ if may_list => assets.list(path).map(Found::Listing),
+            _ => Err(ErrorKind::NotFound.into()),
+        },
+    }
+}
+
+fn content_type(name: &str, file: &File) -> String {
+    match mime_guess::from_path(name).first_raw() {
+        Some(known) if known.starts_with("text/") => format!("{known}; charset=utf-8"),
+        Some(known) => known.into(),
+        None => {
+            let mut start = [0; SNIFFED_BYTES];
+            let read = file.read_at(&mut start, 0).unwrap_or(0);
+            sniff(&start[..read]).into()
+        }
+    }
+}
+
+fn listing(names: &[String]) -> String {
+    let mut page =
+        "<!doctype html>\n<meta name=\"viewport\" content=\"width=device-width\">\n<pre>\n"
+            .to_owned();
+    for name in names {
+        let shown = name.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+        let _ = writeln!(page, "<a href=\"{}\">{shown}</a>", utf8_percent_encode(name, IN_LINKS));
+    }
+    page + "</pre>\n"
+}

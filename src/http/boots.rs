@@ -1,0 +1,76 @@
+//! One boot's configs, by ticket, and NoCloud seeds by MAC.
+
+use bytes::Bytes;
+use hyper::{Method, StatusCode, header};
+
+use super::{
+    Answer, Call, Routes,
+    content::Content,
+    reply::{self, Amend, JSON, Reply},
+    sniff::sniff,
+};
+use crate::{
+    boot::{Refusal, Request},
+    service::{Part, Via},
+};
+
+/// What a seed's directory lists, as a metadata service would.
+const SEED_FILES: &str = "meta-data\nnetwork-config\nuser-data\nvendor-data\n";
+
+impl Routes {
+    pub(super) async fn by_ticket(&self, ticket: &str, rest: &[&str], call: &mut Call) -> Answer {
+        match rest {
+            ["cloud-init"] => self.seed(Via::Ticket(ticket), "", call).await,
+            ["cloud-init", file] => self.seed(Via::Ticket(ticket), file, call).await,
+            ["installed" | "failed"] if call.method != Method::POST => Ok(post_only()),
+            [word @ ("installed" | "failed")] => {
+                self.service.report_by_ticket(ticket, install_outcome(word, call).await?).await?;
+                Ok(reply::text("ok\n"))
+            }
+            [name] => {
+                let part = Part::from_name(name)
+                    .filter(|part| !part.is_seed())
+                    .ok_or_else(reply::no_route)?;
+                Ok(config_reply(part, self.service.config(Via::Ticket(ticket), part).await?, call))
+            }
+            _ => Err(reply::no_route()),
+        }
+    }
+
+    pub(super) async fn seed_by_mac(&self, mac: &str, file: &str, call: &Call) -> Answer {
+        let request = Request::for_mac(mac.parse().map_err(Refusal::absent)?);
+        self.seed(Via::Labels(self.located(request, call)), file, call).await
+    }
+
+    async fn seed(&self, via: Via<'_>, file: &str, call: &Call) -> Answer {
+        if file.is_empty() {
+            return Ok(reply::text(SEED_FILES));
+        }
+        let part =
+            Part::from_name(file).filter(|part| part.is_seed()).ok_or_else(reply::no_route)?;
+        Ok(config_reply(part, self.service.config(via, part).await?, call))
+    }
+}
+
+pub(super) fn config_reply(part: Part, body: Bytes, call: &Call) -> Reply {
+    match part {
+        Part::Ignition => reply::typed(JSON, body).private(),
+        _ => Content::memory(sniff(&body), body).reply(&call.headers).private(),
+    }
+}
+
+/// An installer's report. A failure's body gives the reason.
+pub(super) async fn install_outcome(
+    word: &str,
+    call: &mut Call,
+) -> Result<Result<(), String>, Refusal> {
+    let body = call.read_body().await?;
+    Ok(match word {
+        "installed" => Ok(()),
+        _ => Err(String::from_utf8_lossy(&body).trim().chars().take(200).collect()),
+    })
+}
+
+pub(super) fn post_only() -> Reply {
+    reply::failure(StatusCode::METHOD_NOT_ALLOWED, "405 use POST").header(header::ALLOW, "POST")
+}

@@ -1,0 +1,151 @@
+//! The HTTP listener: matchbox's routes and our own.
+
+mod assets;
+mod boots;
+mod content;
+mod identity;
+mod matchbox;
+mod network;
+mod reply;
+mod server;
+mod sniff;
+
+use std::{net::IpAddr, sync::Arc};
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Limited};
+use hyper::{HeaderMap, Method, body::Incoming};
+use percent_encoding::percent_decode_str;
+use reply::Reply;
+pub use server::serve;
+
+use crate::{
+    boot::{self, Refusal},
+    service::{Service, Signer},
+};
+
+/// No route takes more than a form with a token in it.
+const MAX_BODY: usize = 64 * 1024;
+const BODY_TIME: std::time::Duration = std::time::Duration::from_secs(30);
+
+type Answer = Result<Reply, Refusal>;
+
+pub struct Routes {
+    pub service: Arc<Service>,
+    pub signer: Option<Arc<Signer>>,
+    pub list_assets: bool,
+}
+
+/// One request, and the two ends of its connection.
+struct Call {
+    method: Method,
+    query: String,
+    headers: HeaderMap,
+    body: Incoming,
+    peer: IpAddr,
+    local: IpAddr,
+}
+
+impl Call {
+    async fn read_body(&mut self) -> Result<Bytes, Refusal> {
+        let read =
+            tokio::time::timeout(BODY_TIME, Limited::new(&mut self.body, MAX_BODY).collect());
+        match read.await {
+            Ok(Ok(body)) => Ok(body.to_bytes()),
+            _ => Err(Refusal::invalid(format!(
+                "the body must be whole, and at most {MAX_BODY} bytes"
+            ))),
+        }
+    }
+}
+
+impl Routes {
+    async fn answer(
+        &self,
+        request: hyper::Request<Incoming>,
+        peer: IpAddr,
+        local: IpAddr,
+    ) -> Reply {
+        let (head, body) = request.into_parts();
+        let query = head.uri.query().unwrap_or_default().to_owned();
+        let mut call =
+            Call { method: head.method, query, headers: head.headers, body, peer, local };
+        let mut reply = self.route(head.uri.path(), &mut call).await.unwrap_or_else(reply::refusal);
+        let (method, status) = (&call.method, reply.status().as_u16());
+        tracing::debug!("{peer} HTTP {method} {} {status}", loggable(head.uri.path()));
+        if call.method == Method::HEAD {
+            *reply.body_mut() = reply::whole(Bytes::new());
+        }
+        reply
+    }
+
+    async fn route(&self, raw_path: &str, call: &mut Call) -> Answer {
+        let decoded = percent_decode_str(raw_path).decode_utf8().map_err(|_| reply::no_route())?;
+        let path = clean(&decoded);
+        let segments: Vec<_> = path.split('/').skip(1).collect();
+        match segments.as_slice() {
+            // Ours come first because they never redirect: Ignition would drop its headers.
+            ["boot", ticket, rest @ ..] => self.by_ticket(ticket, rest, call).await,
+            ["cloud-init", mac, file] => self.seed_by_mac(mac, file, call).await,
+            ["v1", name] => self.identity(name, call).await,
+            [".well-known", name] => self.well_known(name, call),
+            ["healthz"] => Ok(reply::text("ok\n")),
+            ["readyz"] => self.service.ready().map(|()| reply::text("ok\n")),
+            ["loaders", name @ ..] => self.loader(name, call).await,
+            _ if clean(raw_path) != raw_path => Ok(reply::redirect(&clean(raw_path), &call.query)),
+            ["assets", ..] => self.asset(&path["/assets".len()..], call).await,
+            [name] => self.matchbox(name, call).await,
+            _ => Err(reply::no_route()),
+        }
+    }
+
+    /// What a request says about its machine.
+    fn labels(&self, call: &Call) -> Result<boot::Request, Refusal> {
+        Ok(self.located(boot::Request::from_query(&call.query)?, call))
+    }
+
+    fn located(&self, request: boot::Request, call: &Call) -> boot::Request {
+        let base_url = self.service.settings.base_url(call.local);
+        boot::Request { peer: Some(call.peer), base_url, ..request }
+    }
+}
+
+/// The path with no empty, `.` or `..` segment. A final slash stays.
+fn clean(path: &str) -> String {
+    let mut kept = Vec::new();
+    for segment in path.split('/') {
+        match segment {
+            "" | "." => {}
+            ".." => _ = kept.pop(),
+            name => kept.push(name),
+        }
+    }
+    let slash = if path.ends_with('/') && !kept.is_empty() { "/" } else { "" };
+    format!("/{}{slash}", kept.join("/"))
+}
+
+/// The path without its ticket. The query is left out too, since a client may put a token there.
+fn loggable(path: &str) -> String {
+    let is_ticket = |segment: &str| segment.bytes().filter(u8::is_ascii_hexdigit).count() >= 32;
+    let segments = path.split('/').map(|segment| if is_ticket(segment) { "..." } else { segment });
+    segments.collect::<Vec<_>>().join("/")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn paths_are_cleaned_as_in_go() {
+        let cases = [
+            ("//ipxe", "/ipxe"),
+            ("/a/../../b/", "/b/"),
+            ("/a/.", "/a"),
+            ("/..//", "/"),
+            ("*", "/*"),
+        ];
+        for (path, want) in cases {
+            assert_eq!(clean(path), want);
+        }
+    }
+}

@@ -1,0 +1,29 @@
+//! Generated wire types, for `grpc` and `client` alone.
+
+pub mod storagepb {
+    tonic::include_proto!("storagepb");
+}
+
+pub mod serverpb {
+    tonic::include_proto!("serverpb");
+}
+
+pub mod rpcpb {
+    tonic::include_proto!("rpcpb");
+}
+
+pub mod v1 {
+    tonic::include_proto!("rackboot.v1");
+}
+
+/// For server reflection.
+pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");
+
+/// The full name of every service.
+pub fn service_names() -> Result<Vec<String>, prost::DecodeError> {
+    let files = <prost_types::FileDescriptorSet as prost::Message>::decode(DESCRIPTORS)?.file;
+    let names = files
+        .iter()
+        .flat_map(|file| file.service.iter().map(|it| format!("{}.{}", file.package(), it.name())));
+    Ok(names.collect())
+}
