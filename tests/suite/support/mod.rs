@@ -1,14 +1,22 @@
 //! What every area's tests share.
 
+pub mod http;
+mod server;
+
 use std::{
     env,
     io::{self, Write},
     path::PathBuf,
-    process::Child,
+    process::{Child, Command},
     thread,
     time::{Duration, Instant},
 };
 
+pub use http::Reply;
+pub use server::{Data, Server};
+
+/// How long to wait for what takes a moment on an idle machine.
+pub const PATIENCE: Duration = Duration::from_secs(120);
 pub const RACKBOOT: &str = env!("CARGO_BIN_EXE_rackboot");
 
 /// Holds guest images and Python peers between runs, outside the tree.
@@ -61,5 +69,48 @@ impl Drop for Process {
     fn drop(&mut self) {
         let _ = self.0.kill();
         let _ = self.0.wait();
+    }
+}
+
+/// What a finished command printed.
+#[derive(Debug)]
+pub struct Ran {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+pub fn run(command: &mut Command) -> Ran {
+    let output = command.output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+    let [stdout, stderr] =
+        [output.stdout, output.stderr].map(|it| String::from_utf8_lossy(&it).into_owned());
+    Ran { code: output.status.code(), stdout, stderr }
+}
+
+impl Ran {
+    /// The standard output of a success.
+    #[track_caller]
+    pub fn ok(self) -> String {
+        assert_eq!(self.code, Some(0), "{}{}", self.stdout, self.stderr);
+        self.stdout
+    }
+
+    #[track_caller]
+    pub fn json(self) -> serde_json::Value {
+        serde_json::from_str(&self.ok()).unwrap()
+    }
+
+    /// Asserts exit status 1, and one line of standard error that holds each of `words`.
+    #[track_caller]
+    pub fn fails_with(&self, words: &[&str]) {
+        assert_eq!((self.code, self.stderr.lines().count()), (Some(1), 1), "{self:?}");
+        assert_has(&self.stderr, words);
+    }
+}
+
+#[track_caller]
+pub fn assert_has(text: &str, words: &[&str]) {
+    for word in words {
+        assert!(text.contains(word), "{word:?} is not in:\n{text}");
     }
 }
