@@ -1,0 +1,109 @@
+//! A rack's guests.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    thread,
+    time::Duration,
+};
+
+use super::fixture::{Rack, image, run};
+use crate::support::wait_for;
+
+/// About ten times what the slowest boot takes on an idle machine.
+pub const PATIENCE: Duration = Duration::from_secs(600);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Firmware {
+    /// SeaBIOS, with iPXE as the NIC's ROM. The quickest.
+    #[default]
+    Bios,
+}
+
+/// A kernel, an initrd and their arguments.
+#[derive(Clone, Debug)]
+pub struct System {
+    pub kernel: PathBuf,
+    pub initrd: PathBuf,
+    pub args: Vec<String>,
+}
+
+impl System {
+    /// The system of `tests/rack/init`, which fetches its config and reports on the console.
+    pub fn busybox(args: &[&str]) -> Self {
+        Self::of_image(&image("amd64"), &[&["console=ttyS0"], args].concat())
+    }
+
+    fn of_image(dir: &Path, args: &[&str]) -> Self {
+        // Each of these saves seconds under emulation.
+        let quick = ["quiet", "cryptomgr.notests", "mitigations=off", "no_timer_check"];
+        let args = quick.iter().chain(args).map(ToString::to_string).collect();
+        Self { kernel: dir.join("vmlinuz"), initrd: dir.join("initrd.img"), args }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Hardware {
+    pub firmware: Firmware,
+    /// A raw image or a `.qcow2`, seen as `/dev/vda`. It boots unless the BMC was told `pxe`.
+    pub disk: Option<PathBuf>,
+    /// Started at each power-on, in place of any boot device.
+    pub direct: Option<System>,
+    /// More for QEMU, such as `-m 1024`.
+    pub qemu: Vec<&'static str>,
+}
+
+pub struct Guest {
+    pub name: String,
+    /// The address of its BMC on the server's host. The login is admin/secret, with suite 3.
+    pub bmc: String,
+    home: PathBuf,
+}
+
+impl Rack {
+    /// Adds the guest `nodeNUMBER`, switched off. It needs `ipmi_sim` and QEMU.
+    pub fn guest(&self, number: u8, hardware: &Hardware) -> Guest {
+        self.take_turn();
+        let name = format!("node{number}");
+        let firmware = match hardware.firmware {
+            Firmware::Bios => "bios",
+        };
+        let mut add = self.action("guest");
+        add.args([&name, &number.to_string(), firmware]).args(&hardware.qemu);
+        add.env("DISK", hardware.disk.clone().unwrap_or_default());
+        if let Some(System { kernel, initrd, args }) = &hardware.direct {
+            add.arg("-kernel").arg(kernel).arg("-initrd").arg(initrd);
+            add.args(["-append", &args.join(" ")]);
+        }
+        run(&mut add);
+        Guest { bmc: format!("127.77.0.{number}"), home: self.dir().join(&name), name }
+    }
+}
+
+impl Guest {
+    /// What the serial port has shown since the latest power-on.
+    pub fn console(&self) -> String {
+        let all = fs::read(self.home.join("console")).unwrap();
+        String::from_utf8_lossy(&all).rsplit("rack: power=on").next().unwrap().replace('\r', "")
+    }
+
+    /// Waits for a whole line `rack: NAME=VALUE` on the console, and returns the value.
+    pub fn reported(&self, name: &str) -> String {
+        wait_for(&format!("{} to report {name}", self.name), PATIENCE, || {
+            let console = self.console();
+            let value = console.split_once(&format!("rack: {name}=")).map(|(_, rest)| rest);
+            assert!(value.is_some() || !console.contains("rack: finished"), "no {name} reported");
+            Some(value?.split_once('\n')?.0.to_owned())
+        })
+    }
+}
+
+impl Drop for Guest {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            let qemu = fs::read_to_string(self.home.join("qemu.log")).unwrap_or_default();
+            let console = self.console().replace('\x1b', "^[");
+            eprintln!("--- the console of {}\n{console}\n{qemu}", self.name);
+        }
+    }
+}
