@@ -6,6 +6,8 @@ use crate::{
     model::PowerState,
 };
 
+const GET_OPTIONS: &str = "Get System Boot Options";
+
 // Boot device selectors, as they sit in the second byte of the boot flags.
 pub const NETWORK: u8 = 0x04;
 pub const DISK: u8 = 0x08;
@@ -66,17 +68,9 @@ impl Ipmi {
         self.call(Request::chassis("Chassis Control", 0x02, &[control as u8])).await.map(drop)
     }
 
-    /// The data of one boot parameter, after its version and number.
-    pub async fn boot_parameter(&mut self, number: u8) -> Result<Vec<u8>, Cause> {
-        let request = Request::chassis("Get System Boot Options", 0x09, &[number, 0, 0]);
-        let what = request.what;
-        let data = self.call(request).await?;
-        data.get(2..).map(<[u8]>::to_vec).ok_or(Cause::Malformed(what))
-    }
-
-    /// Reads the boot flags, with a vendor's own selector for a disk shown as the standard one.
-    pub async fn boot_flags(&mut self) -> Result<BootFlags, Cause> {
-        let flags = self.raw_boot_flags().await?;
+    /// Reads boot parameter 5's data, with a vendor's own selector for a disk made standard.
+    pub async fn read_boot_flags(&mut self, data: &[u8]) -> Result<BootFlags, Cause> {
+        let flags = BootFlags(*data.first_chunk().ok_or(Cause::Malformed(GET_OPTIONS))?);
         let may_be_disk =
             flags.selector() == self.uefi_disk_selector.unwrap_or(SUPERMICRO_UEFI_DISK);
         if may_be_disk && flags.selector() == self.uefi_disk().await? {
@@ -100,7 +94,8 @@ impl Ipmi {
         self.call(set(&[&[5], &flags.0[..]].concat())).await?;
 
         // Many BMCs do not keep the flags in the first byte, so only the device is compared.
-        let kept = self.raw_boot_flags().await?.selector();
+        let [_, _, _, kept] = self.fetch(Request::chassis(GET_OPTIONS, 0x09, &[5, 0, 0])).await?;
+        let kept = kept & SELECTOR;
         if kept == flags.selector() {
             return Ok(());
         }
@@ -108,12 +103,6 @@ impl Ipmi {
             "it accepted boot device {:#04x} but reports {kept:#04x}; reset the BMC and try again",
             flags.selector()
         )))
-    }
-
-    async fn raw_boot_flags(&mut self) -> Result<BootFlags, Cause> {
-        let data = self.boot_parameter(5).await?;
-        let flags = data.first_chunk().ok_or(Cause::Malformed("Get System Boot Options"))?;
-        Ok(BootFlags(*flags))
     }
 
     async fn uefi_disk(&mut self) -> Result<u8, Cause> {

@@ -2,8 +2,11 @@
 
 mod chassis;
 mod console;
+pub mod fru;
 mod lan;
 mod local;
+pub mod sdr;
+pub mod sel;
 
 use std::{path::Path, sync::Arc, time::Duration};
 

@@ -34,6 +34,7 @@ pub fn parse_pin(text: &str) -> Result<[u8; 32], Cause> {
 }
 
 pub async fn client_config(config: &BmcConfig) -> Result<Arc<ClientConfig>, Cause> {
+    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, and so do BMCs")]
     let provider = Arc::new(crypto::ring::default_provider());
     let pin = config.tls_pin.as_deref().map(parse_pin).transpose()?;
     let roots = if pin.is_none() {

@@ -7,6 +7,8 @@ mod crypto;
 mod login;
 mod session;
 mod sol;
+#[cfg(test)]
+mod tests;
 mod wire;
 
 pub use crypto::Suite;

@@ -50,6 +50,10 @@ impl Request {
         Self::new(what, 0x06, command, data)
     }
 
+    pub fn storage(what: &'static str, command: u8, data: &[u8]) -> Self {
+        Self::new(what, 0x0a, command, data)
+    }
+
     pub fn new(what: &'static str, netfn: u8, command: u8, data: &[u8]) -> Self {
         Self { what, netfn, lun: 0, command, data: data.to_vec() }
     }

@@ -1,0 +1,129 @@
+//! Inventory data (the Platform Management FRU Information Storage Definition, version 1.0).
+
+use super::Ipmi;
+use crate::{
+    bmc::{Cause, rmcp::Request},
+    model::text::one_line,
+};
+
+const END_OF_FIELDS: u8 = 0xc1;
+
+/// The chassis, board or product area.
+pub struct Area {
+    /// What comes before the text: the chassis type, or a language and the board's date.
+    pub fixed: Vec<u8>,
+    pub fields: Vec<String>,
+}
+
+impl Ipmi {
+    /// The chassis, board and product areas of a FRU device, in that order.
+    pub async fn inventory(&mut self, device: u8) -> Result<[Option<Area>; 3], Cause> {
+        let info = Request::storage("Get FRU Inventory Area Info", 0x10, &[device]);
+        let [low, high, access] = self.fetch(info).await?;
+        let size = u16::from_le_bytes([low, high]).into();
+        let mut reader = Reader { ipmi: self, device, size, unit: 1 << (access & 1), chunk: 32 };
+        let header = reader.read(0, 8).await?;
+        let [1, _, chassis, board, product, ..] = header[..] else {
+            return Err(Cause::Other(format!("FRU {device} is blank or in an unknown format")));
+        };
+        Ok([
+            reader.area(chassis, 1).await?,
+            reader.area(board, 4).await?,
+            reader.area(product, 1).await?,
+        ])
+    }
+}
+
+struct Reader<'a> {
+    ipmi: &'a mut Ipmi,
+    device: u8,
+    size: usize,
+    /// Some devices are addressed in words.
+    unit: usize,
+    chunk: usize,
+}
+
+impl Reader<'_> {
+    async fn area(&mut self, start: u8, fixed: usize) -> Result<Option<Area>, Cause> {
+        if start == 0 {
+            return Ok(None);
+        }
+        let start = usize::from(start) * 8;
+        let length = self.read(start, 2).await?.get(1).map_or(0, |it| usize::from(*it) * 8);
+        Ok(parse_area(&self.read(start, length).await?, fixed))
+    }
+
+    /// Reads `length` bytes, or as many as the device holds.
+    async fn read(&mut self, start: usize, length: usize) -> Result<Vec<u8>, Cause> {
+        let length = length.min(self.size.saturating_sub(start));
+        let mut bytes = Vec::new();
+        while bytes.len() < length {
+            let [low, high] = (((start + bytes.len()) / self.unit) as u16).to_le_bytes();
+            let count = (length - bytes.len()).min(self.chunk).div_ceil(self.unit) as u8;
+            let request = Request::storage("Read FRU Data", 0x11, &[self.device, low, high, count]);
+            match self.ipmi.call(request).await.as_deref() {
+                Ok([_, part @ ..]) if !part.is_empty() => bytes.extend(part),
+                Ok(_) => return Err(Cause::Malformed("Read FRU Data")),
+                Err(Cause::Refused { code: 0xc7 | 0xc8 | 0xca, .. }) if self.chunk > 4 => {
+                    self.chunk /= 2
+                }
+                Err(cause) => return Err(cause.clone()),
+            }
+        }
+        Ok(bytes)
+    }
+}
+
+fn parse_area(bytes: &[u8], fixed: usize) -> Option<Area> {
+    let (fixed, mut rest) = bytes.get(2..)?.split_at_checked(fixed)?;
+    let mut fields = Vec::new();
+    while let Some((&head, tail)) = rest.split_first().filter(|it| *it.0 != END_OF_FIELDS) {
+        let Some((field, tail)) = tail.split_at_checked((head & 0x3f).into()) else { break };
+        fields.push(decode(head >> 6, field));
+        rest = tail;
+    }
+    Some(Area { fixed: fixed.to_vec(), fields })
+}
+
+fn decode(encoding: u8, bytes: &[u8]) -> String {
+    match encoding {
+        0 => hex::encode(bytes),
+        1 => {
+            let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 0x0f]);
+            digits.map(|digit| char::from(b"0123456789 -.:,_"[usize::from(digit)])).collect()
+        }
+        // Four six-bit characters to three bytes, lowest bits first.
+        2 => {
+            let groups = bytes
+                .chunks(3)
+                .map(|it| it.iter().rfold(0, |all, byte| all << 8 | u32::from(*byte)));
+            let codes =
+                groups.flat_map(|group| [0, 6, 12, 18].map(|shift| (group >> shift) as u8 & 0x3f));
+            codes.map(|code| char::from(code + b' ')).collect()
+        }
+        _ => latin1(bytes),
+    }
+}
+
+/// A BMC's text up to its first NUL, made safe to print.
+pub fn latin1(bytes: &[u8]) -> String {
+    let text: String =
+        bytes.iter().take_while(|byte| **byte != 0).map(|byte| char::from(*byte)).collect();
+    one_line(&text).into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn any_area_gives_printable_fields(bytes: Vec<u8>) {
+            for field in parse_area(&bytes, 4).map_or(Vec::new(), |area| area.fields) {
+                prop_assert!(!field.contains(char::is_control));
+            }
+        }
+    }
+}

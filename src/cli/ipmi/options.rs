@@ -1,0 +1,215 @@
+//! ipmitool's flags. As with getopt, they may be joined, and may follow the command.
+
+use std::{env, ffi::OsString, path::PathBuf, time::Duration};
+
+use jiff::tz::TimeZone;
+
+use super::words::{number, pick};
+use crate::{
+    bmc::{
+        IPMI_PORT,
+        ipmi::PATIENCE,
+        rmcp::{AuthType, Login, Suite},
+    },
+    model::{IpmiInterface, Privilege},
+};
+
+const TAKE_A_VALUE: &str = "IHpdUPfCLkyANRle";
+
+pub enum Target {
+    Local(PathBuf),
+    Remote { host: String, port: u16 },
+}
+
+pub enum Password {
+    Given(Vec<u8>),
+    File(PathBuf),
+    Ask,
+}
+
+pub struct Options {
+    pub target: Target,
+    pub login: Login,
+    pub password: Password,
+    pub patience: Duration,
+    pub uefi_disk_selector: Option<u8>,
+    pub lun: u8,
+    pub escape: u8,
+    pub zone: TimeZone,
+    pub csv: bool,
+    pub json: bool,
+    pub verbose: bool,
+    pub version: bool,
+    pub words: Vec<String>,
+}
+
+impl Options {
+    pub fn parse(args: Vec<OsString>) -> Result<Self, String> {
+        let args: Result<Vec<_>, _> = args.into_iter().map(OsString::into_string).collect();
+        let (flags, words) = split(args.map_err(|_| "an argument is not UTF-8 text")?)?;
+        let last =
+            |name: &str| flags.iter().rfind(|flag| flag.0 == name).map(|flag| flag.1.as_str());
+        let mut options = Self {
+            target: Target::Local(
+                format!("/dev/ipmi{}", last("-d").map_or(Ok(0u8), |it| number(it, "-d"))?).into(),
+            ),
+            login: Login::default(),
+            password: Password::Ask,
+            patience: PATIENCE,
+            uefi_disk_selector: None,
+            lun: 0,
+            escape: b'~',
+            zone: TimeZone::system(),
+            csv: false,
+            json: false,
+            verbose: false,
+            version: false,
+            words,
+        };
+        for (flag, value) in &flags {
+            options.set(flag, value)?;
+        }
+        let interface = last("-I")
+            .map(|name| pick(name, &["lanplus", "lan", "open"], "the interface"))
+            .transpose()?;
+        match (interface, last("-H")) {
+            (Some("open") | None, None) => {}
+            // Acting on this machine when another was named could power off the wrong one.
+            (Some("open"), Some(_)) => {
+                return Err("-I open is this machine's own BMC; drop it, or drop -H".into());
+            }
+            (_, None | Some("")) => return Err("no BMC is named; give -H HOST".into()),
+            (_, Some(host)) => {
+                let port = last("-p").map_or(Ok(IPMI_PORT), |it| number(it, "-p"))?;
+                options.target =
+                    Target::Remote { host: host.trim_matches(['[', ']']).into(), port };
+            }
+        }
+        if interface == Some("lan") {
+            options.login.interface = IpmiInterface::Lan;
+        }
+        Ok(options)
+    }
+
+    fn set(&mut self, flag: &str, value: &str) -> Result<(), String> {
+        let login = &mut self.login;
+        match flag {
+            "-I" | "-H" | "-p" | "-d" => {}
+            "-U" => login.username = value.into(),
+            "-P" => self.password = Password::Given(value.into()),
+            "-E" => self.password = Password::Given(variable(flag, "PASSWORD")?),
+            "-f" => self.password = Password::File(value.into()),
+            "-a" => self.password = Password::Ask,
+            "-C" => login.suites = vec![Suite::from_id(number(value, flag)?)?],
+            "-L" => {
+                let names = ["callback", "user", "operator", "administrator", "oem"];
+                // A plus asks ipmitool for a lookup by privilege too, which finds the same user.
+                login.privilege =
+                    match pick(value.trim_end_matches('+'), &names, "the privilege level")? {
+                        "callback" => Privilege::Callback,
+                        "user" => Privilege::User,
+                        "operator" => Privilege::Operator,
+                        "administrator" => Privilege::Administrator,
+                        _ => Privilege::Oem,
+                    };
+            }
+            "-k" => login.kg = value.into(),
+            "-K" => login.kg = variable(flag, "KGKEY")?,
+            "-y" => login.kg = Login::parse_kg(value).map_err(|cause| cause.to_string())?,
+            "-A" => {
+                login.auth_type = Some(
+                    match pick(value, &["md5", "password", "none"], "the authentication type")? {
+                        "md5" => AuthType::Md5,
+                        "password" => AuthType::Password,
+                        _ => AuthType::None,
+                    },
+                );
+            }
+            "-N" => {
+                let seconds = value.parse().ok().filter(|it| (0.001..=3600.0).contains(it));
+                login.timeout = Duration::from_secs_f64(
+                    seconds.ok_or("-N needs a number of seconds, up to 3600")?,
+                );
+            }
+            "-R" => login.tries = number::<u32>(value, flag)?.clamp(1, 255) as u8,
+            "-l" => {
+                self.lun = number(value, flag)
+                    .ok()
+                    .filter(|lun| *lun < 4)
+                    .ok_or("-l needs 0, 1, 2 or 3")?
+            }
+            "-e" => {
+                [self.escape] = value.as_bytes().try_into().map_err(|_| "-e needs one character")?
+            }
+            "-c" => self.csv = true,
+            "-v" => self.verbose = true,
+            "-Z" => self.zone = TimeZone::UTC,
+            "-V" | "--version" => self.version = true,
+            "-h" | "--help" => self.words = vec!["help".into()],
+            "--json" => self.json = true,
+            "--ignore-checksums" => login.ignore_checksums = true,
+            "--busy-wait" => {
+                self.patience = Duration::from_secs(number::<u32>(value, flag)?.into())
+            }
+            "--uefi-disk-selector" => {
+                let selector =
+                    number(value, flag).ok().filter(|it: &u8| it & !0x3c == 0 && *it != 0);
+                self.uefi_disk_selector = Some(
+                    selector.ok_or("--uefi-disk-selector needs a selector such as 0x08 or 0x24")?,
+                );
+            }
+            _ => return Err(format!("the flag {flag} is not supported; see rackboot ipmi --help")),
+        }
+        Ok(())
+    }
+
+    /// The BMC, as errors name it.
+    pub fn address(&self) -> String {
+        match &self.target {
+            Target::Local(path) => path.display().to_string(),
+            Target::Remote { host, port } if host.contains(':') => format!("[{host}]:{port}"),
+            Target::Remote { host, port } => format!("{host}:{port}"),
+        }
+    }
+}
+
+type Flag = (String, String);
+
+/// Separates flags, each with its value if it takes one, from the command's words.
+fn split(args: Vec<String>) -> Result<(Vec<Flag>, Vec<String>), String> {
+    let (mut flags, mut words, mut args) = (Vec::new(), Vec::new(), args.into_iter());
+    while let Some(arg) = args.next() {
+        let mut value_of = |flag: &str| args.next().ok_or(format!("{flag} needs a value"));
+        if arg == "--" {
+            words.extend(args.by_ref());
+        } else if let Some((flag, value)) = arg.split_once('=').filter(|_| arg.starts_with("--")) {
+            flags.push((flag.into(), value.into()));
+        } else if arg == "--busy-wait" || arg == "--uefi-disk-selector" {
+            flags.push((arg.clone(), value_of(&arg)?));
+        } else if arg.starts_with("--") {
+            flags.push((arg, String::new()));
+        } else if let Some(letters) = arg.strip_prefix('-').filter(|it| !it.is_empty()) {
+            let mut letters = letters.chars();
+            while let Some(letter) = letters.next() {
+                let flag = format!("-{letter}");
+                let value = match TAKE_A_VALUE.contains(letter) {
+                    true if letters.as_str().is_empty() => value_of(&flag)?,
+                    true => letters.by_ref().collect(),
+                    false => String::new(),
+                };
+                flags.push((flag, value));
+            }
+        } else {
+            words.push(arg);
+        }
+    }
+    Ok((flags, words))
+}
+
+fn variable(flag: &str, name: &str) -> Result<Vec<u8>, String> {
+    let value =
+        env::var_os(format!("IPMITOOL_{name}")).or_else(|| env::var_os(format!("IPMI_{name}")));
+    value
+        .map(OsString::into_encoded_bytes)
+        .ok_or(format!("{flag} reads IPMI_{name}, which is not set"))
+}

@@ -1,0 +1,158 @@
+//! What a command prints, as ipmitool's text and as JSON.
+
+use jiff::{Timestamp, tz::TimeZone};
+use serde_json::{Map, Value};
+
+use crate::bmc::Cause;
+
+pub type Outcome = Result<Report, Failure>;
+
+pub enum Failure {
+    Usage(String),
+    Bmc(Cause),
+    Help,
+}
+
+impl From<String> for Failure {
+    fn from(message: String) -> Self {
+        Self::Usage(message)
+    }
+}
+
+impl From<&str> for Failure {
+    fn from(message: &str) -> Self {
+        Self::Usage(message.into())
+    }
+}
+
+impl From<Cause> for Failure {
+    fn from(cause: Cause) -> Self {
+        Self::Bmc(cause)
+    }
+}
+
+pub struct Report {
+    pub text: String,
+    pub json: Option<Value>,
+    /// Set when there is output to print, and yet the exit status is 1.
+    pub failed: bool,
+}
+
+impl Report {
+    pub fn new(text: impl Into<String>, json: impl Into<Value>) -> Self {
+        Self { text: text.into(), json: Some(json.into()), failed: false }
+    }
+
+    /// Text that has no JSON form.
+    pub fn plain(text: &str) -> Self {
+        Self { text: text.into(), json: None, failed: false }
+    }
+
+    pub fn list(items: impl IntoIterator<Item = Self>) -> Self {
+        let (text, json): (String, Vec<_>) = items.into_iter().map(|it| (it.text, it.json)).unzip();
+        Self::new(text, json)
+    }
+}
+
+/// Lines of `Label : value`. In JSON the labels become keys, in snake case.
+pub struct Sheet {
+    width: usize,
+    text: String,
+    json: Map<String, Value>,
+}
+
+impl Sheet {
+    /// `width` is the column of the colon.
+    pub fn new(width: usize) -> Self {
+        Self { width, text: String::new(), json: Map::new() }
+    }
+
+    pub fn add(&mut self, label: &str, value: impl Into<Value>) {
+        let value = value.into();
+        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        self.add_as(label, &text, value);
+    }
+
+    /// A flag that ipmitool words in its own way.
+    pub fn flag(&mut self, label: &str, set: bool, [yes, no]: [&str; 2]) {
+        self.add_as(label, if set { yes } else { no }, set);
+    }
+
+    pub fn add_as(&mut self, label: &str, text: &str, value: impl Into<Value>) {
+        self.row(label, text);
+        self.key(label, value);
+    }
+
+    /// Adds to the text alone.
+    pub fn row(&mut self, label: &str, text: &str) {
+        self.line(&format!("{label:0$}: {text}", self.width));
+    }
+
+    pub fn line(&mut self, text: &str) {
+        self.text.extend([text, "\n"]);
+    }
+
+    /// Adds to the JSON alone.
+    pub fn key(&mut self, label: &str, value: impl Into<Value>) {
+        let words: Vec<_> =
+            label.split(|c: char| !c.is_alphanumeric()).filter(|it| !it.is_empty()).collect();
+        self.json.insert(words.join("_").to_lowercase(), value.into());
+    }
+
+    pub fn finish(self) -> Report {
+        Report::new(self.text, self.json)
+    }
+}
+
+/// The names whose bits are set, from bit 0 up. An empty name is a bit that means nothing.
+pub fn set_bits<'a>(bits: impl Into<u16>, names: &[&'a str]) -> Vec<&'a str> {
+    let bits = bits.into();
+    let named =
+        names.iter().zip(0..16).filter(|(name, bit)| bits >> bit & 1 == 1 && !name.is_empty());
+    named.map(|(name, _)| *name).collect()
+}
+
+/// Seconds since 1970, or below `Time::SET` since the BMC started.
+#[derive(Clone, Copy)]
+pub struct Time(pub u32);
+
+impl Time {
+    pub const SET: u32 = 0x2000_0000;
+
+    pub fn at(bytes: &[u8], at: usize) -> Self {
+        Self(
+            bytes
+                .get(at..)
+                .and_then(<[u8]>::first_chunk)
+                .map_or(u32::MAX, |it| u32::from_le_bytes(*it)),
+        )
+    }
+
+    pub fn format(self, pattern: &str, zone: &TimeZone) -> String {
+        match Timestamp::from_second(self.0.into()) {
+            Ok(time) if self.0 != u32::MAX => {
+                time.to_zoned_datetime(zone.clone()).strftime(pattern).to_string()
+            }
+            _ => "Unspecified".into(),
+        }
+    }
+
+    pub fn numeric(self, zone: &TimeZone) -> String {
+        match self.0 {
+            0..86_400 => self.format("S+ %H:%M:%S", &TimeZone::UTC),
+            86_400..Self::SET => self.format("S+ %y/%j %H:%M:%S", &TimeZone::UTC),
+            _ => self.format("%m/%d/%y %H:%M:%S %Z", zone),
+        }
+    }
+
+    /// RFC 3339, or null when the BMC's clock was not set.
+    pub fn json(self) -> Value {
+        let known = (Self::SET..u32::MAX).contains(&self.0);
+        known.then(|| self.format("%Y-%m-%dT%H:%M:%SZ", &TimeZone::UTC)).into()
+    }
+}
+
+/// The little-endian number at `at`, in a reply whose length is known.
+pub fn short<const N: usize>(bytes: &[u8; N], at: usize) -> u16 {
+    u16::from_le_bytes([bytes[at], bytes[at + 1]])
+}

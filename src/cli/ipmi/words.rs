@@ -1,0 +1,105 @@
+//! The words of a command, taken one at a time.
+
+use super::Failure;
+
+pub struct Words<'a> {
+    rest: &'a [String],
+    /// The keywords so far, for errors. Other words may be passwords.
+    path: String,
+}
+
+impl<'a> Words<'a> {
+    pub fn new(rest: &'a [String]) -> Self {
+        Self { rest, path: "rackboot ipmi".into() }
+    }
+
+    pub fn peek(&self) -> Option<&'a str> {
+        self.rest.first().map(String::as_str)
+    }
+
+    pub fn take(&mut self) -> Option<&'a str> {
+        self.rest.split_off_first().map(String::as_str)
+    }
+
+    pub fn keyword(&mut self, choices: &[&'static str]) -> Result<&'static str, Failure> {
+        let word = self.text(&format!("one of: {}", choices.join(", ")))?;
+        if word == "help" {
+            return Err(Failure::Help);
+        }
+        let keyword = pick(word, choices, &format!("after \"{}\", the word", self.path))?;
+        self.path = format!("{} {keyword}", self.path);
+        Ok(keyword)
+    }
+
+    /// Like `keyword`, with the first choice as the default.
+    pub fn keyword_or_first(&mut self, choices: &[&'static str]) -> Result<&'static str, Failure> {
+        if self.rest.is_empty() { Ok(choices[0]) } else { self.keyword(choices) }
+    }
+
+    /// The position of a keyword among its choices.
+    pub fn choice(&mut self, choices: &[&'static str]) -> Result<u8, Failure> {
+        let keyword = self.keyword(choices)?;
+        Ok(choices.iter().take_while(|choice| **choice != keyword).count() as u8)
+    }
+
+    pub fn text(&mut self, what: &str) -> Result<&'a str, Failure> {
+        self.take().ok_or_else(|| format!("\"{}\" needs {what}", self.path).into())
+    }
+
+    pub fn number<T: TryFrom<u64>>(&mut self, what: &str) -> Result<T, Failure> {
+        Ok(number(self.text(what)?, what)?)
+    }
+
+    /// A number that must fit a field of a request.
+    pub fn within(&mut self, what: &str, low: u8, high: u8) -> Result<u8, Failure> {
+        let value = Some(self.number(what)?).filter(|it| (low..=high).contains(it));
+        value.ok_or_else(|| format!("{what} must be from {low} to {high}").into())
+    }
+
+    pub fn channel(&mut self) -> Result<u8, Failure> {
+        self.within("a channel", 0, 15)
+    }
+
+    /// A last, optional channel. The default is the one that the request arrives on.
+    pub fn last_channel(mut self) -> Result<u8, Failure> {
+        let channel = if self.rest.is_empty() { 0x0e } else { self.channel()? };
+        self.end().map(|()| channel)
+    }
+
+    /// Refuses words that would otherwise be dropped in silence.
+    pub fn end(self) -> Result<(), Failure> {
+        match self.rest {
+            [] => Ok(()),
+            _ => {
+                Err(format!("\"{}\" was given too many words; see rackboot ipmi --help", self.path)
+                    .into())
+            }
+        }
+    }
+}
+
+/// The choice that `word` spells, or else the only one that it begins, in either case.
+pub fn pick(word: &str, choices: &[&'static str], what: &str) -> Result<&'static str, String> {
+    let lower = word.to_ascii_lowercase();
+    let begun: Vec<_> =
+        choices.iter().copied().filter(|it| it.to_ascii_lowercase().starts_with(&lower)).collect();
+    match (begun.iter().find(|choice| choice.len() == word.len()), &begun[..]) {
+        (Some(choice), _) => Ok(choice),
+        (_, [choice]) if !word.is_empty() => Ok(choice),
+        (_, [] | [_]) => {
+            Err(format!("{what} {word:?} is not supported; use one of: {}", choices.join(", ")))
+        }
+        _ => Err(format!("{what} {word:?} is ambiguous; use one of: {}", begun.join(", "))),
+    }
+}
+
+/// Reads a number as C does: hexadecimal after `0x`, and octal after `0`.
+pub fn number<T: TryFrom<u64>>(text: &str, what: &str) -> Result<T, String> {
+    let parsed = match text.as_bytes() {
+        [b'0', b'x' | b'X', ..] => u64::from_str_radix(&text[2..], 16),
+        [b'0', _, ..] => u64::from_str_radix(text, 8),
+        _ => text.parse(),
+    };
+    let value = parsed.ok().and_then(|value| T::try_from(value).ok());
+    value.ok_or_else(|| format!("{text:?} is not a number that fits {what}"))
+}

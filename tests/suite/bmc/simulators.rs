@@ -1,0 +1,106 @@
+//! Other people's BMCs: OpenIPMI's `ipmi_sim` and pyghmi's.
+
+use std::{
+    fs,
+    net::UdpSocket,
+    process::{Command, Stdio},
+    time::Duration,
+};
+
+use tempfile::TempDir;
+
+use super::{Peer, program, until};
+use crate::support::{Process, have};
+
+const DATA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/bmc");
+/// Get Channel Authentication Capabilities, which needs no login.
+const PROBE: &[u8] = b"\x06\0\xff\x07\0\0\0\0\0\0\0\0\0\x09\x20\x18\xc8\x81\0\x38\x8e\x04\xb5";
+
+pub struct Simulator {
+    pub peer: Peer,
+    _process: Process,
+    _dir: TempDir,
+}
+
+impl Simulator {
+    /// With the sensors, events and FRU data of `bmc.emu`. It lacks suite 17.
+    pub fn openipmi() -> Self {
+        Self::openipmi_with_serial(None)
+    }
+
+    /// `serial` is the TCP port that stands for the host's serial line.
+    pub fn openipmi_with_serial(serial: Option<u16>) -> Self {
+        let sol =
+            serial.map_or(String::new(), |it| format!("sol \"telnet:127.0.0.1:{it}\" 115200\n"));
+        Self::start(|Peer { port, user, password }, dir| {
+            let auths = ["callback", "user", "operator", "admin"]
+                .map(|it| format!("allowed_auths_{it} md5 straight\n"));
+            let config = format!(
+                "name \"node\"\nset_working_mc 0x20\nstartlan 1\naddr 127.0.0.1 {port}\npriv_limit admin\n{}\
+                 guid a123456789abcdefa123456789abcdef\nendlan\nchassis_control \"{DATA}/chassis.sh\"\n\
+                 {sol}user 2 true \"{user}\" \"{password}\" admin 10 md5 straight\n",
+                auths.concat()
+            );
+            for (name, text) in [("lan.conf", &config[..]), ("power", "0"), ("boot", "default")] {
+                fs::write(dir.path().join(name), text).unwrap();
+            }
+            let mut command = program("ipmi_sim");
+            command.args(["-n", "-c", "lan.conf", "-s", ".", "-f", &format!("{DATA}/bmc.emu")]);
+            command
+        })
+    }
+
+    /// Its own `fakebmc` command would listen on every address.
+    pub fn pyghmi() -> Self {
+        Self::start(|Peer { port, user, password }, _| {
+            let script = format!(
+                "from pyghmi.cmd.fakebmc import FakeBmc, bmc\n\
+                 it = FakeBmc.__new__(FakeBmc)\n\
+                 bmc.Bmc.__init__(it, {{'{user}': '{password}'}}, {port}, address='::ffff:127.0.0.1')\n\
+                 it.powerstate, it.bootdevice = 'off', 'default'\n\
+                 it.listen()"
+            );
+            let mut command = program("python3");
+            command.args(["-c", &script]);
+            command
+        })
+    }
+
+    fn start(command: impl Fn(Peer, &TempDir) -> Command) -> Self {
+        let bind = || UdpSocket::bind("127.0.0.1:0").unwrap();
+        let (probe, dir) = (bind(), TempDir::new().unwrap());
+        let peer = Peer::at(bind().local_addr().unwrap().port());
+        let child = command(peer, &dir)
+            .current_dir(&dir)
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .spawn();
+        let mut process = Process(child.unwrap());
+        probe.set_read_timeout(Some(Duration::from_millis(100))).unwrap();
+        until("the simulator to answer", || {
+            assert_eq!(process.0.try_wait().unwrap(), None, "the simulator has stopped");
+            probe.send_to(PROBE, ("127.0.0.1", peer.port)).unwrap();
+            probe.recv(&mut [0; 64]).is_ok()
+        });
+        Self { peer, _process: process, _dir: dir }
+    }
+}
+
+#[test]
+fn power_and_boot_device_work_on_pyghmi() {
+    if !have(&["fakebmc", "ipmitool"]) {
+        return;
+    }
+    let bmc = Simulator::pyghmi();
+    for (verb, state) in [("on", "on"), ("off", "off"), ("on", "on"), ("soft", "off")] {
+        bmc.peer.ipmi(&format!("power {verb}")).succeeds();
+        let expected = format!("Chassis Power is {state}\n");
+        assert_eq!(bmc.peer.ipmitool("-C 3 power status").succeeds(), expected);
+        assert_eq!(bmc.peer.ipmi("power status").succeeds(), expected);
+    }
+    for (device, words) in [("pxe", "Force PXE"), ("disk", "Hard-Drive")] {
+        bmc.peer.ipmi(&format!("chassis bootdev {device}")).succeeds();
+        assert!(bmc.peer.ipmitool("-C 3 chassis bootparam get 5").succeeds().contains(words));
+    }
+    bmc.peer.ipmi("-P wrong power on").refuses("wrong password");
+}
