@@ -16,6 +16,3 @@ pub use lifecycle::NewBoot;
 pub use refusal::{Refusal, RefusalKind};
 pub use request::{Request, Subject, is_placeholder_uuid};
 pub use variables::variables;
-
-#[cfg(test)]
-mod tests;

@@ -69,7 +69,8 @@ impl Disk {
             let path = format!("{dir}/{name}");
             match self.stat(kind, &path) {
                 Some(Ok(found)) if found.is_dir() => {
-                    if kind.has_subdirectories() && path.matches('/').count() < MAX_DEPTH {
+                    let enters = kind.has_subdirectories() && path.matches('/').count() < MAX_DEPTH;
+                    if enters {
                         self.walk(kind, path, listing)?;
                     }
                 }

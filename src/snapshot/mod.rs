@@ -110,9 +110,18 @@ impl Unread {
             if key.eq_ignore_ascii_case("mac") {
                 self.folded.contains("mac") && self.folded.contains(&fold(value))
             } else {
-                self.text.contains(key) && self.text.contains(value)
+                self.has_word(key) && self.has_word(value)
             }
         })
+    }
+
+    /// The label `f=5` is not in `"profile": "5E"`.
+    fn has_word(&self, word: &str) -> bool {
+        let stands_alone = |(at, _)| {
+            !self.text[..at].ends_with(char::is_alphanumeric)
+                && !self.text[at + word.len()..].starts_with(char::is_alphanumeric)
+        };
+        self.text.match_indices(word).any(stands_alone)
     }
 }
 

@@ -3,7 +3,10 @@
 //! A test in a module named `full` runs only under `scripts/test --full`.
 
 mod bmc;
+mod layers;
+mod matchbox;
 mod network;
 mod rack;
 mod render;
+mod server;
 mod support;

@@ -1,5 +1,6 @@
 //! What every area's tests share.
 
+pub mod grpc;
 pub mod http;
 mod server;
 
@@ -39,6 +40,18 @@ pub fn have(programs: &[&str]) -> bool {
         Some(program) => skip(&format!("{program} is not installed")),
         None => true,
     }
+}
+
+/// A Python that can import `modules`. With none, the test is skipped.
+pub fn python(modules: &str) -> Option<PathBuf> {
+    let imports = |python: &PathBuf| {
+        run(Command::new(python).args(["-c", &format!("import {modules}")])).code == Some(0)
+    };
+    let found = find("python3").filter(imports);
+    if found.is_none() {
+        skip(&format!("Python cannot import {modules}"));
+    }
+    found
 }
 
 /// Says loudly why a test cannot run and returns `false`. Under CI it fails the test.

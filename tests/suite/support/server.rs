@@ -173,8 +173,12 @@ impl Server {
         self.cli(&["machine", "show", name, "--json"]).json()
     }
 
+    pub fn pid(&self) -> Pid {
+        Pid::from_raw(self.process.0.id() as i32)
+    }
+
     pub fn signal(&self, signal: Signal) {
-        kill(Pid::from_raw(self.process.0.id() as i32), signal).unwrap();
+        kill(self.pid(), signal).unwrap();
     }
 
     pub fn wait(&mut self) -> ExitStatus {

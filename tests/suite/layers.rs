@@ -1,0 +1,104 @@
+//! The rules of `docs/architecture.md` that the compiler does not check.
+
+use std::{collections::BTreeSet, fs, path::Path};
+
+/// From the bottom. A module may import only from rows below its own.
+const ROWS: [&[&str]; 10] = [
+    &["model", "proto"],
+    &["document", "transport"],
+    &["render", "token"],
+    &["snapshot"],
+    &["boot"],
+    &["state", "bmc"],
+    &["catalog"],
+    &["service", "client"],
+    &["dhcp", "tftp", "http", "grpc", "agent"],
+    &["cli"],
+];
+const PURE: [&str; 5] = ["document", "render", "token", "snapshot", "boot"];
+const IMPURE: [&str; 7] =
+    ["std::fs", "fs::", "tokio", "Timestamp::now", "Instant::now", "SystemTime::now", "fastrand"];
+
+/// Each file of a module, less its tests and comments.
+fn sources(path: &Path) -> Vec<(String, String)> {
+    if path.is_dir() {
+        return fs::read_dir(path)
+            .unwrap()
+            .flat_map(|entry| sources(&entry.unwrap().path()))
+            .collect();
+    }
+    let name = path.to_str().unwrap();
+    if !name.ends_with(".rs") || name.contains("tests") {
+        return Vec::new();
+    }
+    let text = fs::read_to_string(path).unwrap();
+    let code = text.split("#[cfg(test)]\nmod tests {").next().unwrap();
+    vec![(
+        name.into(),
+        code.lines()
+            .filter(|line| !line.trim_start().starts_with("//"))
+            .collect::<Vec<_>>()
+            .join("\n"),
+    )]
+}
+
+/// The first name of each path that starts with `crate::`, braces included.
+fn imports(code: &str) -> BTreeSet<String> {
+    let name = |text: &str| {
+        text.trim_start()
+            .chars()
+            .take_while(|c| c.is_alphanumeric() || *c == '_')
+            .collect::<String>()
+    };
+    let mut found = BTreeSet::new();
+    for rest in code.split("crate::").skip(1) {
+        found.insert(name(rest));
+        let mut depth = 0;
+        for (at, c) in rest.char_indices() {
+            depth += i32::from(c == '{') - i32::from(c == '}');
+            match (depth, c) {
+                (0, _) => break,
+                (1, '{' | ',') => _ = found.insert(name(&rest[at + 1..])),
+                _ => {}
+            }
+        }
+    }
+    found.remove("");
+    found
+}
+
+#[test]
+fn imports_are_found_inside_braces() {
+    let found = imports("use crate::{a::{x, y}, b};\nlet z = crate::c::f({d, e});");
+    assert_eq!(Vec::from_iter(found), ["a", "b", "c"]);
+}
+
+#[test]
+fn a_module_imports_only_from_the_rows_below_it() {
+    let row = |module: &str| {
+        ROWS.iter()
+            .position(|row| row.contains(&module))
+            .unwrap_or_else(|| panic!("{module} has no row"))
+    };
+    for dir in
+        fs::read_dir("src").unwrap().map(|entry| entry.unwrap().path()).filter(|path| path.is_dir())
+    {
+        let module = dir.file_name().unwrap().to_str().unwrap();
+        for (file, code) in sources(&dir) {
+            for import in imports(&code).iter().filter(|import| *import != module) {
+                assert!(row(import) < row(module), "{file} imports {import}");
+                assert!(
+                    import != "proto" || ["grpc", "client"].contains(&module),
+                    "{file} imports proto"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn pure_modules_touch_no_file_clock_or_randomness() {
+    for (file, code) in PURE.iter().flat_map(|module| sources(&Path::new("src").join(module))) {
+        assert_eq!(IMPURE.iter().find(|word| code.contains(**word)), None, "{file}");
+    }
+}
