@@ -2,7 +2,7 @@
 
 use super::{
     document::{Data, yaml},
-    error::Problem,
+    error::{Problem, Warnings},
 };
 
 pub const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
@@ -17,9 +17,13 @@ pub fn is_jinja(text: &str) -> bool {
     squeezed.eq_ignore_ascii_case("##template:jinja")
 }
 
-pub fn check(body: &[u8]) -> Result<(), Problem> {
+pub fn check(body: &[u8], warnings: &mut Warnings) -> Result<(), Problem> {
     let lossy = String::from_utf8_lossy(body);
     let first = lossy.lines().next().unwrap_or_default().trim_end();
+    if first.starts_with("#!") && lossy.split('\n').next().is_some_and(|it| it.ends_with('\r')) {
+        warnings
+            .add(Problem::new(1, "a script with CRLF line ends will not start; save it with LF"));
+    }
     if body.starts_with(GZIP_MAGIC)
         || is_jinja(first)
         || is_mime(&lossy)

@@ -32,16 +32,16 @@ pub(super) struct Problem {
     pub line: usize,
     /// Never holds rendered text. A `{}` marks the place of the subject.
     message: String,
-    subject: String,
+    subject: Option<String>,
 }
 
 impl Problem {
     pub fn new(line: usize, message: impl Into<String>) -> Self {
-        Self { line, message: message.into(), subject: String::new() }
+        Self { line, message: message.into(), subject: None }
     }
 
     pub fn about(self, subject: &str) -> Self {
-        Self { subject: subject.to_owned(), ..self }
+        Self { subject: Some(subject.to_owned()), ..self }
     }
 
     /// Moves a problem in an embedded document to the line that embeds it.
@@ -51,7 +51,7 @@ impl Problem {
 
     /// Rendered text may hold a token, so the subject is shown only if the template spells it out.
     pub fn describe(&self, source: &str) -> String {
-        let subject = &self.subject;
+        let Some(subject) = &self.subject else { return self.message.clone() };
         if subject.len() <= 120 && source.contains(subject) {
             self.message.replacen("{}", &format!("\"{subject}\""), 1)
         } else {

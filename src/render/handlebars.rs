@@ -236,8 +236,11 @@ impl HelperDef for Functions<'_> {
             ("include", [Value::String(file), rest @ ..]) if rest.len() < 2 => {
                 let root = Val::Map(self.expansion.variables);
                 let data = rest.first().map_or(root, |value| Val::from(*value));
-                let text = self.template.include(0, file, data, self.expansion, self.depth);
-                Value::from(text.map_err(io::Error::other)?)
+                let file = self.template.included(file, self.expansion.files);
+                let output = file
+                    .map_err(RenderErrorReason::Other)?
+                    .and_then(|file| file.expand_with(data, self.expansion, self.depth));
+                Value::from(output.map_err(io::Error::other)?.text)
             }
             ("include", _) => {
                 return Err(other("include takes a file name, and may take data").into());

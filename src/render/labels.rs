@@ -7,7 +7,7 @@
 use serde_json::{Map, Value};
 
 use super::{
-    document::{Data, Node, yaml},
+    document::{Data, Node, json, yaml},
     error::Problem,
 };
 
@@ -23,7 +23,7 @@ pub fn check(
     let Some(request) = variables.get("request") else { return Ok(()) };
     let labels = request["query"].as_object().into_iter().flatten();
     let given = labels.flat_map(|(key, value)| [Some(key.as_str()), value.as_str()]);
-    let mut risky: Vec<&str> = given
+    let risky: Vec<&str> = given
         .chain([request["raw_query"].as_str()])
         .flatten()
         .filter(|label| is_risky(label) && text.contains(label))
@@ -31,20 +31,19 @@ pub fn check(
     if risky.is_empty() {
         return Ok(());
     }
-    // What does not parse is refused later, with a better message.
-    let Ok(real) = yaml::parse(text) else { return Ok(()) };
-    let difference = |other: &str| match yaml::parse(other) {
-        Ok(tame) if line_breaks(other) == line_breaks(text) && tame.1 == real.1 => {
-            first_difference(&real.0, &tame.0)
-        }
-        _ => Some(0),
+    let real = parse(text);
+    let difference = |other: &str| match (&real, parse(other)) {
+        _ if line_breaks(other) != line_breaks(text) => Some(0),
+        (Ok((real, more)), Ok((tamed, also))) if *more == also => first_difference(real, &tamed),
+        // The fault is the template's own, and is reported as such.
+        (Err(_), Err(_)) => None,
+        (Err(problem), _) => Some(problem.line),
+        (Ok(_), _) => Some(0),
     };
 
     // Two trials, and either acquits. The first is misled by a label such as "-", which the
     // template's own text holds too, and the second by a template that branches on the label.
-    risky.sort_by_key(|label| std::cmp::Reverse(label.len()));
-    let replaced = risky.iter().fold(text.to_owned(), |text, it| text.replace(it, &tame(it)));
-    let Some(line) = difference(&replaced) else { return Ok(()) };
+    let Some(line) = difference(&tame_within(text, &risky)) else { return Ok(()) };
     let mut tamed = variables.clone();
     tamed.insert("request".into(), tame_request(request));
     match expand(&tamed).map_or(Some(line), |text| difference(&text)) {
@@ -56,8 +55,30 @@ pub fn check(
     }
 }
 
+fn parse(text: &str) -> Result<(Node, Option<usize>), Problem> {
+    json::parse(text).map(|root| (root, None)).or_else(|_| yaml::parse(text))
+}
+
+/// Every occurrence is found before any is changed, so that one label cannot hide another.
+fn tame_within(text: &str, labels: &[&str]) -> String {
+    let mut covered_until = vec![0_usize; text.len()];
+    for label in labels {
+        let mut from = 0;
+        while let Some(at) = text[from..].find(label).map(|at| from + at) {
+            covered_until[at] = covered_until[at].max(at + label.len());
+            from = text.ceil_char_boundary(at + 1);
+        }
+    }
+    let mut end = 0;
+    let tame_if_covered = |(at, c): (usize, char)| {
+        end = covered_until[at].max(end);
+        if at < end { tame(c) } else { c }
+    };
+    text.char_indices().map(tame_if_covered).collect()
+}
+
 fn tame_request(request: &Value) -> Value {
-    let tame_if_risky = |text: &str| if is_risky(text) { tame(text) } else { text.to_owned() };
+    let tame_if_risky = |text: &str| if is_risky(text) { text.chars().map(tame).collect::<String>() } else { text.to_owned() };
     let mut tamed = request.clone();
     tamed["raw_query"] = tame_if_risky(request["raw_query"].as_str().unwrap_or_default()).into();
     let labels = request["query"].as_object().into_iter().flatten();
@@ -77,7 +98,7 @@ fn line_breaks(text: &str) -> usize {
 }
 
 fn is_punctuation(c: char) -> bool {
-    "\"'\\,[]{}#:-?&*!|>%@`<. \t".contains(c)
+    "\"'\\,[]{}#~:-?&*!|>%@`<. \t".contains(c)
 }
 
 /// Whether YAML could take any of a label for syntax. A MAC, a UUID or a host name passes.
@@ -88,8 +109,8 @@ fn is_risky(label: &str) -> bool {
         || label.contains(|c| "\"'\\,[]{}#\t".contains(c) || is_line_break(c))
 }
 
-fn tame(label: &str) -> String {
-    label.replace(|c| is_punctuation(c) || is_line_break(c), FILLER.encode_utf8(&mut [0; 4]))
+fn tame(c: char) -> char {
+    if is_punctuation(c) || is_line_break(c) { FILLER } else { c }
 }
 
 /// The line at which two documents part, other than by taming.

@@ -17,6 +17,8 @@ mod labels;
 mod metadata;
 mod resources;
 mod template;
+#[cfg(test)]
+mod tests;
 mod translate;
 
 use bytes::Bytes;

@@ -176,7 +176,7 @@ impl Template {
     }
 
     /// The file that `include` means: one beside this file, or else one from the top of its kind.
-    pub(super) fn find<'a>(
+    fn find<'a>(
         &self,
         name: &str,
         files: &'a dyn Files,
@@ -187,29 +187,27 @@ impl Template {
             .or_else(|| files.template(self.kind, name))
     }
 
-    /// Expands the file that an `include` on `line` names.
-    pub(super) fn include<'a>(
+    /// The file to include, compiled or not, or else what is wrong with the `include` itself.
+    pub(super) fn included<'a>(
         &self,
-        line: usize,
         name: &str,
-        data: Val<'a>,
-        expansion: &Expansion<'a>,
-        depth: usize,
-    ) -> Result<String, RenderError> {
-        let fail = |message: String| {
-            self.error(line, &Problem::new(0, message).about(name).describe(&self.source))
-        };
-        match self.find(name, expansion.files) {
+        files: &'a dyn Files,
+    ) -> Result<Result<&'a Template, RenderError>, String> {
+        let message = match self.find(name, files) {
             Some(Ok(other)) if other.stray_bytes && !self.stray_bytes => {
-                Err(fail("the included file {} is not UTF-8 text; save it as UTF-8".into()))
+                "the included file {} is not UTF-8 text; save it as UTF-8".to_owned()
             }
-            Some(Ok(other)) => Ok(other.expand_with(data, expansion, depth)?.text),
-            Some(Err(error)) => Err(error.clone()),
-            None => Err(fail(format!(
+            Some(other) => return Ok(other.map_err(RenderError::clone)),
+            None => format!(
                 "the included file {{}} is not in {}/; create it or correct the name",
                 self.kind
-            ))),
-        }
+            ),
+        };
+        Err(Problem::new(0, message).about(name).describe(&self.source))
+    }
+
+    pub(super) fn spells(&self, c: char, offset: usize) -> bool {
+        self.source.get(offset..).is_some_and(|rest| rest.starts_with(c))
     }
 
     pub(super) fn error(&self, line: usize, cause: &str) -> RenderError {
@@ -225,7 +223,7 @@ impl Template {
             TemplateKind::Generic => Ok(bytes()),
             TemplateKind::Cloud => {
                 let body = bytes();
-                cloud::check(&body).map(|()| body)
+                cloud::check(&body, &mut warnings).map(|()| body)
             }
             TemplateKind::Ignition => {
                 translate::to_ignition(&self.name, text, resources, &mut warnings)

@@ -61,6 +61,12 @@ pub fn translate(
         }
     }
 
+    for list in ["passwd.users", "passwd.groups", "storage.luks", "storage.raid"] {
+        for item in source.each_mut(list).iter_mut().filter(|item| !item.has("name")) {
+            item.set("name", "");
+        }
+    }
+
     contents::embed(&mut source, spec, resources, warnings)?;
     source = merge(mount_units::generate(&mut source, spec, fcos)?, source);
     trees::expand(&mut source, resources)?;

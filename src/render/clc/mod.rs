@@ -38,7 +38,7 @@ const ZERO_COUNTS: [&str; 10] = [
 ];
 
 pub fn translate(
-    root: Node,
+    mut root: Node,
     resources: &Resources,
     warnings: &mut Warnings,
 ) -> Result<Node, Problem> {
@@ -65,6 +65,12 @@ pub fn translate(
         &root,
         "this is neither Ignition, Butane nor a Container Linux Config; for Butane, add variant and version",
     )?;
+    // A bare `etcd:` asks for the service with no options.
+    for service in ["docker", "etcd", "flannel"] {
+        if let Some(section) = root.find_mut(service).filter(|section| section.is_null()) {
+            section.data = Data::Map(Vec::new());
+        }
+    }
     let mut config =
         Fitter::new(Dialect::ContainerLinux, SPEC.1, warnings).fit(root, spec2::CONFIG)?;
 

@@ -102,7 +102,9 @@ impl<'a> Run<'a, '_> {
                     }
                 };
                 self.variables.truncate(declared);
-                return Ok(flow);
+                // In Go, a range also catches a break in its own else.
+                let caught = flow == Flow::Break && matches!(node, Node::Range(_));
+                return Ok(if caught { Flow::Next } else { flow });
             }
             Node::Template(call) => {
                 let Some(body) = self.program.defined.get(call.name.as_str()) else {
@@ -220,6 +222,12 @@ impl<'a> Run<'a, '_> {
             Expr::Chain(_, inner, fields) => (self.operand(inner, dot, false)?, fields),
             Expr::Identifier(_, name) => return self.call(pos, name, &[], None, dot),
             Expr::Pipe(_, pipe) => return self.deeper(pos, |run| run.pipeline(pipe, dot)),
+            // A raw string reads the same whichever line ends the file has.
+            Expr::String(_, text)
+                if text.contains('\r') && self.template.spells('`', pos.offset) =>
+            {
+                return Ok(text.replace('\r', "").into());
+            }
             Expr::String(_, text) => return Ok(Val::Text((**text).into())),
             Expr::Number(_, Number::Int(n)) => return Ok(Val::Int(*n)),
             Expr::Number(_, Number::Float(n)) => return Ok(Val::Float(*n, None)),
@@ -281,7 +289,9 @@ impl<'a> Run<'a, '_> {
             _ => return Err(self.error(pos, "include takes a file name, and may take data")),
         };
         let Some(body) = self.program.defined.get(&**name) else {
-            return self.template.include(pos.line, name, data, self.expansion, self.depth);
+            let other = self.template.included(name, self.expansion.files);
+            let other = other.map_err(|cause| self.error(pos, &cause))??;
+            return Ok(other.expand_with(data, self.expansion, self.depth)?.text);
         };
         let outer = mem::take(&mut self.output);
         self.body(body, data)?;

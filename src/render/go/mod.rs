@@ -4,6 +4,7 @@
 //! than Go does, and cannot lend a function the files to include.
 
 mod exec;
+mod format;
 mod functions;
 mod printf;
 mod survey;
@@ -72,7 +73,7 @@ fn parse(source: &str) -> Result<(ListNode, Vec<DefineNode>), SyntaxError> {
                 let message = if unclosed { "an action has no closing }}" } else { &message };
                 (line, format!("{message}; {advice}"))
             }
-            other => (0, format!("{other}; {advice}")),
+            other => (0, format!("{other}; simplify the template")),
         }
     })
 }

@@ -4,6 +4,8 @@ use std::{borrow::Cow, fmt};
 
 use serde_json::{Map, Number, Value};
 
+use super::format::general;
+
 #[derive(Clone, Debug)]
 pub enum Val<'a> {
     Nil,
@@ -88,7 +90,10 @@ impl fmt::Display for Val<'_> {
             Self::Nil => f.write_str("<nil>"),
             Self::Bool(flag) => write!(f, "{flag}"),
             Self::Int(n) => write!(f, "{n}"),
-            Self::Float(n, _) => f.write_str(&shortest(*n)),
+            Self::Float(n, _) => {
+                let sign = if n.is_sign_negative() { "-" } else { "" };
+                write!(f, "{sign}{}", general(n.abs(), None))
+            }
             Self::Text(text) => f.write_str(text),
             Self::List(items) => {
                 f.write_str("[")?;
@@ -113,14 +118,4 @@ pub fn sorted(map: &Map<String, Value>) -> Vec<(&String, &Value)> {
     let mut entries: Vec<_> = map.iter().collect();
     entries.sort_by_key(|(key, _)| *key);
     entries
-}
-
-/// The fewest digits that give the float back, with an exponent from a million up.
-pub fn shortest(n: f64) -> String {
-    let scientific = format!("{n:e}");
-    match scientific.split_once('e').and_then(|(digits, it)| Some((digits, it.parse().ok()?))) {
-        Some((_, -4..=5_i32)) => n.to_string(),
-        Some((digits, exponent)) => format!("{digits}e{exponent:+03}"),
-        None => "+Inf".to_owned(),
-    }
 }

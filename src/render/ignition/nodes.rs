@@ -45,6 +45,9 @@ impl Checker<'_> {
         let all = || files.iter().chain(directories).chain(links);
         all().try_for_each(|node| self.node(node, storage))?;
         files.iter().try_for_each(|file| self.file(file))?;
+        for target in links.iter().map(|link| link.field("target")) {
+            refuse(!target.is_set(), &target, "a link has no target; add one")?;
+        }
         if !self.is_v3() {
             return Ok(());
         }
@@ -125,11 +128,6 @@ impl Checker<'_> {
 
     fn link(&mut self, link: &Node, directories: &HashSet<&str>) -> Checked {
         let target = link.field("target");
-        refuse(
-            self.spec >= Spec(3, 3) && !target.is_set(),
-            &target,
-            "a link has no target; add one",
-        )?;
         if link.get("hard").is_set() {
             let base = if target.text().starts_with('/') { "" } else { link.get("path").text() };
             let path = clean_path(&format!("{base}/{}", target.text()));
