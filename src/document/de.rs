@@ -39,7 +39,7 @@ impl<'a> Reader<'a> {
     fn expected(self, what: &str) -> Problem {
         let found = match self.node.value {
             Value::Null => "has no value",
-            Value::Scalar { .. } => "holds something else",
+            Value::Scalar { .. } | Value::Binary(_) => "holds something else",
             Value::List(_) => "holds a list",
             Value::Map(_) => "holds a map",
         };
@@ -92,6 +92,7 @@ impl<'a> Reader<'a> {
                 _ => text.parse().map_or_else(|_| text.as_str().into(), Json::Number),
             },
             Value::Scalar { text, .. } => text.as_str().into(),
+            Value::Binary(_) => return Err(self.expected("text")),
             Value::List(items) => {
                 let items = items.iter().map(|node| Self { node, ..self }.untyped());
                 items.collect::<Result<_, _>>()?

@@ -4,8 +4,8 @@
 //! of digits stay text. Every node keeps its line, so every complaint can name one.
 
 mod de;
-mod json;
-mod yaml;
+pub mod json;
+pub mod yaml;
 
 use std::cell::RefCell;
 
@@ -60,6 +60,8 @@ pub enum Value {
         text: String,
         plain: bool,
     },
+    /// YAML's `!!binary`.
+    Binary(Vec<u8>),
     List(Vec<Node>),
     Map(Vec<Entry>),
 }
@@ -102,7 +104,7 @@ impl Document {
         }
         let root = match format {
             Format::Json => json::parse(&text)?,
-            Format::Yaml => yaml::parse(&text)?,
+            Format::Yaml => yaml::parse(&text)?.plain_document()?,
         };
         if !matches!(root.value, Value::Map(_)) {
             return Err(Problem::new(root.line, "expected keys and values at the top level"));

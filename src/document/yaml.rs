@@ -2,22 +2,61 @@
 
 use std::collections::HashMap;
 
-use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle};
+use base64::{Engine, engine::general_purpose::STANDARD};
+use serde_saphyr::granit_parser::{Event, Options, Parser, ScalarStyle, ScanError};
 
 use super::{Entry, MAX_DEPTH, Node, Problem, Value};
 
 /// Bounds the bytes that anchors and aliases may copy, far above any real file.
 const MAX_COPIED: usize = 8 << 20;
+const MAX_EVENTS: usize = 1 << 20;
 
-pub fn parse(text: &str) -> Result<Node, Problem> {
+#[derive(Default)]
+pub struct Stream {
+    pub first: Option<Node>,
+    /// Where a second document starts, if it holds anything.
+    pub second_line: Option<usize>,
+    /// Where a tag that YAML does not define was passed over.
+    tag_line: Option<usize>,
+}
+
+impl Stream {
+    /// The document, if reading it drops nothing that the author wrote.
+    pub(super) fn plain_document(self) -> Result<Node, Problem> {
+        if let Some(line) = self.tag_line {
+            return Err(Problem::new(line, "a value starts with \"!\"; put it in quotes"));
+        }
+        if let Some(line) = self.second_line {
+            let cause = "a second YAML document starts here; give each its own file";
+            return Err(Problem::new(line, cause));
+        }
+        self.first.ok_or_else(|| Problem::new(1, "the file holds only comments"))
+    }
+}
+
+pub fn parse(text: &str) -> Result<Stream, Problem> {
+    let mut options = Options::default();
+    options.set_emit_comments(false);
+    // As libyaml and its ports do, and so Butane and cloud-init.
+    options.block_scalar_eof_without_line_feed = true;
+    options.block_scalar_indent_at_least_one = true;
     let mut builder = Builder::default();
-    for event in Parser::new_from_str(text) {
-        let (event, span) = event.map_err(|error| {
-            Problem::new(error.marker().line(), format!("this is not valid YAML: {}", error.info()))
-        })?;
+    for (count, event) in Parser::new_from_str_with_options(text, options).enumerate() {
+        let (event, span) = event.map_err(|error| invalid(&error))?;
+        if count > MAX_EVENTS {
+            return Err(Problem::new(span.start.line(), "the YAML holds over a million values"));
+        }
         builder.feed(event, span.start.line())?;
     }
-    builder.root.ok_or_else(|| Problem::new(1, "the file holds only comments"))
+    Ok(builder.stream)
+}
+
+fn invalid(error: &ScanError) -> Problem {
+    // The parser puts what it quotes, which may be a credential, between these marks.
+    let info = error.info();
+    let cause = info.split(['`', '"']).next().unwrap_or_default().trim_end_matches([' ', ':']);
+    let advice = "check the indentation and the quotes";
+    Problem::new(error.marker().line(), format!("this is not valid YAML: {cause}; {advice}"))
 }
 
 /// A list or map that has not ended yet. A map's keys and values alternate in `items`.
@@ -32,21 +71,30 @@ struct Builder {
     open: Vec<Open>,
     anchors: HashMap<usize, Node>,
     copied: usize,
-    root: Option<Node>,
+    stream: Stream,
 }
 
 impl Builder {
     fn feed(&mut self, event: Event<'_>, line: usize) -> Result<(), Problem> {
         match event {
             Event::Scalar { value, style, anchor_id, tag, .. } => {
-                let tag = tag.as_ref().map(|tag| tag.core_suffix());
+                let tag = tag.as_ref().map(|tag| tag.suffix_in_namespace("tag:yaml.org,2002:"));
+                let tag = tag.as_ref().map(Option::as_deref);
                 if tag == Some(None) {
-                    return Err(Problem::new(line, "a value starts with \"!\"; put it in quotes"));
+                    self.stream.tag_line.get_or_insert(line);
                 }
-                let plain = matches!(style, ScalarStyle::Plain { .. }) && tag != Some(Some("str"));
+                let plain = match tag {
+                    Some(tag) => matches!(tag, Some("int" | "float" | "bool" | "null")),
+                    None => matches!(style, ScalarStyle::Plain { .. }),
+                };
                 let value = match &*value {
+                    text if tag == Some(Some("binary")) => Value::Binary(
+                        STANDARD.decode(text.replace(char::is_whitespace, "")).map_err(|_| {
+                            Problem::new(line, "this !!binary is not base64; encode it again")
+                        })?,
+                    ),
                     "" | "~" | "null" | "Null" | "NULL" if plain => Value::Null,
-                    text => Value::Scalar { text: text.to_owned(), plain },
+                    _ => Value::Scalar { text: value.into_owned(), plain },
                 };
                 self.add(Node { line, value }, anchor_id)
             }
@@ -76,15 +124,12 @@ impl Builder {
             self.charge(&node, node.line)?;
             self.anchors.insert(anchor, node.clone());
         }
-        match (self.open.last_mut(), &self.root, &node.value) {
+        match (self.open.last_mut(), &self.stream.first, &node.value) {
             (Some(open), ..) => open.items.push(node),
-            (None, None, _) => self.root = Some(node),
+            (None, None, _) => self.stream.first = Some(node),
             // A trailing `---` starts a document that says nothing.
             (None, Some(_), Value::Null) => {}
-            (None, Some(_), _) => {
-                let cause = "a second YAML document starts here; give each its own file";
-                return Err(Problem::new(node.line, cause));
-            }
+            (None, Some(_), _) => _ = self.stream.second_line.get_or_insert(node.line),
         }
         Ok(())
     }
@@ -115,6 +160,7 @@ fn measure(node: &Node) -> (usize, usize) {
     match &node.value {
         Value::Null => own,
         Value::Scalar { text, .. } => (own.0 + text.len(), 0),
+        Value::Binary(bytes) => (own.0 + bytes.len(), 0),
         Value::List(items) => items.iter().map(measure).fold(own, sum),
         Value::Map(entries) => entries.iter().fold(own, |(bytes, depth), entry| {
             sum((bytes + entry.key.len(), depth), measure(&entry.node))

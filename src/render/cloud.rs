@@ -1,8 +1,8 @@
 //! Checks that a body is user-data that cloud-init takes.
 
 use super::{
-    document::{Data, yaml},
     error::{Problem, Warnings},
+    tree::{Data, read},
 };
 
 pub const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
@@ -40,7 +40,7 @@ pub fn check(body: &[u8], warnings: &mut Warnings) -> Result<(), Problem> {
     }
     let text = str::from_utf8(body)
         .map_err(|_| Problem::new(0, "the cloud config is not UTF-8 text; save it as UTF-8"))?;
-    let (root, more) = yaml::parse(text)?;
+    let (root, more) = read::yaml(text)?;
     if let Some(line) = more {
         return Err(Problem::new(line, "cloud-init takes one YAML document; remove this one"));
     }

@@ -2,7 +2,10 @@
 
 use std::io;
 
-use crate::model::{TemplateKind, text::one_line};
+use crate::{
+    document,
+    model::{TemplateKind, text::one_line},
+};
 
 /// One line with the file, the line in it, the cause and the next step.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -57,6 +60,12 @@ impl Problem {
         } else {
             self.message.replacen("{}", "(not shown)", 1)
         }
+    }
+}
+
+impl From<document::Problem> for Problem {
+    fn from(problem: document::Problem) -> Self {
+        Self::new(problem.line, problem.cause)
     }
 }
 

@@ -7,8 +7,8 @@
 use serde_json::{Map, Value};
 
 use super::{
-    document::{Data, Node, json, yaml},
     error::Problem,
+    tree::{Data, Node, read},
 };
 
 /// Takes the place of punctuation, and means nothing to YAML.
@@ -56,7 +56,7 @@ pub fn check(
 }
 
 fn parse(text: &str) -> Result<(Node, Option<usize>), Problem> {
-    json::parse(text).map(|root| (root, None)).or_else(|_| yaml::parse(text))
+    read::json(text).map(|root| (root, None)).or_else(|_| read::yaml(text))
 }
 
 /// Every occurrence is found before any is changed, so that one label cannot hide another.
@@ -78,7 +78,9 @@ fn tame_within(text: &str, labels: &[&str]) -> String {
 }
 
 fn tame_request(request: &Value) -> Value {
-    let tame_if_risky = |text: &str| if is_risky(text) { text.chars().map(tame).collect::<String>() } else { text.to_owned() };
+    let tame_if_risky = |text: &str| {
+        if is_risky(text) { text.chars().map(tame).collect::<String>() } else { text.to_owned() }
+    };
     let mut tamed = request.clone();
     tamed["raw_query"] = tame_if_risky(request["raw_query"].as_str().unwrap_or_default()).into();
     let labels = request["query"].as_object().into_iter().flatten();

@@ -6,7 +6,6 @@
 mod butane;
 mod clc;
 mod cloud;
-mod document;
 mod error;
 mod expansion;
 mod go;
@@ -20,6 +19,7 @@ mod template;
 #[cfg(test)]
 mod tests;
 mod translate;
+mod tree;
 
 use bytes::Bytes;
 

@@ -7,7 +7,7 @@ use flate2::{Compression, write::GzEncoder};
 use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
-use super::{Files, LocalFile, document::Node, error::Problem, ignition::clean_path};
+use super::{Files, LocalFile, error::Problem, ignition::clean_path, tree::Node};
 use crate::model::text;
 
 /// Below this, starting the compressor costs more than the rest of a request.

@@ -4,10 +4,10 @@ use std::borrow::Cow;
 
 use super::{
     butane, clc,
-    document::{Data, json, yaml},
     error::{Problem, Warnings},
     ignition,
     resources::Resources,
+    tree::{Data, read, write},
 };
 
 pub fn is_raw(name: &str) -> bool {
@@ -23,8 +23,8 @@ pub fn to_ignition<'a>(
     let braced = text.trim_start().starts_with('{');
     if braced || is_raw(name) {
         // JSON is YAML too, so braces alone do not rule out Butane.
-        let is_butane = || yaml::parse(text).is_ok_and(|(root, _)| root.has("variant"));
-        match json::parse(text) {
+        let is_butane = || read::yaml(text).is_ok_and(|(root, _)| root.has("variant"));
+        match read::json(text) {
             Ok(root) if is_raw(name) || ignition::is_config(&root) => {
                 return ignition::check_raw(root, warnings).map(|()| text.into());
             }
@@ -32,7 +32,7 @@ pub fn to_ignition<'a>(
             _ => {}
         }
     }
-    let (root, more) = yaml::parse(text)?;
+    let (root, more) = read::yaml(text)?;
     if let Some(line) = more {
         warnings.add(Problem::new(line, "only the first YAML document counts; join the two"));
     }
@@ -48,5 +48,5 @@ pub fn to_ignition<'a>(
     } else {
         clc::translate(root, resources, warnings)?
     };
-    Ok(json::write(&config).into())
+    Ok(write::json(&config).into())
 }

@@ -1,6 +1,6 @@
 //! Warnings about Butane that is valid, but seldom what was meant.
 
-use crate::render::{document::Node, error::Warnings, ignition::Spec};
+use crate::render::{error::Warnings, ignition::Spec, tree::Node};
 
 /// The partitions of a Fedora CoreOS image, by label.
 const IMAGE_PARTITIONS: [(&str, i64); 5] =

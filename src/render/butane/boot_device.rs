@@ -1,9 +1,9 @@
 //! `boot_device`: a mirrored or encrypted root for Fedora CoreOS.
 
 use crate::render::{
-    document::{Node, map},
     error::{Problem, Warnings},
     ignition::{Spec, refuse},
+    tree::{Node, map},
 };
 
 /// A partition before `boot`: the stem of its label, its MiB and its type. These follow the

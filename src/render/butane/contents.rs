@@ -1,10 +1,10 @@
 //! `inline`, `local`, `contents_local` and `ssh_authorized_keys_local`.
 
 use crate::render::{
-    document::{Node, json},
     error::{Problem, Warnings},
     ignition::{self, Spec, refuse},
     resources::{Resources, percent_url},
+    tree::{Node, read},
 };
 
 pub fn embed(
@@ -54,8 +54,7 @@ fn check_child(reference: &Node, warnings: &mut Warnings) -> Result<(), Problem>
         return Ok(());
     }
     let mut doubts = Warnings::default();
-    let checked =
-        json::parse(inline.text()).and_then(|root| ignition::check_raw(root, &mut doubts));
+    let checked = read::json(inline.text()).and_then(|root| ignition::check_raw(root, &mut doubts));
     let moved = |problem: Problem| problem.within(inline.line, "the inline Ignition config");
     doubts.0.into_iter().for_each(|doubt| warnings.add(moved(doubt)));
     checked.map_err(moved)

@@ -10,13 +10,13 @@ mod mount_units;
 mod trees;
 
 use super::{
-    document::{
-        Node, map,
-        schema::{Dialect, Fitter},
-    },
     error::{Problem, Warnings},
     ignition::{self, Spec, merge, refuse, spec3},
     resources::Resources,
+    tree::{
+        Node, map,
+        schema::{Dialect, Fitter},
+    },
 };
 
 /// Variant and version, with the dialect and the minor version of Ignition 3 that they give.

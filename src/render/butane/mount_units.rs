@@ -1,9 +1,9 @@
 //! `with_mount_unit`.
 
 use crate::render::{
-    document::{Node, map},
     error::Problem,
     ignition::{Spec, refuse},
+    tree::{Node, map},
 };
 
 /// Takes the sugar out of `config`, and gives a config that holds the units.

@@ -5,10 +5,10 @@ use std::collections::{HashMap, HashSet};
 use super::contents::set_source;
 use crate::render::{
     LocalFile,
-    document::{Node, map},
     error::Problem,
     ignition::{Spec, clean_path, refuse},
     resources::Resources,
+    tree::{Node, map},
 };
 
 const FILES: &str = "storage.files";

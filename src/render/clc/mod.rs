@@ -4,13 +4,13 @@ mod options;
 mod services;
 
 use super::{
-    document::{
-        Data, Node, map,
-        schema::{Dialect, Fitter},
-    },
     error::{Problem, Warnings},
     ignition::{self, Spec, merge, refuse, spec2},
     resources::{Resources, percent_url},
+    tree::{
+        Data, Node, map,
+        schema::{Dialect, Fitter},
+    },
 };
 
 const SPEC: Spec = Spec(2, 2);

@@ -2,7 +2,7 @@
 //!
 //! For etcd, `since` counts 2.3 as 0 and 3.0 as 1. For flannel, it is the minor version.
 
-use crate::render::document::schema::{
+use crate::render::tree::schema::{
     Type::{self, Flag, Map, Number, Text},
     field,
 };

@@ -4,13 +4,13 @@ use serde_json::{Map, Value};
 
 use super::{options, quantities};
 use crate::render::{
-    document::{
-        Data, Node, map,
-        schema::{Dialect, Fitter, Type},
-    },
     error::{Problem, Warnings},
     ignition::refuse,
     resources::percent_url,
+    tree::{
+        Data, Node, map,
+        schema::{Dialect, Fitter, Type},
+    },
 };
 
 const LOCKSMITH: [(&str, &str); 8] = [

@@ -1,7 +1,7 @@
 //! Users and groups.
 
 use super::{Checked, Checker, refuse};
-use crate::render::document::Node;
+use crate::render::tree::Node;
 
 impl Checker<'_> {
     pub(super) fn accounts(&mut self, passwd: &Node) -> Checked {

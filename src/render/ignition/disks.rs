@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use serde::de::IgnoredAny;
 
 use super::{Checked, Checker, Spec, refuse, urls};
-use crate::render::document::Node;
+use crate::render::tree::Node;
 
 /// Each format, with the bytes that its label holds.
 const FORMATS: [(&str, usize); 5] =

@@ -4,8 +4,8 @@ use std::{borrow::Cow, collections::HashSet};
 
 use super::Checked;
 use crate::render::{
-    document::{Data, Node},
     error::Problem,
+    tree::{Data, Node},
 };
 
 /// The key of an item of the list called `list`. Nothing if items may repeat.

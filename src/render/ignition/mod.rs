@@ -11,11 +11,11 @@ mod urls;
 
 pub use self::{keys::merge, nodes::clean_path};
 use super::{
-    document::{
+    error::{Problem, Warnings},
+    tree::{
         Data, Node,
         schema::{Dialect, Fitter},
     },
-    error::{Problem, Warnings},
 };
 
 type Checked = Result<(), Problem>;

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::{Checked, Checker, Spec, refuse};
-use crate::render::document::Node;
+use crate::render::tree::Node;
 
 /// A path without empty parts, `.` or any `..` that can be resolved.
 pub fn clean_path(path: &str) -> String {

@@ -1,7 +1,7 @@
 //! The fields of Ignition 2.0 to 2.4, and of the Container Linux Configs that become 2.2.
 
 use super::spec3::{OWNER, RAID, TIMEOUTS};
-use crate::render::document::schema::{
+use crate::render::tree::schema::{
     Dialect::{ContainerLinux, Ignition},
     TEXTS,
     Type::{self, Any, Bytes, Flag, List, Map, Number, Text},

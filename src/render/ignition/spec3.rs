@@ -1,6 +1,6 @@
 //! The fields of Ignition 3.0 to 3.6, and those that Butane adds.
 
-use crate::render::document::schema::{
+use crate::render::tree::schema::{
     Dialect::{Butane, Fcos, Ignition},
     TEXTS,
     Type::{self, Bytes, Flag, List, Map, Number, Text},

@@ -1,7 +1,7 @@
 //! systemd and networkd units.
 
 use super::{Checked, Checker, refuse};
-use crate::render::document::Node;
+use crate::render::tree::Node;
 
 const UNIT_TYPES: [&str; 12] = [
     "service",

@@ -6,7 +6,7 @@ use base64::{
 };
 
 use super::{Checked, Checker, Spec, refuse};
-use crate::render::{document::Node, error::Problem};
+use crate::render::{error::Problem, tree::Node};
 
 /// Go does not mind what the unused bits of the last character hold.
 const BASE64: GeneralPurpose = GeneralPurpose::new(

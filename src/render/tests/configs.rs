@@ -15,7 +15,7 @@ fn a_fault_is_reported_on_the_line_of_the_template() {
         ("systemd:\n  units:\n    - name: a", "line 10: the unit name \"a\" has no known type"),
         ("ignition:\n  config:\n    replace: {source: ftp://a}", "line 10: this spec cannot fetch"),
         ("storage:\n  files: 3", "line 9: storage.files has the wrong type; make it a list"),
-        ("storage:\n  files: a: b", "line 9: this is not YAML"),
+        ("storage:\n  files: a: b", "line 9: this is not valid YAML"),
     ] {
         assert_fails(butane(&format!("{users}{rest}")), &format!("ignition/a.bu, {wanted}"));
     }

@@ -51,5 +51,5 @@ fn aliases_cannot_multiply() {
     for level in 1..40 {
         bomb += &format!("a{level}: &a{level} [*a{0}, *a{0}]\n", level - 1);
     }
-    assert_fails(render("ignition/a", &bomb), "with its aliases written out");
+    assert_fails(render("ignition/a", &bomb), "aliases expand to more than");
 }

@@ -1,6 +1,6 @@
 //! Fits a document to a schema: gives scalars their types, and drops unknown keys with a warning.
 
-use super::{Data, Node, json::camel_case, yaml};
+use super::{Data, Node, read, write::camel_case};
 use crate::render::error::{Problem, Warnings};
 
 #[derive(Clone, Copy)]
@@ -74,7 +74,7 @@ impl<'a> Fitter<'a> {
             | (Type::Number, data @ Data::Number(_)) => Some(data),
             (Type::Text | Type::Bytes, Data::Plain(text)) if yaml => Some(Data::Text(text)),
             (Type::Text, Data::Bytes(bytes)) => String::from_utf8(bytes).ok().map(Data::Text),
-            (Type::Number, Data::Plain(text)) if yaml => yaml::integer(&text).map(Data::Number),
+            (Type::Number, Data::Plain(text)) if yaml => read::integer(&text).map(Data::Number),
             (Type::Flag, Data::Plain(text)) if yaml => match &*text {
                 "true" | "True" | "TRUE" => Some(Data::Flag(true)),
                 "false" | "False" | "FALSE" => Some(Data::Flag(false)),

@@ -1,15 +1,12 @@
-//! A tree of YAML or JSON in which every node knows its line.
+//! A config as a tree that a translation can rework. Every node knows its line.
 
-pub mod json;
+pub mod read;
 pub mod schema;
-pub mod yaml;
+pub mod write;
 
 use std::borrow::Cow;
 
 use super::error::Problem;
-
-/// Deeper than any config, and shallow enough to recurse over.
-const MAX_DEPTH: usize = 64;
 
 static NULL: Node = Node { line: 0, data: Data::Null };
 
@@ -40,7 +37,7 @@ pub enum Data {
 /// Builds a map node: `map! { "path": "/boot", "mode": 0o644 }`.
 macro_rules! map {
     ($($key:literal: $value:expr),* $(,)?) => {{
-        let mut node = $crate::render::document::Node::default();
+        let mut node = $crate::render::tree::Node::default();
         $(node.set($key, $value);)*
         node
     }};
@@ -49,11 +46,7 @@ pub(super) use map;
 
 impl Node {
     pub fn is_null(&self) -> bool {
-        match &self.data {
-            Data::Null => true,
-            Data::Plain(text) => matches!(&**text, "" | "~" | "null" | "Null" | "NULL"),
-            _ => false,
-        }
+        matches!(self.data, Data::Null)
     }
 
     /// The value of a key, which is null if there is none.
