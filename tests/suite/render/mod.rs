@@ -1,1 +1,6 @@
-//! Rendered configs, against the programs that consume them.
+//! Templates and translations, through the server.
+
+mod recorded;
+mod serving;
+
+pub use self::recorded::Cases;
