@@ -3,6 +3,7 @@
 //! A test in a module named `full` runs only under `scripts/test --full`.
 
 mod bmc;
+mod consumers;
 mod layers;
 mod matchbox;
 mod network;
