@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep_until};
 
 use super::{
     BmcError, Cause,
@@ -33,6 +33,8 @@ pub struct Bmc {
     pub(super) address: Address,
     pub(super) turn: Arc<Turn>,
     pub(super) driver: Driver,
+    /// When the machine will have been off for long enough to be switched on.
+    rested: Instant,
 }
 
 impl Bmc {
@@ -52,7 +54,7 @@ impl Bmc {
                 }
             }
         };
-        Ok(Self { config: config.clone(), address, turn, driver })
+        Ok(Self { config: config.clone(), address, turn, driver, rested: Instant::now() })
     }
 
     pub async fn power_state(&mut self) -> Result<PowerState, BmcError> {
@@ -75,7 +77,6 @@ impl Bmc {
                 // The BMC's own cycle can be neither repeated safely nor seen to have happened.
                 (PowerAction::Cycle, _) => {
                     self.reach(Control::Off).await?;
-                    sleep(TIME_OFF).await;
                     self.reach(Control::On).await?;
                 }
             }
@@ -84,14 +85,15 @@ impl Bmc {
         change.await.map_err(|cause: Cause| cause.at(&self.config.address))
     }
 
-    /// Sets the device for the next boot, or for every boot, and reads it back.
+    /// Sets the device for the next boot, or for every boot, and reads it back. With no mode,
+    /// Redfish keeps the one that it has, and IPMI asks for BIOS.
     pub async fn set_boot_device(
         &mut self,
         device: BootDevice,
-        mode: BootMode,
+        mode: impl Into<Option<BootMode>>,
         persistent: bool,
     ) -> Result<(), BmcError> {
-        let outcome = self.set_override(Some((device, mode, persistent))).await;
+        let outcome = self.set_override(Some((device, mode.into(), persistent))).await;
         outcome.map_err(|cause| cause.at(&self.config.address))
     }
 
@@ -109,14 +111,14 @@ impl Bmc {
 
     async fn set_override(
         &mut self,
-        wanted: Option<(BootDevice, BootMode, bool)>,
+        wanted: Option<(BootDevice, Option<BootMode>, bool)>,
     ) -> Result<(), Cause> {
         let flags = wanted.map_or_else(BootFlags::default, |(device, mode, persistent)| {
             let selector = match device {
                 BootDevice::Network => NETWORK,
                 BootDevice::Disk => DISK,
             };
-            BootFlags::new(selector, mode == BootMode::Uefi, persistent)
+            BootFlags::new(selector, mode == Some(BootMode::Uefi), persistent)
         });
         loop {
             match &mut self.driver {
@@ -134,12 +136,12 @@ impl Bmc {
             Driver::Ipmi(ipmi) => ipmi.power_state().await?,
             Driver::Redfish(redfish) => redfish.power_state().await?,
         };
-        self.turn.memory().power = Some((state, Instant::now()));
+        self.turn.memory().power.insert(self.address.system.clone(), (state, Instant::now()));
         Ok(state)
     }
 
     async fn control(&mut self, control: Control) -> Result<(), Cause> {
-        self.turn.memory().power = None;
+        self.turn.memory().power.remove(&self.address.system);
         loop {
             match &mut self.driver {
                 Driver::Ipmi(ipmi) => return ipmi.control(control).await,
@@ -156,8 +158,17 @@ impl Bmc {
         Ok(())
     }
 
-    /// Sends a power command, and polls until it has had its effect.
     async fn reach(&mut self, control: Control) -> Result<(), Cause> {
+        sleep_until(self.rested).await;
+        self.send_and_poll(control).await?;
+        if control != Control::On {
+            self.rested = Instant::now() + TIME_OFF;
+        }
+        Ok(())
+    }
+
+    /// Sends a power command, and polls until it has had its effect.
+    async fn send_and_poll(&mut self, control: Control) -> Result<(), Cause> {
         let (goal, limit, advice) = match control {
             Control::On => (
                 PowerState::On,
@@ -207,7 +218,12 @@ impl Bmc {
                 }
                 Err(cause) => return Err(cause),
             };
-            if !backoff.wait().await {
+            let has_time = match control {
+                // A shutdown can take minutes, and must not hold up the "off" that forces it.
+                Control::Soft => self.turn.stand_aside(backoff.wait()).await,
+                _ => backoff.wait().await,
+            };
+            if !has_time {
                 return Err(failure);
             }
         }

@@ -60,6 +60,22 @@ impl Cause {
         BmcError { address: address.to_owned(), cause: self }
     }
 
+    /// Whether trying again would only meet the same refusal, and perhaps lock the user out.
+    pub fn is_lasting(&self) -> bool {
+        use Cause::*;
+        matches!(
+            self,
+            Config(_)
+                | WrongPassword(_)
+                | UnknownUser(_)
+                | WrongKg
+                | NoCipher(_)
+                | Privilege(_)
+                | BadChecksum
+                | Refused { code: 0xc1 | 0xd4, .. }
+        )
+    }
+
     /// Whether the link failed, as it may for a while when a shared NIC resets.
     pub fn is_silence(&self) -> bool {
         matches!(self, Self::NoAnswer | Self::Unreachable(_))

@@ -66,7 +66,8 @@ impl Bmcs {
     /// The power state that was last read and its age, without asking the BMC.
     pub fn last_power_state(&self, config: &BmcConfig) -> Option<(PowerState, Duration)> {
         let address = Address::parse(&config.address).ok()?;
-        let power = self.queues.entry(&address.host, address.port).memory.lock().power;
+        let entry = self.queues.entry(&address.host, address.port);
+        let power = entry.memory.lock().power.get(&address.system).copied();
         power.map(|(state, read)| (state, read.elapsed()))
     }
 

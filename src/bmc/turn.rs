@@ -19,7 +19,8 @@ pub struct Memory {
     pub suite: Option<Suite>,
     /// The maker's IANA enterprise number.
     pub vendor: Option<u32>,
-    pub power: Option<(PowerState, Instant)>,
+    /// By Redfish system, since one BMC may have several.
+    pub power: HashMap<Option<String>, (PowerState, Instant)>,
     last_command: Option<Instant>,
 }
 
@@ -59,6 +60,15 @@ impl Turn {
     /// Lets the next in the queue go ahead.
     pub fn release(&self) {
         self.place.lock().take();
+    }
+
+    /// Lets the queue go ahead during a wait, and then joins its end.
+    pub async fn stand_aside<T>(&self, wait: impl Future<Output = T>) -> T {
+        self.release();
+        let outcome = wait.await;
+        let place = self.entry.queue.clone().lock_owned().await;
+        *self.place.lock() = Some(place);
+        outcome
     }
 
     pub fn memory(&self) -> MutexGuard<'_, Memory> {

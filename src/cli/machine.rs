@@ -32,7 +32,7 @@ pub enum Command {
         #[arg(long)]
         forget: bool,
     },
-    /// Restart a machine from the network
+    /// Restart machines from the network
     Provision(Provision),
     /// Show each stage of a machine's boots
     Timeline {

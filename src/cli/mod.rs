@@ -3,12 +3,16 @@
 mod catalog;
 mod cert;
 mod connect;
+mod console;
+mod fleet;
 mod inspect;
 mod ipmi;
 mod machine;
 mod output;
+mod power;
 mod provision;
 mod serve;
+mod terminal;
 
 use std::{env, ffi::OsString, io, path::Path, process::ExitCode};
 
@@ -45,6 +49,12 @@ enum Command {
     /// Declare, inspect and provision machines
     #[command(subcommand)]
     Machine(machine::Command),
+    /// Read or change machines' power, and wait until it has changed
+    Power(power::Power),
+    /// Set machines' boot device, and read it back
+    Bootdev(power::Bootdev),
+    /// Join a machine's serial console
+    Console(console::Console),
     /// Groups, which select machines and name their profile
     #[command(subcommand)]
     Group(catalog::Command),
@@ -92,6 +102,9 @@ fn run(Cli { command, server, output }: Cli) -> anyhow::Result<ExitCode> {
             Command::Explain(command) => command.run(server, output).await,
             Command::Render(command) => command.run(server, output).await,
             Command::Machine(command) => command.run(server, output).await,
+            Command::Power(command) => command.run(server, output).await,
+            Command::Bootdev(command) => command.run(server, output).await,
+            Command::Console(command) => command.run(server, output).await,
             Command::Group(command) => command.run(catalog::Noun::Group, server, output).await,
             Command::Profile(command) => command.run(catalog::Noun::Profile, server, output).await,
             Command::Template(command) => {

@@ -1,16 +1,19 @@
 //! `machine provision`.
 
-use super::Output;
+use super::{
+    Output,
+    fleet::{Selection, Style},
+};
 use crate::client::{Client, v1::ProvisionRequest};
 
 #[derive(clap::Args)]
 pub struct Provision {
-    #[arg(value_name = "MAC|NAME")]
-    name: String,
-    /// Show each stage as it happens, until the machine has fetched its config
+    #[command(flatten)]
+    selection: Selection,
+    /// Show each stage as it happens, until each machine has fetched its config
     #[arg(long)]
     wait: bool,
-    /// Wait for this stage instead, such as token or install
+    /// Wait for this stage instead, such as dhcp, token or install
     #[arg(long, value_name = "STAGE")]
     until: Option<String>,
     /// How long to wait
@@ -20,17 +23,16 @@ pub struct Provision {
 
 impl Provision {
     pub async fn run(self, client: &Client, output: &Output) -> anyhow::Result<()> {
-        let Self { name, wait, until, timeout } = self;
+        let Self { selection, wait, until, timeout } = self;
+        let batch = selection.resolve(client, Some("restart and provision")).await?;
         let request = ProvisionRequest {
-            name,
+            targets: batch.targets(),
+            pace: batch.pace,
             wait,
             until: until.unwrap_or_default(),
             timeout_seconds: timeout,
         };
-        let mut events = client.machines().provision(request).await?.into_inner();
-        while let Some(event) = events.message().await? {
-            output.event(&event)?;
-        }
-        Ok(())
+        let progress = client.fleet().provision(request).await?.into_inner();
+        batch.report(progress, Style::Stages, output).await
     }
 }

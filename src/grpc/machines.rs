@@ -1,23 +1,19 @@
 //! `rackboot.v1.Machines`.
 
-use std::time::Duration;
-
 use futures_util::{StreamExt, stream, stream::BoxStream};
 use serde_json::{Map, Value, json};
-use tokio::sync::mpsc;
-use tokio_stream::wrappers::{BroadcastStream, ReceiverStream};
+use tokio_stream::wrappers::BroadcastStream;
 use tonic::{Request, Response, Status};
 
 use super::{Answer, Api, Caller};
 use crate::{
     boot::Refusal,
     catalog::{Key, Kind},
-    model::{self, BmcConfig, Stage, Timestamp},
+    model::{self, BmcConfig, Timestamp},
     proto::v1::{self, *},
-    service::{self, Wait},
+    service,
 };
 
-const DEFAULT_WAIT: Duration = Duration::from_secs(1800);
 const DEFAULT_EVENTS: u32 = 100;
 
 pub(super) type Events = BoxStream<'static, Result<Event, Status>>;
@@ -126,28 +122,8 @@ impl From<service::MachineStatus> for MachineStatus {
     }
 }
 
-fn wait_of(request: &ProvisionRequest) -> Result<Option<Wait>, Status> {
-    let unknown = || {
-        let names = Stage::ALL.map(Stage::name).join(", ");
-        Status::invalid_argument(format!(
-            "there is no stage called {:?}; choose from {names}",
-            request.until
-        ))
-    };
-    let until = Some(&request.until)
-        .filter(|name| !name.is_empty())
-        .map(|name| Stage::from_name(name).ok_or_else(unknown));
-    let timeout = match request.timeout_seconds {
-        0 => DEFAULT_WAIT,
-        seconds => Duration::from_secs(seconds.into()),
-    };
-    let until = until.transpose()?;
-    Ok((request.wait || until.is_some()).then_some(Wait { until, timeout }))
-}
-
 #[tonic::async_trait]
 impl v1::machines_server::Machines for Api {
-    type ProvisionStream = Events;
     type TimelineStream = Events;
 
     async fn list_machines(&self, _: Request<ListMachinesRequest>) -> Answer<ListMachinesResponse> {
@@ -191,19 +167,6 @@ impl v1::machines_server::Machines for Api {
             self.change(caller, "deleted", key, |catalog, key| catalog.delete(key, false)).await?;
         }
         Ok(Response::new(DeleteMachineResponse {}))
-    }
-
-    async fn provision(&self, request: Request<ProvisionRequest>) -> Answer<Events> {
-        let wait = wait_of(request.get_ref())?;
-        let (service, name) = (self.0.clone(), request.into_inner().name);
-        let (progress, events) = mpsc::channel(256);
-        let work = tokio::spawn(async move { service.provision(&name, wait, progress).await });
-        let end = stream::once(work).filter_map(|ended| async {
-            ended.map_err(Refusal::broken).flatten().err().map(|refusal| Err(refusal.into()))
-        });
-        Ok(Response::new(
-            ReceiverStream::new(events).map(|event| Ok(event.into())).chain(end).boxed(),
-        ))
     }
 
     async fn timeline(&self, request: Request<TimelineRequest>) -> Answer<Events> {

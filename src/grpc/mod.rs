@@ -1,6 +1,7 @@
 //! The gRPC services: matchbox's, and `rackboot.v1`.
 
 mod catalog;
+mod fleet;
 mod leases;
 mod machines;
 mod matchbox;
@@ -43,6 +44,7 @@ async fn routes(service: Arc<Service>) -> anyhow::Result<Routes> {
         .add_service(rpcpb::generic_server::GenericServer::new(api.clone()))
         .add_service(rpcpb::select_server::SelectServer::new(api.clone()))
         .add_service(v1::catalog_server::CatalogServer::new(api.clone()))
+        .add_service(v1::fleet_server::FleetServer::new(api.clone()))
         .add_service(v1::machines_server::MachinesServer::new(api.clone())))
 }
 

@@ -54,6 +54,9 @@ pub struct BmcConfig {
     /// Where IPMI listens, for what Redfish refuses to do without a licence. 623 unless set.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ipmi_port: Option<u16>,
+    /// False leaves Serial-over-LAN free for other programs while the machine is provisioned.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub record_console: Option<bool>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub workarounds: Vec<Workaround>,
 }
@@ -115,4 +118,13 @@ pub enum PowerAction {
 pub enum PowerState {
     On,
     Off,
+}
+
+impl PowerState {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::On => "on",
+            Self::Off => "off",
+        }
+    }
 }

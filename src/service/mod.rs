@@ -4,11 +4,16 @@ mod assets;
 mod boots;
 mod check;
 mod configs;
+mod console;
+mod console_log;
 mod credentials;
 mod explain;
+mod fleet;
+mod fleet_targets;
 mod keys;
 mod machines;
 pub mod network;
+mod power;
 mod provision;
 mod signing;
 mod timeline;
@@ -18,6 +23,8 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 
 pub use assets::Assets;
 pub use configs::{Part, Via};
+pub use console::{ConsoleKeys, ConsoleOutput, Viewer};
+pub use fleet::{Order, Progress, Task};
 use keys::Keys;
 pub use machines::MachineStatus;
 pub use provision::Wait;
@@ -91,6 +98,7 @@ pub struct Service {
     state: Option<(Store, Keys)>,
     timeline: Timeline,
     bmcs: Bmcs,
+    consoles: console::Consoles,
     stopping: CancellationToken,
 }
 
@@ -107,8 +115,18 @@ impl Service {
             }
             None => None,
         };
-        let (network, timeline, bmcs, stopping) = Default::default();
-        Ok(Arc::new(Self { settings, catalog, assets, network, state, timeline, bmcs, stopping }))
+        let (network, timeline, bmcs, consoles, stopping) = Default::default();
+        Ok(Arc::new(Self {
+            settings,
+            catalog,
+            assets,
+            network,
+            state,
+            timeline,
+            bmcs,
+            consoles,
+            stopping,
+        }))
     }
 
     pub fn snapshot(&self) -> Arc<Snapshot> {

@@ -1,14 +1,19 @@
 //! Taking a machine from any power state into a network boot that an operator asked for.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
-use tokio::sync::{broadcast, mpsc};
+use tokio::{sync::broadcast, time::timeout};
 
-use super::{Part, Result, Service, assets, configs::Scene};
+use super::{
+    Part, Progress, Result, Service, assets,
+    configs::Scene,
+    fleet::{Done, Job},
+    power::{FIRST_REQUEST, bmc_of},
+};
 use crate::{
     bmc::Bmc,
     boot::{self, Action, Refusal, RefusalKind, Request, Subject},
-    model::{BmcConfig, BootDevice, BootMode, Event, Outcome, PowerAction, Stage, Timestamp},
+    model::{BootDevice, Event, Outcome, PowerState, Stage, Timestamp},
     snapshot::Severity,
 };
 
@@ -20,69 +25,90 @@ pub struct Wait {
     pub timeout: Duration,
 }
 
-impl Service {
-    /// Provisions one machine, and sends each of its events to `progress`.
-    ///
-    /// Spawn it: dropped half way, it could leave a machine switched off. It stops waiting, and
-    /// nothing else, when `progress` closes.
-    pub async fn provision(
-        self: Arc<Self>,
-        name: &str,
-        wait: Option<Wait>,
-        progress: mpsc::Sender<Event>,
-    ) -> Result<()> {
-        let subject = Subject::find(&self.snapshot(), name)?;
-        let last_stage = self.preflight(&subject)?;
-        let mut events = self.follow(&subject.name);
-        let start = self.start(&subject);
-        tokio::pin!(start);
-        loop {
-            tokio::select! {
-                biased;
-                started = &mut start => break started?,
-                // Until the power is on, other stages can only belong to an earlier boot.
-                Ok(event) = events.recv(), if subject.declared.as_ref().is_some_and(|it| it.bmc.is_some()) => {
-                    if event.stage == Stage::Power {
-                        let _ = progress.try_send(event);
-                    }
-                }
-            }
+impl Job {
+    pub async fn provision(&self, wait: Option<Wait>) -> Result<Done> {
+        let Self { service, subject, .. } = self;
+        let last_stage = service.preflight(subject).map_err(|refusal| self.failed(refusal))?;
+        let events = self.start().await.map_err(|refusal| self.failed(refusal))?;
+        let power = bmc_of(subject).is_ok().then_some(PowerState::On);
+        if let Some(wait) = wait {
+            let done =
+                self.wait(events, Wait { until: wait.until.or(Some(last_stage)), ..wait }).await?;
+            return Ok(Done { power, ..done });
         }
-        let Some(Wait { until, timeout }) = wait else {
-            std::iter::from_fn(|| events.try_recv().ok())
-                .for_each(|event| _ = progress.try_send(event));
-            return Ok(());
-        };
-        let (until, mut reached) = (until.unwrap_or(last_stage), Stage::Power);
-        let watching = watch(&mut events, &progress, until, &mut reached);
-        tokio::select! {
-            outcome = tokio::time::timeout(timeout, watching) => match outcome {
-                Ok(outcome) => outcome.map_err(|cause| Refusal::broken(format!("{}: {cause}", subject.name))),
-                Err(_) => Err(Refusal::unavailable(format!(
-                    "{} did not reach the {until} stage in {} s: {}",
-                    subject.name,
-                    timeout.as_secs(),
-                    stalled_after(reached)
-                ))),
-            },
-            () = progress.closed() => Ok(()),
-            () = self.stopping() => Err(Refusal::unavailable(format!(
-                "the server is stopping; {0} goes on booting, so see `rackboot machine timeline {0}` once it is back",
-                subject.name
-            ))),
+        if power.is_some() {
+            // Nobody is waiting, but the timeline still says if the machine never came.
+            let (service, name) = (service.clone(), subject.name.clone());
+            tokio::spawn(async move { service.watch(&name, events, FIRST_REQUEST, drop).await });
         }
+        let detail =
+            if power.is_some() { "started from the network" } else { "ready to be started" };
+        Ok(Done { power, changed: true, detail: detail.into() })
     }
 
+    /// Returns the events of the boot that it began.
+    async fn start(&self) -> Result<broadcast::Receiver<Event>> {
+        let Self { service, subject, .. } = self;
+        let Ok(config) = bmc_of(subject) else {
+            let events = service.follow(&subject.name);
+            service.arm(subject).await?;
+            self.note(
+                Outcome::Warning,
+                "it has no BMC, so start it from the network yourself, within the hour",
+            );
+            return Ok(events);
+        };
+        let mut bmc = service.bmcs.connect(config).await?;
+        let events = self.restart_from_network(&mut bmc).await;
+        bmc.close().await;
+        if events.is_ok() && config.record_console != Some(false) {
+            service.record_console(&subject.name);
+        }
+        events
+    }
+
+    /// Off, set, on. A BMC forgets its boot flags after a minute, and a cycle of a machine that is
+    /// off fails or does nothing, so no shorter sequence is safe.
+    async fn restart_from_network(&self, bmc: &mut Bmc) -> Result<broadcast::Receiver<Event>> {
+        self.switch_off(bmc).await?;
+        // Only now, so that the system that was running cannot spend the arming.
+        self.service.arm(&self.subject).await?;
+        let events = self.switch_on(bmc, Some(BootDevice::Network)).await;
+        if events.is_err() {
+            // The operator is told that it failed, so no later boot may install on its strength.
+            self.disarm().await?;
+        }
+        events
+    }
+
+    /// Shows the caller each stage of a boot, until it gets far enough or the caller leaves.
+    pub async fn wait(&self, events: broadcast::Receiver<Event>, wait: Wait) -> Result<Done> {
+        let (service, name) = (&self.service, &self.subject.name);
+        let show = |event| drop(self.progress.try_send(Progress::Event(event)));
+        let reached = tokio::select! {
+            reached = service.watch(name, events, wait, show) => reached?,
+            () = self.progress.closed() => Stage::Power,
+            () = service.stopping() => return Err(Refusal::unavailable(format!(
+                "the server is stopping; {name} goes on booting, so see `rackboot machine timeline {name}` once it is back"
+            ))),
+        };
+        Ok(Done {
+            power: Some(PowerState::On),
+            changed: true,
+            detail: format!("reached the {reached} stage"),
+        })
+    }
+}
+
+impl Service {
     /// Finds what would stop the boot, before any power is cut. Returns the stage to wait for.
     fn preflight(&self, subject: &Subject) -> Result<Stage> {
-        let (snapshot, now, name) = (self.snapshot(), Timestamp::now(), &subject.name);
+        let (snapshot, now) = (self.snapshot(), Timestamp::now());
         let request = self.likely_request(&snapshot, subject, &Default::default());
         let mut history = self.history(&snapshot, subject)?;
         history.arm(None, now);
         let decision =
             boot::decide(&snapshot, self.settings.policy, Ok(Some(&history)), None, &request, now);
-        let refuse =
-            |kind, cause: &str| Refusal::new(kind, format!("cannot provision {name}: {cause}"));
         let plan = match decision.action {
             Action::Boot(plan) => plan,
             Action::Refuse(RefusalKind::Absent)
@@ -91,8 +117,8 @@ impl Service {
             {
                 return Ok(Stage::Config);
             }
-            Action::Refuse(kind) => return Err(refuse(kind, &decision.reason)),
-            _ => return Err(refuse(RefusalKind::Broken, &decision.reason)),
+            Action::Refuse(kind) => return Err(Refusal::new(kind, decision.reason)),
+            _ => return Err(Refusal::broken(decision.reason)),
         };
         let scene = Scene {
             snapshot,
@@ -103,14 +129,11 @@ impl Service {
         };
         let faults = self.faults_ahead(&scene);
         if let Some(fault) = faults.iter().find(|fault| fault.severity == Severity::Error) {
-            return Err(refuse(RefusalKind::Broken, &fault.message));
+            return Err(Refusal::broken(&fault.message));
         }
         let target = scene.target().filter(|target| !target.kernel.is_empty());
         let target = target.ok_or_else(|| {
-            refuse(
-                RefusalKind::Broken,
-                &format!("profile {:?} has no kernel; give it one", scene.profile.key),
-            )
+            Refusal::broken(format!("profile {:?} has no kernel; give it one", scene.profile.key))
         })?;
         if [Part::Ignition, Part::UserData, Part::Generic]
             .iter()
@@ -123,104 +146,65 @@ impl Service {
             .map_or(Stage::Script, |file| file.stage))
     }
 
-    async fn start(&self, subject: &Subject) -> Result<()> {
-        let Some(config) = subject.declared.as_ref().and_then(|machine| machine.bmc.as_ref())
-        else {
-            self.arm(subject).await?;
-            let detail = "it has no BMC, so start it from the network yourself, within the hour";
-            self.record_for(&subject.name, Stage::Power, Outcome::Warning, detail);
-            return Ok(());
-        };
-        let restart = async {
-            let mut bmc = self.bmcs.connect(config).await.map_err(Refusal::broken)?;
-            let result = self.restart_from_network(subject, config, &mut bmc).await;
-            bmc.close().await;
-            result
-        };
-        restart.await.map_err(|refusal| {
-            self.record_for(&subject.name, Stage::Power, Outcome::Failed, &refusal);
-            Refusal::new(refusal.kind, format!("cannot provision {}: {refusal}", subject.name))
-        })
-    }
-
-    /// Off, set, on. A BMC forgets its boot flags after a minute, and a cycle of a machine that is
-    /// off fails or does nothing, so no shorter sequence is safe.
-    async fn restart_from_network(
-        &self,
-        subject: &Subject,
-        config: &BmcConfig,
-        bmc: &mut Bmc,
-    ) -> Result<()> {
-        let done =
-            |detail: &str| self.record_for(&subject.name, Stage::Power, Outcome::Done, detail);
-        if bmc.set_power(PowerAction::Off).await.map_err(Refusal::broken)? {
-            done("powered off");
-        }
-        // Only now, so that the system that was running cannot spend the arming.
-        let learnt = self.arm(subject).await?;
-        let mode = config.boot_mode.or(learnt).unwrap_or(BootMode::Bios);
-        let started = async {
-            bmc.set_boot_device(BootDevice::Network, mode, false).await?;
-            done(if mode == BootMode::Uefi {
-                "next boot is from the network (UEFI)"
-            } else {
-                "next boot is from the network"
-            });
-            bmc.set_power(PowerAction::On).await
-        };
-        if let Err(error) = started.await {
-            // The operator is told that it failed, so no later boot may install on its strength.
-            let disarm = self.update(subject, |history, _| {
-                history.machine.arming = None;
-                Ok(())
-            });
-            disarm.await?;
-            return Err(Refusal::broken(error));
-        }
-        done("powered on");
-        Ok(())
-    }
-
-    /// Returns the machine's firmware mode, if DHCP has shown it.
-    async fn arm(&self, subject: &Subject) -> Result<Option<BootMode>> {
+    async fn arm(&self, subject: &Subject) -> Result<()> {
         let snapshot = self.snapshot();
         let request = subject.macs.first().map(|mac| Request::for_mac(*mac));
         let group =
             request.and_then(|request| boot::select(&snapshot, &request, Timestamp::now()).ok());
         let armed = self.update(subject, move |history, now| {
             history.arm(group.map(|group| group.key.clone()), now);
-            Ok(history.machine.boot_mode)
+            Ok(())
         });
         armed.await
+    }
+
+    /// Returns the stage that a boot reached. One that stalls is recorded as that.
+    async fn watch(
+        &self,
+        name: &str,
+        events: broadcast::Receiver<Event>,
+        wait: Wait,
+        show: impl Fn(Event),
+    ) -> Result<Stage> {
+        let (until, mut reached) = (wait.until.unwrap_or(Stage::Config), Stage::Power);
+        let Ok(outcome) = timeout(wait.timeout, pass_on(events, show, until, &mut reached)).await
+        else {
+            let (seconds, advice) = (wait.timeout.as_secs(), stalled_after(reached));
+            let stalled = format!("did not reach the {until} stage in {seconds} s: {advice}");
+            self.record_for(name, Stage::Power, Outcome::Warning, format_args!("it {stalled}"));
+            return Err(Refusal::unavailable(format!("{name} {stalled}")));
+        };
+        outcome.map(|()| reached).map_err(|cause| Refusal::broken(format!("{name}: {cause}")))
     }
 }
 
 /// Passes events on until the boot gets to `until`, or fails.
-async fn watch(
-    events: &mut broadcast::Receiver<Event>,
-    progress: &mpsc::Sender<Event>,
+async fn pass_on(
+    mut events: broadcast::Receiver<Event>,
+    show: impl Fn(Event),
     until: Stage,
     reached: &mut Stage,
 ) -> std::result::Result<(), String> {
-    loop {
+    let mut arrived = until == Stage::Power;
+    while !arrived {
         let Ok(event) = events.recv().await else { continue };
         let Event { stage, outcome, .. } = event;
-        // A late request of the boot before must neither finish this one nor fail it.
-        if stage > Stage::Script && *reached < Stage::Script {
+        // Neither another operator's action nor a late request of the boot before may finish this
+        // one or fail it.
+        if stage == Stage::Power || (stage > Stage::Script && *reached < Stage::Script) {
             continue;
         }
         if outcome == Outcome::Failed {
             return Err(format!("{stage}: {}", event.detail));
         }
-        let _ = progress.send(event).await;
+        show(event);
         if outcome == Outcome::Done {
             *reached = stage.max(*reached);
             // Any stage before the config may be skipped, as when a kernel comes from elsewhere.
-            if stage == until || (stage > until && until < Stage::Config) {
-                return Ok(());
-            }
+            arrived = stage == until || (stage > until && until < Stage::Config);
         }
     }
+    Ok(())
 }
 
 fn stalled_after(stage: Stage) -> &'static str {

@@ -67,7 +67,7 @@ impl Ipmi {
     pub async fn activate_sol(&mut self, address: &str, take_over: bool) -> Result<Console, Cause> {
         let other = |text: &str| Cause::Other(text.to_owned());
         let needs_plus = "Serial-over-LAN needs IPMI 2.0; use the lanplus interface";
-        let suite = self.suite.ok_or_else(|| other(needs_plus))?;
+        let suite = self.suite.ok_or_else(|| Cause::Config(needs_plus.into()))?;
         // Asking first tells "in use" from the answer to a repeat of our own request.
         let status = self.call_optional(activation_status()).await?;
         let in_use = status.as_deref().and_then(is_active);

@@ -102,7 +102,7 @@ impl Redfish {
     /// Sets the device, mode and persistence of the boot override, or with `None` clears it.
     pub async fn set_override(
         &self,
-        wanted: Option<(BootDevice, BootMode, bool)>,
+        wanted: Option<(BootDevice, Option<BootMode>, bool)>,
     ) -> Result<(), Cause> {
         let system = self.get(&self.system).await?;
         // Supermicro resets any of the three fields that a request leaves out.
@@ -112,7 +112,7 @@ impl Redfish {
             boot[TARGET] = if device == BootDevice::Network { "Pxe" } else { "Hdd" }.into();
             boot[ENABLED] = if persistent { "Continuous" } else { "Once" }.into();
             // A system that shows no mode has only one.
-            if mode.is_string() {
+            if let Some(wanted_mode) = wanted_mode.filter(|_| mode.is_string()) {
                 mode = if wanted_mode == BootMode::Uefi { "UEFI" } else { "Legacy" }.into();
             }
         }

@@ -255,7 +255,7 @@ impl Handshake {
 
     fn answered(&mut self, what: &'static str, reply: Reply) -> Result<Progress, Ignored> {
         let user = self.login.username.clone();
-        let no_plus = || Cause::Other("it lacks IPMI 2.0; use the lan interface".into());
+        let no_plus = || Cause::Config("it lacks IPMI 2.0; use the lan interface".into());
         let cause = match (&self.step, reply.code, &reply.data[..]) {
             (_, 0xc0 | 0xc4, _) | (Step::Activate { .. }, 0x81..=0x83, _) => Cause::NoSlot,
             (Step::Capabilities { extended: true }, 0, [_, types, _, versions, ..]) => {

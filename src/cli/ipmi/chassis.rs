@@ -38,7 +38,7 @@ pub async fn power(cx: &mut Context, mut words: Words<'_>) -> Outcome {
         "diag" => (Control::Diagnostic, "Diag"),
         "soft" | "acpi" => (Control::Soft, "Soft"),
         _ => {
-            let state = if ipmi.power_state().await? == PowerState::On { "on" } else { "off" };
+            let state = ipmi.power_state().await?.name();
             return Ok(Report::new(format!("Chassis Power is {state}\n"), json!({"power": state})));
         }
     };

@@ -13,7 +13,6 @@ mod report;
 mod sel;
 mod sensors;
 mod sol;
-pub mod terminal;
 mod user;
 mod words;
 
@@ -23,13 +22,12 @@ use std::{
     process::ExitCode,
 };
 
-use tokio::signal::unix::{SignalKind, signal};
-
 use self::{
     options::{Options, Password, Target},
     report::{Failure, Outcome, Report},
     words::Words,
 };
+use super::terminal;
 use crate::{
     bmc::{ipmi::Ipmi, read_secret, rmcp::Login},
     model::text::one_line,
@@ -62,17 +60,13 @@ fn note(text: &str) {
 }
 
 async fn run(options: Options) -> Result<ExitCode, String> {
-    let listen = |kind| signal(kind).map_err(|error| format!("cannot handle signals: {error}"));
-    let mut interrupt = listen(SignalKind::interrupt())?;
-    let mut terminate = listen(SignalKind::terminate())?;
-    let mut hangup = listen(SignalKind::hangup())?;
+    let signalled =
+        terminal::signalled().map_err(|error| format!("cannot handle signals: {error}"))?;
     let words = options.words.clone();
     let mut context = Context { options, ipmi: None, console: None };
     let finished = tokio::select! {
         outcome = dispatch(&mut context, Words::new(&words)) => Ok(outcome),
-        _ = interrupt.recv() => Err(130),
-        _ = terminate.recv() => Err(143),
-        _ = hangup.recv() => Err(129),
+        status = signalled => Err(status),
     };
     if let Some(console) = context.console.take() {
         console.close().await;

@@ -8,7 +8,7 @@ use tokio::{io::AsyncWriteExt, time::timeout};
 use super::{
     Context, Failure, Outcome, Report, Words, names,
     report::Sheet,
-    terminal::{self, Escapes, Key, Mode},
+    terminal::{Key, Keyboard, Mode},
 };
 use crate::bmc::{Cause, Console, ConsoleInput, rmcp::Request};
 
@@ -62,21 +62,17 @@ async fn show(console: &mut Console, escape: u8) -> Failure {
     }
 }
 
-/// Returns when the user leaves. At the end of a piped input, the output carries on.
+/// Returns when the user leaves.
 async fn type_into(input: ConsoleInput, escape: u8) {
-    let (mut keyboard, mut escapes) = (terminal::keyboard(), Escapes::new(escape));
-    while let Some(bytes) = keyboard.recv().await {
-        for key in escapes.read(&bytes) {
-            // A failure to send shows on the reading side.
-            match key {
-                Key::Text(text) => drop(input.write(&text).await),
-                Key::Break => drop(input.send_break().await),
-                Key::Help => escapes.print_help(),
-                Key::Leave => return drop(timeout(FLUSH, input.flush()).await),
-            }
-        }
+    let mut keyboard = Keyboard::new(escape);
+    loop {
+        // A failure to send shows on the reading side.
+        match keyboard.next().await {
+            Key::Text(text) => input.write(&text).await,
+            Key::Break => input.send_break().await,
+            Key::Leave => return drop(timeout(FLUSH, input.flush()).await),
+        };
     }
-    std::future::pending().await
 }
 
 async fn info(cx: &mut Context, channel: u8) -> Outcome {

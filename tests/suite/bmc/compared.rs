@@ -7,7 +7,7 @@ use std::{
     net::TcpListener,
 };
 
-use super::{LIMIT, Peer, Terminal, board::Board, simulators::Simulator};
+use super::{PATIENCE, Peer, Terminal, board::Board, simulators::Simulator};
 use crate::support::have;
 
 /// Two BMCs that start alike. ipmitool changes one, and rackboot the other.
@@ -27,8 +27,8 @@ impl Twins {
     fn change(&mut self, commands: &[&str], readback: &str) {
         for args in commands {
             self.compare(self.theirs, args);
-            let [theirs, ours] = [self.theirs, self.ours]
-                .map(|it| it.ipmitool(&format!("-C 3 {readback}")).succeeds());
+            let [theirs, ours] =
+                [self.theirs, self.ours].map(|it| it.ipmitool(&format!("-C 3 {readback}")).ok());
             if theirs != ours {
                 self.differences.push(format!(
                     "{readback}, after {args}\n--- ipmitool\n{theirs}--- rackboot\n{ours}"
@@ -43,10 +43,10 @@ impl Twins {
         // Unless it is told the suite, ipmitool spends ten seconds on asking ipmi_sim.
         let (theirs, ours) = (their_bmc.ipmitool(&format!("-C 3 {args}")), self.ours.ipmi(args));
         if (theirs.code, ours.code) != (Some(code), Some(code))
-            || mended(&theirs.out) != mended(&ours.out)
+            || mended(&theirs.stdout) != mended(&ours.stdout)
         {
             let [theirs, ours] =
-                [theirs, ours].map(|it| format!("{:?} {:?}\n{}", it.code, it.err, it.out));
+                [theirs, ours].map(|it| format!("{:?} {:?}\n{}", it.code, it.stderr, it.stdout));
             self.differences.push(format!("{args}\n--- ipmitool {theirs}--- rackboot {ours}"));
         }
     }
@@ -323,11 +323,11 @@ fn sensors_in_detail() {
 fn events() {
     on_openipmi(|twins| {
         // The simulator stamps its first events with its uptime, and later ones with this date.
-        twins.ours.ipmitool("-C 3 raw 0x0a 0x49 0x00 0x5e 0xd0 0x65").succeeds();
+        twins.ours.ipmitool("-C 3 raw 0x0a 0x49 0x00 0x5e 0xd0 0x65").ok();
         twins
             .ours
             .ipmitool("-C 3 raw 0x0a 0x44 0 0 2 0 0 0 0 0x20 0 4 7 0x50 0x6f 0 0xff 0xff")
-            .succeeds();
+            .ok();
         twins.read(&[
             "sel",
             "sel info",
@@ -343,7 +343,7 @@ fn events() {
         for record in
             ["2 0 0 0 0 0x20 0 4 1 2 0x81 0x59 90 95", "0xc1 0 0 0 0 0x7c 0x2a 0 1 2 3 0x41 5 6"]
         {
-            twins.ours.ipmitool(&format!("-C 3 raw 0x0a 0x44 0 0 {record}")).succeeds();
+            twins.ours.ipmitool(&format!("-C 3 raw 0x0a 0x44 0 0 {record}")).ok();
         }
         twins.read(&["-v sel list"]);
     });
@@ -375,7 +375,7 @@ fn sol_activate() {
         let mut terminal = Terminal::open(command(bmc.peer, "-C 3 sol activate"));
         terminal.expect("for help]");
         let mut serial = listener.accept().unwrap().0;
-        serial.set_read_timeout(Some(LIMIT)).unwrap();
+        serial.set_read_timeout(Some(PATIENCE)).unwrap();
         serial.write_all(b"login: ").unwrap();
         terminal.expect("login: ");
         terminal.press("root\r");

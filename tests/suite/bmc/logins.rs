@@ -14,15 +14,15 @@ use crate::support::have;
 #[test]
 fn suite_17_is_tried_first_and_then_3() {
     let board = Board::start();
-    board.peer.ipmi("power status").succeeds();
+    board.peer.ipmi("power status").ok();
     assert_eq!(board.state().offers[0], 17);
     // The ways to say no: no match, a bad algorithm, a bad role, and silence.
     for suite_refusal in [Some(0x11), Some(0x04), Some(0x09), None] {
         let board = Board::with(Quirks { suites: vec![3], suite_refusal, ..Quirks::default() });
-        assert!(board.peer.ipmi("-v power status").err.contains("with cipher suite 3"));
+        assert!(board.peer.ipmi("-v power status").stderr.contains("with cipher suite 3"));
     }
     let board = Board::with(Quirks { suites: vec![17], ..Quirks::default() });
-    assert!(board.peer.ipmi("-v power status").err.contains("with cipher suite 17"));
+    assert!(board.peer.ipmi("-v power status").stderr.contains("with cipher suite 17"));
     board.peer.ipmi("-C 3 power status").refuses("no shared cipher suite (tried 3)");
 }
 
@@ -31,7 +31,7 @@ fn suite_0_is_used_only_when_asked_for() {
     let board = Board::with(Quirks { suites: vec![0], ..Quirks::default() });
     board.peer.ipmi("power on").refuses("no shared cipher suite (tried 17 and 3)");
     assert!(!board.state().offers.contains(&0));
-    board.peer.ipmi("-C 0 power on").succeeds();
+    board.peer.ipmi("-C 0 power on").ok();
 }
 
 #[test]
@@ -67,7 +67,7 @@ fn openipmi_gets_the_same_verdicts() {
     }
     let bmc = Simulator::openipmi();
     for flags in ["", "-C 1", "-C 2", "-I lan", "-I lan -A PASSWORD"] {
-        bmc.peer.ipmi(&format!("{flags} chassis bootdev pxe")).succeeds();
+        bmc.peer.ipmi(&format!("{flags} chassis bootdev pxe")).ok();
     }
     bmc.peer.ipmi("-P wrong power on").refuses("wrong password");
     bmc.peer.ipmi("-R 2 -U nobody power on").refuses("unknown user");
@@ -75,7 +75,7 @@ fn openipmi_gets_the_same_verdicts() {
     bmc.peer.ipmi("-R 2 -I lan -U nobody power on").refuses("unknown user");
     // It has 63 slots, so any leak would lock the next login out.
     for flags in ["-I lanplus", "-I lan"].repeat(64) {
-        bmc.peer.ipmi(&format!("{flags} --busy-wait 0 power status")).succeeds();
+        bmc.peer.ipmi(&format!("{flags} --busy-wait 0 power status")).ok();
     }
 }
 
@@ -92,13 +92,13 @@ fn a_bmc_that_is_not_there_gives_no_answer() {
 #[test]
 fn the_key_may_hold_zeros_and_is_told_from_the_password() {
     let board = Board::with(Quirks { kg: vec![0, 1, 0, 2], slots: 9, ..Quirks::default() });
-    board.peer.ipmi("-y 00010002 power status").succeeds();
+    board.peer.ipmi("-y 00010002 power status").ok();
     board.peer.ipmi("-y 0x00010003 power status").refuses("password is right but the BMC key");
     board.peer.ipmi("power status").refuses("password is right but the BMC key");
     board.peer.ipmi("-y 00010002 -P wrong power status").refuses("wrong password");
     board.peer.ipmi("-y 0001000 power status").refuses("two digits a byte");
     board.state().quirks.kg = b"text".into();
-    board.peer.ipmi("-k text power status").succeeds();
+    board.peer.ipmi("-k text power status").ok();
 }
 
 #[test]
@@ -131,6 +131,6 @@ fn a_signal_closes_the_login() {
 fn broken_packets_are_named_or_worked_around() {
     let board = Board::with(Quirks { bad_checksums: true, ..Quirks::default() });
     board.peer.ipmi("-R 2 power status").refuses("wrong checksums");
-    board.peer.ipmi("--ignore-checksums power status").succeeds();
-    Board::with(Quirks { x8: true, ..Quirks::default() }).peer.ipmi("power on").succeeds();
+    board.peer.ipmi("--ignore-checksums power status").ok();
+    Board::with(Quirks { x8: true, ..Quirks::default() }).peer.ipmi("power on").ok();
 }

@@ -104,8 +104,11 @@ fn no_single_fault_causes_a_second_cycle() {
         let relay = Relay::start(board.peer, move |at| Some(plan.filter(|it| it.0 == at)?.1));
         let ran = relay.peer.ipmi(&format!("{PERSISTENT} power cycle"));
         let cycles = board.state().power_log.len();
-        assert!(cycles == 1 || (cycles == 0 && !ran.ok), "{cycles} cycles with {plan:?}: {ran:?}");
-        assert!(ran.ok || ran.err.contains("it may have run"), "{plan:?}: {ran:?}");
+        assert!(
+            cycles == 1 || (cycles == 0 && !ran.worked()),
+            "{cycles} cycles with {plan:?}: {ran:?}"
+        );
+        assert!(ran.worked() || ran.stderr.contains("it may have run"), "{plan:?}: {ran:?}");
         relay.packets.load(Ordering::Relaxed)
     };
     let packets = cycle(None);
@@ -124,11 +127,14 @@ fn power_is_never_misreported() {
     let mut answered = 0;
     for (verb, on) in [("on", true), ("off", false)].repeat(6) {
         let change = relay.peer.ipmi(&format!("{PERSISTENT} power {verb}"));
-        assert!(!change.ok || board.state().on == on, "{change:?}");
+        assert!(!change.worked() || board.state().on == on, "{change:?}");
         board.state().on = on;
         let status = relay.peer.ipmi(&format!("{PERSISTENT} power status"));
-        assert!(!status.ok || status.out == format!("Chassis Power is {verb}\n"), "{status:?}");
-        answered += usize::from(change.ok) + usize::from(status.ok);
+        assert!(
+            !status.worked() || status.stdout == format!("Chassis Power is {verb}\n"),
+            "{status:?}"
+        );
+        answered += usize::from(change.worked()) + usize::from(status.worked());
     }
     assert!(answered >= 20, "only {answered} of 24 commands got through");
 }
@@ -147,12 +153,9 @@ fn long_listings_come_through_whole() {
                     let tries = (0..3)
                         .map(|_| relay.peer.ipmi(&format!("-I {interface} {PERSISTENT} {args}")));
                     let ran = tries
-                        .inspect(|it| assert!(it.ok || it.out.is_empty(), "{it:?}"))
-                        .find(|it| it.ok);
-                    assert_eq!(
-                        ran.expect("one try gets through").out,
-                        bmc.peer.ipmi(args).succeeds()
-                    );
+                        .inspect(|it| assert!(it.worked() || it.stdout.is_empty(), "{it:?}"))
+                        .find(|it| it.worked());
+                    assert_eq!(ran.expect("one try gets through").stdout, bmc.peer.ipmi(args).ok());
                 }
             });
         }
@@ -172,7 +175,7 @@ fn no_reply_causes_a_panic_or_reaches_the_terminal_raw() {
             let ran = board.peer.ipmi(&format!("--busy-wait 0 {flag} {args}"));
             let is_raw = |c: char| c.is_control() && !"\n\t".contains(c);
             assert!(
-                matches!(ran.code, Some(0 | 1)) && !ran.out.contains(is_raw),
+                matches!(ran.code, Some(0 | 1)) && !ran.stdout.contains(is_raw),
                 "{flag} {args}: {ran:?}"
             );
         }

@@ -2,27 +2,25 @@
 
 mod board;
 mod compared;
+mod console;
+mod fleet;
 mod logins;
 mod lossy;
 mod quirks;
+mod redfish;
 mod simulators;
+mod site;
 mod sol;
 mod terminal;
 mod usage;
 
-use std::{
-    process::{Command, Stdio},
-    time::Duration,
-};
+use std::process::Command;
 
 use self::terminal::Terminal;
-use crate::support::{RACKBOOT, find, wait_for};
-
-/// Ends only a test that has already failed.
-const LIMIT: Duration = Duration::from_secs(120);
+use crate::support::{PATIENCE, RACKBOOT, Ran, find, run, wait_for};
 
 fn until(what: &str, mut is_so: impl FnMut() -> bool) {
-    wait_for(what, LIMIT, || is_so().then_some(()));
+    wait_for(what, PATIENCE, || is_so().then_some(()));
 }
 
 fn program(name: &str) -> Command {
@@ -44,11 +42,11 @@ impl Peer {
 
     /// Runs `rackboot ipmi`. `args` are split at spaces, and a `^` stands for a space in a word.
     fn ipmi(self, args: &str) -> Ran {
-        Ran::of(&mut self.ipmi_command(args))
+        run(&mut self.ipmi_command(args))
     }
 
     fn ipmitool(self, args: &str) -> Ran {
-        Ran::of(&mut self.ipmitool_command(args))
+        run(&mut self.ipmitool_command(args))
     }
 
     fn ipmi_command(self, args: &str) -> Command {
@@ -71,48 +69,22 @@ impl Peer {
     }
 }
 
-/// A program that has finished.
-#[derive(Debug)]
-struct Ran {
-    ok: bool,
-    code: Option<i32>,
-    out: String,
-    err: String,
-}
-
 impl Ran {
-    fn of(command: &mut Command) -> Self {
-        let output = command.stdin(Stdio::null()).output().unwrap();
-        let [out, err] =
-            [output.stdout, output.stderr].map(|it| String::from_utf8_lossy(&it).into_owned());
-        Self { ok: output.status.success(), code: output.status.code(), out, err }
-    }
-
-    #[track_caller]
-    fn succeeds(self) -> String {
-        assert!(self.ok, "{self:#?}");
-        self.out
-    }
-
-    #[track_caller]
-    fn json(self) -> serde_json::Value {
-        serde_json::from_str(&self.succeeds()).unwrap()
+    fn worked(&self) -> bool {
+        self.code == Some(0)
     }
 
     #[track_caller]
     fn fails(self, words: &str) -> Self {
-        assert!(
-            self.code == Some(1) && self.err.contains(words),
-            "expected {words:?} in {self:#?}"
-        );
+        assert!(self.code == Some(1) && self.stderr.contains(words), "no {words:?} in {self:#?}");
         self
     }
 
     /// Fails with one line, and prints nothing else.
     #[track_caller]
     fn refuses(self, words: &str) -> String {
-        let ran = self.fails(words);
-        assert!(ran.out.is_empty() && ran.err.lines().count() == 1, "{ran:#?}");
-        ran.err
+        self.fails_with(&[words]);
+        assert_eq!(self.stdout, "");
+        self.stderr
     }
 }

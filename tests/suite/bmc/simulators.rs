@@ -93,14 +93,14 @@ fn power_and_boot_device_work_on_pyghmi() {
     }
     let bmc = Simulator::pyghmi();
     for (verb, state) in [("on", "on"), ("off", "off"), ("on", "on"), ("soft", "off")] {
-        bmc.peer.ipmi(&format!("power {verb}")).succeeds();
+        bmc.peer.ipmi(&format!("power {verb}")).ok();
         let expected = format!("Chassis Power is {state}\n");
-        assert_eq!(bmc.peer.ipmitool("-C 3 power status").succeeds(), expected);
-        assert_eq!(bmc.peer.ipmi("power status").succeeds(), expected);
+        assert_eq!(bmc.peer.ipmitool("-C 3 power status").ok(), expected);
+        assert_eq!(bmc.peer.ipmi("power status").ok(), expected);
     }
     for (device, words) in [("pxe", "Force PXE"), ("disk", "Hard-Drive")] {
-        bmc.peer.ipmi(&format!("chassis bootdev {device}")).succeeds();
-        assert!(bmc.peer.ipmitool("-C 3 chassis bootparam get 5").succeeds().contains(words));
+        bmc.peer.ipmi(&format!("chassis bootdev {device}")).ok();
+        assert!(bmc.peer.ipmitool("-C 3 chassis bootparam get 5").ok().contains(words));
     }
     bmc.peer.ipmi("-P wrong power on").refuses("wrong password");
 }

@@ -52,7 +52,7 @@ fn a_console_is_taken_over_only_on_request() {
     let second = activate(board.peer, "force");
     board.print("for the second");
     second.expect("for the second");
-    board.peer.ipmi("sol deactivate").succeeds();
+    board.peer.ipmi("sol deactivate").ok();
     assert!(!board.state().has_console());
 }
 

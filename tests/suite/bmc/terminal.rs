@@ -19,7 +19,7 @@ use nix::{
 };
 use parking_lot::Mutex;
 
-use super::{LIMIT, until};
+use super::{PATIENCE, until};
 use crate::support::{Process, wait_for};
 
 pub struct Terminal {
@@ -65,7 +65,8 @@ impl Terminal {
 
     /// Waits for the exit status, and checks that the terminal was left usable.
     pub fn exit(&mut self) -> Option<i32> {
-        let status = wait_for("the program to exit", LIMIT, || self.process.0.try_wait().unwrap());
+        let status =
+            wait_for("the program to exit", PATIENCE, || self.process.0.try_wait().unwrap());
         let mode = tcgetattr(&self.keyboard).unwrap().local_flags;
         assert!(mode.contains(LocalFlags::ECHO | LocalFlags::ICANON), "the terminal is left raw");
         status.code()

@@ -4,8 +4,8 @@ use std::{fs, os::unix::fs::symlink, path::Path, process::Command};
 
 use serde_json::json;
 
-use super::{Ran, Terminal, board::Board, simulators::Simulator};
-use crate::support::{RACKBOOT, have};
+use super::{Terminal, board::Board, simulators::Simulator};
+use crate::support::{RACKBOOT, have, run};
 
 #[test]
 fn it_answers_to_the_name_ipmitool_with_each_source_of_a_password() {
@@ -21,11 +21,11 @@ fn it_answers_to_the_name_ipmitool_with_each_source_of_a_password() {
     for args in
         ["-Ppassword power status", "-f secret chas pow stat", "power status -E", "-cE pow st"]
     {
-        let output = Ran::of(ipmitool(args).env("IPMI_PASSWORD", "password")).succeeds();
+        let output = run(ipmitool(args).env("IPMI_PASSWORD", "password")).ok();
         assert_eq!(output, "Chassis Power is off\n");
     }
-    Ran::of(&mut ipmitool("-E power on")).refuses("IPMI_PASSWORD, which is not set");
-    Ran::of(&mut ipmitool("-f missing power on")).refuses("cannot read the password file missing");
+    run(&mut ipmitool("-E power on")).refuses("IPMI_PASSWORD, which is not set");
+    run(&mut ipmitool("-f missing power on")).refuses("cannot read the password file missing");
 
     let mut terminal = Terminal::open(ipmitool("-a power on"));
     terminal.expect("Password: ");
@@ -61,7 +61,7 @@ fn what_is_not_understood_is_refused_before_any_login() {
 #[test]
 fn with_no_host_it_opens_the_local_device() {
     assert!(!Path::new("/dev/ipmi250").exists());
-    let ran = Ran::of(Command::new(RACKBOOT).args(["ipmi", "-d", "250", "power", "status"]));
+    let ran = run(Command::new(RACKBOOT).args(["ipmi", "-d", "250", "power", "status"]));
     assert!(ran.refuses("/dev/ipmi250").contains("name a remote BMC with -H"));
 }
 

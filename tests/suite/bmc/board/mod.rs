@@ -118,6 +118,12 @@ impl State {
         self.logins.len()
     }
 
+    /// As after a reset of the BMC.
+    pub fn forget_logins(&mut self) {
+        self.logins.clear();
+        self.console = None;
+    }
+
     pub fn has_console(&self) -> bool {
         self.console.is_some()
     }
@@ -168,6 +174,13 @@ impl Board {
 
     pub fn wait(&self, what: &str, is_so: impl Fn(&State) -> bool) {
         until(what, || is_so(&self.state()));
+    }
+
+    /// Lets a change of power that was held back happen.
+    pub fn catch_up(&self) {
+        let mut state = self.state();
+        state.quirks.power_lag = 0;
+        state.coming = state.coming.map(|(on, _)| (on, 0));
     }
 
     /// Has the host print on its serial port.

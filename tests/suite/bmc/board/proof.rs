@@ -2,15 +2,15 @@
 
 use super::{Board, Quirks};
 use crate::{
-    bmc::{Ran, Terminal, program},
-    support::have,
+    bmc::{Terminal, program},
+    support::{Ran, have, run},
 };
 
 fn freeipmi(board: &Board, tool: &str, args: &str) -> Ran {
     let peer = board.peer;
     let login =
         format!("-D LAN_2_0 -h 127.0.0.1:{} -u {} -p {}", peer.port, peer.user, peer.password);
-    Ran::of(program(tool).args(login.split(' ')).args(args.split(' ')))
+    run(program(tool).args(login.split(' ')).args(args.split(' ')))
 }
 
 #[test]
@@ -21,7 +21,7 @@ fn ipmitool_and_freeipmi_log_in_with_both_suites() {
     for suite in [3, 17] {
         let board =
             Board::with(Quirks { suites: vec![suite], kg: b"a key".into(), ..Quirks::default() });
-        board.peer.ipmitool(&format!("-C {suite} -k a^key power on")).succeeds();
+        board.peer.ipmitool(&format!("-C {suite} -k a^key power on")).ok();
         let status = freeipmi(
             &board,
             "ipmi-chassis",
@@ -29,18 +29,18 @@ fn ipmitool_and_freeipmi_log_in_with_both_suites() {
         );
         assert!(
             status
-                .succeeds()
+                .ok()
                 .lines()
                 .any(|line| line.starts_with("System Power") && line.ends_with(": on"))
         );
         assert_eq!(board.state().logins(), 0);
 
-        assert!(!board.peer.ipmitool(&format!("-C {suite} power status")).ok);
+        assert!(!board.peer.ipmitool(&format!("-C {suite} power status")).worked());
         board
             .peer
             .ipmitool(&format!("-v -C {suite} -k a^key -P wrong power status"))
             .fails("RAKP 2 HMAC is invalid");
-        assert!(!board.peer.ipmitool(&format!("-C {} -k a^key power status", 20 - suite)).ok);
+        assert!(!board.peer.ipmitool(&format!("-C {} -k a^key power status", 20 - suite)).worked());
     }
 }
 
@@ -50,8 +50,8 @@ fn boot_flags_from_one_client_are_read_by_the_other() {
         return;
     }
     let board = Board::start();
-    board.peer.ipmitool("chassis bootdev pxe options=efiboot").succeeds();
-    let flags = freeipmi(&board, "ipmi-chassis", "-I 17 --get-boot-flags").succeeds();
+    board.peer.ipmitool("chassis bootdev pxe options=efiboot").ok();
+    let flags = freeipmi(&board, "ipmi-chassis", "-I 17 --get-boot-flags").ok();
     for words in ["Extensible firmware Interface", "Force PXE"] {
         assert!(flags.contains(words), "{flags}");
     }
@@ -67,10 +67,10 @@ fn its_broken_packets_need_freeipmis_own_workarounds() {
         (Quirks { x8: true, ..Quirks::default() }, "opensesspriv"),
     ] {
         let board = Board::with(quirks);
-        freeipmi(&board, "ipmi-chassis", &format!("-W {workaround} --get-chassis-status"))
-            .succeeds();
+        freeipmi(&board, "ipmi-chassis", &format!("-W {workaround} --get-chassis-status")).ok();
         assert!(
-            !freeipmi(&board, "ipmi-chassis", "--session-timeout=1500 --get-chassis-status").ok
+            !freeipmi(&board, "ipmi-chassis", "--session-timeout=1500 --get-chassis-status")
+                .worked()
         );
     }
 }
@@ -82,7 +82,7 @@ fn ipmitool_meets_supermicros_refusals() {
     }
     let board = Board::start();
     board.peer.ipmitool("power cycle").fails("not supported in present state");
-    board.peer.ipmitool("power reset").succeeds();
+    board.peer.ipmitool("power reset").ok();
     assert!(!board.state().on);
     board
         .peer

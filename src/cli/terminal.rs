@@ -1,12 +1,16 @@
 //! The keyboard: hidden prompts, raw mode, and a console's escape sequences.
 
 use std::{
+    collections::VecDeque,
     io::{self, IsTerminal, Read, Write},
     thread,
 };
 
 use nix::sys::termios::{LocalFlags, SetArg, Termios, cfmakeraw, tcgetattr, tcsetattr};
-use tokio::sync::mpsc;
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    sync::mpsc,
+};
 
 /// A change to standard input's terminal, if it has one, that is undone on drop.
 pub struct Mode(Option<Termios>);
@@ -52,8 +56,45 @@ pub async fn ask_secret(prompt: &str) -> Result<String, String> {
         .ok_or("no password was typed; give it as an argument, or use -P, -E or -f".into())
 }
 
-/// What is typed, until standard input ends.
-pub fn keyboard() -> mpsc::Receiver<Vec<u8>> {
+/// Resolves, with the usual exit status, when the process is asked to end.
+pub fn signalled() -> io::Result<impl Future<Output = u8>> {
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut hangup = signal(SignalKind::hangup())?;
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => 130,
+            _ = terminate.recv() => 143,
+            _ = hangup.recv() => 129,
+        }
+    })
+}
+
+/// A console's keyboard.
+pub struct Keyboard {
+    typed: mpsc::Receiver<Vec<u8>>,
+    escapes: Escapes,
+    ready: VecDeque<Key>,
+}
+
+impl Keyboard {
+    pub fn new(escape: u8) -> Self {
+        Self { typed: read_input(), escapes: Escapes::new(escape), ready: VecDeque::new() }
+    }
+
+    /// The end of a piped input is not a wish to leave, so after it this waits for ever.
+    pub async fn next(&mut self) -> Key {
+        loop {
+            if let Some(key) = self.ready.pop_front() {
+                return key;
+            }
+            let Some(bytes) = self.typed.recv().await else { return std::future::pending().await };
+            self.ready.extend(self.escapes.read(&bytes));
+        }
+    }
+}
+
+fn read_input() -> mpsc::Receiver<Vec<u8>> {
     let (sender, receiver) = mpsc::channel(16);
     // A read of standard input cannot be cancelled, so it gets a thread that nobody waits for.
     thread::spawn(move || {
@@ -71,23 +112,22 @@ pub fn keyboard() -> mpsc::Receiver<Vec<u8>> {
 pub enum Key {
     Text(Vec<u8>),
     Break,
-    Help,
     Leave,
 }
 
 /// Finds `~.` and its kin, which count only at the start of a line.
-pub struct Escapes {
+struct Escapes {
     character: u8,
     at_line_start: bool,
     pending: bool,
 }
 
 impl Escapes {
-    pub fn new(character: u8) -> Self {
+    fn new(character: u8) -> Self {
         Self { character, at_line_start: true, pending: false }
     }
 
-    pub fn read(&mut self, bytes: &[u8]) -> Vec<Key> {
+    fn read(&mut self, bytes: &[u8]) -> Vec<Key> {
         let mut keys = Vec::new();
         for &byte in bytes {
             let key = match (std::mem::take(&mut self.pending), byte) {
@@ -97,7 +137,10 @@ impl Escapes {
                 }
                 (true, b'.') => Key::Leave,
                 (true, b'B') => Key::Break,
-                (true, b'?') => Key::Help,
+                (true, b'?') => {
+                    self.print_help();
+                    continue;
+                }
                 (true, _) if byte != self.character => Key::Text(vec![self.character, byte]),
                 _ => Key::Text(vec![byte]),
             };
@@ -110,7 +153,7 @@ impl Escapes {
         keys
     }
 
-    pub fn print_help(&self) {
+    fn print_help(&self) {
         let e = char::from(self.character);
         drop(write!(
             io::stderr(),
@@ -128,6 +171,6 @@ mod tests {
         let text = |bytes: &[u8]| Key::Text(bytes.to_vec());
         let mut escapes = Escapes::new(b'~');
         assert_eq!(escapes.read(b"cd ~.\r~~.\r~/x\r~"), [text(b"cd ~.\r~.\r~/x\r")]);
-        assert_eq!(escapes.read(b"B~?~."), [Key::Break, Key::Help, Key::Leave]);
+        assert_eq!(escapes.read(b"B~."), [Key::Break, Key::Leave]);
     }
 }

@@ -1,0 +1,182 @@
+//! What the commands that act on many machines share: choosing, confirming and reporting.
+
+use std::{
+    collections::HashMap,
+    io::{self, IsTerminal, Write},
+};
+
+use anyhow::{bail, ensure};
+use tonic::Streaming;
+
+use super::{Output, output};
+use crate::client::{
+    Client,
+    v1::{Event, MachineResult, Pace, Progress, Targets, progress::Kind},
+};
+
+/// Names beyond this many are only counted.
+const LISTED: usize = 20;
+
+#[derive(clap::Args)]
+pub struct Selection {
+    /// Machines' names or MACs, or ranges such as 'node[01-40]'
+    #[arg(value_name = "NAME", required_unless_present = "selector")]
+    names: Vec<String>,
+    /// The machines that have this label; repeat it to require several
+    #[arg(long, short = 'l', value_name = "KEY=VALUE", conflicts_with = "names")]
+    #[arg(value_delimiter = ',', value_parser = output::parse_pair)]
+    selector: Vec<(String, String)>,
+    /// The most machines at once [default: 64]
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..))]
+    parallel: Option<u32>,
+    /// The least time between two machines being powered on [default: 1]
+    #[arg(long, value_name = "SECONDS", value_parser = parse_milliseconds)]
+    stagger: Option<u32>,
+    /// Do not ask before switching off or provisioning several machines
+    #[arg(long, short)]
+    yes: bool,
+}
+
+fn parse_milliseconds(seconds: &str) -> Result<u32, &'static str> {
+    let seconds = seconds.parse::<f64>().ok().filter(|it| (0.0..=3600.0).contains(it));
+    seconds.map(|it| (it * 1000.0).round() as u32).ok_or("write a number from 0 to 3600")
+}
+
+/// The machines that a command will act on.
+pub struct Batch {
+    names: Vec<String>,
+    pub pace: Option<Pace>,
+}
+
+impl Selection {
+    /// `harm` is the verb of an action that must be confirmed for several machines.
+    pub async fn resolve(self, client: &Client, harm: Option<&str>) -> anyhow::Result<Batch> {
+        let mut targets = Targets { names: self.names, ..Targets::default() };
+        for (key, value) in self.selector {
+            // Keeping only the last would select machines that the first was meant to spare.
+            let earlier = targets.selector.insert(key.clone(), value);
+            ensure!(
+                earlier.is_none(),
+                "the selector has the key {key:?} twice; give each key once"
+            );
+        }
+        let names = client.fleet().find_machines(targets).await?.into_inner().names;
+        if let Some(verb) = harm.filter(|_| names.len() > 1 && !self.yes) {
+            confirm(&format!("{verb} {} machines ({})", names.len(), list(&names)))?;
+        }
+        Ok(Batch {
+            names,
+            pace: Some(Pace { parallel: self.parallel.unwrap_or(0), stagger_ms: self.stagger }),
+        })
+    }
+}
+
+fn confirm(action: &str) -> anyhow::Result<()> {
+    ensure!(io::stdin().is_terminal(), "this would {action}; pass --yes to do it");
+    write!(io::stderr(), "This will {action}. Go on? [y/N] ")?;
+    let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
+    ensure!(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()), "nothing was changed");
+    Ok(())
+}
+
+fn list(names: &[String]) -> String {
+    match names.split_at_checked(LISTED) {
+        Some((listed, rest @ [_, ..])) => format!("{} and {} more", listed.join(", "), rest.len()),
+        _ => names.join(", "),
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Style {
+    /// Every result at the end, in order.
+    Table,
+    /// Each result as it comes.
+    Results,
+    /// Each event as well. As JSON this is a stream, and the others are one array.
+    Stages,
+}
+
+impl Batch {
+    /// By name, so that what was confirmed is what is done.
+    pub fn targets(&self) -> Option<Targets> {
+        Some(Targets { names: self.names.clone(), ..Targets::default() })
+    }
+
+    /// Shows what happens, and fails if any machine did.
+    pub async fn report(
+        &self,
+        mut progress: Streaming<Progress>,
+        style: Style,
+        output: &Output,
+    ) -> anyhow::Result<()> {
+        let (mut results, total) = (Vec::new(), self.names.len());
+        // A closed pipe must not end the stream, and so leave the other machines untouched.
+        let mut shown = Ok(());
+        while let Some(Progress { kind }) = progress.message().await? {
+            shown = shown.and(match kind {
+                Some(Kind::Event(event)) => show_event(&event, style, output),
+                Some(Kind::Result(result)) => {
+                    results.push(result);
+                    show_result(&results, total, style, output)
+                }
+                None => Ok(()),
+            });
+        }
+        shown?;
+        ensure!(
+            results.len() == total,
+            "the server reported on only {} of {total} machines; see its log",
+            results.len()
+        );
+        let places: HashMap<_, _> = self.names.iter().zip(0..).collect();
+        results.sort_by_key(|result| places.get(&result.machine).copied().unwrap_or(total));
+        match style {
+            Style::Table if output.json || total > 1 || results[0].ok => {
+                output.either(&results, || {
+                    output::table(["NAME", "POWER"], results.iter().map(row))
+                })?;
+            }
+            Style::Results => output.either(&results, || Ok(()))?,
+            _ => {}
+        }
+        let failed: Vec<_> =
+            results.iter().filter(|it| !it.ok).map(|it| it.machine.clone()).collect();
+        match (&failed[..], &results[..]) {
+            ([], _) => Ok(()),
+            (_, [only]) => bail!("{}", only.detail),
+            _ => bail!("{} of {total} machines failed: {}", failed.len(), list(&failed)),
+        }
+    }
+}
+
+fn show_event(event: &Event, style: Style, output: &Output) -> anyhow::Result<()> {
+    if style == Style::Stages { output.event(event) } else { Ok(()) }
+}
+
+/// Shows the last of `results`.
+fn show_result(
+    results: &[MachineResult],
+    total: usize,
+    style: Style,
+    output: &Output,
+) -> anyhow::Result<()> {
+    let Some(result @ MachineResult { machine, ok, detail, .. }) = results.last() else {
+        return Ok(());
+    };
+    let count = format!("[{:>1$}/{total}]", results.len(), total.to_string().len());
+    Ok(match (style, output.json) {
+        (Style::Stages, true) => writeln!(io::stdout(), "{}", serde_json::to_string(result)?),
+        (Style::Table, _) | (_, true) => Ok(()),
+        (Style::Results, _) if total == 1 && *ok => {
+            output::line(format_args!("{machine}: {detail}"))
+        }
+        _ if total == 1 => Ok(()),
+        _ if *ok => output::line(format_args!("{count} {machine}: {detail}")),
+        _ => output::line(format_args!("{count} {machine} FAILED: {detail}")),
+    }?)
+}
+
+fn row(result: &MachineResult) -> [String; 2] {
+    let unknown = || format!("unknown ({})", result.detail);
+    [result.machine.clone(), if result.ok { result.power.clone() } else { unknown() }]
+}

@@ -1,0 +1,78 @@
+//! `power` and `bootdev`.
+
+use super::{
+    Output, Server,
+    fleet::{Selection, Style},
+};
+use crate::client::v1::{PowerRequest, SetBootDeviceRequest};
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  rackboot power status --selector rack=7
+  rackboot power cycle 'node[01-40]' --boot pxe --stagger 2")]
+pub struct Power {
+    /// soft asks the operating system to shut down; cycle also starts a machine that is off
+    #[arg(value_parser = ["status", "on", "off", "cycle", "soft"])]
+    action: String,
+    #[command(flatten)]
+    selection: Selection,
+    /// With on or cycle: the device for this boot; with pxe, wait for the machine's request
+    #[arg(long, value_name = "DEVICE", value_parser = ["pxe", "disk"])]
+    boot: Option<String>,
+    /// The limit of each wait [default: 60 for power, 300 for soft, 600 for a request]
+    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
+    timeout: Option<u32>,
+    /// With status: do not ask a BMC whose state was read this recently
+    #[arg(long, value_name = "SECONDS", default_value_t = 0)]
+    max_age: u32,
+}
+
+impl Power {
+    pub async fn run(self, server: &Server, output: &Output) -> anyhow::Result<()> {
+        let (harm, style) = match self.action.as_str() {
+            "status" => (None, Style::Table),
+            "on" => (None, Style::Results),
+            "off" => (Some("power off"), Style::Results),
+            "cycle" => (Some("power cycle"), Style::Results),
+            _ => (Some("shut down"), Style::Results),
+        };
+        // A wait of minutes is shown step by step.
+        let style =
+            if self.boot.as_deref() == Some("pxe") && !output.json { Style::Stages } else { style };
+        let client = server.connect().await?;
+        let batch = self.selection.resolve(&client, harm).await?;
+        let request = PowerRequest {
+            targets: batch.targets(),
+            pace: batch.pace,
+            action: self.action,
+            boot_device: self.boot.unwrap_or_default(),
+            timeout_seconds: self.timeout.unwrap_or(0),
+            max_age_seconds: self.max_age,
+        };
+        batch.report(client.fleet().power(request).await?.into_inner(), style, output).await
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Bootdev {
+    /// clear returns to the firmware's own boot order
+    #[arg(value_parser = ["pxe", "disk", "clear"])]
+    device: String,
+    #[command(flatten)]
+    selection: Selection,
+    /// For every boot, and not only the next; many boards ignore it
+    #[arg(long)]
+    persistent: bool,
+}
+
+impl Bootdev {
+    pub async fn run(self, server: &Server, output: &Output) -> anyhow::Result<()> {
+        let Self { device, selection, persistent } = self;
+        let client = server.connect().await?;
+        let batch = selection.resolve(&client, None).await?;
+        let request =
+            SetBootDeviceRequest { targets: batch.targets(), pace: batch.pace, device, persistent };
+        let progress = client.fleet().set_boot_device(request).await?.into_inner();
+        batch.report(progress, Style::Results, output).await
+    }
+}

@@ -1,0 +1,200 @@
+//! One machine's power and boot device.
+
+use std::time::Duration;
+
+use tokio::sync::broadcast;
+
+use super::{
+    Result, Wait,
+    fleet::{Done, Job},
+};
+use crate::{
+    bmc::{Bmc, BmcError},
+    boot::{History, Refusal, Subject},
+    model::{BmcConfig, BootDevice, BootMode, Event, Outcome, PowerAction, PowerState, Stage},
+};
+
+/// For a machine's first request after power on. A server's self-test can take minutes.
+pub(super) const FIRST_REQUEST: Wait =
+    Wait { until: Some(Stage::Dhcp), timeout: Duration::from_secs(600) };
+
+impl From<BmcError> for Refusal {
+    fn from(error: BmcError) -> Self {
+        Self::broken(error)
+    }
+}
+
+pub(super) fn bmc_of(subject: &Subject) -> Result<&BmcConfig> {
+    let config = subject.declared.as_ref().and_then(|machine| machine.bmc.as_ref());
+    config.ok_or_else(|| Refusal::invalid("it has no BMC; add a bmc section to its file"))
+}
+
+fn done(power: PowerState, changed: bool, detail: &str) -> Done {
+    Done { power: Some(power), changed, detail: detail.into() }
+}
+
+impl Job {
+    pub async fn power_status(&self, max_age: Duration) -> Result<Done> {
+        let config = bmc_of(&self.subject)?;
+        let state = match self.service.bmcs.last_power_state(config) {
+            Some((state, age)) if age < max_age => state,
+            _ => {
+                let mut bmc = self.service.bmcs.connect(config).await?;
+                let state = bmc.power_state().await;
+                bmc.close().await;
+                state?
+            }
+        };
+        Ok(done(state, false, state.name()))
+    }
+
+    pub async fn power(
+        &self,
+        action: PowerAction,
+        boot: Option<BootDevice>,
+        timeout: Option<Duration>,
+    ) -> Result<Done> {
+        let change = async {
+            let mut config = bmc_of(&self.subject)?.clone();
+            config.power_timeout_seconds =
+                timeout.map(|it| it.as_secs() as u32).or(config.power_timeout_seconds);
+            let mut bmc = self.service.bmcs.connect(&config).await?;
+            let outcome = self.change_power(&mut bmc, action, boot).await;
+            bmc.close().await;
+            outcome
+        };
+        let (outcome, events) = change.await.map_err(|refusal| self.failed(refusal))?;
+        let Some(events) = events.filter(|_| boot == Some(BootDevice::Network)) else {
+            return Ok(outcome);
+        };
+        self.wait(
+            events,
+            Wait { timeout: timeout.unwrap_or(FIRST_REQUEST.timeout), ..FIRST_REQUEST },
+        )
+        .await
+    }
+
+    /// Also returns the events of the boot that it began, if it began one.
+    async fn change_power(
+        &self,
+        bmc: &mut Bmc,
+        action: PowerAction,
+        boot: Option<BootDevice>,
+    ) -> Result<(Done, Option<broadcast::Receiver<Event>>)> {
+        let changed = match action {
+            PowerAction::On if bmc.power_state().await? == PowerState::On => {
+                return Ok((done(PowerState::On, false, "already on"), None));
+            }
+            PowerAction::On => false,
+            PowerAction::Off | PowerAction::Cycle => self.switch_off(bmc).await?,
+            PowerAction::Soft => self.shut_down(bmc).await?,
+        };
+        if matches!(action, PowerAction::On | PowerAction::Cycle) {
+            let events = self.switch_on(bmc, boot).await?;
+            return Ok((
+                done(PowerState::On, true, if changed { "power cycled" } else { "powered on" }),
+                Some(events),
+            ));
+        }
+        // Whoever switches a machine off does not expect it to be wiped when it next starts.
+        self.disarm().await?;
+        self.service.stop_recording(&self.subject.name);
+        Ok((
+            done(PowerState::Off, changed, if changed { "powered off" } else { "already off" }),
+            None,
+        ))
+    }
+
+    /// Returns whether it was on.
+    pub async fn switch_off(&self, bmc: &mut Bmc) -> Result<bool> {
+        let changed = bmc.set_power(PowerAction::Off).await?;
+        self.went_off(changed, "powered off").await
+    }
+
+    /// The graceful power-off: asks the operating system, and waits until it has gone.
+    async fn shut_down(&self, bmc: &mut Bmc) -> Result<bool> {
+        let changed = bmc.set_power(PowerAction::Soft).await?;
+        self.went_off(changed, "shut down").await
+    }
+
+    async fn went_off(&self, changed: bool, how: &str) -> Result<bool> {
+        if changed {
+            self.note(Outcome::Done, how);
+            self.amend(History::close_boot).await?;
+        }
+        Ok(changed)
+    }
+
+    /// Starts a machine that is off, and returns the events from then on.
+    pub async fn switch_on(
+        &self,
+        bmc: &mut Bmc,
+        boot: Option<BootDevice>,
+    ) -> Result<broadcast::Receiver<Event>> {
+        if boot.is_some() {
+            self.set_boot_device(bmc, boot, false).await?;
+        }
+        // It may have switched itself off, which closed nothing.
+        self.amend(History::close_boot).await?;
+        self.inrush.wait().await;
+        let events = self.service.follow(&self.subject.name);
+        bmc.set_power(PowerAction::On).await?;
+        self.service.reconnect_console(&self.subject.name);
+        self.note(Outcome::Done, "powered on");
+        Ok(events)
+    }
+
+    pub async fn boot_device(&self, device: Option<BootDevice>, persistent: bool) -> Result<Done> {
+        let mut bmc = self.service.bmcs.connect(bmc_of(&self.subject)?).await?;
+        let detail = self.set_boot_device(&mut bmc, device, persistent).await;
+        bmc.close().await;
+        Ok(Done { power: None, changed: true, detail: detail? })
+    }
+
+    async fn set_boot_device(
+        &self,
+        bmc: &mut Bmc,
+        device: Option<BootDevice>,
+        persistent: bool,
+    ) -> Result<String> {
+        let detail = if let Some(device) = device {
+            let history = self.service.history(&self.service.snapshot(), &self.subject);
+            let mode = bmc_of(&self.subject)?
+                .boot_mode
+                .or(history.ok().and_then(|it| it.machine.boot_mode));
+            bmc.set_boot_device(device, mode, persistent).await?;
+            let when = if persistent { "every" } else { "next" };
+            let place = if device == BootDevice::Network { "network" } else { "disk" };
+            let mode = match mode {
+                Some(BootMode::Uefi) => "UEFI",
+                Some(BootMode::Bios) => "BIOS",
+                None => "firmware mode not known yet",
+            };
+            format!("{when} boot is from the {place} ({mode})")
+        } else {
+            bmc.clear_boot_device().await?;
+            "it boots in its firmware's own order".into()
+        };
+        self.note(Outcome::Done, &detail);
+        Ok(detail)
+    }
+
+    pub async fn disarm(&self) -> Result<()> {
+        self.amend(|history| history.machine.arming = None).await
+    }
+
+    /// Changes what is known of the machine. If nothing is, there is nothing to end.
+    async fn amend(&self, change: fn(&mut History)) -> Result<()> {
+        let Self { service, subject, .. } = self;
+        if service.state.is_none() || service.history(&service.snapshot(), subject)?.machine.id == 0
+        {
+            return Ok(());
+        }
+        service
+            .update(subject, move |history, _| {
+                change(history);
+                Ok(())
+            })
+            .await
+    }
+}

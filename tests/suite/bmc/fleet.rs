@@ -1,0 +1,336 @@
+//! `power`, `bootdev` and `machine provision`, through a server.
+
+use std::{
+    array,
+    time::{Duration, Instant},
+};
+
+use nix::sys::signal::Signal;
+use serde_json::{Value, json};
+
+use super::{
+    board::{Board, DELL, Quirks},
+    lossy::{Relay, roomy_board},
+    simulators::Simulator,
+    site::Site,
+};
+use crate::support::{assert_has, have};
+
+const GET_STATUS: [u8; 2] = [0, 0x01];
+const CHASSIS_CONTROL: [u8; 2] = [0, 0x02];
+
+fn boards<const N: usize>(quirks: Quirks) -> [Board; N] {
+    array::from_fn(|_| Board::with(quirks.clone()))
+}
+
+/// Its power changes only after `catch_up`.
+fn sluggish() -> Quirks {
+    Quirks { power_lag: usize::MAX, ..Quirks::default() }
+}
+
+fn powers<const N: usize>(boards: &[Board; N]) -> [bool; N] {
+    boards.each_ref().map(|board| board.state().on)
+}
+
+#[test]
+fn machines_are_chosen_by_name_range_mac_or_selector() {
+    let boards = boards::<4>(Quirks::default());
+    let site = Site::of_boards(&boards);
+    assert_eq!(site.run("power on node04").ok(), "node04: powered on\n");
+    let output = site.run("power on node[02-04] 5254.0077.0002 --stagger 0").ok();
+    assert_has(&output, &["node02: powered on", "node04: already on", "[3/3]"]);
+    site.run("power off --selector rack=2 --yes").ok();
+    assert_eq!(powers(&boards), [false, true, false, false]);
+    assert_eq!(
+        site.run("power status node02 node01").ok(),
+        "NAME    POWER\nnode02  on\nnode01  off\n"
+    );
+    let expected = json!([{"machine": "node02", "ok": true, "power": "on", "changed": false, "detail": "already on"}]);
+    assert_eq!(site.run("power on node02 --json").json(), expected);
+
+    for (args, words) in [
+        ("power on node[01-05]", "no machine is named \"node05\""),
+        ("power on node[04-01]", "counts down"),
+        ("power on --selector rack=3", "no machine has the labels"),
+        ("power on --selector rack=1,role=none", "no machine has the labels"),
+        ("power on --selector rack=1 --selector rack=2", "twice"),
+        ("power off node02 --boot pxe", "only with on or cycle"),
+    ] {
+        site.run(args).refuses(words);
+    }
+    assert_eq!(powers(&boards), [false, true, false, false]);
+    assert!(boards.iter().all(|board| board.state().logins() == 0));
+}
+
+#[test]
+fn harm_to_several_machines_is_confirmed_first() {
+    let boards = boards::<2>(Quirks::default());
+    boards.iter().for_each(|board| board.state().on = true);
+    let site = Site::of_boards(&boards);
+    for command in ["power off", "power cycle", "power soft", "machine provision"] {
+        site.run(&format!("{command} node[01-02]"))
+            .refuses("2 machines (node01, node02); pass --yes");
+    }
+    for (answer, status, on) in [("\n", 1, true), ("no\n", 1, true), ("y\n", 0, false)] {
+        let mut terminal = site.open("power off -l rack=1");
+        terminal.expect("This will power off 2 machines (node01, node02). Go on? [y/N]");
+        terminal.press(answer);
+        assert_eq!((terminal.exit(), powers(&boards)), (Some(status), [on; 2]));
+    }
+}
+
+#[test]
+fn each_machine_has_its_own_outcome_and_record() {
+    let [good, locked] = boards(Quirks::default());
+    let stuck = Board::with(sluggish());
+    let site = Site::start([
+        good.peer.config(json!({})),
+        locked.peer.config(json!({"password": "hunter2"})),
+        stuck.peer.config(json!({"power_timeout_seconds": 1})),
+        Value::Null,
+    ]);
+    let ran = site.run("power on node[01-04] --stagger 0");
+    ran.fails_with(&["3 of 4 machines failed: node02, node03, node04"]);
+    assert_has(
+        &ran.stdout,
+        &[
+            "node01: powered on",
+            "wrong password",
+            "still off after power on",
+            "node04: it has no BMC",
+        ],
+    );
+    site.run("power status node02").refuses("wrong password for user \"admin\"");
+    let status = site.run("power status -l rack=1 --json").fails("1 of 2 machines failed");
+    let status: Value = serde_json::from_str(&status.stdout).unwrap();
+    assert_eq!((&status[0]["power"], &status[1]["ok"]), (&json!("on"), &json!(false)));
+
+    let user = nix::unistd::User::from_uid(nix::unistd::getuid()).unwrap().unwrap().name;
+    let asked = format!("local user {user} asked for power on");
+    assert_has(&site.timeline("node01"), &[&asked, "powered on"]);
+    assert_has(&site.timeline("node02"), &[&asked, "failed: BMC ipmi://127.0.0.1"]);
+    assert!(!site.0.log().contains("hunter2"));
+}
+
+#[test]
+fn only_so_many_run_at_once_and_an_interrupt_spares_the_rest() {
+    let boards = boards::<4>(sluggish());
+    let site = Site::of_boards(&boards);
+    let mut terminal = site.open("power on node[01-04] --parallel 2 --stagger 0 --timeout 600");
+    let polled = |at: usize| boards[at].wait("polling", |it| it.received(GET_STATUS).len() > 4);
+    (0..2).for_each(polled);
+    assert!(boards[2].state().offers.is_empty());
+    boards[0].catch_up();
+    terminal.expect("[1/4] node01: powered on");
+    polled(2);
+
+    terminal.signal(Signal::SIGINT);
+    terminal.exit();
+    // By the time that it answers another client, the server has seen the first one go.
+    site.run("power status node01").ok();
+    for board in &boards[1..3] {
+        board.catch_up();
+        board.wait("the login to close", |it| it.on && it.logins() == 0);
+    }
+    site.run("power status node01").ok();
+    assert!(boards[3].state().offers.is_empty());
+}
+
+#[test]
+fn machines_are_not_powered_on_together() {
+    let boards = boards::<3>(Quirks::default());
+    let site = Site::of_boards(&boards);
+    let start = Instant::now();
+    site.run("power on node[01-03] --stagger 1.5").ok();
+    let mut times = boards.each_ref().map(|board| {
+        board.state().commands.iter().find(|it| it.1.starts_with(&CHASSIS_CONTROL)).unwrap().0
+            - start
+    });
+    times.sort();
+    assert!(
+        times[1] >= Duration::from_millis(1500) && times[2] >= Duration::from_secs(3),
+        "{times:?}"
+    );
+}
+
+#[test]
+fn a_change_of_power_is_polled_until_it_shows() {
+    // A Dell refuses "off" when it is off, and a shared NIC loses the login at each change.
+    let dell =
+        Quirks { vendor: DELL, refuses_off_when_off: true, power_lag: 2, ..Quirks::default() };
+    for quirks in [dell, Quirks { shared_nic: true, ..Quirks::default() }] {
+        let board = Board::with(quirks);
+        let site = Site::start([board.peer.config(json!({"timeout_ms": 150, "tries": 5}))]);
+        for (action, said, on) in [
+            ("off", "already off", false),
+            ("cycle", "powered on", true),
+            ("cycle", "power cycled", true),
+            ("soft", "powered off", false),
+        ] {
+            assert_eq!(
+                site.run(&format!("power {action} node01")).ok(),
+                format!("node01: {said}\n")
+            );
+            assert_eq!(board.state().on, on);
+        }
+        assert_eq!(board.state().power_log, ["on", "off", "on", "soft"]);
+    }
+}
+
+#[test]
+fn a_shutdown_that_is_ignored_fails_and_does_not_block_a_forced_off() {
+    let board = Board::with(Quirks { ignores_soft_off: true, ..Quirks::default() });
+    board.state().on = true;
+    let site = Site::start([board.peer.config(json!({}))]);
+    let mut patient = site.open("power soft node01 --timeout 600");
+    board.wait("the request", |it| !it.received(CHASSIS_CONTROL).is_empty());
+    site.run("power soft node01 --timeout 1").refuses("still on after a soft shutdown");
+    site.run("power off node01").ok();
+    assert_eq!(patient.exit(), Some(0));
+}
+
+#[test]
+fn a_lossy_network_gives_one_cycle_for_each_that_is_asked() {
+    let board = roomy_board();
+    let relay = Relay::lossy(board.peer, 6);
+    board.state().on = true;
+    let site = Site::start([relay.peer.config(json!({"timeout_ms": 50, "tries": 25}))]);
+    for _ in 0..3 {
+        site.run("power cycle node01 --boot disk").ok();
+    }
+    let state = board.state();
+    assert_eq!(
+        (&state.power_log, &state.boots),
+        (&["off", "on"].repeat(3), &vec![[0x80, 8, 0, 0, 0]; 3])
+    );
+}
+
+#[test]
+fn a_bmc_is_spared_by_one_queue_pacing_and_memory() {
+    let board = Board::with(Quirks { suites: vec![3], slots: 1, ..Quirks::default() });
+    // Four machines behind one BMC, and no repeats of slow packets to confuse the counts.
+    let site =
+        Site::start(vec![board.peer.config(json!({"pacing_ms": 200, "timeout_ms": 60_000})); 4]);
+    let start = Instant::now();
+    site.run("power status node[01-04]").ok();
+    assert!(start.elapsed() >= Duration::from_millis(7 * 200));
+    assert_eq!(site.run("power status node01 --max-age 3600 --json").json()[0]["power"], "off");
+    let state = board.state();
+    assert_eq!((&state.offers[..], state.refused_logins), (&[17, 3, 3, 3, 3][..], 0));
+}
+
+#[test]
+fn the_boot_device_follows_the_vendor_and_the_firmware() {
+    let boards = [
+        Quirks::default(),
+        Quirks::default(),
+        Quirks { vendor: DELL, ..Quirks::default() },
+        Quirks::default(),
+    ]
+    .map(Board::with);
+    let uefi = || json!({"boot_mode": "uefi"});
+    let options =
+        [json!({}), uefi(), uefi(), json!({"boot_mode": "uefi", "uefi_disk_selector": 8})];
+    let site =
+        Site::start(boards.iter().zip(options).map(|(board, options)| board.peer.config(options)));
+    for (args, expected) in [
+        ("disk", [[0x80, 0x08], [0xa0, 0x24], [0xa0, 0x08], [0xa0, 0x08]]),
+        ("pxe --persistent", [[0xc0, 4], [0xe0, 4], [0xe0, 4], [0xe0, 4]]),
+        ("clear", [[0; 2]; 4]),
+    ] {
+        site.run(&format!("bootdev {args} node[01-04]")).ok();
+        assert_eq!(boards.each_ref().map(|it| it.state().boot_options[&5][..2].to_vec()), expected);
+    }
+    boards[0].state().quirks.forgets_boot_device = true;
+    site.run("bootdev pxe node01").refuses("accepted boot device 0x04 but reports 0x00");
+}
+
+#[test]
+fn a_provision_waits_for_each_machine_or_says_that_it_never_came() {
+    let boards = boards::<2>(Quirks::default());
+    boards[0].state().on = true;
+    let site = Site::of_boards(&boards);
+    let mut terminal = site.open("machine provision -l rack=1 --yes --wait --stagger 0");
+    for number in [1, 2] {
+        terminal.expect(&format!("node0{number}  power    powered on"));
+        site.0.get(&site.boot(number)).ok();
+        terminal.expect(&format!("[{number}/2] node0{number}: reached the config stage"));
+    }
+    assert_eq!(terminal.exit(), Some(0));
+    assert_eq!(boards[0].state().power_log, ["off", "on"]);
+    assert!(boards.iter().all(|board| board.state().boots == [[0x80, 4, 0, 0, 0]]));
+
+    let ran = site
+        .run("machine provision node[01-02] -y --wait --timeout 1 --stagger 0 --json")
+        .fails("2 of 2 machines failed");
+    let last: Value = serde_json::from_str(ran.stdout.lines().last().unwrap()).unwrap();
+    assert!(last["ok"] == false && last["detail"].to_string().contains("no request came from it"));
+    assert_has(&site.timeline("node01"), &["asked for a provision", "no request came from it"]);
+}
+
+#[test]
+fn a_network_boot_is_judged_by_the_machines_request() {
+    let boards = boards::<1>(Quirks::default());
+    let site = Site::of_boards(&boards);
+    site.run("power on node01 --boot pxe --timeout 1").fails("no request came from it");
+    let mut terminal = site.open("power cycle node01 --boot pxe");
+    terminal.expect("powered on");
+    site.boot(1);
+    assert_eq!(terminal.exit(), Some(0));
+}
+
+#[test]
+fn a_change_of_power_closes_the_boot() {
+    let boards = boards::<1>(Quirks::default());
+    let site = Site::of_boards(&boards);
+    for (was_on, action, stays_open) in [
+        (true, "status", true),
+        (true, "on", true),
+        (true, "off", false),
+        (true, "soft", false),
+        (true, "cycle", false),
+        (false, "on", false),
+    ] {
+        boards[0].state().on = was_on;
+        let config = site.boot(1);
+        site.0.get(&config).ok();
+        site.run(&format!("power {action} node01")).ok();
+        assert_eq!(site.0.get(&config).status == 200, stays_open, "{action}");
+    }
+}
+
+#[test]
+fn a_provision_that_fails_or_is_switched_off_leaves_nothing_armed() {
+    let boards = boards::<1>(Quirks::default());
+    let site = Site::of_boards(&boards);
+    let is_armed = || site.0.machine("node01")["armed"] == true;
+    site.run("machine provision node01").ok();
+    site.run("power cycle node01").ok();
+    assert!(is_armed());
+    site.run("power off node01").ok();
+    assert!(!is_armed());
+    boards[0].state().quirks.forgets_boot_device = true;
+    site.run("machine provision node01").fails("cannot provision node01");
+    assert!(!is_armed() && !boards[0].state().on);
+}
+
+#[test]
+fn it_works_on_openipmi_and_pyghmi() {
+    if !have(&["ipmi_sim", "fakebmc", "ipmitool"]) {
+        return;
+    }
+    let bmcs = [Simulator::openipmi(), Simulator::openipmi(), Simulator::pyghmi()];
+    let options = [json!({}), json!({"interface": "lan"}), json!({})];
+    let site = Site::start(bmcs.iter().zip(options).map(|(bmc, options)| bmc.peer.config(options)));
+    for (args, readback, words) in [
+        ("power on", "power status", "is on"),
+        ("bootdev pxe", "chassis bootparam get 5", "Force PXE"),
+        ("power cycle --boot disk", "chassis bootparam get 5", "Hard-Drive"),
+        ("power off", "power status", "is off"),
+    ] {
+        site.run(&format!("{args} node[01-03] --yes --stagger 0")).ok();
+        bmcs.iter().for_each(|bmc| {
+            assert_has(&bmc.peer.ipmitool(&format!("-C 3 {readback}")).ok(), &[words])
+        });
+    }
+}

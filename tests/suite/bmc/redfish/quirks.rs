@@ -1,0 +1,136 @@
+//! What vendors' Redfish services are reported to do.
+
+use serde_json::{Value, json};
+
+use super::{
+    config,
+    service::{SYSTEM, Service},
+};
+use crate::bmc::{board::Board, site::Site};
+
+fn site_of(service: &Service, options: Value) -> Site {
+    Site::start([config(&service.address, options)])
+}
+
+fn boot(service: &Service) -> String {
+    let boot = service.state.lock().system["Boot"].clone();
+    ["Target", "Enabled", "Mode"]
+        .map(|it| boot[format!("BootSourceOverride{it}")].as_str().unwrap().to_owned())
+        .join(" ")
+}
+
+#[test]
+fn all_three_fields_are_sent_and_an_unknown_mode_is_kept() {
+    let service = Service::start(|_, _| None);
+    let site = Site::start(
+        [json!({}), json!({"boot_mode": "bios"})].map(|it| config(&service.address, it)),
+    );
+    for (args, expected) in [
+        ("pxe node01", "Pxe Once UEFI"),
+        ("clear node01", "None Disabled UEFI"),
+        ("disk node02 --persistent", "Hdd Continuous Legacy"),
+    ] {
+        site.run(&format!("bootdev {args}")).ok();
+        assert_eq!(boot(&service), expected);
+    }
+    assert!(service.requests("GET").iter().all(|it| it.headers["accept-encoding"] == "identity"));
+}
+
+#[test]
+fn an_override_that_is_accepted_but_not_kept_is_a_failure() {
+    let service = Service::start(|request, system| {
+        let target = request.body["Boot"].get("BootSourceOverrideTarget")?;
+        system["Boot"]["BootSourceOverrideTarget"] = target.clone();
+        Some((200, json!({})))
+    });
+    site_of(&service, json!({}))
+        .run("bootdev pxe node01")
+        .refuses(r#"accepted BootSourceOverrideEnabled "Once" but reports "Disabled""#);
+}
+
+#[test]
+fn the_mode_can_be_left_out() {
+    let service = Service::start(|request, _| {
+        request.body["Boot"].get("BootSourceOverrideMode")?;
+        Some((400, json!({"error": {"message": "BootSourceOverrideMode is read-only"}})))
+    });
+    let site = Site::start(
+        [json!({}), json!({"workarounds": ["omit_boot_mode"]})]
+            .map(|it| config(&service.address, it)),
+    );
+    site.run("bootdev pxe node01").refuses("try the omit_boot_mode workaround");
+    site.run("bootdev pxe node02").ok();
+}
+
+#[test]
+fn the_etag_is_tried_as_given_then_strong_then_not_at_all() {
+    let service = Service::start(|request, _| {
+        request.headers.contains_key("if-match").then(|| (412, json!({})))
+    });
+    let site = site_of(&service, json!({}));
+    site.run("bootdev pxe node01").ok();
+    service.state.lock().etag = "W/\"\"";
+    site.run("bootdev pxe node01").ok();
+    let patches = service.requests("PATCH");
+    let tags: Vec<_> =
+        patches.iter().map(|it| it.headers.get("if-match").map(String::as_str)).collect();
+    assert_eq!(tags, [Some("W/\"7\""), Some("\"7\""), None, None]);
+}
+
+#[test]
+fn without_a_licence_ipmi_does_the_job_or_the_licence_is_named() {
+    let service = Service::start(|request, _| {
+        let error = json!({"error": {"@Message.ExtendedInfo": [{"MessageId": "SMC.1.0.OemLicenseNotPassed"}]}});
+        (request.method != "GET").then_some((403, error))
+    });
+    let board = Board::start();
+    let site = site_of(&service, json!({"ipmi_port": board.peer.port}));
+    site.run("power on node01 --boot disk").ok();
+    assert_eq!(board.state().boots, [[0x80, 8, 0, 0, 0]]);
+    assert_eq!(service.requests("PATCH").len(), 1);
+    board.state().users[1].enabled = false;
+    site.run("bootdev pxe node01").refuses("licence required for the boot override");
+}
+
+#[test]
+fn a_reset_whose_answer_is_lost_is_not_sent_again() {
+    let service =
+        Service::start(|request, _| (request.method == "POST").then_some((0, Value::Null)));
+    let site = site_of(&service, json!({}));
+    for action in ["on", "cycle", "soft"] {
+        site.run(&format!("power {action} node01")).ok();
+    }
+    let resets: Vec<_> =
+        service.requests("POST").iter().map(|it| it.body["ResetType"].clone()).collect();
+    assert_eq!(resets, ["On", "ForceOff", "On", "GracefulShutdown"]);
+}
+
+#[test]
+fn a_busy_service_is_waited_for() {
+    let service = Service::start(|_, system| {
+        system.as_object_mut()?.remove("Busy").map(|_| (503, json!({})))
+    });
+    service.state.lock().system["Busy"] = true.into();
+    site_of(&service, json!({})).run("power on node01").ok();
+}
+
+#[test]
+fn a_wrong_login_several_systems_and_nonsense_are_named() {
+    let service = Service::start(|request, _| match request.path.as_str() {
+        "/redfish/v1/Systems" => Some((200, json!({"Members": [{"@odata.id": SYSTEM}, {}]}))),
+        "/redfish/v1/Systems/2" => Some((200, json!([{"PowerState": 7}]))),
+        _ => None,
+    });
+    let at = |path: &str, options| config(&format!("{}{path}", service.address), options);
+    let site = Site::start([
+        at(SYSTEM, json!({})),
+        at(SYSTEM, json!({"password": "wrong"})),
+        at("", json!({})),
+        at("/redfish/v1/Systems/2", json!({})),
+    ]);
+    site.run("power on node01").ok();
+    site.run("power on node02").refuses("wrong password, or unknown user \"admin\"");
+    site.run("power off node03").refuses("it manages 2 systems");
+    // The first system's state is no answer for the second.
+    site.run("power status node04 --max-age 3600").refuses("is malformed");
+}

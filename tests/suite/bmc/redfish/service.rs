@@ -1,0 +1,106 @@
+//! A Redfish service with one system, whose answers a test can overrule.
+
+use std::{
+    collections::HashMap,
+    io::{BufRead, BufReader, Read, Write},
+    net::{TcpListener, TcpStream},
+    sync::Arc,
+    thread,
+};
+
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+pub const SYSTEM: &str = "/redfish/v1/Systems/1";
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub method: String,
+    pub path: String,
+    /// By lower-case name.
+    pub headers: HashMap<String, String>,
+    pub body: Value,
+}
+
+pub struct State {
+    pub system: Value,
+    pub etag: &'static str,
+    pub requests: Vec<Request>,
+    /// Gives a status and a body in place of the usual answer. Status 0 runs the request, and
+    /// hangs up without answering.
+    pub overrule: fn(&Request, &mut Value) -> Option<(u16, Value)>,
+}
+
+pub struct Service {
+    pub address: String,
+    pub state: Arc<Mutex<State>>,
+}
+
+impl Service {
+    pub fn start(overrule: fn(&Request, &mut Value) -> Option<(u16, Value)>) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = format!("redfish+http://{}", listener.local_addr().unwrap());
+        let boot = json!({"BootSourceOverrideTarget": "None", "BootSourceOverrideEnabled": "Disabled", "BootSourceOverrideMode": "UEFI"});
+        let system = json!({"PowerState": "Off", "Boot": boot});
+        let state =
+            Arc::new(Mutex::new(State { system, etag: "W/\"7\"", requests: Vec::new(), overrule }));
+        let shared = state.clone();
+        thread::spawn(move || {
+            listener.incoming().flatten().for_each(|stream| serve(stream, &shared))
+        });
+        Self { address, state }
+    }
+
+    pub fn requests(&self, method: &str) -> Vec<Request> {
+        self.state.lock().requests.iter().filter(|it| it.method == method).cloned().collect()
+    }
+}
+
+fn read(stream: &TcpStream) -> Option<Request> {
+    let mut reader = BufReader::new(stream);
+    let head: Vec<_> =
+        reader.by_ref().lines().map_while(Result::ok).take_while(|it| !it.is_empty()).collect();
+    let mut words = head.first()?.split(' ').map(String::from);
+    let headers = head.iter().filter_map(|line| line.split_once(": "));
+    let headers: HashMap<_, _> =
+        headers.map(|(name, value)| (name.to_lowercase(), value.to_owned())).collect();
+    let mut body = vec![0; headers.get("content-length").map_or(0, |it| it.parse().unwrap())];
+    reader.read_exact(&mut body).ok()?;
+    let body = serde_json::from_slice(&body).unwrap_or_default();
+    Some(Request { method: words.next()?, path: words.next()?, headers, body })
+}
+
+fn serve(mut stream: TcpStream, state: &Mutex<State>) {
+    let Some(request) = read(&stream) else { return };
+    let State { system, etag, requests, overrule } = &mut *state.lock();
+    requests.push(request.clone());
+    let (status, body) = match overrule(&request, system) {
+        Some((0, _)) => return drop(answer(&request, system)),
+        overruled => overruled.unwrap_or_else(|| answer(&request, system)),
+    };
+    drop(write!(stream, "HTTP/1.1 {status} -\r\nETag: {etag}\r\nConnection: close\r\n\r\n{body}"));
+}
+
+fn answer(request: &Request, system: &mut Value) -> (u16, Value) {
+    match (request.method.as_str(), request.path.as_str()) {
+        // That is admin:password.
+        _ if request.headers["authorization"] != "Basic YWRtaW46cGFzc3dvcmQ=" => {
+            return (401, json!({}));
+        }
+        ("GET", "/redfish/v1/Systems") => {
+            return (200, json!({"Members": [{"@odata.id": SYSTEM}]}));
+        }
+        ("GET", SYSTEM) => return (200, system.clone()),
+        // As on Supermicro, a field that is left out is reset.
+        ("PATCH", SYSTEM) => {
+            let reset = json!({"BootSourceOverrideEnabled": "Disabled", "BootSourceOverrideMode": "Legacy"});
+            system["Boot"] = super::with(reset, request.body["Boot"].clone());
+        }
+        ("POST", "/redfish/v1/Systems/1/Actions/ComputerSystem.Reset") => {
+            system["PowerState"] =
+                if request.body["ResetType"] == "On" { "On" } else { "Off" }.into();
+        }
+        _ => return (404, json!({})),
+    }
+    (200, json!({}))
+}
