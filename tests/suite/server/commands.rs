@@ -16,7 +16,8 @@ fn the_examples_pass_check() {
 #[test]
 fn check_finds_each_kind_of_fault_and_writes_nothing() {
     let installer = "boot: {kernel: /assets/kernel, args: [coreos.inst.install_dev=/dev/sda]}";
-    let cases: [(&[(&str, &str)], i32, &[&str]); 9] = [
+    type Files<'a> = &'a [(&'a str, &'a str)];
+    let cases: [(Files, i32, &[&str]); 9] = [
         (
             &[("groups/a.yaml", "{profile: gone, selector: {a: b}}")],
             1,

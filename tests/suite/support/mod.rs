@@ -59,7 +59,8 @@ pub fn skip(why: &str) -> bool {
     let test = thread::current().name().unwrap_or("a test").to_owned();
     assert!(env::var_os("CI").is_none(), "{test} cannot run: {why}");
     // The harness captures `eprintln!`, but not a direct write.
-    writeln!(io::stderr(), "\n*** SKIPPED {test}: {why}; run scripts/test ***").unwrap();
+    let notice = format!("\n*** SKIPPED {test}: {why}; run scripts/test ***\n");
+    io::stderr().write_all(notice.as_bytes()).unwrap();
     false
 }
 
