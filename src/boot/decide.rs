@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use super::{History, Lifecycle, Refusal, RefusalKind, Request, Subject};
 use crate::{
-    model::{Labels, Timestamp},
+    model::{Labels, SystemUuid, Timestamp, identifies_nobody},
     snapshot::{GroupEntry, ProfileEntry, Selection, Snapshot},
 };
 
@@ -51,13 +51,14 @@ impl From<Refusal> for Decision {
     }
 }
 
-/// The labels to match: the request's under the machine's own, once for each of its MACs.
+/// The labels to match: the request's under the machine's own, once for each of its MACs and
+/// for each byte order of its UUID.
 fn label_sets(snapshot: &Snapshot, request: &Request) -> Result<Vec<Labels>, Refusal> {
     let mut sets = vec![request.labels.clone()];
-    let Some(mac) = request.mac() else { return Ok(sets) };
-    match snapshot.machines.claiming_mac(mac) {
-        [] => {}
-        [machine] => {
+    sets[0].retain(|label, value| !identifies_nobody(label, value));
+    match request.mac().map(|mac| (mac, snapshot.machines.claiming_mac(mac))) {
+        None | Some((_, [])) => {}
+        Some((mac, [machine])) => {
             sets[0].extend(machine.labels.clone());
             for other in machine.macs.iter().filter(|other| **other != mac) {
                 let mut labels = sets[0].clone();
@@ -65,12 +66,19 @@ fn label_sets(snapshot: &Snapshot, request: &Request) -> Result<Vec<Labels>, Ref
                 sets.push(labels);
             }
         }
-        [one, two, ..] => {
+        Some((mac, [one, two, ..])) => {
             return Err(Refusal::unavailable(format!(
                 "machines {:?} and {:?} both declare {mac}; remove it from one",
                 one.name, two.name
             )));
         }
+    }
+    if let Some(uuid) = sets[0].get("uuid").and_then(|uuid| SystemUuid::parse(uuid)) {
+        let swapped = sets.clone().into_iter().map(|mut labels| {
+            labels.insert("uuid".into(), uuid.swapped().to_string());
+            labels
+        });
+        sets.extend(swapped);
     }
     Ok(sets)
 }

@@ -72,7 +72,7 @@ impl History {
                 if plan.install || installed {
                     machine.profile = Some(plan.profile.key.clone());
                 }
-                machine.uuid = request.uuid().or(machine.uuid.take());
+                machine.uuid = request.uuid().map(|uuid| uuid.to_string()).or(machine.uuid.take());
                 let boot = self.begin(&plan.group.key, &plan.profile.key, request, new);
                 (boot.armed, boot.scripted, boot.install) = (armed, true, plan.install);
             }

@@ -14,5 +14,5 @@ pub use decide::{Action, Decision, Plan, Policy, decide, may_boot, profile_of, s
 pub use history::{Arming, Boot, History, Lifecycle, MachineState};
 pub use lifecycle::NewBoot;
 pub use refusal::{Refusal, RefusalKind};
-pub use request::{Request, Subject, is_placeholder_uuid};
+pub use request::{Request, Subject};
 pub use variables::variables;

@@ -6,7 +6,7 @@ use percent_encoding::percent_decode_str;
 
 use super::{MachineState, Refusal};
 use crate::{
-    model::{Labels, MacAddr, Machine},
+    model::{Labels, MacAddr, Machine, SystemUuid, identifies_nobody},
     snapshot::Snapshot,
 };
 
@@ -59,10 +59,9 @@ impl Request {
         self.labels.get("mac")?.parse().ok()
     }
 
-    /// The firmware's UUID in lower case, unless it is one that many machines share.
-    pub fn uuid(&self) -> Option<String> {
-        let uuid = self.labels.get("uuid")?.to_ascii_lowercase();
-        (uuid.len() == 36 && !is_placeholder_uuid(&uuid)).then_some(uuid)
+    /// The firmware's UUID, unless it is one that many machines share.
+    pub fn uuid(&self) -> Option<SystemUuid> {
+        SystemUuid::parse(self.labels.get("uuid").filter(|it| !identifies_nobody("uuid", it))?)
     }
 }
 
@@ -70,15 +69,6 @@ fn unescape(text: &str) -> Option<String> {
     let is_escape = |rest: &str| rest.get(..2).is_some_and(|it| hex::decode(it).is_ok());
     let sound = text.split('%').skip(1).all(is_escape);
     sound.then(|| percent_decode_str(&text.replace('+', " ")).decode_utf8_lossy().into_owned())
-}
-
-/// Whether a UUID is what vendors leave in a board that they never programmed.
-pub fn is_placeholder_uuid(uuid: &str) -> bool {
-    let digits = uuid.replace('-', "").to_ascii_lowercase();
-    let first = digits.chars().next();
-    digits.chars().all(|digit| Some(digit) == first)
-        || ["03000200040005000006000700080009", "00020003000400050006000700080009"]
-            .contains(&digits.as_str())
 }
 
 /// The machine that a request is about.

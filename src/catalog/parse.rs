@@ -6,7 +6,7 @@ use super::key::{Key, Kind};
 use crate::{
     bmc,
     document::{Document, Format, Node, Problem, Value},
-    model::{Group, MacAddr, Machine, Profile},
+    model::{BootOptions, Group, MacAddr, Machine, Profile},
 };
 
 pub enum Parsed {
@@ -81,6 +81,9 @@ fn machine(document: &Document, name: &str) -> Result<Machine, Problem> {
     }
     if let Some(key) = machine.labels.keys().find(|key| key.eq_ignore_ascii_case("mac")) {
         return refuse(&["labels", key], "\"mac\" cannot be a label; list it under `macs`".into());
+    }
+    if let Err(cause) = BootOptions::default().with_labels(&machine.labels) {
+        return refuse(&["labels"], cause);
     }
     if let Some(Err(error)) = machine.bmc.as_ref().map(bmc::check) {
         return refuse(&["bmc"], error.to_string());

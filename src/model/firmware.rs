@@ -1,9 +1,12 @@
 use std::fmt;
 
+use super::MacAddr;
+
 /// What is asking to boot, as its DHCP architecture code tells.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Firmware {
     Bios,
+    UefiX86,
     UefiX64,
     UefiArm64,
 }
@@ -12,8 +15,170 @@ impl fmt::Display for Firmware {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Bios => "BIOS",
+            Self::UefiX86 => "UEFI 32-bit x86",
             Self::UefiX64 => "UEFI x86-64",
             Self::UefiArm64 => "UEFI arm64",
         })
+    }
+}
+
+/// A code from IANA's list of processor architectures (RFC 4578, RFC 5970).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Architecture(pub u16);
+
+impl Architecture {
+    pub fn firmware(self) -> Option<Firmware> {
+        match self.0 {
+            0 => Some(Firmware::Bios),
+            6 | 15 => Some(Firmware::UefiX86),
+            // RFC 4578 swapped 7 and 9 by mistake, so x86-64 firmware sends either.
+            7 | 9 | 16 => Some(Firmware::UefiX64),
+            11 | 19 => Some(Firmware::UefiArm64),
+            _ => None,
+        }
+    }
+
+    /// UEFI HTTP boot, which takes a URL and refuses a TFTP file name.
+    pub fn boots_over_http(self) -> bool {
+        matches!(self.0, 15 | 16 | 19)
+    }
+
+    /// Reads a list of codes, and prefers one that we know.
+    pub fn from_list(bytes: &[u8]) -> Option<Self> {
+        let mut codes = bytes.as_chunks().0.iter().map(|code| Self(u16::from_be_bytes(*code)));
+        codes.clone().find(|code| code.firmware().is_some()).or_else(|| codes.next())
+    }
+
+    /// Reads `PXEClient:Arch:00007:UNDI:003000`.
+    pub fn from_vendor_class(class: &[u8]) -> Option<Self> {
+        let digits = class.split(|byte| *byte == b':').nth(2)?;
+        str::from_utf8(digits).ok()?.parse().ok().map(Self)
+    }
+}
+
+/// A DHCP client that wants something to boot, and not only an address.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BootClient {
+    /// A DHCPv6 client need not reveal one.
+    pub mac: Option<MacAddr>,
+    pub architecture: Architecture,
+    pub uuid: Option<SystemUuid>,
+    /// Whether its user class is `iPXE`.
+    pub is_ipxe: bool,
+    /// Whether it says that it can fetch a kernel over HTTP and start it.
+    pub runs_scripts: bool,
+}
+
+impl fmt::Display for BootClient {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.architecture.firmware() {
+            Some(firmware) if self.runs_scripts => write!(f, "iPXE on {firmware}"),
+            Some(firmware) => write!(f, "{firmware} firmware"),
+            None => f.write_str("its firmware"),
+        }
+    }
+}
+
+/// The UUID of a mainboard, in the order in which it prints.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct SystemUuid(pub [u8; 16]);
+
+impl SystemUuid {
+    pub fn parse(text: &str) -> Option<Self> {
+        let grouped = text.split('-').map(str::len).eq([8, 4, 4, 4, 12]);
+        grouped.then(|| hex::decode(text.replace('-', "")).ok()?.try_into().ok().map(Self))?
+    }
+
+    /// The other spelling. Firmware, iPXE and Linux disagree on whether the first three fields
+    /// are little-endian.
+    pub fn swapped(mut self) -> Self {
+        for field in [0..4, 4..6, 6..8] {
+            self.0[field].reverse();
+        }
+        self
+    }
+
+    /// Whether this is a value that boards leave the factory with, which identifies nobody.
+    fn is_placeholder(self) -> bool {
+        const UNSET: [u128; 2] =
+            [0x03000200_0400_0500_0006_000700080009, 0x12345678_1234_5678_90ab_cddeefaabbcc];
+        self.0.iter().all(|byte| *byte == self.0[0])
+            || [self, self.swapped()].iter().any(|it| UNSET.contains(&u128::from_be_bytes(it.0)))
+    }
+}
+
+impl fmt::Display for SystemUuid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let groups = [0..4, 4..6, 6..8, 8..10, 10..16].map(|group| hex::encode(&self.0[group]));
+        f.write_str(&groups.join("-"))
+    }
+}
+
+/// Whether a label holds a UUID or a serial number that a board left the factory with.
+pub fn identifies_nobody(label: &str, value: &str) -> bool {
+    match label {
+        "uuid" => SystemUuid::parse(value).is_some_and(SystemUuid::is_placeholder),
+        "serial" | "board-serial" => is_placeholder_serial(value),
+        _ => false,
+    }
+}
+
+fn is_placeholder_serial(serial: &str) -> bool {
+    const UNSET: [&str; 14] = [
+        "0123456789",
+        "123456789",
+        "1234567890",
+        "base board serial number",
+        "chassis serial number",
+        "default string",
+        "n/a",
+        "none",
+        "not applicable",
+        "not available",
+        "not specified",
+        "system serial number",
+        "to be filled by o.e.m.",
+        "unknown",
+    ];
+    let serial = serial.trim().to_ascii_lowercase();
+    UNSET.contains(&serial.as_str()) || serial.bytes().all(|byte| b"0.".contains(&byte))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn codes_7_and_9_are_one_firmware_and_unknown_codes_are_none() {
+        assert_eq!(Architecture(7).firmware(), Some(Firmware::UefiX64));
+        assert_eq!(Architecture(9).firmware(), Some(Firmware::UefiX64));
+        assert_eq!(Architecture(27).firmware(), None);
+        assert_eq!(Architecture::from_list(&[0, 27, 0, 11]), Some(Architecture(11)));
+        assert_eq!(Architecture::from_list(&[0, 27]), Some(Architecture(27)));
+        assert_eq!(Architecture::from_list(&[0]), None);
+    }
+
+    #[test]
+    fn a_uuid_has_two_spellings() {
+        let uuid = SystemUuid::parse("00112233-4455-6677-8899-AABBCCDDEEFF").unwrap();
+        assert_eq!(uuid.to_string(), "00112233-4455-6677-8899-aabbccddeeff");
+        assert_eq!(uuid.swapped().to_string(), "33221100-5544-7766-8899-aabbccddeeff");
+        assert_eq!(SystemUuid::parse("00112233445566778899aabbccddeeff"), None);
+    }
+
+    #[test]
+    fn factory_values_are_placeholders() {
+        let placeholder = |text| SystemUuid::parse(text).unwrap().is_placeholder();
+        assert!(placeholder("00000000-0000-0000-0000-000000000000"));
+        assert!(placeholder("FFFFFFFF-FFFF-FFFF-FFFF-FFFFFFFFFFFF"));
+        assert!(placeholder("03000200-0400-0500-0006-000700080009"));
+        assert!(placeholder("00020003-0004-0005-0006-000700080009"));
+        // Supermicro derives this one from a MAC, so it does tell boards apart.
+        assert!(!placeholder("00000000-0000-0000-0000-0cc47a000001"));
+
+        for serial in ["1234567890", "To Be Filled By O.E.M. ", "Default string", "", "0000"] {
+            assert!(is_placeholder_serial(serial), "{serial}");
+        }
+        assert!(!is_placeholder_serial("S292715X8A12345"));
     }
 }

@@ -5,9 +5,11 @@ mod event;
 mod firmware;
 mod group;
 mod labels;
+mod loader;
 mod mac;
 mod machine;
 mod name;
+pub mod network;
 mod profile;
 mod sensitive;
 pub mod text;
@@ -17,9 +19,10 @@ pub use bmc::{
     BmcConfig, BootDevice, BootMode, IpmiInterface, PowerAction, PowerState, Privilege, Workaround,
 };
 pub use event::{Event, Outcome, Stage};
-pub use firmware::Firmware;
+pub use firmware::{Architecture, BootClient, Firmware, SystemUuid, identifies_nobody};
 pub use group::{Group, GroupOptions};
 pub use labels::Labels;
+pub use loader::{BootOptions, Loader, LocalBoot};
 pub use mac::MacAddr;
 pub use machine::Machine;
 pub use name::{check_name, check_path};

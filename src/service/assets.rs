@@ -12,7 +12,7 @@ use percent_encoding::percent_decode_str;
 
 use super::Service;
 use crate::{
-    boot::script::{Target, url_of},
+    boot::script::{Image, Target},
     model::{Outcome, Stage},
 };
 
@@ -99,7 +99,7 @@ impl Assets {
 pub(super) fn expected(target: &Target, base_url: &str) -> Vec<Expected> {
     let initrds = target.initrds.iter().map(|entry| (Stage::Initrd, entry));
     let local = |(stage, entry): (Stage, &String)| {
-        let url = url_of(entry);
+        let url = Image::parse(entry).url;
         let path = url.strip_prefix(base_url).unwrap_or(url).trim_start_matches('/');
         let path = path.strip_prefix("assets/").filter(|path| !path.contains("${"))?;
         let path = percent_decode_str(path.split('?').next()?).decode_utf8().ok()?;

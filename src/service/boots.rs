@@ -2,14 +2,16 @@
 
 use std::sync::Arc;
 
-use super::{Result, Service, assets, credentials::Needs, keys::random, timeline::Visitor};
+use super::{
+    Result, Service, assets, credentials::Needs, keys::random, network, timeline::Visitor,
+};
 use crate::{
     boot::{
         self, Action, Decision, History, Lifecycle, NewBoot, Plan, Policy, Refusal, RefusalKind,
         Request, Subject,
         script::{self, Flavour, Target},
     },
-    model::{BootMode, MacAddr, Outcome, Stage, Timestamp},
+    model::{BootMode, LocalBoot, MacAddr, Outcome, Stage, Timestamp},
     snapshot::Snapshot,
     state::Tx,
     token::Purpose,
@@ -30,9 +32,10 @@ fn judge_in(
     now: Timestamp,
 ) -> Result<Judgement> {
     let history = subject.map(|subject| tx.history(snapshot, subject, now)).transpose()?;
-    let twin = request.uuid().map(|uuid| tx.installed_with_uuid(&uuid)).transpose()?.flatten();
+    let twin = request.uuid().map(|uuid| tx.installed_with_uuid(uuid)).transpose()?.flatten();
     let decision =
         boot::decide(snapshot, policy, Ok(history.as_ref()), twin.as_deref(), request, now);
+    let decision = network::refuse_shared(tx, snapshot, subject, request, decision)?;
     Ok(Judgement { decision, history })
 }
 
@@ -79,6 +82,8 @@ impl Service {
         let snapshot = self.snapshot();
         let subject = request.mac().map(|mac| Subject::of_mac(&snapshot, mac));
         let who = (subject.as_ref(), request.peer);
+        let local_boot = self.boot_options(&snapshot, request.mac()).local_boot;
+        subject.iter().for_each(|subject| self.note_hardware(subject, request));
         let answer = async {
             let Judgement { decision, history } =
                 self.settle(&snapshot, subject.as_ref(), request).await?;
@@ -91,6 +96,7 @@ impl Service {
                 Action::Contested => return Err(Refusal::denied(decision.reason)),
                 Action::Refuse(kind) => return Err(Refusal::new(*kind, decision.reason)),
             };
+            let text = script::write(flavour, target.as_ref(), request, local_boot)?;
             let boot = history.as_ref().and_then(|history| history.open_boot(Timestamp::now()));
             let detail = match (&target, boot) {
                 (None, _) => format!("local disk: {}", decision.reason),
@@ -102,11 +108,12 @@ impl Service {
                 let expected = assets::expected(target, &request.base_url).into();
                 self.note_visitor(peer, Visitor { mac, expected });
             }
-            Ok(script::write(flavour, target.as_ref(), request))
+            Ok((target.is_some() || local_boot != LocalBoot::NotFound).then_some(text))
         };
-        answer.await.inspect_err(|refusal| {
+        let text = answer.await.inspect_err(|refusal| {
             self.record_request(who, Stage::Script, outcome_of(refusal), refusal)
-        })
+        })?;
+        text.ok_or_else(|| Refusal::absent("it boots its own disk"))
     }
 
     /// Decides, and makes whatever the decision changes durable.

@@ -126,9 +126,8 @@ fn argument_warnings(boot: &NetBoot) -> Vec<String> {
     let has = |start: &str| words.iter().any(|word| word.starts_with(start));
     let mut warnings = Vec::new();
     if let Some(entry) = boot.initrd.first().filter(|_| !has("initrd=")) {
-        let mut options =
-            entry.split_whitespace().skip_while(|word| !["--name", "-n"].contains(word));
-        let name = options.nth(1).or(script::url_of(entry).rsplit('/').next()).unwrap_or_default();
+        let image = script::Image::parse(entry);
+        let name = image.name().or(image.url.rsplit('/').next()).unwrap_or_default();
         warnings.push(format!("under UEFI, some kernels do not find an initrd that no argument names; add `initrd={name}`"));
     }
     warnings

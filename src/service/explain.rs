@@ -108,7 +108,12 @@ impl Service {
                 let target = scene.target().ok_or_else(|| {
                     Refusal::absent(format!("profile {:?} has no \"boot\"", scene.profile.key))
                 })?;
-                return plain(script::write(flavour, Some(&target), &scene.request));
+                return plain(script::write(
+                    flavour,
+                    Some(&target),
+                    &scene.request,
+                    Default::default(),
+                )?);
             }
             "" => {
                 let mut main = [Part::Ignition, Part::UserData, Part::Generic].into_iter();

@@ -6,7 +6,8 @@ use super::index::Index;
 use crate::model::{Group, Labels, Timestamp};
 
 /// The labels that the boot script's request adds to the MAC. Until then they are unknown.
-const REPORTED_AT_BOOT: [&str; 5] = ["arch", "domain", "hostname", "serial", "uuid"];
+const REPORTED_AT_BOOT: [&str; 6] =
+    ["arch", "board-serial", "domain", "hostname", "serial", "uuid"];
 
 /// A group, ready for matching.
 #[derive(Debug)]

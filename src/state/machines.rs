@@ -5,7 +5,7 @@ use rusqlite::Row;
 use super::{Result, Tx};
 use crate::{
     boot::{Boot, History, Lifecycle, MachineState, Subject},
-    model::{MacAddr, Timestamp},
+    model::{MacAddr, SystemUuid, Timestamp},
     snapshot::Snapshot,
 };
 
@@ -94,9 +94,11 @@ impl Tx<'_> {
     }
 
     /// The name of the installed machine with this UUID. One that two share identifies neither.
-    pub fn installed_with_uuid(&self, uuid: &str) -> Result<Option<String>> {
-        let sql = "SELECT name FROM machines WHERE uuid = ? AND lifecycle = 'installed' LIMIT 2";
-        let names: Vec<String> = self.rows(sql, [uuid], |row| row.get(0))?;
+    pub fn installed_with_uuid(&self, uuid: SystemUuid) -> Result<Option<String>> {
+        let sql =
+            "SELECT name FROM machines WHERE uuid IN (?, ?) AND lifecycle = 'installed' LIMIT 2";
+        let spellings = [uuid, uuid.swapped()].map(|it| it.to_string());
+        let names: Vec<String> = self.rows(sql, spellings, |row| row.get(0))?;
         Ok(<[String; 1]>::try_from(names).ok().map(|[name]| name))
     }
 

@@ -1,11 +1,16 @@
 //! The scripts that tell a loader what to boot.
 
+pub mod grub;
+pub mod ipxe;
 mod matchbox;
 
 pub use matchbox::BOOTSTRAP;
 
-use super::Request;
-use crate::model::NetBoot;
+use super::{Refusal, Request};
+use crate::model::{LocalBoot, MacAddr, NetBoot};
+
+/// The label that names the NIC that booted, when the machine is known by another.
+pub const BOOT_NIC: &str = "boot-nic";
 
 /// Which loader asks, and through which route.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,6 +19,10 @@ pub enum Flavour {
     MatchboxIpxe,
     /// `/grub`, with matchbox's bytes.
     MatchboxGrub,
+    /// The iPXE that our own DHCP and TFTP lead to.
+    Ipxe,
+    /// The GRUB that they lead to.
+    Grub,
 }
 
 /// A profile's boot settings, with our placeholders filled in.
@@ -53,35 +62,51 @@ pub fn needs_ticket(boot: &NetBoot) -> bool {
     texts.any(|text| text.contains(BOOT_URL))
 }
 
-/// The URL in a kernel or initrd entry, which may have iPXE options before it and arguments after.
-pub fn url_of(entry: &str) -> &str {
-    let mut words = entry.split_whitespace();
-    while let Some(word) = words.next() {
-        match word {
-            "--name" | "-n" | "--timeout" | "-t" => _ = words.next(),
-            _ if word.starts_with('-') => {}
-            _ => return word,
+/// A kernel or initrd entry, which may have iPXE's options before its URL and arguments after.
+pub struct Image<'a> {
+    options: Vec<&'a str>,
+    pub url: &'a str,
+    arguments: Vec<&'a str>,
+}
+
+impl<'a> Image<'a> {
+    pub fn parse(entry: &'a str) -> Self {
+        let (mut words, mut options) = (entry.split_ascii_whitespace().peekable(), Vec::new());
+        while let Some(option) = words.next_if(|word| word.starts_with('-')) {
+            options.push(option);
+            options
+                .extend(words.next_if(|_| ["--name", "-n", "--timeout", "-t"].contains(&option)));
         }
+        Self { options, url: words.next().unwrap_or_default(), arguments: words.collect() }
     }
-    ""
+
+    /// The name that an option gives it.
+    pub fn name(&self) -> Option<&'a str> {
+        let apart = self.options.iter().skip_while(|it| !["--name", "-n"].contains(it)).nth(1);
+        apart.copied().or_else(|| self.options.iter().find_map(|it| it.strip_prefix("--name=")))
+    }
+}
+
+/// Tells the initramfs which NIC to use, unless the profile does.
+fn boot_interface(args: &[&str], request: &Request) -> Option<String> {
+    let booted = request.labels.get(BOOT_NIC).and_then(|mac| mac.parse::<MacAddr>().ok());
+    let mac = booted.or(request.mac()).filter(|_| !args.iter().any(|it| it.starts_with("BOOTIF=")));
+    mac.map(|mac| format!("BOOTIF=01-{}", mac.hyphenated()))
 }
 
 /// The script that boots `target`, or with none, leaves for the local disk.
-pub fn write(flavour: Flavour, target: Option<&Target>, _request: &Request) -> String {
-    match (flavour, target.filter(|target| !target.kernel.is_empty())) {
+pub fn write(
+    flavour: Flavour,
+    target: Option<&Target>,
+    request: &Request,
+    local_boot: LocalBoot,
+) -> Result<String, Refusal> {
+    Ok(match (flavour, target.filter(|target| !target.kernel.is_empty())) {
         (Flavour::MatchboxIpxe, Some(target)) => matchbox::ipxe(target),
         (Flavour::MatchboxGrub, Some(target)) => matchbox::grub(target),
-        (Flavour::MatchboxIpxe, None) => IPXE_LOCAL_DISK.into(),
-        (Flavour::MatchboxGrub, None) => GRUB_LOCAL_DISK.into(),
-    }
+        (Flavour::Ipxe, Some(target)) => ipxe::boot(target, request),
+        (Flavour::Grub, Some(target)) => grub::boot(target, request)?,
+        (Flavour::MatchboxIpxe | Flavour::Ipxe, None) => ipxe::local_disk(local_boot),
+        (Flavour::MatchboxGrub | Flavour::Grub, None) => grub::LOCAL_DISK.into(),
+    })
 }
-
-/// `sanboot` is the way to the disk under BIOS. UEFI firmware tries its next boot entry only if
-/// the loader fails.
-const IPXE_LOCAL_DISK: &str = "#!ipxe
-echo rackboot: booting from the local disk
-iseq ${platform} efi && exit 1 ||
-sanboot --no-describe --drive 0x80 || exit
-";
-
-const GRUB_LOCAL_DISK: &str = "echo \"rackboot: booting from the local disk\"\nexit 1\n";

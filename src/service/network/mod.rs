@@ -1,4 +1,113 @@
 //! What DHCP and TFTP hand out: leases, loaders and generated files.
 
+mod counters;
+mod files;
+mod identity;
+mod leases;
+mod loaders;
+mod site;
+mod udp;
+
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+pub use counters::Counters;
+pub use files::Contents;
+use futures_util::future::BoxFuture;
+pub(super) use identity::refuse_shared;
+pub use leases::{Asking, Claim, Grant, LeaseTable, Reservations, Verdict};
+pub use loaders::{SCRIPT_PATH, check_boot_url, loader_name, loader_path};
+use parking_lot::Mutex;
+pub use site::{BootFile, NoBoot, Notice, Site};
+pub use udp::{Envelope, ServerSocket, socket_address};
+
+use super::{Result, Service};
+use crate::{
+    model::{
+        BootOptions, MacAddr, Timestamp,
+        network::{Lease, LeaseState, Subnet},
+    },
+    snapshot::Snapshot,
+};
+
 #[derive(Default)]
-pub struct Network {}
+pub struct Network {
+    pub settings: ArcSwap<NetworkSettings>,
+    pub counters: Counters,
+    leases: Mutex<LeaseTable>,
+}
+
+/// Replaced whole while the server runs.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NetworkSettings {
+    pub subnets: Vec<Subnet>,
+    /// Answer only machines that the catalog declares, in every mode and on every subnet.
+    pub known_only: bool,
+    /// For machines whose labels say nothing.
+    pub boot: BootOptions,
+    /// Where TFTP listens, if that is on one address only.
+    pub tftp_address: Option<std::net::IpAddr>,
+}
+
+/// How much of a subnet's ranges is in use.
+pub struct PoolUse {
+    pub network: ipnet::IpNet,
+    pub size: u128,
+    pub held: usize,
+}
+
+impl Service {
+    /// Reads the leases that an earlier run granted. DHCP must not start without them.
+    pub fn load_leases(&self) -> Result<()> {
+        *self.network.leases.lock() = LeaseTable::new(self.store()?.read(|tx| tx.leases())?);
+        Ok(())
+    }
+
+    /// Runs `change` on the leases. If it changed any, the future says when that is on disk.
+    pub fn change_leases<T>(
+        self: &Arc<Self>,
+        change: impl FnOnce(&mut LeaseTable) -> T,
+    ) -> (T, Option<BoxFuture<'static, Result<()>>>) {
+        let mut leases = self.network.leases.lock();
+        let result = change(&mut leases);
+        let unsaved = leases.take_unsaved();
+        if unsaved.is_empty() {
+            return (result, None);
+        }
+        let addresses: Vec<_> = unsaved.iter().map(|(address, _)| *address).collect();
+        // Queued under the lock, so that the disk sees changes in the order in which they were made.
+        let queued = self.store().map(|store| store.write(move |tx| Ok(tx.put_leases(&unsaved)?)));
+        let service = self.clone();
+        let saved = async move {
+            let saved: Result<()> = queued?.await;
+            saved.inspect_err(|_| service.network.leases.lock().keep_unsaved(addresses))
+        };
+        (result, Some(Box::pin(saved)))
+    }
+
+    /// Leases in the order of their addresses: those that hold one now, or else all on record.
+    pub fn leases(&self, all: bool) -> Vec<Lease> {
+        let (leases, now) = (self.network.leases.lock(), Timestamp::now());
+        let wanted =
+            |lease: &&Lease| lease.expires > now || (all && lease.state != LeaseState::Offered);
+        leases.iter().filter(wanted).cloned().collect()
+    }
+
+    pub fn pools(&self) -> Vec<PoolUse> {
+        let held = self.leases(false);
+        let pool = |subnet: &Subnet| PoolUse {
+            network: subnet.network,
+            size: subnet.ranges.iter().fold(0, |sum, range| range.size().saturating_add(sum)),
+            held: held.iter().filter(|lease| subnet.pools(lease.address)).count(),
+        };
+        self.network.settings.load().subnets.iter().map(pool).collect()
+    }
+
+    pub(super) fn boot_options(&self, snapshot: &Snapshot, mac: Option<MacAddr>) -> BootOptions {
+        let defaults = &self.network.settings.load().boot;
+        let machine = mac.and_then(|mac| snapshot.machines.by_mac(mac));
+        // A machine whose labels are wrong does not load.
+        let own = machine.and_then(|machine| defaults.clone().with_labels(&machine.labels).ok());
+        own.unwrap_or_else(|| defaults.clone())
+    }
+}

@@ -1,0 +1,94 @@
+//! The iPXE scripts that our own DHCP and TFTP lead to.
+
+use super::{BOOT_NIC, Image, Target, boot_interface};
+use crate::{boot::Request, model::LocalBoot};
+
+/// `/start.ipxe`. The target is relative, so it works behind a path prefix.
+pub fn start() -> String {
+    format!("#!ipxe\n{}", report(""))
+}
+
+/// `netX` is the NIC that is open, where `net0` is only the first one found. Older builds undo
+/// the escaping of `&`, so free text comes last: the first value of a label is the one that counts.
+fn report(directory: &str) -> String {
+    let nics: Vec<_> = (0..8).map(|nic| format!("${{net{nic}/mac:hexraw}}")).collect();
+    let text = ["hostname", "domain", "serial", "board-serial"]
+        .map(|it| format!("&{it}=${{{it}:uristring}}"));
+    format!(
+        "chain --autofree {directory}machine.ipxe?mac=${{netX/mac:hexhyp}}&uuid=${{uuid}}&arch=${{buildarch}}&nics={}{}\n",
+        nics.join(","),
+        text.concat()
+    )
+}
+
+/// What a recent iPXE fetches from beside itself, as a signed build can embed nothing. It needs no
+/// file name from DHCP, and spares the waits for Ctrl-B and for the other IP version.
+pub fn autoexec(base_url: &str, ipv4: bool) -> String {
+    let configure = format!("ifconf --configurator {}", if ipv4 { "dhcp" } else { "ipv6" });
+    format!("#!ipxe\n{}\n{}", [configure.as_str(); 3].join(" || "), report(&format!("{base_url}/")))
+}
+
+/// UEFI firmware tries its next boot entry only if the loader fails.
+pub(super) fn local_disk(way: LocalBoot) -> String {
+    let commands = match way {
+        LocalBoot::Exit => "exit 1",
+        LocalBoot::Sanboot => "sanboot --no-describe --drive 0x80 || exit 1",
+        _ => "iseq ${platform} efi && exit 1 ||\nsanboot --no-describe --drive 0x80 || exit",
+    };
+    format!("#!ipxe\necho rackboot: booting from the local disk\n{commands}\n")
+}
+
+/// iPXE has no quoting, but it finds its operators before it expands settings.
+fn line<'a>(words: impl Iterator<Item = &'a str>) -> String {
+    let plain = |word: &str| match word {
+        _ if [";", "||", "&&"].contains(&word) || word.starts_with('#') => format!("${{}}{word}"),
+        _ if word.ends_with('\\') => format!("{word}${{}}"),
+        _ => word.into(),
+    };
+    words.flat_map(str::split_ascii_whitespace).map(plain).collect::<Vec<_>>().join(" ") + "\n"
+}
+
+pub(super) fn boot(target: &Target, request: &Request) -> String {
+    let kernel = Image::parse(&target.kernel);
+    let given: Vec<_> = kernel
+        .arguments
+        .iter()
+        .copied()
+        .chain(target.args.iter().flat_map(|it| it.split_ascii_whitespace()))
+        .collect();
+    let names_initrds = given.iter().any(|word| word.starts_with("initrd="));
+
+    // Ours go first, since what follows `--` is not for the kernel.
+    let (mut ours, mut initrds) = (Vec::new(), String::new());
+    for (index, entry) in target.initrds.iter().enumerate() {
+        let image = Image::parse(entry);
+        // Under UEFI, an older kernel or iPXE finds an initrd only by name.
+        let to_name = !names_initrds && image.arguments.is_empty();
+        let name = image.name().map_or_else(|| format!("initrd{index}"), String::from);
+        let option = if to_name && image.name().is_none() {
+            format!("--name {name}")
+        } else {
+            String::new()
+        };
+        ours.extend(to_name.then(|| format!("initrd={name}")));
+        initrds += &line(["initrd", &option, entry].into_iter());
+    }
+    ours.extend(boot_interface(&given, request));
+
+    // A config URL must name the MAC by which the machine is known, not the one that booted.
+    let known = request.mac().filter(|_| request.labels.contains_key(BOOT_NIC));
+    let given = given.iter().map(|word| match known {
+        Some(mac) => {
+            ["mac=${mac:hexhyp}", "mac=${mac}"].iter().fold(word.to_string(), |word, it| {
+                word.replace(it, &format!("mac={}", mac.hyphenated()))
+            })
+        }
+        None => word.to_string(),
+    });
+    ours.extend(given);
+    let command = ["kernel"].into_iter().chain(kernel.options).chain([kernel.url]);
+    format!(
+        "#!ipxe\nimgfree\n{}{initrds}boot\n",
+        line(command.chain(ours.iter().map(String::as_str)))
+    )
+}

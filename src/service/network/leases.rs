@@ -1,0 +1,386 @@
+//! Who gets which address. Pure: the caller brings the time, and saves the changes.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    mem,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+    time::Duration,
+};
+
+use crate::model::{
+    MacAddr, Timestamp,
+    network::{AddressRange, ClientId, Lease, LeaseState, Subnet},
+};
+
+/// Long enough for a PXE ROM, which may listen to offers for 32 s before it takes one.
+const OFFER_TIME: Duration = Duration::from_secs(60);
+/// How long an address that some unknown host is using stays out of the pool.
+const QUARANTINE: Duration = Duration::from_secs(600);
+/// How often an exhausted range is searched again for addresses that were passed over.
+const SEARCH_INTERVAL: Duration = Duration::from_secs(1);
+/// An IPv6 range is no bound on memory.
+const CAPACITY: usize = 1 << 18;
+
+/// What the catalog says about addresses.
+pub trait Reservations {
+    fn reserved_for(&self, mac: MacAddr) -> Option<IpAddr>;
+    fn is_reserved(&self, address: IpAddr) -> bool;
+}
+
+/// A client, and where it is asking from.
+pub struct Claim<'a> {
+    pub client: ClientId,
+    pub mac: Option<MacAddr>,
+    pub hostname: Option<String>,
+    /// The subnets on the client's link.
+    pub subnets: Vec<&'a Subnet>,
+    /// Our own addresses and the relay's, which no client may have.
+    pub taken: Vec<IpAddr>,
+    pub reservations: &'a dyn Reservations,
+    pub now: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Grant<'a> {
+    pub address: IpAddr,
+    pub subnet: &'a Subnet,
+}
+
+/// Why a client names an address (RFC 2131, section 4.3.2).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Asking {
+    /// It chose our offer.
+    Selecting,
+    /// It remembers the address from before a restart.
+    Rebooting,
+    /// It is using the address now.
+    Extending,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Verdict<'a> {
+    Granted(Grant<'a>),
+    Refused(&'static str),
+    /// It may be another server's lease, so it is not ours to refuse.
+    NotOurs,
+}
+
+impl<'a> Claim<'a> {
+    fn on_link(&self, address: IpAddr) -> Option<Grant<'a>> {
+        let subnet = self.subnets.iter().find(|subnet| subnet.has_host(address))?;
+        Some(Grant { address, subnet })
+    }
+
+    /// The client's reservation, if that is on this link.
+    pub fn reservation(&self) -> Option<Grant<'a>> {
+        self.on_link(self.reservations.reserved_for(self.mac?)?)
+    }
+
+    fn pooled(&self, address: IpAddr) -> Option<Grant<'a>> {
+        self.on_link(address).filter(|Grant { subnet, .. }| {
+            subnet.pools(address)
+                && !subnet.names(address)
+                && !self.reservations.is_reserved(address)
+        })
+    }
+}
+
+/// How far the search for never-used addresses in one range has come.
+struct Cursor {
+    next: Option<IpAddr>,
+    started: Timestamp,
+}
+
+/// Every address that was ever given out. An expired lease stays until its address is needed,
+/// so that a machine that comes back gets the address it had.
+pub struct LeaseTable {
+    leases: BTreeMap<IpAddr, Lease>,
+    by_client: HashMap<ClientId, Vec<IpAddr>>,
+    by_expiry: BTreeSet<(Timestamp, IpAddr)>,
+    cursors: HashMap<AddressRange, Cursor>,
+    unsaved: BTreeSet<IpAddr>,
+    capacity: usize,
+}
+
+impl Default for LeaseTable {
+    fn default() -> Self {
+        Self::new(Vec::new())
+    }
+}
+
+impl LeaseTable {
+    pub fn new(saved: Vec<Lease>) -> Self {
+        let mut table = Self {
+            leases: BTreeMap::new(),
+            by_client: HashMap::new(),
+            by_expiry: BTreeSet::new(),
+            cursors: HashMap::new(),
+            unsaved: BTreeSet::new(),
+            capacity: CAPACITY,
+        };
+        saved.into_iter().for_each(|lease| table.put(lease));
+        table
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Lease> {
+        self.leases.values()
+    }
+
+    /// What changed since the last call: each address with its lease, or with none if it is gone.
+    pub fn take_unsaved(&mut self) -> Vec<(IpAddr, Option<Lease>)> {
+        let addresses = mem::take(&mut self.unsaved).into_iter();
+        addresses.map(|address| (address, self.leases.get(&address).cloned())).collect()
+    }
+
+    /// Takes back changes that could not be saved.
+    pub fn keep_unsaved(&mut self, addresses: impl IntoIterator<Item = IpAddr>) {
+        self.unsaved.extend(addresses);
+    }
+
+    /// Sets an address aside for a while. `None` means that there is none left.
+    pub fn offer<'a>(&mut self, claim: &Claim<'a>, wish: Option<IpAddr>) -> Option<Grant<'a>> {
+        // A wish for an address that nobody else has ever had costs nobody their old one.
+        let wish = wish.filter(|address| !self.leases.contains_key(address));
+        let grant = self
+            .assigned(claim)
+            .or_else(|| wish.and_then(|address| self.available(claim, address)))
+            .or_else(|| self.never_used(claim))
+            .or_else(|| self.longest_expired(claim))?;
+        let bound = self.is_bound(claim, grant.address);
+        (bound || self.hold(claim, grant.address, LeaseState::Offered, OFFER_TIME)).then_some(grant)
+    }
+
+    /// Binds an address, or says why not. The change must be saved before the client hears of it.
+    pub fn request<'a>(&mut self, claim: &Claim<'a>, address: IpAddr, why: Asking) -> Verdict<'a> {
+        if claim.on_link(address).is_none() {
+            return Verdict::Refused("that address is not on this network");
+        }
+        // An old offer or lease says nothing against a lease that another server gave since.
+        let binds = |grant: &Grant<'_>| {
+            grant.address == address
+                || why == Asking::Selecting
+                || claim.reservation() == Some(*grant)
+                || self.is_bound(claim, grant.address)
+        };
+        let grant = match self.assigned(claim).filter(binds) {
+            Some(grant) if grant.address == address => grant,
+            Some(_) => return Verdict::Refused("this client has another address"),
+            None if !self.is_free_for(claim, address) => {
+                return Verdict::Refused("that address is in use");
+            }
+            None => match (self.available(claim, address), why) {
+                // After a lost database, or a move from another server, clients keep their
+                // addresses. One that only remembers an address must be left alone.
+                (Some(grant), Asking::Selecting | Asking::Extending) => grant,
+                (Some(_), Asking::Rebooting) => return Verdict::NotOurs,
+                (None, _)
+                    if why == Asking::Selecting
+                        || claim.reservations.is_reserved(address)
+                        || self.held(&claim.client, address).is_some() =>
+                {
+                    return Verdict::Refused("that address is not available");
+                }
+                (None, _) => return Verdict::NotOurs,
+            },
+        };
+        if !self.hold(claim, address, LeaseState::Bound, grant.subnet.lease_time()) {
+            return Verdict::Refused("the table of leases is full");
+        }
+        // Only now do we know that the client has left its other addresses on this link.
+        for old in self.addresses_of(claim).filter(|old| *old != address).collect::<Vec<_>>() {
+            self.release(&claim.client, old, claim.now);
+        }
+        Verdict::Granted(grant)
+    }
+
+    /// Frees what was offered to a client that chose another server.
+    pub fn withdraw(&mut self, claim: &Claim<'_>) {
+        for address in self.addresses_of(claim).collect::<Vec<_>>() {
+            if self.leases.get(&address).is_some_and(|lease| lease.state == LeaseState::Offered) {
+                self.end(&claim.client, address, LeaseState::Offered, claim.now);
+            }
+        }
+    }
+
+    /// Returns whether the address was this client's to release.
+    pub fn release(&mut self, client: &ClientId, address: IpAddr, now: Timestamp) -> bool {
+        self.held(client, address).is_some_and(|lease| lease.expires > now)
+            && self.end(client, address, LeaseState::Released, now)
+    }
+
+    /// Returns whether the address was this client's to decline.
+    pub fn decline(&mut self, client: &ClientId, address: IpAddr, now: Timestamp) -> bool {
+        self.end(client, address, LeaseState::Declined, now + QUARANTINE)
+    }
+
+    fn held(&self, client: &ClientId, address: IpAddr) -> Option<&Lease> {
+        let lease = self.leases.get(&address)?;
+        (lease.client == *client && lease.state != LeaseState::Declined).then_some(lease)
+    }
+
+    fn is_bound(&self, claim: &Claim<'_>, address: IpAddr) -> bool {
+        let lease = self.held(&claim.client, address);
+        lease.is_some_and(|lease| lease.state == LeaseState::Bound && lease.expires > claim.now)
+    }
+
+    fn addresses_of(&self, claim: &Claim<'_>) -> impl Iterator<Item = IpAddr> {
+        let all = self.by_client.get(&claim.client).into_iter().flatten().copied();
+        all.filter(|it| self.held(&claim.client, *it).is_some() && claim.on_link(*it).is_some())
+    }
+
+    fn is_free_for(&self, claim: &Claim<'_>, address: IpAddr) -> bool {
+        !claim.taken.contains(&address)
+            && (self.leases.get(&address).is_none_or(|lease| lease.expires <= claim.now)
+                || self.held(&claim.client, address).is_some())
+    }
+
+    fn available<'a>(&self, claim: &Claim<'a>, address: IpAddr) -> Option<Grant<'a>> {
+        claim.pooled(address).filter(|_| self.is_free_for(claim, address))
+    }
+
+    /// The reservation, once whoever had that address is done with it; else the latest lease.
+    fn assigned<'a>(&self, claim: &Claim<'a>) -> Option<Grant<'a>> {
+        claim.reservation().filter(|grant| self.is_free_for(claim, grant.address)).or_else(|| {
+            let usable = self.addresses_of(claim).filter_map(|it| self.available(claim, it));
+            usable.max_by_key(|grant| self.leases.get(&grant.address).map(|lease| lease.expires))
+        })
+    }
+
+    fn never_used<'a>(&mut self, claim: &Claim<'a>) -> Option<Grant<'a>> {
+        claim.subnets.iter().flat_map(|subnet| &subnet.ranges).find_map(|range| {
+            let recent = |cursor: &Cursor| {
+                (cursor.started..cursor.started + SEARCH_INTERVAL).contains(&claim.now)
+            };
+            let mut cursor = (self.cursors.remove(range))
+                .filter(|cursor| cursor.next.is_some() || recent(cursor))
+                .unwrap_or(Cursor { next: Some(range.first), started: claim.now });
+            let mut found = None;
+            while let (None, Some(address)) = (found, cursor.next) {
+                cursor.next = (address < range.last).then(|| successor(address));
+                if !self.leases.contains_key(&address) {
+                    found = self.available(claim, address);
+                }
+            }
+            self.cursors.insert(*range, cursor);
+            found
+        })
+    }
+
+    fn expired(&self, now: Timestamp) -> impl Iterator<Item = IpAddr> {
+        self.by_expiry.iter().take_while(move |(expires, _)| *expires <= now).map(|entry| entry.1)
+    }
+
+    fn longest_expired<'a>(&self, claim: &Claim<'a>) -> Option<Grant<'a>> {
+        self.expired(claim.now).find_map(|address| self.available(claim, address))
+    }
+
+    /// Gives the client the address for at least `time`. Returns `false` if the table is full.
+    fn hold(
+        &mut self,
+        claim: &Claim<'_>,
+        address: IpAddr,
+        state: LeaseState,
+        time: Duration,
+    ) -> bool {
+        if !self.leases.contains_key(&address) && self.leases.len() >= self.capacity {
+            let Some(oldest) = self.expired(claim.now).next() else { return false };
+            self.remove(oldest);
+            self.unsaved.insert(oldest);
+        }
+        let running = self.held(&claim.client, address).filter(|lease| lease.expires > claim.now);
+        let bound = running.filter(|lease| lease.state == LeaseState::Bound);
+        let lease = Lease {
+            address,
+            client: claim.client.clone(),
+            mac: claim.mac,
+            hostname: claim.hostname.clone().or_else(|| running?.hostname.clone()),
+            state,
+            // Our reply may be lost, and then the client goes on believing the earlier promise.
+            expires: bound.map_or(claim.now, |lease| lease.expires).max(claim.now + time),
+        };
+        self.put(lease);
+        if state == LeaseState::Bound {
+            self.unsaved.insert(address);
+        }
+        true
+    }
+
+    fn end(
+        &mut self,
+        client: &ClientId,
+        address: IpAddr,
+        state: LeaseState,
+        at: Timestamp,
+    ) -> bool {
+        let Some(lease) = self.held(client, address).cloned() else { return false };
+        self.put(Lease { state, expires: at, ..lease });
+        if state != LeaseState::Offered {
+            self.unsaved.insert(address);
+        }
+        true
+    }
+
+    fn put(&mut self, lease: Lease) {
+        self.remove(lease.address);
+        self.by_client.entry(lease.client.clone()).or_default().push(lease.address);
+        self.by_expiry.insert((lease.expires, lease.address));
+        self.leases.insert(lease.address, lease);
+    }
+
+    fn remove(&mut self, address: IpAddr) {
+        let Some(old) = self.leases.remove(&address) else { return };
+        self.by_expiry.remove(&(old.expires, address));
+        if let Some(addresses) = self.by_client.get_mut(&old.client) {
+            addresses.retain(|other| *other != address);
+            if addresses.is_empty() {
+                self.by_client.remove(&old.client);
+            }
+        }
+    }
+}
+
+fn successor(address: IpAddr) -> IpAddr {
+    match address {
+        IpAddr::V4(address) => Ipv4Addr::from_bits(address.to_bits().saturating_add(1)).into(),
+        IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits().saturating_add(1)).into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    struct Nothing;
+
+    impl Reservations for Nothing {
+        fn reserved_for(&self, _: MacAddr) -> Option<IpAddr> {
+            None
+        }
+
+        fn is_reserved(&self, _: IpAddr) -> bool {
+            false
+        }
+    }
+
+    #[test]
+    fn a_full_table_forgets_only_expired_leases() {
+        let mut subnet = Subnet::new("fd00::/64".parse().unwrap());
+        subnet.ranges.push("fd00::1-fd00::ffff:ffff:ffff:ffff".parse().unwrap());
+        let claim = |client: u8, seconds: i64| Claim {
+            client: ClientId::Association(vec![client]),
+            mac: None,
+            hostname: None,
+            subnets: vec![&subnet],
+            taken: Vec::new(),
+            reservations: &Nothing,
+            now: Timestamp(seconds * 1000),
+        };
+        let mut table = LeaseTable { capacity: 2, ..LeaseTable::default() };
+        let first = table.offer(&claim(1, 0), None).unwrap().address;
+        assert!(table.offer(&claim(2, 30), None).is_some());
+        assert_eq!(table.offer(&claim(3, 31), None), None);
+        assert!(table.offer(&claim(3, 61), None).is_some());
+        assert_eq!((table.iter().count(), table.by_client.len(), table.by_expiry.len()), (2, 2, 2));
+        assert_eq!(table.take_unsaved(), [(first, None)]);
+    }
+}
