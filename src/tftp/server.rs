@@ -1,0 +1,177 @@
+//! The listening socket, and the table of clients that are being served.
+
+use std::{
+    collections::HashMap,
+    io,
+    net::{IpAddr, SocketAddr},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use nix::net::if_::if_nametoindex;
+use parking_lot::Mutex;
+use tftpd::ErrorCode;
+use tokio::sync::mpsc;
+
+use super::{
+    MAX_REQUEST, error_packet,
+    request::{NotARequest, Request},
+    session::{Message, Session},
+};
+use crate::service::{
+    Service,
+    network::{Envelope, ServerSocket},
+};
+
+/// Transfers to one address that it has not answered. Forged requests can aim no more at it.
+const UNANSWERED_PER_ADDRESS: usize = 64;
+const INBOX: usize = 32;
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub max_block_size: u16,
+    pub max_window: u16,
+    pub max_transfers: usize,
+    /// Answer from the listening port, for firewalls that block a reply from any other.
+    pub single_port: bool,
+    /// A name as the log shows it, and the file to serve for it.
+    pub aliases: Vec<(String, String)>,
+    /// Serve only these, and the host itself. With none, serve all.
+    pub interfaces: Vec<String>,
+}
+
+pub struct Server {
+    pub(super) socket: ServerSocket,
+    pub(super) options: Options,
+    pub(super) service: Arc<Service>,
+    sessions: Mutex<HashMap<SocketAddr, mpsc::Sender<Message>>>,
+    unanswered: Mutex<HashMap<IpAddr, usize>>,
+    stopping: AtomicBool,
+}
+
+/// One of the transfers that an address may leave unanswered.
+pub(super) struct Stranger(Arc<Server>, IpAddr);
+
+impl Drop for Stranger {
+    fn drop(&mut self) {
+        let mut unanswered = self.0.unanswered.lock();
+        match unanswered.get_mut(&self.1) {
+            Some(count @ 2..) => *count -= 1,
+            _ => _ = unanswered.remove(&self.1),
+        }
+    }
+}
+
+impl Server {
+    pub fn bind(address: SocketAddr, options: Options, service: Arc<Service>) -> io::Result<Self> {
+        let socket = ServerSocket::bind(address, None)?;
+        let (sessions, unanswered, stopping) = Default::default();
+        Ok(Self { socket, options, service, sessions, unanswered, stopping })
+    }
+
+    pub fn address(&self) -> io::Result<SocketAddr> {
+        self.socket.inner().local_addr()
+    }
+
+    /// Serves until `stop`, and then until the transfers that are under way have ended.
+    pub async fn run(self, stop: impl Future<Output = ()>) {
+        let server = Arc::new(self);
+        let drained = async {
+            stop.await;
+            server.stopping.store(true, Ordering::Relaxed);
+            while !server.sessions.lock().is_empty() {
+                tokio::time::sleep(Duration::from_millis(50)).await;
+            }
+        };
+        let listen = async {
+            let mut buffer = vec![0; MAX_REQUEST + 1];
+            loop {
+                match server.socket.receive(&mut buffer).await {
+                    Ok((length, envelope)) => server.handle(&buffer[..length], envelope),
+                    Err(error) => server.warn("socket_error", format_args!("TFTP: {error}")),
+                }
+            }
+        };
+        tokio::select! { () = drained => {}, () = listen => {} }
+    }
+
+    pub(super) fn count(&self, what: &'static str) {
+        self.service.network.counters.add("tftp", what);
+    }
+
+    pub(super) fn warn(&self, what: &'static str, message: std::fmt::Arguments<'_>) {
+        self.service.network.counters.warn("tftp", what, message);
+    }
+
+    fn serves(&self, envelope: Envelope) -> bool {
+        let names = &self.options.interfaces;
+        let named = |name: &String| if_nametoindex(name.as_str()) == Ok(envelope.interface);
+        let here = names.is_empty() || envelope.local.is_loopback() || names.iter().any(named);
+        here && envelope.unicast && envelope.from.port() != 0
+    }
+
+    fn handle(self: &Arc<Self>, datagram: &[u8], envelope: Envelope) {
+        let Envelope { from, local, .. } = envelope;
+        let message = match Request::parse(datagram) {
+            Ok(_) | Err(NotARequest::Write) if !self.serves(envelope) => {
+                return self.count("not_served_here");
+            }
+            Ok(request) => Message::Request(request, local),
+            Err(NotARequest::Other) => Message::Datagram(datagram.into()),
+            Err(NotARequest::Malformed) => return self.count("malformed"),
+            Err(NotARequest::Write) => {
+                let refusal = error_packet(ErrorCode::AccessViolation, "read-only server");
+                let _ = self.socket.send(&refusal, local, from);
+                return self.count("write_refused");
+            }
+        };
+        let mut sessions = self.sessions.lock();
+        match (sessions.get(&from).filter(|inbox| !inbox.is_closed()), message) {
+            // A full inbox loses the datagram, as a full socket would.
+            (Some(inbox), message) => _ = inbox.try_send(message),
+            (None, Message::Datagram(_)) => self.count("no_transfer"),
+            (None, _) if self.stopping.load(Ordering::Relaxed) => {}
+            // An error would end the boot. After silence, the client asks again.
+            (None, _) if sessions.len() >= self.options.max_transfers => self.warn(
+                "overloaded",
+                format_args!("TFTP clients are waiting their turn; raise --tftp-max-transfers"),
+            ),
+            (None, Message::Request(request, local)) => {
+                let (sender, inbox) = mpsc::channel(INBOX);
+                sessions.insert(from, sender);
+                tokio::spawn(
+                    Session { server: self.clone(), peer: from, inbox }.run(request, local),
+                );
+            }
+        }
+    }
+
+    pub(super) fn admit(self: &Arc<Self>, address: IpAddr) -> Option<Stranger> {
+        let mut unanswered = self.unanswered.lock();
+        let count = unanswered.entry(address).or_default();
+        (*count < UNANSWERED_PER_ADDRESS).then(|| {
+            *count += 1;
+            Stranger(self.clone(), address)
+        })
+    }
+
+    /// Ends a session, unless its client has asked for something more. Firmware asks for the file
+    /// right after it has asked for the size, and may do so from the same port.
+    pub(super) fn next_request(
+        &self,
+        peer: SocketAddr,
+        inbox: &mut mpsc::Receiver<Message>,
+    ) -> Option<(Request, IpAddr)> {
+        let mut sessions = self.sessions.lock();
+        while let Ok(message) = inbox.try_recv() {
+            if let Message::Request(request, local) = message {
+                return Some((request, local));
+            }
+        }
+        sessions.remove(&peer);
+        None
+    }
+}

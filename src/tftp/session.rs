@@ -1,0 +1,196 @@
+//! The task that serves one address and port.
+
+use std::{
+    io,
+    net::{IpAddr, SocketAddr, SocketAddrV6},
+    sync::Arc,
+};
+
+use nix::sys::socket::{getsockopt, sockopt};
+use tftpd::ErrorCode;
+use tokio::{
+    net::UdpSocket,
+    sync::mpsc,
+    time::{Instant, sleep_until},
+};
+
+use super::{
+    Server, error_packet,
+    request::{Limits, Request},
+    server::Stranger,
+    source::{READERS, Source, to_netascii},
+    transfer::{End, Step, Transfer},
+};
+use crate::boot::RefusalKind;
+
+/// What the listening socket received from a session's client.
+pub enum Message {
+    /// With the address of ours that it was sent to.
+    Request(Request, IpAddr),
+    Datagram(Vec<u8>),
+}
+
+pub struct Session {
+    pub server: Arc<Server>,
+    pub peer: SocketAddr,
+    pub inbox: mpsc::Receiver<Message>,
+}
+
+/// The way to the client, from the address that it asked.
+struct Link {
+    local: IpAddr,
+    /// `None` if we answer from the listening port.
+    socket: Option<UdpSocket>,
+    limits: Limits,
+}
+
+enum Finish {
+    Ended(End),
+    Replaced(Request, IpAddr),
+}
+
+impl Session {
+    pub async fn run(mut self, request: Request, local: IpAddr) {
+        let mut next = Some((request, local));
+        while let Some((request, local)) = next {
+            next = self.serve(&request, local).await.unwrap_or_else(|error| {
+                let (name, peer) = (request.name.escape_ascii(), self.peer.ip());
+                let what = format_args!("cannot send {name} to {peer} over TFTP: {error}");
+                self.server.warn("failed", what);
+                None
+            });
+            next = next.or_else(|| self.server.next_request(self.peer, &mut self.inbox));
+        }
+    }
+
+    async fn connect(&self, local: IpAddr) -> io::Result<Link> {
+        let (from, headers) = match (local, self.peer) {
+            (IpAddr::V6(ip), SocketAddr::V6(to)) => {
+                (SocketAddrV6::new(ip, 0, 0, to.scope_id()).into(), 52)
+            }
+            _ => (SocketAddr::new(local, 0), 32),
+        };
+        let socket = UdpSocket::bind(from).await?;
+        socket.connect(self.peer).await?;
+        // Much firmware cannot reassemble fragments. Linux answers this for IPv6 sockets too.
+        let fits =
+            u16::try_from(getsockopt(&socket, sockopt::IpMtu)? - headers).unwrap_or(u16::MAX);
+        let options = &self.server.options;
+        let limits = Limits { block: options.max_block_size.min(fits), window: options.max_window };
+        Ok(Link { local, socket: (!options.single_port).then_some(socket), limits })
+    }
+
+    /// What cannot be sent is lost like any other datagram, and sent again.
+    async fn send(&self, link: &Link, datagram: &[u8]) {
+        match &link.socket {
+            Some(socket) => _ = socket.send(datagram).await,
+            None => _ = self.server.socket.send(datagram, link.local, self.peer),
+        }
+    }
+
+    /// Serves one request. Returns the request that cut it short, if one did.
+    async fn serve(
+        &mut self,
+        request: &Request,
+        local: IpAddr,
+    ) -> io::Result<Option<(Request, IpAddr)>> {
+        let (server, peer) = (self.server.clone(), self.peer.ip());
+        let Some(stranger) = server.admit(peer) else {
+            server.count("too_many_unanswered");
+            return Ok(None);
+        };
+        let link = self.connect(local).await?;
+        let shown = request.name.escape_ascii().to_string();
+        let alias = server.options.aliases.iter().find(|(name, _)| *name == shown);
+        let name = alias.map_or(&request.name[..], |(_, file)| file.as_bytes());
+        let file = match server.service.tftp_file(name, peer, local, &READERS).await {
+            Ok(file) => file,
+            // The client will ask again.
+            Err(refusal) if refusal.kind == RefusalKind::Unavailable => {
+                server.count("unavailable");
+                return Ok(None);
+            }
+            Err(refusal) => {
+                // shim and GRUB try many names that are not expected to exist.
+                tracing::debug!("{peer} asked for {shown} over TFTP: {refusal}");
+                let (code, counter, text) = match refusal.kind {
+                    RefusalKind::Absent => (ErrorCode::FileNotFound, "not_found", "file not found"),
+                    _ => (ErrorCode::AccessViolation, "refused", "refused; see the server's log"),
+                };
+                server.count(counter);
+                self.send(&link, &error_packet(code, text)).await;
+                return Ok(None);
+            }
+        };
+
+        let size = file.contents.size();
+        let transfer = Transfer::new(request.settle(link.limits, size));
+        let mut stranger = Some(stranger);
+        let finish =
+            self.drive(&link, request, transfer, Source::new(file.contents), &mut stranger).await;
+        if finish.is_err() {
+            self.send(&link, &error_packet(ErrorCode::NotDefined, "cannot read the file")).await;
+        }
+        match finish? {
+            Finish::Replaced(request, local) => return Ok(Some((request, local))),
+            Finish::Ended(End::Complete) => {
+                server.service.note_download(peer, &file.role, size);
+                server.count("sent");
+            }
+            Finish::Ended(End::Aborted) => server.count("ended_by_client"),
+            Finish::Ended(End::TimedOut) if stranger.is_some() => server.count("never_answered"),
+            Finish::Ended(End::TimedOut) => server.count("timed_out"),
+        }
+        Ok(None)
+    }
+
+    async fn drive(
+        &mut self,
+        link: &Link,
+        request: &Request,
+        mut transfer: Transfer,
+        mut source: Source,
+        stranger: &mut Option<Stranger>,
+    ) -> io::Result<Finish> {
+        let start = Instant::now();
+        // An ACK, or the start of an ERROR, is all that we read.
+        let mut buffer = [0; 4];
+        loop {
+            let deadline = match transfer.step(start.elapsed()) {
+                Step::End(end) => return Ok(Finish::Ended(end)),
+                Step::Wait(deadline) => start + deadline,
+                Step::Read => {
+                    let piece = source.read().await?;
+                    transfer.feed(&if request.netascii { to_netascii(&piece) } else { piece });
+                    continue;
+                }
+                Step::Send(datagrams) => {
+                    for datagram in datagrams {
+                        self.send(link, &datagram).await;
+                    }
+                    continue;
+                }
+            };
+            let own_port = async { Some(link.socket.as_ref()?.recv(&mut buffer).await) };
+            let understood = tokio::select! {
+                // An ERROR must be seen before the request that follows it.
+                biased;
+                Some(received) = own_port => match received {
+                    Ok(length) => transfer.receive(&buffer[..length]),
+                    // ICMP says that the client has gone.
+                    Err(_) => return Ok(Finish::Ended(End::Aborted)),
+                },
+                Some(message) = self.inbox.recv() => match message {
+                    Message::Datagram(datagram) => link.socket.is_none() && transfer.receive(&datagram),
+                    Message::Request(again, _) if again == *request && !transfer.asked_again() => true,
+                    Message::Request(other, local) => return Ok(Finish::Replaced(other, local)),
+                },
+                () = sleep_until(deadline) => true,
+            };
+            if !understood {
+                self.server.count("malformed");
+            }
+            stranger.take_if(|_| transfer.answered());
+        }
+    }
+}
