@@ -4,9 +4,11 @@ mod catalog;
 mod cert;
 mod connect;
 mod console;
+mod dhcp;
 mod fleet;
 mod inspect;
 mod ipmi;
+mod lease;
 mod machine;
 mod output;
 mod power;
@@ -64,6 +66,12 @@ enum Command {
     /// Templates, named as ignition/NAME, cloud/NAME, generic/NAME or files/NAME
     #[command(subcommand)]
     Template(catalog::Command),
+    /// The addresses that DHCP has given out
+    #[command(subcommand)]
+    Lease(lease::Command),
+    /// How DHCP and TFTP are doing, and what to tell another DHCP server
+    #[command(subcommand)]
+    Dhcp(dhcp::Command),
     /// Certificates from the server's own authority
     #[command(subcommand)]
     Cert(cert::Command),
@@ -110,6 +118,8 @@ fn run(Cli { command, server, output }: Cli) -> anyhow::Result<ExitCode> {
             Command::Template(command) => {
                 command.run(catalog::Noun::Template, server, output).await
             }
+            Command::Lease(command) => command.run(server, output).await,
+            Command::Dhcp(command) => command.run(server, output).await,
             Command::Cert(command) => command.run(server, output),
         }
     };

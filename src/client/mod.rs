@@ -39,6 +39,7 @@ macro_rules! services {
 services! {
     catalog: v1::catalog_client::CatalogClient<Channel>,
     fleet: v1::fleet_client::FleetClient<Channel>,
+    leases: v1::leases_client::LeasesClient<Channel>,
     machines: v1::machines_client::MachinesClient<Channel>,
 }
 

@@ -45,6 +45,7 @@ async fn routes(service: Arc<Service>) -> anyhow::Result<Routes> {
         .add_service(rpcpb::select_server::SelectServer::new(api.clone()))
         .add_service(v1::catalog_server::CatalogServer::new(api.clone()))
         .add_service(v1::fleet_server::FleetServer::new(api.clone()))
+        .add_service(v1::leases_server::LeasesServer::new(api.clone()))
         .add_service(v1::machines_server::MachinesServer::new(api.clone())))
 }
 

@@ -115,7 +115,7 @@ fn log_level(name: &str) -> Result<LevelFilter, &'static str> {
 }
 
 /// It goes into scripts and kernel command lines, so it is held to plain characters.
-fn public_url(text: &str) -> Result<String, &'static str> {
+pub fn public_url(text: &str) -> Result<String, &'static str> {
     let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "-._~:/[]%".contains(c));
     match url::Url::parse(text) {
         Ok(url)

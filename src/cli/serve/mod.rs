@@ -18,6 +18,7 @@ use std::{
 use anyhow::Context;
 use clap::CommandFactory;
 use flags::Flags;
+pub(super) use flags::public_url;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use sources::{ConfigFile, Gathered, Usage};
 use tokio::signal::unix::{SignalKind, signal};

@@ -1,0 +1,165 @@
+//! `dhcp`: the state of our own server, and lines for somebody else's.
+
+use std::net::Ipv4Addr;
+
+use anyhow::ensure;
+use serde_json::json;
+
+use super::{Output, Server, output, serve};
+use crate::{
+    client::v1::GetNetworkStatusRequest,
+    model::{Architecture, Loader},
+    service::network::{SCRIPT_PATH, check_boot_url, loader_name, loader_path},
+};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Show how full each pool is, and what became of each DHCP and TFTP datagram
+    Status,
+    /// Print the lines that make another DHCP server send machines here; it needs no server
+    Snippet(Snippet),
+}
+
+#[derive(clap::Args)]
+pub struct Snippet {
+    /// The DHCP server that the site keeps
+    product: Product,
+    /// rackboot's address, as machines reach it
+    #[arg(long, value_name = "IP", default_value = "192.0.2.1")]
+    server: Ipv4Addr,
+    /// rackboot's HTTP listener, as machines reach it [default: http://IP:8080]
+    #[arg(long, env = "RACKBOOT_PUBLIC_URL", value_name = "URL", value_parser = serve::public_url)]
+    public_url: Option<String>,
+    /// ipxe, ipxe-native, ipxe-shim, grub or file:PATH
+    #[arg(long, default_value = "ipxe")]
+    loader: Loader,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Product {
+    Dnsmasq,
+    Kea,
+    Isc,
+}
+
+impl Command {
+    pub async fn run(self, server: &Server, output: &Output) -> anyhow::Result<()> {
+        match self {
+            Self::Status => status(server, output).await,
+            Self::Snippet(snippet) => {
+                let lines = snippet.lines()?;
+                if snippet.server.is_documentation() {
+                    output::note(format_args!(
+                        "note: {} is an example; pass --server with rackboot's address",
+                        snippet.server
+                    ));
+                }
+                output.either(&json!({"lines": lines}), || lines.iter().try_for_each(output::line))
+            }
+        }
+    }
+}
+
+async fn status(server: &Server, output: &Output) -> anyhow::Result<()> {
+    let mut client = server.connect().await?.leases();
+    let status = client.get_network_status(GetNetworkStatusRequest {}).await?.into_inner();
+    output.either(&status, || {
+        if !status.pools.is_empty() {
+            let pools = status
+                .pools
+                .iter()
+                .map(|it| [it.network.clone(), it.held.to_string(), it.size.to_string()]);
+            output::table(["SUBNET", "HELD", "POOL"], pools)?;
+            output::line("")?;
+        }
+        let counters = status
+            .counters
+            .iter()
+            .map(|it| [it.protocol.clone(), it.event.clone(), it.count.to_string()]);
+        output::table(["PROTOCOL", "EVENT", "COUNT"], counters)
+    })
+}
+
+/// What firmware of one architecture is told.
+struct Rule {
+    code: u16,
+    file: String,
+    over_http: bool,
+}
+
+impl Snippet {
+    fn lines(&self) -> anyhow::Result<Vec<String>> {
+        let server = self.server;
+        ensure!(
+            !server.is_unspecified() && !server.is_loopback(),
+            "machines cannot reach {server}; change --server"
+        );
+        let url = self.public_url.clone().unwrap_or_else(|| format!("http://{server}:8080"));
+        check_boot_url(&url).map_err(anyhow::Error::msg)?;
+        let rule = |code| {
+            let (architecture, loader) = (Architecture(code), &self.loader);
+            let (name, over_http) =
+                (loader_name(architecture.firmware()?, loader).0, architecture.boots_over_http());
+            let file = if over_http { url.clone() + &loader_path(name) } else { name.into() };
+            (!over_http || *loader != Loader::Grub).then_some(Rule { code, file, over_http })
+        };
+        let rules: Vec<_> = [0, 6, 7, 9, 11, 16, 19].into_iter().filter_map(rule).collect();
+        let script = format!("{url}{SCRIPT_PATH}");
+        let (place, lines) = match self.product {
+            Product::Dnsmasq => ("to dnsmasq.conf", dnsmasq(server, &script, &rules)),
+            Product::Kea => ("inside \"Dhcp4\" in kea-dhcp4.conf", kea(server, &script, &rules)),
+            Product::Isc => ("to dhcpd.conf", isc(server, &script, &rules)),
+        };
+        let heading =
+            format!("# Add this {place}, and run rackboot with --tftp-address {server}:69.");
+        Ok([heading].into_iter().chain(lines).collect())
+    }
+}
+
+fn dnsmasq(server: Ipv4Addr, script: &str, rules: &[Rule]) -> Vec<String> {
+    let mut lines = vec![
+        // Otherwise the file name moves to option 67, which old ROMs do not read.
+        "dhcp-no-override".into(),
+        "dhcp-userclass=set:rackboot-ipxe,iPXE".into(),
+        format!("dhcp-boot=tag:rackboot-ipxe,{script},,{server}"),
+        "dhcp-option-force=tag:rackboot-ipxe,encap:175,176,1b".into(),
+    ];
+    for Rule { code, file, over_http } in rules {
+        let tags = format!("tag:rackboot-{code},tag:!rackboot-ipxe");
+        lines.push(format!("dhcp-match=set:rackboot-{code},option:client-arch,{code}"));
+        lines.push(format!("dhcp-boot={tags},{file},,{server}"));
+        lines.extend(over_http.then(|| format!("dhcp-option-force={tags},60,HTTPClient")));
+    }
+    lines
+}
+
+fn kea(server: Ipv4Addr, script: &str, rules: &[Rule]) -> Vec<String> {
+    let class = |name: String, test: String, file: &str| json!({"name": name, "test": test, "next-server": server, "boot-file-name": file});
+    let mut classes =
+        vec![class("rackboot-ipxe".into(), "option[77].hex == 'iPXE'".into(), script)];
+    for Rule { code, file, over_http } in rules {
+        let test = format!("option[93].hex == {code:#06x} and not member('rackboot-ipxe')");
+        let mut class = class(format!("rackboot-{code}"), test, file);
+        if *over_http {
+            class["option-data"] = json!([{"name": "vendor-class-identifier", "data": "HTTPClient", "always-send": true}]);
+        }
+        classes.push(class);
+    }
+    format!("\"client-classes\": {:#},", json!(classes)).lines().map(String::from).collect()
+}
+
+fn isc(server: Ipv4Addr, script: &str, rules: &[Rule]) -> Vec<String> {
+    let body = |file: &str| [format!("  next-server {server};"), format!("  filename \"{file}\";")];
+    let mut lines = vec![
+        "option pxe-architecture code 93 = unsigned integer 16;".into(),
+        "if exists user-class and option user-class = \"iPXE\" {".into(),
+    ];
+    lines.extend(body(script));
+    for Rule { code, file, over_http } in rules {
+        lines.push(format!("}} elsif option pxe-architecture = 00:{code:02x} {{"));
+        lines.extend(body(file));
+        lines.extend(over_http.then(|| "  option vendor-class-identifier \"HTTPClient\";".into()));
+    }
+    lines.push("}".into());
+    lines
+}
