@@ -2,6 +2,8 @@
 
 use std::{
     cell::OnceCell,
+    ffi::OsStr,
+    fs,
     io::{BufRead, BufReader},
     path::{Path, PathBuf},
     process::{Command, Stdio},
@@ -11,23 +13,15 @@ use std::{
 use parking_lot::{Condvar, Mutex};
 use tempfile::TempDir;
 
-use crate::support::{Process, have, skip};
+use crate::support::{Data, PATIENCE, Process, Server, have, run, skip, wait_for};
 
 fn script(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/rack").join(name)
 }
 
-/// Runs a command to its end, and returns what it printed.
-pub fn run(command: &mut Command) -> String {
-    let output = command.stdin(Stdio::null()).output().unwrap();
-    let (stdout, stderr) = (String::from_utf8_lossy(&output.stdout), &output.stderr);
-    assert!(output.status.success(), "{command:?}: {stdout}{}", String::from_utf8_lossy(stderr));
-    stdout.into_owned()
-}
-
 /// The cached directory of a part that `tests/rack/image` builds.
 pub fn image(part: &str) -> PathBuf {
-    run(Command::new(script("image")).arg(part)).trim_end().into()
+    run(Command::new(script("image")).arg(part)).ok().trim_end().into()
 }
 
 /// Everything in it ends when it is dropped, or when the test binary dies.
@@ -73,6 +67,46 @@ impl Rack {
         let mut command = self.action("enter");
         command.arg(program);
         command
+    }
+
+    /// A program on another host.
+    pub fn command_on(&self, host: &str, program: impl AsRef<OsStr>) -> Command {
+        let mut command = self.action("on");
+        command.arg(host).arg(program);
+        command
+    }
+
+    /// Adds a host whose `eth0` is on the server's link.
+    pub fn add_host(&self, name: &str, addresses: &[&str]) {
+        run(self.action("host").arg(name).args(addresses)).ok();
+    }
+
+    /// Adds the host `router`, at 10.77.0.2 and fd77::2. Behind its `eth1` is the far link,
+    /// 10.78.0.0/24 and fd78::/64, with the host `distant` if `with_host`.
+    pub fn add_router(&self, with_host: bool) {
+        run(&mut self.action("router")).ok();
+        if with_host {
+            run(self.action("host").arg("distant").env("LINK", "far")).ok();
+        }
+    }
+
+    /// Starts a peer, and waits until it has printed `ready`.
+    pub fn start(&self, command: &mut Command, ready: &str) -> Process {
+        let (log, path) = tempfile::NamedTempFile::new_in(self.dir()).unwrap().keep().unwrap();
+        command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log);
+        let mut peer = Process(command.spawn().unwrap());
+        wait_for(&format!("{command:?} to say {ready:?}"), PATIENCE, || {
+            let said = fs::read_to_string(&path).unwrap();
+            assert_eq!(peer.0.try_wait().unwrap(), None, "{command:?} ended: {said}");
+            said.contains(ready).then_some(())
+        });
+        peer
+    }
+
+    /// Runs the server on its host, with HTTP on port 8080 of every address.
+    pub fn serve(&self, data: &Data, flags: &[&str]) -> Server {
+        let wrapper = [script("rack"), "enter".into(), self.dir().into()];
+        data.serve_in(&wrapper, &[&["--address=0.0.0.0:8080"], flags].concat())
     }
 
     /// Waits until there is a processor to spare for this rack's guests.

@@ -2,13 +2,19 @@
 
 use std::{
     fs,
+    os::unix::fs::symlink,
     path::{Path, PathBuf},
     thread,
     time::Duration,
 };
 
-use super::fixture::{Rack, image, run};
-use crate::support::wait_for;
+use serde_json::json;
+
+use super::{
+    fixture::{Rack, image},
+    vendor_rom,
+};
+use crate::support::{Data, run, wait_for};
 
 /// About ten times what the slowest boot takes on an idle machine.
 pub const PATIENCE: Duration = Duration::from_secs(600);
@@ -18,6 +24,14 @@ pub enum Firmware {
     /// SeaBIOS, with iPXE as the NIC's ROM. The quickest.
     #[default]
     Bios,
+    /// SeaBIOS, with a ROM that must be given a loader.
+    BiosChainload,
+    /// OVMF, with its own PXE stack.
+    Uefi,
+    UefiHttp,
+    UefiIpv6,
+    SecureBoot,
+    Arm64,
 }
 
 /// A kernel, an initrd and their arguments.
@@ -32,6 +46,20 @@ impl System {
     /// The system of `tests/rack/init`, which fetches its config and reports on the console.
     pub fn busybox(args: &[&str]) -> Self {
         Self::of_image(&image("amd64"), &[&["console=ttyS0"], args].concat())
+    }
+
+    pub fn busybox_arm64(args: &[&str]) -> Self {
+        Self::of_image(&image("arm64"), &[&["console=ttyAMA0"], args].concat())
+    }
+
+    /// Links the kernel and the initrd into `assets/ID`, and returns a profile's `boot`.
+    pub fn publish(&self, data: &Data, id: &str) -> serde_json::Value {
+        let dir = data.path("assets").join(id);
+        fs::create_dir_all(&dir).unwrap();
+        symlink(&self.kernel, dir.join("vmlinuz")).unwrap();
+        symlink(&self.initrd, dir.join("initrd.img")).unwrap();
+        let initrd = format!("/assets/{id}/initrd.img");
+        json!({"kernel": format!("/assets/{id}/vmlinuz"), "initrd": [initrd], "args": self.args})
     }
 
     fn of_image(dir: &Path, args: &[&str]) -> Self {
@@ -49,12 +77,17 @@ pub struct Hardware {
     pub disk: Option<PathBuf>,
     /// Started at each power-on, in place of any boot device.
     pub direct: Option<System>,
+    /// On the far link, behind the router.
+    pub far: bool,
+    /// A first NIC that has no cable, whose MAC has 01 in place of 00.
+    pub spare_nic: bool,
     /// More for QEMU, such as `-m 1024`.
     pub qemu: Vec<&'static str>,
 }
 
 pub struct Guest {
     pub name: String,
+    pub mac: String,
     /// The address of its BMC on the server's host. The login is admin/secret, with suite 3.
     pub bmc: String,
     home: PathBuf,
@@ -67,20 +100,47 @@ impl Rack {
         let name = format!("node{number}");
         let firmware = match hardware.firmware {
             Firmware::Bios => "bios",
+            Firmware::BiosChainload => "bios-chainload",
+            Firmware::Uefi => "uefi",
+            Firmware::UefiHttp => "uefi-http",
+            Firmware::UefiIpv6 => "uefi-ipv6",
+            Firmware::SecureBoot => "secure-boot",
+            Firmware::Arm64 => "arm64",
         };
         let mut add = self.action("guest");
         add.args([&name, &number.to_string(), firmware]).args(&hardware.qemu);
         add.env("DISK", hardware.disk.clone().unwrap_or_default());
+        add.env("LINK", if hardware.far { "far" } else { "rack" });
+        add.env("SPARE_NIC", if hardware.spare_nic { "1" } else { "" });
+        if hardware.firmware == Firmware::BiosChainload {
+            add.args(vendor_rom::disguise(&self.dir().join(format!("{name}-rom"))));
+        }
         if let Some(System { kernel, initrd, args }) = &hardware.direct {
             add.arg("-kernel").arg(kernel).arg("-initrd").arg(initrd);
             add.args(["-append", &args.join(" ")]);
         }
-        run(&mut add);
-        Guest { bmc: format!("127.77.0.{number}"), home: self.dir().join(&name), name }
+        run(&mut add).ok();
+        let mac = format!("52:54:00:77:00:{number:02x}");
+        Guest { mac, bmc: format!("127.77.0.{number}"), home: self.dir().join(&name), name }
     }
 }
 
 impl Guest {
+    /// Writes its machine file. `more` is YAML to add.
+    pub fn declare(&self, data: &Data, more: &str) {
+        let Self { name, mac, bmc, .. } = self;
+        let bmc = format!("{{address: \"ipmi://{bmc}\", username: admin, password: secret}}");
+        data.write(
+            &format!("machines/{name}.yaml"),
+            format!("macs: [\"{mac}\"]\nbmc: {bmc}\n{more}\n"),
+        );
+    }
+
+    pub fn wait_for_console(&self, text: &str) {
+        let what = format!("{} to show {text:?}", self.name);
+        wait_for(&what, PATIENCE, || self.console().contains(text).then_some(()));
+    }
+
     /// What the serial port has shown since the latest power-on.
     pub fn console(&self) -> String {
         let all = fs::read(self.home.join("console")).unwrap();

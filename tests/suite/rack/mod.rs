@@ -2,9 +2,11 @@
 //!
 //! The scripts in `tests/rack` do the work, so that `scripts/demo` can share them.
 
+mod boots;
 mod fixture;
 mod guest;
+mod vendor_rom;
 mod wiring;
 
-pub use fixture::Rack;
-pub use guest::{Hardware, System};
+pub use fixture::{Rack, image};
+pub use guest::{Firmware, Guest, Hardware, System};

@@ -3,7 +3,10 @@
 mod full {
     use std::fs::File;
 
-    use crate::rack::{Hardware, Rack, System, fixture::run};
+    use crate::{
+        rack::{Hardware, Rack, System},
+        support::run,
+    };
 
     #[test]
     fn a_bmc_starts_and_stops_a_guest_that_has_a_disk_and_a_kernel_of_our_choice() {
@@ -14,7 +17,7 @@ mod full {
         let guest = rack.guest(1, &Hardware { disk: Some(disk), direct, ..Hardware::default() });
         let power = |verb| {
             let login = ["-I", "lanplus", "-C", "3", "-U", "admin", "-P", "secret"];
-            run(rack.command("ipmitool").args(login).args(["-H", &guest.bmc, "power", verb]))
+            run(rack.command("ipmitool").args(login).args(["-H", &guest.bmc, "power", verb])).ok()
         };
 
         assert_eq!(power("status"), "Chassis Power is off\n");
