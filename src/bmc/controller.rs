@@ -57,8 +57,9 @@ impl Bmc {
         Ok(Self { config: config.clone(), address, turn, driver, rested: Instant::now() })
     }
 
+    /// Waits for a change that is under way to end.
     pub async fn power_state(&mut self) -> Result<PowerState, BmcError> {
-        let state = self.read_power().await;
+        let state = self.settled_power().await;
         state.map_err(|cause| cause.at(&self.config.address))
     }
 
@@ -66,7 +67,14 @@ impl Bmc {
     /// A cycle of a machine that is off turns it on.
     pub async fn set_power(&mut self, action: PowerAction) -> Result<bool, BmcError> {
         let change = async {
-            match (action, self.read_power().await?) {
+            let state = match action {
+                // A machine that is on its way up, or stuck on its way down, can be forced off.
+                PowerAction::Off | PowerAction::Cycle => {
+                    self.read_power().await?.unwrap_or(PowerState::On)
+                }
+                PowerAction::On | PowerAction::Soft => self.settled_power().await?,
+            };
+            match (action, state) {
                 (PowerAction::On, PowerState::On) => return Ok(false),
                 (PowerAction::Off | PowerAction::Soft, PowerState::Off) => return Ok(false),
                 (PowerAction::On | PowerAction::Cycle, PowerState::Off) => {
@@ -83,6 +91,11 @@ impl Bmc {
             Ok(true)
         };
         change.await.map_err(|cause: Cause| cause.at(&self.config.address))
+    }
+
+    /// Waits until a machine that was just switched off may be switched on.
+    pub async fn rest(&mut self) {
+        sleep_until(self.rested).await;
     }
 
     /// Sets the device for the next boot, or for every boot, and reads it back. With no mode,
@@ -131,13 +144,38 @@ impl Bmc {
         }
     }
 
-    async fn read_power(&mut self) -> Result<PowerState, Cause> {
+    /// `None` while it goes from one state to the other.
+    async fn read_power(&mut self) -> Result<Option<PowerState>, Cause> {
         let state = match &mut self.driver {
-            Driver::Ipmi(ipmi) => ipmi.power_state().await?,
+            Driver::Ipmi(ipmi) => Some(ipmi.power_state().await?),
             Driver::Redfish(redfish) => redfish.power_state().await?,
         };
-        self.turn.memory().power.insert(self.address.system.clone(), (state, Instant::now()));
+        let (mut memory, system) = (self.turn.memory(), self.address.system.clone());
+        match state {
+            Some(state) => memory.power.insert(system, (state, Instant::now())),
+            None => memory.power.remove(&system),
+        };
         Ok(state)
+    }
+
+    async fn settled_power(&mut self) -> Result<PowerState, Cause> {
+        let limit = self.limit(POWER_TIMEOUT);
+        let mut backoff = Backoff::new(limit);
+        loop {
+            if let Some(state) = self.read_power().await? {
+                return Ok(state);
+            }
+            if !backoff.wait().await {
+                return Err(Cause::NotDone(format!(
+                    "waited {} s, but the machine is still between on and off; try again, or use power off",
+                    limit.as_secs()
+                )));
+            }
+        }
+    }
+
+    fn limit(&self, usual: Duration) -> Duration {
+        self.config.power_timeout_seconds.map_or(usual, |it| Duration::from_secs(it.into()))
     }
 
     async fn control(&mut self, control: Control) -> Result<(), Cause> {
@@ -159,7 +197,7 @@ impl Bmc {
     }
 
     async fn reach(&mut self, control: Control) -> Result<(), Cause> {
-        sleep_until(self.rested).await;
+        self.rest().await;
         self.send_and_poll(control).await?;
         if control != Control::On {
             self.rested = Instant::now() + TIME_OFF;
@@ -184,20 +222,19 @@ impl Bmc {
                 (PowerState::Off, POWER_TIMEOUT, "on after power off; reset the BMC and try again")
             }
         };
-        let limit =
-            self.config.power_timeout_seconds.map_or(limit, |it| Duration::from_secs(it.into()));
+        let limit = self.limit(limit);
         let mut backoff = Backoff::new(limit);
         match self.control(control).await {
             // The command may have run, and polling will tell.
             Err(cause) if cause.is_silence() || cause == Cause::Unconfirmed => {}
             // A refusal may only mean that it is already so, as when a command was repeated.
-            Err(_) if self.read_power().await == Ok(goal) => return Ok(()),
+            Err(_) if self.read_power().await == Ok(Some(goal)) => return Ok(()),
             outcome => outcome?,
         }
         let mut asked = Instant::now();
         loop {
             let failure = match self.read_power().await {
-                Ok(state) if state == goal => return Ok(()),
+                Ok(state) if state == Some(goal) => return Ok(()),
                 Ok(_) => {
                     if control != Control::Soft && asked.elapsed() >= ASK_AGAIN {
                         // The first was accepted, so only the state decides the outcome.

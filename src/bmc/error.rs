@@ -76,6 +76,11 @@ impl Cause {
         )
     }
 
+    /// Whether the BMC only asks for time: it is busy, full or starting up.
+    pub fn is_busy(&self) -> bool {
+        matches!(self, Self::NoSlot | Self::Refused { code: 0xc0 | 0xc3 | 0xc4 | 0xd2, .. })
+    }
+
     /// Whether the link failed, as it may for a while when a shared NIC resets.
     pub fn is_silence(&self) -> bool {
         matches!(self, Self::NoAnswer | Self::Unreachable(_))

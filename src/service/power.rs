@@ -14,9 +14,10 @@ use crate::{
     model::{BmcConfig, BootDevice, BootMode, Event, Outcome, PowerAction, PowerState, Stage},
 };
 
-/// For a machine's first request after power on. A server's self-test can take minutes.
+/// For a network boot to show. A server's self-test can take minutes. DHCP alone proves nothing,
+/// since a machine that booted its disk asks for an address too.
 pub(super) const FIRST_REQUEST: Wait =
-    Wait { until: Some(Stage::Dhcp), timeout: Duration::from_secs(600) };
+    Wait { until: Some(Stage::Loader), timeout: Duration::from_secs(600) };
 
 impl From<BmcError> for Refusal {
     fn from(error: BmcError) -> Self {
@@ -83,6 +84,9 @@ impl Job {
     ) -> Result<(Done, Option<broadcast::Receiver<Event>>)> {
         let changed = match action {
             PowerAction::On if bmc.power_state().await? == PowerState::On => {
+                if boot.is_some() {
+                    return Err(Refusal::invalid("it is on already; use cycle to boot it anew"));
+                }
                 return Ok((done(PowerState::On, false, "already on"), None));
             }
             PowerAction::On => false,
@@ -131,6 +135,8 @@ impl Job {
         bmc: &mut Bmc,
         boot: Option<BootDevice>,
     ) -> Result<broadcast::Receiver<Event>> {
+        // Before the stagger, whose gap this wait would otherwise close.
+        bmc.rest().await;
         if boot.is_some() {
             self.set_boot_device(bmc, boot, false).await?;
         }
@@ -168,7 +174,7 @@ impl Job {
             let mode = match mode {
                 Some(BootMode::Uefi) => "UEFI",
                 Some(BootMode::Bios) => "BIOS",
-                None => "firmware mode not known yet",
+                None => "firmware mode not known yet; if it is UEFI, set the BMC's boot_mode",
             };
             format!("{when} boot is from the {place} ({mode})")
         } else {

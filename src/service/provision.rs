@@ -213,7 +213,7 @@ fn stalled_after(stage: Stage) -> &'static str {
             "no request came from it; check its cable, its MAC and its boot order, and that DHCP reaches it"
         }
         Stage::Dhcp => {
-            "it got an answer from DHCP and went no further; check that TFTP and HTTP are not filtered"
+            "it got an answer from DHCP and went no further; check that it did not boot its disk, and that TFTP and HTTP are not filtered"
         }
         Stage::Loader => {
             "its loader never asked for a script; check Secure Boot, and that it can reach the HTTP port"

@@ -104,7 +104,7 @@ impl Ipmi {
                     (self.suite, self.turn.memory().suite) = (suite, suite);
                     return Ok(());
                 }
-                Err(Cause::NoSlot) if backoff.wait().await => {}
+                Err(cause) if cause.is_busy() && backoff.wait().await => {}
                 Err(cause) => return Err(cause),
             }
         }
@@ -128,15 +128,14 @@ impl Ipmi {
         let mut backoff = Backoff::new(self.patience);
         loop {
             let Reply { code, data } = self.send(&request).await?;
-            let passing = match code {
+            let refusal = match code {
                 0 => return Ok(data),
-                0xc0 | 0xc4 | 0xd2 => true,
                 // A command that timed out inside the BMC may have run.
-                0xc3 => request.is_repeatable(),
-                _ => false,
+                0xc3 if !request.is_repeatable() => return Err(Cause::Unconfirmed),
+                _ => Cause::Refused { what: request.what, code },
             };
-            if !passing || !backoff.wait().await {
-                return Err(Cause::Refused { what: request.what, code });
+            if !refusal.is_busy() || !backoff.wait().await {
+                return Err(refusal);
             }
         }
     }

@@ -69,11 +69,12 @@ impl Redfish {
         }
     }
 
-    pub async fn power_state(&self) -> Result<PowerState, Cause> {
-        // A change that is under way has not happened yet.
+    /// `None` while it goes from one state to the other.
+    pub async fn power_state(&self) -> Result<Option<PowerState>, Cause> {
         match self.get(&self.system).await?.body["PowerState"].as_str() {
-            Some("On" | "PoweringOff" | "Paused") => Ok(PowerState::On),
-            Some("Off" | "PoweringOn") => Ok(PowerState::Off),
+            Some("On" | "Paused") => Ok(Some(PowerState::On)),
+            Some("Off") => Ok(Some(PowerState::Off)),
+            Some("PoweringOn" | "PoweringOff") => Ok(None),
             _ => Err(Cause::Malformed("a request for the power state")),
         }
     }

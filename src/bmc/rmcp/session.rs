@@ -244,8 +244,10 @@ impl Session {
             }
             (_, Err(cause)) => return self.fail(cause, now),
             (Purpose::Elevate, Ok(Reply { code: 0, .. })) => self.ready(),
-            (Purpose::Elevate, Ok(_)) => {
-                return self.fail(Cause::Privilege(self.login.username.clone()), now);
+            (Purpose::Elevate, Ok(Reply { code, .. })) => {
+                let busy = Some(Cause::Refused { what: request.what, code }).filter(Cause::is_busy);
+                let cause = busy.unwrap_or_else(|| Cause::Privilege(self.login.username.clone()));
+                return self.fail(cause, now);
             }
         }
         self.transmit(now);

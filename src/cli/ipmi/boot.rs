@@ -113,8 +113,14 @@ async fn set(cx: &mut Context, name: &str, flags: BootFlags) -> Outcome {
 pub async fn parameter(cx: &mut Context, mut words: Words<'_>) -> Outcome {
     if words.keyword(&["get", "set"])? == "get" {
         let number = words.within("a parameter number", 0, 127)?;
+        let mut request = [number, 0, 0];
+        for selector in &mut request[1..] {
+            if words.peek().is_some() {
+                *selector = words.number("a set or block selector")?;
+            }
+        }
         words.end()?;
-        return get(cx, number).await;
+        return get(cx, request).await;
     }
     words.keyword(&["bootflag"])?;
     let (name, flags) = parse_device(&mut words)?;
@@ -137,9 +143,9 @@ pub async fn parameter(cx: &mut Context, mut words: Words<'_>) -> Outcome {
     Ok(report)
 }
 
-async fn get(cx: &mut Context, number: u8) -> Outcome {
+async fn get(cx: &mut Context, request @ [number, ..]: [u8; 3]) -> Outcome {
     let what = "Get System Boot Options";
-    let reply = cx.ipmi().await?.call(Request::chassis(what, 0x09, &[number, 0, 0])).await?;
+    let reply = cx.ipmi().await?.call(Request::chassis(what, 0x09, &request)).await?;
     let [version, state, ref data @ ..] = reply[..] else {
         return Err(Cause::Malformed(what).into());
     };

@@ -112,11 +112,34 @@ impl Sensor<'_> {
             .map_or(if self.reading.is_ok() { "ok" } else { "Not Available" }, |at| THRESHOLDS[at])
     }
 
-    fn ranges(&self, sheet: &mut Sheet) {
+    /// The row of `-c sdr get` and `-c -v sdr`, for a sensor that measures something.
+    pub fn whole_record_csv(&self) -> String {
+        let (record, (id, instance)) = (self.record, self.record.entity());
+        let reading = match self.value() {
+            Some(value) => {
+                format!("{},{},{}", figure(value, 3), names::unit(record), self.long_status())
+            }
+            None => ",,ns".into(),
+        };
+        let ends = [35, 34].map(|at| Some(record.byte(at)));
+        let levels = self.levels().map(|level| level.1).into_iter().chain(ends);
+        let levels: Vec<_> =
+            levels.map(|raw| raw.map_or(String::new(), |_| self.raw_in_units(raw))).collect();
+        format!(
+            "{},{reading},{id}.{instance},{},{},{}\n",
+            record.name(),
+            names::entity(id),
+            names::sensor_type(record.sensor_type()),
+            levels.join(",")
+        )
+    }
+
+    /// The raw levels of a full record, where it gives them.
+    fn levels(&self) -> [(&'static str, Option<u8>); 9] {
         let record = self.record;
         let given = |at: usize, bit: u8| record.byte(at) >> bit & 1 == 1;
         let threshold = |bit: u8| given(10, 4) && given(18, bit);
-        for (label, at, is_given) in [
+        [
             (" Nominal Reading", 31, given(30, 0)),
             (" Normal Minimum", 33, given(30, 2)),
             (" Normal Maximum", 32, given(30, 1)),
@@ -126,10 +149,14 @@ impl Sensor<'_> {
             (" Lower non-recoverable", 39, threshold(2)),
             (" Lower critical", 40, threshold(1)),
             (" Lower non-critical", 41, threshold(0)),
-        ] {
-            if is_given {
-                sheet.row(label, &self.raw_in_units(Some(record.byte(at))));
-            }
+        ]
+        .map(|(label, at, is_given)| (label, is_given.then(|| record.byte(at))))
+    }
+
+    fn ranges(&self, sheet: &mut Sheet) {
+        let record = self.record;
+        for (label, raw) in self.levels().into_iter().filter(|level| level.1.is_some()) {
+            sheet.row(label, &self.raw_in_units(raw));
         }
         self.hysteresis(sheet);
         // The end of the raw scale, in each number format, stands for no limit.

@@ -10,6 +10,7 @@ mod mc;
 mod names;
 mod options;
 mod report;
+mod secrets;
 mod sel;
 mod sensors;
 mod sol;
@@ -40,6 +41,9 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let outcome = match (Options::parse(args), runtime) {
         (Ok(options), Ok(runtime)) => {
+            if !options.secrets.is_empty() {
+                secrets::hide(&options.secrets);
+            }
             let outcome = runtime.block_on(run(options));
             // A name lookup or a prompt that was interrupted must not hold the exit up.
             runtime.shutdown_background();

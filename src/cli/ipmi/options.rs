@@ -4,7 +4,10 @@ use std::{env, ffi::OsString, path::PathBuf, time::Duration};
 
 use jiff::tz::TimeZone;
 
-use super::words::{number, pick};
+use super::{
+    secrets::Secret,
+    words::{number, pick},
+};
 use crate::{
     bmc::{
         IPMI_PORT,
@@ -14,7 +17,7 @@ use crate::{
     model::{IpmiInterface, Privilege},
 };
 
-const TAKE_A_VALUE: &str = "IHpdUPfCLkyANRle";
+const TAKE_A_VALUE: &str = "IHpdUPfCLkyANRleo";
 
 pub enum Target {
     Local(PathBuf),
@@ -41,12 +44,14 @@ pub struct Options {
     pub verbose: bool,
     pub version: bool,
     pub words: Vec<String>,
+    pub secrets: Vec<Secret>,
 }
 
 impl Options {
     pub fn parse(args: Vec<OsString>) -> Result<Self, String> {
         let args: Result<Vec<_>, _> = args.into_iter().map(OsString::into_string).collect();
-        let (flags, words) = split(args.map_err(|_| "an argument is not UTF-8 text")?)?;
+        let Split { flags, words, secrets } =
+            split(args.map_err(|_| "an argument is not UTF-8 text")?)?;
         let last =
             |name: &str| flags.iter().rfind(|flag| flag.0 == name).map(|flag| flag.1.as_str());
         let mut options = Self {
@@ -65,6 +70,7 @@ impl Options {
             verbose: false,
             version: false,
             words,
+            secrets,
         };
         for (flag, value) in &flags {
             options.set(flag, value)?;
@@ -85,6 +91,10 @@ impl Options {
                     Target::Remote { host: host.trim_matches(['[', ']']).into(), port };
             }
         }
+        // Scripts often carry this one, though it changes only how IPMI 1.5 logs in.
+        if last("-o").is_some_and(|vendor| vendor != "supermicro" || interface == Some("lan")) {
+            return Err("-o is supported only as -o supermicro with lanplus; drop it".into());
+        }
         if interface == Some("lan") {
             options.login.interface = IpmiInterface::Lan;
         }
@@ -94,7 +104,7 @@ impl Options {
     fn set(&mut self, flag: &str, value: &str) -> Result<(), String> {
         let login = &mut self.login;
         match flag {
-            "-I" | "-H" | "-p" | "-d" => {}
+            "-I" | "-H" | "-p" | "-d" | "-o" => {}
             "-U" => login.username = value.into(),
             "-P" => self.password = Password::Given(value.into()),
             "-E" => self.password = Password::Given(variable(flag, "PASSWORD")?),
@@ -173,19 +183,24 @@ impl Options {
     }
 }
 
-type Flag = (String, String);
+#[derive(Default)]
+struct Split {
+    flags: Vec<(String, String)>,
+    words: Vec<String>,
+    secrets: Vec<Secret>,
+}
 
 /// Separates flags, each with its value if it takes one, from the command's words.
-fn split(args: Vec<String>) -> Result<(Vec<Flag>, Vec<String>), String> {
-    let (mut flags, mut words, mut args) = (Vec::new(), Vec::new(), args.into_iter());
+fn split(args: Vec<String>) -> Result<Split, String> {
+    let (Split { mut flags, mut words, mut secrets }, mut args) =
+        (Split::default(), args.into_iter());
     while let Some(arg) = args.next() {
-        let mut value_of = |flag: &str| args.next().ok_or(format!("{flag} needs a value"));
         if arg == "--" {
             words.extend(args.by_ref());
         } else if let Some((flag, value)) = arg.split_once('=').filter(|_| arg.starts_with("--")) {
             flags.push((flag.into(), value.into()));
         } else if arg == "--busy-wait" || arg == "--uefi-disk-selector" {
-            flags.push((arg.clone(), value_of(&arg)?));
+            flags.push((arg.clone(), value_of(&arg, &mut args)?));
         } else if arg.starts_with("--") {
             flags.push((arg, String::new()));
         } else if let Some(letters) = arg.strip_prefix('-').filter(|it| !it.is_empty()) {
@@ -193,17 +208,24 @@ fn split(args: Vec<String>) -> Result<(Vec<Flag>, Vec<String>), String> {
             while let Some(letter) = letters.next() {
                 let flag = format!("-{letter}");
                 let value = match TAKE_A_VALUE.contains(letter) {
-                    true if letters.as_str().is_empty() => value_of(&flag)?,
+                    true if letters.as_str().is_empty() => value_of(&flag, &mut args)?,
                     true => letters.by_ref().collect(),
                     false => String::new(),
                 };
+                if "Pky".contains(letter) {
+                    secrets.push(Secret { followed_by: args.len(), length: value.len() });
+                }
                 flags.push((flag, value));
             }
         } else {
             words.push(arg);
         }
     }
-    Ok((flags, words))
+    Ok(Split { flags, words, secrets })
+}
+
+fn value_of(flag: &str, args: &mut impl Iterator<Item = String>) -> Result<String, String> {
+    args.next().ok_or(format!("{flag} needs a value"))
 }
 
 fn variable(flag: &str, name: &str) -> Result<Vec<u8>, String> {

@@ -149,6 +149,9 @@ async fn row(cx: &mut Context, record: &Record, layout: Layout) -> Outcome {
             let (name, value) = (record.name(), figure(value, 3));
             if csv { format!("{name},{value}\n") } else { format!("{name:16} | {value}\n") }
         }),
+        (_, true) if record.is_analog() && (layout == Layout::Record || cx.options.verbose) => {
+            sensor.whole_record_csv()
+        }
         (_, true) => sensor.csv(layout == Layout::Extended),
         (Layout::Brief, _) => sensor.brief(),
         (Layout::Extended, _) => sensor.extended(),

@@ -141,7 +141,11 @@ fn boot_device() {
             ],
             "chassis bootparam get 5",
         );
-        twins.read(&["chassis bootparam get 5", "!chassis bootdev tape"]);
+        twins.read(&[
+            "chassis bootparam get 5",
+            "chassis bootparam get 5 0 0",
+            "!chassis bootdev tape",
+        ]);
     });
     on_the_board(|twins| {
         for args in [
@@ -180,7 +184,8 @@ fn controller() {
         twins.read(&["!mc reset warm"]);
     });
     on_the_board(|twins| {
-        twins.read(&["mc info", "mc guid", "mc reset warm", "mc reset cold", "dcmi power reading"])
+        twins.read(&["mc info", "mc guid", "mc reset warm", "mc reset cold", "dcmi power reading"]);
+        twins.read(&["dcmi power reading 15_min", "-o supermicro mc guid"]);
     });
 }
 
@@ -316,6 +321,7 @@ fn sensors_in_detail() {
             "!sensor get nothing",
         ]);
         twins.read(&["sdr get 12V", "sdr get PS1^Status", "-v sdr", "-v sensor"]);
+        twins.read(&["-c sdr get 12V FAN1 FAN2 PS1^Status", "-c -v sdr", "-c -v sdr elist"]);
     });
 }
 

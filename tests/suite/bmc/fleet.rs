@@ -2,6 +2,7 @@
 
 use std::{
     array,
+    net::UdpSocket,
     time::{Duration, Instant},
 };
 
@@ -9,6 +10,7 @@ use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use super::{
+    Peer,
     board::{Board, DELL, Quirks},
     lossy::{Relay, roomy_board},
     simulators::Simulator,
@@ -154,6 +156,20 @@ fn machines_are_not_powered_on_together() {
 }
 
 #[test]
+fn a_machine_that_rests_after_going_off_keeps_its_distance_from_the_next() {
+    let boards = boards::<2>(Quirks::default());
+    boards[0].state().on = true;
+    let site = Site::of_boards(&boards);
+    let start = Instant::now();
+    site.run("power cycle node[01-02] --yes --stagger 1").ok();
+    let last_on = boards.iter().map(|board| {
+        board.state().commands.iter().find(|it| it.1 == [0, 0x02, 1]).unwrap().0 - start
+    });
+    // The first rests for a second, the other starts after one, and a second lies between them.
+    assert!(last_on.max().unwrap() >= Duration::from_secs(2));
+}
+
+#[test]
 fn a_change_of_power_is_polled_until_it_shows() {
     // A Dell refuses "off" when it is off, and a shared NIC loses the login at each change.
     let dell =
@@ -269,10 +285,37 @@ fn a_provision_waits_for_each_machine_or_says_that_it_never_came() {
 }
 
 #[test]
+fn a_provision_names_a_wrong_password_or_a_missing_bmc_in_one_line() {
+    let board = Board::start();
+    board.state().on = true;
+    let [silent, closed] = [(); 2].map(|()| UdpSocket::bind("127.0.0.1:0").unwrap());
+    // Now the kernel refuses every other sender.
+    closed.connect(closed.local_addr().unwrap()).unwrap();
+    let peers = [&silent, &closed].map(|it| Peer::at(it.local_addr().unwrap().port()));
+    let cases = [
+        (board.peer, json!({"password": "hunter2"}), "wrong password for user \"admin\""),
+        (peers[0], json!({"timeout_ms": 50}), "no answer; check the address"),
+        (peers[1], json!({}), "no answer (Connection refused"),
+    ];
+    let site = Site::start(cases.iter().map(|(peer, options, _)| peer.config(options.clone())));
+    for (number, (peer, _, cause)) in (1..).zip(cases) {
+        let (name, port) = (format!("node0{number}"), peer.port);
+        let line = format!("cannot provision {name}: BMC ipmi://127.0.0.1:{port}: {cause}");
+        for flag in ["--yes", "--wait"] {
+            site.run(&format!("machine provision {name} {flag}")).refuses(&line);
+        }
+        assert_has(&site.timeline(&name), &[cause]);
+        assert_eq!(site.0.machine(&name)["armed"], false);
+    }
+    assert!(board.state().on && !site.0.log().contains("hunter2"));
+}
+
+#[test]
 fn a_network_boot_is_judged_by_the_machines_request() {
     let boards = boards::<1>(Quirks::default());
     let site = Site::of_boards(&boards);
     site.run("power on node01 --boot pxe --timeout 1").fails("no request came from it");
+    site.run("power on node01 --boot pxe").refuses("it is on already; use cycle");
     let mut terminal = site.open("power cycle node01 --boot pxe");
     terminal.expect("powered on");
     site.boot(1);

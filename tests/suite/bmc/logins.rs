@@ -112,6 +112,16 @@ fn a_full_bmc_is_waited_for() {
 }
 
 #[test]
+fn a_bmc_that_is_busy_or_starting_is_waited_for_at_login() {
+    let busy_at_login = [[0xd2, 0xc3].into(), [0xc0, 0xd2].into()];
+    let board = Board::with(Quirks { busy_at_login, ..Quirks::default() });
+    board.peer.ipmi("power on").ok();
+    board.state().quirks.busy_at_login[1] = [0xc0; 9].into();
+    board.peer.ipmi("--busy-wait 0 power off").refuses("Node busy");
+    board.wait("every login to close", |it| it.logins() == 0);
+}
+
+#[test]
 fn a_signal_closes_the_login() {
     for (signal, status) in [(Signal::SIGINT, 130), (Signal::SIGTERM, 143), (Signal::SIGHUP, 129)] {
         // During a command, and during the last step of the login.

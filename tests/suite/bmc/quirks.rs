@@ -91,6 +91,9 @@ fn a_busy_bmc_is_waited_for() {
     assert_eq!(board.state().power_log, ["on"]);
     board.state().quirks.busy = [0xc0; 9].into();
     board.peer.ipmi("--busy-wait 0 power status").refuses("Node busy");
+    board.state().quirks.busy = [0xc3, 0xc3].into();
+    board.peer.ipmi("-N 60 power soft").refuses("it may have run");
+    assert_eq!(board.state().quirks.busy, [0xc3]);
 }
 
 #[test]

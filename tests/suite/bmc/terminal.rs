@@ -59,6 +59,12 @@ impl Terminal {
         self.keyboard.write_all(keys.as_bytes()).unwrap();
     }
 
+    /// What `ps` shows of it.
+    pub fn arguments(&self) -> String {
+        let path = format!("/proc/{}/cmdline", self.process.0.id());
+        std::fs::read_to_string(path).unwrap().replace('\0', " ")
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill(Pid::from_raw(self.process.0.id() as i32), signal).unwrap();
     }

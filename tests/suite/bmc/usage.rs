@@ -4,7 +4,11 @@ use std::{fs, os::unix::fs::symlink, path::Path, process::Command};
 
 use serde_json::json;
 
-use super::{Terminal, board::Board, simulators::Simulator};
+use super::{
+    Terminal,
+    board::{Board, Quirks},
+    simulators::Simulator,
+};
 use crate::support::{RACKBOOT, have, run};
 
 #[test]
@@ -36,6 +40,15 @@ fn it_answers_to_the_name_ipmitool_with_each_source_of_a_password() {
 }
 
 #[test]
+fn a_password_or_key_does_not_stay_in_the_process_list() {
+    let board = Board::with(Quirks { kg: b"key".into(), ..Quirks::default() });
+    let terminal = Terminal::open(board.peer.ipmi_command("sol -ckkey activate -y 6b6579"));
+    terminal.expect("operational");
+    let shown = terminal.arguments();
+    assert!(shown.ends_with(" -U admin -P XXXXXXXX sol -ckXXX activate -y XXXXXX "), "{shown}");
+}
+
+#[test]
 fn what_is_not_understood_is_refused_before_any_login() {
     let board = Board::start();
     for (args, words) in [
@@ -47,6 +60,7 @@ fn what_is_not_understood_is_refused_before_any_login() {
         ("-t 0x2c power off", "-t is not supported"),
         ("-I serial-terminal power off", "is not supported"),
         ("-I open power off", "this machine's own BMC"),
+        ("-o intelplus power off", "-o is supported only as"),
         ("-C 8 power off", "cipher suite 8 is not supported"),
         ("-p 70000 power off", "not a number that fits -p"),
         ("chassis bootdev pxe options=uefi", "\"uefi\" is not supported"),

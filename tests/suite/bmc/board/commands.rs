@@ -55,6 +55,10 @@ impl State {
     }
 
     pub(super) fn run(&mut self, login: Option<u32>, command: [u8; 2], data: &[u8]) -> Outcome {
+        let step = [[6, 0x38], [6, 0x3b]].iter().position(|it| *it == command);
+        if let Some(code) = step.and_then(|step| self.quirks.busy_at_login[step].pop_front()) {
+            return Err(code);
+        }
         match (command, data) {
             // IPMI 2.0 alone, as on Supermicro's X11 and H12.
             ([6, 0x38], [channel, _]) if channel & 0x80 == 0 => {

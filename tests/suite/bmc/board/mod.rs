@@ -47,6 +47,8 @@ pub struct Quirks {
     pub mute: Option<[u8; 2]>,
     /// The completion codes that the next chassis commands get.
     pub busy: VecDeque<u8>,
+    /// The same for the first command of a login, and for the last.
+    pub busy_at_login: [VecDeque<u8>; 2],
     pub console_refusal: Option<u8>,
     /// Answers every command but those of the login itself with random bytes.
     pub babble: Option<fastrand::Rng>,
@@ -71,6 +73,7 @@ impl Default for Quirks {
             shared_nic: false,
             mute: None,
             busy: VecDeque::new(),
+            busy_at_login: Default::default(),
             console_refusal: None,
             babble: None,
         }

@@ -6,7 +6,7 @@ use super::{
     config,
     service::{SYSTEM, Service},
 };
-use crate::bmc::{board::Board, site::Site};
+use crate::bmc::{board::Board, site::Site, until};
 
 fn site_of(service: &Service, options: Value) -> Site {
     Site::start([config(&service.address, options)])
@@ -103,6 +103,24 @@ fn a_reset_whose_answer_is_lost_is_not_sent_again() {
     let resets: Vec<_> =
         service.requests("POST").iter().map(|it| it.body["ResetType"].clone()).collect();
     assert_eq!(resets, ["On", "ForceOff", "On", "GracefulShutdown"]);
+}
+
+#[test]
+fn a_machine_between_on_and_off_is_taken_for_neither() {
+    let service = Service::start(|_, _| None);
+    let site = site_of(&service, json!({}));
+    for state in ["PoweringOn", "PoweringOff"] {
+        service.state.lock().system["PowerState"] = state.into();
+        site.run("power on node01 --timeout 1").refuses("still between on and off");
+        assert_eq!(site.run("power off node01").ok(), "node01: powered off\n");
+    }
+    service.state.lock().system["PowerState"] = "PoweringOff".into();
+    let before = service.requests("GET").len();
+    let mut waiting = site.open("power on node01");
+    until("polling", || service.requests("GET").len() > before + 3);
+    service.state.lock().system["PowerState"] = "Off".into();
+    waiting.expect("node01: powered on");
+    assert_eq!(waiting.exit(), Some(0));
 }
 
 #[test]
