@@ -7,6 +7,7 @@ use serde_json::json;
 use super::{
     Context, Failure, Outcome, Report, Words, note,
     report::{Sheet, set_bits},
+    user,
     words::pick,
 };
 use crate::{
@@ -279,9 +280,13 @@ async fn set(cx: &mut Context, mut words: Words<'_>) -> Outcome {
         "auth",
         "cipher_privs",
         "access",
+        "user",
+        "password",
     ])?;
-    if setting == "access" {
-        return set_access(cx, channel, words).await;
+    match setting {
+        "access" => return set_access(cx, channel, words).await,
+        "user" | "password" => return set_default_user(cx, channel, setting, words).await,
+        _ => {}
     }
     let Change { number, mut data, keep } = parse_change(setting, &mut words)?;
     words.end()?;
@@ -315,6 +320,21 @@ async fn set(cx: &mut Context, mut words: Words<'_>) -> Outcome {
         _ => String::new(),
     };
     Ok(Report::new(text, json!({"channel": channel, "set": label})))
+}
+
+async fn set_default_user(
+    cx: &mut Context,
+    channel: u8,
+    setting: &str,
+    mut words: Words<'_>,
+) -> Outcome {
+    // ipmitool clears the password if none is given, which an unset shell variable would do.
+    let password = (setting == "password").then(|| words.text("a password")).transpose()?;
+    words.end()?;
+    find_channel(cx.ipmi().await?, Some(channel)).await?;
+    let Some(password) = password else { return user::allow_default(cx, channel).await };
+    user::change_password(cx, 1, password, 16).await?;
+    Ok(Report::new("Password set for user 1\n", json!({"id": 1, "password_size": 16})))
 }
 
 async fn set_access(cx: &mut Context, channel: u8, mut words: Words<'_>) -> Outcome {

@@ -1,5 +1,11 @@
 //! `user` and `channel` (IPMI 2.0, sections 22.26 to 22.30).
 
+use std::io::{self, Write};
+
+use rand::{
+    distributions::{Alphanumeric, DistString},
+    rngs::OsRng,
+};
 use serde_json::json;
 
 use super::{
@@ -46,8 +52,11 @@ pub async fn run(cx: &mut Context, mut words: Words<'_>) -> Outcome {
     match words.keyword(&["list", "summary", "set", "enable", "disable", "priv", "test"])? {
         "list" => list(cx, words.last_channel()?).await,
         "summary" => summary(cx, words.last_channel()?).await,
-        "set" if words.keyword(&["name", "password"])? == "name" => set_name(cx, words).await,
-        "set" => set_password(cx, words).await,
+        "set" => match words.keyword(&["name", "password", "random-password"])? {
+            "name" => set_name(cx, words).await,
+            "password" => set_password(cx, words).await,
+            _ => set_random_password(cx, words).await,
+        },
         "test" => test_password(cx, words).await,
         "priv" => {
             let (id, level) = (user_id(&mut words)?, level(words.text("a privilege level")?)?);
@@ -191,8 +200,56 @@ async fn set_password(cx: &mut Context, mut words: Words<'_>) -> Outcome {
     let fitting = if password.len() > 16 { 20 } else { 16 };
     let size = if words.peek().is_some() { password_size(&mut words)? } else { fitting };
     words.end()?;
+    change_password(cx, id, &password, size).await?;
+    Ok(Report::new(
+        format!("Set User Password command successful (user {id})\n"),
+        json!({"id": id, "password_size": size}),
+    ))
+}
+
+async fn set_random_password(cx: &mut Context, mut words: Words<'_>) -> Outcome {
+    let id = user_id(&mut words)?;
+    words.end()?;
+    cx.ipmi().await?;
+    let password = random_password();
+    let text = match cx.options.json {
+        true => format!("{:#}", json!({"id": id, "password": password})),
+        false => password.clone(),
+    };
+    // It is printed first, so that no lost reply or full disk leaves a password that nobody knows.
+    writeln!(io::stdout(), "{text}")
+        .map_err(|error| format!("cannot write, so the password was not changed: {error}"))?;
+    change_password(cx, id, &password, 16).await?;
+    Ok(Report::plain(""))
+}
+
+/// Sixteen bytes fit every BMC. Some want a digit and both cases, and some refuse punctuation.
+fn random_password() -> String {
+    let kinds = [u8::is_ascii_digit, u8::is_ascii_lowercase, u8::is_ascii_uppercase];
+    loop {
+        let password = Alphanumeric.sample_string(&mut OsRng, 16);
+        if kinds.iter().all(|is_of_kind| password.as_bytes().iter().any(is_of_kind)) {
+            return password;
+        }
+    }
+}
+
+/// `lan set CHANNEL user`: lets the nameless user 1 be an administrator.
+pub async fn allow_default(cx: &mut Context, channel: u8) -> Outcome {
+    set_access(cx.ipmi().await?, [channel, 1, 4]).await?;
+    let text = format!("Set User Access for channel {channel} was successful.");
+    Ok(Report::new(text, json!({"id": 1, "privilege": privilege(4)})))
+}
+
+/// Sets a password, and has the BMC test it.
+pub async fn change_password(
+    cx: &mut Context,
+    id: u8,
+    password: &str,
+    size: usize,
+) -> Result<(), Failure> {
     let (set, test) =
-        (password_request(id, SET, &password, size)?, password_request(id, TEST, &password, size)?);
+        (password_request(id, SET, password, size)?, password_request(id, TEST, password, size)?);
     let ipmi = cx.ipmi().await?;
     ipmi.call(set).await?;
     if matches!(ipmi.send(&test).await?.code, 0x80 | 0x81) {
@@ -200,10 +257,7 @@ async fn set_password(cx: &mut Context, mut words: Words<'_>) -> Outcome {
             "it accepted user {id}'s password but does not recognise it; keep the old one to hand, and set one of up to 16 bytes"
         )).into());
     }
-    Ok(Report::new(
-        format!("Set User Password command successful (user {id})\n"),
-        json!({"id": id, "password_size": size}),
-    ))
+    Ok(())
 }
 
 async fn test_password(cx: &mut Context, mut words: Words<'_>) -> Outcome {

@@ -185,7 +185,10 @@ fn controller() {
     });
     on_the_board(|twins| {
         twins.read(&["mc info", "mc guid", "mc reset warm", "mc reset cold", "dcmi power reading"]);
-        twins.read(&["dcmi power reading 15_min", "-o supermicro mc guid"]);
+        twins.read(&["-o supermicro mc guid"]);
+        for period in "5_sec 15_sec 30_sec 1_min 3_min 7_min 15_min 30_min 1_hour".split(' ') {
+            twins.read(&[&format!("dcmi power reading {period}")]);
+        }
     });
 }
 
@@ -226,6 +229,8 @@ fn lan() {
         );
         twins.read(&["lan print 1"]);
         twins.change(&["lan set 1 vlan id off"], "lan print 1");
+        twins.change(&["lan set 1 user"], "channel getaccess 1 1");
+        twins.change(&["lan set 1 password hunter2"], "user test 1 16 hunter2");
     });
 }
 

@@ -1,5 +1,7 @@
 //! What real BMCs are reported to do, as `rackboot ipmi` meets it.
 
+use std::fs::File;
+
 use super::{
     Peer,
     board::{Board, DELL, Quirks},
@@ -115,4 +117,23 @@ fn a_new_user_can_log_in_with_a_password_that_was_not_cut() {
 
     board.state().quirks.cuts_passwords = true;
     deploy.ipmi("user set password 3 twenty-bytes-exactly").refuses("does not recognise it");
+}
+
+#[test]
+fn a_random_password_has_sixteen_bytes_and_is_printed_before_it_is_set() {
+    let board = Board::start();
+    let args = "user set random-password 3";
+    let password = || String::from_utf8(board.state().users[2].password.clone()).unwrap();
+    let first = board.peer.ipmi(args).ok();
+    assert_eq!((first.trim_end(), first.len()), (&*password(), 17));
+    let second = board.peer.ipmi(&format!("--json {args}")).json();
+    assert!(second["password"] == password() && password() != first.trim_end());
+
+    let full = File::options().write(true).open("/dev/full").unwrap();
+    let output = board.peer.ipmi_command(args).stdout(full).output().unwrap();
+    assert!(!output.status.success() && second["password"] == password());
+
+    board.state().quirks.mute = Some([6, 0x47]);
+    let unanswered = board.peer.ipmi(&format!("-N 0.3 {args}")).fails("no answer");
+    assert_eq!(unanswered.stdout.trim_end(), password());
 }

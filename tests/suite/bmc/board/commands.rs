@@ -121,6 +121,11 @@ impl State {
                     [&[0], &[1], &[0xc2], &[12, 96], &[7, 50], &[10], &[9], &[1], &[0x6f, 2]];
                 Ok([&[0x11], *values.get(usize::from(*number)).ok_or(NO_SUCH_PARAMETER)?].concat())
             }
+            // ipmitool expects a rolling period's code back. The average shows which was asked for.
+            ([0x2c, 0x02], &[0xdc, 2, period, _]) => Ok(vec![
+                0xdc, 0xb4, 0, 0x60, 0, 0x9a, 1, period, 1, 0, 0x5e, 0xd0, 0x65, period, 0, 0, 0,
+                0x40,
+            ]),
             ([0x2c, 0x02], [0xdc, ..]) => Ok(vec![
                 0xdc, 0xb4, 0, 0x60, 0, 0x9a, 1, 0xc8, 0, 0, 0x5e, 0xd0, 0x65, 0xe0, 0x93, 4, 0,
                 0x40,
