@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep_until};
 use super::{
     BmcError, Cause,
     address::{Address, Scheme},
-    ipmi::{Backoff, BootFlags, Control, DISK, Ipmi, NETWORK},
+    ipmi::{Backoff, BootFlags, CD, Control, DISK, Ipmi, NETWORK},
     log_in,
     redfish::Redfish,
     turn::Turn,
@@ -116,6 +116,28 @@ impl Bmc {
         outcome.map_err(|cause| cause.at(&self.config.address))
     }
 
+    /// Puts the image at a URL in the virtual CD drive, or with `None` empties it, and reads that
+    /// back. Returns whether anything changed.
+    pub async fn set_media(&mut self, image: Option<&str>) -> Result<bool, BmcError> {
+        let outcome = match (&self.driver, self.address.scheme) {
+            (Driver::Redfish(redfish), _) => {
+                redfish.set_media(image, self.limit(POWER_TIMEOUT)).await
+            }
+            (_, Scheme::Redfish { .. }) => Err(Cause::Licence(String::new())),
+            _ => Err(Cause::Config("IPMI has no virtual media; use a redfish:// address".into())),
+        };
+        outcome.map_err(|cause| {
+            match cause {
+                // The usual advice, to use IPMI, is no help here.
+                Cause::Licence(_) => Cause::Other(
+                    "licence required for virtual media; activate the BMC's licence".into(),
+                ),
+                cause => cause,
+            }
+            .at(&self.config.address)
+        })
+    }
+
     pub async fn close(self) {
         if let Driver::Ipmi(mut ipmi) = self.driver {
             ipmi.close().await;
@@ -130,6 +152,7 @@ impl Bmc {
             let selector = match device {
                 BootDevice::Network => NETWORK,
                 BootDevice::Disk => DISK,
+                BootDevice::Cd => CD,
             };
             BootFlags::new(selector, mode == Some(BootMode::Uefi), persistent)
         });

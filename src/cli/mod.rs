@@ -55,6 +55,9 @@ enum Command {
     Power(power::Power),
     /// Set machines' boot device, and read it back
     Bootdev(power::Bootdev),
+    /// Fill or empty machines' virtual CD drive, over Redfish
+    #[command(subcommand)]
+    Media(power::Media),
     /// Join a machine's serial console
     Console(console::Console),
     /// Groups, which select machines and name their profile
@@ -112,6 +115,7 @@ fn run(Cli { command, server, output }: Cli) -> anyhow::Result<ExitCode> {
             Command::Machine(command) => command.run(server, output).await,
             Command::Power(command) => command.run(server, output).await,
             Command::Bootdev(command) => command.run(server, output).await,
+            Command::Media(command) => command.run(server, output).await,
             Command::Console(command) => command.run(server, output).await,
             Command::Group(command) => command.run(catalog::Noun::Group, server, output).await,
             Command::Profile(command) => command.run(catalog::Noun::Profile, server, output).await,

@@ -1,10 +1,10 @@
-//! `power` and `bootdev`.
+//! `power`, `bootdev` and `media`.
 
 use super::{
     Output, Server,
     fleet::{Selection, Style},
 };
-use crate::client::v1::{PowerRequest, SetBootDeviceRequest};
+use crate::client::v1::{PowerRequest, SetBootDeviceRequest, SetMediaRequest};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -17,7 +17,7 @@ pub struct Power {
     #[command(flatten)]
     selection: Selection,
     /// With on or cycle: the device for this boot; with pxe, wait for the machine's request
-    #[arg(long, value_name = "DEVICE", value_parser = ["pxe", "disk"])]
+    #[arg(long, value_name = "DEVICE", value_parser = ["pxe", "disk", "cdrom"])]
     boot: Option<String>,
     /// The limit of each wait [default: 60 for power, 300 for soft, 600 for a request]
     #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
@@ -56,7 +56,7 @@ impl Power {
 #[derive(clap::Args)]
 pub struct Bootdev {
     /// clear returns to the firmware's own boot order
-    #[arg(value_parser = ["pxe", "disk", "clear"])]
+    #[arg(value_parser = ["pxe", "disk", "cdrom", "clear"])]
     device: String,
     #[command(flatten)]
     selection: Selection,
@@ -73,6 +73,33 @@ impl Bootdev {
         let request =
             SetBootDeviceRequest { targets: batch.targets(), pace: batch.pace, device, persistent };
         let progress = client.fleet().set_boot_device(request).await?.into_inner();
+        batch.report(progress, Style::Results, output).await
+    }
+}
+
+#[derive(clap::Subcommand)]
+pub enum Media {
+    /// Put an image in the drive, in place of any other
+    Insert {
+        /// Where the BMC can fetch the image
+        url: String,
+        #[command(flatten)]
+        selection: Selection,
+    },
+    /// Empty the drive
+    Eject(Selection),
+}
+
+impl Media {
+    pub async fn run(self, server: &Server, output: &Output) -> anyhow::Result<()> {
+        let (image, selection) = match self {
+            Self::Insert { url, selection } => (Some(url), selection),
+            Self::Eject(selection) => (None, selection),
+        };
+        let client = server.connect().await?;
+        let batch = selection.resolve(&client, None).await?;
+        let request = SetMediaRequest { targets: batch.targets(), pace: batch.pace, image };
+        let progress = client.fleet().set_media(request).await?.into_inner();
         batch.report(progress, Style::Results, output).await
     }
 }

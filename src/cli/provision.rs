@@ -3,6 +3,7 @@
 use super::{
     Output,
     fleet::{Selection, Style},
+    output,
 };
 use crate::client::{Client, v1::ProvisionRequest};
 
@@ -16,23 +17,33 @@ pub struct Provision {
     /// Wait for this stage instead, such as dhcp, token or install
     #[arg(long, value_name = "STAGE")]
     until: Option<String>,
-    /// How long to wait
-    #[arg(long, value_name = "SECONDS", default_value_t = 1800)]
-    timeout: u32,
+    /// Return at power on, and not at the machine's request for a loader or a script
+    #[arg(long, conflicts_with_all = ["wait", "until", "timeout"])]
+    no_wait: bool,
+    /// How long to wait [default: 600 for the request, 1800 for a stage]
+    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
+    timeout: Option<u32>,
 }
 
 impl Provision {
     pub async fn run(self, client: &Client, output: &Output) -> anyhow::Result<()> {
-        let Self { selection, wait, until, timeout } = self;
+        let Self { selection, wait, until, no_wait, timeout } = self;
         let batch = selection.resolve(client, Some("restart and provision")).await?;
         let request = ProvisionRequest {
             targets: batch.targets(),
             pace: batch.pace,
             wait,
             until: until.unwrap_or_default(),
-            timeout_seconds: timeout,
+            wait_for_request: !no_wait,
+            timeout_seconds: timeout.unwrap_or(0),
         };
         let progress = client.fleet().provision(request).await?.into_inner();
-        batch.report(progress, Style::Stages, output).await
+        batch.report(progress, Style::Stages, output).await?;
+        if no_wait && !output.json {
+            output::line(format_args!(
+                "`rackboot machine timeline NAME` shows whether its request comes"
+            ))?;
+        }
+        Ok(())
     }
 }

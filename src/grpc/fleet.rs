@@ -15,7 +15,7 @@ use crate::{
     boot::Subject,
     model::{BootDevice, PowerAction, Stage},
     proto::v1::{self, *},
-    service::{self, ConsoleKeys, ConsoleOutput, Order, Task, Wait},
+    service::{self, ConsoleKeys, ConsoleOutput, FIRST_REQUEST, Order, Task, Wait},
 };
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(1800);
@@ -65,7 +65,12 @@ fn device(word: &str, none: &str) -> Result<Option<BootDevice>, Status> {
     choose(
         "boot device",
         word,
-        &[("pxe", Some(BootDevice::Network)), ("disk", Some(BootDevice::Disk)), (none, None)],
+        &[
+            ("pxe", Some(BootDevice::Network)),
+            ("disk", Some(BootDevice::Disk)),
+            ("cdrom", Some(BootDevice::Cd)),
+            (none, None),
+        ],
     )
 }
 
@@ -100,6 +105,7 @@ impl Api {
 #[tonic::async_trait]
 impl v1::fleet_server::Fleet for Api {
     type PowerStream = Flow<Progress>;
+    type SetMediaStream = Flow<Progress>;
     type SetBootDeviceStream = Flow<Progress>;
     type ProvisionStream = Flow<Progress>;
     type ConsoleStream = Flow<ConsoleResponse>;
@@ -132,6 +138,11 @@ impl v1::fleet_server::Fleet for Api {
         self.order(caller, request.targets, request.pace, task)
     }
 
+    async fn set_media(&self, request: Request<SetMediaRequest>) -> Answer<Flow<Progress>> {
+        let (caller, request) = (Caller::of(&request), request.into_inner());
+        self.order(caller, request.targets, request.pace, Task::Media(request.image))
+    }
+
     async fn set_boot_device(
         &self,
         request: Request<SetBootDeviceRequest>,
@@ -148,9 +159,13 @@ impl v1::fleet_server::Fleet for Api {
         let (caller, request) = (Caller::of(&request), request.into_inner());
         let stages = Stage::ALL.map(|stage| (stage.name(), Some(stage)));
         let until = choose("stage", &request.until, &[&stages[..], &[("", None)]].concat())?;
-        let wait =
-            Wait { until, timeout: seconds(request.timeout_seconds).unwrap_or(DEFAULT_WAIT) };
-        let task = Task::Provision((request.wait || until.is_some()).then_some(wait));
+        let wait = match request.wait || until.is_some() {
+            true => Some(Wait { until, timeout: DEFAULT_WAIT, without_bmc: true }),
+            false => request.wait_for_request.then_some(FIRST_REQUEST),
+        };
+        let timeout = seconds(request.timeout_seconds);
+        let task =
+            Task::Provision(wait.map(|it| Wait { timeout: timeout.unwrap_or(it.timeout), ..it }));
         self.order(caller, request.targets, request.pace, task)
     }
 

@@ -103,6 +103,7 @@ pub enum BootMode {
 pub enum BootDevice {
     Network,
     Disk,
+    Cd,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -17,7 +17,7 @@ use crate::{
 /// Events that may wait for a slow caller. More are left to the timeline.
 const BACKLOG: usize = 4096;
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub enum Task {
     /// A state that was read within `max_age` will do.
     Status {
@@ -29,6 +29,8 @@ pub enum Task {
         boot: Option<BootDevice>,
         timeout: Option<Duration>,
     },
+    /// The URL of an image for the virtual CD drive. With none, the drive is emptied.
+    Media(Option<String>),
     /// With no device, the override is cleared.
     BootDevice {
         device: Option<BootDevice>,
@@ -39,13 +41,14 @@ pub enum Task {
 
 impl Task {
     /// The words for "cannot … node1", and for "asked for …".
-    fn words(self) -> (&'static str, &'static str) {
+    fn words(&self) -> (&'static str, &'static str) {
         match self {
             Self::Status { .. } => ("read the power state of", "the power state"),
             Self::Power { action: PowerAction::On, .. } => ("power on", "power on"),
             Self::Power { action: PowerAction::Off, .. } => ("power off", "power off"),
             Self::Power { action: PowerAction::Cycle, .. } => ("power cycle", "a power cycle"),
             Self::Power { action: PowerAction::Soft, .. } => ("shut down", "a shutdown"),
+            Self::Media(_) => ("change the virtual CD of", "a change of virtual CD"),
             Self::BootDevice { .. } => ("set the boot device of", "a change of boot device"),
             Self::Provision(_) => ("provision", "a provision"),
         }
@@ -167,7 +170,7 @@ impl Service {
 
 impl Job {
     async fn run(&self) -> Result<Done> {
-        let task = self.order.task;
+        let task = self.order.task.clone();
         if !matches!(task, Task::Status { .. }) {
             let asked = format!("{} asked for {}", self.order.caller, task.words().1);
             self.service.record_for(&self.subject.name, Stage::Power, Outcome::Done, asked);
@@ -178,6 +181,7 @@ impl Job {
                 self.power_status(max_age).await.map_err(|it| self.cannot(it))
             }
             Task::Power { action, boot, timeout } => self.power(action, boot, timeout).await,
+            Task::Media(image) => self.media(image.as_deref()).await.map_err(|it| self.failed(it)),
             Task::BootDevice { device, persistent } => {
                 self.boot_device(device, persistent).await.map_err(|it| self.failed(it))
             }

@@ -16,8 +16,8 @@ use crate::{
 
 /// For a network boot to show. A server's self-test can take minutes. DHCP alone proves nothing,
 /// since a machine that booted its disk asks for an address too.
-pub(super) const FIRST_REQUEST: Wait =
-    Wait { until: Some(Stage::Loader), timeout: Duration::from_secs(600) };
+pub const FIRST_REQUEST: Wait =
+    Wait { until: Some(Stage::Loader), timeout: Duration::from_secs(600), without_bmc: false };
 
 impl From<BmcError> for Refusal {
     fn from(error: BmcError) -> Self {
@@ -170,7 +170,11 @@ impl Job {
                 .or(history.ok().and_then(|it| it.machine.boot_mode));
             bmc.set_boot_device(device, mode, persistent).await?;
             let when = if persistent { "every" } else { "next" };
-            let place = if device == BootDevice::Network { "network" } else { "disk" };
+            let place = match device {
+                BootDevice::Network => "network",
+                BootDevice::Disk => "disk",
+                BootDevice::Cd => "CD",
+            };
             let mode = match mode {
                 Some(BootMode::Uefi) => "UEFI",
                 Some(BootMode::Bios) => "BIOS",

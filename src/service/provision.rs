@@ -23,10 +23,14 @@ pub struct Wait {
     /// By default, the last stage that the profile is sure to reach.
     pub until: Option<Stage>,
     pub timeout: Duration,
+    /// Whether a machine with no BMC, which someone must start, is waited for too.
+    pub without_bmc: bool,
 }
 
 impl Job {
     pub async fn provision(&self, wait: Option<Wait>) -> Result<Done> {
+        let bmc = self.subject.declared.as_ref().and_then(|machine| machine.bmc.as_ref());
+        let wait = wait.filter(|wait| wait.without_bmc || bmc.is_some());
         let Self { service, subject, .. } = self;
         let last_stage = service.preflight(subject).map_err(|refusal| self.failed(refusal))?;
         let events = self.start().await.map_err(|refusal| self.failed(refusal))?;
@@ -42,7 +46,7 @@ impl Job {
             tokio::spawn(async move { service.watch(&name, events, FIRST_REQUEST, drop).await });
         }
         let detail =
-            if power.is_some() { "started from the network" } else { "ready to be started" };
+            if power.is_some() { "powered on, and not waited for" } else { "ready to be started" };
         Ok(Done { power, changed: true, detail: detail.into() })
     }
 

@@ -11,6 +11,7 @@ const GET_OPTIONS: &str = "Get System Boot Options";
 // Boot device selectors, as they sit in the second byte of the boot flags.
 pub const NETWORK: u8 = 0x04;
 pub const DISK: u8 = 0x08;
+pub const CD: u8 = 0x14;
 const SELECTOR: u8 = 0x3c;
 /// The standard gives this value to a remote disk. Supermicro's UEFI ignores `DISK`.
 const SUPERMICRO_UEFI_DISK: u8 = 0x24;

@@ -16,7 +16,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-pub use chassis::{BootFlags, Control, DISK, NETWORK};
+pub use chassis::{BootFlags, CD, Control, DISK, NETWORK};
 pub use console::{Console, ConsoleInput};
 
 use super::{

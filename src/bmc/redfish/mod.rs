@@ -1,6 +1,7 @@
-//! The few Redfish calls behind power and boot override.
+//! The few Redfish calls behind power, boot override and virtual media.
 
 mod http;
+mod media;
 mod tls;
 
 use std::{sync::Arc, time::Duration};
@@ -56,8 +57,8 @@ impl Redfish {
 
     async fn only_system(&self) -> Result<String, Cause> {
         let systems = self.get("/redfish/v1/Systems").await?.body;
-        let members = systems["Members"].as_array().map_or(&[][..], Vec::as_slice);
-        match members.first().and_then(|first| first["@odata.id"].as_str()) {
+        let members = list(&systems["Members"]);
+        match members.first().and_then(link) {
             Some(path) if members.len() == 1 => Ok(path.to_owned()),
             // Guessing could reinstall the wrong one.
             Some(path) => Err(Cause::Config(format!(
@@ -110,7 +111,12 @@ impl Redfish {
         let mut boot = json!({TARGET: "None", ENABLED: "Disabled"});
         let mut mode = system.body["Boot"][MODE].clone();
         if let Some((device, wanted_mode, persistent)) = wanted {
-            boot[TARGET] = if device == BootDevice::Network { "Pxe" } else { "Hdd" }.into();
+            boot[TARGET] = match device {
+                BootDevice::Network => "Pxe",
+                BootDevice::Disk => "Hdd",
+                BootDevice::Cd => media::boot_target(&system.body),
+            }
+            .into();
             boot[ENABLED] = if persistent { "Continuous" } else { "Once" }.into();
             // A system that shows no mode has only one.
             if let Some(wanted_mode) = wanted_mode.filter(|_| mode.is_string()) {
@@ -222,4 +228,12 @@ fn difference(sent: &Value, kept: &Value) -> Option<&'static str> {
 /// Bounds a BMC's text for use in an error.
 fn clip(text: &str) -> &str {
     &text[..text.floor_char_boundary(200)]
+}
+
+fn link(reference: &Value) -> Option<&str> {
+    reference["@odata.id"].as_str()
+}
+
+fn list(array: &Value) -> &[Value] {
+    array.as_array().map_or(&[], Vec::as_slice)
 }

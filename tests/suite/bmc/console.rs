@@ -92,7 +92,7 @@ fn another_login_is_ended_only_by_force() {
     let other = Terminal::open(board.peer.ipmi_command("sol activate"));
     other.expect("operational");
     site.run("console node01").refuses("take it over with --force");
-    site.run("machine provision node01").ok();
+    site.run("machine provision node01 --no-wait").ok();
     until("a warning", || site.timeline("node01").contains("its console is not recorded"));
     let viewer = join(&site, "--force");
     board.print("taken");
@@ -107,7 +107,7 @@ fn a_provision_is_recorded_within_a_bound() {
         until(text, || site.run("console node01 --log").stdout.contains(text));
         site.run("console node01 --log").ok()
     };
-    site.run("machine provision node01").ok();
+    site.run("machine provision node01 --no-wait").ok();
     board.print("\x1b[2J\x1b[1;1HPOST\x07 done\r\n");
     log_with(&site, "\nPOST done\n");
 
@@ -122,7 +122,7 @@ fn a_provision_is_recorded_within_a_bound() {
     board.wait("the recording to end", |it| it.logins() == 0);
     site.0.crash_and_restart();
     log_with(&site, "the end");
-    site.run("machine provision node01").ok();
+    site.run("machine provision node01 --no-wait").ok();
     board.print("a new boot");
     assert!(!log_with(&site, "a new boot").contains("the end"));
 }
@@ -131,7 +131,7 @@ fn a_provision_is_recorded_within_a_bound() {
 fn recording_can_be_turned_off() {
     let board = Board::start();
     let site = site_of(&board, json!({"record_console": false}));
-    site.run("machine provision node01").ok();
+    site.run("machine provision node01 --no-wait").ok();
     site.run("power status node01").ok();
     assert!(!board.state().has_console());
     site.run("console node01 --log").refuses("has no console log");

@@ -126,7 +126,8 @@ fn only_so_many_run_at_once_and_an_interrupt_spares_the_rest() {
     terminal.expect("[1/4] node01: powered on");
     polled(2);
 
-    terminal.signal(Signal::SIGINT);
+    // Not SIGINT, which every descendant of a shell's background job ignores.
+    terminal.signal(Signal::SIGTERM);
     terminal.exit();
     // By the time that it answers another client, the server has seen the first one go.
     site.run("power status node01").ok();
@@ -323,6 +324,20 @@ fn a_network_boot_is_judged_by_the_machines_request() {
 }
 
 #[test]
+fn a_plain_provision_waits_for_the_request_of_a_machine_that_it_started() {
+    let board = Board::start();
+    let site = Site::start([board.peer.config(json!({})), Value::Null]);
+    site.run("machine provision node01 --timeout 1").fails("no request came from it");
+    let mut terminal = site.open("machine provision node01");
+    terminal.expect("powered on");
+    site.boot(1);
+    terminal.expect("node01  script");
+    assert_eq!(terminal.exit(), Some(0));
+    assert_has(&site.run("machine provision node01 --no-wait").ok(), &["machine timeline"]);
+    assert_has(&site.run("machine provision node02").ok(), &["it has no BMC"]);
+}
+
+#[test]
 fn a_change_of_power_closes_the_boot() {
     let boards = boards::<1>(Quirks::default());
     let site = Site::of_boards(&boards);
@@ -347,7 +362,7 @@ fn a_provision_that_fails_or_is_switched_off_leaves_nothing_armed() {
     let boards = boards::<1>(Quirks::default());
     let site = Site::of_boards(&boards);
     let is_armed = || site.0.machine("node01")["armed"] == true;
-    site.run("machine provision node01").ok();
+    site.run("machine provision node01 --no-wait").ok();
     site.run("power cycle node01").ok();
     assert!(is_armed());
     site.run("power off node01").ok();

@@ -1,5 +1,6 @@
 //! Redfish: sushy-tools for the standard, and a scripted service for vendors' faults.
 
+mod media;
 mod quirks;
 mod service;
 
@@ -31,7 +32,13 @@ impl Sushy {
         command
             .args(["--fake", "-i", "127.0.0.1", "-p", &port.to_string(), "--config"])
             .arg(dir.path().join("conf"));
-        command.args(flags).current_dir(dir).stdout(Stdio::null()).stderr(Stdio::null());
+        command
+            .args(flags)
+            .current_dir(dir)
+            .env("TMPDIR", dir.path())
+            .env("no_proxy", "127.0.0.1")
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
         let mut process = Process(command.spawn().unwrap());
         until("sushy to listen", || {
             assert_eq!(process.0.try_wait().unwrap(), None, "sushy has stopped");
@@ -40,11 +47,12 @@ impl Sushy {
         Self { port, _process: process }
     }
 
+    fn get(&self, path: &str) -> Value {
+        http::request(([127, 0, 0, 1], self.port).into(), "GET", path, &[], "").json()
+    }
+
     fn system(&self) -> Value {
-        let get = |path: &str| {
-            http::request(([127, 0, 0, 1], self.port).into(), "GET", path, &[], "").json()
-        };
-        get(get("/redfish/v1/Systems")["Members"][0]["@odata.id"].as_str().unwrap())
+        self.get(self.get("/redfish/v1/Systems")["Members"][0]["@odata.id"].as_str().unwrap())
     }
 }
 
