@@ -6,6 +6,8 @@
 mod frame;
 mod interface;
 mod listener;
+#[cfg(test)]
+mod testing;
 mod v4;
 mod v6;
 

@@ -3,6 +3,8 @@
 pub mod grub;
 pub mod ipxe;
 mod matchbox;
+#[cfg(test)]
+mod tests;
 
 pub use matchbox::BOOTSTRAP;
 

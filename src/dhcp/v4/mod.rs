@@ -2,6 +2,8 @@
 
 mod reply;
 mod request;
+#[cfg(test)]
+mod tests;
 
 use std::net::{IpAddr, Ipv4Addr};
 

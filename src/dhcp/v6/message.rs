@@ -32,6 +32,7 @@ pub mod code {
     pub const BOOT_URL: u16 = 59;
     pub const ARCHITECTURE: u16 = 61;
     pub const CLIENT_MAC: u16 = 79;
+    pub const RELAY_PORT: u16 = 135;
 }
 
 /// HOP_COUNT_LIMIT in RFC 8415, and the first relay's count is zero.
@@ -123,11 +124,18 @@ impl<'a> Request<'a> {
         self.relays.iter().rev().fold(reply, |inner, relay| {
             let mut outer = vec![MessageType::RelayRepl.into(), relay.hops];
             outer.extend([relay.link.octets(), relay.peer.octets()].concat());
-            let interface = relay.options.get(code::INTERFACE_ID);
-            outer.extend(interface.map(|id| option(code::INTERFACE_ID, id)).unwrap_or_default());
+            for code in [code::INTERFACE_ID, code::RELAY_PORT] {
+                outer
+                    .extend(relay.options.get(code).map(|it| option(code, it)).unwrap_or_default());
+            }
             outer.extend(option(code::RELAY_MESSAGE, &inner));
             outer
         })
+    }
+
+    /// Whether the relay that sent this listens on the port that it sent from (RFC 8357).
+    pub fn relay_has_own_port(&self) -> bool {
+        self.relays.first().is_some_and(|relay| relay.options.get(code::RELAY_PORT).is_some())
     }
 
     /// An address on the client's link. A relay in a switch gives none (RFC 6221).

@@ -1,6 +1,8 @@
 //! DHCPv6 (RFC 8415), with the boot URL of RFC 5970.
 
 mod message;
+#[cfg(test)]
+mod tests;
 
 use std::{
     net::{IpAddr, Ipv6Addr},
@@ -56,6 +58,9 @@ pub(super) fn answer(
     let names_server = match kind {
         M::Solicit | M::Confirm | M::Rebind => false,
         M::Request | M::Renew | M::Release | M::Decline => true,
+        M::InformationRequest if request.options.get(code::IA_NA).is_some() => {
+            return Err(Silence::Malformed("an information request asks for an address"));
+        }
         M::InformationRequest => request.options.get(code::SERVER_ID).is_some(),
         _ => return Err(Silence::Unsupported),
     };
@@ -92,7 +97,9 @@ pub(super) fn answer(
     bytes.extend(client_id.map(|id| option(code::CLIENT_ID, id)).unwrap_or_default());
     bytes.extend(option(code::SERVER_ID, &our_id));
     bytes.extend(body);
-    to.set_port(if request.relays.is_empty() { CLIENT_PORT } else { SERVER_PORT });
+    if !request.relay_has_own_port() {
+        to.set_port(if request.relays.is_empty() { CLIENT_PORT } else { SERVER_PORT });
+    }
     Ok(Reply {
         kind: name,
         bytes: request.wrap(bytes),
