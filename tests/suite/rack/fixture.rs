@@ -3,13 +3,14 @@
 use std::{
     cell::OnceCell,
     ffi::OsStr,
-    fs,
+    fs::{self, File},
     io::{BufRead, BufReader},
     path::{Path, PathBuf},
     process::{Command, Stdio},
     thread,
 };
 
+use nix::sched::{CloneFlags, setns};
 use parking_lot::{Condvar, Mutex};
 use tempfile::TempDir;
 
@@ -63,7 +64,7 @@ impl Rack {
     }
 
     /// A program on the server's host.
-    pub fn command(&self, program: &str) -> Command {
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = self.action("enter");
         command.arg(program);
         command
@@ -107,6 +108,20 @@ impl Rack {
     pub fn serve(&self, data: &Data, flags: &[&str]) -> Server {
         let wrapper = [script("rack"), "enter".into(), self.dir().into()];
         data.serve_in(&wrapper, &[&["--address=0.0.0.0:8080"], flags].concat())
+    }
+
+    /// As [`Self::new`], for a test that calls [`Self::within`].
+    pub fn for_sockets(programs: &[&str]) -> Option<Self> {
+        let is_root = nix::unistd::geteuid().is_root();
+        (is_root || skip("only root can open sockets in a rack")).then(|| Self::new(programs))?
+    }
+
+    /// Runs `work` on a host's network. The sockets that it opens stay there.
+    pub fn within<T: Send>(&self, host: &str, work: impl FnOnce() -> T + Send) -> T {
+        let keeper = fs::read_to_string(self.dir().join("pid")).unwrap();
+        let network = File::open(format!("/proc/{}/root/run/netns/{host}", keeper.trim())).unwrap();
+        let enter = || setns(network, CloneFlags::CLONE_NEWNET).map(|()| work()).unwrap();
+        thread::scope(|scope| scope.spawn(enter).join().unwrap())
     }
 
     /// Waits until there is a processor to spare for this rack's guests.
