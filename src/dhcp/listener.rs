@@ -91,22 +91,13 @@ impl Listener {
     }
 
     fn open(&mut self) -> anyhow::Result<()> {
-        let any = Ipv4Addr::UNSPECIFIED;
+        let (any, settings) = (Ipv4Addr::UNSPECIFIED, self.service.network.settings.load());
         let (address, otherwise): (SocketAddr, _) = match self.port {
             Port::Dhcp => {
                 ((any, v4::SERVER_PORT).into(), "leave port 67 to it with --dhcp proxy-4011")
             }
             Port::Pxe => ((any, v4::PXE_PORT).into(), "run rackboot on another host"),
-            Port::Dhcpv6
-                if self
-                    .service
-                    .network
-                    .settings
-                    .load()
-                    .subnets
-                    .iter()
-                    .any(|it| it.network.addr().is_ipv6()) =>
-            {
+            Port::Dhcpv6 if settings.subnets.iter().any(|it| it.network.addr().is_ipv6()) => {
                 ((Ipv6Addr::UNSPECIFIED, v6::SERVER_PORT).into(), "remove the IPv6 subnets")
             }
             Port::Dhcpv6 => return Ok(()),
@@ -183,7 +174,7 @@ impl Listener {
             site: &service.site(),
             now: Timestamp::now(),
         };
-        let (answer, saved) = service.change_leases(|leases| match self.port {
+        let (answer, saving) = service.change_leases(|leases| match self.port {
             Port::Dhcp => v4::answer(datagram, &context, leases),
             Port::Pxe => v4::answer_pxe(datagram, &context),
             Port::Dhcpv6 => v6::answer(datagram, &context, leases),
@@ -195,13 +186,16 @@ impl Listener {
         if let (Ok(reply), false) = (&mut reply, self.options.cut_ipv6_wait) {
             reply.ready_ipxe = None;
         }
-        let Some(saved) = saved else {
-            return reply.iter().for_each(|reply| sockets.deliver(reply, counters, protocol));
-        };
+        let mut reply = reply.ok();
+        let waits = saving.as_ref().is_some_and(|saving| saving.granted);
+        if let Some(reply) = reply.take_if(|_| !waits) {
+            sockets.deliver(&reply, counters, protocol);
+        }
+        let Some(saving) = saving else { return };
         let service = service.clone();
         tokio::spawn(async move {
             let counters = &service.network.counters;
-            match saved.await {
+            match saving.done.await {
                 Ok(()) => reply.iter().for_each(|reply| sockets.deliver(reply, counters, protocol)),
                 Err(error) => {
                     let what = format_args!("no lease is granted, as none can be saved: {error}");

@@ -99,6 +99,7 @@ pub struct LeaseTable {
     by_expiry: BTreeSet<(Timestamp, IpAddr)>,
     cursors: HashMap<AddressRange, Cursor>,
     unsaved: BTreeSet<IpAddr>,
+    granted: bool,
     capacity: usize,
 }
 
@@ -116,6 +117,7 @@ impl LeaseTable {
             by_expiry: BTreeSet::new(),
             cursors: HashMap::new(),
             unsaved: BTreeSet::new(),
+            granted: false,
             capacity: CAPACITY,
         };
         saved.into_iter().for_each(|lease| table.put(lease));
@@ -130,6 +132,11 @@ impl LeaseTable {
     pub fn take_unsaved(&mut self) -> Vec<(IpAddr, Option<Lease>)> {
         let addresses = mem::take(&mut self.unsaved).into_iter();
         addresses.map(|address| (address, self.leases.get(&address).cloned())).collect()
+    }
+
+    /// Whether a lease was granted since the last call.
+    pub fn take_granted(&mut self) -> bool {
+        mem::take(&mut self.granted)
     }
 
     /// Takes back changes that could not be saved.
@@ -186,10 +193,9 @@ impl LeaseTable {
         if !self.hold(claim, address, LeaseState::Bound, grant.subnet.lease_time()) {
             return Verdict::Refused("the table of leases is full");
         }
-        // Only now do we know that the client has left its other addresses on this link.
-        for old in self.addresses_of(claim).filter(|old| *old != address).collect::<Vec<_>>() {
-            self.release(&claim.client, old, claim.now);
-        }
+        // An older lease runs to its end: if this reply is lost, the client may fall back on that
+        // one (RFC 2131, section 3.7).
+        self.granted = true;
         Verdict::Granted(grant)
     }
 

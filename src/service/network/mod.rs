@@ -56,6 +56,13 @@ pub struct PoolUse {
     pub held: usize,
 }
 
+/// Changes to the leases, on their way to the disk.
+pub struct Saving {
+    /// Whether the reply must wait for them. An offer must not, whatever is saved along with it.
+    pub granted: bool,
+    pub done: BoxFuture<'static, Result<()>>,
+}
+
 impl Service {
     /// Reads the leases that an earlier run granted. DHCP must not start without them.
     pub fn load_leases(&self) -> Result<()> {
@@ -63,11 +70,11 @@ impl Service {
         Ok(())
     }
 
-    /// Runs `change` on the leases. If it changed any, the future says when that is on disk.
+    /// Runs `change` on the leases. It saves what changed, and what could not be saved before.
     pub fn change_leases<T>(
         self: &Arc<Self>,
         change: impl FnOnce(&mut LeaseTable) -> T,
-    ) -> (T, Option<BoxFuture<'static, Result<()>>>) {
+    ) -> (T, Option<Saving>) {
         let mut leases = self.network.leases.lock();
         let result = change(&mut leases);
         let unsaved = leases.take_unsaved();
@@ -82,7 +89,7 @@ impl Service {
             let saved: Result<()> = queued?.await;
             saved.inspect_err(|_| service.network.leases.lock().keep_unsaved(addresses))
         };
-        (result, Some(Box::pin(saved)))
+        (result, Some(Saving { granted: leases.take_granted(), done: Box::pin(saved) }))
     }
 
     /// Leases in the order of their addresses: those that hold one now, or else all on record.

@@ -132,7 +132,11 @@ fn a_client_is_moved_when_its_address_leaves_the_range() {
     bench.configure("[{network: 10.77.0.0/24, ranges: [10.77.0.20-10.77.0.29]}]");
     assert_eq!(bench.broadcast(Ask::extend(1, old)).unwrap().kind, "nak");
     assert_eq!(bench.lease(1), near(20));
-    assert!(bench.disk[&ip("10.77.0.157")].expires <= bench.now);
+    // If that ACK was lost, it may still be using the old address.
+    bench.configure("[{network: 10.77.0.0/24, ranges: [10.77.0.157-10.77.0.157]}]");
+    assert_eq!(bench.broadcast(Ask::new(Kind::Discover, 2)), Err(Silence::PoolExhausted));
+    bench.pass(3600);
+    assert_eq!(bench.lease(2), old);
 }
 
 #[test]
