@@ -68,7 +68,7 @@ fn stages(printed: &str) -> String {
     stages.join(" ")
 }
 
-const WITH_LOADER: &str = "power dhcp loader dhcp script kernel initrd config";
+const WITH_LOADER: &str = "power dhcp loader dhcp script kernel initrd dhcp config";
 
 #[test]
 fn a_bios_guest_boots_from_off_to_its_config() {
@@ -80,7 +80,7 @@ fn a_bios_guest_boots_from_off_to_its_config() {
     let printed = provision(&rack.serve(&data, &AS_SERVER), &guest);
 
     // Its ROM is an iPXE that can run our script, so it needs no loader.
-    assert_eq!(stages(&printed), "power dhcp script kernel initrd config", "{printed}");
+    assert_eq!(stages(&printed), "power dhcp script kernel initrd dhcp config", "{printed}");
     assert_has(&printed, &["leased 10.77.0.11; iPXE on BIOS"]);
     assert_eq!(
         (guest.reported("address"), guest.reported("hostname")),
@@ -120,6 +120,9 @@ mod full {
         rack::image,
         support::{RACKBOOT, run},
     };
+
+    /// Linux gets its address from the other server, and wants nothing of a proxy.
+    const BY_PROXY: &str = "power dhcp loader dhcp script kernel initrd config";
 
     fn add_loader(data: &Data, part: &str, name: &str) {
         fs::create_dir_all(data.path("assets/loaders")).unwrap();
@@ -164,7 +167,11 @@ mod full {
         let server = rack.serve(&data, &AS_SERVER);
 
         let printed = provision(&server, &guest);
-        assert_eq!(stages(&printed), "power dhcp loader script kernel initrd config", "{printed}");
+        assert_eq!(
+            stages(&printed),
+            "power dhcp loader script kernel initrd dhcp config",
+            "{printed}"
+        );
         assert_eq!(guest.reported("secure-boot"), "on");
         let cmdline = guest.reported("cmdline");
         let arrived = "ds=x;s=http://h/?a=1&b=52-54-00-77-00-01 c=$d{}|<e>#f \"g=h i\" j=RACK-1";
@@ -185,19 +192,18 @@ mod full {
         secure_boot(&rack, "recent");
     }
 
-    #[test]
-    fn uefi_boots_over_ipv6() {
-        let Some(rack) = Rack::new(&PEERS) else { return };
+    /// Boots on a link that has radvd and no DHCPv4. Returns what the provision printed.
+    fn over_ipv6(rack: &Rack, firmware: Firmware) -> String {
         rack.add_host("radvd", &["fd77::2/64"]);
         let config = rack.dir().join("radvd.conf");
         let flags = "AdvSendAdvert on; AdvManagedFlag on; AdvOtherConfigFlag on;";
         fs::write(&config, format!("interface eth0 {{ {flags} prefix fd77::/64 {{}}; }};"))
             .unwrap();
-        let mut radvd = peer(&rack, "radvd", "radvd");
+        let mut radvd = peer(rack, "radvd", "radvd");
         radvd.args(["-n", "-m", "stderr", "-p", "/run/radvd.pid", "-C"]).arg(config);
         let _radvd = rack.start(&mut radvd, "started");
 
-        let (guest, data) = one_guest(&rack, Firmware::UefiIpv6, "");
+        let (guest, data) = one_guest(rack, firmware, "");
         let server = rack.serve(
             &data,
             &["--dhcp=server", "--dhcp-interface=rack", "--dhcp-range=fd77::100-fd77::1ff"],
@@ -207,26 +213,48 @@ mod full {
             &printed,
             &["leased fd77::1", "snponly.efi, ", "http://[fd77::1]:8080/start.ipxe"],
         );
+        printed
+    }
+
+    #[test]
+    fn uefi_boots_over_ipv6() {
+        let Some(rack) = Rack::new(&PEERS) else { return };
+        assert_has(&over_ipv6(&rack, Firmware::UefiIpv6), &["is to load snponly.efi"]);
+    }
+
+    #[test]
+    fn uefi_http_boot_works_over_ipv6() {
+        let Some(rack) = Rack::new(&PEERS) else { return };
+        let loader = "is to load http://[fd77::1]:8080/loaders/snponly.efi";
+        assert_has(&over_ipv6(&rack, Firmware::UefiHttp), &[loader]);
+    }
+
+    /// Boots two guests, one after the other, with rackboot as a proxy.
+    fn by_proxy(rack: &Rack, firmware: [Firmware; 2], far: bool) -> [Guest; 2] {
+        let data = catalog(&System::busybox(&[IGNITION]));
+        let guests = [(1, firmware[0]), (2, firmware[1])].map(|(number, firmware)| {
+            rack.guest(number, &Hardware { firmware, far, ..Hardware::default() })
+        });
+        guests.iter().for_each(|guest| guest.declare(&data, ""));
+        let server = rack.serve(&data, &["--dhcp=proxy", "--dhcp-interface=rack"]);
+        for guest in &guests {
+            let printed = provision(&server, guest);
+            assert_eq!(stages(&printed), BY_PROXY, "{printed}");
+        }
+        assert_eq!(server.cli(&["lease", "list", "--json"]).json(), json!([]));
+        guests
     }
 
     #[test]
     fn bios_and_uefi_boot_through_a_proxy_beside_dnsmasq() {
         let Some(rack) = Rack::new(&PEERS) else { return };
         rack.add_host("site", &["10.77.0.3/24"]);
-        let _dnsmasq = dnsmasq(&rack, rack.command_on("site", "dnsmasq"), "");
-        let data = catalog(&System::busybox(&[IGNITION]));
-        let guests =
-            [(1, Firmware::BiosChainload), (2, Firmware::Uefi)].map(|(number, firmware)| {
-                rack.guest(number, &Hardware { firmware, ..Hardware::default() })
-            });
-        guests.iter().for_each(|guest| guest.declare(&data, ""));
-        let server = rack.serve(&data, &["--dhcp=proxy", "--dhcp-interface=rack"]);
-        for guest in &guests {
-            let printed = provision(&server, guest);
-            assert_eq!(stages(&printed), WITH_LOADER, "{printed}");
+        // The site has a file of its own for iPXE, which must not lead our machines away.
+        let lines = "dhcp-userclass=set:ipxe,iPXE\ndhcp-boot=tag:ipxe,http://10.77.0.3/menu.ipxe";
+        let _dnsmasq = dnsmasq(&rack, rack.command_on("site", "dnsmasq"), lines);
+        for guest in by_proxy(&rack, [Firmware::BiosChainload, Firmware::Uefi], false) {
             assert!(guest.reported("address").starts_with("10.77.0.2"));
         }
-        assert_eq!(server.cli(&["lease", "list", "--json"]).json(), json!([]));
     }
 
     #[test]
@@ -238,16 +266,35 @@ mod full {
         let server = rack
             .serve(&data, &["--dhcp=proxy-4011", "--dhcp-interface=rack", "--tftp-single-port"]);
         let printed = provision(&server, &guest);
-        assert_eq!(stages(&printed), WITH_LOADER, "{printed}");
+        assert_eq!(stages(&printed), BY_PROXY, "{printed}");
+    }
+
+    /// Adds the router, with ISC's relay agent on it.
+    fn relay_to(rack: &Rack, servers: &[&str]) -> Process {
+        rack.add_router(false);
+        let mut relay = peer(rack, "router", "dhcrelay");
+        relay.args(["-4", "-d", "--no-pid", "-a", "-D", "-id", "eth1", "-iu", "eth0"]);
+        rack.start(relay.args(servers), "Socket/fallback")
+    }
+
+    #[test]
+    fn pxe_and_http_boot_reach_a_proxy_through_a_relay() {
+        let Some(rack) = Rack::new(&PEERS) else { return };
+        let _relay = relay_to(&rack, &["10.77.0.3", "10.77.0.1"]);
+        rack.add_host("site", &["10.77.0.3/24"]);
+        run(rack.command_on("site", "ip").args(["route", "add", "default", "via", "10.77.0.2"]))
+            .ok();
+        let far = "dhcp-range=10.78.0.200,10.78.0.250,255.255.255.0\ndhcp-option=3,10.78.0.1";
+        let _dnsmasq = dnsmasq(&rack, rack.command_on("site", "dnsmasq"), far);
+        for guest in by_proxy(&rack, [Firmware::Uefi, Firmware::UefiHttp], true) {
+            assert!(guest.reported("address").starts_with("10.78.0.2"));
+        }
     }
 
     #[test]
     fn uefi_boots_through_iscs_relay_agent() {
         let Some(rack) = Rack::new(&PEERS) else { return };
-        rack.add_router(false);
-        let mut relay = peer(&rack, "router", "dhcrelay");
-        relay.args(["-4", "-d", "--no-pid", "-a", "-D", "-id", "eth1", "-iu", "eth0", "10.77.0.1"]);
-        let _relay = rack.start(&mut relay, "Socket/fallback");
+        let _relay = relay_to(&rack, &["10.77.0.1"]);
 
         let data = catalog(&System::busybox(&[IGNITION]));
         let guest =
