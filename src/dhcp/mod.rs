@@ -145,6 +145,11 @@ impl<'a> Context<'a> {
         wish: Option<IpAddr>,
     ) -> Option<Grant<'a>> {
         let grant = leases.offer(claim, wish);
+        let declared = claim.mac.and_then(|mac| self.site.reserved_for(mac));
+        let declared = declared.filter(|it| it.is_ipv4() == self.envelope.from.is_ipv4());
+        if let (Some(address), None) = (declared, claim.reservation()) {
+            self.site.notice(claim.mac, Notice::ReservationElsewhere(address));
+        }
         match (claim.reservation(), grant, claim.subnets.first()) {
             (Some(reserved), ..) if Some(reserved) != grant => {
                 self.site.notice(claim.mac, Notice::ReservationInUse(reserved.address));
@@ -166,9 +171,21 @@ impl<'a> Context<'a> {
             .ok_or(Silence::NoServerAddress)
     }
 
-    fn boot_file(&self, client: Option<&BootClient>, server: IpAddr) -> Option<BootFile> {
+    /// `subnet` is the one whose settings go with the file.
+    fn boot_file(
+        &self,
+        client: Option<&BootClient>,
+        server: IpAddr,
+        subnet: Option<&Subnet>,
+    ) -> Option<BootFile> {
         let client = client?;
         let file = self.site.boot_file(client, server, self.mode != Mode::Server);
+        // UEFI HTTP boot passes over such an offer without a word.
+        if let Some(subnet) = subnet.filter(|subnet| !subnet.has_name_server())
+            && file.as_ref().is_ok_and(BootFile::needs_dns)
+        {
+            self.site.notice(client.mac, Notice::NoNameServer(subnet.network));
+        }
         file.inspect_err(|why| self.site.notice(client.mac, Notice::NotBooting { client, why }))
             .ok()
     }

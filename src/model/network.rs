@@ -90,6 +90,11 @@ impl Subnet {
             || self.ntp.contains(&address)
     }
 
+    pub fn has_name_server(&self) -> bool {
+        let code = if self.network.addr().is_ipv4() { 6 } else { 23 };
+        !self.dns.is_empty() || self.options.iter().any(|option| option.code == code)
+    }
+
     /// Checks each subnet, and that no two overlap.
     pub fn check_all(subnets: &[Self]) -> Result<(), String> {
         for (index, subnet) in subnets.iter().enumerate() {

@@ -191,7 +191,7 @@ impl<'a> Exchange<'a> {
         draft.settings(subnet, context.site.machine_name(request.mac));
 
         let client = request.boot_client();
-        let file = context.boot_file(client.as_ref(), server.into());
+        let file = context.boot_file(client.as_ref(), server.into(), Some(subnet));
         let boot = client.as_ref().zip(file.as_ref());
         if let Some((client, file)) = boot {
             draft.boot(client, file, false);
@@ -246,7 +246,8 @@ impl<'a> Exchange<'a> {
             return Err(Silence::UnknownMachine);
         }
         let server = self.server(None)?;
-        let file = &context.boot_file(Some(client), server.into()).ok_or(Silence::NothingToBoot)?;
+        let file =
+            &context.boot_file(Some(client), server.into(), None).ok_or(Silence::NothingToBoot)?;
         // Otherwise the offer has said it already.
         if kind == MessageType::Offer || context.mode == Mode::Proxy4011 {
             self.notice(Notice::Booting { client, file, address: None });

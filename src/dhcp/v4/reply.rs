@@ -24,6 +24,10 @@ use crate::{
 /// BOOTP relays and some ROMs drop anything shorter (RFC 1542, section 2.1).
 const MIN_LENGTH: usize = 300;
 const IP_AND_UDP_HEADERS: usize = 28;
+/// Firmware prefers a proxy's file to one that came with its address. Without this, iPXE does not.
+const IPXE_PRIORITY: u8 = 1;
+/// "Do not wait for a proxy", which saves 2 s.
+const IPXE_NO_PROXY: u8 = 176;
 
 pub struct Draft<'a> {
     request: &'a Request<'a>,
@@ -54,6 +58,9 @@ impl<'a> Draft<'a> {
             vec![(code::MESSAGE_TYPE, vec![kind.into()]), (code::SERVER_ID, id.octets().into())];
         // RFC 6842.
         options.extend(request.option(code::CLIENT_ID).map(|id| (code::CLIENT_ID, id.into())));
+        // Whoever sent this drops a reply that lacks it (RFC 3011).
+        let selected = request.option(code::SUBNET_SELECTION).filter(|_| request.relay().is_some());
+        options.extend(selected.map(|subnet| (code::SUBNET_SELECTION, subnet.into())));
         Self { request, kind, server, header, options, settings: Vec::new(), boots_ipxe: false }
     }
 
@@ -133,9 +140,9 @@ impl<'a> Draft<'a> {
         }
         let is_ipxe = self.request.option(code::IPXE).is_some();
         self.boots_ipxe = is_ipxe && !file.to_string().contains("://[");
-        if is_ipxe && !as_proxy {
-            // "Do not wait for a proxy", which saves 2 s.
-            self.option(code::IPXE, [176, 1, 1]);
+        if is_ipxe {
+            let setting = if as_proxy { IPXE_PRIORITY } else { IPXE_NO_PROXY };
+            self.option(code::IPXE, [setting, 1, 1]);
         }
         self
     }

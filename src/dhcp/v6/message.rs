@@ -16,6 +16,7 @@ pub mod code {
     pub const CLIENT_ID: u16 = 1;
     pub const SERVER_ID: u16 = 2;
     pub const IA_NA: u16 = 3;
+    pub const IA_TA: u16 = 4;
     pub const IA_ADDRESS: u16 = 5;
     pub const OPTION_REQUEST: u16 = 6;
     pub const PREFERENCE: u16 = 7;
@@ -28,6 +29,7 @@ pub mod code {
     pub const DOMAINS: u16 = 24;
     pub const IA_PD: u16 = 25;
     pub const SNTP: u16 = 31;
+    pub const REFRESH_TIME: u16 = 32;
     pub const NTP: u16 = 56;
     pub const BOOT_URL: u16 = 59;
     pub const ARCHITECTURE: u16 = 61;

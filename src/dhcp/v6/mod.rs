@@ -25,6 +25,9 @@ pub const GROUPS: [Ipv6Addr; 2] =
     [Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 1, 2), Ipv6Addr::new(0xff05, 0, 0, 0, 0, 0, 1, 3)];
 /// The enterprise number that UEFI's vendor classes go under.
 const INTEL: u32 = 343;
+const ASSOCIATIONS: [u16; 3] = [code::IA_NA, code::IA_TA, code::IA_PD];
+/// IRT_MINIMUM in RFC 8415.
+const MIN_REFRESH: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy)]
 enum Status {
@@ -58,7 +61,9 @@ pub(super) fn answer(
     let names_server = match kind {
         M::Solicit | M::Confirm | M::Rebind => false,
         M::Request | M::Renew | M::Release | M::Decline => true,
-        M::InformationRequest if request.options.get(code::IA_NA).is_some() => {
+        M::InformationRequest
+            if ASSOCIATIONS.iter().any(|it| request.options.get(*it).is_some()) =>
+        {
             return Err(Silence::Malformed("an information request asks for an address"));
         }
         M::InformationRequest => request.options.get(code::SERVER_ID).is_some(),
@@ -226,9 +231,12 @@ impl<'a> Exchange<'a> {
         let wanted = subnet.map(subnet_options).unwrap_or_default().into_iter();
         let wanted = wanted.filter(|(code, value)| request.wants(*code) && !value.is_empty());
         let mut settings: Vec<_> = wanted.collect();
+        // With a lease, its renewal brings new settings (section 21.23).
+        let stateless = request.kind == MessageType::InformationRequest;
+        settings.retain(|(code, _)| stateless || *code != code::REFRESH_TIME);
 
         let client = request.boot_client(self.claim.mac);
-        let file = context.boot_file(client.as_ref(), context.server_address(subnet)?);
+        let file = context.boot_file(client.as_ref(), context.server_address(subnet)?, subnet);
         let boot = client.as_ref().zip(file.as_ref());
         if let Some((client, file)) = boot {
             let url = match file {
@@ -272,6 +280,7 @@ fn subnet_options(subnet: &Subnet) -> Vec<(u16, Vec<u8>)> {
         (code::DNS, address_bytes(&subnet.dns)),
         (code::DOMAINS, subnet.domain.as_ref().map(dns_name).unwrap_or_default()),
         (code::SNTP, address_bytes(&subnet.ntp)),
+        (code::REFRESH_TIME, seconds(subnet.lease_time().max(MIN_REFRESH)).into()),
     ];
     // One option for each server (RFC 5908).
     options.extend(subnet.ntp.iter().map(|it| (code::NTP, option(1, &address_bytes(&[*it])))));

@@ -133,11 +133,18 @@ fn the_life_of_a_lease() {
 
 #[test]
 fn an_information_request_gets_what_it_asks_for() {
-    let request =
-        [&[Kind::InformationRequest.into(), 1, 2, 3][..], &option(code::OPTION_REQUEST, &[0, 24])];
+    let request = [
+        &[Kind::InformationRequest.into(), 1, 2, 3][..],
+        &option(code::OPTION_REQUEST, &[0, 24, 0, 32]),
+    ];
     let bytes = Bench::new(POOL).multicast(&request.concat()).unwrap().bytes;
     assert_eq!(get(&bytes, code::DOMAINS).unwrap(), b"\x03lab\x07example\0");
     assert_eq!(get(&bytes, code::DNS), None);
+    assert_eq!(get(&bytes, code::REFRESH_TIME).unwrap(), 3600u32.to_be_bytes());
+
+    let solicit = [&message(Kind::Solicit, 1, None), request[1]].concat();
+    let bytes = Bench::new(POOL).multicast(&solicit).unwrap().bytes;
+    assert!(get(&bytes, code::DOMAINS).is_some() && get(&bytes, code::REFRESH_TIME).is_none());
 }
 
 #[test]
@@ -172,12 +179,14 @@ fn a_message_that_breaks_the_rules_gets_no_address() {
     let solicit = message(Kind::Solicit, 1, None);
     let as_kind = |kind: Kind, bytes: &[u8]| [&[kind.into()], &bytes[1..]].concat();
     let other_server = [solicit.clone(), option(code::SERVER_ID, b"other")].concat();
+    let prefix = [&solicit[..4], &option(code::IA_PD, &[0; 12])].concat();
     let endless = (0..10).fold(solicit.clone(), |inner, _| relayed("fd78::1", &[], &inner));
     for (datagram, name) in [
         (as_kind(Kind::Request, &other_server), "for_another_server"),
         (other_server, "malformed"),
         (as_kind(Kind::Request, &solicit), "malformed"),
         (as_kind(Kind::InformationRequest, &solicit), "malformed"),
+        (as_kind(Kind::InformationRequest, &prefix), "malformed"),
         (solicit[..4].into(), "malformed"),
         (solicit[..solicit.len() - 1].into(), "malformed"),
         (endless, "malformed"),

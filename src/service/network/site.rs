@@ -3,6 +3,7 @@
 use std::{fmt, net::IpAddr, sync::Arc};
 
 use ipnet::IpNet;
+use url::Url;
 
 use super::Reservations;
 use crate::{
@@ -34,6 +35,12 @@ pub enum BootFile {
     },
     /// A loader for UEFI HTTP boot, or a script for iPXE.
     Url(String),
+}
+
+impl BootFile {
+    pub fn needs_dns(&self) -> bool {
+        matches!(self, Self::Url(url) if Url::parse(url).is_ok_and(|url| url.domain().is_some()))
+    }
 }
 
 impl fmt::Display for BootFile {
@@ -81,6 +88,10 @@ pub enum Notice<'a> {
     Exhausted(IpNet),
     /// The client's reservation is still held by someone else, so it got another address.
     ReservationInUse(IpAddr),
+    /// The client's reservation is not on the link that it asked from.
+    ReservationElsewhere(IpAddr),
+    /// The boot URL has a host name, which a client of this subnet cannot look up.
+    NoNameServer(IpNet),
     /// No subnet holds this address of an interface or a relay.
     NoSubnet(IpAddr),
     /// This option did not fit in the size of message that the client accepts.
@@ -199,6 +210,14 @@ impl Notice<'_> {
             Self::ReservationInUse(address) => warning(format!(
                 "its reserved address {address} is in use, so it waits for that one to be free \
                  (see `rackboot lease list`)"
+            )),
+            Self::ReservationElsewhere(address) => warning(format!(
+                "its reserved address {address} is not on the network that it asked from; correct \
+                 its `ip`, or move its cable"
+            )),
+            Self::NoNameServer(network) => warning(format!(
+                "it cannot look up the host in --public-url, as {network} has no name server; pass \
+                 --dhcp-dns or set the subnet's `dns`, or put an address in the URL"
             )),
             Self::NoSubnet(link) => warning(format!(
                 "it asked from the network of {link}, which no subnet covers; add one to the \

@@ -1,6 +1,7 @@
 //! What firmware is told, mostly by replaying what it sent.
 
 use super::*;
+use crate::service::network::BootFile;
 
 const UUID: &[u8] = b"\0\x33\x22\x11\0\x55\x44\x77\x66\x88\x99\xaa\xbb\xcc\xdd\xee\xff";
 const OVMF: &str = "uefi-x64-ovmf-pxe_dhcp-discover";
@@ -150,5 +151,28 @@ fn port_4011_answers_the_senders_port_in_every_mode() {
             let item = name.starts_with("bios").then(|| vec![71, 4, 0x80, 2, 0, 0, code::END]);
             assert_eq!(ack.option(code::VENDOR), item, "{name}");
         }
+    }
+}
+
+#[test]
+fn a_proxy_outranks_a_file_that_ipxe_got_with_its_address() {
+    let offer = proxy().broadcast(Ask::captured("snponly-ipxe1.21_dhcp-discover")).unwrap();
+    assert_eq!(offer.option(code::IPXE).unwrap(), [1, 1, 1]);
+}
+
+#[test]
+fn a_url_with_a_host_name_needs_a_name_server() {
+    for (keys, capture, warned) in [
+        ("", "httpboot_dhcp-discover", true),
+        ("", OVMF, false),
+        (", dns: [10.0.0.53]", "httpboot_dhcp-discover", false),
+        (", options: [{code: 6, addresses: [10.0.0.53]}]", "httpboot_dhcp-discover", false),
+    ] {
+        let mut bench = Bench::new(&POOL.replace('}', &format!("{keys}}}")));
+        bench.broadcast(Ask::captured(capture)).unwrap();
+        assert_eq!(bench.noticed("NoNameServer(10.77.0.0/24)"), warned, "{keys} {capture}");
+    }
+    for url in ["http://10.77.0.1:8080/a", "http://[fd77::1]/a"] {
+        assert!(!BootFile::Url(url.into()).needs_dns());
     }
 }

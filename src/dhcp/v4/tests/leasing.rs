@@ -266,3 +266,24 @@ fn a_relay_may_name_the_link_the_server_and_its_own_port() {
     assert_eq!((ack.kind, ack.to), ("ack", sent_to("192.0.2.1:6767")));
     assert_eq!(ack.option(code::SERVER_ID).unwrap(), RELAY);
 }
+
+#[test]
+fn a_subnet_that_is_selected_through_a_relay_is_confirmed() {
+    let ask = Ask::new(Kind::Discover, 1).with(code::SUBNET_SELECTION, &[10, 78, 0, 0]);
+    let offer = Bench::new(WITH_FAR).unicast("10.77.0.2:67", ask.clone().via(near(2))).unwrap();
+    assert_eq!(offer.address()[..2], [10, 78]);
+    assert_eq!(offer.option(code::SUBNET_SELECTION).unwrap(), [10, 78, 0, 0]);
+
+    let local = Bench::new(WITH_FAR).broadcast(ask).unwrap();
+    assert_eq!((local.address(), local.option(code::SUBNET_SELECTION)), (near(157), None));
+}
+
+#[test]
+fn a_machine_on_another_link_than_its_reservation_gets_a_pool_address_and_a_warning() {
+    let mut bench = Bench::new(WITH_FAR);
+    bench.catalog.machines =
+        vec![(mac(1), Some(ip("10.77.0.11"))), (mac(2), Some(ip("10.78.0.11")))];
+    assert_eq!((bench.lease(1), bench.noticed("Reservation")), (near(11), false));
+    assert_eq!(bench.lease(2), near(157));
+    assert!(bench.noticed("ReservationElsewhere(10.78.0.11)"));
+}
