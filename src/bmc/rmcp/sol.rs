@@ -41,16 +41,16 @@ impl Sol {
     pub fn new(size: u16) -> Self {
         // Supermicro X8 boards report nonsense here. The count in an acknowledgement is one byte.
         let capacity = if (5..=259).contains(&size) { usize::from(size) - 4 } else { 32 };
-        let (waiting, outgoing) = Default::default();
-        let received = (0, 0);
         Self {
             capacity,
-            waiting,
+            waiting: VecDeque::new(),
             break_waiting: false,
             in_flight: None,
-            number: 0,
-            received,
-            outgoing,
+            number: 1,
+            received: (0, 0),
+            // OpenIPMI keeps the last login's packet number, and would drop our first keys as a
+            // repeat. This empty packet resets it, and needs no answer.
+            outgoing: [vec![1, 0, 0, 0]].into(),
         }
     }
 

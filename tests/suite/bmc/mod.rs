@@ -4,6 +4,7 @@ mod board;
 mod compared;
 mod console;
 mod fleet;
+mod guests;
 mod logins;
 mod lossy;
 mod quirks;

@@ -1,12 +1,19 @@
 //! `rackboot ipmi sol`.
 
+use std::{
+    io::{BufReader, Read},
+    net::TcpListener,
+};
+
 use nix::sys::signal::Signal;
 
 use super::{
     Peer, Terminal,
     board::{Board, Quirks},
     lossy::{PERSISTENT, Relay, roomy_board},
+    simulators::Simulator,
 };
+use crate::support::{PATIENCE, have};
 
 fn activate(peer: Peer, args: &str) -> Terminal {
     let terminal = Terminal::open(peer.ipmi_command(&format!("sol activate {args}")));
@@ -82,4 +89,23 @@ fn no_character_is_lost_or_doubled_on_a_lossy_network() {
     assert!(terminal.screen().ends_with(&format!("\n<{text}>")));
     board.wait("the typing", |it| it.typed.len() >= 3000);
     assert_eq!(board.state().typed, text.as_bytes()[..3000]);
+}
+
+#[test]
+fn the_first_key_is_not_taken_for_a_repeat_of_the_last_logins() {
+    if !have(&["ipmi_sim"]) {
+        return;
+    }
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let bmc = Simulator::openipmi_with_serial(Some(listener.local_addr().unwrap().port()));
+    let serial = listener.accept().unwrap().0;
+    serial.set_read_timeout(Some(PATIENCE)).unwrap();
+    let mut typed = BufReader::new(serial).bytes().map(Result::unwrap);
+    for _ in 0..3 {
+        let mut terminal = activate(bmc.peer, "");
+        terminal.press("\r");
+        assert!(typed.any(|key| key == b'\r'));
+        terminal.press("~.");
+        assert_eq!(terminal.exit(), Some(0));
+    }
 }
