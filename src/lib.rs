@@ -4,6 +4,7 @@
 
 pub mod cli;
 
+pub mod agent;
 pub mod bmc;
 pub mod boot;
 pub mod catalog;

@@ -268,7 +268,7 @@ fn with_history(
     choice.plan.retry = open.is_some_and(|boot| {
         let Plan { group, profile, install, .. } = &choice.plan;
         let same = boot.group == group.key && boot.profile == profile.key;
-        same && boot.install == *install && boot.may_repeat(now)
+        same && boot.install == *install && boot.may_repeat(request.peer, now)
     });
     let tries = choice.plan.profile.profile.rackboot.max_attempts.unwrap_or(DEFAULT_ATTEMPTS);
     let give_up = |reason| Decision { action: Action::GiveUp, reason };

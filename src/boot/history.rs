@@ -5,7 +5,7 @@ use std::{net::IpAddr, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Request, Subject};
+use super::{Enrolment, Invitation, Request, Subject};
 use crate::{
     model::{BootMode, Labels, MacAddr, Timestamp},
     snapshot::Snapshot,
@@ -63,6 +63,9 @@ pub struct MachineState {
     pub presented: i64,
     /// The tokens of boots up to this number are revoked.
     pub revoked: i64,
+    pub key: Option<Enrolment>,
+    #[serde(default)]
+    pub invitations: Vec<Invitation>,
 }
 
 impl MachineState {
@@ -115,6 +118,8 @@ impl MachineState {
             boots: 0,
             presented: 0,
             revoked: 0,
+            key: None,
+            invitations: Vec::new(),
         }
     }
 
@@ -155,6 +160,11 @@ pub struct Boot {
     pub install: bool,
     pub config_fetched: bool,
     pub user_data_fetched: bool,
+    /// When its ticket was first told to wait for approval.
+    pub waiting_since: Option<Timestamp>,
+    /// An agent has checked in, so the ticket fetches nothing more.
+    #[serde(default)]
+    pub ticket_spent: bool,
     pub closed: bool,
     pub revoked: bool,
 }
@@ -164,9 +174,10 @@ impl Boot {
         !self.closed && now < self.started + BOOT_LIFETIME
     }
 
-    pub(super) fn may_repeat(&self, now: Timestamp) -> bool {
+    /// Only to the address that began it, since an operator may yet approve it by that address.
+    pub(super) fn may_repeat(&self, peer: Option<IpAddr>, now: Timestamp) -> bool {
         let soon = self.started <= now && now < self.started + RETRY_WINDOW;
-        self.is_open(now) && self.scripted && !self.config_fetched && soon
+        self.is_open(now) && self.scripted && !self.config_fetched && soon && self.claimant == peer
     }
 
     /// The request that began it, from which its ticket's configs are rendered.

@@ -17,7 +17,7 @@ pub struct NewBoot {
 }
 
 impl MachineState {
-    fn enter(&mut self, lifecycle: Lifecycle, reason: &str, now: Timestamp) {
+    pub(super) fn enter(&mut self, lifecycle: Lifecycle, reason: &str, now: Timestamp) {
         (self.lifecycle, self.since, self.reason) = (lifecycle, now, reason.to_owned());
         self.unconfirmed = false;
         if lifecycle != Lifecycle::Installing {
@@ -41,6 +41,7 @@ impl History {
     /// An operator asks for the next boot.
     pub fn arm(&mut self, group: Option<String>, now: Timestamp) {
         self.close_boot();
+        self.machine.invitations.clear();
         self.machine.arming = Some(Arming { until: now + ARMING_LIFETIME, group });
     }
 
@@ -73,8 +74,12 @@ impl History {
                     machine.profile = Some(plan.profile.key.clone());
                 }
                 machine.uuid = request.uuid().map(|uuid| uuid.to_string()).or(machine.uuid.take());
+                if plan.install || armed.is_some() {
+                    self.drop_key();
+                }
                 let boot = self.begin(&plan.group.key, &plan.profile.key, request, new);
                 (boot.armed, boot.scripted, boot.install) = (armed, true, plan.install);
+                self.invite_disk();
             }
             Action::LocalDisk => self.close_boot(),
             Action::GiveUp => {
@@ -87,6 +92,7 @@ impl History {
                 if boot.install {
                     self.machine.enter(Lifecycle::Failed, &decision.reason, now);
                 }
+                self.drop_key();
             }
         }
     }
@@ -117,6 +123,8 @@ impl History {
             install: false,
             config_fetched: false,
             user_data_fetched: false,
+            waiting_since: None,
+            ticket_spent: false,
             closed: false,
             revoked: false,
         })

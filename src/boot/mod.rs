@@ -3,6 +3,7 @@
 //! DHCP, HTTP, TFTP and `rackboot explain` all ask [`decide`], so they cannot disagree.
 
 mod decide;
+mod enrolment;
 mod history;
 mod lifecycle;
 mod refusal;
@@ -11,6 +12,7 @@ pub mod script;
 mod variables;
 
 pub use decide::{Action, Decision, Plan, Policy, decide, may_boot, profile_of, select};
+pub use enrolment::{Clearance, Enrolment, Invitation, Role, Visit, unknown_key};
 pub use history::{Arming, Boot, History, Lifecycle, MachineState};
 pub use lifecycle::NewBoot;
 pub use refusal::{Refusal, RefusalKind};

@@ -50,6 +50,7 @@ fn group(document: &Document, format: Format) -> Result<Group, Problem> {
         let at = |error| Problem::new(line_of(root, &["selector", key]), format!("{error}"));
         MacAddr::normalise(value).map_err(at)?;
     }
+    group.agent_switch().map_err(|cause| Problem::new(line_of(root, &["metadata"]), cause))?;
     Ok(group)
 }
 

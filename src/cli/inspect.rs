@@ -95,11 +95,13 @@ pub struct Render {
     named_config: Option<String>,
 }
 
-const CONFIGS: [&str; 10] = [
+const CONFIGS: [&str; 12] = [
     "ipxe",
     "grub",
     "metadata",
     "ignition",
+    "disk-ignition",
+    "agent.sh",
     "generic",
     "cloud",
     "meta-data",

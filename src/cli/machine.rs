@@ -4,11 +4,11 @@ use std::{io, path::PathBuf};
 
 use anyhow::Context;
 
-use super::{Output, Server, catalog::read_input, output, provision::Provision};
+use super::{Output, Server, catalog::read_input, enrolment, output, provision::Provision};
 use crate::{
     client::v1::{
-        Bmc, DeleteMachineRequest, GetMachineRequest, ListMachinesRequest, Machine, MachineStatus,
-        PutMachineRequest, TimelineRequest,
+        Bmc, DeleteMachineRequest, Disk, GetMachineRequest, ListMachinesRequest, Machine,
+        MachineStatus, PutMachineRequest, TimelineRequest,
     },
     model::text,
 };
@@ -34,6 +34,8 @@ pub enum Command {
     },
     /// Restart machines from the network
     Provision(Provision),
+    #[command(flatten)]
+    Enrolment(enrolment::Command),
     /// Show each stage of a machine's boots
     Timeline {
         #[arg(value_name = "MAC|NAME")]
@@ -71,12 +73,18 @@ pub struct Add {
     /// A file on the server that holds the BMC's password
     #[arg(long, value_name = "FILE", requires = "bmc")]
     bmc_password_file: Option<PathBuf>,
-    /// Read the BMC's password from standard input, for the server to keep
+    /// Read the BMC's password from standard input, for the server to keep encrypted
     #[arg(long, requires = "bmc", conflicts_with = "bmc_password_file")]
     bmc_password_stdin: bool,
     /// Another key of a machine file's bmc section, such as boot_mode=uefi
     #[arg(long, value_name = "KEY=VALUE", requires = "bmc", value_parser = output::parse_pair)]
     bmc_option: Vec<(String, String)>,
+    /// Who gets its tokens [default: the server's --trust]
+    #[arg(long, value_parser = ["network", "armed"])]
+    trust: Option<String>,
+    /// A name that gets a token of its own; it repeats
+    #[arg(long, value_name = "NAME")]
+    agent: Vec<String>,
     /// Overwrite a machine of this name
     #[arg(long)]
     replace: bool,
@@ -105,7 +113,9 @@ impl Add {
             options: self.bmc_option.into_iter().collect(),
         });
         let (name, macs, ip) = (self.name, self.mac, self.ip.unwrap_or_default());
-        let machine = Machine { name, macs, ip, labels: self.label.into_iter().collect(), bmc };
+        let (labels, trust) = (self.label.into_iter().collect(), self.trust.unwrap_or_default());
+        let machine =
+            Machine { name, macs, ip, labels, bmc, trust, agents: self.agent, hooks: None };
         Ok(PutMachineRequest { machine: Some(machine), replace: self.replace })
     }
 }
@@ -123,7 +133,7 @@ impl Command {
                     machines.list_machines(ListMachinesRequest {}).await?.into_inner().machines;
                 output.either(&all, || {
                     output::table(
-                        ["NAME", "STATE", "GROUP", "MAC", "IP", "LAST BOOT"],
+                        ["NAME", "STATE", "GROUP", "MAC", "IP", "AGENT", "LAST BOOT"],
                         all.iter().map(row),
                     )
                 })
@@ -143,6 +153,7 @@ impl Command {
                 output.done(deleted.get_ref(), format_args!("deleted {name}"))
             }
             Self::Provision(provision) => provision.run(&client, output).await,
+            Self::Enrolment(command) => command.run(&client, output).await,
             Self::Timeline { name, follow, limit } => {
                 let mut events =
                     machines.timeline(TimelineRequest { name, limit, follow }).await?.into_inner();
@@ -157,21 +168,58 @@ impl Command {
 
 fn state(status: &MachineStatus) -> String {
     let lifecycle = if status.lifecycle.is_empty() { "never seen" } else { &status.lifecycle };
-    let notes = [(status.unconfirmed, " (unconfirmed)"), (status.armed, " (armed)")];
+    let notes = [
+        (status.unconfirmed, " (unconfirmed)"),
+        (status.armed, " (armed)"),
+        (status.awaits_approval, " (awaits approval)"),
+    ];
     notes
         .iter()
         .filter(|(holds, _)| *holds)
         .fold(lifecycle.to_owned(), |text, (_, note)| text + note)
 }
 
-fn row(status: &MachineStatus) -> [String; 6] {
+fn agent_state(status: &MachineStatus) -> String {
+    let Some(agent) = &status.agent else { return String::new() };
+    let state = match (agent.ready, agent.online) {
+        (true, _) => "ready",
+        (_, true) => "online",
+        _ => "offline",
+    };
+    format!("{state}{}", if agent.approved { "" } else { " (not approved)" })
+}
+
+fn row(status: &MachineStatus) -> [String; 7] {
     let Machine { name, macs, ip, .. } = status.machine.clone().unwrap_or_default();
     let mac = macs.into_iter().next().unwrap_or_default();
-    [name, state(status), status.group.clone(), mac, ip, status.boot_started.clone()]
+    [
+        name,
+        state(status),
+        status.group.clone(),
+        mac,
+        ip,
+        agent_state(status),
+        status.boot_started.clone(),
+    ]
 }
 
 fn show(status: &MachineStatus) -> io::Result<()> {
     let machine = status.machine.clone().unwrap_or_default();
+    let agent = status.agent.clone().unwrap_or_default();
+    let facts = agent.facts.unwrap_or_default();
+    let disk = |it: &Disk| {
+        format!("{} {:.1} GB {} {}", it.name, it.bytes as f64 / 1e9, it.model, it.serial)
+            .trim_end()
+            .to_owned()
+    };
+    let key = status.agent.as_ref().map(|it| {
+        format!(
+            "{:.16} from {}, for {}",
+            it.key,
+            it.address,
+            if it.on_disk { "its disk" } else { "one boot" }
+        )
+    });
     output::fields(&[
         ("name", &machine.name),
         ("macs", &machine.macs.join(", ")),
@@ -192,5 +240,12 @@ fn show(status: &MachineStatus) -> io::Result<()> {
         ("firmware", &status.boot_mode),
         ("boot", &status.boot_id),
         ("booted", &status.boot_started),
+        ("booted from", &status.boot_address),
+        ("trust", &machine.trust),
+        ("agent", &agent_state(status)),
+        ("key", &key.unwrap_or_default()),
+        ("secrets of", &agent.secrets_group),
+        ("addresses", &facts.addresses.join(", ")),
+        ("disks", &facts.disks.iter().map(disk).collect::<Vec<_>>().join(", ")),
     ])
 }

@@ -1,10 +1,12 @@
 //! Arguments and output.
 
+mod agent;
 mod catalog;
 mod cert;
 mod connect;
 mod console;
 mod dhcp;
+mod enrolment;
 mod fleet;
 mod inspect;
 mod ipmi;
@@ -13,8 +15,10 @@ mod machine;
 mod output;
 mod power;
 mod provision;
+mod secret;
 mod serve;
 mod terminal;
+mod token;
 
 use std::{env, ffi::OsString, io, path::Path, process::ExitCode};
 
@@ -75,6 +79,14 @@ enum Command {
     /// How DHCP and TFTP are doing, and what to tell another DHCP server
     #[command(subcommand)]
     Dhcp(dhcp::Command),
+    /// Values that others issued, kept encrypted and delivered to machines
+    #[command(subcommand)]
+    Secret(secret::Command),
+    /// Revoke a machine's tokens, or change the signing key
+    #[command(subcommand)]
+    Token(token::Command),
+    /// On a machine: keep its tokens and secrets current, and run its hooks
+    Agent(agent::Agent),
     /// Certificates from the server's own authority
     #[command(subcommand)]
     Cert(cert::Command),
@@ -124,6 +136,9 @@ fn run(Cli { command, server, output }: Cli) -> anyhow::Result<ExitCode> {
             }
             Command::Lease(command) => command.run(server, output).await,
             Command::Dhcp(command) => command.run(server, output).await,
+            Command::Secret(command) => command.run(server, output).await,
+            Command::Token(command) => command.run(server, output).await,
+            Command::Agent(command) => command.run(output).await,
             Command::Cert(command) => command.run(server, output),
         }
     };

@@ -3,12 +3,17 @@
 use std::{
     fs, io,
     path::{Path, PathBuf},
+    sync::Arc,
     time::Duration,
 };
 
 use anyhow::{Context, anyhow};
 use hyper_util::rt::TokioIo;
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::TcpStream,
+};
+use tokio_rustls::TlsConnector;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
 
 pub use crate::proto::v1;
@@ -38,6 +43,9 @@ macro_rules! services {
 
 services! {
     catalog: v1::catalog_client::CatalogClient<Channel>,
+    agent: v1::agent_client::AgentClient<Channel>,
+    identity: v1::identity_client::IdentityClient<Channel>,
+    secrets: v1::secrets_client::SecretsClient<Channel>,
     fleet: v1::fleet_client::FleetClient<Channel>,
     leases: v1::leases_client::LeasesClient<Channel>,
     machines: v1::machines_client::MachinesClient<Channel>,
@@ -54,6 +62,18 @@ impl Client {
             std::future::ready(stream.take().map(TokioIo::new).ok_or_else(gone))
         });
         Ok(Self(Endpoint::from_static("http://localhost").connect_with_connector(connector).await?))
+    }
+
+    /// For an agent, with the TLS that `transport::pinned` gives it.
+    pub async fn dial(server: &str, tls: Arc<rustls::ClientConfig>) -> anyhow::Result<Self> {
+        let connect = async {
+            let stream = TcpStream::connect(server).await?;
+            stream.set_nodelay(true)?;
+            Self::over(TlsConnector::from(tls).connect("rackboot".try_into()?, stream).await?).await
+        };
+        let connected = tokio::time::timeout(CONNECT_TIME, connect).await;
+        let connected = connected.unwrap_or_else(|_| Err(anyhow!("no answer")));
+        connected.with_context(|| format!("cannot connect to {server}"))
     }
 
     /// `endpoint` is `HOST:PORT`.

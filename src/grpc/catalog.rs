@@ -131,8 +131,10 @@ impl v1::catalog_server::Catalog for Api {
             catalog.put_checked(key, format, &contents)
         })
         .await?;
+        let advice =
+            id.strip_prefix("profiles/").map(|name| self.0.advice(name)).unwrap_or_default();
         Ok(Response::new(PutEntryResponse {
-            faults: faults(self.0.snapshot().faults.get(&id).into_iter().flatten()),
+            faults: faults(self.0.snapshot().faults.get(&id).into_iter().flatten().chain(&advice)),
         }))
     }
 

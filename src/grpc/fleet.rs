@@ -108,6 +108,7 @@ impl v1::fleet_server::Fleet for Api {
     type SetMediaStream = Flow<Progress>;
     type SetBootDeviceStream = Flow<Progress>;
     type ProvisionStream = Flow<Progress>;
+    type ReleaseStream = Flow<Progress>;
     type ConsoleStream = Flow<ConsoleResponse>;
 
     async fn find_machines(&self, request: Request<Targets>) -> Answer<FindMachinesResponse> {
@@ -167,6 +168,12 @@ impl v1::fleet_server::Fleet for Api {
         let task =
             Task::Provision(wait.map(|it| Wait { timeout: timeout.unwrap_or(it.timeout), ..it }));
         self.order(caller, request.targets, request.pace, task)
+    }
+
+    async fn release(&self, request: Request<ReleaseRequest>) -> Answer<Flow<Progress>> {
+        let (caller, ReleaseRequest { targets, pace, power_on, skip_hooks }) =
+            (Caller::of(&request), request.into_inner());
+        self.order(caller, targets, pace, Task::Release { power_on, skip_hooks })
     }
 
     async fn console(

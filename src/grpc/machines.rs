@@ -8,7 +8,6 @@ use tonic::{Request, Response, Status};
 use super::{Answer, Api, Caller};
 use crate::{
     boot::Refusal,
-    catalog::{Key, Kind},
     model::{self, BmcConfig, Timestamp},
     proto::v1::{self, *},
     service,
@@ -75,7 +74,9 @@ impl TryFrom<Bmc> for BmcConfig {
 impl TryFrom<Machine> for model::Machine {
     type Error = Refusal;
 
-    fn try_from(Machine { name, macs, ip, labels, bmc }: Machine) -> Result<Self, Refusal> {
+    fn try_from(
+        Machine { name, macs, ip, labels, bmc, trust, agents, hooks }: Machine,
+    ) -> Result<Self, Refusal> {
         let refuse = |cause: String| Refusal::invalid(format!("machine {name:?}: {cause}"));
         let macs = macs
             .iter()
@@ -85,18 +86,41 @@ impl TryFrom<Machine> for model::Machine {
         let parsed = Some(&ip).filter(|ip| !ip.is_empty()).map(|ip| ip.parse()).transpose();
         let ip = parsed.map_err(|_| refuse(format!("{ip:?} is not an IPv4 address")))?;
         let bmc = bmc.map(BmcConfig::try_from).transpose().map_err(refuse)?;
-        Ok(Self { name, macs, ip, labels, bmc })
+        let parsed = Some(&trust).filter(|it| !it.is_empty()).map(|it| it.parse()).transpose();
+        let trust = parsed
+            .map_err(|advice| refuse(format!("there is no trust called {trust:?}; {advice}")))?;
+        let agents =
+            agents.into_iter().map(TryInto::try_into).collect::<Result<_, _>>().map_err(refuse)?;
+        Ok(Self {
+            name,
+            macs,
+            ip,
+            labels,
+            bmc,
+            trust,
+            agents,
+            hooks: hooks.unwrap_or_default().into(),
+        })
     }
 }
 
 impl From<service::MachineStatus> for MachineStatus {
-    fn from(service::MachineStatus { subject, history, group }: service::MachineStatus) -> Self {
+    fn from(
+        service::MachineStatus { subject, history, group, online, facts }: service::MachineStatus,
+    ) -> Self {
         let declared = subject.declared.as_deref();
         let machine = Machine {
             macs: subject.macs.iter().map(ToString::to_string).collect(),
             ip: declared.and_then(|it| it.ip).map(|ip| ip.to_string()).unwrap_or_default(),
             labels: declared.map(|it| it.labels.clone()).unwrap_or_default(),
             bmc: declared.and_then(|it| it.bmc.as_ref()).map(Bmc::from),
+            trust: word(&json!(declared.and_then(|it| it.trust))),
+            agents: declared
+                .iter()
+                .flat_map(|it| &it.agents)
+                .map(|it| it.as_str().into())
+                .collect(),
+            hooks: declared.filter(|it| !it.hooks.is_empty()).map(|it| it.hooks.clone().into()),
             name: subject.name,
         };
         let status = Self {
@@ -106,8 +130,23 @@ impl From<service::MachineStatus> for MachineStatus {
             ..Self::default()
         };
         let Some(history) = history else { return status };
+        let awaits_approval =
+            history.unapproved_boot(Timestamp::now()).is_some_and(|it| it.waiting_since.is_some());
         let (learnt, boot) = (history.machine, history.boot.as_ref());
+        let agent = learnt.key.as_ref().map(|key| AgentStatus {
+            key: key.fingerprint.clone(),
+            address: word(&json!(key.claimant)),
+            on_disk: key.on_disk,
+            approved: key.role.cleared.is_some(),
+            secrets_group: key.role.cleared.clone().and_then(|it| it.group).unwrap_or_default(),
+            online,
+            ready: online && key.ready,
+            facts: Some(facts.into()),
+        });
         Self {
+            agent,
+            awaits_approval,
+            boot_address: word(&json!(boot.and_then(|boot| boot.claimant))),
             lifecycle: learnt.lifecycle.name().into(),
             since: learnt.since.to_string(),
             unconfirmed: learnt.unconfirmed,
@@ -152,20 +191,9 @@ impl v1::machines_server::Machines for Api {
     ) -> Answer<DeleteMachineResponse> {
         let (caller, DeleteMachineRequest { name, forget }) =
             (Caller::of(&request), request.into_inner());
-        let subject = self.0.machine(&name).await?.subject;
-        if subject.declared.is_none() && !forget {
-            return Err(Status::invalid_argument(format!(
-                "{name} is not declared; pass --forget to drop what was learnt of it"
-            )));
-        }
-        if forget {
-            self.0.forget_machine(&name).await?;
-            tracing::info!("{caller} dropped what was learnt of {}", subject.name);
-        }
-        if subject.declared.is_some() {
-            let key = Key { kind: Kind::Machine, name: subject.name };
-            self.change(caller, "deleted", key, |catalog, key| catalog.delete(key, false)).await?;
-        }
+        self.0.delete_machine(&name, forget).await?;
+        let more = if forget { ", and dropped what was learnt of it" } else { "" };
+        tracing::info!("{caller} deleted machines/{name}{more}");
         Ok(Response::new(DeleteMachineResponse {}))
     }
 

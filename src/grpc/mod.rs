@@ -1,7 +1,9 @@
 //! The gRPC services: matchbox's, and `rackboot.v1`.
 
+mod agent;
 mod catalog;
 mod fleet;
+mod identity;
 mod leases;
 mod machines;
 mod matchbox;
@@ -9,6 +11,7 @@ mod server;
 
 use std::sync::Arc;
 
+pub use agent::serve_agents;
 pub use server::{Caller, serve_control, serve_in_process, serve_tls};
 use tonic::{Code, Response, Status, service::Routes};
 
@@ -26,13 +29,21 @@ struct Api(Arc<Service>);
 
 async fn routes(service: Arc<Service>) -> anyhow::Result<Routes> {
     let api = Api(service);
+    let mut names = proto::service_names()?;
+    // It has a listener of its own.
+    names.retain(|name| name != v1::agent_server::SERVICE_NAME);
     let reflection = || {
-        tonic_reflection::server::Builder::configure()
+        let listed =
+            names.iter().map(String::as_str).chain([tonic_health::pb::health_server::SERVICE_NAME]);
+        listed
+            .fold(tonic_reflection::server::Builder::configure(), |all, name| {
+                all.with_service_name(name)
+            })
             .register_encoded_file_descriptor_set(proto::DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
     let (health, health_service) = tonic_health::server::health_reporter();
-    for name in proto::service_names()? {
+    for name in &names {
         health.set_service_status(name, tonic_health::ServingStatus::Serving).await;
     }
     Ok(Routes::new(health_service)
@@ -44,6 +55,8 @@ async fn routes(service: Arc<Service>) -> anyhow::Result<Routes> {
         .add_service(rpcpb::generic_server::GenericServer::new(api.clone()))
         .add_service(rpcpb::select_server::SelectServer::new(api.clone()))
         .add_service(v1::catalog_server::CatalogServer::new(api.clone()))
+        .add_service(v1::identity_server::IdentityServer::new(api.clone()))
+        .add_service(v1::secrets_server::SecretsServer::new(api.clone()))
         .add_service(v1::fleet_server::FleetServer::new(api.clone()))
         .add_service(v1::leases_server::LeasesServer::new(api.clone()))
         .add_service(v1::machines_server::MachinesServer::new(api.clone())))

@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use futures_util::{Stream, StreamExt, stream};
+use futures_util::{Stream, StreamExt, stream, stream::BoxStream};
 use nix::unistd::{Uid, User};
 use tokio::io::{AsyncRead, AsyncWrite, DuplexStream, ReadBuf};
 use tokio::net::TcpStream;
@@ -55,19 +55,25 @@ pub async fn serve_tls(
     service: Arc<Service>,
     shutdown: Shutdown,
 ) {
-    let tls = Arc::new(tls);
-    let handshakes = stream::unfold((listener, tls), |(listener, tls)| async {
-        let (stream, peer, _) = listener.accept().await;
-        Some((handshake(tls.clone(), stream, peer), (listener, tls)))
-    });
-    let connections =
-        handshakes.buffer_unordered(HANDSHAKES).filter_map(std::future::ready).boxed();
+    let connections = handshakes(listener, tls)
+        .filter_map(|(shaken, peer)| std::future::ready(operator(shaken, peer)));
     serve(connections, service, shutdown).await;
 }
 
-async fn handshake(
-    tls: Arc<TlsServer>,
-    stream: TcpStream,
+/// Each connection, as its handshake ends.
+pub(super) fn handshakes(
+    listener: Listener,
+    tls: TlsServer,
+) -> BoxStream<'static, (io::Result<TlsStream<TcpStream>>, SocketAddr)> {
+    let begun = stream::unfold((listener, Arc::new(tls)), |(listener, tls)| async {
+        let ((stream, peer, _), acceptor) = (listener.accept().await, tls.clone());
+        Some((async move { (acceptor.accept(stream).await, peer) }, (listener, tls)))
+    });
+    begun.buffer_unordered(HANDSHAKES).boxed()
+}
+
+fn operator(
+    shaken: io::Result<TlsStream<TcpStream>>,
     peer: SocketAddr,
 ) -> Option<Connection<TlsStream<TcpStream>>> {
     let refused = |error: &io::Error| match error.kind() {
@@ -77,7 +83,7 @@ async fn handshake(
             "gRPC client {peer} was refused: {error}; check its certificate and its CA"
         ),
     };
-    let stream = tls.accept(stream).await.inspect_err(refused).ok()?;
+    let stream = shaken.inspect_err(refused).ok()?;
     let name = common_name(stream.get_ref().1.peer_certificates()?.first()?).unwrap_or_default();
     Some(Connection { io: stream, caller: Caller(format!("{name:?} at {}", peer.ip()).into()) })
 }
@@ -130,20 +136,20 @@ async fn serve<Io>(
     }
 }
 
-struct Connection<Io> {
-    io: Io,
-    caller: Caller,
+pub(super) struct Connection<Io, Who = Caller> {
+    pub io: Io,
+    pub caller: Who,
 }
 
-impl<Io> Connected for Connection<Io> {
-    type ConnectInfo = Caller;
+impl<Io, Who: Clone + Send + Sync + 'static> Connected for Connection<Io, Who> {
+    type ConnectInfo = Who;
 
-    fn connect_info(&self) -> Caller {
+    fn connect_info(&self) -> Who {
         self.caller.clone()
     }
 }
 
-impl<Io: AsyncRead + Unpin> AsyncRead for Connection<Io> {
+impl<Io: AsyncRead + Unpin, Who: Unpin> AsyncRead for Connection<Io, Who> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -153,7 +159,7 @@ impl<Io: AsyncRead + Unpin> AsyncRead for Connection<Io> {
     }
 }
 
-impl<Io: AsyncWrite + Unpin> AsyncWrite for Connection<Io> {
+impl<Io: AsyncWrite + Unpin, Who: Unpin> AsyncWrite for Connection<Io, Who> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,

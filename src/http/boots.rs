@@ -27,6 +27,10 @@ impl Routes {
                 self.service.report_by_ticket(ticket, install_outcome(word, call).await?).await?;
                 Ok(reply::text("ok\n"))
             }
+            ["approved", "ignition"] => {
+                let config = self.service.config(Via::PatientTicket(ticket), Part::Ignition);
+                Ok(config_reply(Part::Ignition, config.await?, call))
+            }
             [name] => {
                 let part = Part::from_name(name)
                     .filter(|part| !part.is_seed())
@@ -42,6 +46,12 @@ impl Routes {
         self.seed(Via::Labels(self.located(request, call)), file, call).await
     }
 
+    pub(super) fn agent_binary(&self, hash: &str, call: &Call) -> Answer {
+        let file = self.service.agent_binary(hash).ok_or_else(reply::no_route)?;
+        let found = file.metadata().map_err(Refusal::unavailable)?;
+        Ok(Content::file(reply::BINARY, file, &found).reply(&call.headers))
+    }
+
     async fn seed(&self, via: Via<'_>, file: &str, call: &Call) -> Answer {
         if file.is_empty() {
             return Ok(reply::text(SEED_FILES));
@@ -54,7 +64,7 @@ impl Routes {
 
 pub(super) fn config_reply(part: Part, body: Bytes, call: &Call) -> Reply {
     match part {
-        Part::Ignition => reply::typed(JSON, body).private(),
+        Part::Ignition | Part::DiskIgnition => reply::typed(JSON, body).private(),
         _ => Content::memory(sniff(&body), body).reply(&call.headers).private(),
     }
 }

@@ -87,6 +87,7 @@ impl Routes {
             // Ours come first because they never redirect: Ignition would drop its headers.
             ["boot", ticket, rest @ ..] => self.by_ticket(ticket, rest, call).await,
             ["cloud-init", mac, file] => self.seed_by_mac(mac, file, call).await,
+            ["agent", hash] => self.agent_binary(hash, call),
             ["v1", name] => self.identity(name, call).await,
             [".well-known", name] => self.well_known(name, call),
             ["healthz"] => Ok(reply::text("ok\n")),

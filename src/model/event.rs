@@ -25,10 +25,13 @@ pub enum Stage {
     Config,
     Token,
     Install,
+    Agent,
+    Hook,
+    Ready,
 }
 
 impl Stage {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 12] = [
         Self::Power,
         Self::Dhcp,
         Self::Loader,
@@ -38,6 +41,9 @@ impl Stage {
         Self::Config,
         Self::Token,
         Self::Install,
+        Self::Agent,
+        Self::Hook,
+        Self::Ready,
     ];
 
     pub fn name(self) -> &'static str {
@@ -51,6 +57,9 @@ impl Stage {
             Self::Config => "config",
             Self::Token => "token",
             Self::Install => "install",
+            Self::Agent => "agent",
+            Self::Hook => "hook",
+            Self::Ready => "ready",
         }
     }
 

@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Labels, MacAddr};
+use super::{Hooks, Labels, MacAddr, Word};
 
 /// Selects machines by their labels, names a profile, and carries template variables.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -22,7 +22,23 @@ pub struct Group {
     pub rackboot: GroupOptions,
 }
 
+/// The stock Terraform provider can set only metadata, and only as text.
+const AGENT_KEY: &str = "rackboot_agent";
+
 impl Group {
+    /// Whether the group turns the agent on or off, if it does either.
+    pub fn agent_switch(&self) -> Result<Option<bool>, String> {
+        let in_metadata = match self.metadata.get(AGENT_KEY) {
+            None => None,
+            Some(Value::Bool(on)) => Some(*on),
+            Some(other) => {
+                let on = other.as_str().and_then(|text| text.to_ascii_lowercase().parse().ok());
+                Some(on.ok_or(format!("{AGENT_KEY} is {other}; set it to true or false"))?)
+            }
+        };
+        Ok(self.rackboot.agent.or(in_metadata))
+    }
+
     /// The selector with each MAC in its normal form.
     pub fn normal_selector(&self) -> Labels {
         let mut selector = self.selector.clone();
@@ -41,6 +57,14 @@ impl Group {
 pub struct GroupOptions {
     /// Runs an install profile on a machine that is not installed, with no `provision`.
     pub auto_install: bool,
+    /// Outranks the profile's switch.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent: Option<bool>,
+    /// Names that each get a token of their own.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub agents: Vec<Word>,
+    #[serde(skip_serializing_if = "Hooks::is_empty")]
+    pub hooks: Hooks,
 }
 
 impl GroupOptions {

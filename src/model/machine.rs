@@ -2,7 +2,7 @@ use std::net::Ipv4Addr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{BmcConfig, Labels, MacAddr};
+use super::{BmcConfig, Hooks, Labels, MacAddr, Trust, Word};
 
 /// One server, as the operator declared it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,4 +19,12 @@ pub struct Machine {
     pub labels: Labels,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bmc: Option<BmcConfig>,
+    /// Outranks the server's `--trust`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trust: Option<Trust>,
+    /// Names that each get a token of their own.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub agents: Vec<Word>,
+    #[serde(skip_serializing_if = "Hooks::is_empty")]
+    pub hooks: Hooks,
 }

@@ -1,5 +1,6 @@
 //! The nouns that every other module shares.
 
+mod agent;
 mod bmc;
 mod event;
 mod firmware;
@@ -15,6 +16,7 @@ mod sensitive;
 pub mod text;
 mod time;
 
+pub use agent::{AgentConfig, DEFAULT_AGENT, Disk, Facts, Hook, Hooks, Phase, Trust, Word};
 pub use bmc::{
     BmcConfig, BootDevice, BootMode, IpmiInterface, PowerAction, PowerState, Privilege, Workaround,
 };

@@ -2,6 +2,8 @@ use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize};
 
+use super::{Hooks, Word};
+
 /// What to boot, and which templates to serve.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -65,6 +67,17 @@ pub struct ProfileOptions {
     pub vendor_data_id: String,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub network_config_id: String,
+    /// A template in `ignition/` for the installer to write to the disk.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub disk_ignition_id: String,
+    /// Adds the agent to the profile's Ignition config or cloud-init seed.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub agent: bool,
+    /// Names that each get a token of their own.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub agents: Vec<Word>,
+    #[serde(skip_serializing_if = "Hooks::is_empty")]
+    pub hooks: Hooks,
 }
 
 impl ProfileOptions {
@@ -72,6 +85,10 @@ impl ProfileOptions {
     pub fn check(&self) -> Result<(), (&'static str, String)> {
         if self.max_attempts == Some(0) {
             return Err(("max_attempts", "max_attempts must be at least 1".into()));
+        }
+        if !self.install && !self.disk_ignition_id.is_empty() {
+            let cause = "only an installer has a disk's config; set `install: true` too";
+            return Err(("disk_ignition_id", cause.into()));
         }
         Ok(())
     }

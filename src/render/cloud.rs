@@ -55,7 +55,7 @@ pub fn check(body: &[u8], warnings: &mut Warnings) -> Result<(), Problem> {
 }
 
 /// cloud-init reads a message as MIME if it has a `MIME-Version` header.
-fn is_mime(text: &str) -> bool {
+pub fn is_mime(text: &str) -> bool {
     let is_header = |line: &&str| {
         line.starts_with([' ', '\t'])
             || line.starts_with("From ")

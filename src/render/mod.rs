@@ -3,6 +3,7 @@
 //! A file is first expanded by its template engine. What comes out is then translated and
 //! checked according to the directory that the file is in.
 
+mod agent;
 mod butane;
 mod clc;
 mod cloud;
@@ -23,7 +24,12 @@ mod tree;
 
 use bytes::Bytes;
 
-pub use self::{error::RenderError, metadata::metadata, template::Template};
+pub use self::{
+    agent::{AGENT_UNIT, AgentFiles, agent_unit},
+    error::RenderError,
+    metadata::metadata,
+    template::Template,
+};
 use crate::model::TemplateKind;
 
 /// A body to serve, and what is doubtful about it.

@@ -81,24 +81,35 @@ impl Template {
     }
 
     /// The children of `rackboot` that the actions name, through includes too. `*` means any.
-    pub fn rackboot_keys(&self, files: &dyn Files) -> BTreeSet<String> {
-        let mut keys = self.uses.keys.clone();
-        if self.uses.includes.is_empty() {
-            return keys;
-        }
-        let mut seen = BTreeSet::from([self.name.as_str()]);
-        let mut pending = vec![self];
-        while let Some(template) = pending.pop() {
+    pub fn rackboot_keys<'a>(&'a self, files: &'a dyn Files) -> BTreeSet<&'a str> {
+        let family = self.family(files).into_iter();
+        family.flat_map(|template| template.uses.keys.iter().map(String::as_str)).collect()
+    }
+
+    /// The word after each `secrets` in the text. It is a guess, good enough for placeholders.
+    pub fn secret_names<'a>(&'a self, files: &'a dyn Files) -> BTreeSet<&'a str> {
+        let name = |rest: &'a str| {
+            let rest = rest.strip_prefix(['.', ' '])?.trim_start_matches(['"', '[']);
+            rest.split(|c: char| c.is_whitespace() || "\"]})|".contains(c)).next()
+        };
+        let family = self.family(files).into_iter();
+        family.flat_map(|it| it.source.split("secrets").skip(1)).filter_map(name).collect()
+    }
+
+    /// This file, and all that it may include.
+    fn family<'a>(&'a self, files: &'a dyn Files) -> Vec<&'a Self> {
+        let (mut family, mut next) = (vec![self], 0);
+        while let Some(&template) = family.get(next) {
             for name in &template.uses.includes {
                 if let Some(Ok(included)) = template.find(name, files)
-                    && seen.insert(&included.name)
+                    && family.iter().all(|it| it.name != included.name)
                 {
-                    keys.extend(included.uses.keys.iter().cloned());
-                    pending.push(included);
+                    family.push(included);
                 }
             }
+            next += 1;
         }
-        keys
+        family
     }
 
     /// The body to serve: expanded, translated and checked.

@@ -5,10 +5,10 @@ use std::{
     sync::Arc,
 };
 
-use super::{Part, Service, configs::Scene};
+use super::{Part, Service, advice::advice, scene::Scene};
 use crate::{
-    boot::{self, Request, Subject, script},
-    model::{Group, MacAddr, NetBoot},
+    boot::{self, Request, Subject},
+    model::{Group, MacAddr},
     snapshot::{Fault, GroupEntry, ProfileEntry, Snapshot},
 };
 
@@ -57,8 +57,10 @@ impl Service {
             ..fault
         };
         let mut faults: Vec<_> =
-            self.template_faults(&scene).into_iter().filter(is_new).map(for_group).collect();
+            self.template_faults(&scene, None).into_iter().filter(is_new).map(for_group).collect();
         faults.extend(catch_all_install(&scene));
+        faults.extend(homeless_agent(&scene));
+        faults.extend(self.agent_fault(&scene).map(|fault| Fault::warning(fault.message)));
         faults
     }
 
@@ -108,29 +110,30 @@ impl Service {
         faults.extend(
             self.asset_faults(&scene).into_iter().map(|fault| Fault::warning(fault.message)),
         );
-        let warnings = profile.profile.boot.iter().flat_map(argument_warnings);
-        faults.extend(
-            warnings.map(|warning| Fault::warning(format!("profile {:?}: {warning}", profile.key))),
-        );
+        faults.extend(advice(snapshot, profile));
         faults
     }
 }
 
-fn argument_warnings(boot: &NetBoot) -> Vec<String> {
-    let target = script::Target::new(boot, "", "");
-    let words: Vec<_> = [&target.kernel]
-        .into_iter()
-        .chain(&target.args)
-        .flat_map(|it| it.split_whitespace())
-        .collect();
-    let has = |start: &str| words.iter().any(|word| word.starts_with(start));
-    let mut warnings = Vec::new();
-    if let Some(entry) = boot.initrd.first().filter(|_| !has("initrd=")) {
-        let image = script::Image::parse(entry);
-        let name = image.name().or(image.url.rsplit('/').next()).unwrap_or_default();
-        warnings.push(format!("under UEFI, some kernels do not find an initrd that no argument names; add `initrd={name}`"));
-    }
-    warnings
+fn homeless_agent(scene: &Scene) -> Option<Fault> {
+    let Scene { group, profile, .. } = scene;
+    let has = |part: Part| part.source(profile).is_some();
+    let is_placed =
+        [Part::Ignition, Part::DiskIgnition].into_iter().any(|it| has(it) && scene.takes_agent(it))
+            || has(Part::UserData);
+    let advice = match (profile.profile.rackboot.install, has(Part::Ignition)) {
+        _ if is_placed || !scene.has_agent() => return None,
+        // Such an installer fetches agent.sh.
+        (true, false) => return None,
+        (true, true) => {
+            "its Ignition config is the installer's own; name the disk's in `rackboot.disk_ignition_id`"
+        }
+        (false, _) => "it has no config to add it to; give it an `ignition_id` or a `cloud_id`",
+    };
+    Some(Fault::warning(format!(
+        "group {:?} gets no agent from profile {:?}, since {advice}",
+        group.key, profile.key
+    )))
 }
 
 fn catch_all_install(scene: &Scene) -> Option<Fault> {

@@ -1,157 +1,29 @@
 //! Ignition, cloud-init and generic configs, by labels or by ticket.
 
-use std::{fmt, sync::Arc};
-
 use bytes::Bytes;
 use serde_json::json;
 
 use super::{
-    Result, Service,
+    Part, Result, Service,
     boots::{no_mac, outcome_of},
     credentials::{Grant, Needs},
+    scene::Scene,
 };
 use crate::{
-    boot::{self, Boot, History, Lifecycle, MachineState, Refusal, RefusalKind, Request, Subject},
-    model::{Outcome, Stage, TemplateKind, Timestamp},
-    render::{self, Files, Rendered, Template},
-    snapshot::{GroupEntry, ProfileEntry, Snapshot},
+    boot::{
+        self, Boot, History, Lifecycle, MachineState, Refusal, RefusalKind, Request, Role, Subject,
+    },
+    model::{Outcome, Stage, Timestamp},
+    render::{self, Rendered},
+    token::Purpose,
 };
 
 /// How a client asks.
 pub enum Via<'a> {
     Labels(Request),
     Ticket(&'a str),
-}
-
-/// What a client asks for. The last four make up a NoCloud seed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Part {
-    Ignition,
-    Generic,
-    Cloud,
-    MetaData,
-    UserData,
-    VendorData,
-    NetworkConfig,
-}
-
-impl Part {
-    const ALL: [Self; 7] = [
-        Self::Ignition,
-        Self::Generic,
-        Self::Cloud,
-        Self::MetaData,
-        Self::UserData,
-        Self::VendorData,
-        Self::NetworkConfig,
-    ];
-    /// One for each template that a profile can name.
-    pub const TEMPLATED: [Self; 5] =
-        [Self::Ignition, Self::Generic, Self::UserData, Self::VendorData, Self::NetworkConfig];
-    const SEED: [Self; 4] = [Self::MetaData, Self::UserData, Self::VendorData, Self::NetworkConfig];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Ignition => "ignition",
-            Self::Generic => "generic",
-            Self::Cloud => "cloud",
-            Self::MetaData => "meta-data",
-            Self::UserData => "user-data",
-            Self::VendorData => "vendor-data",
-            Self::NetworkConfig => "network-config",
-        }
-    }
-
-    pub fn from_name(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|part| part.name() == name)
-    }
-
-    pub fn is_seed(self) -> bool {
-        Self::SEED.contains(&self)
-    }
-
-    /// cloud-init asks for the others whether they exist or not, and stalls on a 404.
-    fn is_main(self) -> bool {
-        self == Self::UserData || !self.is_seed()
-    }
-
-    /// The kind and name of the template that a profile gives this part.
-    pub fn source(self, entry: &ProfileEntry) -> Option<(TemplateKind, &str)> {
-        let profile = &entry.profile;
-        let (kind, name) = match self {
-            Self::Ignition => (TemplateKind::Ignition, &profile.ignition_id),
-            Self::Generic => (TemplateKind::Generic, &profile.generic_id),
-            Self::Cloud | Self::UserData => (TemplateKind::Cloud, &profile.cloud_id),
-            Self::VendorData => (TemplateKind::Cloud, &profile.rackboot.vendor_data_id),
-            Self::NetworkConfig => (TemplateKind::Cloud, &profile.rackboot.network_config_id),
-            Self::MetaData => return None,
-        };
-        (!name.is_empty()).then_some((kind, name))
-    }
-
-    pub(super) fn template<'a>(
-        self,
-        snapshot: &'a Snapshot,
-        profile: &ProfileEntry,
-    ) -> Result<Option<&'a Template>> {
-        let key = &profile.key;
-        let Some((kind, name)) = self.source(profile) else {
-            let absent = || {
-                Refusal::absent(format!("profile {key:?} names no {self} template; give it one"))
-            };
-            return if self.is_main() { Err(absent()) } else { Ok(None) };
-        };
-        let found = snapshot.template(kind, name).ok_or_else(|| {
-            Refusal::absent(format!(
-                "profile {key:?} names {kind}/{name}, which does not exist; create it or change the profile"
-            ))
-        })?;
-        found.map(Some).map_err(Refusal::broken)
-    }
-}
-
-impl fmt::Display for Part {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
-
-/// Everything that a rendering depends on, but its credentials.
-pub struct Scene {
-    pub snapshot: Arc<Snapshot>,
-    pub subject: Option<Subject>,
-    pub request: Request,
-    pub group: Arc<GroupEntry>,
-    pub profile: Arc<ProfileEntry>,
-}
-
-impl Scene {
-    pub fn select(
-        snapshot: Arc<Snapshot>,
-        subject: Option<Subject>,
-        request: Request,
-    ) -> Result<Self> {
-        let group = boot::select(&snapshot, &request, Timestamp::now())?;
-        let profile = boot::profile_of(&snapshot, &group)?;
-        Ok(Self { snapshot, subject, request, group, profile })
-    }
-
-    /// A ticket's configs come from the group and profile that its script came from.
-    fn of_boot(snapshot: Arc<Snapshot>, subject: Subject, boot: &Boot) -> Result<Self> {
-        let gone = |kind: &str, name: &str| {
-            Refusal::unavailable(format!(
-                "this boot's {kind} {name:?} no longer exists; restore it, or boot again"
-            ))
-        };
-        let group =
-            snapshot.groups.get(&boot.group).ok_or_else(|| gone("group", &boot.group))?.clone();
-        let profile = snapshot
-            .profiles
-            .get(&boot.profile)
-            .ok_or_else(|| gone("profile", &boot.profile))?
-            .clone();
-        Ok(Self { snapshot, subject: Some(subject), request: boot.request(), group, profile })
-    }
+    /// From a client that will wait for an approval however long it takes.
+    PatientTicket(&'a str),
 }
 
 impl Service {
@@ -163,17 +35,23 @@ impl Service {
 
     pub async fn config(&self, via: Via<'_>, part: Part) -> Result<Bytes> {
         let snapshot = self.snapshot();
+        let patient = matches!(via, Via::PatientTicket(_));
         let (subject, peer, scene, boot) = match via {
             Via::Labels(request) => {
                 let subject = request.mac().map(|mac| Subject::of_mac(&snapshot, mac));
                 (subject.clone(), request.peer, Scene::select(snapshot, subject, request), None)
             }
-            Via::Ticket(ticket) => {
+            Via::Ticket(ticket) | Via::PatientTicket(ticket) => {
                 let (boot, history) = self.redeem(ticket)?;
                 let subject = Subject::of_record(&snapshot, &history.machine);
                 (Some(subject.clone()), None, Scene::of_boot(snapshot, subject, &boot), Some(boot))
             }
         };
+        if let (Ok(scene), Some(boot)) = (&scene, &boot)
+            && self.must_wait(scene, part, boot)
+        {
+            return self.hold(scene, part, boot, patient).await;
+        }
         let who = (subject.as_ref(), peer);
         let answer = async {
             let scene = scene?;
@@ -198,15 +76,39 @@ impl Service {
 
     async fn serve(&self, scene: &Scene, part: Part, ticket: Option<Boot>) -> Result<Rendered> {
         part.template(&scene.snapshot, &scene.profile)?;
+        if part == Part::AgentScript && !scene.has_agent() {
+            let key = &scene.profile.key;
+            return Err(Refusal::absent(format!(
+                "profile {key:?} has no agent; set `rackboot.agent`"
+            )));
+        }
         let by_ticket = ticket.is_some();
-        let history = match (&scene.subject, ticket) {
-            (Some(subject), Some(boot)) => Some(self.fetch_by_ticket(subject, part, boot).await?),
+        let (history, purpose) = match (&scene.subject, ticket) {
+            (Some(subject), Some(boot)) => {
+                let purpose = if boot.install { Purpose::Disk } else { Purpose::Boot };
+                (Some(self.fetch_by_ticket(subject, part, boot).await?), Some(purpose))
+            }
             _ => self.fetch_by_labels(scene, part).await?,
         };
         let boot = history.as_ref().and_then(|history| history.open_boot(Timestamp::now()));
-        let grant = boot.map_or(Grant::Nothing, |boot| Grant::Boot { boot, by_ticket });
+        let grant = match boot {
+            _ if !by_ticket && history.as_ref().is_some_and(History::is_keyed) => Grant::Withheld,
+            Some(boot) => Grant::Boot { boot, by_ticket },
+            None => Grant::Nothing,
+        };
         let machine = history.as_ref().map(|history| &history.machine);
-        let rendered = self.render(scene, part, machine, grant)?;
+        let mut rendered = self.render(scene, part, machine, grant)?;
+        let installer = match purpose {
+            Some(Purpose::Disk) => true,
+            _ => {
+                scene.profile.profile.rackboot.install
+                    && machine.is_none_or(|it| it.lifecycle != Lifecycle::Installed)
+            }
+        };
+        if scene.takes_agent(part) {
+            let files = self.agent_files(scene, history.as_ref().zip(purpose)).await?;
+            rendered.body = scene.add_agent(part, &rendered.body, &files, installer)?;
+        }
 
         let second_stage =
             !by_ticket && scene.request.labels.get("os").is_some_and(|os| os == "installed");
@@ -235,47 +137,84 @@ impl Service {
         self.update(subject, move |history, _| mark(history).map(|_| history.clone())).await
     }
 
-    /// Finds or begins the boot that a request by labels belongs to, if it needs one.
-    async fn fetch_by_labels(&self, scene: &Scene, part: Part) -> Result<Option<History>> {
-        let parts: &[Part] = if part == Part::MetaData { &Part::SEED } else { &[part] };
+    /// Finds or begins the boot that a request by labels belongs to, if it needs one. Also says what
+    /// the agent's credential may be good for.
+    async fn fetch_by_labels(
+        &self,
+        scene: &Scene,
+        part: Part,
+    ) -> Result<(Option<History>, Option<Purpose>)> {
+        let parts = if part == Part::MetaData { part.fellows() } else { &[part] };
         let needs_boot = Needs::of_parts(&scene.snapshot, &scene.profile, parts).boot;
+        let takes_agent = parts.iter().any(|part| scene.takes_agent(*part));
         let Some(subject) = &scene.subject else {
-            return if needs_boot { Err(no_mac(&scene.profile.key)) } else { Ok(None) };
+            let needs_mac = needs_boot || takes_agent;
+            return if needs_mac { Err(no_mac(&scene.profile.key)) } else { Ok((None, None)) };
         };
         if self.state.is_none() && !needs_boot {
-            return Ok(None);
+            return Ok((None, None));
         }
-        let (group, profile, request) =
-            (scene.group.key.clone(), scene.profile.key.clone(), scene.request.clone());
         let (mut history, now) = (self.history(&scene.snapshot, subject)?, Timestamp::now());
+        let purpose = self.admit_by_mac(scene, part, &history)?.filter(|_| takes_agent);
+        if history.is_keyed() {
+            return Ok((Some(history), None));
+        }
+        let needs_boot = needs_boot || purpose == Some(Purpose::BootByMac);
+        let invites = purpose == Some(Purpose::DiskByMac);
 
-        // cloud-init asks for meta-data first, so asking again after user-data means a reboot.
+        // cloud-init asks for meta-data first, so asking again after user-data means a reboot. A
+        // stranger's asking must not end the ticket of a boot that an operator started.
+        let peer = scene.request.peer;
         let is_current = move |boot: &Boot, now| {
-            boot.is_open(now) && !(part == Part::MetaData && boot.user_data_fetched)
+            let guarded = boot.armed.is_some() && !boot.ticket_spent && boot.claimant != peer;
+            boot.is_open(now) && (guarded || !(part == Part::MetaData && boot.user_data_fetched))
         };
         let current = history.boot.as_mut().filter(|boot| is_current(boot, now));
-        if !current.map_or(needs_boot, |boot| mark_fetched(boot, part)) {
-            return Ok(Some(history));
+        if !current.map_or(needs_boot, |boot| mark_fetched(boot, part)) && !invites {
+            return Ok((Some(history), purpose));
         }
-        let new = self.new_boot()?;
+        let (group, profile) = (scene.group.key.clone(), scene.profile.key.clone());
+        let (request, new) = (scene.request.clone(), self.new_boot()?);
         let written = self.update(subject, move |history, now| {
+            let id = new.id.clone();
+            let keyed = history.is_keyed();
             match history.boot.as_mut().filter(|boot| is_current(boot, now)) {
                 Some(boot) => _ = mark_fetched(boot, part),
-                None if needs_boot => {
+                None if needs_boot && !keyed => {
                     _ = mark_fetched(history.begin(&group, &profile, &request, new), part)
                 }
                 None => {}
             }
+            if invites {
+                history.invite_disk_by_mac(Role { group, profile, cleared: None }, id, now);
+            }
             Ok(history.clone())
         });
         match written.await {
-            Err(_) if !needs_boot => Ok(Some(history)),
-            written => written.map(Some),
+            Err(_) if !needs_boot && !invites => Ok((Some(history), None)),
+            written => Ok((Some(written?), purpose)),
         }
     }
 
+    /// What a part would be, with stand-ins for credentials. With no `secrets`, any is taken to exist.
+    pub(super) fn rehearse(
+        &self,
+        scene: &Scene,
+        part: Part,
+        machine: Option<&MachineState>,
+        secrets: Option<&[String]>,
+    ) -> Result<Rendered> {
+        let mut rendered = self.render(scene, part, machine, Grant::Placeholders(secrets))?;
+        if scene.takes_agent(part) {
+            let installer = scene.profile.profile.rackboot.install;
+            rendered.body =
+                scene.add_agent(part, &rendered.body, &scene.placeholder_agent(), installer)?;
+        }
+        Ok(rendered)
+    }
+
     /// Renders with no side effect. No error or warning holds a credential.
-    pub(super) fn render(
+    fn render(
         &self,
         scene: &Scene,
         part: Part,
@@ -291,10 +230,7 @@ impl Service {
         let mut variables = boot::variables(&scene.group, &scene.request);
         if needs.variable {
             let grant = if needs.boot { grant } else { Grant::Nothing };
-            variables.insert(
-                "rackboot".into(),
-                self.rackboot_variable(scene.subject.as_ref(), &scene.request, grant)?,
-            );
+            variables.insert("rackboot".into(), self.rackboot_variable(scene, template, grant)?);
         }
         let rendered = match part {
             Part::NetworkConfig => template
@@ -306,7 +242,15 @@ impl Service {
             return rendered.map_err(Refusal::broken);
         }
         // A complaint may quote a value, so it is taken from a rendering that holds none.
-        let rehearse = || self.render(scene, part, machine, Grant::Placeholders);
+        let rehearse = || {
+            let secrets = match grant {
+                Grant::Boot { boot, .. } => {
+                    self.secret_names(scene, boot.armed.as_ref().map(Into::into))
+                }
+                _ => None,
+            };
+            self.render(scene, part, machine, Grant::Placeholders(secrets.as_deref()))
+        };
         match rendered {
             Ok(rendered) if rendered.warnings.is_empty() => Ok(rendered),
             Ok(rendered) => Ok(Rendered { warnings: rehearse().map(|it| it.warnings).unwrap_or_default(), ..rendered }),

@@ -17,7 +17,7 @@ use tokio::{
     time::sleep,
 };
 
-use super::{Result, Service, power::bmc_of};
+use super::{Result, Service};
 use crate::{
     bmc::{Cause, Console, ConsoleInput},
     boot::{Refusal, Subject},
@@ -103,7 +103,8 @@ impl Service {
         caller: &str,
     ) -> Result<Viewer> {
         let subject = Subject::find(&self.snapshot(), name)?;
-        bmc_of(&subject).map_err(|it| Refusal::invalid(format!("{name} has no console: {it}")))?;
+        self.bmc_of(&subject)
+            .map_err(|it| Refusal::invalid(format!("{name} has no console: {it}")))?;
         let verb = if take_over { "take over" } else { "open" };
         self.record_for(
             &subject.name,
@@ -215,7 +216,7 @@ impl Service {
         }
         let subject = Subject::find(&self.snapshot(), name)?;
         let take_over = stream.take_over.load(Ordering::Relaxed);
-        match self.bmcs.console(bmc_of(&subject)?, take_over).await {
+        match self.bmcs.console(&self.bmc_of(&subject)?, take_over).await {
             Ok(console) => Ok(Ok(console)),
             // Later on, the other login may be our own last one, until the BMC expires it.
             Err(error) if error.cause == Cause::SolInUse && !was_ours => {

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::{Part, Result, Service, assets, configs::Scene, credentials::Grant};
+use super::{Part, Result, Service, assets, scene::Scene};
 use crate::{
     boot::{
         self, Action, Decision, Plan, Refusal, Request, Subject,
@@ -122,13 +122,15 @@ impl Service {
             name => Part::from_name(name)
                 .ok_or_else(|| Refusal::invalid(format!("there is no config called {name:?}")))?,
         };
-        self.render(&scene, part, history.as_ref().map(|it| &it.machine), Grant::Placeholders)
+        self.rehearse(&scene, part, history.as_ref().map(|it| &it.machine), None)
     }
 
     /// Missing assets, and templates that do not render.
     pub(super) fn faults_ahead(&self, scene: &Scene) -> Vec<Fault> {
         let mut faults = self.asset_faults(scene);
-        faults.extend(self.template_faults(scene));
+        let cleared = scene.subject.as_ref().and_then(|it| self.declared_role(it, false).cleared);
+        faults.extend(self.template_faults(scene, self.secret_names(scene, cleared).as_deref()));
+        faults.extend(self.agent_fault(scene));
         faults
     }
 
@@ -140,14 +142,20 @@ impl Service {
             .collect()
     }
 
-    pub(super) fn template_faults(&self, scene: &Scene) -> Vec<Fault> {
+    /// With no `secrets`, any that a template names is taken to exist.
+    pub(super) fn template_faults(&self, scene: &Scene, secrets: Option<&[String]>) -> Vec<Fault> {
         let mut faults = Vec::new();
         for part in Part::TEMPLATED.into_iter().filter(|part| part.source(&scene.profile).is_some())
         {
-            match self.render(scene, part, None, Grant::Placeholders) {
+            match self.rehearse(scene, part, None, secrets) {
                 Ok(rendered) => faults.extend(rendered.warnings.iter().map(Fault::warning)),
                 // What the machine will add to its query is not known yet.
                 Err(refusal) if refusal.message.contains("request.query") => {
+                    faults.push(Fault::warning(refusal))
+                }
+                Err(refusal)
+                    if secrets.is_none() && refusal.message.contains("rackboot.secrets.") =>
+                {
                     faults.push(Fault::warning(refusal))
                 }
                 Err(refusal) => faults.push(Fault::error(refusal)),

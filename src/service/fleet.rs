@@ -37,6 +37,10 @@ pub enum Task {
         persistent: bool,
     },
     Provision(Option<Wait>),
+    Release {
+        power_on: bool,
+        skip_hooks: bool,
+    },
 }
 
 impl Task {
@@ -51,6 +55,7 @@ impl Task {
             Self::Media(_) => ("change the virtual CD of", "a change of virtual CD"),
             Self::BootDevice { .. } => ("set the boot device of", "a change of boot device"),
             Self::Provision(_) => ("provision", "a provision"),
+            Self::Release { .. } => ("release", "a release"),
         }
     }
 }
@@ -186,6 +191,9 @@ impl Job {
                 self.boot_device(device, persistent).await.map_err(|it| self.failed(it))
             }
             Task::Provision(wait) => self.provision(wait).await,
+            Task::Release { power_on, skip_hooks } => {
+                self.release(power_on, skip_hooks).await.map_err(|it| self.failed(it))
+            }
         }
     }
 

@@ -4,10 +4,11 @@ use std::{collections::HashSet, sync::Arc};
 
 use super::{Result, Service};
 use crate::{
+    bmc,
     boot::{History, Refusal, Subject},
     catalog::{Key, Kind},
     document::Format,
-    model::Machine,
+    model::{Facts, Machine},
 };
 
 pub struct MachineStatus {
@@ -16,6 +17,9 @@ pub struct MachineStatus {
     pub history: Option<History>,
     /// The group that it would match.
     pub group: Option<String>,
+    /// Its agent is checking in.
+    pub online: bool,
+    pub facts: Facts,
 }
 
 impl Service {
@@ -26,7 +30,14 @@ impl Service {
         let group = crate::boot::select(&snapshot, &request, crate::model::Timestamp::now());
         let (history, group) =
             (history.filter(|it| it.machine.id != 0), group.ok().map(|it| it.key.clone()));
-        Ok(MachineStatus { subject, history, group })
+        let enrolled =
+            history.as_ref().filter(|it| it.machine.key.is_some()).map(|it| it.machine.id);
+        let online = enrolled.is_some_and(|row| self.presence.is_online(row));
+        let facts = match enrolled {
+            Some(row) => self.store()?.read(|tx| tx.facts(row))?,
+            None => Facts::default(),
+        };
+        Ok(MachineStatus { subject, history, group, online, facts })
     }
 
     pub async fn machine(&self, name: &str) -> Result<MachineStatus> {
@@ -67,7 +78,7 @@ impl Service {
     }
 
     /// Declares a machine. One that was discovered under any of its MACs keeps its history.
-    pub async fn put_machine(self: &Arc<Self>, machine: Machine, replace: bool) -> Result<()> {
+    pub async fn put_machine(self: &Arc<Self>, mut machine: Machine, replace: bool) -> Result<()> {
         let key = Key::new(Kind::Machine, &machine.name).map_err(Refusal::invalid)?;
         let (snapshot, name) = (self.snapshot(), &machine.name);
         if !replace && self.catalog.source(&key).is_ok() {
@@ -86,14 +97,50 @@ impl Service {
                 )));
             }
         }
+        if let Some(Err(cause)) = machine.bmc.as_ref().map(bmc::check) {
+            return Err(Refusal::invalid(format!("machine {name:?}: {cause}")));
+        }
+        let password = machine.bmc.as_mut().and_then(|bmc| bmc.password.take());
+        if password.is_some() {
+            self.state()?;
+        }
         let json = serde_json::to_vec_pretty(&machine).map_err(Refusal::invalid)?;
-        self.blocking(move |service| service.catalog.put(&key, Format::Json, &json)).await
+        self.blocking(move |service| service.catalog.put(&key, Format::Json, &json)).await?;
+        // A put that gives no password keeps the one there was, since no read returns it.
+        if password.is_some() || machine.bmc.is_none_or(|bmc| bmc.password_file.is_some()) {
+            self.set_bmc_password(&machine.name, password.as_ref()).await?;
+        }
+        Ok(())
     }
 
-    /// Drops all that was learnt about a machine: that it is installed, and its boots and tokens.
-    pub async fn forget_machine(&self, name: &str) -> Result<()> {
-        let Some(history) = self.machine(name).await?.history else { return Ok(()) };
-        Ok(self.store()?.write(move |tx| tx.forget_machine(history.machine.id)).await?)
+    /// Removes a machine's declaration and its secrets. `forget` also drops all that was learnt: that
+    /// it is installed, and its boots, tokens and key.
+    pub async fn delete_machine(self: &Arc<Self>, name: &str, forget: bool) -> Result<()> {
+        let MachineStatus { subject, history, .. } = self.machine(name).await?;
+        if subject.declared.is_none() && !forget {
+            return Err(Refusal::invalid(format!(
+                "{name} is not declared; pass --forget to drop what was learnt of it"
+            )));
+        }
+        match history.map(|history| history.machine) {
+            Some(machine) if forget => {
+                self.store()?.write(move |tx| tx.forget_machine(machine.id)).await?;
+                self.presence.wake(machine.id);
+            }
+            Some(machine) if machine.key.as_ref().is_some_and(|key| key.on_disk || !key.ended) => {
+                return Err(Refusal::invalid(format!(
+                    "{name} has an enrolled agent, which would go on getting tokens; run `rackboot machine release {name}` first"
+                )));
+            }
+            _ => {}
+        }
+        self.drop_secrets_of(&subject).await?;
+        self.set_bmc_password(&subject.name, None).await?;
+        if subject.declared.is_some() {
+            let key = Key { kind: Kind::Machine, name: subject.name };
+            self.blocking(move |service| service.catalog.delete(&key, false)).await?;
+        }
+        Ok(())
     }
 
     /// Runs work that waits for a disk, or is long, away from the threads that serve requests.

@@ -5,14 +5,13 @@ use url::Url;
 use super::{
     Result,
     fleet::{Done, Job},
-    power::bmc_of,
 };
 use crate::{boot::Refusal, model::Outcome};
 
 impl Job {
     pub async fn media(&self, image: Option<&str>) -> Result<Done> {
         let name = image.map(file_name).transpose()?;
-        let mut bmc = self.service.bmcs.connect(bmc_of(&self.subject)?).await?;
+        let mut bmc = self.service.bmcs.connect(&self.service.bmc_of(&self.subject)?).await?;
         let changed = bmc.set_media(image).await;
         bmc.close().await;
         let changed = changed?;

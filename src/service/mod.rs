@@ -1,5 +1,7 @@
 //! The operations that every interface shares: begin a boot, serve a config, provision a machine.
 
+mod advice;
+mod agent;
 mod assets;
 mod boots;
 mod check;
@@ -14,22 +16,29 @@ mod keys;
 mod machines;
 mod media;
 pub mod network;
+mod part;
 mod power;
 mod provision;
+mod scene;
+mod secrets;
 mod signing;
 mod timeline;
 mod tokens;
+mod trust;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
+pub use agent::{AgentEndpoint, Assignment, News};
 pub use assets::Assets;
-pub use configs::{Part, Via};
+pub use configs::Via;
 pub use console::{ConsoleKeys, ConsoleOutput, Viewer};
 pub use fleet::{Order, Progress, Task};
 use keys::Keys;
 pub use machines::MachineStatus;
+pub use part::Part;
 pub use power::FIRST_REQUEST;
 pub use provision::Wait;
+pub use secrets::{Owner, SecretInfo};
 pub use signing::Signer;
 use timeline::Timeline;
 use tokio_util::sync::CancellationToken;
@@ -38,7 +47,7 @@ use crate::{
     bmc::Bmcs,
     boot::{History, Policy, Refusal, Subject},
     catalog::Catalog,
-    model::Timestamp,
+    model::{Timestamp, Trust},
     snapshot::Snapshot,
     state::Store,
 };
@@ -59,6 +68,13 @@ pub struct Settings {
     pub default_issuer: String,
     pub token_lifetime: Duration,
     pub policy: Policy,
+    pub trust: Trust,
+    /// What agents are told, as `HOST:PORT`. By default, the host that HTTP was reached at.
+    pub public_agent_address: Option<String>,
+    /// By default, a file in the state directory.
+    pub secret_key_file: Option<PathBuf>,
+    /// Drops the secrets if that key does not open them, and does not refuse to start.
+    pub discard_secrets: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -77,6 +93,10 @@ impl Settings {
             default_issuer: String::new(),
             token_lifetime: Duration::ZERO,
             policy: Policy::default(),
+            trust: Trust::default(),
+            public_agent_address: None,
+            secret_key_file: None,
+            discard_secrets: false,
         }
     }
 
@@ -101,6 +121,9 @@ pub struct Service {
     timeline: Timeline,
     bmcs: Bmcs,
     consoles: console::Consoles,
+    presence: agent::Presence,
+    door: agent::Door,
+    binaries: Arc<agent::Binaries>,
     stopping: CancellationToken,
 }
 
@@ -111,13 +134,12 @@ impl Service {
         store: Option<Store>,
     ) -> Result<Arc<Self>> {
         let assets = Assets::new(settings.assets_path.clone(), store.as_ref().map(Store::dir));
+        let binaries = agent::Binaries::new(assets.clone(), store.as_ref().map(Store::dir)).into();
         let state = match store {
-            Some(store) => {
-                Some((store.clone(), Keys::load(&store, &settings.default_issuer).await?))
-            }
+            Some(store) => Some((store.clone(), Keys::load(&store, &settings).await?)),
             None => None,
         };
-        let (network, timeline, bmcs, consoles, stopping) = Default::default();
+        let (network, timeline, bmcs, consoles, presence, door, stopping) = Default::default();
         Ok(Arc::new(Self {
             settings,
             catalog,
@@ -127,6 +149,9 @@ impl Service {
             timeline,
             bmcs,
             consoles,
+            presence,
+            door,
+            binaries,
             stopping,
         }))
     }
@@ -194,6 +219,9 @@ impl Service {
                 _ = often.tick() => self.flush().await,
                 _ = seldom.tick() => if let Ok(store) = self.store() {
                     store.write_behind(|tx| tx.trim_strays(STRAYS_KEPT));
+                    self.presence.trim();
+                    // The store has logged any failure, and the next round tries again.
+                    let _ = self.drop_old_keys().await;
                 },
             }
         }

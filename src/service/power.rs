@@ -10,8 +10,8 @@ use super::{
 };
 use crate::{
     bmc::{Bmc, BmcError},
-    boot::{History, Refusal, Subject},
-    model::{BmcConfig, BootDevice, BootMode, Event, Outcome, PowerAction, PowerState, Stage},
+    boot::{History, Refusal},
+    model::{BootDevice, BootMode, Event, Outcome, PowerAction, PowerState, Stage},
 };
 
 /// For a network boot to show. A server's self-test can take minutes. DHCP alone proves nothing,
@@ -25,18 +25,17 @@ impl From<BmcError> for Refusal {
     }
 }
 
-pub(super) fn bmc_of(subject: &Subject) -> Result<&BmcConfig> {
-    let config = subject.declared.as_ref().and_then(|machine| machine.bmc.as_ref());
-    config.ok_or_else(|| Refusal::invalid("it has no BMC; add a bmc section to its file"))
-}
-
 fn done(power: PowerState, changed: bool, detail: &str) -> Done {
     Done { power: Some(power), changed, detail: detail.into() }
 }
 
 impl Job {
+    pub fn has_bmc(&self) -> bool {
+        self.subject.declared.as_ref().is_some_and(|machine| machine.bmc.is_some())
+    }
+
     pub async fn power_status(&self, max_age: Duration) -> Result<Done> {
-        let config = bmc_of(&self.subject)?;
+        let config = &self.service.bmc_of(&self.subject)?;
         let state = match self.service.bmcs.last_power_state(config) {
             Some((state, age)) if age < max_age => state,
             _ => {
@@ -56,7 +55,12 @@ impl Job {
         timeout: Option<Duration>,
     ) -> Result<Done> {
         let change = async {
-            let mut config = bmc_of(&self.subject)?.clone();
+            if action == PowerAction::Soft
+                && let Some(done) = self.stop_through_agent(timeout).await?
+            {
+                return Ok((done, None));
+            }
+            let mut config = self.service.bmc_of(&self.subject)?;
             config.power_timeout_seconds =
                 timeout.map(|it| it.as_secs() as u32).or(config.power_timeout_seconds);
             let mut bmc = self.service.bmcs.connect(&config).await?;
@@ -121,10 +125,10 @@ impl Job {
         self.went_off(changed, "shut down").await
     }
 
-    async fn went_off(&self, changed: bool, how: &str) -> Result<bool> {
+    pub async fn went_off(&self, changed: bool, how: &str) -> Result<bool> {
         if changed {
             self.note(Outcome::Done, how);
-            self.amend(History::close_boot).await?;
+            self.note_off().await?;
         }
         Ok(changed)
     }
@@ -141,7 +145,7 @@ impl Job {
             self.set_boot_device(bmc, boot, false).await?;
         }
         // It may have switched itself off, which closed nothing.
-        self.amend(History::close_boot).await?;
+        self.note_off().await?;
         self.inrush.wait().await;
         let events = self.service.follow(&self.subject.name);
         bmc.set_power(PowerAction::On).await?;
@@ -151,7 +155,7 @@ impl Job {
     }
 
     pub async fn boot_device(&self, device: Option<BootDevice>, persistent: bool) -> Result<Done> {
-        let mut bmc = self.service.bmcs.connect(bmc_of(&self.subject)?).await?;
+        let mut bmc = self.service.bmcs.connect(&self.service.bmc_of(&self.subject)?).await?;
         let detail = self.set_boot_device(&mut bmc, device, persistent).await;
         bmc.close().await;
         Ok(Done { power: None, changed: true, detail: detail? })
@@ -165,7 +169,9 @@ impl Job {
     ) -> Result<String> {
         let detail = if let Some(device) = device {
             let history = self.service.history(&self.service.snapshot(), &self.subject);
-            let mode = bmc_of(&self.subject)?
+            let mode = self
+                .service
+                .bmc_of(&self.subject)?
                 .boot_mode
                 .or(history.ok().and_then(|it| it.machine.boot_mode));
             bmc.set_boot_device(device, mode, persistent).await?;
@@ -187,6 +193,17 @@ impl Job {
         };
         self.note(Outcome::Done, &detail);
         Ok(detail)
+    }
+
+    async fn note_off(&self) -> Result<()> {
+        if let Ok(history) = self.service.history(&self.service.snapshot(), &self.subject) {
+            self.service.presence.left(history.machine.id);
+        }
+        self.amend(|history| {
+            history.close_boot();
+            history.went_down();
+        })
+        .await
     }
 
     pub async fn disarm(&self) -> Result<()> {

@@ -6,13 +6,13 @@ use tokio::{sync::broadcast, time::timeout};
 
 use super::{
     Part, Progress, Result, Service, assets,
-    configs::Scene,
     fleet::{Done, Job},
-    power::{FIRST_REQUEST, bmc_of},
+    power::FIRST_REQUEST,
+    scene::Scene,
 };
 use crate::{
     bmc::Bmc,
-    boot::{self, Action, Refusal, RefusalKind, Request, Subject},
+    boot::{self, Action, Refusal, RefusalKind, Subject},
     model::{BootDevice, Event, Outcome, PowerState, Stage, Timestamp},
     snapshot::Severity,
 };
@@ -32,9 +32,10 @@ impl Job {
         let bmc = self.subject.declared.as_ref().and_then(|machine| machine.bmc.as_ref());
         let wait = wait.filter(|wait| wait.without_bmc || bmc.is_some());
         let Self { service, subject, .. } = self;
-        let last_stage = service.preflight(subject).map_err(|refusal| self.failed(refusal))?;
+        let last_stage =
+            service.preflight(subject).await.map_err(|refusal| self.failed(refusal))?;
         let events = self.start().await.map_err(|refusal| self.failed(refusal))?;
-        let power = bmc_of(subject).is_ok().then_some(PowerState::On);
+        let power = self.has_bmc().then_some(PowerState::On);
         if let Some(wait) = wait {
             let done =
                 self.wait(events, Wait { until: wait.until.or(Some(last_stage)), ..wait }).await?;
@@ -53,7 +54,7 @@ impl Job {
     /// Returns the events of the boot that it began.
     async fn start(&self) -> Result<broadcast::Receiver<Event>> {
         let Self { service, subject, .. } = self;
-        let Ok(config) = bmc_of(subject) else {
+        if !self.has_bmc() {
             let events = service.follow(&subject.name);
             service.arm(subject).await?;
             self.note(
@@ -61,8 +62,9 @@ impl Job {
                 "it has no BMC, so start it from the network yourself, within the hour",
             );
             return Ok(events);
-        };
-        let mut bmc = service.bmcs.connect(config).await?;
+        }
+        let config = service.bmc_of(subject)?;
+        let mut bmc = service.bmcs.connect(&config).await?;
         let events = self.restart_from_network(&mut bmc).await;
         bmc.close().await;
         if events.is_ok() && config.record_console != Some(false) {
@@ -106,7 +108,7 @@ impl Job {
 
 impl Service {
     /// Finds what would stop the boot, before any power is cut. Returns the stage to wait for.
-    fn preflight(&self, subject: &Subject) -> Result<Stage> {
+    async fn preflight(&self, subject: &Subject) -> Result<Stage> {
         let (snapshot, now) = (self.snapshot(), Timestamp::now());
         let request = self.likely_request(&snapshot, subject, &Default::default());
         let mut history = self.history(&snapshot, subject)?;
@@ -135,6 +137,9 @@ impl Service {
         if let Some(fault) = faults.iter().find(|fault| fault.severity == Severity::Error) {
             return Err(Refusal::broken(&fault.message));
         }
+        if scene.has_agent() {
+            self.agent_endpoint().await?;
+        }
         let target = scene.target().filter(|target| !target.kernel.is_empty());
         let target = target.ok_or_else(|| {
             Refusal::broken(format!("profile {:?} has no kernel; give it one", scene.profile.key))
@@ -151,12 +156,9 @@ impl Service {
     }
 
     async fn arm(&self, subject: &Subject) -> Result<()> {
-        let snapshot = self.snapshot();
-        let request = subject.macs.first().map(|mac| Request::for_mac(*mac));
-        let group =
-            request.and_then(|request| boot::select(&snapshot, &request, Timestamp::now()).ok());
+        let group = self.declared_role(subject, false).cleared.and_then(|cleared| cleared.group);
         let armed = self.update(subject, move |history, now| {
-            history.arm(group.map(|group| group.key.clone()), now);
+            history.arm(group, now);
             Ok(())
         });
         armed.await
@@ -205,7 +207,9 @@ async fn pass_on(
         if outcome == Outcome::Done {
             *reached = stage.max(*reached);
             // Any stage before the config may be skipped, as when a kernel comes from elsewhere.
-            arrived = stage == until || (stage > until && until < Stage::Config);
+            arrived = stage == until
+                || (stage > until && until < Stage::Config)
+                || (stage, until) == (Stage::Agent, Stage::Token);
         }
     }
     Ok(())
@@ -225,6 +229,7 @@ fn stalled_after(stage: Stage) -> &'static str {
         Stage::Script | Stage::Kernel | Stage::Initrd => {
             "it got its script and fetched no config; check the profile's kernel and arguments, and its console"
         }
+        Stage::Agent | Stage::Hook => "its agent checked in, and its start hooks have not ended",
         _ => "it fetched its config and has said nothing more; check its console",
     }
 }

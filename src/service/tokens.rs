@@ -1,5 +1,7 @@
 //! Minting tokens, and judging the tokens and tickets that come back.
 
+use std::ops::Range;
+
 use serde_json::Value;
 
 use super::{Result, Service};
@@ -12,17 +14,29 @@ use crate::{
 const AUDIENCE: &str = "rackboot";
 
 impl Service {
+    /// The token that a boot's configs hold.
     pub(super) fn mint(&self, subject: &Subject, boot: &Boot, agent: &str) -> Result<Sensitive> {
+        self.sign(subject, &boot.id, agent, Some(&boot.key_id), boot.started..boot.tokens_expire)
+    }
+
+    pub(super) fn sign(
+        &self,
+        subject: &Subject,
+        boot_id: &str,
+        agent: &str,
+        key_id: Option<&str>,
+        life: Range<Timestamp>,
+    ) -> Result<Sensitive> {
         let keys = self.keys()?;
         let keyring = keys.signing.load();
-        let key = keyring.get(&boot.key_id).unwrap_or(&keyring.current);
+        let key = key_id.and_then(|id| keyring.get(id)).unwrap_or(&keyring.current);
         Ok(key.mint(&Claims {
             iss: keys.issuer.clone(),
             sub: subject.name.clone(),
             aud: AUDIENCE.into(),
-            iat: boot.started.seconds(),
-            exp: boot.tokens_expire.seconds(),
-            boot: boot.id.clone(),
+            iat: life.start.seconds(),
+            exp: life.end.seconds(),
+            boot: boot_id.into(),
             agent: agent.into(),
         }))
     }
@@ -55,6 +69,7 @@ impl Service {
                 let detail =
                     format!("the token of boot {} is in use, and earlier ones are not", boot.id);
                 self.record_for(&history.machine.name, Stage::Token, Outcome::Done, detail);
+                self.presence.wake(history.machine.id);
             }
         }
         Ok(standing.map(|()| claims))
@@ -87,12 +102,13 @@ impl Service {
     /// The open boot that a ticket names.
     pub(super) fn redeem(&self, ticket: &str) -> Result<(Boot, History)> {
         let (boot, history) = self.boot_of(Purpose::Config, ticket)?;
-        if history.is_current(&boot) && boot.is_open(Timestamp::now()) {
+        if history.is_current(&boot) && boot.is_open(Timestamp::now()) && !boot.ticket_spent {
             return Ok((boot, history));
         }
         let refusal = Refusal::absent(format!(
-            "the ticket of boot {} was used after that boot ended",
-            boot.id
+            "the ticket of boot {} was used after {}",
+            boot.id,
+            if boot.ticket_spent { "its agent checked in" } else { "that boot ended" }
         ));
         self.record_for(&history.machine.name, Stage::Config, Outcome::Warning, &refusal);
         Err(refusal)

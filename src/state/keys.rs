@@ -39,6 +39,11 @@ impl Tx<'_> {
         let id = signing_key(seed)?.id;
         self.execute("INSERT INTO signing_keys (id, seed) VALUES (?, ?)", (id, seed)).map(drop)
     }
+
+    /// Returns how many there were.
+    pub fn drop_keys_retired_before(&self, time: Timestamp) -> Result<usize> {
+        self.execute("DELETE FROM signing_keys WHERE retired < ?", [time.0])
+    }
 }
 
 fn signing_key(seed: &[u8]) -> Result<SigningKey> {

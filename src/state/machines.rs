@@ -5,7 +5,7 @@ use rusqlite::Row;
 use super::{Result, Tx};
 use crate::{
     boot::{Boot, History, Lifecycle, MachineState, Subject},
-    model::{MacAddr, SystemUuid, Timestamp},
+    model::{Facts, MacAddr, SystemUuid, Timestamp},
     snapshot::Snapshot,
 };
 
@@ -56,6 +56,36 @@ impl Tx<'_> {
         Ok(Some((serde_json::from_str(&boot)?, self.with_latest_boot(machine(owner)?)?)))
     }
 
+    pub fn history_of_row(&self, id: i64) -> Result<Option<History>> {
+        let row = self.row("SELECT id, record FROM machines WHERE id = ?", [id], id_and_record)?;
+        row.map(|row| self.with_latest_boot(machine(row)?)).transpose()
+    }
+
+    pub fn history_of_key(&self, fingerprint: &str) -> Result<Option<History>> {
+        let sql = "SELECT id, record FROM machines WHERE record ->> '$.key.fingerprint' = ?";
+        let row = self.row(sql, [fingerprint], id_and_record)?;
+        row.map(|row| self.with_latest_boot(machine(row)?)).transpose()
+    }
+
+    /// Whether any machine has a key, or is invited to enrol one by a join token.
+    pub fn has_agents(&self) -> Result<bool> {
+        let sql = "SELECT 1 FROM machines WHERE record ->> '$.key.fingerprint' IS NOT NULL \
+                   OR record -> '$.invitations' LIKE '%\"purpose\":\"join\"%' LIMIT 1";
+        Ok(self.row(sql, [], |_| Ok(()))?.is_some())
+    }
+
+    pub fn facts(&self, machine: i64) -> Result<Facts> {
+        let sql = "SELECT record FROM facts WHERE machine = ?";
+        let record: Option<String> = self.row(sql, [machine], |row| row.get(0))?;
+        Ok(record.as_deref().map(serde_json::from_str).transpose()?.unwrap_or_default())
+    }
+
+    pub fn put_facts(&self, machine: i64, facts: &Facts) -> Result<()> {
+        let sql =
+            "INSERT INTO facts VALUES (?1, ?2) ON CONFLICT (machine) DO UPDATE SET record = ?2";
+        self.execute(sql, (machine, serde_json::to_string(facts)?)).map(drop)
+    }
+
     pub fn save(&self, history: &mut History) -> Result<()> {
         self.save_machine(&mut history.machine)?;
         let (machine, Some(boot)) = (&history.machine, &history.boot) else { return Ok(()) };
@@ -74,8 +104,10 @@ impl Tx<'_> {
         self.execute(sql, (&machine.name, machine.id))?;
 
         let undeclared = machine.name.parse::<MacAddr>().is_ok();
-        let stray =
-            undeclared && machine.lifecycle == Lifecycle::Discovered && machine.presented == 0;
+        let stray = undeclared
+            && machine.lifecycle == Lifecycle::Discovered
+            && machine.presented == 0
+            && machine.invitations.iter().all(|it| it.role.cleared.is_none());
         let sql = "INSERT INTO machines VALUES (nullif(?1, 0), ?2, ?3, ?4, ?5, ?6) ON CONFLICT (id) \
                    DO UPDATE SET name = ?2, uuid = ?3, lifecycle = ?4, stray = ?5, record = ?6 \
                    RETURNING id";

@@ -9,12 +9,14 @@ mod last_good;
 mod leases;
 mod machines;
 mod schema;
+mod secrets;
 mod store;
 
 use std::{io, path::PathBuf};
 
 pub use directory::StateDir;
 pub use last_good::LastGood;
+pub use secrets::StoredSecret;
 pub use store::{Store, Tx};
 
 use crate::boot::Refusal;

@@ -5,8 +5,11 @@ use rusqlite::Connection;
 use super::{Result, StateError};
 
 /// Entry N takes the database from version N to N + 1.
-const MIGRATIONS: &[&str] =
-    &[concat!(include_str!("schema/core.sql"), include_str!("schema/leases.sql"))];
+const MIGRATIONS: &[&str] = &[concat!(
+    include_str!("schema/core.sql"),
+    include_str!("schema/leases.sql"),
+    include_str!("schema/identity.sql")
+)];
 
 pub fn migrate(db: &mut Connection) -> Result<()> {
     run(db, MIGRATIONS)

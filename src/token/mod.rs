@@ -1,9 +1,11 @@
-//! Minting and verifying tokens and tickets. Pure.
+//! Minting and verifying tokens and tickets, and sealing secrets. Pure.
 
 mod jwt;
+mod seal;
 mod ticket;
 
 pub use jwt::{Claims, Keyring, SigningKey};
+pub use seal::SealingKey;
 pub use ticket::{Purpose, TicketKey};
 
 /// Why a credential is refused.

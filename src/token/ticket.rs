@@ -1,6 +1,7 @@
 //! Unguessable text that names one boot. It is derived from the boot's id, so none is stored.
 
 use ring::hmac;
+use serde::{Deserialize, Serialize};
 
 use crate::model::Sensitive;
 
@@ -8,10 +9,20 @@ use crate::model::Sensitive;
 const TAG_BYTES: usize = 16;
 
 /// What a ticket is good for. One made for one purpose is worthless for another.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Purpose {
     /// Fetches the boot's configs.
     Config,
+    /// Enrols a key for one boot of a diskless machine.
+    Boot,
+    /// Enrols the key of the disk that an installer wrote.
+    Disk,
+    /// Those two, in a config that was fetched by MAC. They never lead to a secret.
+    BootByMac,
+    DiskByMac,
+    /// Enrols a machine that is already installed.
+    Join,
 }
 
 pub struct TicketKey(hmac::Key);
@@ -24,9 +35,28 @@ impl TicketKey {
     pub fn issue(&self, purpose: Purpose, boot_id: &str) -> Sensitive {
         let label = match purpose {
             Purpose::Config => "config",
+            Purpose::Boot => "boot",
+            Purpose::Disk => "disk",
+            Purpose::BootByMac => "boot-by-mac",
+            Purpose::DiskByMac => "disk-by-mac",
+            Purpose::Join => "join",
         };
         let tag = hmac::sign(&self.0, format!("{label} {boot_id}").as_bytes());
         format!("{boot_id}{}", hex::encode(&tag.as_ref()[..TAG_BYTES])).into()
+    }
+
+    /// What enrols a key through one of a machine's invitations.
+    pub fn credential(&self, purpose: Purpose, machine: i64, invitation: &str) -> Sensitive {
+        self.issue(purpose, &format!("{machine}.{invitation}."))
+    }
+
+    /// The purpose, machine and invitation of a genuine credential.
+    pub fn check_credential<'a>(&self, credential: &'a str) -> Option<(Purpose, i64, &'a str)> {
+        use Purpose::*;
+        [Boot, Disk, BootByMac, DiskByMac, Join].into_iter().find_map(|purpose| {
+            let (machine, invitation) = self.check(purpose, credential)?.split_once('.')?;
+            Some((purpose, machine.parse().ok()?, invitation.strip_suffix('.')?))
+        })
     }
 
     /// The id of the boot that a genuine ticket names.

@@ -2,6 +2,7 @@
 
 mod authority;
 mod listen;
+pub mod pinned;
 mod shutdown;
 mod socket;
 mod tls;

@@ -65,7 +65,11 @@ impl TlsServer {
         let (certificate, key) =
             (identity.certificate.as_bytes(), identity.key.expose().as_bytes());
         let config = configure(certificate, key, Some(authority.as_bytes()))?;
-        Ok(Self { files: None, current: Mutex::new((Stamp::new(), config)) })
+        Ok(Self::fixed(config))
+    }
+
+    pub(super) fn fixed(config: Arc<ServerConfig>) -> Self {
+        Self { files: None, current: Mutex::new((Stamp::new(), config)) }
     }
 
     pub async fn accept(&self, stream: TcpStream) -> io::Result<TlsStream<TcpStream>> {
@@ -93,7 +97,7 @@ impl TlsServer {
 }
 
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds with cc alone")]
-fn provider() -> Arc<rustls::crypto::CryptoProvider> {
+pub(super) fn provider() -> Arc<rustls::crypto::CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 

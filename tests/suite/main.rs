@@ -4,6 +4,7 @@
 
 mod bmc;
 mod consumers;
+mod identity;
 mod layers;
 mod matchbox;
 mod network;

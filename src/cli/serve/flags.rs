@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use tracing::level_filters::LevelFilter;
 
 use super::network::NetworkFlags;
+use crate::model::Trust;
 
 /// Run the server.
 ///
@@ -94,6 +95,21 @@ pub struct Flags {
     /// How long a token lives
     #[arg(long, value_name = "SECONDS", default_value_t = 3600, value_parser = clap::value_parser!(u32).range(1..), help_heading = "Identity")]
     pub token_lifetime: u32,
+    /// Who gets a config that holds a token: network (whoever has the MAC) or armed (only a boot that an operator started)
+    #[arg(long, value_name = "MODE", default_value = "network", help_heading = "Identity")]
+    pub trust: Trust,
+    /// The agents' TLS listener [default: two ports above --address, once an agent needs it]
+    #[arg(long, value_name = "HOST:PORT", help_heading = "Identity")]
+    pub agent_address: Option<String>,
+    /// What agents are told [default: that port, on the host that their config came from]
+    #[arg(long, value_name = "HOST:PORT", value_parser = host_and_port, help_heading = "Identity")]
+    pub public_agent_address: Option<String>,
+    /// The key that encrypts secrets, which is made if it is absent [default: secret.key in the state directory]
+    #[arg(long, value_name = "FILE", help_heading = "Identity")]
+    pub secret_key_file: Option<PathBuf>,
+    /// If that key is lost, delete the secrets and stored BMC passwords, and start
+    #[arg(long, help_heading = "Identity")]
+    pub discard_secrets: bool,
     /// Install only once where a group waits for os=installed, as in Typhoon
     #[arg(long, help_heading = "Identity")]
     pub track_installs: bool,
@@ -125,4 +141,13 @@ pub fn public_url(text: &str) -> Result<String, &'static str> {
         }
         _ => Err("give it as http://HOST[:PORT][/PREFIX]"),
     }
+}
+
+pub fn host_and_port(text: &str) -> Result<String, &'static str> {
+    let parts =
+        text.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok_and(|it| it != 0));
+    parts
+        .filter(|(host, _)| url::Host::parse(host).is_ok())
+        .map(|_| text.into())
+        .ok_or("give it as HOST:PORT")
 }

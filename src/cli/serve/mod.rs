@@ -1,5 +1,6 @@
 //! `serve`: wires the listeners to the service, and shuts them down.
 
+mod agents;
 mod certificates;
 mod flags;
 mod network;
@@ -18,7 +19,7 @@ use std::{
 use anyhow::Context;
 use clap::CommandFactory;
 use flags::Flags;
-pub(super) use flags::public_url;
+pub(super) use flags::{host_and_port, public_url};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use sources::{ConfigFile, Gathered, Usage};
 use tokio::signal::unix::{SignalKind, signal};
@@ -78,7 +79,7 @@ pub fn main(persona: Persona, args: &[OsString]) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn start_logging(level: LevelFilter) {
+pub fn start_logging(level: LevelFilter) {
     // Libraries log what they send and receive, credentials included, at their lower levels.
     let filter =
         Targets::new().with_target("rackboot", level).with_default(level.min(LevelFilter::ERROR));
@@ -152,6 +153,9 @@ async fn start(
         data_path.display()
     );
 
+    if let Some(state_dir) = &state_dir {
+        agents::start(flags, state_dir, &service, shutdown).await?;
+    }
     network::start(&flags.network, config, &service, shutdown).await?;
     tracing::info!("serving {} on {}", if flags.web_ssl { "HTTPS" } else { "HTTP" }, web.address);
     let routes =
@@ -216,6 +220,10 @@ fn settings(flags: &Flags, web: &Listener, assets_path: Option<PathBuf>) -> Sett
         default_issuer: String::new(),
         token_lifetime: Duration::from_secs(flags.token_lifetime.into()),
         policy: Policy { track_installs: flags.track_installs },
+        trust: flags.trust,
+        public_agent_address: flags.public_agent_address.clone(),
+        secret_key_file: flags.secret_key_file.clone(),
+        discard_secrets: flags.discard_secrets,
     };
     settings.default_issuer =
         match nix::unistd::gethostname().ok().and_then(|name| name.into_string().ok()) {

@@ -1,6 +1,6 @@
 //! IPMI and Redfish, for one BMC and for a fleet.
 
-mod board;
+pub mod board;
 mod compared;
 mod console;
 mod fleet;
@@ -30,7 +30,7 @@ fn program(name: &str) -> Command {
 
 /// A BMC on loopback, and a login for it.
 #[derive(Clone, Copy)]
-struct Peer {
+pub struct Peer {
     port: u16,
     user: &'static str,
     password: &'static str,

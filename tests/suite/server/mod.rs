@@ -1,7 +1,7 @@
 //! The server and its commands, with a scripted client in place of a machine.
 
 mod commands;
-mod lifecycle;
+pub mod lifecycle;
 mod messages;
 mod tokens;
 

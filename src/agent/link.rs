@@ -1,0 +1,131 @@
+//! The agent's connection to the server, made anew whenever it fails.
+
+use std::{fs, sync::Arc, time::Duration};
+
+use anyhow::{Context, anyhow};
+use parking_lot::Mutex;
+use tokio::time::{sleep, timeout};
+use tonic::{Code, Response, Status};
+
+use super::Paths;
+use crate::{
+    client::{
+        Client,
+        v1::{Assignment, CheckInRequest, ReportRequest, report_request::News},
+    },
+    model::{AgentConfig, Sensitive},
+    transport::pinned,
+};
+
+/// The server holds a check-in for twenty seconds.
+const CALL_TIME: Duration = Duration::from_secs(35);
+const FIRST_DELAY: Duration = Duration::from_millis(250);
+/// So that a secret that changed while the server was away still arrives within five seconds.
+const LONGEST_DELAY: Duration = Duration::from_secs(4);
+const DELAY_WHEN_REFUSED: Duration = Duration::from_secs(30);
+
+pub struct Link {
+    server: String,
+    tls: Arc<rustls::ClientConfig>,
+    kernel_boot_id: String,
+    /// Offered until the first answer.
+    credential: Mutex<Option<Sensitive>>,
+    client: Mutex<Option<Client>>,
+    left: tokio_util::sync::CancellationToken,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the server refuses: {0}")]
+struct Refused(String);
+
+/// Whether asking again soon would be of no use.
+pub fn is_refusal(error: &anyhow::Error) -> bool {
+    error.is::<Refused>()
+}
+
+impl Link {
+    pub fn new(config: AgentConfig, key: &Sensitive, paths: &Paths) -> anyhow::Result<Self> {
+        let boot_id = fs::read_to_string(&paths.boot_id);
+        let boot_id =
+            boot_id.with_context(|| format!("cannot read {}", paths.boot_id.display()))?;
+        let tls = pinned::as_agent(key, &config.authority).with_context(|| {
+            format!("cannot use {}; run `rackboot agent join`", paths.key.display())
+        })?;
+        Ok(Self {
+            server: config.server,
+            tls,
+            kernel_boot_id: boot_id.trim().into(),
+            credential: Mutex::new(config.credential),
+            client: Mutex::default(),
+            left: Default::default(),
+        })
+    }
+
+    pub async fn check_in(&self, revision: &str) -> anyhow::Result<Assignment> {
+        let request = CheckInRequest {
+            credential: self.credential.lock().clone().unwrap_or_default().expose().into(),
+            kernel_boot_id: self.kernel_boot_id.clone(),
+            revision: revision.into(),
+        };
+        let call = self.call(async |client| client.agent().check_in(request).await);
+        let Some(assignment) = self.left.run_until_cancelled(call).await else {
+            return std::future::pending().await;
+        };
+        assignment.inspect(|_| *self.credential.lock() = None)
+    }
+
+    /// Another check-in would tell the server that the machine is still up.
+    pub fn stop_checking_in(&self) {
+        self.left.cancel();
+    }
+
+    pub async fn report(&self, news: News) -> anyhow::Result<()> {
+        let request =
+            ReportRequest { kernel_boot_id: self.kernel_boot_id.clone(), news: Some(news) };
+        self.call(async |client| client.agent().report(request).await).await.map(drop)
+    }
+
+    async fn call<T>(
+        &self,
+        call: impl AsyncFnOnce(Client) -> Result<Response<T>, Status>,
+    ) -> anyhow::Result<T> {
+        let known = self.client.lock().clone();
+        let client = match known {
+            Some(client) => client,
+            None => Client::dial(&self.server, self.tls.clone()).await?,
+        };
+        *self.client.lock() = Some(client.clone());
+        let status = match timeout(CALL_TIME, call(client)).await {
+            Ok(Ok(answer)) => return Ok(answer.into_inner()),
+            Ok(Err(status)) => status,
+            Err(_) => Status::deadline_exceeded("no answer"),
+        };
+        *self.client.lock() = None;
+        Err(match status.code() {
+            Code::PermissionDenied | Code::InvalidArgument | Code::OutOfRange => {
+                Refused(status.message().into()).into()
+            }
+            _ => anyhow!("{}: {}", self.server, status.message()),
+        })
+    }
+}
+
+/// Waits longer after each failure, and never in step with the rest of the rack.
+#[derive(Default)]
+pub struct Backoff {
+    delay: Duration,
+    said: String,
+}
+
+impl Backoff {
+    pub async fn wait(&mut self, error: &anyhow::Error) {
+        let cause = format!("{error:#}");
+        if cause != self.said {
+            tracing::warn!("{cause}; trying again");
+            self.said = cause;
+        }
+        let longest = if is_refusal(error) { DELAY_WHEN_REFUSED } else { LONGEST_DELAY };
+        self.delay = (self.delay * 2).clamp(FIRST_DELAY, longest);
+        sleep(self.delay.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+    }
+}

@@ -1,0 +1,80 @@
+//! `agent`, which runs on the machines.
+
+use std::path::PathBuf;
+
+use serde_json::json;
+use tracing::level_filters::LevelFilter;
+
+use super::{Output, catalog::read_input, serve::start_logging};
+use crate::{
+    agent::{self, Paths},
+    model::AgentConfig,
+};
+
+#[derive(clap::Args)]
+pub struct Agent {
+    #[command(subcommand)]
+    command: Option<Command>,
+    /// The server's address and authority
+    #[arg(long, global = true, value_name = "FILE", default_value = AgentConfig::PATH)]
+    config: PathBuf,
+    /// This machine's private key, which is made if it is absent
+    #[arg(
+        long,
+        global = true,
+        value_name = "FILE",
+        default_value = "/var/lib/rackboot-agent/key.pem"
+    )]
+    key: PathBuf,
+    /// Gets tokens/ and secrets/; keep it on tmpfs
+    #[arg(long, global = true, value_name = "DIR", default_value = "/run/rackboot")]
+    run_dir: PathBuf,
+    /// Holds the SSH host keys
+    #[arg(long, global = true, value_name = "DIR", default_value = "/etc/ssh")]
+    ssh_dir: PathBuf,
+    /// A file that changes at each start of the machine
+    #[arg(
+        long,
+        global = true,
+        value_name = "FILE",
+        default_value = "/proc/sys/kernel/random/boot_id"
+    )]
+    boot_id_file: PathBuf,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Enrol this machine with a token from `machine join-token`, and start the agent's unit
+    Join {
+        /// With none, it is read from standard input
+        token: Option<String>,
+        /// Only enrol, for a system with no systemd
+        #[arg(long)]
+        no_unit: bool,
+        /// Where to write the unit
+        #[arg(
+            long,
+            value_name = "DIR",
+            default_value = "/etc/systemd/system",
+            conflicts_with = "no_unit"
+        )]
+        unit_dir: PathBuf,
+    },
+}
+
+impl Agent {
+    pub async fn run(self, output: &Output) -> anyhow::Result<()> {
+        let Self { command, config, key, run_dir, ssh_dir, boot_id_file } = self;
+        let paths = Paths { config, key, run_dir, ssh_dir, boot_id: boot_id_file };
+        let Some(Command::Join { token, no_unit, unit_dir }) = command else {
+            start_logging(LevelFilter::INFO);
+            return agent::run(&paths).await;
+        };
+        let token = match token {
+            Some(token) => token,
+            None => String::from_utf8_lossy(&read_input("-".as_ref())?).into_owned(),
+        };
+        let machine = agent::join(&token, &paths, (!no_unit).then_some(&*unit_dir)).await?;
+        output.done(&json!({"machine": machine}), format_args!("joined as {machine}"))
+    }
+}

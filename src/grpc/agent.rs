@@ -1,0 +1,207 @@
+//! `rackboot.v1.Agent`, and the listener that serves it alone.
+
+use std::{collections::HashMap, io, net::IpAddr, sync::Arc, time::Duration};
+
+use futures_util::StreamExt;
+use parking_lot::Mutex;
+use tonic::{Request, Response, Status, transport::Server};
+
+use super::{
+    Answer, Api,
+    server::{Connection, handshakes},
+};
+use crate::{
+    boot::Visit,
+    model::{self, Phase},
+    proto::v1::{self, report_request::News, *},
+    service::{self, Service},
+    transport::{Listener, Shutdown, TlsServer, pinned::key_fingerprint},
+};
+
+/// Anyone can make a key and connect, so all that a connection can hold is bounded.
+const CONNECTIONS: usize = 20_000;
+const CONNECTIONS_EACH: usize = 256;
+const CONNECTION_AGE: Duration = Duration::from_secs(600);
+const STREAMS: u32 = 4;
+const MAX_MESSAGE: usize = 128 * 1024;
+const CALL_TIME: Duration = Duration::from_secs(60);
+
+/// How many connections there are, and how many from each address.
+type Census = Arc<Mutex<(usize, HashMap<IpAddr, usize>)>>;
+
+struct Peer {
+    fingerprint: String,
+    address: IpAddr,
+    census: Census,
+}
+
+impl Peer {
+    fn admit(fingerprint: String, address: IpAddr, census: &Census) -> Option<Self> {
+        let (all, each) = &mut *census.lock();
+        if *all >= CONNECTIONS || each.get(&address).is_some_and(|it| *it >= CONNECTIONS_EACH) {
+            return None;
+        }
+        *all += 1;
+        *each.entry(address).or_default() += 1;
+        Some(Self { fingerprint, address, census: census.clone() })
+    }
+}
+
+impl Drop for Peer {
+    fn drop(&mut self) {
+        let (all, each) = &mut *self.census.lock();
+        *all -= 1;
+        if let Some(left @ 2..) = each.remove(&self.address) {
+            each.insert(self.address, left - 1);
+        }
+    }
+}
+
+pub async fn serve_agents(
+    listener: Listener,
+    tls: TlsServer,
+    service: Arc<Service>,
+    shutdown: Shutdown,
+) {
+    let census = Census::default();
+    let connections = handshakes(listener, tls).filter_map(move |(shaken, peer)| {
+        let connection = shaken
+            .inspect_err(|error| tracing::debug!("{peer} agent: {error}"))
+            .ok()
+            .and_then(|io| {
+                let fingerprint = key_fingerprint(io.get_ref().1.peer_certificates()?.first()?)?;
+                Some(Connection {
+                    io,
+                    caller: Arc::new(Peer::admit(fingerprint, peer.ip(), &census)?),
+                })
+            });
+        std::future::ready(connection.map(io::Result::Ok))
+    });
+    let agent = agent_server::AgentServer::new(Api(service)).max_decoding_message_size(MAX_MESSAGE);
+    let mut server = Server::builder()
+        .max_concurrent_streams(STREAMS)
+        .timeout(CALL_TIME)
+        .http2_keepalive_interval(Some(CALL_TIME))
+        .max_connection_age(CONNECTION_AGE)
+        .max_connection_age_grace(CALL_TIME);
+    if let Err(error) =
+        server.add_service(agent).serve_with_incoming_shutdown(connections, shutdown.begun()).await
+    {
+        tracing::error!("the agents' listener stopped: {error:#}");
+    }
+}
+
+fn visit<T>(request: &Request<T>, kernel_boot: &str) -> Result<Visit, Status> {
+    let peer =
+        request.extensions().get::<Arc<Peer>>().ok_or_else(|| Status::unauthenticated("no key"))?;
+    if !(1..=64).contains(&kernel_boot.len()) {
+        return Err(Status::invalid_argument("the kernel's boot id must have from 1 to 64 bytes"));
+    }
+    Ok(Visit {
+        fingerprint: peer.fingerprint.clone(),
+        kernel_boot: kernel_boot.into(),
+        peer: peer.address,
+    })
+}
+
+#[tonic::async_trait]
+impl v1::agent_server::Agent for Api {
+    async fn check_in(&self, request: Request<CheckInRequest>) -> Answer<Assignment> {
+        let CheckInRequest { credential, kernel_boot_id, revision } = request.get_ref();
+        let visit = visit(&request, kernel_boot_id)?;
+        let Some(it) = self.0.check_in(&visit, credential, revision).await? else {
+            return Ok(Response::new(Assignment {
+                revision: revision.clone(),
+                ..Default::default()
+            }));
+        };
+        Ok(Response::new(Assignment {
+            revision: it.revision(),
+            machine: it.machine,
+            boot_id: it.boot_id,
+            tokens: it
+                .tokens
+                .into_iter()
+                .map(|(name, token)| (name, token.expose().into()))
+                .collect(),
+            secrets: it
+                .secrets
+                .into_iter()
+                .map(|it| DeliveredSecret { name: it.name, value: it.value, restart: it.restart })
+                .collect(),
+            hooks: Some(it.hooks.into()),
+            order: it
+                .order
+                .map(|order| Order { id: order.id, delete: order.phase == Phase::Delete }),
+        }))
+    }
+
+    async fn report(&self, request: Request<ReportRequest>) -> Answer<ReportResponse> {
+        let visit = visit(&request, &request.get_ref().kernel_boot_id)?;
+        let news = match request.into_inner().news {
+            Some(News::Facts(facts)) => service::News::Facts(facts.into()),
+            Some(News::Hook(HookResult { title, ok, outcome, output })) => {
+                service::News::Hook { title, ok, outcome, output }
+            }
+            Some(News::Ready(ok)) => service::News::Ready(ok),
+            Some(News::Order(OrderResult { id, ok })) => service::News::Order { id, ok },
+            Some(News::Leaving(_)) => service::News::Leaving,
+            Some(News::Trouble(cause)) => service::News::Trouble(cause),
+            // From a later agent.
+            None => return Ok(Response::new(ReportResponse {})),
+        };
+        self.0.hear(&visit, news).await?;
+        Ok(Response::new(ReportResponse {}))
+    }
+}
+
+impl From<model::Hooks> for Hooks {
+    fn from(hooks: model::Hooks) -> Self {
+        let one = |it: model::Hook| Hook {
+            name: it.name,
+            run: it.run,
+            timeout_seconds: it.timeout_seconds.get(),
+        };
+        let [start, stop, delete] =
+            [hooks.start, hooks.stop, hooks.delete].map(|all| all.into_iter().map(one).collect());
+        Self { start, stop, delete }
+    }
+}
+
+impl From<Hooks> for model::Hooks {
+    fn from(hooks: Hooks) -> Self {
+        let one = |it: Hook| model::Hook {
+            name: it.name,
+            run: it.run,
+            timeout_seconds: it
+                .timeout_seconds
+                .try_into()
+                .unwrap_or(model::Hook::default_timeout()),
+        };
+        let [start, stop, delete] =
+            [hooks.start, hooks.stop, hooks.delete].map(|all| all.into_iter().map(one).collect());
+        Self { start, stop, delete }
+    }
+}
+
+impl From<model::Facts> for Facts {
+    fn from(model::Facts { addresses, disks, host_keys }: model::Facts) -> Self {
+        let disk = |model::Disk { name, bytes, model, serial }| Disk { name, bytes, model, serial };
+        Self {
+            addresses: addresses.iter().map(ToString::to_string).collect(),
+            disks: disks.into_iter().map(disk).collect(),
+            host_keys,
+        }
+    }
+}
+
+impl From<Facts> for model::Facts {
+    fn from(Facts { addresses, disks, host_keys }: Facts) -> Self {
+        let disk = |Disk { name, bytes, model, serial }| model::Disk { name, bytes, model, serial };
+        Self {
+            addresses: addresses.iter().flat_map(|it| it.parse()).collect(),
+            disks: disks.into_iter().map(disk).collect(),
+            host_keys,
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! The server's side of the agent.
+
+mod binaries;
+mod check_in;
+mod orders;
+mod presence;
+mod setup;
+
+use std::collections::BTreeSet;
+
+pub(super) use binaries::Binaries;
+pub use check_in::{Assignment, News};
+pub(super) use presence::Presence;
+pub use setup::AgentEndpoint;
+pub(super) use setup::Door;
+
+use crate::{
+    boot::{Role, Subject},
+    model::{DEFAULT_AGENT, Hooks, Machine},
+    snapshot::{GroupEntry, ProfileEntry, Snapshot},
+};
+
+/// What a profile, a group and a machine ask of the agent, in that order.
+pub(super) struct Duties {
+    pub agents: BTreeSet<String>,
+    pub hooks: Hooks,
+}
+
+impl Duties {
+    pub fn of(
+        profile: Option<&ProfileEntry>,
+        group: Option<&GroupEntry>,
+        machine: Option<&Machine>,
+    ) -> Self {
+        let sources = [
+            profile.map(|it| (&it.profile.rackboot.agents, &it.profile.rackboot.hooks)),
+            group.map(|it| (&it.group.rackboot.agents, &it.group.rackboot.hooks)),
+            machine.map(|it| (&it.agents, &it.hooks)),
+        ];
+        let mut duties =
+            Self { agents: [DEFAULT_AGENT.to_owned()].into(), hooks: Hooks::default() };
+        for (agents, hooks) in sources.into_iter().flatten() {
+            duties.agents.extend(agents.iter().map(|name| name.as_str().to_owned()));
+            duties.hooks.extend(hooks);
+        }
+        duties
+    }
+
+    fn of_role(snapshot: &Snapshot, role: &Role, subject: &Subject) -> Self {
+        // Terraform replaces a group by deleting it first.
+        let group = snapshot.groups.get_even_if_deleted(&role.group);
+        let profile = snapshot.profiles.get(&role.profile);
+        Self::of(profile.map(AsRef::as_ref), group.map(AsRef::as_ref), subject.declared.as_deref())
+    }
+}

@@ -1,0 +1,170 @@
+//! Who may have a config that holds a token or a secret, and the operator's say in that.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use serde_json::{Value, json};
+
+use super::{Part, Result, Service, credentials::Needs, scene::Scene};
+use crate::{
+    boot::{self, Boot, Clearance, History, Lifecycle, Refusal, Request, Role, Subject},
+    model::{Outcome, Stage, Timestamp, Trust},
+    token::Purpose,
+};
+
+/// Ignition gives its first config two minutes, and a config that replaces it all the time it needs.
+const IGNITION_PATIENCE: Duration = Duration::from_secs(20);
+
+impl Service {
+    fn trust(&self, scene: &Scene) -> Trust {
+        let own = scene.subject.as_ref().and_then(|subject| subject.declared.as_ref()?.trust);
+        own.unwrap_or(self.settings.trust)
+    }
+
+    /// Whether a ticket needs an operator's approval before it gets this part.
+    pub(super) fn must_wait(&self, scene: &Scene, part: Part, boot: &Boot) -> bool {
+        let needs = Needs::of_parts(&scene.snapshot, &scene.profile, part.fellows());
+        let holds_token = needs.token || part.fellows().iter().any(|it| scene.takes_agent(*it));
+        boot.armed.is_none()
+            && (needs.secrets || (holds_token && self.trust(scene) == Trust::Armed))
+    }
+
+    /// Keeps a client waiting, and says so once.
+    pub(super) async fn hold(
+        &self,
+        scene: &Scene,
+        part: Part,
+        boot: &Boot,
+        patient: bool,
+    ) -> Result<Bytes> {
+        let name = scene.subject.as_ref().map_or("", |subject| &subject.name);
+        let from = boot.claimant.map(|peer| format!(" from {peer}")).unwrap_or_default();
+        let waits = Refusal::unavailable(format!(
+            "nobody started boot {}{from}, so its {part} waits; if it is this machine, run `rackboot machine approve {name}`",
+            boot.id
+        ));
+        let Some(since) = boot.waiting_since else {
+            let marked = self.update_boot(&boot.id, |boot, history| {
+                let latest =
+                    history.boot.as_mut().filter(|it| it.id == boot.id && it.armed.is_none());
+                Ok(latest.is_some_and(|it| it.waiting_since.replace(Timestamp::now()).is_none()))
+            });
+            if marked.await? {
+                self.record_for(name, Stage::Config, Outcome::Warning, &waits);
+            }
+            return Err(waits);
+        };
+        let is_ignition = part == Part::Ignition && scene.runs_ignition();
+        if patient || !is_ignition || Timestamp::now().since(since) < IGNITION_PATIENCE {
+            return Err(waits);
+        }
+        let real = self.rehearse(scene, part, None, None)?.body;
+        let real: Value = serde_json::from_slice(&real).map_err(Refusal::broken)?;
+        let source = format!("{}/approved/ignition", self.boot_url(&boot.base_url, &boot.id)?);
+        let ignition = json!({"version": real["ignition"]["version"], "config": {"replace": {"source": source}}});
+        Ok(json!({"ignition": ignition}).to_string().into())
+    }
+
+    /// Refuses a request by MAC for what a MAC must not get. Otherwise says what an agent's credential
+    /// in the answer may be good for.
+    pub(super) fn admit_by_mac(
+        &self,
+        scene: &Scene,
+        part: Part,
+        history: &History,
+    ) -> Result<Option<Purpose>> {
+        let needs = Needs::of_parts(&scene.snapshot, &scene.profile, part.fellows());
+        let refuse = |why: &str| {
+            Err(Refusal::denied(format!(
+                "the {part} of profile {:?} was asked for by MAC, and {why}",
+                scene.profile.key
+            )))
+        };
+        if needs.secrets {
+            return refuse("holds a secret; fetch it through ${boot_url}");
+        }
+        // Refused its seed, cloud-init would take the machine for a new one, and replace its host keys.
+        if history.is_keyed() && needs.boot && !part.is_seed() {
+            return refuse(
+                "only the machine's agent earns its tokens now; provision it to change that",
+            );
+        }
+        let is_on_disk =
+            matches!(history.machine.lifecycle, Lifecycle::Installing | Lifecycle::Installed);
+        let purpose = match scene.profile.profile.rackboot.install {
+            _ if history.is_keyed() => return Ok(None),
+            _ if scene.is_second_stage() => Some(Purpose::DiskByMac),
+            // The machine itself has a better way to ask.
+            _ if scene.uses_ticket() => None,
+            true => is_on_disk.then_some(Purpose::DiskByMac),
+            false => Some(Purpose::BootByMac),
+        };
+        let enrols = purpose.is_some() && part.fellows().iter().any(|it| scene.takes_agent(*it));
+        if (needs.token || enrols) && self.trust(scene) == Trust::Armed {
+            return refuse(
+                "holds a token, which under armed trust goes only to a ticket; fetch it through ${boot_url}",
+            );
+        }
+        Ok(purpose)
+    }
+
+    /// The group and profile that a machine's MAC and declared labels choose, and nothing else.
+    pub(super) fn declared_role(&self, subject: &Subject, second_stage: bool) -> Role {
+        let mut request =
+            subject.macs.first().map(|mac| Request::for_mac(*mac)).unwrap_or_default();
+        if second_stage {
+            request.labels.insert("os".into(), "installed".into());
+        }
+        let group = boot::select(&self.snapshot(), &request, Timestamp::now()).ok();
+        let cleared = Some(Clearance { group: group.as_ref().map(|group| group.key.clone()) });
+        let names = group.map(|it| (it.key.clone(), it.group.profile.clone()));
+        let (group, profile) = names.unwrap_or_default();
+        Role { group, profile, cleared }
+    }
+
+    /// Returns what it approved.
+    pub async fn approve(&self, name: &str, id: &str, caller: &str) -> Result<String> {
+        let subject = self.machine(name).await?.subject;
+        let snapshot = self.snapshot();
+        let key = self.history(&snapshot, &subject)?.machine.key.filter(|key| key.on_disk);
+        let group = key.and_then(|key| snapshot.groups.get(&key.role.group));
+        let role =
+            self.declared_role(&subject, group.is_some_and(|it| it.selector.contains_key("os")));
+        let group = role.group.clone();
+        let (id, lifetime) = (id.to_owned(), self.settings.token_lifetime);
+        let approved = self.update(&subject, move |history, now| {
+            Ok((history.approve(&id, role, lifetime, now)?, history.machine.id))
+        });
+        let cannot =
+            |it: Refusal| Refusal::new(it.kind, format!("cannot approve {}: {it}", subject.name));
+        let (mut what, row) = approved.await.map_err(cannot)?;
+        if !group.is_empty() {
+            what += &format!(", for the secrets of group {group:?}");
+        }
+        self.record_for(
+            &subject.name,
+            Stage::Token,
+            Outcome::Done,
+            format!("{caller} approved {what}"),
+        );
+        self.presence.wake(row);
+        Ok(what)
+    }
+
+    pub async fn revoke(&self, name: &str, keep_key: bool, caller: &str) -> Result<()> {
+        let subject = self.machine(name).await?.subject;
+        let revoked = self.update(&subject, move |history, _| {
+            history.revoke(keep_key);
+            Ok(history.machine.id)
+        });
+        self.presence.wake(revoked.await?);
+        let what = if keep_key { "its tokens" } else { "its tokens and its key" };
+        self.record_for(
+            &subject.name,
+            Stage::Token,
+            Outcome::Warning,
+            format!("{caller} revoked {what}"),
+        );
+        Ok(())
+    }
+}

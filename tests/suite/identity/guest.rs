@@ -1,0 +1,110 @@
+//! A guest with a disk and real systemd, from its install to its release.
+
+mod full {
+    use std::{fs::File, os::unix::fs::symlink, process::Command, time::Duration};
+
+    use serde_json::json;
+
+    use crate::{
+        identity::{put_secret, timeline},
+        rack::{Hardware, Rack},
+        support::{Data, assert_has, run, wait_for},
+    };
+
+    const PEERS: [&str; 6] =
+        ["cpio", "ipmi_sim", "mcopy", "qemu-system-x86_64", "sfdisk", "syslinux"];
+    /// Counts boots on the disk, and shows each one's token.
+    const START: &str = "echo >>/var/boots; sync
+echo \"rack: token$(wc -l </var/boots)=$(cat /run/rackboot/tokens/default)\" >/dev/console";
+    const STOP: &str =
+        "echo rack: stopping >/dev/console; sleep 20; curl -fsS http://10.77.0.1:8080/healthz";
+
+    #[test]
+    fn it_installs_once_and_keeps_its_identity() {
+        let Some(rack) = Rack::new(&PEERS) else { return };
+        let image =
+            run(&mut Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/rack/disk"))).ok();
+        let args = "rdinit=/installer install=${boot_url} console=ttyS0 quiet cryptomgr.notests mitigations=off no_timer_check";
+        let hook = |run| json!([{"run": run, "timeout_seconds": 300}]);
+        let profile = json!({
+            "boot": {"kernel": "/assets/disk/vmlinuz", "initrd": ["/assets/disk/initrd.img"], "args": args.split(' ').collect::<Vec<_>>()},
+            "rackboot": {"install": true, "agent": true, "hooks": {"start": hook(START), "stop": hook(STOP)}},
+        });
+        let data = Data::with(&[
+            ("groups/all.yaml", "profile: os\nselector: {}\n"),
+            ("profiles/os.json", &profile.to_string()),
+            ("assets/index.html", ""),
+        ]);
+        symlink(image.trim_end(), data.path("assets/disk")).unwrap();
+        let disk = rack.dir().join("disk.img");
+        File::create(&disk).unwrap().set_len(1 << 30).unwrap();
+        let guest = rack.guest(
+            1,
+            &Hardware { disk: Some(disk), qemu: vec!["-m", "512"], ..Hardware::default() },
+        );
+        guest.declare(&data, "ip: 10.77.0.11");
+        let server = rack.serve(
+            &data,
+            &["--dhcp=server", "--dhcp-interface=rack", "--dhcp-range=10.77.0.100-10.77.0.199"],
+        );
+        let whoami = |token: &str| {
+            let bearer = format!("Authorization: Bearer {token}");
+            let curl = ["-sS", "--noproxy", "*", "-H", &bearer, "http://10.77.0.1:8080/v1/whoami"];
+            run(rack.command("curl").args(curl)).json()
+        };
+        let host_keys = || {
+            wait_for("its host key", Duration::from_secs(600), || {
+                Some(server.cli(&["machine", "known-hosts", "node1"]).stdout)
+                    .filter(|it| !it.is_empty())
+            })
+        };
+        let stop_hooks =
+            || timeline(&server).matches("stop hook 1 exited with status 0: ok").count();
+        put_secret(&server, "key", "its-first-value", &["--group=all", "--restart=app.service"]);
+
+        let printed =
+            server.cli(&["machine", "provision", "node1", "--until=ready", "--timeout=900"]).ok();
+        assert_has(
+            &printed,
+            &["the installer reported success", "local disk: installed", "enrolled key"],
+        );
+        let (first, keys) = (guest.reported("token1"), host_keys());
+        assert_eq!(whoami(&first)["machine"], "node1");
+        assert_has(&keys, &["node1,10.77.0.11", " ssh-ed25519 "]);
+        let disk = &server.machine("node1")["agent"]["facts"]["disks"][0];
+        assert!(disk["name"] == "vda" && disk["bytes"] == 1 << 30, "{disk}");
+        guest.wait_for_console("app has its-first-value");
+        put_secret(&server, "key", "its-second-value", &["--group=all"]);
+        guest.wait_for_console("app has its-second-value");
+
+        assert_has(
+            &server.cli(&["power", "soft", "node1"]).ok(),
+            &["shut down; its stop hooks ran"],
+        );
+        assert_eq!(stop_hooks(), 1);
+        assert_has(&guest.console(), &["reboot: Power down"]);
+
+        // Its BMC still says to boot from the network.
+        server.cli(&["power", "on", "node1"]).ok();
+        let second = guest.reported("token2");
+        assert!(!guest.console().contains("rack: installing"));
+        assert_eq!(timeline(&server).matches("local disk: installed").count(), 2);
+        assert_eq!(whoami(&first)["error"], "superseded");
+        assert_eq!(whoami(&second)["machine"], "node1");
+        guest.wait_for_console("app has its-second-value");
+
+        // A shutdown that the machine begins by itself keeps the network up for its hooks too.
+        put_secret(
+            &server,
+            "trigger",
+            "1",
+            &["--machine=node1", "--restart=systemd-poweroff.service"],
+        );
+        guest.wait_for_console("reboot: Power down");
+        assert_eq!(stop_hooks(), 2);
+        assert_eq!(host_keys(), keys);
+        for credential in [&first, &second, "its-first-value", "its-second-value"] {
+            assert!(!(server.log() + &timeline(&server)).contains(credential));
+        }
+    }
+}
