@@ -1,0 +1,5 @@
+selector: {system: fedora-coreos-install}
+profile: fedora-coreos-install
+metadata:
+  ssh_authorized_keys: []
+  disk: /dev/sda

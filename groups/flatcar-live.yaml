@@ -1,0 +1,4 @@
+selector: {system: flatcar-live}
+profile: flatcar-live
+metadata:
+  ssh_authorized_keys: []

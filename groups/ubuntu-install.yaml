@@ -1,0 +1,5 @@
+selector: {system: ubuntu-install}
+profile: ubuntu-install
+metadata:
+  ssh_authorized_keys: []
+  disk: /dev/sda
