@@ -8,8 +8,10 @@ use std::{
     thread,
 };
 
-const UDP_CHECKSUM: std::ops::Range<usize> = 40..42;
-const DHCP_OPTIONS: usize = 42 + 240;
+use dhcproto::v4::MAGIC;
+
+/// How far before the magic cookie the UDP checksum is.
+const UDP_CHECKSUM: usize = 238;
 
 /// QEMU's arguments that pass the guest's frames through this process, for one power-on.
 pub fn disguise(sockets: &Path) -> Vec<String> {
@@ -39,8 +41,10 @@ pub fn disguise(sockets: &Path) -> Vec<String> {
 }
 
 fn strip(frame: &mut [u8]) {
-    frame[UDP_CHECKSUM].fill(0);
-    let mut at = DHCP_OPTIONS;
+    // A virtio header may come first, so nothing is at a fixed offset.
+    let cookie = frame.windows(MAGIC.len()).position(|bytes| bytes == MAGIC).unwrap();
+    frame[cookie - UDP_CHECKSUM..][..2].fill(0);
+    let mut at = cookie + MAGIC.len();
     while frame[at] != 255 {
         let end = at + 2 + usize::from(frame[at + 1]);
         if [77, 175].contains(&frame[at]) {
