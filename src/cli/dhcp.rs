@@ -80,6 +80,9 @@ async fn status(server: &Server, output: &Output) -> anyhow::Result<()> {
     })
 }
 
+/// In option 175, this spares iPXE 2 s of waiting for a proxy.
+const NO_PROXY: &str = "b0:01:01";
+
 /// What firmware of one architecture is told.
 struct Rule {
     code: u16,
@@ -110,8 +113,13 @@ impl Snippet {
             Product::Kea => ("inside \"Dhcp4\" in kea-dhcp4.conf", kea(server, &script, &rules)),
             Product::Isc => ("to dhcpd.conf", isc(server, &script, &rules)),
         };
+        // Left to itself, HTTP listens on loopback.
+        let http = match &self.public_url {
+            Some(url) => format!("--public-url {url} --address HOST:PORT"),
+            None => format!("--address {server}:8080"),
+        };
         let heading =
-            format!("# Add this {place}, and run rackboot with --tftp-address {server}:69.");
+            format!("# Add this {place}, and run rackboot with {http} --tftp-address {server}:69.");
         Ok([heading].into_iter().chain(lines).collect())
     }
 }
@@ -135,8 +143,9 @@ fn dnsmasq(server: Ipv4Addr, script: &str, rules: &[Rule]) -> Vec<String> {
 
 fn kea(server: Ipv4Addr, script: &str, rules: &[Rule]) -> Vec<String> {
     let class = |name: String, test: String, file: &str| json!({"name": name, "test": test, "next-server": server, "boot-file-name": file});
-    let mut classes =
-        vec![class("rackboot-ipxe".into(), "option[77].hex == 'iPXE'".into(), script)];
+    let mut ipxe = class("rackboot-ipxe".into(), "option[77].hex == 'iPXE'".into(), script);
+    ipxe["option-data"] = json!([{"code": 175, "csv-format": false, "data": NO_PROXY}]);
+    let mut classes = vec![ipxe];
     for Rule { code, file, over_http } in rules {
         let test = format!("option[93].hex == {code:#06x} and not member('rackboot-ipxe')");
         let mut class = class(format!("rackboot-{code}"), test, file);
@@ -155,6 +164,8 @@ fn isc(server: Ipv4Addr, script: &str, rules: &[Rule]) -> Vec<String> {
         "if exists user-class and option user-class = \"iPXE\" {".into(),
     ];
     lines.extend(body(script));
+    // By number, since the site may have a name of its own for this option.
+    lines.push(format!("  option unknown-175 {NO_PROXY};"));
     for Rule { code, file, over_http } in rules {
         lines.push(format!("}} elsif option pxe-architecture = 00:{code:02x} {{"));
         lines.extend(body(file));

@@ -11,13 +11,14 @@ mod full {
             wire::{HTTP_BOOT, IPXE, Nic, with_architecture},
         },
         rack::Rack,
-        support::{Data, Process},
+        support::{Data, Process, assert_has},
     };
 
     fn check(product: &str, start: impl FnOnce(&Rack, &str) -> Process) {
         let Some(rack) = Rack::for_sockets(&["dnsmasq"]) else { return };
         let nic = Nic::new(&rack);
         let lines = Data::with(&[]).cli(&["dhcp", "snippet", product, "--server=10.77.0.9"]).ok();
+        assert_has(&lines, &["--address 10.77.0.9:8080 --tftp-address 10.77.0.9:69"]);
         let _server = start(&rack, &lines);
         for (mut discover, file) in [
             (with_architecture(0), "undionly.kpxe"),
@@ -34,6 +35,11 @@ mod full {
             let class = DhcpOption::ClassIdentifier(b"HTTPClient".into());
             let has_class = offer.opts().get(OptionCode::ClassIdentifier) == Some(&class);
             assert_eq!(has_class, file.contains("/loaders/"), "{file}");
+            let awaits_no_proxy = matches!(
+                offer.opts().get(175.into()),
+                Some(DhcpOption::Unknown(ipxe)) if ipxe.data().starts_with(&[176, 1, 1])
+            );
+            assert_eq!(awaits_no_proxy, file.ends_with("start.ipxe"), "{file}");
         }
     }
 
