@@ -1,9 +1,13 @@
 //! A network interface, as the kernel describes it now.
 
-use std::{io, net::IpAddr};
+use std::{fs, io, net::IpAddr};
 
 use ipnet::IpNet;
-use nix::{ifaddrs::getifaddrs, sys::socket::LinkAddr};
+use nix::{
+    ifaddrs::getifaddrs,
+    libc::{IFA_F_DEPRECATED, IFA_F_PERMANENT, IFA_F_TEMPORARY, IFA_F_TENTATIVE},
+    sys::socket::LinkAddr,
+};
 
 use crate::{model::MacAddr, service::network::socket_address};
 
@@ -42,6 +46,8 @@ impl Interface {
         };
         let index = found.ifindex().try_into().map_err(io::Error::other)?;
         let mac = MacAddr(found.addr().unwrap_or_default());
+        let flags = fs::read_to_string("/proc/thread-self/net/if_inet6").unwrap_or_default();
+        put_lasting_first(&mut networks, &flags);
         Ok(Self { name: name.into(), index, mac, link, networks })
     }
 
@@ -51,5 +57,38 @@ impl Interface {
             IpAddr::V4(_) => ipv4,
             IpAddr::V6(address) => !ipv4 && !address.is_unicast_link_local(),
         })
+    }
+}
+
+/// Linux lists the newest IPv6 address first, which may be one that a router's advertisement has
+/// just made and that will not outlast a boot. `if_inet6` is the text of that file in /proc/net.
+fn put_lasting_first(networks: &mut [IpNet], if_inet6: &str) {
+    let flags = |address: u128| {
+        let line = if_inet6.lines().find(|line| line.starts_with(&format!("{address:032x}")))?;
+        u32::from_str_radix(line.split_whitespace().nth(4)?, 16).ok()
+    };
+    networks.sort_by_cached_key(|network| {
+        let IpAddr::V6(address) = network.addr() else { return None };
+        let flags = flags(address.to_bits()).unwrap_or_default();
+        let unfit = flags & (IFA_F_TEMPORARY | IFA_F_DEPRECATED | IFA_F_TENTATIVE) != 0;
+        Some((unfit, flags & IFA_F_PERMANENT == 0, address))
+    });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_static_address_comes_before_an_automatic_one_and_a_fading_one_last() {
+        let if_inet6 = "fd770000000000000000000000000001 02 40 00 01     eth1\n\
+                        fd770000000000000000000000000002 02 40 00 a0     eth1\n\
+                        fd770000000000000000000000000003 02 40 00 00     eth1\n\
+                        fd770000000000000000000000000004 02 40 00 80     eth1\n";
+        let listed = ["10.0.0.9", "10.0.0.1", "fd77::1", "fd77::2", "fd77::3", "fd77::4"];
+        let mut networks = listed.map(|it| IpNet::from(it.parse::<IpAddr>().unwrap()));
+        put_lasting_first(&mut networks, if_inet6);
+        let sorted = networks.map(|it| it.addr().to_string());
+        assert_eq!(sorted, ["10.0.0.9", "10.0.0.1", "fd77::4", "fd77::3", "fd77::2", "fd77::1"]);
     }
 }

@@ -124,7 +124,11 @@ impl<'a> Context<'a> {
         };
         if subnets.is_empty() {
             let link = remote.or_else(|| ours().next()).ok_or(Silence::NoServerAddress)?;
-            self.site.notice(mac, Notice::NoSubnet(link));
+            // Firmware tries both versions of IP, and a site may serve only one.
+            let all = &self.settings.subnets;
+            if all.is_empty() || all.iter().any(|it| it.network.addr().is_ipv4() == ipv4) {
+                self.site.notice(mac, Notice::NoSubnet(link));
+            }
             return Err(Silence::NoSubnet);
         }
         if !self.knows(mac) {

@@ -193,7 +193,7 @@ mod full {
     }
 
     /// Boots on a link that has radvd and no DHCPv4. Returns what the provision printed.
-    fn over_ipv6(rack: &Rack, firmware: Firmware) -> String {
+    fn over_ipv6(rack: &Rack, guest: &Guest, data: &Data) -> String {
         rack.add_host("radvd", &["fd77::2/64"]);
         let config = rack.dir().join("radvd.conf");
         let flags = "AdvSendAdvert on; AdvManagedFlag on; AdvOtherConfigFlag on;";
@@ -203,30 +203,35 @@ mod full {
         radvd.args(["-n", "-m", "stderr", "-p", "/run/radvd.pid", "-C"]).arg(config);
         let _radvd = rack.start(&mut radvd, "started");
 
-        let (guest, data) = one_guest(rack, firmware, "");
-        let server = rack.serve(
-            &data,
-            &["--dhcp=server", "--dhcp-interface=rack", "--dhcp-range=fd77::100-fd77::1ff"],
-        );
-        let printed = provision(&server, &guest);
-        assert_has(
-            &printed,
-            &["leased fd77::1", "snponly.efi, ", "http://[fd77::1]:8080/start.ipxe"],
-        );
+        let range = "--dhcp-range=fd77::100-fd77::1ff";
+        let server = rack.serve(data, &["--dhcp=server", "--dhcp-interface=rack", range]);
+        let printed = provision(&server, guest);
+        assert_has(&printed, &["leased fd77::1", "snponly.efi, "]);
+        // The advertisement gives the server a second address, which is not the one to hand out.
+        assert_has(&guest.reported("cmdline"), &["=http://[fd77::1]:8080/boot/"]);
         printed
+    }
+
+    fn ran_autoexec(guest: &Guest) -> bool {
+        let console = guest.console();
+        console.contains("autoexec.ipxe... ok") && !console.contains("start.ipxe")
     }
 
     #[test]
     fn uefi_boots_over_ipv6() {
         let Some(rack) = Rack::new(&PEERS) else { return };
-        assert_has(&over_ipv6(&rack, Firmware::UefiIpv6), &["is to load snponly.efi"]);
+        let (guest, data) = one_guest(&rack, Firmware::UefiIpv6, "");
+        assert_has(&over_ipv6(&rack, &guest, &data), &["is to load snponly.efi"]);
     }
 
     #[test]
-    fn uefi_http_boot_works_over_ipv6() {
+    fn uefi_http_boot_works_over_ipv6_and_a_recent_ipxe_runs_autoexec() {
         let Some(rack) = Rack::new(&PEERS) else { return };
+        let (guest, data) = one_guest(&rack, Firmware::UefiHttp, "");
+        add_loader(&data, "recent", "snponly.efi");
         let loader = "is to load http://[fd77::1]:8080/loaders/snponly.efi";
-        assert_has(&over_ipv6(&rack, Firmware::UefiHttp), &[loader]);
+        assert_has(&over_ipv6(&rack, &guest, &data), &[loader]);
+        assert!(ran_autoexec(&guest));
     }
 
     /// Boots two guests, one after the other, with rackboot as a proxy.
@@ -300,11 +305,13 @@ mod full {
         let guest =
             rack.guest(1, &Hardware { firmware: Firmware::Uefi, far: true, ..Hardware::default() });
         guest.declare(&data, "");
+        add_loader(&data, "recent", "snponly.efi");
         let far = "subnets:\n- {network: 10.78.0.0/24, ranges: [10.78.0.50-10.78.0.59], router: 10.78.0.1}";
         data.write("config.yaml", far);
         let config = format!("--config={}", data.path("config.yaml").display());
         provision(&rack.serve(&data, &[&AS_SERVER[..], &[&config]].concat()), &guest);
         assert_eq!(guest.reported("address"), "10.78.0.50");
+        assert!(ran_autoexec(&guest));
     }
 
     #[test]
@@ -316,8 +323,7 @@ mod full {
         guest.declare(&data, "");
         let printed = provision(&rack.serve(&data, &AS_SERVER), &guest);
         assert_has(&printed, &["UEFI arm64 firmware is to load ipxe-arm64.efi"]);
-        let console = guest.console();
-        assert!(console.contains("autoexec.ipxe... ok") && !console.contains("start.ipxe"));
+        assert!(ran_autoexec(&guest));
     }
 
     #[test]

@@ -287,3 +287,10 @@ fn a_machine_on_another_link_than_its_reservation_gets_a_pool_address_and_a_warn
     assert_eq!(bench.lease(2), near(157));
     assert!(bench.noticed("ReservationElsewhere(10.78.0.11)"));
 }
+
+#[test]
+fn a_site_that_has_only_ipv6_is_not_warned_of_each_ipv4_request() {
+    let mut bench = Bench::new("[{network: 'fd77::/64'}]");
+    assert_eq!(bench.broadcast(Ask::new(Kind::Discover, 1)), Err(Silence::NoSubnet));
+    assert!(!bench.noticed("NoSubnet"));
+}
