@@ -3,6 +3,7 @@
 //! The scripts in `tests/rack` do the work, so that `scripts/demo` can share them.
 
 mod boots;
+mod demo;
 mod fixture;
 mod guest;
 mod vendor_rom;
