@@ -48,7 +48,7 @@ const KNOWN: &[(&str, &[&str], &str)] = &[
         "install the package ipxe of Debian 13 or later",
     ),
     ("ipxe-shim.efi", &[], FROM_IPXE_ORG),
-    ("ipxe-shim-arm64.efi", &[], FROM_IPXE_ORG),
+    ("ipxe-arm64-shim.efi", &[], FROM_IPXE_ORG),
     (
         "shimx64.efi",
         &["/usr/lib/shim/shimx64.efi.signed.latest", "/usr/lib/shim/shimx64.efi.signed"],
@@ -71,7 +71,8 @@ const KNOWN: &[(&str, &[&str], &str)] = &[
     ),
 ];
 
-/// The file that firmware is given, and the one that a shim goes on to ask for.
+/// The file that firmware is given, and the one that a shim goes on to ask for. iPXE's shim gets
+/// that name by dropping a final `-shim` from its own.
 pub fn loader_name(firmware: Firmware, loader: &Loader) -> (&str, Option<&'static str>) {
     match (firmware, loader) {
         (_, Loader::File(path)) => (path, None),
@@ -83,7 +84,7 @@ pub fn loader_name(firmware: Firmware, loader: &Loader) -> (&str, Option<&'stati
         (Firmware::UefiX64, Loader::IpxeShim) => ("ipxe-shim.efi", Some("ipxe.efi")),
         (Firmware::UefiX64, Loader::Grub) => ("shimx64.efi", Some("grubx64.efi")),
         (Firmware::UefiArm64, Loader::Ipxe | Loader::IpxeNative) => ("ipxe-arm64.efi", None),
-        (Firmware::UefiArm64, Loader::IpxeShim) => ("ipxe-shim-arm64.efi", Some("ipxe-arm64.efi")),
+        (Firmware::UefiArm64, Loader::IpxeShim) => ("ipxe-arm64-shim.efi", Some("ipxe-arm64.efi")),
         (Firmware::UefiArm64, Loader::Grub) => ("shimaa64.efi", Some("grubaa64.efi")),
     }
 }
@@ -109,14 +110,16 @@ impl Service {
     /// Opens one of the loaders that we know: the operator's copy, or else the distribution's.
     pub fn open_loader(&self, name: &str) -> Option<(File, Metadata)> {
         let (_, packaged, _) = KNOWN.iter().find(|(known, ..)| *known == name)?;
-        let own = [format!("loaders/{name}"), name.into()].into_iter();
-        let packaged = packaged.iter().filter_map(|path| {
+        let mut packaged = packaged.iter().filter_map(|path| {
             let file = File::open(path).ok()?;
             file.metadata().ok().map(|found| (file, found))
         });
-        own.filter_map(|path| self.assets.open(&path).ok())
-            .chain(packaged)
-            .find(|it| it.1.is_file())
+        self.own_loader(name).or_else(|| packaged.find(|it| it.1.is_file()))
+    }
+
+    fn own_loader(&self, name: &str) -> Option<(File, Metadata)> {
+        let paths = [format!("loaders/{name}"), name.into()];
+        paths.iter().filter_map(|path| self.assets.open(path).ok()).find(|it| it.1.is_file())
     }
 
     /// Why a loader cannot be served, and what to do about it.
@@ -162,6 +165,13 @@ impl Service {
         {
             return Err(NoBoot::Broken(fault));
         }
+        // The distribution's file of that name is not signed, and the shim would refuse it.
+        let unsigned = |name: &&str| *loader == Loader::IpxeShim && self.own_loader(name).is_none();
+        if let Some(name) = then.filter(unsigned) {
+            return Err(NoBoot::Broken(format!(
+                "iPXE's shim needs its own {name}; {FROM_IPXE_ORG}, and put it beside the shim"
+            )));
+        }
         let tftp = self
             .network
             .settings
@@ -180,5 +190,19 @@ impl Service {
             )));
         }
         Ok(file)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ipxes_shim_is_named_so_that_it_asks_for_the_ipxe_of_its_own_processor() {
+        for firmware in [Firmware::UefiX64, Firmware::UefiArm64] {
+            let (shim, then) = loader_name(firmware, &Loader::IpxeShim);
+            assert_eq!(shim.strip_suffix("-shim.efi").unwrap().to_owned() + ".efi", then.unwrap());
+            assert!(loader_path(shim).starts_with("/loaders/"));
+        }
     }
 }

@@ -124,6 +124,13 @@ fn each_firmware_gets_its_loader_and_ipxe_gets_no_second_one() {
     assert_has(&server.logged("ipxe-shim.efi is missing"), &["ipxe.org", "assets/loaders"]);
     assert_eq!(nic.file(&capture(HTTP_BOOT)), "");
     server.logged("GRUB cannot follow UEFI HTTP boot");
+
+    declare(&server, "rackboot.loader", "ipxe-shim");
+    server.data.write("assets/loaders/ipxe-shim.efi", "shim");
+    assert_eq!(nic.file(&capture(OVMF)), "ipxe-shim.efi");
+    std::fs::remove_file(server.data.path("assets/loaders/ipxe.efi")).unwrap();
+    assert_eq!(nic.file(&capture(OVMF)), "", "the distribution's ipxe.efi is not signed");
+
     declare(&server, "rackboot.loader", &format!("file:{}", "x".repeat(128)));
     server.data.write(&format!("assets/{}", "x".repeat(128)), "x");
     assert_eq!(nic.file(&capture(OVMF)), "");
