@@ -18,7 +18,7 @@ use super::{
     disk::Stamp,
     key::{Key, Kind},
 };
-use crate::model::Timestamp;
+use crate::model::{AuditEntry, AuditResult, Timestamp};
 
 const POLL_EVERY: Duration = Duration::from_secs(2);
 /// Editors and git remove a file and then write it again, so a removal waits this long.
@@ -225,9 +225,26 @@ impl Watcher {
         }
         // What was written to while we read it may be half of a file. Its next event brings it.
         let touched = self.drain(catalog);
+        let mut edits = Vec::new();
         for (found, stamp, key) in read.into_iter().filter(|(.., key)| !touched.contains(key)) {
             self.writing.remove(&key);
+            // A write through the API is heard too, but its stamp is known, and it has its entry.
+            if loader.stamps.get(&key) != found.as_ref().map(|_| &stamp) {
+                let action = if found.is_some() { "put" } else { "delete" };
+                let (now, target) = (Timestamp::now(), key.to_string());
+                edits.push(AuditEntry::new(
+                    now,
+                    "the data directory",
+                    action,
+                    &target,
+                    AuditResult::Done,
+                ));
+            }
             loader.apply(&key, stamp, found);
+        }
+        if let Some(store) = catalog.store.as_ref().filter(|_| !edits.is_empty()) {
+            store
+                .write_behind(move |tx| edits.iter().try_for_each(|it| tx.add_audit(it).map(drop)));
         }
         catalog.publish(&mut loader);
     }

@@ -5,7 +5,11 @@ use std::path::PathBuf;
 use serde_json::json;
 use tracing::level_filters::LevelFilter;
 
-use super::{Output, catalog::read_input, serve::start_logging};
+use super::{
+    Output,
+    catalog::read_input,
+    logging::{self, LogFormat},
+};
 use crate::{
     agent::{self, Paths},
     model::AgentConfig,
@@ -67,7 +71,10 @@ impl Agent {
         let Self { command, config, key, run_dir, ssh_dir, boot_id_file } = self;
         let paths = Paths { config, key, run_dir, ssh_dir, boot_id: boot_id_file };
         let Some(Command::Join { token, no_unit, unit_dir }) = command else {
-            start_logging(LevelFilter::INFO);
+            logging::start(
+                LevelFilter::INFO,
+                if output.json { LogFormat::Json } else { LogFormat::Text },
+            );
             return agent::run(&paths).await;
         };
         let token = match token {

@@ -93,6 +93,11 @@ impl Server {
             };
             return Client::connect(endpoint, &credentials).await.map(Some);
         }
+        self.find_local().await
+    }
+
+    /// The same, by the control socket alone.
+    pub async fn find_local(&self) -> anyhow::Result<Option<Client>> {
         let state = self.state_path();
         match connect_control(&state).await {
             Ok(stream) => Client::over(stream).await.map(Some),

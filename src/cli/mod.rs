@@ -11,7 +11,9 @@ mod fleet;
 mod inspect;
 mod ipmi;
 mod lease;
+mod logging;
 mod machine;
+mod operations;
 mod output;
 mod power;
 mod provision;
@@ -87,7 +89,11 @@ enum Command {
     Token(token::Command),
     /// On a machine: keep its tokens and secrets current, and run its hooks
     Agent(agent::Agent),
-    /// Certificates from the server's own authority
+    /// Print every machine's events as they happen
+    Events(operations::Events),
+    /// Show who changed what, and when
+    Audit(operations::Audit),
+    /// Issue, list and revoke clients' certificates
     #[command(subcommand)]
     Cert(cert::Command),
     /// Talk to one BMC, in ipmitool's syntax; it needs no server
@@ -139,7 +145,9 @@ fn run(Cli { command, server, output }: Cli) -> anyhow::Result<ExitCode> {
             Command::Secret(command) => command.run(server, output).await,
             Command::Token(command) => command.run(server, output).await,
             Command::Agent(command) => command.run(output).await,
-            Command::Cert(command) => command.run(server, output),
+            Command::Events(command) => command.run(server, output).await,
+            Command::Audit(command) => command.run(server, output).await,
+            Command::Cert(command) => command.run(server, output).await,
         }
     };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;

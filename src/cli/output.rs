@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     fmt::Display,
-    io::{self, Write},
+    io::{self, IsTerminal, Write},
 };
 
 use serde::Serialize;
@@ -56,6 +56,22 @@ pub fn line(text: impl Display) -> io::Result<()> {
     writeln!(io::stdout(), "{}", one_line(&text.to_string()))
 }
 
+pub fn wants_colour(is_terminal: bool) -> bool {
+    let variable = |name| std::env::var_os(name).unwrap_or_default();
+    is_terminal && variable("NO_COLOR").is_empty() && variable("TERM") != "dumb"
+}
+
+/// A line in the colour of its outcome or severity.
+pub fn graded(grade: &str, text: impl Display) -> io::Result<()> {
+    let colour = match grade {
+        _ if !wants_colour(io::stdout().is_terminal()) => return line(text),
+        "failed" | "error" => 31,
+        "warning" => 33,
+        _ => return line(text),
+    };
+    writeln!(io::stdout(), "\x1b[{colour}m{}\x1b[0m", one_line(&text.to_string()))
+}
+
 /// A remark on standard error, which a pipe does not take in.
 pub fn note(text: impl Display) {
     let _ = writeln!(io::stderr(), "{}", one_line(&text.to_string()));
@@ -87,7 +103,9 @@ pub fn fields(fields: &[(&str, &str)]) -> io::Result<()> {
 }
 
 pub fn faults(faults: &[v1::Fault]) -> io::Result<()> {
-    faults.iter().try_for_each(|fault| line(format_args!("{}: {}", fault.severity, fault.message)))
+    faults.iter().try_for_each(|fault| {
+        graded(&fault.severity, format_args!("{}: {}", fault.severity, fault.message))
+    })
 }
 
 pub fn pairs(labels: &BTreeMap<String, String>) -> String {

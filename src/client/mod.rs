@@ -49,6 +49,7 @@ services! {
     fleet: v1::fleet_client::FleetClient<Channel>,
     leases: v1::leases_client::LeasesClient<Channel>,
     machines: v1::machines_client::MachinesClient<Channel>,
+    operations: v1::operations_client::OperationsClient<Channel>,
 }
 
 impl Client {

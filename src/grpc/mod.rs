@@ -3,10 +3,13 @@
 mod agent;
 mod catalog;
 mod fleet;
+mod gate;
 mod identity;
 mod leases;
 mod machines;
 mod matchbox;
+mod operations;
+mod rules;
 mod server;
 
 use std::sync::Arc;
@@ -58,6 +61,7 @@ async fn routes(service: Arc<Service>) -> anyhow::Result<Routes> {
         .add_service(v1::identity_server::IdentityServer::new(api.clone()))
         .add_service(v1::secrets_server::SecretsServer::new(api.clone()))
         .add_service(v1::fleet_server::FleetServer::new(api.clone()))
+        .add_service(v1::operations_server::OperationsServer::new(api.clone()))
         .add_service(v1::leases_server::LeasesServer::new(api.clone()))
         .add_service(v1::machines_server::MachinesServer::new(api.clone())))
 }

@@ -10,16 +10,16 @@ use std::{
 };
 
 use futures_util::{Stream, StreamExt, stream, stream::BoxStream};
-use nix::unistd::{Uid, User};
+use nix::unistd::Uid;
 use tokio::io::{AsyncRead, AsyncWrite, DuplexStream, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_rustls::server::TlsStream;
 use tonic::transport::{Server, server::Connected};
 
-use super::routes;
+use super::{gate, routes};
 use crate::{
-    model::text,
-    service::Service,
+    model::ClientCertificate,
+    service::{Actor, Service},
     transport::{ControlSocket, Listener, Shutdown, TlsServer},
 };
 
@@ -29,23 +29,21 @@ const PING_INTERVAL: Duration = Duration::from_secs(60);
 
 /// Who is at the other end of a connection.
 #[derive(Clone, Debug)]
-pub struct Caller(Arc<str>);
+pub struct Caller(pub(super) Actor);
 
 impl Caller {
     pub fn of<T>(request: &tonic::Request<T>) -> Self {
-        request.extensions().get().cloned().unwrap_or_else(|| Self("an unknown caller".into()))
+        request.extensions().get().cloned().unwrap_or_else(|| Self(Actor::unknown()))
     }
 
     fn user(uid: Uid) -> Self {
-        let name =
-            User::from_uid(uid).ok().flatten().map_or_else(|| uid.to_string(), |user| user.name);
-        Self(format!("local user {name}").into())
+        Self(Actor::local(uid))
     }
 }
 
 impl fmt::Display for Caller {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&text::one_line(&self.0))
+        self.0.fmt(f)
     }
 }
 
@@ -56,8 +54,8 @@ pub async fn serve_tls(
     shutdown: Shutdown,
 ) {
     let connections = handshakes(listener, tls)
-        .filter_map(|(shaken, peer)| std::future::ready(operator(shaken, peer)));
-    serve(connections, service, shutdown).await;
+        .filter_map(|(shaken, peer)| std::future::ready(operator(&service, shaken, peer)));
+    serve(connections, service.clone(), shutdown).await;
 }
 
 /// Each connection, as its handshake ends.
@@ -73,6 +71,7 @@ pub(super) fn handshakes(
 }
 
 fn operator(
+    service: &Service,
     shaken: io::Result<TlsStream<TcpStream>>,
     peer: SocketAddr,
 ) -> Option<Connection<TlsStream<TcpStream>>> {
@@ -84,13 +83,11 @@ fn operator(
         ),
     };
     let stream = shaken.inspect_err(refused).ok()?;
-    let name = common_name(stream.get_ref().1.peer_certificates()?.first()?).unwrap_or_default();
-    Some(Connection { io: stream, caller: Caller(format!("{name:?} at {}", peer.ip()).into()) })
-}
-
-fn common_name(certificate: &[u8]) -> Option<String> {
-    let (_, certificate) = x509_parser::parse_x509_certificate(certificate).ok()?;
-    Some(certificate.subject().iter_common_name().next()?.as_str().ok()?.to_owned())
+    let certificate = ClientCertificate::from_der(stream.get_ref().1.peer_certificates()?.first()?);
+    let certificate = certificate
+        .inspect_err(|error| tracing::warn!("gRPC client {peer} was refused: {error:#}"))
+        .ok()?;
+    Some(Connection { io: stream, caller: Caller(service.remote_actor(certificate, peer.ip())) })
 }
 
 pub async fn serve_control(socket: ControlSocket, service: Arc<Service>, shutdown: Shutdown) {
@@ -123,11 +120,17 @@ async fn serve<Io>(
     Io: AsyncRead + AsyncWrite + Unpin + Send + 'static,
 {
     let served = async {
-        let mut server = Server::builder().http2_keepalive_interval(Some(PING_INTERVAL));
-        let router = server.add_routes(routes(service).await?);
+        let server = Server::builder().http2_keepalive_interval(Some(PING_INTERVAL));
+        let routes = routes(service.clone()).await?.prepare();
+        let gate =
+            tower::service_fn(move |request| gate::pass(service.clone(), routes.clone(), request));
         anyhow::Ok(
-            router
-                .serve_with_incoming_shutdown(connections.map(io::Result::Ok), shutdown.begun())
+            server
+                .serve_with_incoming_shutdown(
+                    gate,
+                    connections.map(io::Result::Ok),
+                    shutdown.begun(),
+                )
                 .await?,
         )
     };

@@ -7,26 +7,20 @@ mod identity;
 mod matchbox;
 mod network;
 mod reply;
-mod server;
 mod sniff;
 
-use std::{net::IpAddr, sync::Arc};
+use std::{net::IpAddr, sync::Arc, time::Instant};
 
 use bytes::Bytes;
-use http_body_util::{BodyExt, Limited};
 use hyper::{HeaderMap, Method, body::Incoming};
 use percent_encoding::percent_decode_str;
 use reply::Reply;
-pub use server::serve;
 
 use crate::{
     boot::{self, Refusal},
     service::{Service, Signer},
+    transport::http::{Handler, read_body},
 };
-
-/// No route takes more than a form with a token in it.
-const MAX_BODY: usize = 64 * 1024;
-const BODY_TIME: std::time::Duration = std::time::Duration::from_secs(30);
 
 type Answer = Result<Reply, Refusal>;
 
@@ -48,37 +42,35 @@ struct Call {
 
 impl Call {
     async fn read_body(&mut self) -> Result<Bytes, Refusal> {
-        let read =
-            tokio::time::timeout(BODY_TIME, Limited::new(&mut self.body, MAX_BODY).collect());
-        match read.await {
-            Ok(Ok(body)) => Ok(body.to_bytes()),
-            _ => Err(Refusal::invalid(format!(
-                "the body must be whole, and at most {MAX_BODY} bytes"
-            ))),
-        }
+        read_body(&mut self.body).await.map_err(Refusal::invalid)
     }
 }
 
-impl Routes {
+impl Handler for Routes {
+    const MAX_CONNECTIONS: usize = 20_000;
+
     async fn answer(
         &self,
         request: hyper::Request<Incoming>,
         peer: IpAddr,
         local: IpAddr,
     ) -> Reply {
-        let (head, body) = request.into_parts();
+        let (began, (head, body)) = (Instant::now(), request.into_parts());
         let query = head.uri.query().unwrap_or_default().to_owned();
         let mut call =
             Call { method: head.method, query, headers: head.headers, body, peer, local };
         let mut reply = self.route(head.uri.path(), &mut call).await.unwrap_or_else(reply::refusal);
         let (method, status) = (&call.method, reply.status().as_u16());
         tracing::debug!("{peer} HTTP {method} {} {status}", loggable(head.uri.path()));
+        self.service.metrics.http(route_name(head.uri.path()), status, began.elapsed());
         if call.method == Method::HEAD {
             *reply.body_mut() = reply::whole(Bytes::new());
         }
         reply
     }
+}
 
+impl Routes {
     async fn route(&self, raw_path: &str, call: &mut Call) -> Answer {
         let decoded = percent_decode_str(raw_path).decode_utf8().map_err(|_| reply::no_route())?;
         let path = clean(&decoded);
@@ -125,6 +117,32 @@ fn clean(path: &str) -> String {
     }
     let slash = if path.ends_with('/') && !kept.is_empty() { "/" } else { "" };
     format!("/{}{slash}", kept.join("/"))
+}
+
+/// One of a fixed few, so that no client can add a series to the metrics.
+fn route_name(path: &str) -> &'static str {
+    const NAMES: [&str; 18] = [
+        "agent",
+        "assets",
+        "boot",
+        "boot.ipxe",
+        "cloud",
+        "cloud-init",
+        "generic",
+        "grub",
+        "healthz",
+        "ignition",
+        "ipxe",
+        "loaders",
+        "machine.ipxe",
+        "metadata",
+        "readyz",
+        "start.ipxe",
+        "v1",
+        ".well-known",
+    ];
+    let first = path.split('/').nth(1).unwrap_or_default();
+    NAMES.into_iter().find(|name| *name == first).unwrap_or("other")
 }
 
 /// The path without its ticket. The query is left out too, since a client may put a token there.

@@ -1,25 +1,19 @@
 //! Responses, and the status of each kind of refusal.
 
-use std::io;
-
 use bytes::Bytes;
-use futures_util::stream::BoxStream;
-use http_body_util::{Either, Full, StreamBody};
+use http_body_util::{Either, Full};
 use hyper::{
     Response, StatusCode,
-    body::Frame,
     header::{self, HeaderName, HeaderValue},
 };
 
 use crate::boot::{Refusal, RefusalKind};
+pub use crate::transport::http::{Body, Reply};
 
 pub const TEXT: &str = "text/plain; charset=utf-8";
 pub const HTML: &str = "text/html; charset=utf-8";
 pub const JSON: &str = "application/json";
 pub const BINARY: &str = "application/octet-stream";
-
-pub type Body = Either<Full<Bytes>, StreamBody<BoxStream<'static, io::Result<Frame<Bytes>>>>>;
-pub type Reply = Response<Body>;
 
 pub trait Amend {
     /// A value that no header can hold is left out.

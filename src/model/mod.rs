@@ -1,5 +1,6 @@
 //! The nouns that every other module shares.
 
+mod access;
 mod agent;
 mod bmc;
 mod event;
@@ -16,6 +17,7 @@ mod sensitive;
 pub mod text;
 mod time;
 
+pub use access::{AuditEntry, AuditResult, ClientCertificate, Role};
 pub use agent::{AgentConfig, DEFAULT_AGENT, Disk, Facts, Hook, Hooks, Phase, Trust, Word};
 pub use bmc::{
     BmcConfig, BootDevice, BootMode, IpmiInterface, PowerAction, PowerState, Privilege, Workaround,

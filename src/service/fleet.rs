@@ -44,6 +44,17 @@ pub enum Task {
 }
 
 impl Task {
+    fn name(&self) -> &'static str {
+        match self {
+            Self::Status { .. } => "status",
+            Self::Power { .. } => "power",
+            Self::Media(_) => "media",
+            Self::BootDevice { .. } => "bootdev",
+            Self::Provision(_) => "provision",
+            Self::Release { .. } => "release",
+        }
+    }
+
     /// The words for "cannot … node1", and for "asked for …".
     fn words(&self) -> (&'static str, &'static str) {
         match self {
@@ -167,6 +178,7 @@ impl Service {
                     Ok(_) => job.run().await,
                     Err(refusal) => Err(job.cannot(refusal.clone())),
                 };
+                job.service.metrics.task(job.order.task.name(), result.is_ok());
                 drop(job.progress.send(Progress::Result(job.subject.name, result)).await);
             });
         }

@@ -1,8 +1,10 @@
 //! The operations that every interface shares: begin a boot, serve a config, provision a machine.
 
+mod access;
 mod advice;
 mod agent;
 mod assets;
+mod audit;
 mod boots;
 mod check;
 mod configs;
@@ -15,12 +17,14 @@ mod fleet_targets;
 mod keys;
 mod machines;
 mod media;
+mod metrics;
 pub mod network;
 mod part;
 mod power;
 mod provision;
 mod scene;
 mod secrets;
+mod sessions;
 mod signing;
 mod timeline;
 mod tokens;
@@ -28,8 +32,10 @@ mod trust;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
+pub use access::Actor;
 pub use agent::{AgentEndpoint, Assignment, News};
 pub use assets::Assets;
+pub use audit::Change;
 pub use configs::Via;
 pub use console::{ConsoleKeys, ConsoleOutput, Viewer};
 pub use fleet::{Order, Progress, Task};
@@ -39,15 +45,17 @@ pub use part::Part;
 pub use power::FIRST_REQUEST;
 pub use provision::Wait;
 pub use secrets::{Owner, SecretInfo};
+pub use sessions::{LINK_LIFETIME, SESSION_LIFETIME, Session};
 pub use signing::Signer;
 use timeline::Timeline;
+use tokio::sync::broadcast;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     bmc::Bmcs,
     boot::{History, Policy, Refusal, Subject},
     catalog::Catalog,
-    model::{Timestamp, Trust},
+    model::{Event, Timestamp, Trust},
     snapshot::Snapshot,
     state::Store,
 };
@@ -56,6 +64,8 @@ type Result<T> = std::result::Result<T, Refusal>;
 
 /// Machines that asked once and were never declared or installed.
 const STRAYS_KEPT: u32 = 100_000;
+/// Events that a watcher of every machine may fall behind by, before it misses some.
+const FEED_BACKLOG: usize = 16_384;
 
 pub struct Settings {
     /// What machines are told, with no final slash. By default, the address that they reached.
@@ -116,6 +126,10 @@ pub struct Service {
     pub catalog: Arc<Catalog>,
     pub assets: Assets,
     pub network: network::Network,
+    pub metrics: metrics::Metrics,
+    pub sessions: sessions::Sessions,
+    revoked: access::Revoked,
+    feed: broadcast::Sender<Event>,
     /// `None` on a read-only data directory.
     state: Option<(Store, Keys)>,
     timeline: Timeline,
@@ -135,6 +149,7 @@ impl Service {
     ) -> Result<Arc<Self>> {
         let assets = Assets::new(settings.assets_path.clone(), store.as_ref().map(Store::dir));
         let binaries = agent::Binaries::new(assets.clone(), store.as_ref().map(Store::dir)).into();
+        let revoked = access::Revoked::load(store.as_ref())?;
         let state = match store {
             Some(store) => Some((store.clone(), Keys::load(&store, &settings).await?)),
             None => None,
@@ -145,6 +160,10 @@ impl Service {
             catalog,
             assets,
             network,
+            metrics: metrics::Metrics::new().map_err(Refusal::broken)?,
+            sessions: Default::default(),
+            revoked,
+            feed: broadcast::Sender::new(FEED_BACKLOG),
             state,
             timeline,
             bmcs,
@@ -199,6 +218,11 @@ impl Service {
             })
         });
         async { queued?.await }
+    }
+
+    /// Every machine's events from now on.
+    pub fn follow_all(&self) -> broadcast::Receiver<Event> {
+        self.feed.subscribe()
     }
 
     /// Resolves when the server is stopping, so that streams with no end of their own get one.

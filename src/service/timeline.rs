@@ -54,7 +54,10 @@ impl Service {
         if let Some(watchers) = self.timeline.watchers.lock().get(machine) {
             let _ = watchers.send(event.clone());
         }
+        self.metrics.event(&event);
         let mut unsaved = self.timeline.unsaved.lock();
+        // Under the lock, so that whoever hears of it and then flushes will find it stored.
+        let _ = self.feed.send(event.clone());
         if self.state.is_some() && unsaved.len() < UNSAVED {
             unsaved.push(event);
         }
@@ -127,9 +130,16 @@ impl Service {
 }
 
 fn log(who: &str, stage: Stage, outcome: Outcome, detail: &str) {
+    let (stage, name) = (stage.name(), outcome.name());
     match outcome {
-        Outcome::Done => tracing::info!("{who} {stage}: {detail}"),
-        Outcome::Warning => tracing::warn!("{who} {stage}: {detail}"),
-        Outcome::Failed => tracing::error!("{who} {stage}: {detail}"),
+        Outcome::Done => {
+            tracing::info!(machine = who, stage, outcome = name, "{who} {stage}: {detail}")
+        }
+        Outcome::Warning => {
+            tracing::warn!(machine = who, stage, outcome = name, "{who} {stage}: {detail}")
+        }
+        Outcome::Failed => {
+            tracing::error!(machine = who, stage, outcome = name, "{who} {stage}: {detail}")
+        }
     }
 }

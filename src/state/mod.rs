@@ -2,6 +2,7 @@
 //!
 //! Callers pass a closure over a [`Tx`]. All SQL is in this module, as methods of `Tx`.
 
+mod access;
 mod directory;
 mod events;
 mod keys;

@@ -7,6 +7,7 @@ use super::{Result, StateError};
 /// Entry N takes the database from version N to N + 1.
 const MIGRATIONS: &[&str] = &[concat!(
     include_str!("schema/core.sql"),
+    include_str!("schema/access.sql"),
     include_str!("schema/leases.sql"),
     include_str!("schema/identity.sql")
 )];

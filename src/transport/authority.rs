@@ -13,7 +13,8 @@ use rcgen::{
 };
 use time::{Duration, OffsetDateTime};
 
-use crate::model::Sensitive;
+use super::client_certificate::ROLE_PREFIX;
+use crate::model::{Role, Sensitive};
 
 /// The key and the certificate share a file, so that a crash cannot leave one without the other.
 const FILE: &str = "authority.pem";
@@ -56,8 +57,12 @@ impl Authority {
         self.issue(params, ExtendedKeyUsagePurpose::ServerAuth)
     }
 
-    pub fn issue_client(&self, name: &str, days: u32) -> anyhow::Result<Identity> {
-        self.issue(params(name, days), ExtendedKeyUsagePurpose::ClientAuth)
+    pub fn issue_client(&self, name: &str, role: Role, days: u32) -> anyhow::Result<Identity> {
+        let mut params = params(name, days);
+        params
+            .distinguished_name
+            .push(DnType::OrganizationalUnitName, format!("{ROLE_PREFIX}{role}"));
+        self.issue(params, ExtendedKeyUsagePurpose::ClientAuth)
     }
 
     fn issue(

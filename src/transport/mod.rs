@@ -1,6 +1,8 @@
 //! Listening sockets, TLS and the certificate authority, for every TCP protocol.
 
 mod authority;
+mod client_certificate;
+pub mod http;
 mod listen;
 pub mod pinned;
 mod shutdown;

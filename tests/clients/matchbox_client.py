@@ -3,7 +3,8 @@
     matchbox_client.py HOST:PORT CERTIFICATE_DIR
 
 Each line of input is {"call": "Groups/GroupPut", "request": {...}}, and each line of output is
-{"code": "OK", "reply": {...}}. Bytes are base64, as in protobuf's JSON form.
+{"code": "OK", "reply": {...}}. Bytes are base64, as in protobuf's JSON form. The call "empty" sends
+an empty message to the method at {"path": ...}.
 """
 
 import json
@@ -70,6 +71,9 @@ def perform(channel, types, call, request):
         pool = descriptor_pool.DescriptorPool(database)
         services = map(pool.FindServiceByName, database.get_services())
         return {it.full_name: [method.name for method in it.methods] for it in services}
+    if call == "empty":
+        replies = channel.stream_stream(request["path"])(iter([b""]), timeout=120)
+        return {"answered": next(replies, None) is not None}
     method = call.split("/")[1]
     asks, answers = types[f"{method}Request"], types[f"{method}Response"]
     stub = channel.unary_unary(f"/rpcpb.{call}", asks.SerializeToString, answers.FromString)

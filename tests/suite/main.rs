@@ -8,6 +8,7 @@ mod identity;
 mod layers;
 mod matchbox;
 mod network;
+mod operations;
 mod rack;
 mod render;
 mod server;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use tracing::level_filters::LevelFilter;
 
 use super::network::NetworkFlags;
-use crate::model::Trust;
+use crate::{cli::logging::LogFormat, model::Trust};
 
 /// Run the server.
 ///
@@ -43,6 +43,9 @@ pub struct Flags {
     /// error, warn, info, debug or trace
     #[arg(long, value_name = "LEVEL", default_value = "info", value_parser = log_level)]
     pub log_level: LevelFilter,
+    /// Lines for people, or one JSON object a line
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    pub log_format: LogFormat,
     /// How long a stop waits for downloads and calls that are under way
     #[arg(long, value_name = "SECONDS", default_value_t = 25)]
     pub stop_timeout: u32,

@@ -9,7 +9,7 @@ mod sources;
 use std::{
     env,
     ffi::OsString,
-    io::{self, ErrorKind, IsTerminal, Write},
+    io::{self, ErrorKind, Write},
     path::{Path, PathBuf},
     process::ExitCode,
     sync::Arc,
@@ -23,11 +23,10 @@ pub(super) use flags::{host_and_port, public_url};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use sources::{ConfigFile, Gathered, Usage};
 use tokio::signal::unix::{SignalKind, signal};
-use tracing::level_filters::LevelFilter;
-use tracing_subscriber::{filter::Targets, prelude::*};
 
 use super::{
     connect::{default_data_path, require_directory},
+    logging::{self, LogFormat},
     output,
 };
 use crate::{
@@ -36,7 +35,7 @@ use crate::{
     grpc, http,
     service::{HttpEndpoint, Service, Settings, Signer},
     state::{StateDir, StateError, Store},
-    transport::{ControlSocket, Listener, Shutdown},
+    transport::{self, ControlSocket, Listener, Shutdown},
 };
 
 /// The name that the binary was run under, which chooses the defaults.
@@ -61,7 +60,7 @@ pub fn main(persona: Persona, args: &[OsString]) -> anyhow::Result<ExitCode> {
         let as_in_go = persona == Persona::Matchbox || !args.iter().any(|arg| arg == "--help");
         if as_in_go { write!(io::stderr(), "{help}") } else { write!(io::stdout(), "{help}") }?;
     } else {
-        start_logging(flags.log_level);
+        logging::start(flags.log_level, flags.log_format);
         if let Some(word) = ignored.first() {
             tracing::warn!("{word:?} is not a flag, so it and all that follows it are ignored");
         }
@@ -74,22 +73,13 @@ pub fn main(persona: Persona, args: &[OsString]) -> anyhow::Result<ExitCode> {
             .build()?;
         let served = runtime.block_on(serve(&flags, config.as_ref()));
         runtime.shutdown_timeout(Duration::from_secs(1));
+        if let (Err(error), LogFormat::Json) = (&served, flags.log_format) {
+            tracing::error!("{error:#}");
+            return Ok(ExitCode::FAILURE);
+        }
         served?;
     }
     Ok(ExitCode::SUCCESS)
-}
-
-pub fn start_logging(level: LevelFilter) {
-    // Libraries log what they send and receive, credentials included, at their lower levels.
-    let filter =
-        Targets::new().with_target("rackboot", level).with_default(level.min(LevelFilter::ERROR));
-    let colour =
-        io::stderr().is_terminal() && env::var_os("NO_COLOR").is_none_or(|it| it.is_empty());
-    let lines = tracing_subscriber::fmt::layer()
-        .with_writer(io::stderr)
-        .with_target(false)
-        .with_ansi(colour);
-    tracing_subscriber::registry().with(lines.log_internal_errors(false)).with(filter).init();
 }
 
 async fn serve(flags: &Flags, config: Option<&ConfigFile>) -> anyhow::Result<()> {
@@ -160,7 +150,7 @@ async fn start(
     tracing::info!("serving {} on {}", if flags.web_ssl { "HTTPS" } else { "HTTP" }, web.address);
     let routes =
         http::Routes { service: service.clone(), signer, list_assets: !flags.no_asset_listing };
-    shutdown.spawn(http::serve(web, web_tls, routes, shutdown.clone()));
+    shutdown.spawn(transport::http::serve(web, web_tls, routes, shutdown.clone()));
     if let Some((listener, tls)) = rpc {
         tracing::info!("serving gRPC on {}", listener.address);
         shutdown.spawn(grpc::serve_tls(listener, tls, service.clone(), shutdown.clone()));

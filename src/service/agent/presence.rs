@@ -65,9 +65,15 @@ impl Presence {
     }
 
     pub fn is_online(&self, machine: i64) -> bool {
-        self.with(machine, |it| {
-            it.seen.is_some_and(|seen| seen > self.started && seen.elapsed() < SILENCE)
-        })
+        self.with(machine, |it| self.is_heard(it))
+    }
+
+    pub fn count_online(&self) -> usize {
+        self.contacts.lock().values().filter(|it| self.is_heard(it)).count()
+    }
+
+    fn is_heard(&self, contact: &Contact) -> bool {
+        contact.seen.is_some_and(|seen| seen > self.started && seen.elapsed() < SILENCE)
     }
 
     pub(super) fn may_be_online(&self, machine: i64) -> bool {

@@ -10,9 +10,9 @@ mod lossy;
 mod quirks;
 mod redfish;
 mod simulators;
-mod site;
+pub mod site;
 mod sol;
-mod terminal;
+pub mod terminal;
 mod usage;
 
 use std::process::Command;

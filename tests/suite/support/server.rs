@@ -99,7 +99,8 @@ impl Server {
     fn wait_until_ready(&mut self) {
         wait_for("the server to be ready", PATIENCE, || {
             assert_eq!(self.process.0.try_wait().unwrap(), None, "the server ended");
-            self.this_run().contains(" INFO ready\n").then_some(())
+            let log = self.this_run();
+            (log.contains(" INFO ready\n") || log.contains(r#""message":"ready""#)).then_some(())
         });
     }
 
@@ -127,7 +128,14 @@ impl Server {
     pub fn address(&self, protocol: &str) -> SocketAddr {
         let start = format!("serving {protocol} on ");
         let line = self.logged(&start);
-        line.split_once(&start).unwrap().1.split([' ', ',', '\n']).next().unwrap().parse().unwrap()
+        line.split_once(&start)
+            .unwrap()
+            .1
+            .split([' ', ',', '"', '\n'])
+            .next()
+            .unwrap()
+            .parse()
+            .unwrap()
     }
 
     pub fn url(&self, target: &str) -> String {

@@ -1,8 +1,15 @@
-//! Connections: their limits, their timeouts and their end.
+//! HTTP connections: their limits, their timeouts and their end.
 
-use std::{convert::Infallible, net::IpAddr, sync::Arc, time::Duration};
+use std::{convert::Infallible, io, net::IpAddr, sync::Arc, time::Duration};
 
-use hyper::service::service_fn;
+use bytes::Bytes;
+use futures_util::stream::BoxStream;
+use http_body_util::{BodyExt, Either, Full, Limited, StreamBody};
+use hyper::{
+    Request, Response,
+    body::{Frame, Incoming},
+    service::service_fn,
+};
 use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
     server::conn::auto::Builder,
@@ -12,10 +19,11 @@ use tokio::{
     sync::Semaphore,
 };
 
-use super::Routes;
-use crate::transport::{Listener, Shutdown, TlsServer};
+use super::{Listener, Shutdown, TlsServer};
 
-const MAX_CONNECTIONS: usize = 20_000;
+/// No route takes more than a small form.
+const MAX_BODY: usize = 64 * 1024;
+const BODY_TIME: Duration = Duration::from_secs(30);
 /// For a request's head, and for the silence between requests. Bodies that we send have no limit.
 const HEAD_TIME: Duration = Duration::from_secs(30);
 /// Also the most that waits in memory for one slow reader, beside the chunk that was just read.
@@ -24,9 +32,36 @@ const STREAMS: u32 = 64;
 
 const BUSY: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\nRetry-After: 2\r\nContent-Length: 0\r\nConnection: close\r\n\r\n";
 
-pub async fn serve(listener: Listener, tls: Option<TlsServer>, routes: Routes, shutdown: Shutdown) {
+pub type Body = Either<Full<Bytes>, StreamBody<BoxStream<'static, io::Result<Frame<Bytes>>>>>;
+pub type Reply = Response<Body>;
+
+pub trait Handler: Send + Sync + 'static {
+    const MAX_CONNECTIONS: usize;
+
+    /// `local` is the address that `peer` reached.
+    fn answer(
+        &self,
+        request: Request<Incoming>,
+        peer: IpAddr,
+        local: IpAddr,
+    ) -> impl Future<Output = Reply> + Send;
+}
+
+pub async fn read_body(body: &mut Incoming) -> Result<Bytes, String> {
+    match tokio::time::timeout(BODY_TIME, Limited::new(body, MAX_BODY).collect()).await {
+        Ok(Ok(body)) => Ok(body.to_bytes()),
+        _ => Err(format!("the body must be whole, and at most {MAX_BODY} bytes")),
+    }
+}
+
+pub async fn serve<H: Handler>(
+    listener: Listener,
+    tls: Option<TlsServer>,
+    routes: H,
+    shutdown: Shutdown,
+) {
     let (tls, routes) = (tls.map(Arc::new), Arc::new(routes));
-    let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let room = Arc::new(Semaphore::new(H::MAX_CONNECTIONS));
     loop {
         let (stream, peer, local) = tokio::select! {
             accepted = listener.accept() => accepted,
@@ -60,7 +95,7 @@ async fn converse(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     http2: bool,
     (peer, local): (IpAddr, IpAddr),
-    routes: Arc<Routes>,
+    routes: Arc<impl Handler>,
     shutdown: &Shutdown,
 ) {
     let mut builder = Builder::new(TokioExecutor::new());

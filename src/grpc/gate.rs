@@ -1,0 +1,118 @@
+//! What every call passes through: its caller's role is checked, and a change is recorded.
+
+use std::{convert::Infallible, sync::Arc};
+
+use bytes::{Bytes, BytesMut};
+use futures_util::{StreamExt, stream};
+use http_body_util::{BodyExt, BodyStream, StreamBody};
+use hyper::{HeaderMap, Request, Response, body::Frame};
+use tonic::{Code, Status, body::Body, service::Routes};
+use tower::ServiceExt;
+
+use super::{
+    Caller,
+    rules::{Rule, rule},
+};
+use crate::{
+    model::{AuditResult, Role},
+    service::{Actor, Change, Service},
+};
+
+/// A flag and a length come before each message.
+const PREFIX: usize = 5;
+/// What tonic takes by default.
+const MAX_MESSAGE: usize = 4 << 20;
+
+pub async fn pass(
+    service: Arc<Service>,
+    routes: Routes,
+    request: Request<Body>,
+) -> Result<Response<Body>, Infallible> {
+    let path = request.uri().path().to_owned();
+    let name = path.strip_prefix('/').unwrap_or(&path);
+    let rule = name.split_once('/').and_then(|(service, method)| rule(service, method));
+    let label = if rule.is_some() { name } else { "other" };
+    let response =
+        guard(&service, routes, (name, rule), request).await.unwrap_or_else(Status::into_http);
+    let code = Status::from_header_map(response.headers()).map_or(Code::Ok, |it| it.code());
+    service.metrics.grpc(label, &format!("{code:?}"));
+    Ok(response)
+}
+
+async fn guard(
+    service: &Service,
+    routes: Routes,
+    (name, rule): (&str, Option<Rule>),
+    mut request: Request<Body>,
+) -> Result<Response<Body>, Status> {
+    let Some(Caller(actor)) = request.extensions().get().cloned() else {
+        return Err(Status::unauthenticated("the connection has no caller"));
+    };
+    let least = if let Some(Rule::Reads(role)) = rule { role } else { Role::ReadOnly };
+    service.authorize(&actor, &Change::new(least, name, ""))?;
+    let change = match rule {
+        Some(Rule::Reads(_)) => None,
+        Some(Rule::Changes(describe)) => describe(&first_message(request.body_mut()).await?),
+        None => Some(Change::new(Role::Admin, name, "")),
+    };
+    let begun = match &change {
+        Some(change) => Some(service.begin_change(&actor, change).await?),
+        // The request may have taken its time to arrive.
+        None => service.allow(&actor, least).map(|()| None)?,
+    };
+    let Ok(response) = routes.oneshot(request).await;
+    // A call that fails at once has its status in the headers, and no body.
+    if let Some(status) = Status::from_header_map(response.headers()) {
+        begun.into_iter().for_each(|it| it.end(AuditResult::Failed, status.message()));
+        return Ok(response);
+    }
+    let is_order = name.starts_with(crate::proto::v1::fleet_server::SERVICE_NAME);
+    let result = if is_order { AuditResult::Accepted } else { AuditResult::Done };
+    begun.into_iter().for_each(|it| it.end(result, ""));
+    Ok(response.map(|body| until_revoked(service, &actor, body)))
+}
+
+/// Reads it, and leaves the body as it was for the handler.
+async fn first_message(body: &mut Body) -> Result<Bytes, Status> {
+    let mut read = BytesMut::new();
+    let end = loop {
+        if let Some([_, length @ ..]) = read.first_chunk::<PREFIX>() {
+            let length = u32::from_be_bytes(*length) as usize;
+            if length > MAX_MESSAGE {
+                return Err(Status::out_of_range(format!(
+                    "the request is too large: {length} bytes, and the limit is {MAX_MESSAGE}; send less at once"
+                )));
+            }
+            if read.len() >= PREFIX + length {
+                break PREFIX + length;
+            }
+        }
+        let frame = body.frame().await.transpose()?;
+        let data = frame.and_then(|frame| frame.into_data().ok());
+        read.extend_from_slice(
+            &data.ok_or_else(|| Status::invalid_argument("the call holds no whole request"))?,
+        );
+    };
+    let read = read.freeze();
+    let again =
+        stream::iter([Ok(Frame::data(read.clone()))]).chain(BodyStream::new(std::mem::take(body)));
+    *body = Body::new(StreamBody::new(again));
+    Ok(read.slice(PREFIX..end))
+}
+
+/// Dropping a handler's stream is what ends its console, or its order.
+fn until_revoked(service: &Service, actor: &Actor, body: Body) -> Body {
+    let start = Some((body, Box::pin(service.cut_off(actor))));
+    Body::new(StreamBody::new(stream::unfold(start, |state| async {
+        let (mut body, mut cut_off) = state?;
+        tokio::select! {
+            biased;
+            refusal = &mut cut_off => {
+                let mut trailers = HeaderMap::new();
+                let added = Status::from(refusal).add_header(&mut trailers);
+                Some((added.map(|()| Frame::trailers(trailers)), None))
+            }
+            frame = body.frame() => Some((frame?, Some((body, cut_off)))),
+        }
+    })))
+}

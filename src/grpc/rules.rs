@@ -1,0 +1,164 @@
+//! For every call: the role that it takes, and what the audit log says of it.
+
+use prost::Message;
+
+use crate::{
+    model::{
+        ClientCertificate,
+        Role::{self, Admin, Operator, ReadOnly},
+    },
+    proto::{serverpb as matchbox, v1},
+    service::Change,
+};
+
+pub enum Rule {
+    /// It changes nothing, so only a denial is recorded.
+    Reads(Role),
+    /// Given the request, what it changes; or `None` if this one only reads.
+    Changes(fn(&[u8]) -> Option<Change>),
+}
+
+/// A request that does not decode is refused by its handler, so what is said of it matters little.
+fn read<T: Message + Default>(bytes: &[u8]) -> T {
+    T::decode(bytes).unwrap_or_default()
+}
+
+/// `changes!(ROLE, REQUEST, |it| (ACTION, TARGET))`
+macro_rules! changes {
+    ($role:ident, $request:ty, |$it:pat_param| $words:expr) => {
+        Rule::Changes(|bytes| {
+            let $it: $request = read(bytes);
+            let (action, target) = $words;
+            Some(Change::new($role, action, target))
+        })
+    };
+}
+
+/// `None` for a call that nobody has classed. Only an admin may make one, and it is recorded.
+#[rustfmt::skip]
+pub fn rule(service: &str, method: &str) -> Option<Rule> {
+    Some(match (service.strip_prefix("rackboot.v1.").unwrap_or(service), method) {
+        ("grpc.health.v1.Health", "Check" | "Watch")
+        | ("grpc.reflection.v1.ServerReflection", "ServerReflectionInfo")
+        | ("grpc.reflection.v1alpha.ServerReflection", "ServerReflectionInfo")
+        | ("rpcpb.Groups", "GroupGet" | "GroupList")
+        | ("rpcpb.Profiles", "ProfileGet" | "ProfileList")
+        | ("rpcpb.Ignition", "IgnitionGet")
+        | ("rpcpb.Generic", "GenericGet")
+        | ("rpcpb.Select", "SelectGroup" | "SelectProfile")
+        | ("Catalog", "ListEntries" | "GetEntry" | "Check" | "Explain" | "Render")
+        | ("Machines", "ListMachines" | "GetMachine" | "Timeline" | "GetStory")
+        | ("Fleet", "FindMachines")
+        | ("Leases", "ListLeases" | "GetNetworkStatus")
+        | ("Secrets", "ListSecrets")
+        | ("Operations", "WatchEvents" | "ListAudit" | "ListCertificates") => Rule::Reads(ReadOnly),
+        // The kernel prints its command line, which holds the boot's ticket.
+        ("Fleet", "GetConsoleLog") => Rule::Reads(Operator),
+
+        ("Operations", "CreateSignIn") => changes!(ReadOnly, v1::CreateSignInRequest, |it| ("make a sign-in link", it.role)),
+
+        ("Fleet", "Power") => Rule::Changes(power),
+        ("Fleet", "SetBootDevice") => changes!(Operator, v1::SetBootDeviceRequest, |it| {
+            (flagged(&format!("bootdev {}", it.device), it.persistent, "persistent"), targets(it.targets))
+        }),
+        ("Fleet", "Provision") => changes!(Operator, v1::ProvisionRequest, |it| ("provision", targets(it.targets))),
+        ("Fleet", "Release") => changes!(Operator, v1::ReleaseRequest, |it| (flagged("release", it.skip_hooks, "skip-hooks"), targets(it.targets))),
+        ("Fleet", "Console") => changes!(Operator, v1::ConsoleRequest, |it| (flagged("console", it.force, "force"), it.name)),
+        ("Identity", "Approve") => changes!(Operator, v1::ApproveRequest, |it| ("approve", it.name)),
+        ("Identity", "Revoke") => changes!(Operator, v1::RevokeRequest, |it| (flagged("revoke tokens", it.keep_key, "keep-key"), it.name)),
+
+        // Each of the rest chooses what machines run as root, or hands out a credential.
+        ("Fleet", "SetMedia") => changes!(Admin, v1::SetMediaRequest, |it| (media(it.image), targets(it.targets))),
+        ("Catalog", "PutEntry") => changes!(Admin, v1::PutEntryRequest, |it| ("put", path(&it.kind, &it.name))),
+        ("Catalog", "DeleteEntry") => changes!(Admin, v1::DeleteEntryRequest, |it| ("delete", path(&it.kind, &it.name))),
+        ("Machines", "PutMachine") => changes!(Admin, v1::PutMachineRequest, |it| ("put", path("machines", &it.machine.unwrap_or_default().name))),
+        ("Machines", "DeleteMachine") => changes!(Admin, v1::DeleteMachineRequest, |it| (flagged("delete", it.forget, "forget"), path("machines", &it.name))),
+        ("Identity", "CreateJoinToken") => changes!(Admin, v1::CreateJoinTokenRequest, |it| ("make a join token", it.name)),
+        ("Identity", "RotateKey") => changes!(Admin, v1::RotateKeyRequest, |_| ("rotate", "the signing key")),
+        ("Secrets", "PutSecret") => changes!(Admin, v1::PutSecretRequest, |it| ("put secret", secret(it.owner, &it.name))),
+        ("Secrets", "DeleteSecret") => changes!(Admin, v1::DeleteSecretRequest, |it| ("delete secret", secret(it.owner, &it.name))),
+        ("Operations", "NoteCertificate") => changes!(Admin, v1::NoteCertificateRequest, |it| (ClientCertificate::ISSUE, certificate(&it.pem))),
+        ("Operations", "RevokeCertificate") => changes!(Admin, v1::RevokeCertificateRequest, |it| ("revoke certificate", it.name + &certificate(&it.pem))),
+        ("rpcpb.Groups", "GroupPut") => changes!(Admin, matchbox::GroupPutRequest, |it| ("put", path("groups", &it.group.unwrap_or_default().id))),
+        ("rpcpb.Groups", "GroupDelete") => changes!(Admin, matchbox::GroupDeleteRequest, |it| ("delete", path("groups", &it.id))),
+        ("rpcpb.Profiles", "ProfilePut") => changes!(Admin, matchbox::ProfilePutRequest, |it| ("put", path("profiles", &it.profile.unwrap_or_default().id))),
+        ("rpcpb.Profiles", "ProfileDelete") => changes!(Admin, matchbox::ProfileDeleteRequest, |it| ("delete", path("profiles", &it.id))),
+        ("rpcpb.Ignition", "IgnitionPut") => changes!(Admin, matchbox::IgnitionPutRequest, |it| ("put", path("ignition", &it.name))),
+        ("rpcpb.Ignition", "IgnitionDelete") => changes!(Admin, matchbox::IgnitionDeleteRequest, |it| ("delete", path("ignition", &it.name))),
+        ("rpcpb.Generic", "GenericPut") => changes!(Admin, matchbox::GenericPutRequest, |it| ("put", path("generic", &it.name))),
+        ("rpcpb.Generic", "GenericDelete") => changes!(Admin, matchbox::GenericDeleteRequest, |it| ("delete", path("generic", &it.name))),
+        _ => return None,
+    })
+}
+
+fn power(bytes: &[u8]) -> Option<Change> {
+    let v1::PowerRequest { action, boot_device, targets: machines, .. } = read(bytes);
+    let words = flagged(
+        &format!("power {action}"),
+        !boot_device.is_empty(),
+        &format!("boot {boot_device}"),
+    );
+    (action != "status").then(|| Change::new(Operator, words, targets(machines)))
+}
+
+fn flagged(action: &str, is_set: bool, flag: &str) -> String {
+    if is_set { format!("{action} --{flag}") } else { action.into() }
+}
+
+fn path(kind: &str, name: &str) -> String {
+    format!("{kind}/{name}")
+}
+
+fn targets(targets: Option<v1::Targets>) -> String {
+    let v1::Targets { mut names, selector } = targets.unwrap_or_default();
+    names.extend(selector.iter().map(|(key, value)| format!("{key}={value}")));
+    names.join(" ")
+}
+
+/// A URL's login and query may be credentials.
+fn media(image: Option<String>) -> String {
+    let Some(image) = image else { return "eject media".into() };
+    let shown = url::Url::parse(&image)
+        .map(|it| format!(" {}{}", it.host_str().unwrap_or_default(), it.path()));
+    format!("insert media{}", shown.unwrap_or_default())
+}
+
+fn secret(owner: Option<v1::Owner>, name: &str) -> String {
+    match owner.unwrap_or_default() {
+        v1::Owner { machine, .. } if !machine.is_empty() => format!("{name} of machines/{machine}"),
+        v1::Owner { group, .. } => format!("{name} of groups/{group}"),
+    }
+}
+
+fn certificate(pem: &[u8]) -> String {
+    ClientCertificate::from_pem(pem).map(|it| it.to_string()).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_call_of_the_api_has_a_rule() {
+        let files = prost_types::FileDescriptorSet::decode(crate::proto::DESCRIPTORS).unwrap().file;
+        for (file, service) in
+            files.iter().flat_map(|file| file.service.iter().map(move |it| (file, it)))
+        {
+            let name = format!("{}.{}", file.package(), service.name());
+            // Agents have a listener of their own, and no roles.
+            for method in service.method.iter().filter(|_| name != v1::agent_server::SERVICE_NAME) {
+                assert!(
+                    rule(&name, method.name()).is_some(),
+                    "add {name}/{} to `rule`",
+                    method.name()
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn a_login_in_an_images_url_is_not_recorded() {
+        let image = "https://user:password@mirror.example/live.iso?signature=secret";
+        assert_eq!(media(Some(image.into())), "insert media mirror.example/live.iso");
+    }
+}

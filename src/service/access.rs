@@ -1,0 +1,177 @@
+//! Who is calling, what their role allows, and which certificates are revoked.
+
+use std::{collections::HashSet, fmt, net::IpAddr, sync::Arc};
+
+use nix::unistd::{Uid, User};
+use tokio::sync::watch;
+
+use super::{Result, Service};
+use crate::{
+    boot::Refusal,
+    model::{ClientCertificate, Role, Timestamp, text},
+    state::Store,
+};
+
+/// Fewer digits of a key could be meant as a name.
+const SHORTEST_ID: usize = 8;
+
+#[derive(Clone, Debug)]
+pub struct Actor {
+    /// Who it is, wherever it calls from.
+    pub(super) holder: Arc<str>,
+    place: Arc<str>,
+    pub role: Role,
+    certificate: Option<Arc<ClientCertificate>>,
+}
+
+impl Actor {
+    /// Whoever can enter the state directory can read its keys, so there is nothing to deny them.
+    pub fn local(uid: Uid) -> Self {
+        let name =
+            User::from_uid(uid).ok().flatten().map_or_else(|| uid.to_string(), |user| user.name);
+        let holder = format!("local user {name}").into();
+        Self { holder, place: "".into(), role: Role::Admin, certificate: None }
+    }
+
+    /// Someone who has proved nothing.
+    pub fn unknown() -> Self {
+        let holder = "an unknown caller".into();
+        Self { holder, place: "".into(), role: Role::ReadOnly, certificate: None }
+    }
+
+    pub(super) fn on_the_page(self, peer: IpAddr) -> Self {
+        Self { place: format!(" on the web page at {peer}").into(), ..self }
+    }
+}
+
+impl fmt::Display for Actor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", text::one_line(&self.holder), self.place)
+    }
+}
+
+/// The keys of revoked certificates.
+pub struct Revoked(watch::Sender<HashSet<String>>);
+
+impl Revoked {
+    pub fn load(store: Option<&Store>) -> Result<Self> {
+        let known = store.map(|store| store.read(|tx| tx.certificates())).transpose()?;
+        let revoked = known.into_iter().flatten().filter(|it| it.revoked.is_some());
+        Ok(Self(watch::Sender::new(revoked.map(|it| it.key).collect())))
+    }
+}
+
+fn revocation(certificate: &ClientCertificate) -> Refusal {
+    Refusal::denied(format!(
+        "the certificate of {:?} is revoked; ask an admin for a new one",
+        certificate.name
+    ))
+}
+
+impl Service {
+    /// The holder of a certificate that TLS has verified. It is noted, so that one from another
+    /// authority can be listed and revoked too.
+    pub fn remote_actor(&self, certificate: ClientCertificate, peer: IpAddr) -> Actor {
+        let certificate = Arc::new(certificate);
+        if let Ok(store) = self.store() {
+            let seen = certificate.clone();
+            store.write_behind(move |tx| tx.put_certificate(&seen, Timestamp::now()));
+        }
+        Actor {
+            holder: format!("{:?}", certificate.name).into(),
+            place: format!(" at {peer}").into(),
+            role: certificate.role,
+            certificate: Some(certificate),
+        }
+    }
+
+    /// Asked at every call, since a connection can outlive its certificate.
+    pub fn allow(&self, actor: &Actor, needed: Role) -> Result<()> {
+        if let Some(certificate) = &actor.certificate {
+            if self.revoked.0.borrow().contains(&certificate.key) {
+                return Err(revocation(certificate));
+            }
+            if certificate.expires < Timestamp::now() {
+                return Err(Refusal::denied(format!(
+                    "the certificate of {:?} expired at {}; ask an admin for a new one",
+                    certificate.name, certificate.expires
+                )));
+            }
+        }
+        if actor.role < needed {
+            return Err(Refusal::denied(format!(
+                "that needs the {needed} role, and {} is {}; ask an admin",
+                actor.holder, actor.role
+            )));
+        }
+        Ok(())
+    }
+
+    /// Resolves if the actor's certificate is revoked, to end what it has under way.
+    pub fn cut_off(&self, actor: &Actor) -> impl Future<Output = Refusal> + use<> {
+        let (mut revoked, certificate) = (self.revoked.0.subscribe(), actor.certificate.clone());
+        async move {
+            if let Some(certificate) = certificate
+                && revoked.wait_for(|keys| keys.contains(&certificate.key)).await.is_ok()
+            {
+                return revocation(&certificate);
+            }
+            std::future::pending().await
+        }
+    }
+
+    pub async fn certificates(&self) -> Result<Vec<ClientCertificate>> {
+        // Behind the writes that are waiting, so that a client which has just connected is there.
+        Ok(self.store()?.write(|tx| tx.certificates()).await?)
+    }
+
+    pub async fn note_certificate(&self, certificate: ClientCertificate) -> Result<()> {
+        Ok(self
+            .store()?
+            .write(move |tx| tx.put_certificate(&certificate, Timestamp::now()))
+            .await?)
+    }
+
+    /// Those that have this name, or else the one whose key starts so.
+    pub async fn find_certificates(&self, word: &str) -> Result<Vec<ClientCertificate>> {
+        let (named, mut others): (Vec<_>, Vec<_>) =
+            self.certificates().await?.into_iter().partition(|it| it.name == word);
+        others.retain(|it| word.len() >= SHORTEST_ID && it.key.starts_with(word));
+        match (named.len(), others.len()) {
+            (1.., _) => Ok(named),
+            (0, 1) => Ok(others),
+            _ => Err(Refusal::absent(format!(
+                "{word:?} names no one certificate; see `rackboot cert list`, or pass its --file"
+            ))),
+        }
+    }
+
+    pub async fn revoke_certificates(
+        self: &Arc<Self>,
+        mut certificates: Vec<ClientCertificate>,
+        actor: &Actor,
+    ) -> Result<Vec<ClientCertificate>> {
+        let own = actor.certificate.as_ref().map(|it| &it.key);
+        if certificates.iter().any(|it| Some(&it.key) == own) {
+            return Err(Refusal::invalid(
+                "that includes the certificate of this call; give an id, or use another certificate or the control socket",
+            ));
+        }
+        let (now, service, actor) = (Timestamp::now(), self.clone(), actor.clone());
+        certificates.iter_mut().for_each(|it| _ = it.revoked.get_or_insert(now));
+        // In a task, so that a caller who leaves cannot part the disk's list from the one in use.
+        let revoke = tokio::spawn(async move {
+            let saved = certificates.clone();
+            let save = service
+                .store()?
+                .write(move |tx| saved.iter().try_for_each(|it| tx.put_certificate(it, now)));
+            save.await?;
+            for ClientCertificate { key, name, .. } in &certificates {
+                service.revoked.0.send_modify(|keys| _ = keys.insert(key.clone()));
+                tracing::info!("{actor} revoked the certificate of {name:?}, with the key {key}");
+            }
+            Ok(certificates)
+        });
+        revoke.await.map_err(Refusal::broken)?
+    }
+}
