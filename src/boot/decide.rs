@@ -53,7 +53,7 @@ impl From<Refusal> for Decision {
 
 /// The labels to match: the request's under the machine's own, once for each of its MACs and
 /// for each byte order of its UUID.
-fn label_sets(snapshot: &Snapshot, request: &Request) -> Result<Vec<Labels>, Refusal> {
+pub(super) fn label_sets(snapshot: &Snapshot, request: &Request) -> Result<Vec<Labels>, Refusal> {
     let mut sets = vec![request.labels.clone()];
     sets[0].retain(|label, value| !identifies_nobody(label, value));
     match request.mac().map(|mac| (mac, snapshot.machines.claiming_mac(mac))) {

@@ -3,9 +3,11 @@
 //! DHCP, HTTP, TFTP and `rackboot explain` all ask [`decide`], so they cannot disagree.
 
 mod decide;
+pub mod diagnosis;
 mod enrolment;
 mod history;
 mod lifecycle;
+mod near_misses;
 mod refusal;
 mod request;
 pub mod script;
@@ -15,6 +17,7 @@ pub use decide::{Action, Decision, Plan, Policy, decide, may_boot, profile_of, s
 pub use enrolment::{Clearance, Enrolment, Invitation, Role, Visit, unknown_key};
 pub use history::{Arming, Boot, History, Lifecycle, MachineState};
 pub use lifecycle::NewBoot;
+pub use near_misses::{NearMiss, near_misses};
 pub use refusal::{Refusal, RefusalKind};
 pub use request::{Request, Subject};
 pub use variables::variables;

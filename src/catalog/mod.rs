@@ -14,6 +14,7 @@ use disk::Disk;
 pub use key::{Key, Kind};
 use loader::Loader;
 use parking_lot::Mutex;
+pub use parse::check_machine;
 
 use crate::{boot::Refusal, model::Timestamp, snapshot::Snapshot, state::Store};
 

@@ -64,10 +64,17 @@ fn profile(document: &Document) -> Result<Profile, Problem> {
 fn machine(document: &Document, name: &str) -> Result<Machine, Problem> {
     let mut machine: Machine = document.read(&document.root)?;
     machine.name = name.to_owned();
-    let refuse =
-        |keys: &[&str], cause: String| Err(Problem::new(line_of(&document.root, keys), cause));
     let mut seen = HashSet::new();
     machine.macs.retain(|mac| seen.insert(*mac));
+    let at = |keys: Vec<&str>, cause| Problem::new(line_of(&document.root, &keys), cause);
+    check_machine(&machine).map_err(|(keys, cause)| at(keys, cause))?;
+    Ok(machine)
+}
+
+/// The error is the path of the key at fault, and what is wrong with it.
+pub fn check_machine<'a>(machine: &'a Machine) -> Result<(), (Vec<&'a str>, String)> {
+    let (name, refuse) =
+        (&machine.name, |keys: &[&'a str], cause: String| Err((keys.to_vec(), cause)));
     if machine.macs.is_empty() {
         return refuse(
             &["macs"],
@@ -89,5 +96,5 @@ fn machine(document: &Document, name: &str) -> Result<Machine, Problem> {
     if let Some(Err(error)) = machine.bmc.as_ref().map(bmc::check) {
         return refuse(&["bmc"], error.to_string());
     }
-    Ok(machine)
+    Ok(())
 }

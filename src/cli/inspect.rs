@@ -74,10 +74,15 @@ impl Explain {
                 ("machine", &it.machine),
                 ("labels", &output::pairs(&it.labels)),
                 ("group", &it.group),
+                ("selector", &output::pairs(&it.selector)),
                 ("profile", &it.profile),
+                ("state", &it.lifecycle),
                 ("action", &it.action.replace('_', " ")),
                 ("because", &it.reason),
             ])?;
+            for miss in &it.near_misses {
+                output::line(format_args!("not group {:?}: {}", miss.group, miss.why))?;
+            }
             output::faults(&it.faults)
         })
     }

@@ -4,11 +4,14 @@ use std::{io, path::PathBuf};
 
 use anyhow::Context;
 
-use super::{Output, Server, catalog::read_input, enrolment, output, provision::Provision};
+use super::{
+    Output, Server, catalog::read_input, enrolment, inventory, output, provision::Provision,
+    timeline::Timeline,
+};
 use crate::{
     client::v1::{
         Bmc, DeleteMachineRequest, Disk, GetMachineRequest, ListMachinesRequest, Machine,
-        MachineStatus, PutMachineRequest, TimelineRequest,
+        MachineStatus, PutMachineRequest,
     },
     model::text,
 };
@@ -36,17 +39,10 @@ pub enum Command {
     Provision(Provision),
     #[command(flatten)]
     Enrolment(enrolment::Command),
-    /// Show each stage of a machine's boots
-    Timeline {
-        #[arg(value_name = "MAC|NAME")]
-        name: String,
-        /// Go on showing events as they happen
-        #[arg(long, short)]
-        follow: bool,
-        /// How many past events
-        #[arg(long, short = 'n', default_value_t = 100)]
-        limit: u32,
-    },
+    /// Show each stage of a machine's boots, and why the last one stalled
+    Timeline(Timeline),
+    #[command(flatten)]
+    Inventory(inventory::Command),
 }
 
 #[derive(clap::Args)]
@@ -122,9 +118,10 @@ impl Add {
 
 impl Command {
     pub async fn run(self, server: &Server, output: &Output) -> anyhow::Result<()> {
-        let client = match &self {
-            Self::Add(add) if !add.bmc_password_stdin => server.connect_or_open().await?.0,
-            _ => server.connect().await?,
+        let (client, is_server) = match &self {
+            Self::Add(add) if !add.bmc_password_stdin => server.connect_or_open().await?,
+            Self::Inventory(_) => server.connect_or_open().await?,
+            _ => (server.connect().await?, true),
         };
         let mut machines = client.machines();
         match self {
@@ -154,14 +151,8 @@ impl Command {
             }
             Self::Provision(provision) => provision.run(&client, output).await,
             Self::Enrolment(command) => command.run(&client, output).await,
-            Self::Timeline { name, follow, limit } => {
-                let mut events =
-                    machines.timeline(TimelineRequest { name, limit, follow }).await?.into_inner();
-                while let Some(event) = events.message().await? {
-                    output.event(&event)?;
-                }
-                Ok(())
-            }
+            Self::Timeline(timeline) => timeline.run(&client, output).await,
+            Self::Inventory(command) => command.run(&client, is_server, output).await,
         }
     }
 }

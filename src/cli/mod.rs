@@ -9,6 +9,7 @@ mod dhcp;
 mod enrolment;
 mod fleet;
 mod inspect;
+mod inventory;
 mod ipmi;
 mod lease;
 mod logging;
@@ -20,6 +21,7 @@ mod provision;
 mod secret;
 mod serve;
 mod terminal;
+mod timeline;
 mod token;
 
 use std::{env, ffi::OsString, io, path::Path, process::ExitCode};

@@ -42,14 +42,19 @@ impl Output {
         if self.json {
             return Ok(writeln!(io::stdout(), "{}", serde_json::to_string(event)?)?);
         }
-        let v1::Event { time, machine, stage, outcome, detail } = event;
-        let local = time
-            .parse::<jiff::Timestamp>()
-            .map(|time| time.to_zoned_datetime(jiff::tz::TimeZone::system()));
-        let time = local.map_or(time.clone(), |time| time.strftime("%b %d %H:%M:%S").to_string());
-        let mark = if outcome == "done" { String::new() } else { format!("{outcome}: ") };
-        Ok(line(format_args!("{time}  {machine}  {stage:<7}  {mark}{detail}"))?)
+        Ok(event_line(event, &event.machine)?)
     }
+}
+
+/// `second` is the column after the time.
+pub fn event_line(event: &v1::Event, second: &str) -> io::Result<()> {
+    let v1::Event { time, stage, outcome, detail, .. } = event;
+    let local = time
+        .parse::<jiff::Timestamp>()
+        .map(|time| time.to_zoned_datetime(jiff::tz::TimeZone::system()));
+    let time = local.map_or(time.clone(), |time| time.strftime("%b %d %H:%M:%S").to_string());
+    let mark = if outcome == "done" { String::new() } else { format!("{outcome}: ") };
+    line(format_args!("{time}  {second}  {stage:<7}  {mark}{detail}"))
 }
 
 pub fn line(text: impl Display) -> io::Result<()> {

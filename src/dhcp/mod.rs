@@ -6,6 +6,7 @@
 mod frame;
 mod interface;
 mod listener;
+mod probe;
 #[cfg(test)]
 mod testing;
 mod v4;
@@ -15,6 +16,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 pub use interface::Interface;
 pub use listener::{Listener, Options};
+pub use probe::other_servers;
 
 use crate::{
     model::{

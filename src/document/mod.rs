@@ -5,6 +5,7 @@
 
 mod de;
 pub mod json;
+pub mod sheet;
 pub mod yaml;
 
 use std::cell::RefCell;

@@ -157,17 +157,28 @@ impl v1::catalog_server::Catalog for Api {
     async fn explain(&self, request: Request<ExplainRequest>) -> Answer<ExplainResponse> {
         let ExplainRequest { machine, labels } = request.into_inner();
         let it = self.0.blocking(move |service| service.explain(&machine, &labels)).await?;
-        let (action, plan) = match &it.decision.action {
-            Action::Boot(plan) => (if plan.install { "install" } else { "boot" }, Some(plan)),
-            Action::LocalDisk | Action::GiveUp => ("local_disk", None),
-            Action::Contested | Action::Refuse(_) => ("refuse", None),
+        let action = match &it.decision.action {
+            Action::Boot(plan) if plan.install => "install",
+            Action::Boot(_) => "boot",
+            Action::LocalDisk | Action::GiveUp => "local_disk",
+            Action::Contested | Action::Refuse(_) => "refuse",
         };
+        let group =
+            it.group.map(|it| (it.key.clone(), it.group.profile.clone(), it.selector.clone()));
+        let (group, profile, selector) = group.unwrap_or_default();
         Ok(Response::new(ExplainResponse {
             machine: it.machine,
             labels: it.labels,
             action: action.into(),
-            group: plan.map(|plan| plan.group.key.clone()).unwrap_or_default(),
-            profile: plan.map(|plan| plan.profile.key.clone()).unwrap_or_default(),
+            group,
+            profile,
+            selector,
+            near_misses: it
+                .near_misses
+                .into_iter()
+                .map(|it| NearMiss { group: it.group, why: it.why })
+                .collect(),
+            lifecycle: it.lifecycle.map_or("", |it| it.name()).into(),
             reason: it.decision.reason,
             faults: faults(&it.faults),
         }))

@@ -18,11 +18,31 @@ const DEFAULT_EVENTS: u32 = 100;
 pub(super) type Events = BoxStream<'static, Result<Event, Status>>;
 
 impl From<model::Event> for Event {
-    fn from(model::Event { at, machine, stage, outcome, detail }: model::Event) -> Self {
+    fn from(model::Event { at, machine, stage, outcome, detail, .. }: model::Event) -> Self {
         let time = jiff::Timestamp::from_millisecond(at.0)
             .map(|time| format!("{time:.3}"))
             .unwrap_or_default();
         Self { time, machine, stage: stage.name().into(), outcome: outcome.name().into(), detail }
+    }
+}
+
+impl From<service::Story> for Story {
+    fn from(service::Story { boots, diagnosis, console }: service::Story) -> Self {
+        let boots = boots.into_iter().map(|boot| {
+            let steps = boot.steps.into_iter().map(|it| Step {
+                took_ms: it.took.as_millis() as u64,
+                event: Some(it.event.into()),
+            });
+            BootStory { steps: steps.collect() }
+        });
+        let diagnosis = diagnosis.map(|it| Diagnosis {
+            code: it.code.into(),
+            cause: it.cause,
+            next: it.next,
+            overdue: it.overdue,
+            console,
+        });
+        Self { boots: boots.collect(), diagnosis }
     }
 }
 
@@ -195,6 +215,37 @@ impl v1::machines_server::Machines for Api {
         let more = if forget { ", and dropped what was learnt of it" } else { "" };
         tracing::info!("{caller} deleted machines/{name}{more}");
         Ok(Response::new(DeleteMachineResponse {}))
+    }
+
+    async fn get_story(&self, request: Request<GetStoryRequest>) -> Answer<Story> {
+        let GetStoryRequest { name, limit } = request.into_inner();
+        Ok(Response::new(
+            self.0.story(&name, if limit == 0 { DEFAULT_EVENTS } else { limit }).await?.into(),
+        ))
+    }
+
+    async fn import_machines(
+        &self,
+        request: Request<ImportMachinesRequest>,
+    ) -> Answer<ImportMachinesResponse> {
+        let (caller, ImportMachinesRequest { machines, dry_run }) =
+            (Caller::of(&request), request.into_inner());
+        let row = |ImportedMachine { origin, machine }| match machine.unwrap_or_default().try_into()
+        {
+            Ok(machine) => Ok((origin, machine)),
+            Err(refusal) => Err(Refusal::invalid(format!("{origin}: {refusal}"))),
+        };
+        let rows = machines.into_iter().map(row).collect::<Result<_, _>>()?;
+        let service::Imported { added, changed, unchanged } =
+            self.0.import_machines(rows, dry_run).await?;
+        if !dry_run {
+            tracing::info!(
+                "{caller} imported machines: {} added, {} changed",
+                added.len(),
+                changed.len()
+            );
+        }
+        Ok(Response::new(ImportMachinesResponse { added, changed, unchanged }))
     }
 
     async fn timeline(&self, request: Request<TimelineRequest>) -> Answer<Events> {

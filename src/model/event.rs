@@ -1,5 +1,7 @@
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 use super::Timestamp;
 
 /// One line of a machine's timeline. It never holds a credential.
@@ -9,8 +11,65 @@ pub struct Event {
     /// The machine's name, or its MAC if nobody declared it.
     pub machine: String,
     pub stage: Stage,
+    pub mark: Option<Mark>,
     pub outcome: Outcome,
     pub detail: String,
+}
+
+/// What a diagnosis must know of an event beyond its stage. It never reads the words.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mark {
+    /// An operator gave an order.
+    Asked,
+    /// It was started, or is about to be, to boot from the network.
+    NetworkStart,
+    /// It was started, to boot from its disk or in its firmware's own order.
+    Start,
+    PoweredOff,
+    /// DHCP offered an address to its firmware.
+    Offer,
+    /// DHCP named the file to load.
+    BootFile,
+    /// DHCP stayed silent for want of a group.
+    NoOffer,
+    NoGroup,
+    LocalDisk,
+    /// A try of an install began.
+    Install,
+    /// The script of the same boot was fetched again.
+    Retry,
+    /// The tries of an install ran out.
+    GaveUp,
+    BadTemplate,
+    AwaitsApproval,
+    Enrolled,
+    /// Its agent began a boot.
+    DiskBoot,
+}
+
+/// A stage, or a mark with the stage that it belongs to.
+#[derive(Clone, Copy)]
+pub struct Topic(pub Stage, pub Option<Mark>);
+
+impl From<Stage> for Topic {
+    fn from(stage: Stage) -> Self {
+        Self(stage, None)
+    }
+}
+
+impl From<Mark> for Topic {
+    fn from(mark: Mark) -> Self {
+        use Mark::*;
+        let stage = match mark {
+            Asked | NetworkStart | Start | PoweredOff => Stage::Power,
+            Offer | BootFile | NoOffer => Stage::Dhcp,
+            NoGroup | LocalDisk | Install | Retry | GaveUp => Stage::Script,
+            BadTemplate | AwaitsApproval => Stage::Config,
+            Enrolled | DiskBoot => Stage::Agent,
+        };
+        Self(stage, Some(mark))
+    }
 }
 
 /// The steps of a boot, in the order in which they happen.

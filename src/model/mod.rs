@@ -22,7 +22,7 @@ pub use agent::{AgentConfig, DEFAULT_AGENT, Disk, Facts, Hook, Hooks, Phase, Tru
 pub use bmc::{
     BmcConfig, BootDevice, BootMode, IpmiInterface, PowerAction, PowerState, Privilege, Workaround,
 };
-pub use event::{Event, Outcome, Stage};
+pub use event::{Event, Mark, Outcome, Stage, Topic};
 pub use firmware::{Architecture, BootClient, Firmware, SystemUuid, identifies_nobody};
 pub use group::{Group, GroupOptions};
 pub use labels::Labels;

@@ -11,7 +11,7 @@ use crate::{
         Request, Subject,
         script::{self, Flavour, Target},
     },
-    model::{BootMode, LocalBoot, MacAddr, Outcome, Stage, Timestamp},
+    model::{BootMode, LocalBoot, MacAddr, Mark, Outcome, Stage, Timestamp, Topic},
     snapshot::Snapshot,
     state::Tx,
     token::Purpose,
@@ -103,15 +103,27 @@ impl Service {
                 (Some(_), None) => decision.reason,
                 (Some(_), Some(boot)) => format!("{} (boot {})", decision.reason, boot.id),
             };
-            self.record_request(who, Stage::Script, outcome, detail);
+            let topic: Topic = match &decision.action {
+                Action::Boot(plan) if plan.retry => Mark::Retry.into(),
+                Action::Boot(plan) if plan.install => Mark::Install.into(),
+                Action::GiveUp => Mark::GaveUp.into(),
+                _ if target.as_ref().is_none_or(|it| it.kernel.is_empty()) => {
+                    Mark::LocalDisk.into()
+                }
+                _ => Stage::Script.into(),
+            };
+            self.record_request(who, topic, outcome, detail);
             if let (Some(target), Some(mac), Some(peer)) = (&target, request.mac(), request.peer) {
                 let expected = assets::expected(target, &request.base_url).into();
                 self.note_visitor(peer, Visitor { mac, expected });
             }
             Ok((target.is_some() || local_boot != LocalBoot::NotFound).then_some(text))
         };
-        let text = answer.await.inspect_err(|refusal| {
-            self.record_request(who, Stage::Script, outcome_of(refusal), refusal)
+        let text = answer.await.inspect_err(|refusal: &Refusal| {
+            let no_group = boot::select(&snapshot, request, Timestamp::now())
+                .is_err_and(|it| it.kind == RefusalKind::Absent);
+            let topic = if no_group { Mark::NoGroup.into() } else { Topic::from(Stage::Script) };
+            self.record_request(who, topic, outcome_of(refusal), refusal)
         })?;
         text.ok_or_else(|| Refusal::absent("it boots its own disk"))
     }

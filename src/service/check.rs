@@ -7,7 +7,7 @@ use std::{
 
 use super::{Part, Service, advice::advice, scene::Scene};
 use crate::{
-    boot::{self, Request, Subject},
+    boot::{self, Request, Subject, script::Target},
     model::{Group, MacAddr},
     snapshot::{Fault, GroupEntry, ProfileEntry, Snapshot},
 };
@@ -115,6 +115,24 @@ impl Service {
     }
 }
 
+impl Scene {
+    pub(super) fn looks_like_an_installer(&self) -> bool {
+        let Self { snapshot, profile, .. } = self;
+        let Some(Target { args, .. }) = self.target() else { return false };
+        let by_argument = args
+            .iter()
+            .flat_map(|it| it.split_whitespace())
+            .any(|word| INSTALLER_ARGS.iter().any(|arg| word.starts_with(arg)));
+        let sources = Part::TEMPLATED.iter().filter_map(|part| part.source(profile));
+        let mut texts =
+            sources.filter_map(|(kind, name)| snapshot.templates[kind].get(name)?.source.as_ref());
+        let by_command = texts.any(|text| {
+            INSTALLER_COMMANDS.iter().any(|it| String::from_utf8_lossy(text).contains(it))
+        });
+        by_argument || by_command
+    }
+}
+
 fn homeless_agent(scene: &Scene) -> Option<Fault> {
     let Scene { group, profile, .. } = scene;
     let has = |part: Part| part.source(profile).is_some();
@@ -137,7 +155,7 @@ fn homeless_agent(scene: &Scene) -> Option<Fault> {
 }
 
 fn catch_all_install(scene: &Scene) -> Option<Fault> {
-    let Scene { snapshot, group, profile, .. } = scene;
+    let Scene { group, profile, .. } = scene;
     if group.selector.values().any(|value| !value.is_empty()) {
         return None;
     }
@@ -149,17 +167,7 @@ fn catch_all_install(scene: &Scene) -> Option<Fault> {
             ))
         });
     }
-    let args = scene.target()?.args;
-    let by_argument = args
-        .iter()
-        .flat_map(|it| it.split_whitespace())
-        .any(|word| INSTALLER_ARGS.iter().any(|arg| word.starts_with(arg)));
-    let sources = Part::TEMPLATED.iter().filter_map(|part| part.source(profile));
-    let mut texts =
-        sources.filter_map(|(kind, name)| snapshot.templates[kind].get(name)?.source.as_ref());
-    let by_command = texts
-        .any(|text| INSTALLER_COMMANDS.iter().any(|it| String::from_utf8_lossy(text).contains(it)));
-    (by_argument || by_command).then(|| {
+    scene.looks_like_an_installer().then(|| {
         Fault::error(format!(
             "group {key:?} matches every machine, and profile {name:?} installs to disk, so it would wipe any machine that boots here; give the group a selector, or set `rackboot.install` in the profile"
         ))

@@ -13,7 +13,7 @@ use crate::{
     boot::{
         self, Boot, History, Lifecycle, MachineState, Refusal, RefusalKind, Request, Role, Subject,
     },
-    model::{Outcome, Stage, Timestamp},
+    model::{Mark, Outcome, Stage, Timestamp, Topic},
     render::{self, Rendered},
     token::Purpose,
 };
@@ -69,8 +69,9 @@ impl Service {
             }
             Ok(body)
         };
-        answer.await.inspect_err(|refusal| {
-            self.record_request(who, Stage::Config, outcome_of(refusal), refusal)
+        answer.await.inspect_err(|refusal: &Refusal| {
+            let mark = (refusal.kind == RefusalKind::Broken).then_some(Mark::BadTemplate);
+            self.record_request(who, Topic(Stage::Config, mark), outcome_of(refusal), refusal)
         })
     }
 

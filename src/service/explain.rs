@@ -1,22 +1,28 @@
 //! What a machine would boot, and what would go wrong on the way. Nothing here begins a boot.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 
-use super::{Part, Result, Service, assets, scene::Scene};
+use super::{Part, Result, Service, assets, boots::Judgement, scene::Scene};
 use crate::{
     boot::{
-        self, Action, Decision, Plan, Refusal, Request, Subject,
+        self, Decision, Lifecycle, NearMiss, Refusal, Request, Subject,
         script::{self, Flavour, Target},
     },
     model::{Labels, Timestamp},
     render,
-    snapshot::{Fault, Snapshot},
+    snapshot::{Fault, GroupEntry, Snapshot},
 };
 
 pub struct Explanation {
     pub machine: String,
     pub labels: Labels,
     pub decision: Decision,
+    /// The group that matches, even if the machine will not boot its profile.
+    pub group: Option<Arc<GroupEntry>>,
+    pub near_misses: Vec<NearMiss>,
+    pub lifecycle: Option<Lifecycle>,
     pub faults: Vec<Fault>,
 }
 
@@ -71,21 +77,17 @@ impl Service {
     pub fn explain(&self, machine: &str, extra: &Labels) -> Result<Explanation> {
         let snapshot = self.snapshot();
         let (subject, request) = self.imagine(&snapshot, machine, extra)?;
-        let decision = self.judge(&snapshot, subject.as_ref(), &request).decision;
+        let Judgement { decision, history } = self.judge(&snapshot, subject.as_ref(), &request);
+        let lifecycle = history.filter(|it| it.machine.id != 0).map(|it| it.machine.lifecycle);
+        let group = boot::select(&snapshot, &request, Timestamp::now()).ok();
+        let near_misses = boot::near_misses(&snapshot, &request, group.as_deref());
         let mut labels = request.labels.clone();
         labels.extend(subject.iter().flat_map(|it| &it.declared).flat_map(|it| it.labels.clone()));
         let machine = subject.as_ref().map(|subject| subject.name.clone()).unwrap_or_default();
-        let faults = match &decision.action {
-            Action::Boot(Plan { group, profile, .. }) => self.faults_ahead(&Scene {
-                snapshot,
-                subject,
-                request,
-                group: group.clone(),
-                profile: profile.clone(),
-            }),
-            _ => Vec::new(),
-        };
-        Ok(Explanation { machine, labels, decision, faults })
+        // What lies ahead of a machine that boots its disk is its next provision.
+        let scene = Scene::select(snapshot, subject, request);
+        let faults = scene.map(|scene| self.faults_ahead(&scene)).unwrap_or_default();
+        Ok(Explanation { machine, labels, decision, group, near_misses, lifecycle, faults })
     }
 
     /// What a route would answer, with stand-ins for credentials. `route` is a [`Part`]'s name,

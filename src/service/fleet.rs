@@ -11,7 +11,7 @@ use tokio::{
 use super::{Result, Service, Wait};
 use crate::{
     boot::{Refusal, Subject},
-    model::{BootDevice, Event, Outcome, PowerAction, PowerState, Stage, Timestamp},
+    model::{BootDevice, Event, Mark, Outcome, PowerAction, PowerState, Stage, Timestamp, Topic},
 };
 
 /// Events that may wait for a slow caller. More are left to the timeline.
@@ -190,7 +190,7 @@ impl Job {
         let task = self.order.task.clone();
         if !matches!(task, Task::Status { .. }) {
             let asked = format!("{} asked for {}", self.order.caller, task.words().1);
-            self.service.record_for(&self.subject.name, Stage::Power, Outcome::Done, asked);
+            self.service.record_for(&self.subject.name, Mark::Asked, Outcome::Done, asked);
             self.service.flush().await;
         }
         match task {
@@ -211,9 +211,15 @@ impl Job {
 
     /// Tells the machine's timeline, and whoever asked.
     pub fn note(&self, outcome: Outcome, detail: impl Display) {
-        let (machine, detail) = (self.subject.name.clone(), detail.to_string());
-        self.service.record_for(&machine, Stage::Power, outcome, &detail);
-        let event = Event { at: Timestamp::now(), machine, stage: Stage::Power, outcome, detail };
+        self.note_as(Stage::Power, outcome, detail);
+    }
+
+    pub fn note_as(&self, topic: impl Into<Topic>, outcome: Outcome, detail: impl Display) {
+        let (machine, detail, topic) =
+            (self.subject.name.clone(), detail.to_string(), topic.into());
+        self.service.record_for(&machine, topic, outcome, &detail);
+        let event =
+            Event { at: Timestamp::now(), machine, stage: topic.0, mark: topic.1, outcome, detail };
         drop(self.progress.try_send(Progress::Event(event)));
     }
 

@@ -4,9 +4,8 @@ use std::{collections::HashSet, sync::Arc};
 
 use super::{Result, Service};
 use crate::{
-    bmc,
     boot::{History, Refusal, Subject},
-    catalog::{Key, Kind},
+    catalog::{self, Key, Kind},
     document::Format,
     model::{Facts, Machine},
 };
@@ -78,7 +77,7 @@ impl Service {
     }
 
     /// Declares a machine. One that was discovered under any of its MACs keeps its history.
-    pub async fn put_machine(self: &Arc<Self>, mut machine: Machine, replace: bool) -> Result<()> {
+    pub async fn put_machine(self: &Arc<Self>, machine: Machine, replace: bool) -> Result<()> {
         let key = Key::new(Kind::Machine, &machine.name).map_err(Refusal::invalid)?;
         let (snapshot, name) = (self.snapshot(), &machine.name);
         if !replace && self.catalog.source(&key).is_ok() {
@@ -97,9 +96,14 @@ impl Service {
                 )));
             }
         }
-        if let Some(Err(cause)) = machine.bmc.as_ref().map(bmc::check) {
-            return Err(Refusal::invalid(format!("machine {name:?}: {cause}")));
-        }
+        catalog::check_machine(&machine)
+            .map_err(|(_, cause)| Refusal::invalid(format!("machine {name:?}: {cause}")))?;
+        self.write_machine(machine).await
+    }
+
+    /// Its password goes to the state, and the rest to its file.
+    pub(super) async fn write_machine(self: &Arc<Self>, mut machine: Machine) -> Result<()> {
+        let key = Key::new(Kind::Machine, &machine.name).map_err(Refusal::invalid)?;
         let password = machine.bmc.as_mut().and_then(|bmc| bmc.password.take());
         if password.is_some() {
             self.state()?;

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     bmc::{Bmc, BmcError},
     boot::{History, Refusal},
-    model::{BootDevice, BootMode, Event, Outcome, PowerAction, PowerState, Stage},
+    model::{BootDevice, BootMode, Event, Mark, Outcome, PowerAction, PowerState, Stage},
 };
 
 /// For a network boot to show. A server's self-test can take minutes. DHCP alone proves nothing,
@@ -127,7 +127,7 @@ impl Job {
 
     pub async fn went_off(&self, changed: bool, how: &str) -> Result<bool> {
         if changed {
-            self.note(Outcome::Done, how);
+            self.note_as(Mark::PoweredOff, Outcome::Done, how);
             self.note_off().await?;
         }
         Ok(changed)
@@ -150,7 +150,8 @@ impl Job {
         let events = self.service.follow(&self.subject.name);
         bmc.set_power(PowerAction::On).await?;
         self.service.reconnect_console(&self.subject.name);
-        self.note(Outcome::Done, "powered on");
+        let mark = if boot == Some(BootDevice::Network) { Mark::NetworkStart } else { Mark::Start };
+        self.note_as(mark, Outcome::Done, "powered on");
         Ok(events)
     }
 

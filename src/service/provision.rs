@@ -13,7 +13,7 @@ use super::{
 use crate::{
     bmc::Bmc,
     boot::{self, Action, Refusal, RefusalKind, Subject},
-    model::{BootDevice, Event, Outcome, PowerState, Stage, Timestamp},
+    model::{BootDevice, Event, Mark, Outcome, PowerState, Stage, Timestamp},
     snapshot::Severity,
 };
 
@@ -29,8 +29,7 @@ pub struct Wait {
 
 impl Job {
     pub async fn provision(&self, wait: Option<Wait>) -> Result<Done> {
-        let bmc = self.subject.declared.as_ref().and_then(|machine| machine.bmc.as_ref());
-        let wait = wait.filter(|wait| wait.without_bmc || bmc.is_some());
+        let wait = wait.filter(|wait| wait.without_bmc || self.has_bmc());
         let Self { service, subject, .. } = self;
         let last_stage =
             service.preflight(subject).await.map_err(|refusal| self.failed(refusal))?;
@@ -57,7 +56,8 @@ impl Job {
         if !self.has_bmc() {
             let events = service.follow(&subject.name);
             service.arm(subject).await?;
-            self.note(
+            self.note_as(
+                Mark::NetworkStart,
                 Outcome::Warning,
                 "it has no BMC, so start it from the network yourself, within the hour",
             );
@@ -175,8 +175,14 @@ impl Service {
         let (until, mut reached) = (wait.until.unwrap_or(Stage::Config), Stage::Power);
         let Ok(outcome) = timeout(wait.timeout, pass_on(events, show, until, &mut reached)).await
         else {
-            let (seconds, advice) = (wait.timeout.as_secs(), stalled_after(reached));
-            let stalled = format!("did not reach the {until} stage in {seconds} s: {advice}");
+            let diagnosis = self.story(name, 0).await.ok().and_then(|story| story.diagnosis);
+            let advice = diagnosis.map_or("nothing went wrong on the way".into(), |it| {
+                format!("{}; {}", it.cause, it.next)
+            });
+            let stalled = format!(
+                "did not reach the {until} stage in {} s: {advice}",
+                wait.timeout.as_secs()
+            );
             self.record_for(name, Stage::Power, Outcome::Warning, format_args!("it {stalled}"));
             return Err(Refusal::unavailable(format!("{name} {stalled}")));
         };
@@ -194,7 +200,7 @@ async fn pass_on(
     let mut arrived = until == Stage::Power;
     while !arrived {
         let Ok(event) = events.recv().await else { continue };
-        let Event { stage, outcome, .. } = event;
+        let Event { stage, mark, outcome, .. } = event;
         // Neither another operator's action nor a late request of the boot before may finish this
         // one or fail it.
         if stage == Stage::Power || (stage > Stage::Script && *reached < Stage::Script) {
@@ -204,7 +210,7 @@ async fn pass_on(
             return Err(format!("{stage}: {}", event.detail));
         }
         show(event);
-        if outcome == Outcome::Done {
+        if outcome == Outcome::Done && mark != Some(Mark::Offer) {
             *reached = stage.max(*reached);
             // Any stage before the config may be skipped, as when a kernel comes from elsewhere.
             arrived = stage == until
@@ -213,23 +219,4 @@ async fn pass_on(
         }
     }
     Ok(())
-}
-
-fn stalled_after(stage: Stage) -> &'static str {
-    match stage {
-        Stage::Power => {
-            "no request came from it; check its cable, its MAC and its boot order, and that DHCP reaches it"
-        }
-        Stage::Dhcp => {
-            "it got an answer from DHCP and went no further; check that it did not boot its disk, and that TFTP and HTTP are not filtered"
-        }
-        Stage::Loader => {
-            "its loader never asked for a script; check Secure Boot, and that it can reach the HTTP port"
-        }
-        Stage::Script | Stage::Kernel | Stage::Initrd => {
-            "it got its script and fetched no config; check the profile's kernel and arguments, and its console"
-        }
-        Stage::Agent | Stage::Hook => "its agent checked in, and its start hooks have not ended",
-        _ => "it fetched its config and has said nothing more; check its console",
-    }
 }

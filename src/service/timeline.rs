@@ -8,7 +8,7 @@ use tokio::sync::broadcast;
 use super::{Result, Service, assets::Expected};
 use crate::{
     boot::Subject,
-    model::{Event, MacAddr, Outcome, Stage, Timestamp, text},
+    model::{Event, MacAddr, Outcome, Stage, Timestamp, Topic, text},
 };
 
 /// Events that may wait for the database. More are logged, and not stored.
@@ -36,21 +36,29 @@ pub struct Visitor {
 
 impl Service {
     /// Adds a line to the log and to the timeline of the machine with this MAC.
-    pub fn record(&self, mac: MacAddr, stage: Stage, outcome: Outcome, detail: impl Display) {
-        self.record_for(&Subject::of_mac(&self.snapshot(), mac).name, stage, outcome, detail);
+    pub fn record(
+        &self,
+        mac: MacAddr,
+        topic: impl Into<Topic>,
+        outcome: Outcome,
+        detail: impl Display,
+    ) {
+        self.record_for(&Subject::of_mac(&self.snapshot(), mac).name, topic, outcome, detail);
     }
 
     pub(super) fn record_for(
         &self,
         machine: &str,
-        stage: Stage,
+        topic: impl Into<Topic>,
         outcome: Outcome,
         detail: impl Display,
     ) {
         let detail: String =
             text::one_line(&detail.to_string()).chars().take(DETAIL_CHARS).collect();
+        let Topic(stage, mark) = topic.into();
         log(machine, stage, outcome, &detail);
-        let event = Event { at: Timestamp::now(), machine: machine.into(), stage, outcome, detail };
+        let event =
+            Event { at: Timestamp::now(), machine: machine.into(), stage, mark, outcome, detail };
         if let Some(watchers) = self.timeline.watchers.lock().get(machine) {
             let _ = watchers.send(event.clone());
         }
@@ -67,15 +75,15 @@ impl Service {
     pub(super) fn record_request(
         &self,
         (subject, peer): (Option<&Subject>, Option<IpAddr>),
-        stage: Stage,
+        topic: impl Into<Topic>,
         outcome: Outcome,
         detail: impl Display,
     ) {
         match subject {
-            Some(subject) => self.record_for(&subject.name, stage, outcome, detail),
+            Some(subject) => self.record_for(&subject.name, topic, outcome, detail),
             None => {
                 let who = peer.map_or("a client".into(), |peer| peer.to_string());
-                log(&who, stage, outcome, &text::one_line(&detail.to_string()));
+                log(&who, topic.into().0, outcome, &text::one_line(&detail.to_string()));
             }
         }
     }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{Part, Result, Service, credentials::Needs, scene::Scene};
 use crate::{
     boot::{self, Boot, Clearance, History, Lifecycle, Refusal, Request, Role, Subject},
-    model::{Outcome, Stage, Timestamp, Trust},
+    model::{Mark, Outcome, Stage, Timestamp, Trust},
     token::Purpose,
 };
 
@@ -50,7 +50,7 @@ impl Service {
                 Ok(latest.is_some_and(|it| it.waiting_since.replace(Timestamp::now()).is_none()))
             });
             if marked.await? {
-                self.record_for(name, Stage::Config, Outcome::Warning, &waits);
+                self.record_for(name, Mark::AwaitsApproval, Outcome::Warning, &waits);
             }
             return Err(waits);
         };

@@ -65,6 +65,7 @@ pub(super) fn answer(
     let request = Request::parse(datagram)?;
     let exchange = Exchange { request: &request, context };
     match (context.mode, request.kind) {
+        _ if request.mac == super::probe::MAC => Err(Silence::ForAnotherServer),
         (Mode::Server, MessageType::Discover) => exchange.discover(leases),
         (Mode::Server, MessageType::Request) => exchange.request(leases),
         (Mode::Server, MessageType::Inform) => exchange.inform(),
@@ -202,6 +203,8 @@ impl<'a> Exchange<'a> {
                 Some((client, file)) => Notice::Booting { client, file, address: Some(address) },
                 None => Notice::Leased(address),
             });
+        } else if boot.is_some() {
+            self.notice(Notice::Offered(address));
         }
         draft.finish(context)
     }

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     boot::{Enrolment, History, Refusal, RefusalKind, Subject, Visit, unknown_key},
-    model::{Facts, Hooks, Outcome, Sensitive, Stage, Timestamp},
+    model::{Facts, Hooks, Mark, Outcome, Sensitive, Stage, Timestamp, Topic},
     service::{Result, Service, secrets::Secret},
     token::Purpose,
 };
@@ -143,7 +143,7 @@ impl Service {
         };
         let said =
             format!("enrolled key {:.16} from {peer} in boot {}{note}", key.fingerprint, key.boot);
-        self.record_for(&name, Stage::Agent, Outcome::Done, said);
+        self.record_for(&name, Mark::Enrolled, Outcome::Done, said);
         self.presence.wake(row);
         Ok(())
     }
@@ -204,6 +204,7 @@ impl Service {
                 "since someone else used its MAC to get a token, which is now ended",
             ),
         };
+        let mark = (old.kernel_boot != visit.kernel_boot).then_some(Mark::DiskBoot);
         let begun = self.update_by_key(visit, move |history, visit| {
             let needed = history.needs_boot(visit, new.now)?;
             if needed {
@@ -214,7 +215,7 @@ impl Service {
         let (history, began) = begun.await?;
         if began {
             let said = format!("began boot {} at {}, {why}", key_of(&history)?.boot, visit.peer);
-            self.record_for(&self.name_of(&history), Stage::Agent, outcome, said);
+            self.record_for(&self.name_of(&history), Topic(Stage::Agent, mark), outcome, said);
         }
         Ok(history)
     }
@@ -298,7 +299,12 @@ impl Service {
                 });
                 noted.await?;
                 self.presence.left(row);
-                self.record_for(&name, Stage::Agent, Outcome::Done, "the machine is shutting down");
+                self.record_for(
+                    &name,
+                    Topic(Stage::Agent, Some(Mark::PoweredOff)),
+                    Outcome::Done,
+                    "the machine is shutting down",
+                );
             }
             News::Trouble(cause) => self.record_for(&name, Stage::Agent, Outcome::Warning, cause),
         }

@@ -8,7 +8,7 @@ use url::Url;
 use super::Reservations;
 use crate::{
     boot::{Action, Request},
-    model::{BootClient, BootMode, Firmware, LocalBoot, MacAddr, Outcome, Stage},
+    model::{BootClient, BootMode, Firmware, LocalBoot, MacAddr, Mark, Outcome, Stage, Topic},
     service::Service,
     snapshot::Snapshot,
 };
@@ -77,6 +77,8 @@ pub enum Notice<'a> {
         client: &'a BootClient,
         why: &'a NoBoot,
     },
+    /// A boot client was offered an address, and has yet to ask for it.
+    Offered(IpAddr),
     Leased(IpAddr),
     /// The client is using this address, whoever leased it.
     Using(IpAddr),
@@ -172,7 +174,9 @@ impl Site for Live<'_> {
         let always = routine || (outcome == Outcome::Failed && declared);
         if always || service.network.counters.is_news((mac, &detail)) {
             match mac {
-                Some(mac) => service.record(mac, Stage::Dhcp, outcome, detail),
+                Some(mac) => {
+                    service.record(mac, Topic(Stage::Dhcp, notice.mark()), outcome, detail)
+                }
                 None => service.record_request((None, None), Stage::Dhcp, outcome, detail),
             }
         }
@@ -180,10 +184,21 @@ impl Site for Live<'_> {
 }
 
 impl Notice<'_> {
+    fn mark(self) -> Option<Mark> {
+        match self {
+            Self::Offered(_) => Some(Mark::Offer),
+            Self::Booting { .. } => Some(Mark::BootFile),
+            Self::NotBooting { why: NoBoot::NoGroup, .. } => Some(Mark::NoOffer),
+            Self::NotBooting { why: NoBoot::LocalDisk(_), .. } => Some(Mark::LocalDisk),
+            _ => None,
+        }
+    }
+
     fn describe(self) -> Option<(Outcome, String)> {
         let warning = |detail| (Outcome::Warning, detail);
         Some(match self {
             Self::Using(_) => return None,
+            Self::Offered(address) => (Outcome::Done, format!("offered {address}")),
             Self::Leased(address) => (Outcome::Done, format!("leased {address}")),
             Self::Booting { client, file, address } => {
                 let lease =

@@ -43,6 +43,7 @@ CREATE TABLE events (
     at      INTEGER NOT NULL,
     machine TEXT NOT NULL,
     stage   TEXT NOT NULL,
+    mark    TEXT,
     outcome TEXT NOT NULL,
     detail  TEXT NOT NULL
 ) STRICT;

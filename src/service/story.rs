@@ -1,0 +1,135 @@
+//! A machine's timeline as boots, with a diagnosis of the last.
+
+use std::time::Duration;
+
+use super::{Part, Result, Service, scene::Scene};
+use crate::{
+    boot::{
+        Subject,
+        diagnosis::{self, Diagnosis, Outlook},
+    },
+    model::{Event, Timestamp, text},
+};
+
+/// Enough for a diagnosis to see a few boots, however few are shown.
+const EVENTS_READ: u32 = 500;
+const CONSOLE_LINES: usize = 12;
+
+pub struct Story {
+    /// Oldest first.
+    pub boots: Vec<Chapter>,
+    pub diagnosis: Option<Diagnosis>,
+    /// The end of what the console showed since the machine was last provisioned, if something is wrong.
+    pub console: Vec<String>,
+}
+
+pub struct Chapter {
+    pub steps: Vec<Step>,
+}
+
+pub struct Step {
+    pub event: Event,
+    /// Since the step before, in the same boot.
+    pub took: Duration,
+}
+
+impl Service {
+    /// The latest `limit` events. Those from before it was adopted are among them.
+    pub async fn story(&self, name: &str, limit: u32) -> Result<Story> {
+        let subject = Subject::find(&self.snapshot(), name)?;
+        let mut events = self.events(&subject.name, limit.max(EVENTS_READ)).await?;
+        for mac in subject.macs.iter().map(ToString::to_string).filter(|mac| *mac != subject.name) {
+            let earlier = self.store()?.read(|tx| tx.events(&mac, limit.max(EVENTS_READ)))?;
+            events.extend(
+                earlier.into_iter().map(|it| Event { machine: subject.name.clone(), ..it }),
+            );
+            events.sort_by_key(|event| event.at);
+        }
+        let boots = diagnosis::boots(&events);
+        let diagnosis =
+            diagnosis::diagnose(&subject.name, &boots, self.outlook(&subject), Timestamp::now());
+        let console = match diagnosis {
+            Some(_) => last_lines(&self.console_log(&subject.name).await.unwrap_or_default()),
+            None => Vec::new(),
+        };
+
+        let mut hidden = events.len().saturating_sub(limit as usize);
+        let chapter = |boot: &&[Event]| {
+            let before = boot.first().into_iter().chain(*boot);
+            let steps = boot.iter().zip(before).map(|(event, before)| Step {
+                event: event.clone(),
+                took: event.at.since(before.at),
+            });
+            let steps: Vec<_> = steps.skip(hidden).collect();
+            hidden = hidden.saturating_sub(boot.len());
+            (!steps.is_empty()).then_some(Chapter { steps })
+        };
+        Ok(Story { boots: boots.iter().filter_map(chapter).collect(), diagnosis, console })
+    }
+
+    fn outlook(&self, subject: &Subject) -> Outlook {
+        let snapshot = self.snapshot();
+        let keyed = self.history(&snapshot, subject).is_ok_and(|history| history.is_keyed());
+        let request = self.likely_request(&snapshot, subject, &Default::default());
+        // Its group may select on what only its own request says.
+        let Ok(scene) = Scene::select(snapshot, Some(subject.clone()), request) else {
+            return Outlook { keyed, config: true, ..Outlook::default() };
+        };
+        Outlook {
+            config: Part::TEMPLATED.iter().any(|part| part.source(&scene.profile).is_some()),
+            agent: scene.has_agent(),
+            keyed,
+            installs: scene.profile.profile.rackboot.install || scene.looks_like_an_installer(),
+        }
+    }
+}
+
+/// As plain text, and without the ticket that a kernel prints or a token that a script does.
+fn last_lines(log: &[u8]) -> Vec<String> {
+    let text = String::from_utf8_lossy(&log[log.len().saturating_sub(16 * 1024)..]);
+    let mut pieces = text.split("\x1b[");
+    let first = pieces.next().unwrap_or_default().to_owned();
+    let plain = pieces.fold(first, |all, piece| {
+        let rest = piece.trim_start_matches(|c| (' '..='?').contains(&c));
+        all + rest.get(1..).unwrap_or(rest)
+    });
+    let lines = plain
+        .split(['\r', '\n'])
+        .filter(|line| !line.trim().is_empty() && !line.starts_with("[rackboot: "));
+    let mut last: Vec<_> = lines
+        .rev()
+        .take(CONSOLE_LINES)
+        .map(|line| text::one_line(&masked(line)).chars().take(300).collect())
+        .collect();
+    last.reverse();
+    last
+}
+
+fn masked(line: &str) -> String {
+    let is_part = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+    let mask = |piece: &str| {
+        let word = piece.trim_end_matches(|c| !is_part(c));
+        let has_tag = word.split(|c: char| !c.is_ascii_hexdigit()).any(|run| run.len() >= 32);
+        if has_tag || word.starts_with("eyJ") {
+            format!("<hidden>{}", &piece[word.len()..])
+        } else {
+            piece.into()
+        }
+    };
+    line.split_inclusive(|c| !is_part(c)).map(mask).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn console_lines_lose_their_escapes_and_credentials() {
+        let log = format!(
+            "\x1b[2J\x1b[1;32mok\x1b[0m\r\n\r\nurl=/boot/{}/ignition t=eyJa.b-c.d \x07\x1b]0;x\x1b[é",
+            "ab".repeat(24)
+        );
+        let want = ["ok", "url=/boot/<hidden>/ignition t=<hidden> \\u{7}\\u{1b}]0;xé"];
+        assert_eq!(last_lines(log.as_bytes()), want);
+    }
+}
