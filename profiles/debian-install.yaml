@@ -7,6 +7,8 @@ boot:
     - initrd=initrd.gz
     - auto=true
     - priority=critical
+    - interface=auto
+    - BOOTIF=01-${mac:hexhyp}
     - preseed/url=${boot_url}/generic
     - console=tty0
     - console=ttyS1,115200

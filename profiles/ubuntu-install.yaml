@@ -1,4 +1,3 @@
-# vmlinuz and initrd are in the ISO's casper/ directory.
 name: Ubuntu Server, by autoinstall
 cloud_id: ubuntu.yaml.hbs
 boot:

@@ -144,6 +144,10 @@ impl RunDir {
         self.0.join(mark).exists()
     }
 
+    pub fn unmark(&self, mark: &str) {
+        let _ = fs::remove_file(self.0.join(mark));
+    }
+
     pub fn mark(&self, mark: &str) {
         if let Err(error) = write_private(&self.0.join(mark), b"") {
             tracing::warn!("{error:#}");

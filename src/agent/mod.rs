@@ -75,6 +75,10 @@ pub async fn run(paths: &Paths) -> anyhow::Result<()> {
         .with_context(|| format!("{path} is damaged; run `rackboot agent join`"))?;
     let link = Link::new(config, &files::load_key(&paths.key)?, paths)?;
     let (dir, (outbox, letters)) = (RunDir::open(&paths.run_dir)?, mpsc::channel(BACKLOG));
+    // A soft reboot keeps /run and the kernel's boot id.
+    if dir.is_marked(files::STOPPED) && !system::is_shutting_down().await {
+        [files::STOPPED, files::STARTED].into_iter().for_each(|mark| dir.unmark(mark));
+    }
     let (stopping, known) = (dir.is_marked(files::STOPPED).into(), watch::Sender::new(None));
     let agent = Agent { link, dir, known, outbox, stop_hooks: Mutex::new(()), stopping };
 
@@ -205,6 +209,8 @@ impl Agent {
             if !delete {
                 self.flush().await;
                 if let Err(error) = system::systemctl(&["--no-block", "poweroff"]).await {
+                    self.dir.unmark(files::STOPPED);
+                    self.stopping.store(false, Ordering::Relaxed);
                     self.trouble(error);
                 }
             }

@@ -97,6 +97,12 @@ pub fn select(
             unread.file
         )));
     }
+    if let Some(group) = selected_by_placeholder(snapshot, request, &sets, now) {
+        return Err(Refusal::unavailable(format!(
+            "group {:?} selects this machine by a placeholder that many boards share; select it by its MAC",
+            group.key
+        )));
+    }
     match snapshot.groups.select(&sets, now) {
         Selection::Group(group) => Ok(group.clone()),
         Selection::Replacing(group) => Err(Refusal::unavailable(format!(
@@ -111,6 +117,30 @@ pub fn select(
                 pairs.join(", ")
             )))
         }
+    }
+}
+
+/// The group that matchbox would choose on the strength of a label that identifies nobody.
+fn selected_by_placeholder<'a>(
+    snapshot: &'a Snapshot,
+    request: &Request,
+    sets: &[Labels],
+    now: Timestamp,
+) -> Option<&'a GroupEntry> {
+    let placeholders =
+        request.labels.iter().filter(|(label, value)| identifies_nobody(label, value));
+    let placeholders: Labels =
+        placeholders.map(|(label, value)| (label.clone(), value.clone())).collect();
+    if placeholders.is_empty() {
+        return None;
+    }
+    let sets: Vec<Labels> = sets
+        .iter()
+        .map(|labels| placeholders.clone().into_iter().chain(labels.clone()).collect())
+        .collect();
+    match snapshot.groups.select(&sets, now) {
+        Selection::Group(group) if group.placeholder().is_some() => Some(group),
+        _ => None,
     }
 }
 
@@ -286,6 +316,14 @@ fn with_history(
                 .into(),
         ),
         Lifecycle::Installing => choice.boot(&format!(", try {} of {tries}", machine.attempts + 1)),
+        // Anyone could have sent the labels that chose this group.
+        Lifecycle::Discovered
+            if machine.key.as_ref().is_some_and(|key| key.role.cleared.is_some() || !key.ended) =>
+        {
+            local(format!(
+                "{choice} installs, and the machine has an agent; run `rackboot machine provision`"
+            ))
+        }
         Lifecycle::Discovered if choice.auto_install => choice.boot(", which installs by itself"),
         Lifecycle::Failed => local(format!("its install failed: {}", machine.reason)),
         Lifecycle::Discovered | Lifecycle::Installed => local(format!(

@@ -181,13 +181,10 @@ impl History {
     }
 
     /// Whether a visit by the enrolled key must begin a boot before it gets tokens.
-    pub fn needs_boot(&self, visit: &Visit, now: Timestamp) -> Result<bool, Refusal> {
+    pub fn needs_boot(&self, visit: &Visit) -> Result<bool, Refusal> {
         let machine = &self.machine;
         let key = machine.key.as_ref().filter(|key| key.fingerprint == visit.fingerprint);
         let key = key.ok_or_else(unknown_key)?;
-        if machine.arming_at(now).is_some() {
-            return Err(Refusal::unavailable("the machine is being provisioned"));
-        }
         let restarted = key.kernel_boot != visit.kernel_boot;
         if !key.on_disk && (restarted || key.ended) {
             return Err(Refusal::denied(
@@ -233,6 +230,7 @@ impl History {
         &mut self,
         id: &str,
         role: Role,
+        occupied: bool,
         token_lifetime: Duration,
         now: Timestamp,
     ) -> Result<String, Refusal> {
@@ -241,7 +239,8 @@ impl History {
         let boot = self.unapproved_boot(now).filter(|boot| boot.id.starts_with(id));
         let boot = boot.map(|boot| format!("boot {} from {}", boot.id, from(boot.claimant)));
         let key = self.machine.key.as_ref().filter(|key| {
-            let is_asked_for = key.role.cleared.is_none() || boot.is_none();
+            // While a key is in use, a newer boot is the likelier impostor.
+            let is_asked_for = occupied || boot.is_none();
             is_asked_for && (key.on_disk || !key.ended) && key.fingerprint.starts_with(id)
         });
         let key = key.map(|key| format!("key {:.16} from {}", key.fingerprint, from(key.claimant)));

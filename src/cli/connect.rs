@@ -84,7 +84,7 @@ impl Server {
     }
 
     /// `None` if no server is running on the state directory.
-    async fn find(&self) -> anyhow::Result<Option<Client>> {
+    pub async fn find(&self) -> anyhow::Result<Option<Client>> {
         if let Some(endpoint) = &self.endpoint {
             let credentials = Credentials {
                 ca: self.ca_file.clone(),
@@ -138,8 +138,12 @@ impl Server {
         let settings = Settings::offline(assets_path.or(Some(data_path.join("assets"))));
         let service =
             Service::new(settings, Arc::new(Catalog::open(&data_path, None)?), None).await?;
-        let (ours, theirs) = tokio::io::duplex(64 * 1024);
-        tokio::spawn(grpc::serve_in_process(theirs, service));
-        Client::over(ours).await
+        in_process(service).await
     }
+}
+
+pub async fn in_process(service: Arc<Service>) -> anyhow::Result<Client> {
+    let (ours, theirs) = tokio::io::duplex(64 * 1024);
+    tokio::spawn(grpc::serve_in_process(theirs, service));
+    Client::over(ours).await
 }

@@ -1,4 +1,4 @@
-//! The commands under `machine` that concern its agent.
+//! The commands under `machine` that concern trust and the agent.
 
 use std::collections::BTreeMap;
 
@@ -12,8 +12,8 @@ use super::{
 use crate::client::{
     Client,
     v1::{
-        ApproveRequest, CreateJoinTokenRequest, GetMachineRequest, ListMachinesRequest,
-        MachineStatus, ReleaseRequest,
+        ApproveRequest, CancelProvisionRequest, CreateJoinTokenRequest, GetMachineRequest,
+        ListMachinesRequest, MachineStatus, ReleaseRequest,
     },
 };
 
@@ -26,6 +26,11 @@ pub enum Command {
         /// The start of the boot's id or the key's fingerprint, as `machine show` gives them
         #[arg(long)]
         id: Option<String>,
+    },
+    /// Take back a provision whose boot has not begun
+    Cancel {
+        #[arg(value_name = "MAC|NAME")]
+        name: String,
     },
     /// Print a single-use token with which `rackboot agent join` enrols an installed machine
     JoinToken {
@@ -70,6 +75,19 @@ impl Command {
                     .await?
                     .into_inner();
                 output.done(&it, format_args!("approved {}", it.approved))
+            }
+            Self::Cancel { name } => {
+                let it = client
+                    .identity()
+                    .cancel_provision(CancelProvisionRequest { name: name.clone() })
+                    .await?
+                    .into_inner();
+                let said = if it.cancelled {
+                    "its provision is cancelled"
+                } else {
+                    "no provision was waiting for its boot"
+                };
+                output.done(&it, format_args!("{name}: {said}"))
             }
             Self::JoinToken { name, lifetime, server } => {
                 let request = CreateJoinTokenRequest {

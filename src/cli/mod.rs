@@ -1,13 +1,17 @@
 //! Arguments and output.
 
 mod agent;
+mod assets;
 mod catalog;
 mod cert;
 mod connect;
 mod console;
 mod dhcp;
+mod doctor;
+mod download;
 mod enrolment;
 mod fleet;
+mod init;
 mod inspect;
 mod inventory;
 mod ipmi;
@@ -50,6 +54,13 @@ struct Cli {
 enum Command {
     /// Run the server
     Serve,
+    /// Make a data directory from an example
+    Init(init::Init),
+    /// Kernels and initrds
+    #[command(subcommand)]
+    Assets(assets::Command),
+    /// Check ports, loaders, certificates, the clock, BMC logins and the network; exit 1 on an error
+    Doctor(doctor::Doctor),
     /// Find the faults of a data directory, with no server; exit 1 if there is one
     Check(inspect::Check),
     /// Say what a machine would boot, and why
@@ -129,6 +140,9 @@ fn run(Cli { command, server, output }: Cli) -> anyhow::Result<ExitCode> {
             Command::Serve | Command::Ipmi => {
                 anyhow::bail!("`serve` and `ipmi` must be the first word")
             }
+            Command::Init(command) => command.run(output),
+            Command::Assets(command) => command.run(server, output),
+            Command::Doctor(command) => command.run(server, output).await,
             Command::Check(command) => command.run(server, output).await,
             Command::Explain(command) => command.run(server, output).await,
             Command::Render(command) => command.run(server, output).await,

@@ -16,7 +16,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 pub use interface::Interface;
 pub use listener::{Listener, Options};
-pub use probe::other_servers;
+pub use probe::{Rival, other_servers};
 
 use crate::{
     model::{

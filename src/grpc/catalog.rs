@@ -154,6 +154,18 @@ impl v1::catalog_server::Catalog for Api {
         Ok(Response::new(CheckResponse { faults: faults(&found) }))
     }
 
+    async fn doctor(&self, _: Request<DoctorRequest>) -> Answer<DoctorResponse> {
+        let findings = self.0.examine().await.into_iter().map(|it| {
+            let severity = match it.severity {
+                None => "ok",
+                Some(Severity::Warning) => "warning",
+                Some(Severity::Error) => "error",
+            };
+            Finding { check: it.check.into(), severity: severity.into(), message: it.message }
+        });
+        Ok(Response::new(DoctorResponse { findings: findings.collect() }))
+    }
+
     async fn explain(&self, request: Request<ExplainRequest>) -> Answer<ExplainResponse> {
         let ExplainRequest { machine, labels } = request.into_inner();
         let it = self.0.blocking(move |service| service.explain(&machine, &labels)).await?;

@@ -39,6 +39,16 @@ impl v1::identity_server::Identity for Api {
         }))
     }
 
+    async fn cancel_provision(
+        &self,
+        request: Request<CancelProvisionRequest>,
+    ) -> Answer<CancelProvisionResponse> {
+        let (caller, CancelProvisionRequest { name }) = open(request);
+        Ok(Response::new(CancelProvisionResponse {
+            cancelled: self.0.cancel_provision(&name, &caller).await?,
+        }))
+    }
+
     async fn revoke(&self, request: Request<RevokeRequest>) -> Answer<RevokeResponse> {
         let (caller, RevokeRequest { name, keep_key }) = open(request);
         self.0.revoke(&name, keep_key, &caller).await?;

@@ -11,6 +11,7 @@ use super::{
 };
 use crate::{
     boot::{Refusal, Request},
+    model::text,
     service::{Part, Via},
 };
 
@@ -77,7 +78,7 @@ pub(super) async fn install_outcome(
     let body = call.read_body().await?;
     Ok(match word {
         "installed" => Ok(()),
-        _ => Err(String::from_utf8_lossy(&body).trim().chars().take(200).collect()),
+        _ => Err(text::masked(String::from_utf8_lossy(&body).trim()).chars().take(200).collect()),
     })
 }
 

@@ -25,7 +25,9 @@ impl Routes {
             Err(rejection) => return Ok(unauthorized(rejection)),
         };
         if name != "whoami" {
-            self.service.report(&claims.boot, install_outcome(name, call).await?).await?;
+            self.service
+                .report(&claims.boot, Some(call.peer), install_outcome(name, call).await?)
+                .await?;
         }
         let who = json!({"machine": claims.sub, "boot": claims.boot, "agent": claims.agent, "expires": claims.exp});
         Ok(reply::json(&who).private())

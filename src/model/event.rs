@@ -26,6 +26,7 @@ pub enum Mark {
     NetworkStart,
     /// It was started, to boot from its disk or in its firmware's own order.
     Start,
+    /// Nothing more is expected of this boot.
     PoweredOff,
     /// DHCP offered an address to its firmware.
     Offer,

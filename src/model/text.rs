@@ -45,6 +45,21 @@ pub fn one_line(text: &str) -> Cow<'_, str> {
     text.chars().map(escape).collect::<String>().into()
 }
 
+/// Hides what may be a token or a ticket, even one that a console has wrapped.
+pub fn masked(line: &str) -> String {
+    let is_part = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+    let mask = |piece: &str| {
+        let word = piece.trim_end_matches(|c| !is_part(c));
+        let has_tag = word.split(|c: char| !c.is_ascii_hexdigit()).any(|run| run.len() >= 20);
+        if has_tag || word.starts_with("eyJ") {
+            format!("<hidden>{}", &piece[word.len()..])
+        } else {
+            piece.into()
+        }
+    };
+    line.split_inclusive(|c| !is_part(c)).map(mask).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -74,6 +74,17 @@ impl Assets {
         Ok(names)
     }
 
+    /// As `fault`, for a file or directory that the machine will ask for later.
+    pub(super) fn absence(&self, path: &str) -> Option<String> {
+        let file = self.root.as_ref()?.join(path);
+        self.open(path).is_err().then(|| {
+            format!(
+                "the asset {} is missing; put it there, or change what names it",
+                file.display()
+            )
+        })
+    }
+
     /// What is wrong with a file that a script names, if anything.
     pub(super) fn fault(&self, Expected { stage, path }: &Expected) -> Option<String> {
         let Some(root) = &self.root else {
@@ -106,6 +117,13 @@ pub(super) fn expected(target: &Target, base_url: &str) -> Vec<Expected> {
         Some(Expected { stage, path: path.into_owned() })
     };
     [(Stage::Kernel, &target.kernel)].into_iter().chain(initrds).filter_map(local).collect()
+}
+
+/// The asset that a URL in an argument or a config names, if it is on this server and spelt out.
+pub(super) fn named_by(url: &str, base_url: &str) -> Option<String> {
+    let path = url.split_once(&format!("{base_url}/assets/")).filter(|_| !base_url.is_empty())?.1;
+    let path = path.split(['?', '#', ';', '"']).next().filter(|path| !path.contains(['$', '%']))?;
+    Some(path.to_owned())
 }
 
 impl Service {

@@ -60,7 +60,12 @@ impl Service {
             self.template_faults(&scene, None).into_iter().filter(is_new).map(for_group).collect();
         faults.extend(catch_all_install(&scene));
         faults.extend(homeless_agent(&scene));
-        faults.extend(self.agent_fault(&scene).map(|fault| Fault::warning(fault.message)));
+        faults.extend(group.placeholder().map(|(label, value)| Fault::error(format!(
+            "group {:?} selects on {label}={value}, a placeholder that many boards share and that matches none; select its machines by MAC",
+            group.key
+        ))));
+        let missing = self.source_faults(&scene).into_iter().chain(self.agent_fault(&scene));
+        faults.extend(missing.map(|fault| Fault::warning(fault.message)));
         faults
     }
 

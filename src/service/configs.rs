@@ -193,6 +193,10 @@ impl Service {
         });
         match written.await {
             Err(_) if !needs_boot && !invites => Ok((Some(history), None)),
+            // It was copied before its first save gave it a row.
+            Ok(new) if new.machine.id == 0 => {
+                Ok((Some(self.history(&scene.snapshot, subject)?), purpose))
+            }
             written => Ok((Some(written?), purpose)),
         }
     }

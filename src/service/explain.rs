@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use serde_json::Value;
 
 use super::{Part, Result, Service, assets, boots::Judgement, scene::Scene};
 use crate::{
@@ -132,16 +133,45 @@ impl Service {
         let mut faults = self.asset_faults(scene);
         let cleared = scene.subject.as_ref().and_then(|it| self.declared_role(it, false).cleared);
         faults.extend(self.template_faults(scene, self.secret_names(scene, cleared).as_deref()));
+        faults.extend(self.source_faults(scene));
         faults.extend(self.agent_fault(scene));
         faults
     }
 
     pub(super) fn asset_faults(&self, scene: &Scene) -> Vec<Fault> {
         let files = scene.target().map(|target| assets::expected(&target, &scene.request.base_url));
+        let args = scene.target().unwrap_or_default().args;
+        let named = args.iter().flat_map(|it| it.split_whitespace());
+        let named = named.filter_map(|url| assets::named_by(url, &scene.request.base_url));
         let causes = files.iter().flatten().filter_map(|file| self.assets.fault(file));
         causes
+            .chain(named.filter_map(|path| self.assets.absence(&path)))
             .map(|cause| Fault::error(format!("profile {:?}: {cause}", scene.profile.key)))
             .collect()
+    }
+
+    /// The assets that its Ignition configs would fetch, and not find.
+    pub(super) fn source_faults(&self, scene: &Scene) -> Vec<Fault> {
+        let configs =
+            [Part::Ignition, Part::DiskIgnition].map(|part| self.rehearse(scene, part, None, None));
+        let configs = configs.into_iter().flatten().flat_map(|it| serde_json::from_slice(&it.body));
+        let (mut pending, mut faults) = (Vec::<Value>::from_iter(configs), Vec::new());
+        while let Some(value) = pending.pop() {
+            let path = value["source"]
+                .as_str()
+                .and_then(|url| assets::named_by(url, &scene.request.base_url));
+            let cause = path.and_then(|path| self.assets.absence(&path));
+            faults
+                .extend(cause.map(|cause| {
+                    Fault::error(format!("profile {:?}: {cause}", scene.profile.key))
+                }));
+            match value {
+                Value::Array(items) => pending.extend(items),
+                Value::Object(fields) => pending.extend(fields.into_values()),
+                _ => {}
+            }
+        }
+        faults
     }
 
     /// With no `secrets`, any that a template names is taken to exist.

@@ -45,7 +45,9 @@ impl Keys {
         let (issuer, lifetime) =
             (settings.default_issuer.clone(), settings.token_lifetime.as_secs());
         let (secret, seed) = (random::<32>()?, random::<32>()?);
+        let chosen = settings.issuer.clone();
         let load = store.write(move |tx| {
+            chosen.iter().try_for_each(|issuer| tx.put_setting("issuer", issuer.as_bytes()))?;
             if tx.keyring()?.is_none() {
                 tx.add_signing_key(&seed, Timestamp::now())?;
             }

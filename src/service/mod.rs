@@ -11,6 +11,7 @@ mod configs;
 mod console;
 mod console_log;
 mod credentials;
+mod doctor;
 mod explain;
 mod fleet;
 mod fleet_targets;
@@ -32,7 +33,11 @@ mod timeline;
 mod tokens;
 mod trust;
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    path::PathBuf,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 pub use access::Actor;
 pub use agent::{AgentEndpoint, Assignment, News};
@@ -40,6 +45,7 @@ pub use assets::Assets;
 pub use audit::Change;
 pub use configs::Via;
 pub use console::{ConsoleKeys, ConsoleOutput, Viewer};
+pub use doctor::Finding;
 pub use fleet::{Order, Progress, Task};
 pub use import::Imported;
 use keys::Keys;
@@ -80,6 +86,8 @@ pub struct Settings {
     pub assets_path: Option<PathBuf>,
     /// The tokens' `iss`, if the state has none yet.
     pub default_issuer: String,
+    /// Replaces the one in the state.
+    pub issuer: Option<String>,
     pub token_lifetime: Duration,
     pub policy: Policy,
     pub trust: Trust,
@@ -105,6 +113,7 @@ impl Settings {
             http: HttpEndpoint { address: ([127, 0, 0, 1], 8080).into(), tls: false },
             assets_path,
             default_issuer: String::new(),
+            issuer: None,
             token_lifetime: Duration::ZERO,
             policy: Policy::default(),
             trust: Trust::default(),
@@ -141,6 +150,7 @@ pub struct Service {
     consoles: console::Consoles,
     presence: agent::Presence,
     door: agent::Door,
+    examiner: OnceLock<doctor::Examiner>,
     binaries: Arc<agent::Binaries>,
     stopping: CancellationToken,
 }
@@ -158,7 +168,8 @@ impl Service {
             Some(store) => Some((store.clone(), Keys::load(&store, &settings).await?)),
             None => None,
         };
-        let (network, timeline, bmcs, consoles, presence, door, stopping) = Default::default();
+        let (network, timeline, bmcs, consoles, presence, door, examiner, stopping) =
+            Default::default();
         Ok(Arc::new(Self {
             settings,
             catalog,
@@ -174,6 +185,7 @@ impl Service {
             consoles,
             presence,
             door,
+            examiner,
             binaries,
             stopping,
         }))

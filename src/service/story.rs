@@ -99,24 +99,10 @@ fn last_lines(log: &[u8]) -> Vec<String> {
     let mut last: Vec<_> = lines
         .rev()
         .take(CONSOLE_LINES)
-        .map(|line| text::one_line(&masked(line)).chars().take(300).collect())
+        .map(|line| text::one_line(&text::masked(line)).chars().take(300).collect())
         .collect();
     last.reverse();
     last
-}
-
-fn masked(line: &str) -> String {
-    let is_part = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
-    let mask = |piece: &str| {
-        let word = piece.trim_end_matches(|c| !is_part(c));
-        let has_tag = word.split(|c: char| !c.is_ascii_hexdigit()).any(|run| run.len() >= 32);
-        if has_tag || word.starts_with("eyJ") {
-            format!("<hidden>{}", &piece[word.len()..])
-        } else {
-            piece.into()
-        }
-    };
-    line.split_inclusive(|c| !is_part(c)).map(mask).collect()
 }
 
 #[cfg(test)]

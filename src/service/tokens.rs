@@ -1,12 +1,12 @@
 //! Minting tokens, and judging the tokens and tickets that come back.
 
-use std::ops::Range;
+use std::{net::IpAddr, ops::Range};
 
 use serde_json::Value;
 
 use super::{Result, Service};
 use crate::{
-    boot::{Boot, History, Refusal, Subject},
+    boot::{Boot, History, Lifecycle, Refusal, Subject, script},
     model::{Outcome, Sensitive, Stage, Timestamp},
     token::{Claims, Purpose, Rejection},
 };
@@ -120,32 +120,65 @@ impl Service {
         ticket: &str,
         outcome: std::result::Result<(), String>,
     ) -> Result<()> {
-        self.report(&self.boot_of(Purpose::Config, ticket)?.0.id, outcome).await
+        self.report(&self.boot_of(Purpose::Config, ticket)?.0.id, None, outcome).await
     }
 
+    /// `bearer` is the address of one who has shown a token, and not the ticket.
     pub async fn report(
         &self,
         boot_id: &str,
+        bearer: Option<IpAddr>,
         outcome: std::result::Result<(), String>,
     ) -> Result<()> {
-        let failed = outcome.is_err();
-        let machine = self
-            .update_boot(boot_id, move |boot, history| {
-                if !history.is_current(boot) {
-                    return Err(Refusal::absent(format!("boot {} is over", boot.id)));
-                }
-                history
-                    .report(outcome.as_ref().copied().map_err(String::as_str), Timestamp::now())?;
-                Ok(history.machine.clone())
-            })
-            .await?;
-        let outcome = if failed { Outcome::Failed } else { Outcome::Done };
-        self.record_for(&machine.name, Stage::Install, outcome, &machine.reason);
+        let (said, snapshot) = (outcome.clone(), self.snapshot());
+        let reported = self.update_boot(boot_id, move |boot, history| {
+            if !history.is_current(boot) {
+                return Err(Refusal::absent(format!("boot {} is over", boot.id)));
+            }
+            // Anyone can get a token by MAC, and the real installer has the ticket.
+            let profile =
+                snapshot.profiles.get(&boot.profile).and_then(|it| it.profile.boot.as_ref());
+            if bearer.is_some()
+                && bearer != boot.claimant
+                && profile.is_some_and(script::needs_ticket)
+            {
+                return Err(Refusal::invalid(
+                    "this address did not begin the boot; post to ${boot_url}/installed or /failed",
+                ));
+            }
+            history.report(said.as_ref().copied().map_err(String::as_str), Timestamp::now())?;
+            Ok(history.machine.clone())
+        });
+        let machine = reported.await?;
+        let (outcome, detail) = match outcome {
+            Ok(()) => (Outcome::Done, machine.reason),
+            Err(_) if machine.lifecycle == Lifecycle::Installing => {
+                (Outcome::Failed, machine.reason)
+            }
+            Err(why) => (
+                Outcome::Failed,
+                format!(
+                    "it is already {}, and its installer reports a failure: {why}",
+                    machine.lifecycle.name()
+                ),
+            ),
+        };
+        self.record_for(&machine.name, Stage::Install, outcome, detail);
         Ok(())
     }
 
     pub fn issuer(&self) -> Result<&str> {
         Ok(&self.keys()?.issuer)
+    }
+
+    /// OpenID clients refuse a server whose issuer is not where they found it.
+    pub fn issuer_advice(&self) -> Option<String> {
+        let (kept, settings) = (self.issuer().ok()?, &self.settings);
+        let is_local = settings.public_url.is_none() && settings.http.address.ip().is_loopback();
+        (kept != settings.default_issuer && settings.issuer.is_none() && !is_local).then(|| format!(
+            "tokens name the issuer {kept}, and the server is now at {}; pass the one that verifiers expect as --issuer",
+            settings.default_issuer
+        ))
     }
 
     pub fn jwks(&self) -> Result<Value> {

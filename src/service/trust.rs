@@ -93,7 +93,17 @@ impl Service {
             matches!(history.machine.lifecycle, Lifecycle::Installing | Lifecycle::Installed);
         let purpose = match scene.profile.profile.rackboot.install {
             _ if history.is_keyed() => return Ok(None),
-            _ if scene.is_second_stage() => Some(Purpose::DiskByMac),
+            // Anyone can send os=installed, so it counts only during an install.
+            _ if scene.is_second_stage() => {
+                let machine = &history.machine;
+                let is_installing =
+                    machine.lifecycle == Lifecycle::Installing || machine.unconfirmed;
+                if !is_installing && scene.takes_agent(part) {
+                    let cause = "no install is under way, so its agent will not enrol; serve with --track-installs";
+                    self.record_for(&machine.name, Stage::Config, Outcome::Warning, cause);
+                }
+                is_installing.then_some(Purpose::DiskByMac)
+            }
             // The machine itself has a better way to ask.
             _ if scene.uses_ticket() => None,
             true => is_on_disk.then_some(Purpose::DiskByMac),
@@ -126,14 +136,16 @@ impl Service {
     pub async fn approve(&self, name: &str, id: &str, caller: &str) -> Result<String> {
         let subject = self.machine(name).await?.subject;
         let snapshot = self.snapshot();
-        let key = self.history(&snapshot, &subject)?.machine.key.filter(|key| key.on_disk);
+        let machine = self.history(&snapshot, &subject)?.machine;
+        let occupied = self.presence.may_be_online(machine.id);
+        let key = machine.key.filter(|key| key.on_disk);
         let group = key.and_then(|key| snapshot.groups.get(&key.role.group));
         let role =
             self.declared_role(&subject, group.is_some_and(|it| it.selector.contains_key("os")));
         let group = role.group.clone();
         let (id, lifetime) = (id.to_owned(), self.settings.token_lifetime);
         let approved = self.update(&subject, move |history, now| {
-            Ok((history.approve(&id, role, lifetime, now)?, history.machine.id))
+            Ok((history.approve(&id, role, occupied, lifetime, now)?, history.machine.id))
         });
         let cannot =
             |it: Refusal| Refusal::new(it.kind, format!("cannot approve {}: {it}", subject.name));
@@ -149,6 +161,24 @@ impl Service {
         );
         self.presence.wake(row);
         Ok(what)
+    }
+
+    /// Returns whether a provision was waiting for its boot.
+    pub async fn cancel_provision(&self, name: &str, caller: &str) -> Result<bool> {
+        let subject = self.machine(name).await?.subject;
+        let cancel = |history: &mut History, now| {
+            Ok(history.machine.arming.take().is_some_and(|it| now < it.until))
+        };
+        let cancelled = self.update(&subject, cancel).await?;
+        if cancelled {
+            self.record_for(
+                &subject.name,
+                Mark::PoweredOff,
+                Outcome::Done,
+                format!("{caller} cancelled its provision"),
+            );
+        }
+        Ok(cancelled)
     }
 
     pub async fn revoke(&self, name: &str, keep_key: bool, caller: &str) -> Result<()> {

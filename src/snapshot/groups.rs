@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, sync::Arc};
 
 use super::index::Index;
-use crate::model::{Group, Labels, Timestamp};
+use crate::model::{Group, Labels, Timestamp, identifies_nobody};
 
 /// The labels that the boot script's request adds to the MAC. Until then they are unknown.
 const REPORTED_AT_BOOT: [&str; 6] =
@@ -39,6 +39,13 @@ impl GroupEntry {
     /// The selector as `key=value,key=value`.
     pub fn selector_text(&self) -> &str {
         &self.joined
+    }
+
+    /// A pair of the selector whose value many boards share.
+    pub fn placeholder(&self) -> Option<(&String, &String)> {
+        self.selector
+            .iter()
+            .find(|(label, value)| !value.is_empty() && identifies_nobody(label, value))
     }
 
     fn matches(&self, labels: &Labels) -> bool {

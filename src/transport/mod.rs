@@ -13,4 +13,4 @@ pub use authority::{Authority, Identity};
 pub use listen::{Listener, explain_bind_error};
 pub use shutdown::Shutdown;
 pub use socket::{ControlSocket, connect_control};
-pub use tls::{TlsFiles, TlsServer};
+pub use tls::{SYSTEM_BUNDLES, TlsFiles, TlsServer, provider};

@@ -14,6 +14,12 @@ use tokio_rustls::{TlsAcceptor, server::TlsStream};
 
 use super::Identity;
 
+/// Where Debian, Fedora and SUSE keep the system's authorities.
+pub const SYSTEM_BUNDLES: [&str; 3] = [
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",
+];
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 
 pub struct TlsFiles {
@@ -97,7 +103,7 @@ impl TlsServer {
 }
 
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds with cc alone")]
-pub(super) fn provider() -> Arc<rustls::crypto::CryptoProvider> {
+pub fn provider() -> Arc<rustls::crypto::CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 

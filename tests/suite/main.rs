@@ -9,6 +9,7 @@ mod layers;
 mod matchbox;
 mod network;
 mod operations;
+mod operator;
 mod rack;
 mod render;
 mod server;

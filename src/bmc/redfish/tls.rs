@@ -13,14 +13,11 @@ use rustls::{
     pki_types::{CertificateDer, ServerName, UnixTime, pem::PemObject},
 };
 
-use crate::{bmc::Cause, model::BmcConfig};
-
-/// Where Debian, Fedora and SUSE keep the system's authorities.
-const SYSTEM_BUNDLES: [&str; 3] = [
-    "/etc/ssl/certs/ca-certificates.crt",
-    "/etc/pki/tls/certs/ca-bundle.crt",
-    "/etc/ssl/ca-bundle.pem",
-];
+use crate::{
+    bmc::Cause,
+    model::BmcConfig,
+    transport::{SYSTEM_BUNDLES, provider},
+};
 
 /// Reads a SHA-256 fingerprint, with or without the colons that OpenSSL prints.
 pub fn parse_pin(text: &str) -> Result<[u8; 32], Cause> {
@@ -34,8 +31,7 @@ pub fn parse_pin(text: &str) -> Result<[u8; 32], Cause> {
 }
 
 pub async fn client_config(config: &BmcConfig) -> Result<Arc<ClientConfig>, Cause> {
-    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, and so do BMCs")]
-    let provider = Arc::new(crypto::ring::default_provider());
+    let provider = provider();
     let pin = config.tls_pin.as_deref().map(parse_pin).transpose()?;
     let roots = if pin.is_none() {
         roots(config.tls_ca_file.as_deref()).await?

@@ -11,7 +11,7 @@ use crate::{cli::logging::LogFormat, model::Trust};
 ///
 /// Flags take one dash or two. Each is also a key of the config file and a RACKBOOT_* variable,
 /// and matchbox's are MATCHBOX_* variables too. A flag beats a variable, which beats the file.
-#[derive(clap::Parser)]
+#[derive(Clone, clap::Parser)]
 #[command(
     name = "rackboot serve",
     no_binary_name = true,
@@ -98,6 +98,9 @@ pub struct Flags {
     /// How long a token lives
     #[arg(long, value_name = "SECONDS", default_value_t = 3600, value_parser = clap::value_parser!(u32).range(1..), help_heading = "Identity")]
     pub token_lifetime: u32,
+    /// The tokens' iss, which is then kept in the state [default: the server's URL at its first start]
+    #[arg(long, value_name = "URL", value_parser = public_url, help_heading = "Identity")]
+    pub issuer: Option<String>,
     /// Who gets a config that holds a token: network (whoever has the MAC) or armed (only a boot that an operator started)
     #[arg(long, value_name = "MODE", default_value = "network", help_heading = "Identity")]
     pub trust: Trust,

@@ -2,6 +2,7 @@
 
 mod agents;
 mod certificates;
+pub(super) mod doctor;
 mod flags;
 mod network;
 mod sources;
@@ -10,6 +11,7 @@ use std::{
     env,
     ffi::OsString,
     io::{self, ErrorKind, Write},
+    net::SocketAddr,
     path::{Path, PathBuf},
     process::ExitCode,
     sync::Arc,
@@ -134,7 +136,9 @@ async fn start(
 
     let catalog = Arc::new(Catalog::open(&data_path, store.clone())?);
     catalog.watch().context("cannot watch the data directory")?;
-    let service = Service::new(settings(flags, &web, assets_path), catalog, store).await?;
+    let service = Service::new(settings(flags, web.address, assets_path), catalog, store).await?;
+    service.issuer_advice().iter().for_each(|advice| tracing::warn!("{advice}"));
+    doctor::attend(flags, &service, state_dir.clone());
     let snapshot = service.snapshot();
     let (groups, profiles, machines) =
         (snapshot.groups.list().len(), snapshot.profiles.len(), snapshot.machines.iter().count());
@@ -202,12 +206,13 @@ fn open_state(path: &Path) -> anyhow::Result<Option<Store>> {
     }
 }
 
-fn settings(flags: &Flags, web: &Listener, assets_path: Option<PathBuf>) -> Settings {
+fn settings(flags: &Flags, web: SocketAddr, assets_path: Option<PathBuf>) -> Settings {
     let mut settings = Settings {
         public_url: flags.public_url.clone(),
-        http: HttpEndpoint { address: web.address, tls: flags.web_ssl },
+        http: HttpEndpoint { address: web, tls: flags.web_ssl },
         assets_path,
         default_issuer: String::new(),
+        issuer: flags.issuer.clone(),
         token_lifetime: Duration::from_secs(flags.token_lifetime.into()),
         policy: Policy { track_installs: flags.track_installs },
         trust: flags.trust,
@@ -217,14 +222,10 @@ fn settings(flags: &Flags, web: &Listener, assets_path: Option<PathBuf>) -> Sett
     };
     settings.default_issuer =
         match nix::unistd::gethostname().ok().and_then(|name| name.into_string().ok()) {
-            Some(host) if flags.public_url.is_none() && web.address.ip().is_unspecified() => {
-                format!(
-                    "{}://{host}:{}",
-                    if flags.web_ssl { "https" } else { "http" },
-                    web.address.port()
-                )
+            Some(host) if flags.public_url.is_none() && web.ip().is_unspecified() => {
+                format!("{}://{host}:{}", if flags.web_ssl { "https" } else { "http" }, web.port())
             }
-            _ => settings.base_url(web.address.ip()),
+            _ => settings.base_url(web.ip()),
         };
     settings
 }

@@ -32,7 +32,7 @@ const TFTP_PORT: u16 = 69;
 const RELOAD: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-enum Dhcp {
+pub enum Dhcp {
     Off,
     /// Give addresses and boot files
     Server,
@@ -43,15 +43,15 @@ enum Dhcp {
     Proxy4011,
 }
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "DHCP and TFTP")]
 pub struct NetworkFlags {
     /// How to answer DHCP
     #[arg(long, value_name = "MODE", default_value = "off")]
-    dhcp: Dhcp,
+    pub dhcp: Dhcp,
     /// Where to answer it; it repeats
     #[arg(long, value_name = "NAME")]
-    dhcp_interface: Vec<String>,
+    pub dhcp_interface: Vec<String>,
     /// IPv4 or IPv6 addresses to lease on an interface's own network; it repeats. The config file's `subnets` can say more
     #[arg(long, value_name = "FIRST-LAST")]
     dhcp_range: Vec<AddressRange>,
@@ -69,13 +69,13 @@ pub struct NetworkFlags {
     dhcp_no_empty_ra: bool,
     /// What firmware runs first: ipxe, ipxe-native, ipxe-shim, grub or file:PATH. A machine's label rackboot.loader outranks it
     #[arg(long, default_value = "ipxe")]
-    loader: Loader,
+    pub loader: Loader,
     /// How iPXE leaves for the disk: auto, exit, sanboot, 404 or no-offer. A machine's label rackboot.local-boot outranks it
     #[arg(long, value_name = "WAY", default_value = "auto")]
     local_boot: LocalBoot,
     /// The TFTP listener; empty turns it off [default: port 69 on DHCP's interfaces]
     #[arg(long, value_name = "HOST:PORT")]
-    tftp_address: Option<String>,
+    pub tftp_address: Option<String>,
     /// The largest block, if the MTU allows it
     #[arg(long, value_name = "BYTES", default_value_t = 1468, value_parser = value_parser!(u16).range(512..=65464))]
     tftp_max_block_size: u16,

@@ -190,7 +190,7 @@ impl Service {
 
     async fn with_current_boot(&self, visit: &Visit) -> Result<History> {
         let history = self.history_of_key(visit)?;
-        if !history.needs_boot(visit, Timestamp::now())? {
+        if !history.needs_boot(visit)? {
             return Ok(history);
         }
         let (old, new) = (key_of(&history)?, self.new_boot()?);
@@ -206,7 +206,7 @@ impl Service {
         };
         let mark = (old.kernel_boot != visit.kernel_boot).then_some(Mark::DiskBoot);
         let begun = self.update_by_key(visit, move |history, visit| {
-            let needed = history.needs_boot(visit, new.now)?;
+            let needed = history.needs_boot(visit)?;
             if needed {
                 history.begin_for_key(visit, new);
             }

@@ -76,7 +76,7 @@ impl Presence {
         contact.seen.is_some_and(|seen| seen > self.started && seen.elapsed() < SILENCE)
     }
 
-    pub(super) fn may_be_online(&self, machine: i64) -> bool {
+    pub fn may_be_online(&self, machine: i64) -> bool {
         self.with(machine, |contact| contact.seen.is_some_and(|seen| seen.elapsed() < SILENCE))
     }
 

@@ -217,8 +217,30 @@ fn provisioning_drops_the_key_and_the_enrolment_token() {
     let old = Node::provisioned(&server);
     Node::boot(&unused).wait_for("log", "was replaced");
 
+    server.cli(&["machine", "provision", "node1"]).ok();
+    put_secret(&server, "early", "before its boot", &["--machine=node1"]);
+    old.wait_for("run/secrets/early", "before its boot");
+    assert_has(&server.cli(&["machine", "cancel", "node1"]).ok(), &["is cancelled"]);
+    assert!(!server.get(&format!("/ipxe?mac={MAC}")).ok().contains("kernel"));
+
     provision(&server);
     put_secret(&server, "key", "the next user's", &["--machine=node1"]);
     old.wait_for("log", "its key is not enrolled");
     assert_eq!(old.read("run/secrets/key"), "");
+}
+
+#[test]
+fn after_a_soft_reboot_hooks_and_secrets_go_on() {
+    let hooks =
+        json!({"start": [{"run": "echo start >>ran"}], "stop": [{"run": "echo stop >>ran"}]});
+    let server = data(json!({"install": true, "hooks": hooks})).serve(&[]);
+    let mut node = Node::provisioned(&server);
+    node.shut_down();
+    node.write("system-state", "running\n");
+    node.start();
+    put_secret(&server, "key", "a later value", &["--machine=node1"]);
+    node.wait_for("run/secrets/key", "a later value");
+    until_ready(&server);
+    node.shut_down();
+    assert_eq!(node.read("ran"), "start\nstop\nstart\nstop\n");
 }

@@ -4,7 +4,10 @@ use serde_json::json;
 
 use super::*;
 use crate::{
-    server::{lifecycle::get_from_elsewhere, network_boot},
+    server::{
+        lifecycle::{from_elsewhere, get_from_elsewhere},
+        network_boot,
+    },
     support::assert_has,
 };
 
@@ -49,7 +52,16 @@ fn an_installed_machines_mac_gets_no_token_no_secret_and_no_key() {
 
 #[test]
 fn a_running_diskless_machine_takes_its_tokens_back() {
-    let server = data(json!({})).serve(&[]);
+    let data = data(json!({}));
+    data.write(
+        "groups/new.yaml",
+        "profile: wipe\nselector: {role: worker, pool: new}\nrackboot: {auto_install: true}\n",
+    );
+    data.write(
+        "profiles/wipe.yaml",
+        "boot: {kernel: /assets/kernel, args: [\"${boot_url}\"]}\nrackboot: {install: true}\n",
+    );
+    let server = data.serve(&[]);
     put_secret(&server, "key", SECRET, &["--machine=node1"]);
     let node = Node::provisioned(&server);
     let first = node.token();
@@ -64,6 +76,44 @@ fn a_running_diskless_machine_takes_its_tokens_back() {
     assert_eq!(server.whoami(&token), Err("superseded".into()));
     assert_has(&timeline(&server), &["someone else used its MAC"]);
     assert_eq!([node.read("run/secrets/key"), impostor.read("run/secrets/key")], [SECRET, ""]);
+
+    ticket(&server);
+    server.cli(&["machine", "approve", "node1"]).fails_with(&["one may be an impostor"]);
+    assert!(
+        network_boot(&server, &format!("mac={MAC}&pool=new")).is_none(),
+        "no label starts an install"
+    );
+    assert_eq!(server.whoami(&node.token()), Ok("node1".into()));
+}
+
+#[test]
+fn a_mac_neither_finishes_an_install_nor_enrols_a_disk_outside_one() {
+    let data = data(json!({"install": true}));
+    data.write("groups/second.yaml", "profile: second\nselector: {role: worker, os: installed}\n");
+    data.write("profiles/second.yaml", "ignition_id: os.bu\nrackboot: {agent: true}\n");
+    let server = data.serve(&[]);
+    let config = server.get(&format!("/ignition?mac={MAC}&os=installed")).ok();
+    assert!(!Node::boot(&config).read("agent.json").contains("credential"));
+
+    let ticket = provision(&server);
+    let bearer = format!("Bearer {}", by_mac(&server, "generic").ok());
+    let posted = from_elsewhere(&server, "POST", "/v1/installed", &[("Authorization", &bearer)]);
+    assert_eq!((posted.status, &server.machine("node1")["lifecycle"]), (400, &json!("installing")));
+    server.request("POST", &format!("{ticket}/installed"), &[], "").ok();
+    server
+        .request("POST", &format!("{ticket}/failed"), &[], &format!("no disk at {ticket}/x"))
+        .ok();
+    assert_has(&timeline(&server), &["already installed", "no disk at /boot/<hidden>/x"]);
+}
+
+#[test]
+fn the_first_config_of_a_machine_never_seen_enrols_it() {
+    let data = data(json!({}));
+    data.write("profiles/os.json", r#"{"ignition_id": "os.bu", "rackboot": {"agent": true}}"#);
+    let server = data.serve(&[]);
+    let config = by_mac(&server, "ignition").ok();
+    assert_eq!(by_mac(&server, "ignition").ok(), config);
+    assert_eq!(server.whoami(&Node::boot(&config).token()), Ok("node1".into()));
 }
 
 #[test]
@@ -143,7 +193,8 @@ fn under_armed_trust_a_boot_that_nobody_started_waits_for_approval() {
     for part in ["generic", "ignition", "agent.sh", "generic"] {
         assert_eq!(server.get(&format!("{waiting}/{part}")).status, 503);
     }
-    assert_eq!(timeline(&server).matches("rackboot machine approve node1").count(), 1);
+    assert_eq!(server.log().matches("rackboot machine approve node1").count(), 1);
+    assert_has(&timeline(&server), &["Diagnosis:  nobody started boot"]);
     assert_has(&server.cli(&["machine", "list"]).ok(), &["awaits approval"]);
     server.cli(&["machine", "approve", "node1"]).ok();
     assert_eq!(server.whoami(&server.get(&format!("{waiting}/generic")).ok()), Ok("node1".into()));

@@ -86,3 +86,19 @@ fn every_example_serves_its_configs_with_the_agent_where_it_belongs() {
         );
     }
 }
+
+#[test]
+fn assets_that_an_argument_or_a_config_names_are_missed_before_the_boot() {
+    let data = data(json!({}));
+    let boot = json!({"kernel": "/assets/kernel", "args": ["root=${server_url}/assets/root.img"]});
+    data.write("profiles/os.json", json!({"ignition_id": "os.bu", "boot": boot}).to_string());
+    let file = "{path: /a, contents: {source: \"{{.rackboot.url}}/assets/tool\"}}";
+    data.write("ignition/os.bu", format!("{BUTANE}storage: {{files: [{file}]}}\n"));
+    let server = data.serve(&[]);
+    for asset in ["assets/root.img", "assets/tool"] {
+        assert_has(&data.cli(&["check"]).ok(), &[&format!("{asset} is missing")]);
+        server.cli(&["machine", "provision", "node1"]).fails_with(&[asset]);
+        data.write(asset, "here");
+    }
+    server.cli(&["machine", "provision", "node1"]).ok();
+}

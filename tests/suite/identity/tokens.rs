@@ -80,3 +80,17 @@ fn each_named_agent_of_each_machine_has_its_own_token() {
     assert_eq!(tokens.len(), 50 * 3 + 1);
     assert!(tokens.iter().all(|token| server.whoami(token).is_ok()));
 }
+
+#[test]
+fn the_issuer_changes_only_when_told_to() {
+    let data = data(json!({}));
+    let issuer = |flags: &[&str]| {
+        let server = data.serve(flags);
+        (server.get("/.well-known/openid-configuration").json()["issuer"].clone(), server.log())
+    };
+    assert_eq!(issuer(&["--public-url=http://one.test"]).0, "http://one.test");
+    let (kept, log) = issuer(&["--public-url=http://two.test"]);
+    assert!(kept == "http://one.test" && log.contains("as --issuer"), "{log}");
+    issuer(&["--issuer=http://two.test"]);
+    assert_eq!(issuer(&[]).0, "http://two.test");
+}

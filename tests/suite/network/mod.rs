@@ -4,7 +4,7 @@ mod clients;
 mod scripts;
 mod snippets;
 mod tftp;
-mod wire;
+pub mod wire;
 
 use std::{
     fs,
@@ -22,7 +22,7 @@ fn packets() -> PathBuf {
 }
 
 /// A datagram that real firmware sent.
-fn capture(name: &str) -> Vec<u8> {
+pub fn capture(name: &str) -> Vec<u8> {
     hex::decode(fs::read_to_string(packets().join(format!("{name}.hex"))).unwrap().trim()).unwrap()
 }
 

@@ -22,12 +22,21 @@ fn state(server: &Server, name: &str) -> String {
     server.machine(name)["lifecycle"].as_str().unwrap().into()
 }
 
-/// A request from another address of loopback.
 pub fn get_from_elsewhere(server: &Server, target: &str) -> Reply {
+    from_elsewhere(server, "GET", target, &[])
+}
+
+/// A request from another address of loopback.
+pub fn from_elsewhere(
+    server: &Server,
+    method: &str,
+    target: &str,
+    headers: &[(&str, &str)],
+) -> Reply {
     let socket = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
     socket.bind(&SocketAddr::from((Ipv4Addr::new(127, 0, 0, 66), 0)).into()).unwrap();
     socket.connect(&server.address("HTTP").into()).unwrap();
-    http::exchange(socket.into(), "GET", target, &[], "")
+    http::exchange(socket.into(), method, target, headers, "")
 }
 
 #[test]

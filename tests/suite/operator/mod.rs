@@ -1,0 +1,7 @@
+//! Finding out what is wrong, and getting a rack in.
+
+mod assets;
+mod diagnosis;
+mod doctor;
+mod explain;
+mod inventory;
