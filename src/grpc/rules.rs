@@ -64,6 +64,9 @@ pub fn rule(service: &str, method: &str) -> Option<Rule> {
         ("Fleet", "Provision") => changes!(Operator, v1::ProvisionRequest, |it| ("provision", targets(it.targets))),
         ("Fleet", "Release") => changes!(Operator, v1::ReleaseRequest, |it| (flagged("release", it.skip_hooks, "skip-hooks"), targets(it.targets))),
         ("Fleet", "Console") => changes!(Operator, v1::ConsoleRequest, |it| (flagged("console", it.force, "force"), it.name)),
+        // It logs in to every BMC.
+        ("Catalog", "Doctor") => Rule::Reads(Operator),
+        ("Identity", "CancelProvision") => changes!(Operator, v1::CancelProvisionRequest, |it| ("cancel provision", it.name)),
         ("Identity", "Approve") => changes!(Operator, v1::ApproveRequest, |it| ("approve", it.name)),
         ("Identity", "Revoke") => changes!(Operator, v1::RevokeRequest, |it| (flagged("revoke tokens", it.keep_key, "keep-key"), it.name)),
 
@@ -72,6 +75,7 @@ pub fn rule(service: &str, method: &str) -> Option<Rule> {
         ("Catalog", "PutEntry") => changes!(Admin, v1::PutEntryRequest, |it| ("put", path(&it.kind, &it.name))),
         ("Catalog", "DeleteEntry") => changes!(Admin, v1::DeleteEntryRequest, |it| ("delete", path(&it.kind, &it.name))),
         ("Machines", "PutMachine") => changes!(Admin, v1::PutMachineRequest, |it| ("put", path("machines", &it.machine.unwrap_or_default().name))),
+        ("Machines", "ImportMachines") => changes!(Admin, v1::ImportMachinesRequest, |it| (flagged("import", it.dry_run, "dry-run"), format!("{} machines", it.machines.len()))),
         ("Machines", "DeleteMachine") => changes!(Admin, v1::DeleteMachineRequest, |it| (flagged("delete", it.forget, "forget"), path("machines", &it.name))),
         ("Identity", "CreateJoinToken") => changes!(Admin, v1::CreateJoinTokenRequest, |it| ("make a join token", it.name)),
         ("Identity", "RotateKey") => changes!(Admin, v1::RotateKeyRequest, |_| ("rotate", "the signing key")),
