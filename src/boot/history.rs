@@ -5,7 +5,7 @@ use std::{net::IpAddr, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Enrolment, Invitation, Request, Subject};
+use super::{Enrolment, Invitation, Request, Subject, Tenancy};
 use crate::{
     model::{BootMode, Labels, MacAddr, Timestamp},
     snapshot::Snapshot,
@@ -66,6 +66,8 @@ pub struct MachineState {
     pub key: Option<Enrolment>,
     #[serde(default)]
     pub invitations: Vec<Invitation>,
+    #[serde(default)]
+    pub tenancy: Tenancy,
 }
 
 impl MachineState {
@@ -120,6 +122,7 @@ impl MachineState {
             revoked: 0,
             key: None,
             invitations: Vec::new(),
+            tenancy: Tenancy::default(),
         }
     }
 

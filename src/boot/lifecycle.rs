@@ -61,6 +61,7 @@ impl History {
                 let armed = self.machine.arming.take().filter(|arming| now < arming.until);
                 let machine = &mut self.machine;
                 let installed = machine.lifecycle == Lifecycle::Installed;
+                machine.boot_begins(armed.is_some(), plan.install);
                 // A rescue boot leaves the disk's identity alone.
                 if plan.install || (armed.is_some() && !installed) {
                     machine.instance = format!("rackboot-{}", new.id);

@@ -11,6 +11,7 @@ mod near_misses;
 mod refusal;
 mod request;
 pub mod script;
+mod tenancy;
 mod variables;
 
 pub use decide::{Action, Decision, Plan, Policy, decide, may_boot, profile_of, select};
@@ -20,4 +21,5 @@ pub use lifecycle::NewBoot;
 pub use near_misses::{NearMiss, near_misses};
 pub use refusal::{Refusal, RefusalKind};
 pub use request::{Request, Subject};
+pub use tenancy::{Allocation, KeyedProvision, Tenancy};
 pub use variables::variables;

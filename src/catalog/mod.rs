@@ -15,6 +15,7 @@ pub use key::{Key, Kind};
 use loader::Loader;
 use parking_lot::Mutex;
 pub use parse::check_machine;
+pub use parse::{Parsed, parse};
 
 use crate::{boot::Refusal, model::Timestamp, snapshot::Snapshot, state::Store};
 

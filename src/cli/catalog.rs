@@ -114,7 +114,7 @@ pub fn read_input(file: &Path) -> anyhow::Result<Vec<u8>> {
     read.with_context(|| format!("cannot read {}", file.display()))
 }
 
-fn is_yaml(file: &Path, bytes: &[u8]) -> bool {
+pub fn is_yaml(file: &Path, bytes: &[u8]) -> bool {
     match Format::of(&file.to_string_lossy()) {
         Some(format) => format == Format::Yaml,
         None => !text::decode(bytes).is_ok_and(|text| text.trim_start().starts_with('{')),

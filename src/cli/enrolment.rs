@@ -62,6 +62,12 @@ pub enum Command {
         /// Do not run the delete hooks
         #[arg(long, conflicts_with = "power_on")]
         skip_hooks: bool,
+        /// The owner of a machine that is allocated; the allocation ends
+        #[arg(long)]
+        owner: Option<String>,
+        /// Leave its own secrets for its next provision
+        #[arg(long, conflicts_with = "owner")]
+        keep_secrets: bool,
     },
 }
 
@@ -132,13 +138,15 @@ impl Command {
                     })
                 })
             }
-            Self::Release { selection, power_on, skip_hooks } => {
+            Self::Release { selection, power_on, skip_hooks, owner, keep_secrets } => {
                 let batch = selection.resolve(client, Some("stop and release")).await?;
                 let request = ReleaseRequest {
                     targets: batch.targets(),
                     pace: batch.pace,
                     power_on,
                     skip_hooks,
+                    owner: owner.unwrap_or_default(),
+                    keep_secrets,
                 };
                 batch
                     .report(

@@ -1,7 +1,7 @@
 //! What the commands that act on many machines share: choosing, confirming and reporting.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     io::{self, IsTerminal, Write},
 };
 
@@ -51,15 +51,7 @@ pub struct Batch {
 impl Selection {
     /// `harm` is the verb of an action that must be confirmed for several machines.
     pub async fn resolve(self, client: &Client, harm: Option<&str>) -> anyhow::Result<Batch> {
-        let mut targets = Targets { names: self.names, ..Targets::default() };
-        for (key, value) in self.selector {
-            // Keeping only the last would select machines that the first was meant to spare.
-            let earlier = targets.selector.insert(key.clone(), value);
-            ensure!(
-                earlier.is_none(),
-                "the selector has the key {key:?} twice; give each key once"
-            );
-        }
+        let targets = Targets { names: self.names, selector: labels(self.selector)? };
         let names = client.fleet().find_machines(targets).await?.into_inner().names;
         if let Some(verb) = harm.filter(|_| names.len() > 1 && !self.yes) {
             confirm(&format!("{verb} {} machines ({})", names.len(), list(&names)))?;
@@ -69,6 +61,16 @@ impl Selection {
             pace: Some(Pace { parallel: self.parallel.unwrap_or(0), stagger_ms: self.stagger }),
         })
     }
+}
+
+pub fn labels(pairs: Vec<(String, String)>) -> anyhow::Result<BTreeMap<String, String>> {
+    let mut selector = BTreeMap::new();
+    for (key, value) in pairs {
+        // Keeping only the last would select machines that the first was meant to spare.
+        let earlier = selector.insert(key.clone(), value);
+        ensure!(earlier.is_none(), "the selector has the key {key:?} twice; give each key once");
+    }
+    Ok(selector)
 }
 
 fn confirm(action: &str) -> anyhow::Result<()> {

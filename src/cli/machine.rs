@@ -163,6 +163,8 @@ fn state(status: &MachineStatus) -> String {
         (status.unconfirmed, " (unconfirmed)"),
         (status.armed, " (armed)"),
         (status.awaits_approval, " (awaits approval)"),
+        (status.allocation.is_some(), " (allocated)"),
+        (status.used, " (used)"),
     ];
     notes
         .iter()
@@ -225,6 +227,7 @@ fn show(status: &MachineStatus) -> io::Result<()> {
         ),
         ("group", if status.group.is_empty() { "none matches" } else { &status.group }),
         ("state", &state(status)),
+        ("owner", status.allocation.as_ref().map_or("", |it| &it.owner)),
         ("since", &status.since),
         ("reason", &status.reason),
         ("uuid", &status.uuid),

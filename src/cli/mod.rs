@@ -1,6 +1,7 @@
 //! Arguments and output.
 
 mod agent;
+mod allocation;
 mod assets;
 mod catalog;
 mod cert;
@@ -27,6 +28,7 @@ mod serve;
 mod terminal;
 mod timeline;
 mod token;
+mod trial;
 
 use std::{env, ffi::OsString, io, path::Path, process::ExitCode};
 
@@ -67,9 +69,14 @@ enum Command {
     Explain(inspect::Explain),
     /// Print a machine's config, with placeholders for credentials; it begins no boot
     Render(inspect::Render),
+    /// Render a profile's templates for its groups, and store nothing; exit 1 on a fault
+    Try(trial::Try),
     /// Declare, inspect and provision machines
     #[command(subcommand)]
     Machine(machine::Command),
+    /// Give each machine of a pool to one owner at a time
+    #[command(subcommand)]
+    Allocation(allocation::Command),
     /// Read or change machines' power, and wait until it has changed
     Power(power::Power),
     /// Set machines' boot device, and read it back
@@ -147,6 +154,8 @@ fn run(Cli { command, server, output }: Cli) -> anyhow::Result<ExitCode> {
             Command::Explain(command) => command.run(server, output).await,
             Command::Render(command) => command.run(server, output).await,
             Command::Machine(command) => command.run(server, output).await,
+            Command::Try(command) => command.run(server, output).await,
+            Command::Allocation(command) => command.run(server, output).await,
             Command::Power(command) => command.run(server, output).await,
             Command::Bootdev(command) => command.run(server, output).await,
             Command::Media(command) => command.run(server, output).await,

@@ -23,11 +23,17 @@ pub struct Provision {
     /// How long to wait [default: 600 for the request, 1800 for a stage]
     #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
     timeout: Option<u32>,
+    /// Name this provision; a machine that has begun one of this name is only waited for
+    #[arg(long)]
+    key: Option<String>,
+    /// The owner of a machine that is allocated
+    #[arg(long)]
+    owner: Option<String>,
 }
 
 impl Provision {
     pub async fn run(self, client: &Client, output: &Output) -> anyhow::Result<()> {
-        let Self { selection, wait, until, no_wait, timeout } = self;
+        let Self { selection, wait, until, no_wait, timeout, key, owner } = self;
         let batch = selection.resolve(client, Some("restart and provision")).await?;
         let request = ProvisionRequest {
             targets: batch.targets(),
@@ -36,6 +42,8 @@ impl Provision {
             until: until.unwrap_or_default(),
             wait_for_request: !no_wait,
             timeout_seconds: timeout.unwrap_or(0),
+            key: key.unwrap_or_default(),
+            owner: owner.unwrap_or_default(),
         };
         let progress = client.fleet().provision(request).await?.into_inner();
         batch.report(progress, Style::Stages, output).await?;

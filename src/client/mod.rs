@@ -42,6 +42,7 @@ macro_rules! services {
 }
 
 services! {
+    allocations: v1::allocations_client::AllocationsClient<Channel>,
     catalog: v1::catalog_client::CatalogClient<Channel>,
     agent: v1::agent_client::AgentClient<Channel>,
     identity: v1::identity_client::IdentityClient<Channel>,

@@ -7,7 +7,7 @@ use tonic::{Request, Response};
 use super::{Answer, Api, Caller};
 use crate::{
     boot::{Action, Refusal},
-    catalog::{Catalog, Key, Kind},
+    catalog::{Catalog, Key, Kind, Parsed, parse},
     document::Format,
     proto::v1::{self, *},
     service::Part,
@@ -118,8 +118,31 @@ impl v1::catalog_server::Catalog for Api {
 
     async fn get_entry(&self, request: Request<GetEntryRequest>) -> Answer<GetEntryResponse> {
         let key = key(&request.get_ref().kind, &request.get_ref().name)?;
-        let (path, contents) = self.0.blocking(move |service| service.catalog.source(&key)).await?;
-        Ok(Response::new(GetEntryResponse { path, contents: contents.into() }))
+        let wanted = key.clone();
+        let (path, contents) =
+            self.0.blocking(move |service| service.catalog.source(&wanted)).await?;
+        let json = match key.kind.is_document().then(|| parse(&key, &path, &contents)) {
+            Some(Ok((Parsed::Group(group), _))) => serde_json::json!(group).to_string(),
+            Some(Ok((Parsed::Profile(profile), _))) => serde_json::json!(profile).to_string(),
+            _ => String::new(),
+        };
+        Ok(Response::new(GetEntryResponse { path, contents: contents.into(), json }))
+    }
+
+    async fn try_profile(&self, request: Request<TryProfileRequest>) -> Answer<CheckResponse> {
+        let TryProfileRequest { name, contents, yaml, templates } = request.into_inner();
+        let found = self.0.blocking(move |service| {
+            let templates =
+                templates.into_iter().map(|it| Ok((key(&it.kind, &it.name)?, it.contents)));
+            let templates = templates.collect::<Result<_, Refusal>>()?;
+            let path = if yaml { "profile.yaml" } else { "profile.json" };
+            match parse(&key("profiles", &name)?, path, &contents) {
+                Ok((Parsed::Profile(profile), _)) => service.try_profile(&name, profile, templates),
+                Ok(_) => Err(Refusal::invalid(format!("{name:?} is not a profile"))),
+                Err(problem) => Err(Refusal::invalid(format!("profile {name:?}, {problem}"))),
+            }
+        });
+        Ok(Response::new(CheckResponse { faults: faults(&found.await?) }))
     }
 
     async fn put_entry(&self, request: Request<PutEntryRequest>) -> Answer<PutEntryResponse> {

@@ -15,7 +15,7 @@ use crate::{
     boot::Subject,
     model::{BootDevice, PowerAction, Stage},
     proto::v1::{self, *},
-    service::{self, ConsoleKeys, ConsoleOutput, FIRST_REQUEST, Order, Task, Wait},
+    service::{self, Claim, ConsoleKeys, ConsoleOutput, FIRST_REQUEST, Order, Task, Wait},
 };
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(1800);
@@ -161,19 +161,29 @@ impl v1::fleet_server::Fleet for Api {
         let stages = Stage::ALL.map(|stage| (stage.name(), Some(stage)));
         let until = choose("stage", &request.until, &[&stages[..], &[("", None)]].concat())?;
         let wait = match request.wait || until.is_some() {
-            true => Some(Wait { until, timeout: DEFAULT_WAIT, without_bmc: true }),
+            true => Some(Wait { until, timeout: DEFAULT_WAIT, without_bmc: true, ..FIRST_REQUEST }),
             false => request.wait_for_request.then_some(FIRST_REQUEST),
         };
         let timeout = seconds(request.timeout_seconds);
-        let task =
-            Task::Provision(wait.map(|it| Wait { timeout: timeout.unwrap_or(it.timeout), ..it }));
+        let wait = wait.map(|it| Wait { timeout: timeout.unwrap_or(it.timeout), ..it });
+        let task = Task::Provision(wait, Claim { key: request.key, owner: request.owner });
         self.order(caller, request.targets, request.pace, task)
     }
 
     async fn release(&self, request: Request<ReleaseRequest>) -> Answer<Flow<Progress>> {
-        let (caller, ReleaseRequest { targets, pace, power_on, skip_hooks }) =
+        let (caller, ReleaseRequest { targets, pace, power_on, skip_hooks, owner, keep_secrets }) =
             (Caller::of(&request), request.into_inner());
-        self.order(caller, targets, pace, Task::Release { power_on, skip_hooks })
+        if keep_secrets && !owner.is_empty() {
+            return Err(Status::invalid_argument(
+                "an owner's secrets cannot be kept for the next owner; leave that out",
+            ));
+        }
+        self.order(
+            caller,
+            targets,
+            pace,
+            Task::Release { power_on, skip_hooks, owner, keep_secrets },
+        )
     }
 
     async fn console(

@@ -79,7 +79,9 @@ impl From<service::SecretInfo> for SecretInfo {
             service::Owner::Machine(machine) => Owner { machine, ..Default::default() },
             service::Owner::Group(group) => Owner { group, ..Default::default() },
         };
-        Self { owner: Some(owner), name, restart, changed: changed.to_string() }
+        // To the millisecond, since it is all that tells a client that the value has changed.
+        let changed = jiff::Timestamp::from_millisecond(changed.0).map(|time| format!("{time:.3}"));
+        Self { owner: Some(owner), name, restart, changed: changed.unwrap_or_default() }
     }
 }
 

@@ -163,8 +163,15 @@ impl From<service::MachineStatus> for MachineStatus {
             ready: online && key.ready,
             facts: Some(facts.into()),
         });
+        let allocation = learnt.tenancy.allocation.clone().map(|it| Allocation {
+            owner: it.owner,
+            selector: it.selector,
+            since: it.since.to_string(),
+        });
         Self {
             agent,
+            allocation,
+            used: learnt.is_used(),
             awaits_approval,
             boot_address: word(&json!(boot.and_then(|boot| boot.claimant))),
             lifecycle: learnt.lifecycle.name().into(),

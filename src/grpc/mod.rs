@@ -1,6 +1,7 @@
 //! The gRPC services: matchbox's, and `rackboot.v1`.
 
 mod agent;
+mod allocations;
 mod catalog;
 mod fleet;
 mod gate;
@@ -57,6 +58,7 @@ async fn routes(service: Arc<Service>) -> anyhow::Result<Routes> {
         .add_service(rpcpb::ignition_server::IgnitionServer::new(api.clone()))
         .add_service(rpcpb::generic_server::GenericServer::new(api.clone()))
         .add_service(rpcpb::select_server::SelectServer::new(api.clone()))
+        .add_service(v1::allocations_server::AllocationsServer::new(api.clone()))
         .add_service(v1::catalog_server::CatalogServer::new(api.clone()))
         .add_service(v1::identity_server::IdentityServer::new(api.clone()))
         .add_service(v1::secrets_server::SecretsServer::new(api.clone()))

@@ -47,6 +47,7 @@ pub fn rule(service: &str, method: &str) -> Option<Rule> {
         | ("rpcpb.Generic", "GenericGet")
         | ("rpcpb.Select", "SelectGroup" | "SelectProfile")
         | ("Catalog", "ListEntries" | "GetEntry" | "Check" | "Explain" | "Render")
+        | ("Allocations", "GetAllocation")
         | ("Machines", "ListMachines" | "GetMachine" | "Timeline" | "GetStory")
         | ("Fleet", "FindMachines")
         | ("Leases", "ListLeases" | "GetNetworkStatus")
@@ -64,6 +65,9 @@ pub fn rule(service: &str, method: &str) -> Option<Rule> {
         ("Fleet", "Provision") => changes!(Operator, v1::ProvisionRequest, |it| ("provision", targets(it.targets))),
         ("Fleet", "Release") => changes!(Operator, v1::ReleaseRequest, |it| (flagged("release", it.skip_hooks, "skip-hooks"), targets(it.targets))),
         ("Fleet", "Console") => changes!(Operator, v1::ConsoleRequest, |it| (flagged("console", it.force, "force"), it.name)),
+        ("Allocations", "Allocate") => changes!(Operator, v1::AllocateRequest, |it| ("allocate", it.owner)),
+        // It runs the caller's own templates.
+        ("Catalog", "TryProfile") => Rule::Reads(Admin),
         // It logs in to every BMC.
         ("Catalog", "Doctor") => Rule::Reads(Operator),
         ("Identity", "CancelProvision") => changes!(Operator, v1::CancelProvisionRequest, |it| ("cancel provision", it.name)),

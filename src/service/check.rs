@@ -70,7 +70,7 @@ impl Service {
     }
 
     /// A request that the group matches, from a machine that reports what iPXE reports.
-    fn typical_scene(
+    pub(super) fn typical_scene(
         &self,
         snapshot: &Arc<Snapshot>,
         group: Arc<GroupEntry>,

@@ -8,7 +8,7 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use super::{Result, Service, Wait};
+use super::{Claim, Result, Service, Wait};
 use crate::{
     boot::{Refusal, Subject},
     model::{BootDevice, Event, Mark, Outcome, PowerAction, PowerState, Stage, Timestamp, Topic},
@@ -36,10 +36,12 @@ pub enum Task {
         device: Option<BootDevice>,
         persistent: bool,
     },
-    Provision(Option<Wait>),
+    Provision(Option<Wait>, Claim),
     Release {
         power_on: bool,
         skip_hooks: bool,
+        owner: String,
+        keep_secrets: bool,
     },
 }
 
@@ -50,7 +52,7 @@ impl Task {
             Self::Power { .. } => "power",
             Self::Media(_) => "media",
             Self::BootDevice { .. } => "bootdev",
-            Self::Provision(_) => "provision",
+            Self::Provision(..) => "provision",
             Self::Release { .. } => "release",
         }
     }
@@ -65,7 +67,7 @@ impl Task {
             Self::Power { action: PowerAction::Soft, .. } => ("shut down", "a shutdown"),
             Self::Media(_) => ("change the virtual CD of", "a change of virtual CD"),
             Self::BootDevice { .. } => ("set the boot device of", "a change of boot device"),
-            Self::Provision(_) => ("provision", "a provision"),
+            Self::Provision(..) => ("provision", "a provision"),
             Self::Release { .. } => ("release", "a release"),
         }
     }
@@ -149,7 +151,7 @@ impl Service {
         // Restarts begin apart too, so that no machine sits switched off in a long queue.
         let restarts = matches!(
             order.task,
-            Task::Provision(_)
+            Task::Provision(..)
                 | Task::Power { action: PowerAction::Cycle, .. }
                 | Task::Power { boot: Some(_), .. }
         );
@@ -202,9 +204,11 @@ impl Job {
             Task::BootDevice { device, persistent } => {
                 self.boot_device(device, persistent).await.map_err(|it| self.failed(it))
             }
-            Task::Provision(wait) => self.provision(wait).await,
-            Task::Release { power_on, skip_hooks } => {
-                self.release(power_on, skip_hooks).await.map_err(|it| self.failed(it))
+            Task::Provision(wait, claim) => self.provision(wait, &claim).await,
+            Task::Release { power_on, skip_hooks, owner, keep_secrets } => {
+                self.service.check_owner(&self.subject, &owner).map_err(|it| self.cannot(it))?;
+                let released = self.release(power_on, skip_hooks, owner, keep_secrets);
+                released.await.map_err(|it| self.failed(it))
             }
         }
     }
@@ -229,7 +233,7 @@ impl Job {
         self.cannot(refusal)
     }
 
-    fn cannot(&self, refusal: Refusal) -> Refusal {
+    pub fn cannot(&self, refusal: Refusal) -> Refusal {
         Refusal::new(
             refusal.kind,
             format!("cannot {} {}: {refusal}", self.order.task.words().0, self.subject.name),

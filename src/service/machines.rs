@@ -22,7 +22,7 @@ pub struct MachineStatus {
 }
 
 impl Service {
-    fn status(&self, subject: Subject) -> Result<MachineStatus> {
+    pub(super) fn status(&self, subject: Subject) -> Result<MachineStatus> {
         let snapshot = self.snapshot();
         let history = self.state.as_ref().map(|_| self.history(&snapshot, &subject)).transpose()?;
         let request = self.likely_request(&snapshot, &subject, &Default::default());
@@ -127,6 +127,12 @@ impl Service {
             )));
         }
         match history.map(|history| history.machine) {
+            Some(ref machine) if let Some(held) = &machine.tenancy.allocation => {
+                return Err(Refusal::invalid(format!(
+                    "{name} is allocated to {:?}; release it first",
+                    held.owner
+                )));
+            }
             Some(machine) if forget => {
                 self.store()?.write(move |tx| tx.forget_machine(machine.id)).await?;
                 self.presence.wake(machine.id);

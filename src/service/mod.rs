@@ -3,6 +3,7 @@
 mod access;
 mod advice;
 mod agent;
+mod allocations;
 mod assets;
 mod audit;
 mod boots;
@@ -24,6 +25,7 @@ pub mod network;
 mod part;
 mod power;
 mod provision;
+mod resume;
 mod scene;
 mod secrets;
 mod sessions;
@@ -31,6 +33,7 @@ mod signing;
 mod story;
 mod timeline;
 mod tokens;
+mod trial;
 mod trust;
 
 use std::{
@@ -53,6 +56,7 @@ pub use machines::MachineStatus;
 pub use part::Part;
 pub use power::FIRST_REQUEST;
 pub use provision::Wait;
+pub use resume::Claim;
 pub use secrets::{Owner, SecretInfo};
 pub use sessions::{LINK_LIFETIME, SESSION_LIFETIME, Session};
 pub use signing::Signer;

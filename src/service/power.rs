@@ -16,8 +16,12 @@ use crate::{
 
 /// For a network boot to show. A server's self-test can take minutes. DHCP alone proves nothing,
 /// since a machine that booted its disk asks for an address too.
-pub const FIRST_REQUEST: Wait =
-    Wait { until: Some(Stage::Loader), timeout: Duration::from_secs(600), without_bmc: false };
+pub const FIRST_REQUEST: Wait = Wait {
+    until: Some(Stage::Loader),
+    timeout: Duration::from_secs(600),
+    without_bmc: false,
+    from: Stage::Power,
+};
 
 impl From<BmcError> for Refusal {
     fn from(error: BmcError) -> Self {

@@ -5,14 +5,14 @@ use std::time::Duration;
 use tokio::{sync::broadcast, time::timeout};
 
 use super::{
-    Part, Progress, Result, Service, assets,
+    Claim, Part, Progress, Result, Service, assets,
     fleet::{Done, Job},
     power::FIRST_REQUEST,
     scene::Scene,
 };
 use crate::{
     bmc::Bmc,
-    boot::{self, Action, Refusal, RefusalKind, Subject},
+    boot::{self, Action, KeyedProvision, Refusal, RefusalKind, Subject},
     model::{BootDevice, Event, Mark, Outcome, PowerState, Stage, Timestamp},
     snapshot::Severity,
 };
@@ -25,15 +25,21 @@ pub struct Wait {
     pub timeout: Duration,
     /// Whether a machine with no BMC, which someone must start, is waited for too.
     pub without_bmc: bool,
+    /// The stage that the boot is known to have reached.
+    pub from: Stage,
 }
 
 impl Job {
-    pub async fn provision(&self, wait: Option<Wait>) -> Result<Done> {
+    pub async fn provision(&self, wait: Option<Wait>, claim: &Claim) -> Result<Done> {
         let wait = wait.filter(|wait| wait.without_bmc || self.has_bmc());
         let Self { service, subject, .. } = self;
+        service.check_owner(subject, &claim.owner).map_err(|refusal| self.cannot(refusal))?;
         let last_stage =
             service.preflight(subject).await.map_err(|refusal| self.failed(refusal))?;
-        let events = self.start().await.map_err(|refusal| self.failed(refusal))?;
+        if let Some(done) = self.resume(&claim.key, wait, last_stage).await? {
+            return Ok(done);
+        }
+        let events = self.start(claim).await.map_err(|refusal| self.failed(refusal))?;
         let power = self.has_bmc().then_some(PowerState::On);
         if let Some(wait) = wait {
             let done =
@@ -51,11 +57,11 @@ impl Job {
     }
 
     /// Returns the events of the boot that it began.
-    async fn start(&self) -> Result<broadcast::Receiver<Event>> {
+    async fn start(&self, claim: &Claim) -> Result<broadcast::Receiver<Event>> {
         let Self { service, subject, .. } = self;
         if !self.has_bmc() {
             let events = service.follow(&subject.name);
-            service.arm(subject).await?;
+            service.arm(subject, claim).await?;
             self.note_as(
                 Mark::NetworkStart,
                 Outcome::Warning,
@@ -65,7 +71,7 @@ impl Job {
         }
         let config = service.bmc_of(subject)?;
         let mut bmc = service.bmcs.connect(&config).await?;
-        let events = self.restart_from_network(&mut bmc).await;
+        let events = self.restart_from_network(&mut bmc, claim).await;
         bmc.close().await;
         if events.is_ok() && config.record_console != Some(false) {
             service.record_console(&subject.name);
@@ -75,10 +81,14 @@ impl Job {
 
     /// Off, set, on. A BMC forgets its boot flags after a minute, and a cycle of a machine that is
     /// off fails or does nothing, so no shorter sequence is safe.
-    async fn restart_from_network(&self, bmc: &mut Bmc) -> Result<broadcast::Receiver<Event>> {
+    async fn restart_from_network(
+        &self,
+        bmc: &mut Bmc,
+        claim: &Claim,
+    ) -> Result<broadcast::Receiver<Event>> {
         self.switch_off(bmc).await?;
         // Only now, so that the system that was running cannot spend the arming.
-        self.service.arm(&self.subject).await?;
+        self.service.arm(&self.subject, claim).await?;
         let events = self.switch_on(bmc, Some(BootDevice::Network)).await;
         if events.is_err() {
             // The operator is told that it failed, so no later boot may install on its strength.
@@ -155,9 +165,14 @@ impl Service {
             .map_or(Stage::Script, |file| file.stage))
     }
 
-    async fn arm(&self, subject: &Subject) -> Result<()> {
+    async fn arm(&self, subject: &Subject, claim: &Claim) -> Result<()> {
+        let Claim { key, owner } = claim.clone();
         let group = self.declared_role(subject, false).cleared.and_then(|cleared| cleared.group);
         let armed = self.update(subject, move |history, now| {
+            history.machine.check_owner(&owner)?;
+            if !key.is_empty() {
+                history.machine.tenancy.provision = Some(KeyedProvision { key, boot: None });
+            }
             history.arm(group, now);
             Ok(())
         });
@@ -172,7 +187,7 @@ impl Service {
         wait: Wait,
         show: impl Fn(Event),
     ) -> Result<Stage> {
-        let (until, mut reached) = (wait.until.unwrap_or(Stage::Config), Stage::Power);
+        let (until, mut reached) = (wait.until.unwrap_or(Stage::Config), wait.from);
         let Ok(outcome) = timeout(wait.timeout, pass_on(events, show, until, &mut reached)).await
         else {
             let diagnosis = self.story(name, 0).await.ok().and_then(|story| story.diagnosis);

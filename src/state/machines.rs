@@ -67,6 +67,13 @@ impl Tx<'_> {
         row.map(|row| self.with_latest_boot(machine(row)?)).transpose()
     }
 
+    pub fn history_of_owner(&self, owner: &str) -> Result<Option<History>> {
+        let sql =
+            "SELECT id, record FROM machines WHERE record ->> '$.tenancy.allocation.owner' = ?";
+        let row = self.row(sql, [owner], id_and_record)?;
+        row.map(|row| self.with_latest_boot(machine(row)?)).transpose()
+    }
+
     /// Whether any machine has a key, or is invited to enrol one by a join token.
     pub fn has_agents(&self) -> Result<bool> {
         let sql = "SELECT 1 FROM machines WHERE record ->> '$.key.fingerprint' IS NOT NULL \

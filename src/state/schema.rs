@@ -9,7 +9,8 @@ const MIGRATIONS: &[&str] = &[concat!(
     include_str!("schema/core.sql"),
     include_str!("schema/access.sql"),
     include_str!("schema/leases.sql"),
-    include_str!("schema/identity.sql")
+    include_str!("schema/identity.sql"),
+    include_str!("schema/allocations.sql")
 )];
 
 pub fn migrate(db: &mut Connection) -> Result<()> {

@@ -51,7 +51,7 @@ impl Job {
     }
 
     /// `None` if it has no BMC.
-    async fn power_state(&self) -> Result<Option<PowerState>> {
+    pub async fn power_state(&self) -> Result<Option<PowerState>> {
         if !self.has_bmc() {
             return Ok(None);
         }
@@ -157,7 +157,13 @@ impl Job {
     }
 
     /// Takes a machine from its user: the delete hooks, a stop, and then its key, tokens and secrets.
-    pub async fn release(&self, power_on: bool, skip_hooks: bool) -> Result<Done> {
+    pub async fn release(
+        &self,
+        power_on: bool,
+        skip_hooks: bool,
+        owner: String,
+        keep_secrets: bool,
+    ) -> Result<Done> {
         let enrolled = self.enrolled()?;
         if let Some((history, _)) =
             enrolled.as_ref().filter(|(_, hooks)| !skip_hooks && !hooks.delete.is_empty())
@@ -187,17 +193,22 @@ impl Job {
         {
             power = self.power(PowerAction::Soft, None, None).await?.power;
         }
-        let released = self.service.update(&self.subject, |history, _| {
+        // First, so that a crash leaves them to their owner and not to the next one.
+        if !keep_secrets {
+            self.service.drop_secrets_of(&self.subject).await?;
+        }
+        let released = self.service.update(&self.subject, move |history, _| {
+            history.machine.check_owner(&owner)?;
+            history.machine.end_tenancy();
             history.revoke(false);
             history.machine.arming = None;
             Ok(history.machine.id)
         });
         self.service.presence.wake(released.await?);
-        self.service.drop_secrets_of(&self.subject).await?;
-        let detail =
-            "released: its tokens, key and secrets are gone, and its disk is as it was left";
-        self.service.record_for(&self.subject.name, Stage::Agent, Outcome::Done, detail);
-        Ok(Done { power, changed: true, detail: detail.into() })
+        let gone = if keep_secrets { "tokens and key" } else { "tokens, key and secrets" };
+        let detail = format!("released: its {gone} are gone, and its disk is as it was left");
+        self.service.record_for(&self.subject.name, Stage::Agent, Outcome::Done, &detail);
+        Ok(Done { power, changed: true, detail })
     }
 
     async fn start_for_hooks(&self, history: &History, allowed: bool) -> Result<()> {

@@ -14,11 +14,11 @@ use crate::{
     },
 };
 
-const ANYONES: &str = "Check Explain FindMachines GenericGet GetEntry GetMachine GetNetworkStatus GetStory \
+const ANYONES: &str = "Check Explain FindMachines GenericGet GetAllocation GetEntry GetMachine GetNetworkStatus GetStory \
     GroupGet GroupList IgnitionGet ListAudit ListCertificates ListEntries ListLeases ListMachines ListSecrets \
     ProfileGet ProfileList Render SelectGroup SelectProfile Timeline CreateSignIn";
-const OPERATORS: &str =
-    "Approve Console GetConsoleLog Power Provision Release Revoke SetBootDevice";
+const OPERATORS: &str = "Allocate Approve CancelProvision Console Doctor GetConsoleLog Power Provision \
+    Release Revoke SetBootDevice";
 
 #[test]
 fn every_call_that_the_server_offers_takes_its_role() {

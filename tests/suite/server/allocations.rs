@@ -1,0 +1,148 @@
+//! Allocations, and provisions that can be asked for twice.
+
+use std::{collections::BTreeSet, thread};
+
+use serde_json::json;
+
+use super::{MAC, data, network_boot, ticket};
+use crate::support::{Ran, Server, assert_has};
+
+const INSTALL: &str = "rackboot: {install: true}\ngeneric_id: token.hbs\nboot: {kernel: /assets/kernel, args: [\"url=${boot_url}\"]}\n";
+
+fn cli(server: &Server, words: &str) -> Ran {
+    server.cli(&Vec::from_iter(words.split(' ')))
+}
+
+fn claim(server: &Server, owner: &str) -> Ran {
+    cli(server, &format!("allocation claim {owner} -l role=worker"))
+}
+
+fn installer() -> Server {
+    let data = data();
+    data.write("profiles/live.yaml", INSTALL);
+    data.serve(&[])
+}
+
+fn finish(server: &Server, ticket: &str) {
+    assert!(server.request("POST", &format!("{ticket}/installed"), &[], "").status < 300);
+}
+
+#[test]
+fn twenty_claims_on_ten_machines_give_ten_owners_who_outlast_a_crash() {
+    let data = data();
+    for number in 2..=10 {
+        let machine =
+            json!({"macs": [format!("52:54:00:00:00:{number:02}")], "labels": {"role": "worker"}});
+        data.write(&format!("machines/node{number}.json"), machine.to_string());
+    }
+    let mut server = data.serve(&[]);
+    let claim_all = |server: &Server| {
+        thread::scope(|scope| {
+            let claims = (0..20).map(|it| scope.spawn(move || claim(server, &format!("user{it}"))));
+            Vec::from_iter(Vec::from_iter(claims).into_iter().map(|it| it.join().unwrap()))
+        })
+    };
+    let names = |all: &[Ran]| Vec::from_iter(all.iter().map(|it| it.stdout.clone()));
+    let first = claim_all(&server);
+    server.crash_and_restart();
+    assert_eq!(names(&claim_all(&server)), names(&first));
+
+    let (won, lost): (Vec<_>, Vec<_>) = first.into_iter().partition(|it| it.code == Some(0));
+    assert_eq!((won.len(), BTreeSet::from_iter(names(&won)).len()), (10, 10));
+    lost.into_iter().for_each(|it| it.fails_with(&["is free (10 allocated)"]));
+    assert_eq!(cli(&server, "allocation list").ok().lines().count(), 11);
+}
+
+#[test]
+fn only_its_owner_provisions_or_releases_a_machine() {
+    let server = installer();
+    cli(&server, "allocation claim ann -l role=none").fails_with(&["no machine has the labels"]);
+    claim(&server, "a\nb").fails_with(&["one line"]);
+    assert_eq!(claim(&server, "ann").ok(), "node1\n");
+    assert_eq!(cli(&server, "allocation show ann").ok(), "node1\n");
+    for command in
+        ["provision node1", "release node1", "release node1 --owner=bob", "delete node1 --forget"]
+    {
+        cli(&server, &format!("machine {command}")).fails_with(&["allocated to \"ann\""]);
+    }
+    assert_eq!(server.machine("node1")["armed"], false);
+    cli(&server, "machine provision node1 --owner=ann").ok();
+    cli(&server, "machine release node1 --owner=ann").ok();
+    cli(&server, "machine release node1 --owner=ann").fails_with(&["not allocated"]);
+    cli(&server, "allocation show ann").fails_with(&["has no machine"]);
+}
+
+#[test]
+fn a_used_disk_is_free_only_once_an_install_has_replaced_it() {
+    let server = installer();
+    cli(&server, "machine provision node1").ok();
+    finish(&server, &ticket(&server));
+    claim(&server, "ann").ok();
+    cli(&server, "machine release node1 --owner=ann").ok();
+    claim(&server, "bob").fails_with(&["1 used"]);
+
+    let put_profile = |text: &str| {
+        let file = server.data.scratch("live.yaml");
+        std::fs::write(&file, text).unwrap();
+        cli(&server, &format!("profile put {}", file.display())).ok();
+    };
+    put_profile(super::LIVE);
+    cli(&server, "machine provision node1").ok();
+    ticket(&server);
+    claim(&server, "bob").fails_with(&["1 used"]);
+
+    put_profile(INSTALL);
+    cli(&server, "machine provision node1").ok();
+    let install = ticket(&server);
+    claim(&server, "bob").fails_with(&["1 being provisioned"]);
+    finish(&server, &install);
+    claim(&server, "bob").ok();
+}
+
+#[test]
+fn a_used_diskless_machine_is_free_after_a_provision_and_not_after_a_reboot() {
+    let server = data().serve(&[]);
+    claim(&server, "ann").ok();
+    cli(&server, "machine release node1 --owner=ann").ok();
+    ticket(&server);
+    claim(&server, "bob").fails_with(&["1 used"]);
+    cli(&server, "machine provision node1").ok();
+    ticket(&server);
+    claim(&server, "bob").ok();
+}
+
+#[test]
+fn a_provision_with_the_same_key_does_not_install_again() {
+    let mut server = installer();
+    let provision = "machine provision node1 --key=one --until=install --timeout";
+    cli(&server, "machine provision node1 --key=one").ok();
+    let install = ticket(&server);
+    server.crash_and_restart();
+    let waited = cli(&server, &format!("{provision}=1"));
+    assert_has(&(waited.stdout + &waited.stderr), &["only waited for", "did not reach"]);
+    finish(&server, &install);
+    cli(&server, &format!("{provision}=60")).ok();
+    assert_eq!(network_boot(&server, &format!("mac={MAC}")), None);
+
+    cli(&server, "machine provision node1 --key=two").ok();
+    assert_ne!(ticket(&server), install);
+}
+
+#[test]
+fn a_profile_is_tried_against_its_groups_and_not_stored() {
+    let server = data().serve(&[]);
+    let [profile, template] = ["p.yaml", "t.bu"].map(|it| server.data.scratch(it));
+    std::fs::write(&profile, "ignition_id: t.bu").unwrap();
+    let attempt = |text: &str| {
+        std::fs::write(&template, format!("variant: fcos\nversion: 1.4.0\n{text}")).unwrap();
+        let (profile, template) = (profile.display(), template.display());
+        let ran = cli(&server, &format!("try live {profile} --template ignition/t.bu={template}"));
+        (ran.code, ran.stdout)
+    };
+    assert_eq!(attempt("# {{.role}}"), (Some(0), String::new()));
+    let (code, said) = attempt("storage: {files: [{path: {{.role}} }]}");
+    assert!(code == Some(1) && said.contains("ignition/t.bu, line 3"), "{said}");
+    let (code, said) = attempt("# {{.later}}");
+    assert!(code == Some(0) && said.starts_with("warning"), "{said}");
+    assert!(!server.data.path("ignition/t.bu").exists());
+}
