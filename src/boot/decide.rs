@@ -311,7 +311,7 @@ fn with_history(
         Lifecycle::Installing if machine.attempts >= tries => give_up(format!(
             "the install did not report success in {tries} tries; mend it and provision again"
         )),
-        Lifecycle::Installing if now.since(machine.since) > INSTALL_PATIENCE => give_up(
+        Lifecycle::Installing if !now.is_within(machine.since, INSTALL_PATIENCE) => give_up(
             "the install reported nothing for six hours; check the disk, then provision again"
                 .into(),
         ),

@@ -153,7 +153,7 @@ fn refusal(boot: &[Event]) -> Option<Diagnosis> {
             "check its address, and run `rackboot machine approve {name}`".into(),
         ),
         (Stage::Power, _) => {
-            ("power_failed", "mend that and try again; `rackboot doctor` tries every BMC".into())
+            ("power_failed", "see `rackboot power status {name}`, and give the order again".into())
         }
         (Stage::Dhcp | Stage::Loader, _) => (
             "dhcp_refused",

@@ -5,7 +5,7 @@ use std::{net::IpAddr, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Enrolment, Invitation, Request, Subject, Tenancy};
+use super::{Enrolment, Invitation, Request, Subject, Tenancy, lifecycle::ARMING_LIFETIME};
 use crate::{
     model::{BootMode, Labels, MacAddr, Timestamp},
     snapshot::Snapshot,
@@ -127,7 +127,7 @@ impl MachineState {
     }
 
     pub fn arming_at(&self, now: Timestamp) -> Option<&Arming> {
-        self.arming.as_ref().filter(|arming| now < arming.until)
+        self.arming.as_ref().filter(|arming| arming.holds(now))
     }
 }
 
@@ -138,6 +138,12 @@ pub struct Arming {
     pub until: Timestamp,
     /// Chosen by the machine's MAC and declared labels, and by nothing that a request claims.
     pub group: Option<String>,
+}
+
+impl Arming {
+    pub fn holds(&self, now: Timestamp) -> bool {
+        now.is_within(self.until - ARMING_LIFETIME, ARMING_LIFETIME)
+    }
 }
 
 /// One start of one machine.
@@ -174,7 +180,7 @@ pub struct Boot {
 
 impl Boot {
     pub fn is_open(&self, now: Timestamp) -> bool {
-        !self.closed && now < self.started + BOOT_LIFETIME
+        !self.closed && now.is_within(self.started, BOOT_LIFETIME)
     }
 
     /// Only to the address that began it, since an operator may yet approve it by that address.

@@ -6,7 +6,7 @@ use super::{Action, Arming, Boot, Decision, History, Lifecycle, MachineState, Re
 use crate::{model::Timestamp, token::Rejection};
 
 /// Long enough for the slowest power-on self-test, and for a walk to a machine with no BMC.
-const ARMING_LIFETIME: Duration = Duration::from_secs(3600);
+pub(super) const ARMING_LIFETIME: Duration = Duration::from_secs(3600);
 
 /// What a new boot takes from the outside world.
 pub struct NewBoot {
@@ -45,6 +45,15 @@ impl History {
         self.machine.arming = Some(Arming { until: now + ARMING_LIFETIME, group });
     }
 
+    /// Leaves nothing that could start an install. Returns whether there was anything.
+    pub fn call_off(&mut self, reason: &str, now: Timestamp) -> bool {
+        let was_installing = self.machine.lifecycle == Lifecycle::Installing;
+        if was_installing {
+            self.machine.enter(Lifecycle::Failed, reason, now);
+        }
+        self.machine.arming.take().is_some() || was_installing
+    }
+
     pub fn close_boot(&mut self) {
         if let Some(boot) = &mut self.boot {
             boot.closed = true;
@@ -58,7 +67,7 @@ impl History {
             Action::Refuse(_) => {}
             Action::Boot(plan) if plan.retry => {}
             Action::Boot(plan) => {
-                let armed = self.machine.arming.take().filter(|arming| now < arming.until);
+                let armed = self.machine.arming.take().filter(|arming| arming.holds(now));
                 let machine = &mut self.machine;
                 let installed = machine.lifecycle == Lifecycle::Installed;
                 machine.boot_begins(armed.is_some(), plan.install);
@@ -162,5 +171,63 @@ impl History {
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use serde_json::json;
+
+    use super::*;
+    use crate::{
+        boot::{Policy, Subject, decide},
+        model::MacAddr,
+        snapshot::{GroupEntry, ProfileEntry, Snapshot},
+    };
+
+    const START: Timestamp = Timestamp(1_800_000_000_000);
+    const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
+
+    #[test]
+    fn a_clock_that_jumps_either_way_starts_no_install() {
+        let mut snapshot = Snapshot::default();
+        let profile = json!({"boot": {"kernel": "k"}, "rackboot": {"install": true}});
+        let profile = ProfileEntry {
+            key: "p".into(),
+            file: String::new(),
+            profile: serde_json::from_value(profile).unwrap(),
+        };
+        snapshot.profiles.insert("p".into(), Arc::new(profile));
+        snapshot.groups.insert(GroupEntry::new(
+            "g",
+            "",
+            serde_json::from_value(json!({"profile": "p"})).unwrap(),
+        ));
+        let (request, subject) =
+            (Request::for_mac(MacAddr([2; 6])), Subject::of_mac(&snapshot, MacAddr([2; 6])));
+        let ask = |history: &History, now| {
+            decide(&snapshot, Policy::default(), Ok(Some(history)), None, &request, now)
+        };
+        let times = [
+            START - YEAR,
+            START - Duration::from_secs(5),
+            START + Duration::from_secs(600),
+            START + YEAR,
+        ];
+        let installs = |history: &History| {
+            times.map(|now| matches!(ask(history, now).action, Action::Boot(_)))
+        };
+
+        let mut history = History { machine: MachineState::new(&subject, START), boot: None };
+        history.arm(None, START);
+        assert_eq!(installs(&history), [false, true, true, false]);
+        let new = NewBoot { id: "b".into(), key_id: "k".into(), now: START, token_lifetime: YEAR };
+        history.apply(&ask(&history, START), &request, new);
+        assert_eq!(installs(&history), [false, true, true, false]);
+        assert_eq!(times.map(|now| history.open_boot(now).is_some()), [false, true, true, false]);
+        history.report(Ok(()), START).unwrap();
+        assert_eq!(installs(&history), [false; 4]);
     }
 }

@@ -1,6 +1,11 @@
 //! Takes changed files into the next snapshot. A file that stops loading changes nothing.
 
-use std::{collections::HashMap, mem, sync::Arc};
+use std::{
+    collections::HashMap,
+    io::{self, ErrorKind},
+    mem,
+    sync::Arc,
+};
 
 use super::{
     disk::{Found, Stamp},
@@ -36,7 +41,16 @@ impl Loader {
             self.stamps.remove(key);
             return self.remove(key);
         };
-        self.stamps.insert(key.clone(), stamp);
+        // Under another stamp, the next poll reads it again: the file may be sound, and the host not.
+        let is_host_fault = |error: &io::Error| {
+            error.raw_os_error().is_some()
+                && error.kind() != ErrorKind::PermissionDenied
+                && error.kind() != ErrorKind::NotFound
+        };
+        self.stamps.insert(
+            key.clone(),
+            if found.file.as_ref().is_err_and(is_host_fault) { !stamp } else { stamp },
+        );
         let faults = match key.kind {
             Kind::Template(kind) => self.template(kind, &key.name, found),
             Kind::File => self.file(&key.name, found),

@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 pub use parse::check_machine;
 pub use parse::{Parsed, parse};
 
-use crate::{boot::Refusal, model::Timestamp, snapshot::Snapshot, state::Store};
+use crate::{boot::Refusal, model::Timestamp, render::LocalFile, snapshot::Snapshot, state::Store};
 
 pub struct Catalog {
     disk: Disk,
@@ -45,6 +45,22 @@ impl Catalog {
         let catalog = Self { disk, loader: Mutex::new(loader), current: ArcSwap::default(), store };
         catalog.publish(&mut catalog.loader.lock());
         Ok(catalog)
+    }
+
+    /// Every file that a load would read, by its path. It fails on one that cannot be read.
+    pub fn files(root: &Path) -> Result<Vec<(String, LocalFile)>, String> {
+        let disk = Disk::new(root);
+        let mut keys: Vec<_> = disk.list()?.stamps.into_keys().collect();
+        keys.sort();
+        let found = keys.iter().filter_map(|key| disk.read(key));
+        found
+            .map(|it| {
+                Ok((
+                    it.path.clone(),
+                    it.file.map_err(|error| format!("cannot read {}: {error}", it.path))?,
+                ))
+            })
+            .collect()
     }
 
     pub fn snapshot(&self) -> Arc<Snapshot> {

@@ -78,6 +78,10 @@ impl Server {
         self.state_path.clone().unwrap_or_else(|| self.data_path().join("state"))
     }
 
+    pub fn is_remote(&self) -> bool {
+        self.endpoint.is_some()
+    }
+
     /// Whether the command line names a server, and not merely a data directory.
     pub fn is_named(&self) -> bool {
         self.endpoint.is_some() || (self.state_path.is_some() && self.data_path.is_none())

@@ -3,6 +3,7 @@
 mod agent;
 mod allocation;
 mod assets;
+mod backup;
 mod catalog;
 mod cert;
 mod connect;
@@ -116,6 +117,10 @@ enum Command {
     /// Issue, list and revoke clients' certificates
     #[command(subcommand)]
     Cert(cert::Command),
+    /// Write the catalog, the state and the keys to one file, while the server runs
+    Backup(backup::Backup),
+    /// Bring a backup back, with the server stopped
+    Restore(backup::Restore),
     /// Talk to one BMC, in ipmitool's syntax; it needs no server
     Ipmi,
 }
@@ -150,6 +155,8 @@ fn run(Cli { command, server, output }: Cli) -> anyhow::Result<ExitCode> {
             Command::Init(command) => command.run(output),
             Command::Assets(command) => command.run(server, output),
             Command::Doctor(command) => command.run(server, output).await,
+            Command::Backup(command) => command.run(server, output),
+            Command::Restore(command) => command.run(server, output).await,
             Command::Check(command) => command.run(server, output).await,
             Command::Explain(command) => command.run(server, output).await,
             Command::Render(command) => command.run(server, output).await,

@@ -30,6 +30,12 @@ impl Timestamp {
         self.0.div_euclid(1000)
     }
 
+    /// Whether it is in the `span` that began at `start`. A clock that has gone back by more than a
+    /// correction ends the span, which would otherwise last that much longer.
+    pub fn is_within(self, start: Self, span: Duration) -> bool {
+        (start - Duration::from_secs(60)..start + span).contains(&self)
+    }
+
     /// The time from `earlier` to this one, or zero if the clock went back.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0).try_into().unwrap_or(0))

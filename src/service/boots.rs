@@ -152,8 +152,16 @@ impl Service {
             Action::GiveUp => (true, false),
             Action::Contested => (true, true),
         };
+        let room = self.make_room(
+            subject,
+            history,
+            matches!(&first.decision.action, Action::Boot(plan) if plan.install),
+        );
+        if required {
+            room.clone()?;
+        }
         if !wanted && !required {
-            if history.machine.id == 0 {
+            if history.machine.id == 0 && room.is_ok() {
                 drop(self.update(subject, |_, _| Ok(())));
             }
             return Ok(first);
@@ -213,7 +221,9 @@ impl Service {
     pub fn note_boot_mode(&self, mac: MacAddr, mode: BootMode) {
         let snapshot = self.snapshot();
         let subject = Subject::of_mac(&snapshot, mac);
-        if self.history(&snapshot, &subject).is_ok_and(|it| it.machine.boot_mode != Some(mode)) {
+        if self.history(&snapshot, &subject).is_ok_and(|it| {
+            it.machine.boot_mode != Some(mode) && self.make_room(&subject, &it, false).is_ok()
+        }) {
             drop(self.update(&subject, move |history, _| {
                 history.machine.boot_mode = Some(mode);
                 Ok(())

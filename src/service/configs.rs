@@ -174,6 +174,9 @@ impl Service {
         if !current.map_or(needs_boot, |boot| mark_fetched(boot, part)) && !invites {
             return Ok((Some(history), purpose));
         }
+        if needs_boot {
+            self.make_room(subject, &history, false)?;
+        }
         let (group, profile) = (scene.group.key.clone(), scene.profile.key.clone());
         let (request, new) = (scene.request.clone(), self.new_boot()?);
         let written = self.update(subject, move |history, now| {

@@ -31,6 +31,7 @@ mod secrets;
 mod sessions;
 mod signing;
 mod story;
+mod strays;
 mod timeline;
 mod tokens;
 mod trial;
@@ -38,7 +39,7 @@ mod trust;
 
 use std::{
     path::PathBuf,
-    sync::{Arc, OnceLock},
+    sync::{Arc, OnceLock, atomic::AtomicBool},
     time::Duration,
 };
 
@@ -76,8 +77,6 @@ use crate::{
 
 type Result<T> = std::result::Result<T, Refusal>;
 
-/// Machines that asked once and were never declared or installed.
-const STRAYS_KEPT: u32 = 100_000;
 /// Events that a watcher of every machine may fall behind by, before it misses some.
 const FEED_BACKLOG: usize = 16_384;
 
@@ -95,6 +94,8 @@ pub struct Settings {
     pub token_lifetime: Duration,
     pub policy: Policy,
     pub trust: Trust,
+    /// How many undeclared machines of each kind are remembered.
+    pub max_discovered: u32,
     /// What agents are told, as `HOST:PORT`. By default, the host that HTTP was reached at.
     pub public_agent_address: Option<String>,
     /// By default, a file in the state directory.
@@ -121,6 +122,7 @@ impl Settings {
             token_lifetime: Duration::ZERO,
             policy: Policy::default(),
             trust: Trust::default(),
+            max_discovered: 0,
             public_agent_address: None,
             secret_key_file: None,
             discard_secrets: false,
@@ -154,6 +156,8 @@ pub struct Service {
     consoles: console::Consoles,
     presence: agent::Presence,
     door: agent::Door,
+    /// No more undeclared machines may be installed.
+    is_full: AtomicBool,
     examiner: OnceLock<doctor::Examiner>,
     binaries: Arc<agent::Binaries>,
     stopping: CancellationToken,
@@ -189,6 +193,7 @@ impl Service {
             consoles,
             presence,
             door,
+            is_full: false.into(),
             examiner,
             binaries,
             stopping,
@@ -257,12 +262,13 @@ impl Service {
     /// Writes the timeline behind, and keeps the state within its bounds. It never returns.
     pub async fn keep_house(&self) {
         let mut often = tokio::time::interval(Duration::from_millis(250));
+        let mut each_second = tokio::time::interval(Duration::from_secs(1));
         let mut seldom = tokio::time::interval(Duration::from_secs(10));
         loop {
             tokio::select! {
                 _ = often.tick() => self.flush().await,
-                _ = seldom.tick() => if let Ok(store) = self.store() {
-                    store.write_behind(|tx| tx.trim_strays(STRAYS_KEPT));
+                _ = each_second.tick() => self.trim_strays().await,
+                _ = seldom.tick() => {
                     self.presence.trim();
                     // The store has logged any failure, and the next round tries again.
                     let _ = self.drop_old_keys().await;

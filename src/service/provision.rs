@@ -17,6 +17,9 @@ use crate::{
     snapshot::Severity,
 };
 
+/// The start of the name of a setting that is there while a provision changes the power.
+const UNDER_WAY: &str = "provisioning/";
+
 /// How long a provision goes on reporting after the power is on.
 #[derive(Clone, Copy)]
 pub struct Wait {
@@ -71,7 +74,15 @@ impl Job {
         }
         let config = service.bmc_of(subject)?;
         let mut bmc = service.bmcs.connect(&config).await?;
-        let events = self.restart_from_network(&mut bmc, claim).await;
+        let restart = async {
+            let (store, mark) = (service.store()?, format!("{UNDER_WAY}{}", subject.name));
+            let done = mark.clone();
+            store.write(move |tx| tx.put_setting(&mark, b"")).await?;
+            let events = self.restart_from_network(&mut bmc, claim).await;
+            store.write(move |tx| tx.delete_setting(&done)).await?;
+            events
+        };
+        let events = restart.await;
         bmc.close().await;
         if events.is_ok() && config.record_console != Some(false) {
             service.record_console(&subject.name);
@@ -117,6 +128,26 @@ impl Job {
 }
 
 impl Service {
+    /// After a crash. The last command to the BMC may or may not have run, so none is repeated.
+    pub async fn fail_interrupted_provisions(&self) {
+        let Ok(store) = self.store() else { return };
+        for name in store.read(|tx| tx.settings_under(UNDER_WAY)).unwrap_or_default() {
+            let (snapshot, machine) = (self.snapshot(), name.clone());
+            let cancelled = store.write(move |tx| {
+                if let Ok(subject) = Subject::find(&snapshot, &machine) {
+                    let mut history = tx.history(&snapshot, &subject, Timestamp::now())?;
+                    history.machine.arming = None;
+                    tx.save(&mut history)?;
+                }
+                tx.delete_setting(&format!("{UNDER_WAY}{machine}"))
+            });
+            if cancelled.await.is_ok() {
+                let cause = "the server stopped in the middle of its provision, which is cancelled; it may be on or off";
+                self.record_for(&name, Stage::Power, Outcome::Failed, cause);
+            }
+        }
+    }
+
     /// Finds what would stop the boot, before any power is cut. Returns the stage to wait for.
     async fn preflight(&self, subject: &Subject) -> Result<Stage> {
         let (snapshot, now) = (self.snapshot(), Timestamp::now());

@@ -167,7 +167,7 @@ impl Service {
     pub async fn cancel_provision(&self, name: &str, caller: &str) -> Result<bool> {
         let subject = self.machine(name).await?.subject;
         let cancel = |history: &mut History, now| {
-            Ok(history.machine.arming.take().is_some_and(|it| now < it.until))
+            Ok(history.machine.arming.take().is_some_and(|it| it.holds(now)))
         };
         let cancelled = self.update(&subject, cancel).await?;
         if cancelled {

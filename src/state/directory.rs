@@ -9,9 +9,12 @@ use std::{
 
 use super::{Result, StateError};
 
+pub const DATABASE: &str = "rackboot.db";
+
 pub struct StateDir {
     path: PathBuf,
-    _lock: File,
+    /// It is not empty once the directory has had a database.
+    lock: File,
 }
 
 impl StateDir {
@@ -20,7 +23,7 @@ impl StateDir {
         DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(fail)?;
         let lock = private_file(&path.join("lock")).map_err(fail)?;
         match lock.try_lock() {
-            Ok(()) => Ok(Self { path: path.canonicalize().map_err(fail)?, _lock: lock }),
+            Ok(()) => Ok(Self { path: path.canonicalize().map_err(fail)?, lock }),
             Err(TryLockError::WouldBlock) => Err(StateError::Locked(path.to_owned())),
             Err(TryLockError::Error(cause)) => Err(fail(cause)),
         }
@@ -31,10 +34,20 @@ impl StateDir {
         &self.path
     }
 
+    pub(super) fn was_used(&self) -> bool {
+        self.lock.metadata().is_ok_and(|it| it.len() > 0)
+    }
+
+    /// The length alone is the mark, so a full disk can take it.
+    pub(super) fn mark_used(&self) -> Result<()> {
+        let marked = self.lock.set_len(1).and_then(|()| self.lock.sync_all());
+        marked.map_err(|cause| StateError::Directory { path: self.path.clone(), cause })
+    }
+
     /// The database holds signing keys, so it is private even in a directory that is not.
     /// SQLite gives its other files the same mode.
     pub(super) fn database(&self) -> Result<PathBuf> {
-        let path = self.path.join("rackboot.db");
+        let path = self.path.join(DATABASE);
         let made = private_file(&path)
             .and_then(|_| fs::set_permissions(&path, Permissions::from_mode(0o600)));
         made.map_err(|cause| StateError::Directory { path: self.path.clone(), cause })?;
@@ -42,6 +55,6 @@ impl StateDir {
     }
 }
 
-fn private_file(path: &Path) -> io::Result<File> {
+pub(super) fn private_file(path: &Path) -> io::Result<File> {
     OpenOptions::new().write(true).create(true).truncate(false).mode(0o600).open(path)
 }

@@ -1,12 +1,15 @@
 //! Timelines.
 
+use std::ops::Range;
+
 use serde_json::json;
 
 use super::{Result, Tx};
-use crate::model::{Event, Outcome, Stage, Timestamp};
+use crate::model::{Event, MacAddr, Outcome, Stage, Timestamp};
 
-/// About ten boots of each of 10,000 machines.
-const MAX_EVENTS: i64 = 1_000_000;
+/// The ids of each pool, and how many events it keeps: declared machines', which is about ten boots of
+/// each of 10,000; and the others', apart, so that made-up MACs push out no real history.
+const POOLS: [(Range<i64>, i64); 2] = [(0..1 << 62, 1_000_000), (1 << 62..i64::MAX, 200_000)];
 /// So that one machine in a loop does not push out the others.
 const MAX_EACH: u32 = 2000;
 /// Counting a machine's events is slow, so it is done at one event in this many.
@@ -14,20 +17,36 @@ const TRIM_ODDS: u32 = 32;
 
 impl Tx<'_> {
     pub fn add_events(&self, events: &[Event]) -> Result<()> {
-        for Event { at, machine, stage, mark, outcome, detail } in events {
-            let sql = "INSERT INTO events (at, machine, stage, mark, outcome, detail) VALUES (?, ?, ?, ?, ?, ?)";
-            self.execute(
-                sql,
-                (at.0, machine, stage.name(), json!(mark).as_str(), outcome.name(), detail),
-            )?;
-            if fastrand::u32(..TRIM_ODDS) == 0 {
-                let sql = "DELETE FROM events WHERE machine = ?1 AND id <= \
-                           (SELECT id FROM events WHERE machine = ?1 ORDER BY id DESC LIMIT 1 OFFSET ?2)";
-                self.execute(sql, (machine, MAX_EACH))?;
+        let (strays, declared): (Vec<_>, Vec<_>) =
+            events.iter().partition(|it| it.machine.parse::<MacAddr>().is_ok());
+        for ((ids, kept), events) in
+            POOLS.into_iter().zip([declared, strays]).filter(|it| !it.1.is_empty())
+        {
+            let sql = "SELECT id FROM events WHERE id >= ? AND id < ? ORDER BY id DESC LIMIT 1";
+            let mut id =
+                self.row(sql, [ids.start, ids.end], |row| row.get(0))?.unwrap_or(ids.start);
+            for event in events {
+                id += 1;
+                self.add_event(id, event)?;
             }
+            self.execute("DELETE FROM events WHERE id >= ? AND id <= ?", [ids.start, id - kept])?;
         }
-        let sql = "DELETE FROM events WHERE id <= (SELECT max(id) FROM events) - ?";
-        self.execute(sql, [MAX_EVENTS]).map(drop)
+        Ok(())
+    }
+
+    fn add_event(&self, id: i64, event: &Event) -> Result<()> {
+        let Event { at, machine, stage, mark, outcome, detail } = event;
+        let sql = "INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?)";
+        self.execute(
+            sql,
+            (id, at.0, machine, stage.name(), json!(mark).as_str(), outcome.name(), detail),
+        )?;
+        if fastrand::u32(..TRIM_ODDS) == 0 {
+            let sql = "DELETE FROM events WHERE machine = ?1 AND id <= \
+                       (SELECT id FROM events WHERE machine = ?1 ORDER BY id DESC LIMIT 1 OFFSET ?2)";
+            self.execute(sql, (machine, MAX_EACH))?;
+        }
+        Ok(())
     }
 
     /// A machine's latest events, oldest first.

@@ -17,6 +17,16 @@ impl Tx<'_> {
         self.execute(sql, (name, value)).map(drop)
     }
 
+    pub fn delete_setting(&self, name: &str) -> Result<()> {
+        self.execute("DELETE FROM settings WHERE name = ?", [name]).map(drop)
+    }
+
+    /// What follows `prefix` in the names that start with it.
+    pub fn settings_under(&self, prefix: &str) -> Result<Vec<String>> {
+        let sql = "SELECT substr(name, length(?1) + 1) FROM settings WHERE substr(name, 1, length(?1)) = ?1";
+        self.rows(sql, [prefix], |row| row.get(0))
+    }
+
     /// The setting's value, which is `first` if it had none.
     pub fn setting_or(&self, name: &str, first: &[u8]) -> Result<Vec<u8>> {
         match self.setting(name)? {

@@ -2,10 +2,10 @@
 
 use rusqlite::Row;
 
-use super::{Result, Tx};
+use super::{Result, Tx, strays::Stray};
 use crate::{
-    boot::{Boot, History, Lifecycle, MachineState, Subject},
-    model::{Facts, MacAddr, SystemUuid, Timestamp},
+    boot::{Boot, History, MachineState, Subject},
+    model::{Facts, SystemUuid, Timestamp},
     snapshot::Snapshot,
 };
 
@@ -110,11 +110,7 @@ impl Tx<'_> {
         let sql = "UPDATE machines SET name = '/' || id WHERE name = ? AND id != ?";
         self.execute(sql, (&machine.name, machine.id))?;
 
-        let undeclared = machine.name.parse::<MacAddr>().is_ok();
-        let stray = undeclared
-            && machine.lifecycle == Lifecycle::Discovered
-            && machine.presented == 0
-            && machine.invitations.iter().all(|it| it.role.cleared.is_none());
+        let stray = Stray::of(machine).map_or(0, |kind| kind as i64);
         let sql = "INSERT INTO machines VALUES (nullif(?1, 0), ?2, ?3, ?4, ?5, ?6) ON CONFLICT (id) \
                    DO UPDATE SET name = ?2, uuid = ?3, lifecycle = ?4, stray = ?5, record = ?6 \
                    RETURNING id";
@@ -149,12 +145,5 @@ impl Tx<'_> {
 
     pub fn forget_machine(&self, id: i64) -> Result<()> {
         self.execute("DELETE FROM machines WHERE id = ?", [id]).map(drop)
-    }
-
-    /// Forgets the oldest machines that nobody declared, installed or heard a token from.
-    pub fn trim_strays(&self, keep: u32) -> Result<()> {
-        let sql = "DELETE FROM machines WHERE stray = 1 AND id <= \
-                   (SELECT id FROM machines WHERE stray = 1 ORDER BY id DESC LIMIT 1 OFFSET ?)";
-        self.execute(sql, [keep]).map(drop)
     }
 }

@@ -3,6 +3,7 @@
 //! Callers pass a closure over a [`Tx`]. All SQL is in this module, as methods of `Tx`.
 
 mod access;
+mod backup;
 mod directory;
 mod events;
 mod keys;
@@ -12,10 +13,12 @@ mod machines;
 mod schema;
 mod secrets;
 mod store;
+mod strays;
 
 use std::{io, path::PathBuf};
 
-pub use directory::StateDir;
+pub use backup::copy_database;
+pub use directory::{DATABASE, StateDir};
 pub use last_good::LastGood;
 pub use secrets::StoredSecret;
 pub use store::{Store, Tx};
@@ -35,6 +38,11 @@ pub enum StateError {
     TooNew { found: i64, known: i64 },
     #[error("the state database failed: {0}; check the disk that holds --state-path")]
     Database(String),
+    #[error(
+        "{} {cause}, so the server cannot know which disks are installed; run `rackboot restore --force` with a backup, or remove the whole state directory to start afresh",
+        path.display()
+    )]
+    Damaged { path: PathBuf, cause: String },
     #[error("the state database is too busy; try again")]
     Overloaded,
 }

@@ -13,6 +13,29 @@ const MIGRATIONS: &[&str] = &[concat!(
     include_str!("schema/allocations.sql")
 )];
 
+/// Finds damage to the tables that decide what a machine boots. The error completes "the file …".
+pub fn examine(db: &Connection, was_used: bool) -> std::result::Result<(), String> {
+    let damaged = |cause: &dyn std::fmt::Display| format!("is damaged ({cause})");
+    let version: i64 =
+        db.pragma_query_value(None, "user_version", |row| row.get(0)).map_err(|it| damaged(&it))?;
+    if version == 0 && was_used {
+        return Err("is missing or empty".into());
+    }
+    // Another version may have other tables.
+    for table in ["machines", "macs", "leases", "settings", "signing_keys"]
+        .iter()
+        .filter(|_| version == MIGRATIONS.len() as i64)
+    {
+        let verdict = db
+            .query_row(&format!("PRAGMA quick_check({table})"), [], |row| row.get::<_, String>(0));
+        match verdict.map_err(|it| damaged(&it))?.as_str() {
+            "ok" => {}
+            _ => return Err(damaged(&format_args!("in the table {table}"))),
+        }
+    }
+    Ok(())
+}
+
 pub fn migrate(db: &mut Connection) -> Result<()> {
     run(db, MIGRATIONS)
 }

@@ -64,15 +64,22 @@ pub struct Store {
     jobs: mpsc::SyncSender<Job>,
     reader: Arc<Mutex<Connection>>,
     dir: Arc<StateDir>,
+    /// Each waiting write holds a clone.
+    waiting: Arc<()>,
 }
 
 impl Store {
     pub fn open(dir: StateDir) -> Result<Self> {
         let path = dir.database()?;
         let mut writer = connect(&path)?;
+        schema::examine(&writer, dir.was_used())
+            .map_err(|cause| StateError::Damaged { path: path.clone(), cause })?;
         // Before anything else, so that state from a newer release is left untouched.
         schema::migrate(&mut writer)?;
         writer.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")?;
+        if !dir.was_used() {
+            dir.mark_used()?;
+        }
         let reader = connect(&path)?;
         reader.pragma_update(None, "query_only", true)?;
 
@@ -83,11 +90,21 @@ impl Store {
             }
         });
         spawned.map_err(|error| StateError::Database(error.to_string()))?;
-        Ok(Self { jobs, reader: Arc::new(Mutex::new(reader)), dir: Arc::new(dir) })
+        Ok(Self {
+            jobs,
+            reader: Arc::new(Mutex::new(reader)),
+            dir: Arc::new(dir),
+            waiting: Arc::default(),
+        })
     }
 
     pub fn dir(&self) -> &Path {
         self.dir.path()
+    }
+
+    /// Whether what is left of the queue should be kept for machines that are known.
+    pub fn is_busy(&self) -> bool {
+        Arc::strong_count(&self.waiting) > QUEUE / 4
     }
 
     /// Reads committed state. It never waits for a write, so it is fit for a request's path.
@@ -112,8 +129,9 @@ impl Store {
         E: From<StateError> + Send + 'static,
         F: FnOnce(&Tx<'_>) -> std::result::Result<T, E> + Send + 'static,
     {
-        let (answer, answered) = oneshot::channel();
+        let ((answer, answered), place) = (oneshot::channel(), self.waiting.clone());
         let queued = self.jobs.try_send(Box::new(move |tx| {
+            drop(place);
             let result = work(tx);
             let keep = result.is_ok();
             let reply = move |committed: std::result::Result<(), String>| {

@@ -11,6 +11,7 @@ mod network;
 mod operations;
 mod operator;
 mod rack;
+mod reliability;
 mod render;
 mod server;
 mod support;

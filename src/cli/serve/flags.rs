@@ -116,6 +116,9 @@ pub struct Flags {
     /// If that key is lost, delete the secrets and stored BMC passwords, and start
     #[arg(long, help_heading = "Identity")]
     pub discard_secrets: bool,
+    /// How many undeclared machines are remembered; as many again with a token in use, and as many installed
+    #[arg(long, value_name = "COUNT", default_value_t = 100_000, value_parser = clap::value_parser!(u32).range(1..), help_heading = "Identity")]
+    pub max_discovered: u32,
     /// Install only once where a group waits for os=installed, as in Typhoon
     #[arg(long, help_heading = "Identity")]
     pub track_installs: bool,

@@ -138,6 +138,7 @@ async fn start(
     catalog.watch().context("cannot watch the data directory")?;
     let service = Service::new(settings(flags, web.address, assets_path), catalog, store).await?;
     service.issuer_advice().iter().for_each(|advice| tracing::warn!("{advice}"));
+    service.fail_interrupted_provisions().await;
     doctor::attend(flags, &service, state_dir.clone());
     let snapshot = service.snapshot();
     let (groups, profiles, machines) =
@@ -216,6 +217,7 @@ fn settings(flags: &Flags, web: SocketAddr, assets_path: Option<PathBuf>) -> Set
         token_lifetime: Duration::from_secs(flags.token_lifetime.into()),
         policy: Policy { track_installs: flags.track_installs },
         trust: flags.trust,
+        max_discovered: flags.max_discovered,
         public_agent_address: flags.public_agent_address.clone(),
         secret_key_file: flags.secret_key_file.clone(),
         discard_secrets: flags.discard_secrets,

@@ -17,12 +17,12 @@ CREATE TABLE machines (
     name      TEXT NOT NULL UNIQUE,
     uuid      TEXT,
     lifecycle TEXT NOT NULL,
-    -- 1 if nothing is lost by forgetting it.
+    -- 0 if it is declared or approved. Otherwise its kind, as in strays.rs.
     stray     INTEGER NOT NULL,
     record    TEXT NOT NULL
 ) STRICT;
 CREATE INDEX machines_by_uuid ON machines (uuid) WHERE uuid IS NOT NULL;
-CREATE INDEX stray_machines ON machines (id) WHERE stray = 1;
+CREATE INDEX stray_machines ON machines (stray, id) WHERE stray > 0;
 
 CREATE TABLE macs (
     mac     TEXT PRIMARY KEY,
@@ -39,7 +39,7 @@ CREATE TABLE boots (
 ) STRICT;
 
 CREATE TABLE events (
-    id      INTEGER PRIMARY KEY AUTOINCREMENT,
+    id      INTEGER PRIMARY KEY,
     at      INTEGER NOT NULL,
     machine TEXT NOT NULL,
     stage   TEXT NOT NULL,

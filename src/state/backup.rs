@@ -1,0 +1,35 @@
+//! Copying the database, and making an old copy safe to use.
+
+use std::path::Path;
+
+use rusqlite::{Connection, OpenFlags};
+
+use super::{Result, StateError, Tx, directory::private_file};
+use crate::model::Timestamp;
+
+/// A consistent copy, while a server may be writing. `to` must be absent or empty.
+pub fn copy_database(from: &Path, to: &Path) -> Result<()> {
+    let db = Connection::open_with_flags(from, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+    db.busy_timeout(std::time::Duration::from_secs(30))?;
+    let to =
+        to.to_str().ok_or_else(|| StateError::Database("the copy's path is not UTF-8".into()))?;
+    // It holds signing keys, so it must never be readable by others.
+    private_file(to.as_ref()).map_err(|cause| StateError::Database(cause.to_string()))?;
+    db.execute("VACUUM INTO ?", [to])?;
+    Ok(())
+}
+
+impl Tx<'_> {
+    /// What was about to be installed may have been since. Returns the machines that this changed.
+    pub fn call_off_installs(&self, now: Timestamp) -> Result<Vec<String>> {
+        let mut changed = Vec::new();
+        for machine in self.machines()? {
+            let Some(mut history) = self.history_of_row(machine.id)? else { continue };
+            if history.call_off("the state was restored during its install; check its disk", now) {
+                self.save(&mut history)?;
+                changed.push(machine.name);
+            }
+        }
+        Ok(changed)
+    }
+}
