@@ -51,6 +51,21 @@ install_python() {
     echo "$*" >"$venv/installed"
 }
 
+# install_conda PACKAGE...: installs programs from conda-forge outside the tree.
+install_conda() {
+    local prefix=$cache/conda installer
+    (($#)) || return 0
+    [[ $(cat "$prefix/installed" 2>/dev/null) != "$*" ]] || return 0
+    if ! installer=$(type -P micromamba || type -P mamba || type -P conda); then
+        say "Without micromamba or conda, have your system's versions of: $*"
+        return 0
+    fi
+    say "Installing $* in $prefix"
+    rm -rf "$prefix"
+    "$installer" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$@" >/dev/null
+    echo "$*" >"$prefix/installed"
+}
+
 # Rust, and the C compiler that SQLite and ring need.
 require_toolchain() {
     command -v cargo >/dev/null || die "cargo is missing; install Rust 1.95 or later with rustup."

@@ -15,3 +15,4 @@ mod reliability;
 mod render;
 mod server;
 mod support;
+mod terraform;

@@ -5,7 +5,7 @@ mod binaries;
 mod consumers;
 mod guest;
 mod impostors;
-mod node;
+pub mod node;
 mod power;
 mod profiles;
 mod secrets;

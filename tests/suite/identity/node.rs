@@ -38,13 +38,19 @@ impl Node {
 
     /// Starts the agent that an Ignition config holds.
     pub fn boot(ignition: &str) -> Self {
+        let mut node = Self::installed(ignition);
+        node.start();
+        node
+    }
+
+    /// The same, before its agent has started.
+    pub fn installed(ignition: &str) -> Self {
         let config: Value = serde_json::from_str(ignition).unwrap();
         let files = config["storage"]["files"].as_array().unwrap();
         let file = files.iter().find(|it| it["path"] == "/etc/rackboot/agent.json").unwrap();
         let encoded = file["contents"]["source"].as_str().unwrap().split_once(',').unwrap().1;
-        let mut node = Self::new();
+        let node = Self::new();
         node.write("agent.json", BASE64.decode(encoded).unwrap());
-        node.start();
         node
     }
 
@@ -122,6 +128,12 @@ impl Node {
         let _ = fs::remove_dir_all(self.path("run"));
         self.write("system-state", "running\n");
         self.write("boot_id", format!("{:x}\n", fastrand::u128(..)));
+    }
+
+    pub fn cut_power(&mut self) {
+        if self.agent.take().is_some() {
+            self.write("boot_id", "off");
+        }
     }
 
     /// With no warning, if the agent is running. The disk is kept.

@@ -26,10 +26,10 @@ pub fn cache_dir() -> PathBuf {
     env::var_os("XDG_CACHE_HOME").map_or_else(home, PathBuf::from).join("rackboot")
 }
 
-/// Finds a peer program on the path, or among those that `scripts/test` installs with pip.
+/// Finds a peer program on the path, or among those that `scripts/test` installs from pip and conda-forge.
 pub fn find(program: &str) -> Option<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_default();
-    let first = [cache_dir().join("venv/bin")];
+    let first = ["venv/bin", "conda/bin"].map(|dir| cache_dir().join(dir));
     let dirs = first.into_iter().chain(env::split_paths(&path)).chain(["/usr/sbin".into()]);
     dirs.map(|dir| dir.join(program)).find(|file| file.is_file())
 }

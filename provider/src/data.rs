@@ -1,0 +1,118 @@
+//! The data sources, and what they and the resources tell of a machine.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use crate::{
+    api::{
+        Call,
+        v1::{ListMachinesRequest, MachineStatus},
+    },
+    schema::{Field, Kind::*, Role::*},
+    value::{Read, with},
+};
+
+pub const ALL: [(&str, Source); 2] =
+    [("rackboot_machine", Source::One), ("rackboot_machines", Source::Selected)];
+
+#[derive(Clone, Copy)]
+pub enum Source {
+    One,
+    Selected,
+}
+
+pub fn fact_fields() -> Vec<Field> {
+    vec![
+        Learnt.field("status", Text, "discovered, installing, installed or failed."),
+        Learnt.field("ready", Flag, "Its agent is online, and its start hooks have succeeded."),
+        Learnt.field(
+            "addresses",
+            List,
+            "From its agent, or else the one reserved or last booted from.",
+        ),
+        Learnt.field("host_keys", List, "Its SSH host keys, each as TYPE BASE64."),
+    ]
+}
+
+/// An agent that nobody started or approved may be an impostor, so its word is left out.
+pub fn facts(status: &MachineStatus) -> Value {
+    let agent = status.agent.clone().filter(|it| it.approved).unwrap_or_default();
+    let (facts, reserved) =
+        (agent.facts.unwrap_or_default(), status.machine.as_ref().map(|it| &it.ip));
+    let mut addresses = facts.addresses;
+    if addresses.is_empty() {
+        let known = reserved.into_iter().chain([&status.boot_address]).find(|it| !it.is_empty());
+        addresses.extend(known.cloned());
+    }
+    // The one to connect to comes first, before those of bridges and tunnels.
+    addresses.sort_by_key(|it| (Some(it) != reserved, *it != agent.address));
+    json!({
+        "status": status.lifecycle,
+        "ready": agent.ready,
+        "addresses": addresses,
+        "host_keys": facts.host_keys,
+    })
+}
+
+fn machine_fields() -> Vec<Field> {
+    let own = [
+        Required.field("name", Text, "Its name, or one of its MACs."),
+        Learnt.field("macs", List, "In lower case, with colons."),
+        Learnt.field("ip", Text, "The address that is reserved for it."),
+        Learnt.field("labels", Map, "As declared."),
+        Learnt.field("declared", Flag, "False if it has only asked to boot."),
+        Learnt.field("group", Text, "The group that it matches."),
+        Learnt.field("owner", Text, "Who it is allocated to."),
+        Learnt.field("used", Flag, "It was released, and not provisioned since."),
+    ];
+    own.into_iter().chain(fact_fields()).collect()
+}
+
+fn machine(status: &MachineStatus, name: &str) -> Value {
+    let it = status.machine.clone().unwrap_or_default();
+    let own = json!({
+        "name": name,
+        "macs": it.macs,
+        "ip": it.ip,
+        "labels": it.labels,
+        "declared": status.declared,
+        "group": status.group,
+        "owner": status.owner(),
+        "used": status.used,
+    });
+    with(&own, facts(status))
+}
+
+impl Source {
+    pub fn fields(self) -> Vec<Field> {
+        match self {
+            Self::One => machine_fields(),
+            Self::Selected => vec![
+                Optional.field(
+                    "selector",
+                    Map,
+                    "Labels that each must have. If unset, all machines.",
+                ),
+                Learnt.field("names", List, "In order."),
+                Learnt.field("machines", Objects(machine_fields()), "By name."),
+            ],
+        }
+    }
+
+    pub async fn read(self, call: &Call, config: &Value) -> Result<Value> {
+        if let Self::One = self {
+            let name = config["name"].text();
+            return Ok(machine(&call.existing_machine(&name).await?, &name));
+        }
+        let selector = config["selector"].labels();
+        let mut all =
+            call.machines().list_machines(ListMachinesRequest {}).await?.into_inner().machines;
+        all.retain(|status| {
+            let label = |key| status.machine.as_ref()?.labels.get(key);
+            selector.iter().all(|(key, value)| label(key) == Some(value))
+        });
+        let names = Value::from_iter(all.iter().map(MachineStatus::name));
+        let machines = Value::from_iter(all.iter().map(|it| (it.name(), machine(it, it.name()))));
+        Ok(with(config, json!({"names": names, "machines": machines})))
+    }
+}

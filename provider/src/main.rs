@@ -1,0 +1,26 @@
+//! The Terraform and OpenTofu provider for rackboot.
+
+mod api;
+mod data;
+mod plugin;
+mod resource;
+mod resources;
+mod schema;
+mod value;
+
+use std::{env, process::ExitCode};
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    if env::var_os("TF_PLUGIN_MAGIC_COOKIE").is_none() {
+        eprintln!("This is a plugin, which Terraform or OpenTofu runs; see docs/terraform.md.");
+        return ExitCode::FAILURE;
+    }
+    match plugin::serve().await {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("terraform-provider-rackboot: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

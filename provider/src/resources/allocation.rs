@@ -1,0 +1,116 @@
+//! `rackboot_allocation`.
+
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Result, ensure};
+use serde_json::{Value, json};
+
+use super::provision::provision;
+use crate::{
+    api::{
+        Call, found, success, target,
+        v1::{AllocateRequest, GetAllocationRequest, MachineStatus, ReleaseRequest},
+    },
+    resource::{QUICK, Resource, SLOW},
+    schema::{Field, Kind::*, Role::*, drift},
+    value::{Read, with},
+};
+
+pub struct Allocation;
+
+async fn find(call: &Call, allocation: &Value) -> Result<Option<MachineStatus>> {
+    let request = GetAllocationRequest { owner: allocation["owner"].text() };
+    found(call.allocations().get_allocation(request).await)
+}
+
+/// Provisions a released machine, until it can go to a new owner.
+async fn wipe(call: &Call, machine: &str) -> Result<()> {
+    let key = format!("wipe-{}", SystemTime::UNIX_EPOCH.elapsed()?.as_millis());
+    provision(call, machine, &key, "", "script").await?;
+    if call.existing_machine(machine).await?.lifecycle == "installing" {
+        provision(call, machine, &key, "", "install").await?;
+    }
+    ensure!(
+        !call.existing_machine(machine).await?.used,
+        "{machine} is released but not wiped, since no install was reported; check its profile, and provision it"
+    );
+    Ok(())
+}
+
+#[tonic::async_trait]
+impl Resource for Allocation {
+    fn fields(&self) -> Vec<Field> {
+        vec![
+            Required
+                .field("owner", Text, "Unique to this allocation: an owner has one machine.")
+                .identifying(),
+            Required.field("selector", Map, "Labels that the machine must have."),
+            Optional.field(
+                "wipe",
+                Flag,
+                "Destroying it also provisions the machine, which frees it.",
+            ),
+            Optional.field("skip_hooks", Flag, "Destroying it runs no delete hook."),
+            Fixed.field("machine", Text, "The machine's name."),
+        ]
+    }
+
+    fn patience(&self) -> Duration {
+        SLOW
+    }
+
+    fn slack(&self) -> Duration {
+        QUICK
+    }
+
+    fn import(&self, id: &str) -> Result<Value> {
+        Ok(json!({"owner": id}))
+    }
+
+    async fn read(&self, call: &Call, state: &Value) -> Result<Option<Value>> {
+        Ok(find(call, state).await?.map(|status| {
+            let expected = json!({"selector": state["selector"].labels()});
+            let found = json!({"selector": status.allocation.as_ref().map(|it| &it.selector)});
+            with(&drift(state, &expected, &found), json!({"machine": status.name()}))
+        }))
+    }
+
+    async fn put(&self, call: &Call, before: &Value, after: &Value) -> Result<Value> {
+        let (owner, selector) = (after["owner"].text(), after["selector"].labels());
+        let status = match before.is_null() {
+            true => None,
+            false => {
+                let held = find(call, after).await?.filter(|it| before["machine"] == it.name());
+                ensure!(
+                    held.is_some(),
+                    "{owner:?} no longer has {}; plan again",
+                    before["machine"]
+                );
+                held.filter(|_| before["selector"] == after["selector"])
+            }
+        };
+        let status = match status {
+            Some(status) => status,
+            None => {
+                call.allocations().allocate(AllocateRequest { owner, selector }).await?.into_inner()
+            }
+        };
+        Ok(json!({"id": after["owner"], "machine": status.name()}))
+    }
+
+    async fn delete(&self, call: &Call, state: &Value) -> Result<()> {
+        let Some(status) = find(call, state).await? else { return Ok(()) };
+        let request = ReleaseRequest {
+            targets: target(status.name()),
+            power_on: true,
+            skip_hooks: state["skip_hooks"].is_true(),
+            owner: state["owner"].text(),
+            ..ReleaseRequest::default()
+        };
+        success(call.fleet().release(request).await?).await?;
+        if state["wipe"].is_true() {
+            wipe(call, status.name()).await?;
+        }
+        Ok(())
+    }
+}

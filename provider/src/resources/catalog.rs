@@ -1,0 +1,36 @@
+//! The files of the server's data directory.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use crate::api::{
+    Call, found,
+    v1::{DeleteEntryRequest, GetEntryRequest, GetEntryResponse, PutEntryRequest},
+};
+
+pub async fn get(call: &Call, kind: &str, name: &str) -> Result<Option<GetEntryResponse>> {
+    found(call.catalog().get_entry(GetEntryRequest { kind: kind.into(), name: name.into() }).await)
+}
+
+/// A group or a profile. One whose file does not load is empty, so that a plan puts it right.
+pub async fn document(call: &Call, kind: &str, name: &str) -> Result<Option<Value>> {
+    let entry = get(call, kind, name).await?;
+    Ok(entry.map(|it| serde_json::from_str(&it.json).unwrap_or_else(|_| json!({}))))
+}
+
+pub fn entry(kind: &str, name: &str, contents: String) -> PutEntryRequest {
+    PutEntryRequest { kind: kind.into(), name: name.into(), contents: contents.into(), yaml: false }
+}
+
+pub async fn put(call: &Call, entry: PutEntryRequest) -> Result<()> {
+    let faults = call.catalog().put_entry(entry).await?.into_inner().faults;
+    faults.into_iter().for_each(|fault| call.warn(fault.message));
+    Ok(())
+}
+
+pub async fn delete(call: &Call, kind: &str, name: &str) -> Result<()> {
+    call.catalog()
+        .delete_entry(DeleteEntryRequest { kind: kind.into(), name: name.into() })
+        .await?;
+    Ok(())
+}

@@ -1,0 +1,157 @@
+//! `rackboot_machine`.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::{at_most_one, duties, name_field, refuse_other};
+use crate::{
+    api::{Call, found, v1},
+    resource::Resource,
+    schema::{Field, Kind::*, Role::*, drift},
+    value::{Read, sparse, with},
+};
+
+pub struct Machine;
+
+/// The server's spelling. What is not a MAC is left for the server to refuse.
+fn normal_mac(text: String) -> String {
+    match hex::decode(text.replace([':', '-', '.'], "")) {
+        Ok(bytes) if bytes.len() == 6 => {
+            Vec::from_iter(bytes.iter().map(|it| format!("{it:02x}"))).join(":")
+        }
+        _ => text,
+    }
+}
+
+fn message(machine: &Value) -> v1::Machine {
+    let (bmc, duties) = (&machine["bmc"], duties::document(machine));
+    let hook = |it: &Value| v1::Hook {
+        name: it["name"].text(),
+        run: it["run"].text(),
+        timeout_seconds: it["timeout_seconds"]
+            .as_u64()
+            .unwrap_or(60)
+            .try_into()
+            .unwrap_or(u32::MAX),
+    };
+    let [start, stop, delete] = ["start", "stop", "delete"]
+        .map(|phase| duties["hooks"][phase].items().iter().map(hook).collect());
+    let address = bmc["address"].text();
+    // A list is given as JSON, which the server writes with no spaces.
+    let compact = |text: String| match serde_json::from_str::<Vec<Value>>(&text) {
+        Ok(list) => json!(list).to_string(),
+        Err(_) => text,
+    };
+    let options = bmc["options"].labels().into_iter().map(|(key, it)| (key, compact(it)));
+    v1::Machine {
+        name: machine["name"].text(),
+        macs: machine["macs"].texts().into_iter().map(normal_mac).collect(),
+        ip: machine["ip"].text(),
+        labels: machine["labels"].labels(),
+        bmc: bmc.is_object().then(|| v1::Bmc {
+            address: if address.contains("://") { address } else { format!("ipmi://{address}") },
+            username: bmc["username"].text(),
+            password: bmc["password"].text(),
+            password_file: bmc["password_file"].text(),
+            options: options.filter(|(_, it)| it != "[]").collect(),
+        }),
+        trust: machine["trust"].text(),
+        agents: machine["agents"].texts(),
+        hooks: Some(v1::Hooks { start, stop, delete }),
+    }
+}
+
+/// No read returns the BMC's password, so it is taken from `known`.
+fn attributes(machine: v1::Machine, known: &Value) -> Value {
+    let v1::Machine { macs, ip, labels, bmc, trust, agents, hooks, .. } = machine;
+    let bmc = bmc.map(|it| {
+        sparse(json!({
+            "address": it.address,
+            "username": it.username,
+            "password": known["bmc"]["password"],
+            "password_file": it.password_file,
+            "options": it.options,
+        }))
+    });
+    let v1::Hooks { start, stop, delete } = hooks.unwrap_or_default();
+    let hook = |it: v1::Hook| json!({"name": it.name, "run": it.run, "timeout_seconds": it.timeout_seconds});
+    let hooks = [("start", start), ("stop", stop), ("delete", delete)];
+    let hooks = Value::from_iter(
+        hooks.map(|(phase, all)| (phase, Value::from_iter(all.into_iter().map(hook)))),
+    );
+    let own = json!({"macs": macs, "ip": ip, "labels": labels, "bmc": bmc, "trust": trust});
+    sparse(with(&own, duties::attributes(&json!({"agents": agents, "hooks": hooks}))))
+}
+
+fn expected(machine: &Value) -> Value {
+    let mut sent = message(machine);
+    let mut seen = std::collections::HashSet::new();
+    sent.macs.retain(|mac| seen.insert(mac.clone()));
+    attributes(sent, machine)
+}
+
+async fn find(call: &Call, machine: &Value) -> Result<Option<Value>> {
+    let status = call.machine(&machine["name"].text()).await?.filter(|it| it.declared);
+    let own = status.and_then(|it| it.machine).filter(|it| machine["name"] == it.name);
+    Ok(own.map(|it| attributes(it, machine)))
+}
+
+#[tonic::async_trait]
+impl Resource for Machine {
+    fn fields(&self) -> Vec<Field> {
+        let bmc = vec![
+            Required.field("address", Text, "HOST, ipmi://HOST[:PORT] or redfish://HOST[:PORT]."),
+            Required.field("username", Text, "The BMC's user."),
+            Optional.field("password", Text, "The server keeps it encrypted.").sensitive(),
+            Optional.field("password_file", Text, "A path on the server, in place of a password."),
+            Optional.field("options", Map, "The other keys of a machine file's bmc section."),
+        ];
+        let own = [
+            name_field(),
+            Required.field("macs", List, "One for each network card that may boot."),
+            Optional.field("ip", Text, "An IPv4 address to reserve for the first MAC."),
+            Optional.field("labels", Map, "For groups and allocations to select by."),
+            Optional.field("trust", Choice(&["network", "armed"]), "Outranks the server's."),
+            Optional.field(
+                "forget",
+                Flag,
+                "Destroying it also drops the record that it is installed.",
+            ),
+            Optional.field("bmc", Block(bmc), ""),
+        ];
+        own.into_iter().chain(duties::fields()).collect()
+    }
+
+    fn validate(&self, config: &Value) -> Result<()> {
+        at_most_one(&config["bmc"], &["password", "password_file"])
+    }
+
+    fn import(&self, id: &str) -> Result<Value> {
+        Ok(json!({"name": id}))
+    }
+
+    async fn read(&self, call: &Call, state: &Value) -> Result<Option<Value>> {
+        Ok(find(call, state).await?.map(|found| drift(state, &expected(state), &found)))
+    }
+
+    async fn put(&self, call: &Call, before: &Value, after: &Value) -> Result<Value> {
+        let mut replace = true;
+        if before.is_null() {
+            let found = find(call, after).await?;
+            replace = found.is_some();
+            refuse_other(&after["name"], found, &expected(after))?;
+        }
+        call.machines()
+            .put_machine(v1::PutMachineRequest { machine: Some(message(after)), replace })
+            .await?;
+        Ok(json!({"id": after["name"]}))
+    }
+
+    async fn delete(&self, call: &Call, state: &Value) -> Result<()> {
+        let request = v1::DeleteMachineRequest {
+            name: state["name"].text(),
+            forget: state["forget"].is_true(),
+        };
+        found(call.machines().delete_machine(request).await).map(drop)
+    }
+}

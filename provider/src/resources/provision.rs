@@ -1,0 +1,161 @@
+//! `rackboot_provision`.
+//!
+//! The hash of `triggers` is the provision's key. The server does not begin a provision again for a
+//! key that it has, so neither an interrupted apply nor a lost state file reinstalls a machine.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use ring::digest::{SHA256, digest};
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+
+use super::{machine_field, owner_field};
+use crate::{
+    api::{
+        Call, success, target,
+        v1::{MachineStatus, ProvisionRequest, ReleaseRequest},
+    },
+    data::{fact_fields, facts},
+    resource::{QUICK, Resource, SLOW},
+    schema::{Field, Kind::*, Role::*},
+    value::{Read, with},
+};
+
+pub struct Provision;
+
+const STAGES: [&str; 11] = [
+    "power", "dhcp", "loader", "script", "kernel", "initrd", "config", "token", "install", "agent",
+    "ready",
+];
+/// sshd makes its keys while the agent starts. A machine with no sshd never has any.
+const HOST_KEY_TIME: Duration = Duration::from_secs(30);
+
+fn key(provision: &Value) -> String {
+    let triggers = json!(provision["triggers"].labels()).to_string();
+    hex::encode(digest(&SHA256, triggers.as_bytes()))
+}
+
+/// Returns whether it was begun now, and not by an earlier call with the same key.
+pub async fn provision(
+    call: &Call,
+    machine: &str,
+    key: &str,
+    owner: &str,
+    until: &str,
+) -> Result<bool> {
+    let request = ProvisionRequest {
+        targets: target(machine),
+        wait: true,
+        until: until.into(),
+        timeout_seconds: call.seconds(),
+        key: key.into(),
+        owner: owner.into(),
+        ..ProvisionRequest::default()
+    };
+    Ok(success(call.fleet().provision(request).await?).await?.changed)
+}
+
+async fn with_host_keys(call: &Call, machine: &str) -> Result<MachineStatus> {
+    let deadline = Instant::now() + HOST_KEY_TIME;
+    loop {
+        let status = call.existing_machine(machine).await?;
+        let has_keys = !facts(&status)["host_keys"].items().is_empty();
+        if has_keys || status.agent.is_none() || Instant::now() > deadline {
+            return Ok(status);
+        }
+        sleep(Duration::from_millis(500)).await;
+    }
+}
+
+#[tonic::async_trait]
+impl Resource for Provision {
+    fn fields(&self) -> Vec<Field> {
+        let own = [
+            machine_field(),
+            owner_field(),
+            Optional.field("until", Choice(&STAGES), "The stage to wait for. config unless set."),
+            Optional.field(
+                "triggers",
+                Map,
+                "A change here, and nothing else, provisions it again.",
+            ),
+            Optional.field("on_destroy", Choice(&["release", "keep"]), "release unless set."),
+            Learnt.field("key", Text, "The hash of the triggers. It is null after an import."),
+        ];
+        own.into_iter().chain(fact_fields()).collect()
+    }
+
+    fn caution(&self, before: &Value, after: &Value) -> Option<String> {
+        let changed = before["triggers"].clone().or_null() != after["triggers"].clone().or_null();
+        (changed && !before["key"].is_null()).then(|| {
+            format!(
+                "A change of triggers provisions {} again, which may wipe its disk",
+                before["machine"].text()
+            )
+        })
+    }
+
+    fn patience(&self) -> Duration {
+        SLOW
+    }
+
+    fn slack(&self) -> Duration {
+        QUICK
+    }
+
+    fn import(&self, id: &str) -> Result<Value> {
+        Ok(json!({"machine": id}))
+    }
+
+    /// Whatever has become of the machine, it stays in the state, since creating it would wipe a disk.
+    async fn read(&self, call: &Call, state: &Value) -> Result<Option<Value>> {
+        let name = state["machine"].text();
+        let status = call.machine(&name).await?;
+        let trouble = match &status {
+            None if state["status"].is_null() => return Ok(None),
+            None => Some("is not on the server"),
+            Some(it) if it.lifecycle == "failed" => Some("has failed to install"),
+            Some(it) if it.used && it.lifecycle != "installing" => Some("was released"),
+            Some(it) if it.lifecycle.is_empty() => Some("has never booted from this server"),
+            Some(_) => None,
+        };
+        if let Some(trouble) = trouble {
+            call.warn(format!("{name} {trouble}; to provision it again, change its triggers"));
+        }
+        Ok(Some(with(state, facts(&status.unwrap_or_default()))))
+    }
+
+    async fn put(&self, call: &Call, before: &Value, after: &Value) -> Result<Value> {
+        let (machine, key) = (after["machine"].text(), key(after));
+        // An imported machine is taken to be as its triggers say.
+        let status = if before.is_null() || before["key"].as_str().is_some_and(|it| it != key) {
+            let [owner, until] = ["owner", "until"].map(|name| after[name].text());
+            if !provision(call, &machine, &key, &owner, &until).await? {
+                call.warn(format!("{machine} had begun a provision with these triggers, so it was not provisioned again"));
+            }
+            with_host_keys(call, &machine).await?
+        } else {
+            call.existing_machine(&machine).await?
+        };
+        Ok(with(&facts(&status), json!({"id": machine, "key": key})))
+    }
+
+    async fn delete(&self, call: &Call, state: &Value) -> Result<()> {
+        let machine = state["machine"].text();
+        let status = call.machine(&machine).await?;
+        // An allocated machine is its allocation's to release.
+        let is_ours = state["owner"].is_null() && status.is_some_and(|it| it.allocation.is_none());
+        if state["on_destroy"] == "keep" || !is_ours {
+            return Ok(());
+        }
+        // Each secret is a resource of its own, and may outlive this one.
+        let request = ReleaseRequest {
+            targets: target(&machine),
+            power_on: true,
+            keep_secrets: true,
+            ..ReleaseRequest::default()
+        };
+        success(call.fleet().release(request).await?).await.map(drop)
+    }
+}

@@ -1,0 +1,180 @@
+//! Provisions and power, on machines that run the real agent.
+
+mod full {
+    use std::fs;
+
+    use nix::{
+        sys::signal::{Signal, kill},
+        unistd::Pid,
+    };
+    use serde_json::{Value, json};
+
+    use crate::{
+        support::{PATIENCE, Server, assert_has, wait_for},
+        terraform::{
+            CATALOG, Tofu, cli, leftovers,
+            metal::{HOST_KEY, Metal},
+            serve,
+            tofu::unwrapped,
+        },
+    };
+
+    const NODE: &str = r#"
+resource "rackboot_machine" "one" {
+  name   = "node1"
+  macs   = ["52:54:00:00:00:01"]
+  labels = rackboot_group.pool.selector
+  bmc {
+    address  = "ADDRESS"
+    username = "admin"
+    password = "password"
+    options  = { record_console = false }
+  }
+}
+resource "rackboot_secret" "own" {
+  machine      = rackboot_machine.one.name
+  name         = "own"
+  value_base64 = base64encode("its own")
+}
+resource "rackboot_provision" "one" {
+  machine  = rackboot_secret.own.machine
+  until    = "ready"
+  triggers = { image = "first" }
+  timeouts { create = "10m" }
+}
+"#;
+    const POWER: &str = r#"
+resource "rackboot_power" "one" {
+  machine        = rackboot_provision.one.machine
+  state          = "off"
+  wait_for_ready = true
+}"#;
+
+    fn site(more: &str) -> Option<(Metal, Tofu, Server)> {
+        let server = serve();
+        let (tofu, metal) = (Tofu::new(&server)?, Metal::new(&server, 1));
+        tofu.write("main.tf", &[CATALOG, &NODE.replace("ADDRESS", &metal.bmc()), more].concat());
+        Some((metal, tofu, server))
+    }
+
+    #[test]
+    fn an_apply_that_timed_out_was_interrupted_or_was_killed_is_taken_up() {
+        let Some((metal, tofu, server)) = site("") else { return };
+        metal.host().stalled = true;
+        let interrupt = |signal, times_waited| {
+            let mut apply = tofu.begin_apply();
+            wait_for("the provision", PATIENCE, || {
+                let timeline = server.cli(&["machine", "timeline", "node1"]).stdout;
+                let waited = timeline.matches("only waited for").count();
+                (metal.host().installs == 1 && waited == times_waited).then_some(())
+            });
+            kill(Pid::from_raw(apply.0.id() as i32), signal).unwrap();
+            wait_for("the apply to end", PATIENCE, || apply.0.try_wait().unwrap());
+            unwrapped(&fs::read_to_string(tofu.path("apply.log")).unwrap())
+        };
+        assert_has(&interrupt(Signal::SIGINT, 0), &["the next apply takes it up"]);
+        interrupt(Signal::SIGKILL, 1);
+        tofu.edit("10m", "5s");
+        tofu.fails(
+            "apply -auto-approve",
+            &["node1 did not reach the ready stage in 5 s", "kernel"],
+        );
+
+        metal.host().stalled = false;
+        tofu.edit("5s", "10m");
+        tofu.apply([1, 0, 0]);
+        tofu.lose_state();
+        assert_has(&tofu.apply([5, 0, 0]), &["not provisioned again"]);
+        assert_eq!(metal.host().installs, 1);
+        assert_eq!(metal.board.state().power_log, ["on"]);
+
+        // An installer that hangs is begun again once the operator has switched it off.
+        metal.host().stalled = true;
+        tofu.edit("first", "second");
+        let apply = tofu.begin_apply();
+        wait_for("the second install", PATIENCE, || (metal.host().installs == 2).then_some(()));
+        drop(apply);
+        tofu.edit("create = \"10m\"", "update = \"1s\"");
+        tofu.fails("apply -auto-approve", &["switch it off"]);
+        cli(&server, "power off node1");
+        wait_for("the installer to end", PATIENCE, || {
+            (!metal.host().is_installing()).then_some(())
+        });
+        metal.host().stalled = false;
+        tofu.edit("1s", "10m");
+        tofu.apply([0, 1, 0]);
+        assert_eq!(metal.host().installs, 3);
+    }
+
+    #[test]
+    fn only_a_change_of_triggers_reinstalls() {
+        let Some((metal, tofu, server)) = site(POWER) else { return };
+        tofu.apply([6, 0, 0]);
+        assert!(!metal.is_on());
+        tofu.assert_settled();
+        tofu.edit("= \"off\"", "= \"on\"");
+        tofu.apply([0, 1, 0]);
+        assert_eq!(server.machine("node1")["agent"]["ready"], true);
+        cli(&server, "power off node1");
+        tofu.apply([0, 1, 0]);
+
+        tofu.edit("\"installer\"", "\"another installer\"");
+        tofu.edit("\"ready\"", "\"agent\"");
+        tofu.apply([0, 2, 0]);
+        tofu.run("state rm rackboot_provision.one rackboot_power.one").ok();
+        tofu.run("import rackboot_provision.one node1").ok();
+        tofu.run("import rackboot_power.one node1").ok();
+        tofu.edit("first", "second");
+        assert!(!tofu.apply([0, 2, 0]).contains("may wipe its disk"));
+        tofu.assert_settled();
+        assert_eq!(metal.host().installs, 1);
+
+        tofu.edit("second", "third");
+        assert_has(&tofu.apply([0, 1, 0]), &["provisions node1 again, which may wipe its disk"]);
+        assert_eq!(metal.host().installs, 2);
+        metal.wait_for("run/secrets/own", "its own");
+        tofu.run("apply -auto-approve -replace=rackboot_provision.one").ok();
+        assert_eq!(metal.host().installs, 3);
+        metal.wait_for("run/secrets/own", "its own");
+
+        cli(&server, "machine release node1 --keep-secrets");
+        tofu.edit("= \"on\"", "= \"off\"");
+        assert_has(&tofu.apply([0, 0, 0]), &["node1 was released"]);
+        assert_eq!(metal.host().installs, 3);
+        tofu.destroy();
+        assert_eq!(leftovers(&server), [""; 0]);
+    }
+
+    #[test]
+    fn the_kubernetes_example_takes_three_nodes_from_off_to_ready() {
+        let server = serve();
+        let Some(tofu) = Tofu::in_dir(&server, "kubernetes", "admin") else { return };
+        tofu.run("fmt -check -recursive ..").ok();
+        let all = [1, 2, 3].map(|number| Metal::new(&server, number));
+        let node = |(number, it): (u8, &Metal)| {
+            let role = if number == 1 { "controller" } else { "worker" };
+            let ip = format!("192.0.2.{number}");
+            (format!("n{number}"), json!({"role": role, "mac": it.mac, "ip": ip, "bmc": it.bmc()}))
+        };
+        let passwords = json!({"n1": "password", "n2": "password", "n3": "password"});
+        let nodes = Value::from_iter((1..).zip(&all).map(node));
+        tofu.set(json!({"nodes": nodes, "bmc_passwords": passwords, "join_key": "the-join-key"}));
+        tofu.edit("\"ADMIN\"", "\"admin\"");
+
+        assert!(!tofu.apply([11, 0, 0]).contains("Warning"));
+        tofu.assert_settled();
+        assert_has(&all[0].host().ignition, &["k3s server --token-file"]);
+        assert_has(&all[2].host().ignition, &["k3s agent --server https://192.0.2.1:6443"]);
+        for metal in &all {
+            assert_eq!(metal.read("run/secrets/join_key"), "the-join-key");
+            metal.wait_for("calls", "restart k3s.service");
+        }
+        assert_has(
+            tofu.output("known_hosts").as_str().unwrap(),
+            &[&format!("n2,192.0.2.2 {HOST_KEY}\n")],
+        );
+        tofu.destroy();
+        assert!(all.iter().all(|it| !it.is_on() && it.host().installs == 1));
+        assert_eq!(leftovers(&server), [""; 0]);
+    }
+}
