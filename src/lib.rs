@@ -22,3 +22,4 @@ pub mod state;
 pub mod tftp;
 pub mod token;
 pub mod transport;
+pub mod web;

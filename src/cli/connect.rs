@@ -82,6 +82,12 @@ impl Server {
         self.endpoint.is_some()
     }
 
+    /// The host in `--endpoint`.
+    pub fn host(&self) -> Option<String> {
+        let endpoint = self.endpoint.as_ref()?.trim_start_matches("https://");
+        url::Url::parse(&format!("https://{endpoint}")).ok()?.host_str().map(String::from)
+    }
+
     /// Whether the command line names a server, and not merely a data directory.
     pub fn is_named(&self) -> bool {
         self.endpoint.is_some() || (self.state_path.is_some() && self.data_path.is_none())

@@ -30,6 +30,7 @@ mod terminal;
 mod timeline;
 mod token;
 mod trial;
+mod ui;
 
 use std::{env, ffi::OsString, io, path::Path, process::ExitCode};
 
@@ -110,6 +111,8 @@ enum Command {
     Token(token::Command),
     /// On a machine: keep its tokens and secrets current, and run its hooks
     Agent(agent::Agent),
+    /// Print a one-time link that signs in to the web page
+    Ui(ui::Ui),
     /// Print every machine's events as they happen
     Events(operations::Events),
     /// Show who changed what, and when
@@ -177,6 +180,7 @@ fn run(Cli { command, server, output }: Cli) -> anyhow::Result<ExitCode> {
             Command::Secret(command) => command.run(server, output).await,
             Command::Token(command) => command.run(server, output).await,
             Command::Agent(command) => command.run(output).await,
+            Command::Ui(command) => command.run(server, output).await,
             Command::Events(command) => command.run(server, output).await,
             Command::Audit(command) => command.run(server, output).await,
             Command::Cert(command) => command.run(server, output).await,

@@ -54,7 +54,7 @@ pub fn event_line(event: &v1::Event, second: &str) -> io::Result<()> {
         .map(|time| time.to_zoned_datetime(jiff::tz::TimeZone::system()));
     let time = local.map_or(time.clone(), |time| time.strftime("%b %d %H:%M:%S").to_string());
     let mark = if outcome == "done" { String::new() } else { format!("{outcome}: ") };
-    line(format_args!("{time}  {second}  {stage:<7}  {mark}{detail}"))
+    graded(outcome, format_args!("{time}  {second}  {stage:<7}  {mark}{detail}"))
 }
 
 pub fn line(text: impl Display) -> io::Result<()> {

@@ -4,7 +4,7 @@ use prost::Message;
 
 use crate::{
     model::{
-        ClientCertificate,
+        AuditEntry, ClientCertificate,
         Role::{self, Admin, Operator, ReadOnly},
     },
     proto::{serverpb as matchbox, v1},
@@ -56,7 +56,7 @@ pub fn rule(service: &str, method: &str) -> Option<Rule> {
         // The kernel prints its command line, which holds the boot's ticket.
         ("Fleet", "GetConsoleLog") => Rule::Reads(Operator),
 
-        ("Operations", "CreateSignIn") => changes!(ReadOnly, v1::CreateSignInRequest, |it| ("make a sign-in link", it.role)),
+        ("Operations", "CreateSignIn") => changes!(ReadOnly, v1::CreateSignInRequest, |it| (AuditEntry::SIGN_IN, it.role)),
 
         ("Fleet", "Power") => Rule::Changes(power),
         ("Fleet", "SetBootDevice") => changes!(Operator, v1::SetBootDeviceRequest, |it| {
@@ -79,7 +79,7 @@ pub fn rule(service: &str, method: &str) -> Option<Rule> {
         ("Catalog", "PutEntry") => changes!(Admin, v1::PutEntryRequest, |it| ("put", path(&it.kind, &it.name))),
         ("Catalog", "DeleteEntry") => changes!(Admin, v1::DeleteEntryRequest, |it| ("delete", path(&it.kind, &it.name))),
         ("Machines", "PutMachine") => changes!(Admin, v1::PutMachineRequest, |it| ("put", path("machines", &it.machine.unwrap_or_default().name))),
-        ("Machines", "ImportMachines") => changes!(Admin, v1::ImportMachinesRequest, |it| (flagged("import", it.dry_run, "dry-run"), format!("{} machines", it.machines.len()))),
+        ("Machines", "ImportMachines") => changes!(Admin, v1::ImportMachinesRequest, |it| (flagged("import", it.dry_run, "dry-run"), imported(&it.machines))),
         ("Machines", "DeleteMachine") => changes!(Admin, v1::DeleteMachineRequest, |it| (flagged("delete", it.forget, "forget"), path("machines", &it.name))),
         ("Identity", "CreateJoinToken") => changes!(Admin, v1::CreateJoinTokenRequest, |it| ("make a join token", it.name)),
         ("Identity", "RotateKey") => changes!(Admin, v1::RotateKeyRequest, |_| ("rotate", "the signing key")),
@@ -121,6 +121,12 @@ fn targets(targets: Option<v1::Targets>) -> String {
     let v1::Targets { mut names, selector } = targets.unwrap_or_default();
     names.extend(selector.iter().map(|(key, value)| format!("{key}={value}")));
     names.join(" ")
+}
+
+fn imported(rows: &[v1::ImportedMachine]) -> String {
+    let names: Vec<_> =
+        rows.iter().flat_map(|row| &row.machine).map(|it| it.name.as_str()).collect();
+    format!("{} machines: {}", rows.len(), names.join(" "))
 }
 
 /// A URL's login and query may be credentials.

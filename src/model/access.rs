@@ -106,6 +106,8 @@ impl AuditResult {
 }
 
 impl AuditEntry {
+    /// The one action that a read-only caller can take.
+    pub const SIGN_IN: &str = "make a sign-in link";
     const FIELD_CHARS: usize = 1000;
 
     pub fn new(at: Timestamp, who: &str, action: &str, target: &str, result: AuditResult) -> Self {

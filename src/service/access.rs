@@ -18,7 +18,7 @@ const SHORTEST_ID: usize = 8;
 #[derive(Clone, Debug)]
 pub struct Actor {
     /// Who it is, wherever it calls from.
-    pub(super) holder: Arc<str>,
+    holder: Arc<str>,
     place: Arc<str>,
     pub role: Role,
     certificate: Option<Arc<ClientCertificate>>,
@@ -37,6 +37,10 @@ impl Actor {
     pub fn unknown() -> Self {
         let holder = "an unknown caller".into();
         Self { holder, place: "".into(), role: Role::ReadOnly, certificate: None }
+    }
+
+    pub fn holder(&self) -> &str {
+        &self.holder
     }
 
     pub(super) fn on_the_page(self, peer: IpAddr) -> Self {
@@ -68,6 +72,12 @@ fn revocation(certificate: &ClientCertificate) -> Refusal {
     ))
 }
 
+fn expiry(ClientCertificate { name, expires, .. }: &ClientCertificate) -> Refusal {
+    Refusal::denied(format!(
+        "the certificate of {name:?} expired at {expires}; ask an admin for a new one"
+    ))
+}
+
 impl Service {
     /// The holder of a certificate that TLS has verified. It is noted, so that one from another
     /// authority can be listed and revoked too.
@@ -92,10 +102,7 @@ impl Service {
                 return Err(revocation(certificate));
             }
             if certificate.expires < Timestamp::now() {
-                return Err(Refusal::denied(format!(
-                    "the certificate of {:?} expired at {}; ask an admin for a new one",
-                    certificate.name, certificate.expires
-                )));
+                return Err(expiry(certificate));
             }
         }
         if actor.role < needed {
@@ -107,16 +114,15 @@ impl Service {
         Ok(())
     }
 
-    /// Resolves if the actor's certificate is revoked, to end what it has under way.
+    /// Resolves if the actor's certificate is revoked or expires, to end what it has under way.
     pub fn cut_off(&self, actor: &Actor) -> impl Future<Output = Refusal> + use<> {
         let (mut revoked, certificate) = (self.revoked.0.subscribe(), actor.certificate.clone());
         async move {
-            if let Some(certificate) = certificate
-                && revoked.wait_for(|keys| keys.contains(&certificate.key)).await.is_ok()
-            {
-                return revocation(&certificate);
+            let Some(certificate) = certificate else { return std::future::pending().await };
+            tokio::select! {
+                Ok(_) = revoked.wait_for(|keys| keys.contains(&certificate.key)) => revocation(&certificate),
+                () = tokio::time::sleep(certificate.expires.since(Timestamp::now())) => expiry(&certificate),
             }
-            std::future::pending().await
         }
     }
 
@@ -173,5 +179,36 @@ impl Service {
             Ok(certificates)
         });
         revoke.await.map_err(Refusal::broken)?
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use tokio::time::timeout;
+
+    use super::*;
+    use crate::{catalog::Catalog, service::Settings};
+
+    #[tokio::test(start_paused = true)]
+    async fn a_connection_gives_a_certificate_no_more_time() {
+        const DAY: Duration = Duration::from_secs(86_400);
+        let dir = tempfile::tempdir().unwrap();
+        let catalog = Arc::new(Catalog::open(dir.path(), None).unwrap());
+        let service = Service::new(Settings::offline(None), catalog, None).await.unwrap();
+        let [old, current, lasting] =
+            [Timestamp(0), Timestamp::now() + 2 * DAY, Timestamp(i64::MAX)].map(|expires| {
+                let (key, name) = Default::default();
+                let certificate =
+                    ClientCertificate { key, name, role: Role::Admin, expires, revoked: None };
+                service.remote_actor(certificate, [192, 0, 2, 1].into())
+            });
+        assert!(service.allow(&old, Role::ReadOnly).unwrap_err().message.contains("expired"));
+        assert_eq!(service.allow(&current, Role::Admin), Ok(()));
+        for (actor, days, ends) in [(&current, 1, false), (&current, 3, true), (&lasting, 3, false)]
+        {
+            assert_eq!(timeout(days * DAY, service.cut_off(actor)).await.is_ok(), ends);
+        }
     }
 }

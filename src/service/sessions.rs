@@ -51,7 +51,7 @@ impl Passes {
     fn add(&mut self, secret: &str, actor: Actor, lifetime: Duration) -> Result<()> {
         self.0.retain(|(_, ends, _)| Instant::now() < *ends);
         let own: Vec<_> =
-            (0..self.0.len()).filter(|at| self.0[*at].2.holder == actor.holder).collect();
+            (0..self.0.len()).filter(|at| self.0[*at].2.holder() == actor.holder()).collect();
         if own.len() >= EACH_HOLDER {
             self.0.remove(own[0]);
         }
@@ -125,7 +125,7 @@ impl Service {
             })?
         };
         let actor = actor.on_the_page(peer);
-        // The link is what the audit log holds, so this is only checked and logged.
+        // Its certificate may have been revoked since the link was made.
         self.authorize(&actor, &Change::new(Role::ReadOnly, "sign in", ""))?;
         let session = Session { cookie: random().into(), proof: random().into() };
         tracing::info!("{actor} signed in as {}", actor.role);

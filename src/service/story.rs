@@ -37,19 +37,16 @@ impl Service {
     /// The latest `limit` events. Those from before it was adopted are among them.
     pub async fn story(&self, name: &str, limit: u32) -> Result<Story> {
         let subject = Subject::find(&self.snapshot(), name)?;
-        let mut events = self.events(&subject.name, limit.max(EVENTS_READ)).await?;
-        for mac in subject.macs.iter().map(ToString::to_string).filter(|mac| *mac != subject.name) {
-            let earlier = self.store()?.read(|tx| tx.events(&mac, limit.max(EVENTS_READ)))?;
-            events.extend(
-                earlier.into_iter().map(|it| Event { machine: subject.name.clone(), ..it }),
-            );
-            events.sort_by_key(|event| event.at);
-        }
+        self.flush().await;
+        let events = self.stored_events(&subject, limit.max(EVENTS_READ))?;
         let boots = diagnosis::boots(&events);
         let diagnosis =
             diagnosis::diagnose(&subject.name, &boots, self.outlook(&subject), Timestamp::now());
         let console = match diagnosis {
-            Some(_) => last_lines(&self.console_log(&subject.name).await.unwrap_or_default()),
+            Some(_) => console_lines(
+                &self.console_log(&subject.name).await.unwrap_or_default(),
+                CONSOLE_LINES,
+            ),
             None => Vec::new(),
         };
 
@@ -67,7 +64,19 @@ impl Service {
         Ok(Story { boots: boots.iter().filter_map(chapter).collect(), diagnosis, console })
     }
 
-    fn outlook(&self, subject: &Subject) -> Outlook {
+    pub(super) fn stored_events(&self, subject: &Subject, limit: u32) -> Result<Vec<Event>> {
+        let mut events = self.store()?.read(|tx| tx.events(&subject.name, limit))?;
+        for mac in subject.macs.iter().map(ToString::to_string).filter(|mac| *mac != subject.name) {
+            let earlier = self.store()?.read(|tx| tx.events(&mac, limit))?;
+            events.extend(
+                earlier.into_iter().map(|it| Event { machine: subject.name.clone(), ..it }),
+            );
+            events.sort_by_key(|event| event.at);
+        }
+        Ok(events)
+    }
+
+    pub fn outlook(&self, subject: &Subject) -> Outlook {
         let snapshot = self.snapshot();
         let keyed = self.history(&snapshot, subject).is_ok_and(|history| history.is_keyed());
         let request = self.likely_request(&snapshot, subject, &Default::default());
@@ -85,7 +94,7 @@ impl Service {
 }
 
 /// As plain text, and without the ticket that a kernel prints or a token that a script does.
-fn last_lines(log: &[u8]) -> Vec<String> {
+pub fn console_lines(log: &[u8], count: usize) -> Vec<String> {
     let text = String::from_utf8_lossy(&log[log.len().saturating_sub(16 * 1024)..]);
     let mut pieces = text.split("\x1b[");
     let first = pieces.next().unwrap_or_default().to_owned();
@@ -98,7 +107,7 @@ fn last_lines(log: &[u8]) -> Vec<String> {
         .filter(|line| !line.trim().is_empty() && !line.starts_with("[rackboot: "));
     let mut last: Vec<_> = lines
         .rev()
-        .take(CONSOLE_LINES)
+        .take(count)
         .map(|line| text::one_line(&text::masked(line)).chars().take(300).collect())
         .collect();
     last.reverse();
@@ -116,6 +125,6 @@ mod tests {
             "ab".repeat(24)
         );
         let want = ["ok", "url=/boot/<hidden>/ignition t=<hidden> \\u{7}\\u{1b}]0;xé"];
-        assert_eq!(last_lines(log.as_bytes()), want);
+        assert_eq!(console_lines(log.as_bytes(), CONSOLE_LINES), want);
     }
 }

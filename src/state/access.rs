@@ -4,7 +4,7 @@ use super::{Result, Tx};
 use crate::model::{AuditEntry, AuditResult, ClientCertificate, Role, Timestamp};
 
 const CHANGES_KEPT: i64 = 200_000;
-const DENIALS_KEPT: i64 = 10_000;
+const MINOR_KEPT: i64 = 10_000;
 
 impl Tx<'_> {
     /// Notes a certificate. A key that is revoked stays so, and is never forgotten.
@@ -33,18 +33,15 @@ impl Tx<'_> {
     /// Returns the entry's id.
     pub fn add_audit(&self, entry: &AuditEntry) -> Result<i64> {
         let AuditEntry { at, who, action, target, result, detail } = entry;
-        let denied = *result == AuditResult::Denied;
+        let minor = *result == AuditResult::Denied || action == AuditEntry::SIGN_IN;
         let sql = "INSERT INTO audit VALUES (NULL, ?1, \
-                   (SELECT coalesce(max(number), 0) + 1 FROM audit WHERE denied = ?1), \
+                   (SELECT coalesce(max(number), 0) + 1 FROM audit WHERE minor = ?1), \
                    ?2, ?3, ?4, ?5, ?6, ?7) RETURNING id, number";
-        let values = (denied, at.0, who, action, target, result.name(), detail);
+        let values = (minor, at.0, who, action, target, result.name(), detail);
         let added = self.row(sql, values, |row| Ok((row.get(0)?, row.get(1)?)))?;
         let (id, number): (i64, i64) = added.unwrap_or_default();
-        let kept = if denied { DENIALS_KEPT } else { CHANGES_KEPT };
-        self.execute(
-            "DELETE FROM audit WHERE denied = ? AND number <= ?",
-            (denied, number - kept),
-        )?;
+        let kept = if minor { MINOR_KEPT } else { CHANGES_KEPT };
+        self.execute("DELETE FROM audit WHERE minor = ? AND number <= ?", (minor, number - kept))?;
         Ok(id)
     }
 
@@ -69,12 +66,6 @@ impl Tx<'_> {
             Ok((row.get(0)?, entry))
         })
     }
-
-    /// How many machines are in each stage of their lifecycle.
-    pub fn lifecycles(&self) -> Result<Vec<(String, i64)>> {
-        let sql = "SELECT lifecycle, count(*) FROM machines GROUP BY lifecycle";
-        self.rows(sql, [], |row| Ok((row.get(0)?, row.get(1)?)))
-    }
 }
 
 #[cfg(test)]
@@ -83,7 +74,7 @@ mod tests {
     use crate::state::{StateDir, Store};
 
     #[tokio::test]
-    async fn the_log_is_bounded_and_denials_push_out_no_change() {
+    async fn the_log_is_bounded_and_denials_and_links_push_out_no_change() {
         let dir = tempfile::tempdir().unwrap();
         let store = Store::open(StateDir::lock(dir.path()).unwrap()).unwrap();
         let entry =
@@ -91,8 +82,12 @@ mod tests {
         let fill = store.write(move |tx| {
             tx.add_audit(&entry("oldest", AuditResult::Done))?;
             tx.add_audit(&entry("older", AuditResult::Done))?;
-            (0..DENIALS_KEPT + 5)
+            (0..MINOR_KEPT + 5)
                 .try_for_each(|_| tx.add_audit(&entry("x", AuditResult::Denied)).map(drop))?;
+            tx.add_audit(&AuditEntry {
+                action: AuditEntry::SIGN_IN.into(),
+                ..entry("x", AuditResult::Done)
+            })?;
             // As if all the changes between had been made.
             let last = tx.add_audit(&entry("newer", AuditResult::Done))?;
             tx.execute("UPDATE audit SET number = ? WHERE id = ?", (CHANGES_KEPT, last))?;
@@ -101,7 +96,7 @@ mod tests {
         });
         let (denials, changes): (Vec<_>, Vec<_>) =
             fill.await.unwrap().into_iter().map(|(_, it)| it.target).partition(|it| it == "x");
-        assert_eq!(denials.len() as i64, DENIALS_KEPT);
+        assert_eq!(denials.len() as i64, MINOR_KEPT);
         assert_eq!(changes, ["newest", "newer", "older"]);
     }
 }

@@ -10,6 +10,7 @@ mod keys;
 mod last_good;
 mod leases;
 mod machines;
+mod roll;
 mod schema;
 mod secrets;
 mod store;

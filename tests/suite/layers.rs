@@ -12,7 +12,7 @@ const ROWS: [&[&str]; 10] = [
     &["state", "bmc"],
     &["catalog"],
     &["service", "client"],
-    &["dhcp", "tftp", "http", "grpc", "agent"],
+    &["dhcp", "tftp", "http", "grpc", "web", "agent"],
     &["cli"],
 ];
 const PURE: [&str; 5] = ["document", "render", "token", "snapshot", "boot"];

@@ -16,3 +16,4 @@ mod render;
 mod server;
 mod support;
 mod terraform;
+mod web;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use tracing::level_filters::LevelFilter;
 
-use super::network::NetworkFlags;
+use super::{admin::AdminFlags, network::NetworkFlags};
 use crate::{cli::logging::LogFormat, model::Trust};
 
 /// Run the server.
@@ -123,6 +123,8 @@ pub struct Flags {
     #[arg(long, help_heading = "Identity")]
     pub track_installs: bool,
 
+    #[command(flatten)]
+    pub admin: AdminFlags,
     #[command(flatten)]
     pub network: NetworkFlags,
 }

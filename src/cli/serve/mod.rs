@@ -1,5 +1,6 @@
 //! `serve`: wires the listeners to the service, and shuts them down.
 
+mod admin;
 mod agents;
 mod certificates;
 pub(super) mod doctor;
@@ -151,6 +152,7 @@ async fn start(
     if let Some(state_dir) = &state_dir {
         agents::start(flags, state_dir, &service, shutdown).await?;
     }
+    admin::start(&flags.admin, &service, shutdown).await?;
     network::start(&flags.network, config, &service, shutdown).await?;
     tracing::info!("serving {} on {}", if flags.web_ssl { "HTTPS" } else { "HTTP" }, web.address);
     let routes =

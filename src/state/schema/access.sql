@@ -9,8 +9,8 @@ CREATE TABLE certificates (
 
 CREATE TABLE audit (
     id     INTEGER PRIMARY KEY AUTOINCREMENT,
-    -- Denials are counted and dropped apart, so that they cannot push the changes out.
-    denied INTEGER NOT NULL,
+    -- 1 for what any caller can add. Those are counted and dropped apart, and so push out no change.
+    minor  INTEGER NOT NULL,
     number INTEGER NOT NULL,
     at     INTEGER NOT NULL,
     who    TEXT NOT NULL,
@@ -18,5 +18,5 @@ CREATE TABLE audit (
     target TEXT NOT NULL,
     result TEXT NOT NULL,
     detail TEXT NOT NULL,
-    UNIQUE (denied, number)
+    UNIQUE (minor, number)
 ) STRICT;

@@ -13,7 +13,7 @@ mod tokens;
 
 use std::fs;
 
-use node::Node;
+pub use node::Node;
 use serde_json::{Value, json};
 
 use crate::support::{Data, PATIENCE, Server, wait_for};
@@ -22,7 +22,7 @@ const MAC: &str = "52:54:00:00:00:01";
 const BUTANE: &str = "variant: fcos\nversion: 1.4.0\n";
 
 /// `node1` and its group `workers`, whose profile has the agent and these further options.
-fn data(options: Value) -> Data {
+pub fn data(options: Value) -> Data {
     let data = Data::with(&[
         ("machines/node1.yaml", "macs: [\"52:54:00:00:00:01\"]\nlabels: {role: worker}\n"),
         ("groups/workers.yaml", "profile: os\nselector: {role: worker}\n"),

@@ -1,0 +1,63 @@
+//! The listener of the web page and the metrics.
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use crate::{
+    service::Service,
+    transport::{Listener, Shutdown, TlsFiles, TlsServer, http},
+    web::Web,
+};
+
+#[derive(Clone, clap::Args)]
+#[command(next_help_heading = "The web page and metrics")]
+pub struct AdminFlags {
+    /// Their listener; keep it off the boot network [default: off]
+    #[arg(long, value_name = "HOST:PORT")]
+    admin_address: Option<String>,
+    /// A certificate, to speak HTTPS there
+    #[arg(long, value_name = "FILE")]
+    admin_cert_file: Option<PathBuf>,
+    /// Its key
+    #[arg(long, value_name = "FILE")]
+    admin_key_file: Option<PathBuf>,
+    /// How often each BMC is asked for its power state while a page is open; 0 never asks
+    #[arg(long, value_name = "SECONDS", default_value_t = 60)]
+    power_poll: u32,
+}
+
+pub async fn start(
+    flags: &AdminFlags,
+    service: &Arc<Service>,
+    shutdown: &Shutdown,
+) -> anyhow::Result<()> {
+    let Some(address) = flags.admin_address.as_ref().filter(|it| !it.is_empty()) else {
+        return Ok(());
+    };
+    let tls = match (flags.admin_cert_file.clone(), flags.admin_key_file.clone()) {
+        (None, None) => None,
+        (Some(certificate), Some(key)) => {
+            Some(TlsServer::from_files(TlsFiles { certificate, key, client_roots: None })?)
+        }
+        _ => anyhow::bail!("--admin-cert-file and --admin-key-file go together; pass both"),
+    };
+    let listener = Listener::bind("the web page", "--admin-address", address).await?;
+    let address = listener.address;
+    if tls.is_none() && !address.ip().is_loopback() {
+        tracing::warn!(
+            "whoever can read the traffic to {address} can take over a session of the web page; pass --admin-cert-file and --admin-key-file"
+        );
+    }
+    let scheme = if tls.is_some() { "https" } else { "http" };
+    service.sessions.url.get_or_init(|| format!("{scheme}://{address}/"));
+    tracing::info!(
+        "serving the web page on {address}, with metrics at /metrics; `rackboot ui` signs in"
+    );
+    let power_poll = Some(Duration::from_secs(flags.power_poll.into())).filter(|it| !it.is_zero());
+    shutdown.spawn(http::serve(
+        listener,
+        tls,
+        Web::new(service.clone(), power_poll),
+        shutdown.clone(),
+    ));
+    Ok(())
+}

@@ -1,0 +1,145 @@
+//! What takes more than the read-only role. Changes go through the audit log, as gRPC's do.
+
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use serde::Deserialize;
+use serde_json::json;
+use tokio::time::{Instant, timeout_at};
+
+use super::{Answer, Call, Web, reply};
+use crate::{
+    boot::{Refusal, Subject},
+    model::{AuditResult, BmcConfig, Labels, MacAddr, Machine, PowerAction, Role},
+    service::{Actor, Change, ConsoleOutput, Order, Progress, Session, Task, console_lines},
+};
+
+const CONSOLE_LINES: usize = 400;
+/// A credential can be split between packets, so the whole tail is masked and sent each time.
+const CONSOLE_BYTES: usize = 16 * 1024;
+const CONSOLE_PAUSE: Duration = Duration::from_millis(200);
+/// Only a write shows that a viewer has left, and the console is held until then.
+const HEARTBEAT: Duration = Duration::from_secs(3);
+
+#[derive(Deserialize)]
+struct Named {
+    name: String,
+}
+
+#[derive(Deserialize)]
+struct Ordered {
+    name: String,
+    action: String,
+}
+
+#[derive(Deserialize)]
+struct Adopted {
+    mac: MacAddr,
+    name: String,
+    labels: Labels,
+    bmc: Option<Login>,
+}
+
+/// Not a whole `bmc` section, whose other keys name files on the server.
+#[derive(Deserialize)]
+struct Login {
+    address: String,
+    username: String,
+    password: String,
+}
+
+impl Web {
+    /// Answers once the power has changed. The page shows the boot as it goes on.
+    pub(super) async fn order(&self, actor: &Actor, call: &mut Call) -> Answer {
+        let Ordered { name, action } = call.form().await?;
+        let power = |action| Task::Power { action, boot: None, timeout: None };
+        let task = match action.as_str() {
+            "power on" => power(PowerAction::On),
+            "power off" => power(PowerAction::Off),
+            "power cycle" => power(PowerAction::Cycle),
+            "power soft" => power(PowerAction::Soft),
+            "provision" => Task::Provision(None, Default::default()),
+            _ => return Err(Refusal::invalid(format!("there is no action called {action:?}"))),
+        };
+        let begin = async {
+            let subject = Subject::find(&self.service.snapshot(), &name)?;
+            let order =
+                Order { task, caller: actor.to_string(), parallel: 1, stagger: Duration::ZERO };
+            Ok(self.service.order(vec![subject], order))
+        };
+        let change = Change::new(Role::Operator, action, &name);
+        let mut progress =
+            self.service.audited((actor, change), AuditResult::Accepted, begin).await?;
+        while let Some(news) = progress.recv().await {
+            if let Progress::Result(_, result) = news {
+                return Ok(reply::json(&json!({"detail": result?.detail})));
+            }
+        }
+        Err(Refusal::broken(format!("the order ended with no result; see the timeline of {name}")))
+    }
+
+    pub(super) async fn adopt(&self, actor: &Actor, call: &mut Call) -> Answer {
+        let Adopted { mac, name, labels, bmc } = call.form().await?;
+        let bmc = bmc.map(|Login { address, username, password }| {
+            let password = Some(password).filter(|it| !it.is_empty()).map(Into::into);
+            BmcConfig { address, username, password, ..BmcConfig::default() }
+        });
+        let machine =
+            Machine { name: name.clone(), macs: vec![mac], labels, bmc, ..Machine::default() };
+        let put = async {
+            if self.service.snapshot().machines.get(&name).is_some() {
+                return Err(Refusal::invalid(format!(
+                    "machine {name:?} exists; choose another name"
+                )));
+            }
+            self.service.put_machine(machine, false).await
+        };
+        let change = Change::new(Role::Admin, "put", format!("machines/{name}"));
+        self.service.audited((actor, change), AuditResult::Done, put).await?;
+        tracing::info!("{actor} put machines/{name}");
+        Ok(reply::json(&json!({})))
+    }
+
+    pub(super) async fn console_log(&self, actor: &Actor, call: &Call) -> Answer {
+        let name = call.parameter("name");
+        self.service
+            .authorize(actor, &Change::new(Role::Operator, "read the console log", &name))?;
+        let log = self.service.console_log(&name).await.unwrap_or_default();
+        Ok(reply::json(&json!({"lines": console_lines(&log, CONSOLE_LINES)})))
+    }
+
+    /// Shows the console until the viewer leaves or their session ends. It types nothing.
+    pub(super) async fn watch_console(
+        &self,
+        actor: &Actor,
+        session: Session,
+        call: &mut Call,
+    ) -> Answer {
+        let Named { name } = call.form().await?;
+        let open = async { self.service.open_console(&name, false, &actor.to_string()) };
+        let change = Change::new(Role::Operator, "console", &name);
+        let viewer = self.service.audited((actor, change), AuditResult::Accepted, open).await?;
+        let screens = stream::unfold(Some((viewer, Vec::new(), String::new())), |state| async {
+            let (mut viewer, mut tail, mut status) = state?;
+            let mut until = Instant::now() + HEARTBEAT;
+            while let Ok(output) = timeout_at(until, viewer.next()).await {
+                match output {
+                    ConsoleOutput::Text(text) => tail.extend(text),
+                    ConsoleOutput::Connected => status = "connected".into(),
+                    ConsoleOutput::Notice(notice) => status = notice,
+                    ConsoleOutput::Failed(refusal) => {
+                        return Some((json!({"error": refusal.message}), None));
+                    }
+                }
+                until = until.min(Instant::now() + CONSOLE_PAUSE);
+            }
+            tail.drain(..tail.len().saturating_sub(CONSOLE_BYTES));
+            let screen = json!({"lines": console_lines(&tail, CONSOLE_LINES), "status": status});
+            Some((screen, Some((viewer, tail, status))))
+        });
+        let service = self.service.clone();
+        let screens =
+            screens.take_while(move |_| std::future::ready(service.signed_in(&session).is_some()));
+        Ok(reply::lines(screens.take_until(self.service.stopping())))
+    }
+}

@@ -1,0 +1,123 @@
+//! The admin listener: the web page, the calls behind it, and the metrics.
+
+mod actions;
+mod files;
+mod masking;
+mod reply;
+mod session;
+mod views;
+
+use std::{net::IpAddr, sync::Arc, time::Duration};
+
+use hyper::{HeaderMap, Method, Request, StatusCode, body::Incoming};
+use serde::de::DeserializeOwned;
+use tokio::sync::Mutex;
+
+use crate::{
+    boot::Refusal,
+    service::{Board, PowerPoll, Service},
+    transport::http::{Handler, Reply, read_body},
+};
+
+type Answer = Result<Reply, Refusal>;
+
+pub struct Web {
+    service: Arc<Service>,
+    poll: Arc<PowerPoll>,
+    board: Arc<Mutex<Board>>,
+}
+
+struct Call {
+    query: String,
+    headers: HeaderMap,
+    body: Incoming,
+    peer: IpAddr,
+}
+
+impl Call {
+    fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name)?.to_str().ok()
+    }
+
+    /// Empty if it is absent.
+    fn parameter(&self, name: &str) -> String {
+        let mut pairs = url::form_urlencoded::parse(self.query.as_bytes());
+        pairs.find(|(key, _)| key == name).map(|(_, value)| value.into()).unwrap_or_default()
+    }
+
+    async fn form<T: DeserializeOwned>(&mut self) -> Result<T, Refusal> {
+        let body = read_body(&mut self.body).await.map_err(Refusal::invalid)?;
+        serde_json::from_slice(&body)
+            .map_err(|error| Refusal::invalid(format!("the request is malformed: {error}")))
+    }
+}
+
+impl Handler for Web {
+    const MAX_CONNECTIONS: usize = 1024;
+
+    async fn answer(&self, request: Request<Incoming>, peer: IpAddr, _: IpAddr) -> Reply {
+        let (head, body) = request.into_parts();
+        let query = head.uri.query().unwrap_or_default().into();
+        let mut call = Call { query, headers: head.headers, body, peer };
+        if let Some(Ok(host)) = head.uri.authority().map(|it| it.as_str().parse()) {
+            call.headers.insert("host", host);
+        }
+        let answer = self.route(&head.method, head.uri.path(), &mut call).await;
+        reply::guarded(answer.unwrap_or_else(reply::refusal))
+    }
+}
+
+impl Web {
+    /// `power_poll` is how old a reading may grow while a page is open. With none, no BMC is asked.
+    pub fn new(service: Arc<Service>, power_poll: Option<Duration>) -> Self {
+        let poll = PowerPoll::new(service.clone(), power_poll);
+        let board = Arc::new(Mutex::new(Board::new(service.clone(), poll.clone())));
+        Self { service, poll, board }
+    }
+
+    async fn route(&self, method: &Method, path: &str, call: &mut Call) -> Answer {
+        if let Some(name) = path.strip_prefix("/api/") {
+            return self.api(method.as_str(), name, call).await;
+        }
+        if ![Method::GET, Method::HEAD].contains(method) {
+            return Ok(reply::failure(StatusCode::METHOD_NOT_ALLOWED, "only GET is served here"));
+        }
+        match path {
+            "/metrics" => {
+                let text = self.service.blocking(Service::scrape).await?;
+                Ok(reply::typed("text/plain; version=0.0.4; charset=utf-8", text))
+            }
+            _ => files::find(path).ok_or_else(no_route),
+        }
+    }
+
+    async fn api(&self, method: &str, name: &str, call: &mut Call) -> Answer {
+        session::require_own_origin(call)?;
+        if (method, name) == ("POST", "session") {
+            return self.sign_in(call).await;
+        }
+        let session = session::of(call);
+        let Some((actor, session)) =
+            session.and_then(|it| Some((self.service.signed_in(&it)?, it)))
+        else {
+            return Ok(reply::failure(StatusCode::UNAUTHORIZED, "run `rackboot ui` to sign in"));
+        };
+        match (method, name) {
+            ("GET", "session") => Ok(session::describe(&actor)),
+            ("DELETE", "session") => Ok(self.sign_out(call, &session)),
+            ("GET", "board") => self.board(call).await,
+            ("GET", "machine") => self.machine(call).await,
+            ("GET", "config") => self.config(call).await,
+            ("GET", "catalog") => self.catalog().await,
+            ("GET", "console") => self.console_log(&actor, call).await,
+            ("POST", "console") => self.watch_console(&actor, session, call).await,
+            ("POST", "order") => self.order(&actor, call).await,
+            ("POST", "adopt") => self.adopt(&actor, call).await,
+            _ => Err(no_route()),
+        }
+    }
+}
+
+fn no_route() -> Refusal {
+    Refusal::absent("no such route")
+}

@@ -1,0 +1,71 @@
+//! Responses, and the headers that confine the page.
+
+use bytes::Bytes;
+use futures_util::{Stream, StreamExt};
+use http_body_util::{Either, Full, StreamBody};
+use hyper::{Response, StatusCode, body::Frame, header::HeaderValue};
+use serde_json::{Value, json};
+
+use crate::{
+    boot::{Refusal, RefusalKind},
+    transport::http::Reply,
+};
+
+/// With Trusted Types on and no policy, a browser refuses to parse any string as markup.
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
+    connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
+    require-trusted-types-for 'script'; trusted-types 'none'";
+
+pub fn with_header(mut reply: Reply, name: &'static str, value: &str) -> Reply {
+    if let Ok(value) = HeaderValue::from_str(value) {
+        reply.headers_mut().insert(name, value);
+    }
+    reply
+}
+
+pub fn guarded(reply: Reply) -> Reply {
+    let headers = [
+        ("content-security-policy", POLICY),
+        ("x-content-type-options", "nosniff"),
+        ("referrer-policy", "same-origin"),
+        ("cross-origin-resource-policy", "same-origin"),
+        ("cache-control", "no-store"),
+    ];
+    headers.into_iter().fold(reply, |reply, (name, value)| with_header(reply, name, value))
+}
+
+pub fn typed(kind: &str, body: impl Into<Bytes>) -> Reply {
+    with_header(Response::new(Either::Left(Full::new(body.into()))), "content-type", kind)
+}
+
+pub fn json(value: &impl serde::Serialize) -> Reply {
+    typed("application/json", serde_json::to_vec(value).unwrap_or_default())
+}
+
+/// One value a line, each sent as it comes.
+pub fn lines(values: impl Stream<Item = Value> + Send + 'static) -> Reply {
+    let frames = values.map(|value| Ok(Frame::data(format!("{value}\n").into())));
+    let reply = Response::new(Either::Right(StreamBody::new(frames.boxed())));
+    with_header(
+        with_header(reply, "content-type", "application/x-ndjson"),
+        "x-accel-buffering",
+        "no",
+    )
+}
+
+pub fn failure(status: StatusCode, message: &str) -> Reply {
+    let mut reply = json(&json!({"error": message}));
+    *reply.status_mut() = status;
+    reply
+}
+
+pub fn refusal(refusal: Refusal) -> Reply {
+    let status = match refusal.kind {
+        RefusalKind::Absent => StatusCode::NOT_FOUND,
+        RefusalKind::Invalid => StatusCode::BAD_REQUEST,
+        RefusalKind::Denied => StatusCode::FORBIDDEN,
+        RefusalKind::Broken => StatusCode::CONFLICT,
+        RefusalKind::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+    };
+    failure(status, &refusal.message)
+}

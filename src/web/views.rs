@@ -1,0 +1,209 @@
+//! What the page reads. Any role may.
+
+use std::net::Ipv4Addr;
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::{Answer, Call, Web, masking, reply};
+use crate::{
+    boot::{Refusal, RefusalKind, Subject, diagnosis::Diagnosis},
+    model::{Labels, MacAddr, PowerState, Stage, TemplateKind, Timestamp},
+    service::{Glance, MachineStatus, Part, Step},
+    snapshot::{ProfileEntry, Severity, Snapshot},
+};
+
+const EVENTS_SHOWN: u32 = 300;
+
+/// A machine as the grid has it. It is a struct because ten thousand may be sent at once.
+#[derive(Serialize)]
+struct Summary<'a> {
+    name: &'a str,
+    macs: &'a [MacAddr],
+    declared: bool,
+    ip: Option<Ipv4Addr>,
+    labels: Option<&'a Labels>,
+    group: Option<&'a str>,
+    lifecycle: Option<&'static str>,
+    power: Option<&'static str>,
+    state: &'static str,
+    stage: Option<&'static str>,
+    problem: Option<&'static str>,
+    heard: Option<Timestamp>,
+}
+
+fn summary<'a>(
+    subject: &'a Subject,
+    glance: Option<&'a Glance>,
+    power: Option<PowerState>,
+    online: bool,
+) -> Summary<'a> {
+    let problem = glance.and_then(|it| it.diagnosis.as_ref()).filter(|it| it.overdue);
+    let state = match glance {
+        _ if problem.is_some() => "failed",
+        Some(it) if it.is_booting() => "booting",
+        _ if power == Some(PowerState::Off) => "off",
+        Some(it) if it.ready && online => "ready",
+        Some(it) if it.stage >= Some(Stage::Script) => "booted",
+        _ => "idle",
+    };
+    let declared = subject.declared.as_deref();
+    Summary {
+        name: &subject.name,
+        macs: &subject.macs,
+        declared: declared.is_some(),
+        ip: declared.and_then(|it| it.ip),
+        labels: declared.map(|it| &it.labels),
+        group: glance.and_then(|it| it.group.as_deref()),
+        lifecycle: glance.and_then(|it| it.lifecycle).map(|it| it.name()),
+        power: power.map(|it| it.name()),
+        state,
+        stage: glance.and_then(|it| it.stage).map(Stage::name),
+        problem: problem.map(|it| it.code),
+        heard: glance.and_then(|it| it.heard),
+    }
+}
+
+#[derive(Serialize)]
+struct Changes<'a> {
+    version: u64,
+    /// These replace all that the viewer has.
+    whole: bool,
+    /// More will follow at once.
+    behind: bool,
+    /// Files of the catalog that do not load.
+    faults: usize,
+    machines: Vec<Summary<'a>>,
+}
+
+/// The names by which its configs can be previewed.
+fn configs(profile: &ProfileEntry) -> Vec<&'static str> {
+    let parts = Part::TEMPLATED.into_iter().filter(|part| part.source(profile).is_some());
+    parts.map(Part::name).chain(profile.profile.boot.as_ref().map(|_| "ipxe")).collect()
+}
+
+fn facts(status: Option<&MachineStatus>) -> Value {
+    let history = status.and_then(|it| it.history.as_ref());
+    json!({
+        "uuid": history.and_then(|it| it.machine.uuid.as_ref()),
+        "firmware": history.and_then(|it| it.machine.boot_mode),
+        "address": history.and_then(|it| it.boot.as_ref()?.claimant),
+        "agent": history.and_then(|it| it.machine.key.as_ref()).map(|_| status.is_some_and(|it| it.online)),
+    })
+}
+
+fn step(Step { event, took }: &Step) -> Value {
+    let (stage, outcome) = (event.stage.name(), event.outcome.name());
+    json!({"at": event.at, "took": took.as_millis() as u64, "stage": stage, "outcome": outcome, "detail": event.detail})
+}
+
+fn listing(snapshot: &Snapshot) -> Value {
+    let groups = snapshot.groups.list().into_iter().map(
+        |it| json!({"name": it.key, "selector": it.group.selector, "profile": it.group.profile}),
+    );
+    let profiles = snapshot.profiles.values().map(|it| {
+        let sources = Part::TEMPLATED.into_iter().filter_map(|part| part.source(it));
+        json!({
+            "name": it.key,
+            "kernel": it.profile.boot.as_ref().map(|boot| &boot.kernel),
+            "templates": sources.map(|(kind, name)| format!("{kind}/{name}")).collect::<Vec<_>>(),
+            "install": it.profile.rackboot.install,
+        })
+    });
+    let templates = TemplateKind::ALL.into_iter().flat_map(|kind| {
+        snapshot.templates[kind].iter().map(move |(name, it)| {
+            let size = it.source.as_ref().map(|source| source.len());
+            json!({"name": format!("{kind}/{name}"), "size": size, "loads": it.compiled.is_ok()})
+        })
+    });
+    json!({"groups": Value::from_iter(groups), "profiles": Value::from_iter(profiles), "templates": Value::from_iter(templates)})
+}
+
+impl Web {
+    pub(super) async fn board(&self, call: &Call) -> Answer {
+        self.poll.want();
+        let since = call.parameter("since").parse().unwrap_or(0);
+        let mut board = self.board.clone().lock_owned().await;
+        let is_due = board.listen().await;
+        self.service
+            .blocking(move |service| {
+                if is_due {
+                    board.refresh();
+                }
+                let (whole, tiles) = board.since(since);
+                let machines = tiles
+                    .map(|it| summary(&it.subject, it.glance.as_ref(), it.power, it.online))
+                    .collect();
+                let snapshot = service.snapshot();
+                let faults = snapshot
+                    .faults
+                    .values()
+                    .flatten()
+                    .filter(|it| it.severity == Severity::Error)
+                    .count();
+                Ok(reply::json(&Changes {
+                    version: board.version,
+                    whole,
+                    behind: board.is_behind(),
+                    faults,
+                    machines,
+                }))
+            })
+            .await
+    }
+
+    pub(super) async fn machine(&self, call: &Call) -> Answer {
+        let (service, snapshot) = (&self.service, self.service.snapshot());
+        let subject = Subject::find(&snapshot, &call.parameter("name"))?;
+        let story = service.story(&subject.name, EVENTS_SHOWN).await?;
+        let status = match service.machine(&subject.name).await {
+            // One that DHCP turned away has a timeline, and no record.
+            Err(refusal) if refusal.kind == RefusalKind::Absent && !story.boots.is_empty() => None,
+            status => Some(status?),
+        };
+        let glance = service.glance(&snapshot, &subject)?;
+        let group = glance.group.as_ref().and_then(|key| snapshot.groups.get(key));
+        let profile = group.and_then(|it| snapshot.profiles.get(&it.group.profile));
+        let (power, online) =
+            (self.poll.power(&subject, glance.heard), status.as_ref().is_some_and(|it| it.online));
+        let diagnosis = story.diagnosis.map(|Diagnosis { code, cause, next, overdue }| {
+            json!({"code": code, "cause": cause, "next": next, "overdue": overdue, "console": story.console})
+        });
+        Ok(reply::json(&json!({
+            "now": Timestamp::now(),
+            "summary": summary(&subject, Some(&glance), power, online),
+            "facts": facts(status.as_ref()),
+            "profile": profile.map(|it| &it.key),
+            "installs": service.outlook(&subject).installs,
+            "configs": profile.map(|it| configs(it)).unwrap_or_default(),
+            "bmc": subject.declared.as_ref().and_then(|it| Some(&it.bmc.as_ref()?.address)),
+            "bmc_failure": self.poll.failure(&subject),
+            "diagnosis": diagnosis,
+            "boots": Value::from_iter(story.boots.iter().map(|boot| Value::from_iter(boot.steps.iter().map(step)))),
+        })))
+    }
+
+    pub(super) async fn config(&self, call: &Call) -> Answer {
+        let (name, part) = (call.parameter("name"), call.parameter("part"));
+        if name.is_empty() {
+            return Err(Refusal::invalid("name a machine"));
+        }
+        let render = self.service.blocking(move |service| {
+            let rendered = service.preview(&name, &Labels::new(), &part)?;
+            Ok(json!({"text": masking::config(&rendered.body), "warnings": rendered.warnings}))
+        });
+        Ok(reply::json(&render.await?))
+    }
+
+    pub(super) async fn catalog(&self) -> Answer {
+        let read = self.service.blocking(|service| {
+            let mut catalog = listing(&service.snapshot());
+            let faults = service.check().into_iter();
+            catalog["faults"] = faults
+                .map(|it| json!({"error": it.severity == Severity::Error, "message": it.message}))
+                .collect();
+            Ok(reply::json(&catalog))
+        });
+        read.await
+    }
+}
