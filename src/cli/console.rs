@@ -20,7 +20,11 @@ use crate::{
 };
 
 #[derive(clap::Args)]
-#[command(after_help = "At the start of a line, ~. leaves, ~B sends a break, and ~~ types ~.")]
+#[command(after_help = "At the start of a line, ~. leaves, ~B sends a break, and ~~ types ~.
+
+Examples:
+  rackboot console node1
+  rackboot console node1 --log")]
 pub struct Console {
     #[arg(value_name = "MAC|NAME")]
     name: String,

@@ -66,15 +66,27 @@ enum Command {
     /// Check ports, loaders, certificates, the clock, BMC logins and the network; exit 1 on an error
     Doctor(doctor::Doctor),
     /// Find the faults of a data directory, with no server; exit 1 if there is one
+    #[command(after_help = "Example:
+  rackboot check --data-path /var/lib/rackboot")]
     Check(inspect::Check),
     /// Say what a machine would boot, and why
+    #[command(after_help = "Examples:
+  rackboot explain node1
+  rackboot explain 0c:c4:7a:00:00:01 --label os=installed")]
     Explain(inspect::Explain),
     /// Print a machine's config, with placeholders for credentials; it begins no boot
+    #[command(after_help = "Examples:
+  rackboot render node1
+  rackboot render node1 ipxe")]
     Render(inspect::Render),
     /// Render a profile's templates for its groups, and store nothing; exit 1 on a fault
     Try(trial::Try),
     /// Declare, inspect and provision machines
     #[command(subcommand)]
+    #[command(after_help = "Examples:
+  rackboot machine list
+  rackboot machine provision 'node[01-40]' --wait
+  rackboot machine timeline node1 --follow")]
     Machine(machine::Command),
     /// Give each machine of a pool to one owner at a time
     #[command(subcommand)]
@@ -82,34 +94,62 @@ enum Command {
     /// Read or change machines' power, and wait until it has changed
     Power(power::Power),
     /// Set machines' boot device, and read it back
+    #[command(after_help = "Examples:
+  rackboot bootdev pxe node1
+  rackboot bootdev disk --selector rack=7 --persistent")]
     Bootdev(power::Bootdev),
     /// Fill or empty machines' virtual CD drive, over Redfish
     #[command(subcommand)]
+    #[command(after_help = "Examples:
+  rackboot media insert http://192.0.2.1/live.iso node1
+  rackboot media eject node1")]
     Media(power::Media),
     /// Join a machine's serial console
     Console(console::Console),
     /// Groups, which select machines and name their profile
     #[command(subcommand)]
+    #[command(after_help = "Examples:
+  rackboot group list
+  rackboot group show workers")]
     Group(catalog::Command),
     /// Profiles, which say what to boot
     #[command(subcommand)]
+    #[command(after_help = "Examples:
+  rackboot profile list
+  rackboot profile show flatcar-live")]
     Profile(catalog::Command),
     /// Templates, named as ignition/NAME, cloud/NAME, generic/NAME or files/NAME
     #[command(subcommand)]
+    #[command(after_help = "Examples:
+  rackboot template list
+  rackboot template show ignition/worker.bu")]
     Template(catalog::Command),
     /// The addresses that DHCP has given out
     #[command(subcommand)]
+    #[command(after_help = "Example:
+  rackboot lease list --all")]
     Lease(lease::Command),
     /// How DHCP and TFTP are doing, and what to tell another DHCP server
     #[command(subcommand)]
+    #[command(after_help = "Examples:
+  rackboot dhcp status
+  rackboot dhcp snippet dnsmasq")]
     Dhcp(dhcp::Command),
     /// Values that others issued, kept encrypted and delivered to machines
     #[command(subcommand)]
+    #[command(after_help = "Examples:
+  rackboot secret put join-key --group workers --file join.key
+  rackboot secret list")]
     Secret(secret::Command),
     /// Revoke a machine's tokens, or change the signing key
     #[command(subcommand)]
+    #[command(after_help = "Examples:
+  rackboot token revoke node1
+  rackboot token rotate-key")]
     Token(token::Command),
     /// On a machine: keep its tokens and secrets current, and run its hooks
+    #[command(after_help = "Example:
+  rackboot agent join < token")]
     Agent(agent::Agent),
     /// Print a one-time link that signs in to the web page
     Ui(ui::Ui),
@@ -119,6 +159,9 @@ enum Command {
     Audit(operations::Audit),
     /// Issue, list and revoke clients' certificates
     #[command(subcommand)]
+    #[command(after_help = "Examples:
+  rackboot cert issue dashboard --role read-only --out dashboard/
+  rackboot cert revoke dashboard")]
     Cert(cert::Command),
     /// Write the catalog, the state and the keys to one file, while the server runs
     Backup(backup::Backup),
@@ -212,5 +255,37 @@ fn describe(error: &anyhow::Error) -> String {
         }
         Some(status) => status.message().to_owned(),
         None => format!("{error:#}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    fn examples(command: &clap::Command) -> String {
+        let own = command.get_after_help().map(|it| format!("{it}\n")).unwrap_or_default();
+        own + &command.get_subcommands().map(examples).collect::<String>()
+    }
+
+    #[test]
+    fn every_command_has_examples_and_they_parse() {
+        // These two have a syntax and a help of their own.
+        let is_ours = |name: &str| !["serve", "ipmi"].contains(&name);
+        for command in Cli::command().get_subcommands().filter(|it| is_ours(it.get_name())) {
+            assert!(examples(command).contains("rackboot "), "{} has none", command.get_name());
+        }
+        let all = examples(&Cli::command()).replace("\\\n", " ").replace('\'', "");
+        for line in all.split(['\n', '|']).filter(|it| it.trim().starts_with("rackboot ")) {
+            let words = line.split(['<', '>', '#', '&']).next().unwrap().split_whitespace();
+            if words.clone().nth(1).is_some_and(is_ours) {
+                assert_eq!(
+                    Cli::try_parse_from(words).err().map(|it| it.to_string()),
+                    None,
+                    "{line}"
+                );
+            }
+        }
     }
 }

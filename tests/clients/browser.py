@@ -135,7 +135,8 @@ def adopt(page):
     button(page, f"Adopt {mac(9)}").click()
     dialog = page.get_by_role("dialog")
     form = {"Name": "node01", "Labels": "rack=<b>9", "BMC password": "hunter2"}
-    for label, text in (form | {"BMC address": "ipmi://127.0.0.1:9"}).items():
+    board = json.loads((DATA / "machines/node01.json").read_text())["bmc"]["address"]
+    for label, text in (form | {"BMC address": board}).items():
         dialog.get_by_label(label).fill(text)
     button(dialog, "Adopt").click()
     expect(dialog.get_by_role("alert")).to_contain_text("exists")
@@ -284,7 +285,8 @@ def crowd(page):
     expect(page.locator(".chip.all")).to_have_text("All10,000")
     print(f"first drawn in {time.monotonic() - began:.2f} s")
     expect(page.locator(".chip.booted")).to_have_text("Booted290")
-    print(f"every machine read in {time.monotonic() - began:.2f} s")
+    page.wait_for_event("response", lambda it: '"machines":[]' in it.text())
+    print(f"settled in {time.monotonic() - began:.2f} s")
     picture(page, "crowd")
     assert page.evaluate("document.querySelectorAll('*').length") < 4000
     page.locator(".rack").last.scroll_into_view_if_needed()

@@ -16,7 +16,10 @@ use crate::{cli::logging::LogFormat, model::Trust};
     name = "rackboot serve",
     no_binary_name = true,
     disable_help_flag = true,
-    max_term_width = 100
+    max_term_width = 100,
+    after_help = "Examples:
+  rackboot serve --address 0.0.0.0:8080 --dhcp proxy --dhcp-interface eth1
+  rackboot serve --rpc-address 0.0.0.0:8081 --admin-address 127.0.0.1:8090 --log-format json"
 )]
 pub struct Flags {
     /// A YAML or JSON file whose keys are these flags

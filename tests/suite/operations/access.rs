@@ -25,7 +25,8 @@ fn every_call_that_the_server_offers_takes_its_role() {
     if !have_grpcio() {
         return;
     }
-    let site = site(&Board::start(), &[]);
+    let board = Board::start();
+    let site = site(&board, &[]);
     let client =
         |role| Grpc::with_certificates(&site.0, &Holder::issue(&site, "someone", role).dir);
     let services = client("read-only").ok("reflect", json!({}));

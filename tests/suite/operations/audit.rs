@@ -3,6 +3,7 @@
 use std::fs;
 
 use nix::sys::signal::Signal;
+use serde_json::json;
 
 use super::{Holder, audit, site};
 use crate::{
@@ -15,12 +16,15 @@ fn changes_by_every_way_in_are_kept_with_their_results_and_no_secret() {
     let board = Board::start();
     let mut site = site(&board, &[]);
     let admin = Holder::issue(&site, "laptop", "admin");
+    let bmc = board.peer.config(json!({}))["address"].as_str().unwrap().to_owned();
     let file = site.0.data.scratch("value");
     fs::write(&file, "hunter2").unwrap();
     run(admin.command("secret put join --machine node01").stdin(fs::File::open(&file).unwrap()))
         .ok();
     run(admin
-        .command("machine add node9 --mac 52:54:00:00:00:09 --bmc 127.0.0.1:9 --bmc-password-stdin")
+        .command(&format!(
+            "machine add node9 --mac 52:54:00:00:00:09 --bmc {bmc} --bmc-password-stdin"
+        ))
         .stdin(fs::File::open(&file).unwrap()))
     .ok();
     admin.run("machine add node9 --mac 52:54:00:00:00:09").fails_with(&["exists"]);

@@ -138,3 +138,23 @@ fn a_machine_is_ready_while_its_agent_is() {
     node.shut_down();
     grid.expect("node1", json!({"state": "idle"}));
 }
+
+#[test]
+fn machines_that_dhcp_turned_away_are_there_to_adopt() {
+    let site = site(&[], &[]);
+    let db = rusqlite::Connection::open(site.0.data.path("state/rackboot.db")).unwrap();
+    db.busy_timeout(PATIENCE).unwrap();
+    // More than one page of names, with two events each and no record.
+    let refusals = "WITH RECURSIVE n (i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n LIMIT 1200) \
+        INSERT INTO events (at, machine, stage, mark, outcome, detail) \
+        SELECT i, printf('52:54:00:00:%02d:%02d', i / 200, i % 100), 'dhcp', 'no_offer', 'failed', '' FROM n";
+    db.execute_batch(refusals).unwrap();
+    let (mut grid, last) = (Grid::open(&site.0), "52:54:00:00:05:99");
+    grid.expect(last, json!({"declared": false, "problem": "no_group"}));
+    assert_eq!(grid.machines.len(), 600);
+    assert_eq!(
+        grid.page.get(&format!("machine?name={last}")).json()["diagnosis"]["code"],
+        "no_group"
+    );
+    assert_eq!(grid.page.get("machine?name=52:54:00:00:06:00").status, 404);
+}

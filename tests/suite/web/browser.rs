@@ -48,7 +48,8 @@ mod full {
 
     #[test]
     fn a_user_finds_a_fault_and_adopts_a_machine() {
-        let site = site(&[Board::start()], &[]);
+        let boards = [Board::start()];
+        let site = site(&boards, &[]);
         if browse(&site.0, "adopt") {
             let machine = site.0.machine("<i>new #1?")["machine"].take();
             assert_eq!(
