@@ -1,6 +1,6 @@
 //! `rackboot.v1.Operations`.
 
-use futures_util::{StreamExt, stream::BoxStream};
+use futures_util::{StreamExt, stream, stream::BoxStream};
 use tokio_stream::wrappers::{BroadcastStream, errors::BroadcastStreamRecvError::Lagged};
 use tonic::{Request, Response, Status};
 
@@ -52,12 +52,17 @@ impl operations_server::Operations for Api {
             };
             std::future::ready(kind.map(|kind| Ok(WatchEventsResponse { kind: Some(kind) })))
         });
-        let end = async {
-            Err(Status::unavailable("the server is stopping; watch again once it is back"))
-        };
-        Ok(Response::new(
-            events.take_until(self.0.stopping()).chain(futures_util::stream::once(end)).boxed(),
-        ))
+        let start = Some((events, Box::pin(self.0.stopping())));
+        let until_stopped = stream::unfold(start, |state| async {
+            let (mut events, mut stopping) = state?;
+            // What has already happened is sent first.
+            tokio::select! {
+                biased;
+                event = events.next() => Some((event?, Some((events, stopping)))),
+                () = &mut stopping => Some((Err(Status::unavailable("the server is stopping; watch again once it is back")), None)),
+            }
+        });
+        Ok(Response::new(until_stopped.boxed()))
     }
 
     async fn list_audit(&self, request: Request<ListAuditRequest>) -> Answer<ListAuditResponse> {

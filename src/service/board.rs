@@ -140,6 +140,7 @@ impl Board {
         if from_state {
             macs.extend(self.service.macs_heard(UNDECLARED * 2).unwrap_or_default());
         }
+        macs.retain(|mac| snapshot.machines.by_mac(*mac).is_none());
         self.queues[1].extend(macs.iter().map(MacAddr::to_string));
         for machine in snapshot.machines.iter() {
             let shown = self.tiles.get(&machine.name).and_then(|it| it.subject.declared.as_ref());

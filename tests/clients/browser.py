@@ -285,7 +285,7 @@ def crowd(page):
     expect(page.locator(".chip.all")).to_have_text("All10,000")
     print(f"first drawn in {time.monotonic() - began:.2f} s")
     expect(page.locator(".chip.booted")).to_have_text("Booted290")
-    page.wait_for_event("response", lambda it: '"machines":[]' in it.text())
+    page.wait_for_event("response", lambda it: '"behind":false' in it.text())
     print(f"settled in {time.monotonic() - began:.2f} s")
     picture(page, "crowd")
     assert page.evaluate("document.querySelectorAll('*').length") < 4000

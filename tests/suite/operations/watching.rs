@@ -26,7 +26,7 @@ fn the_event_stream_has_every_machine_or_those_that_are_chosen() {
         all.contains(r#""machine":"52:54:00:77:00:09","stage":"script","outcome":"done""#),
         "{all}"
     );
-    assert!(rack.contains("node01  script") && !rack.contains(":09"), "{rack}");
+    assert!(rack.contains("node01  script") && !rack.contains("52:54"), "{rack}");
     assert!(problems.contains("node01  config") && !problems.contains("  script "), "{problems}");
 }
 
