@@ -90,6 +90,9 @@ enum Command {
     Machine(machine::Command),
     /// Give each machine of a pool to one owner at a time
     #[command(subcommand)]
+    #[command(after_help = "Examples:
+  rackboot allocation claim workspace-12 --selector pool=dev
+  rackboot allocation list")]
     Allocation(allocation::Command),
     /// Read or change machines' power, and wait until it has changed
     Power(power::Power),
@@ -166,6 +169,8 @@ enum Command {
     /// Write the catalog, the state and the keys to one file, while the server runs
     Backup(backup::Backup),
     /// Bring a backup back, with the server stopped
+    #[command(after_help = "Example:
+  rackboot restore rackboot.tar.gz --data-path /var/lib/rackboot")]
     Restore(backup::Restore),
     /// Talk to one BMC, in ipmitool's syntax; it needs no server
     Ipmi,
@@ -278,7 +283,7 @@ mod tests {
         }
         let all = examples(&Cli::command()).replace("\\\n", " ").replace('\'', "");
         for line in all.split(['\n', '|']).filter(|it| it.trim().starts_with("rackboot ")) {
-            let words = line.split(['<', '>', '#', '&']).next().unwrap().split_whitespace();
+            let words = line.split(['<', '>', '#', '&', '$']).next().unwrap().split_whitespace();
             if words.clone().nth(1).is_some_and(is_ours) {
                 assert_eq!(
                     Cli::try_parse_from(words).err().map(|it| it.to_string()),
