@@ -20,9 +20,14 @@ pub trait Resource: Sync {
         Ok(())
     }
 
-    /// What a plan should say of an update, beside the attributes that change.
-    fn caution(&self, _before: &Value, _after: &Value) -> Option<String> {
-        None
+    /// A plan's warning about a change to one that exists, or its refusal.
+    fn caution(&self, _before: &Value, _after: &Value) -> Result<Option<String>> {
+        Ok(None)
+    }
+
+    /// It is known in the plan, since an unknown one would have whatever refers to it replaced.
+    fn id(&self, object: &Value) -> Value {
+        object["name"].clone()
     }
 
     /// How long a change may take, unless `timeouts` says.
@@ -41,7 +46,7 @@ pub trait Resource: Sync {
     /// `None` if the server says that it is gone.
     async fn read(&self, call: &Call, state: &Value) -> Result<Option<Value>>;
 
-    /// Creates it if `before` is null. It must be safe to repeat after an interruption.
+    /// Creates it if `before` is null, and returns what it computed. It must be safe to repeat.
     async fn put(&self, call: &Call, before: &Value, after: &Value) -> Result<Value>;
 
     async fn delete(&self, call: &Call, state: &Value) -> Result<()>;

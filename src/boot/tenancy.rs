@@ -87,7 +87,15 @@ impl History {
     /// The first boot of the provision with this key, unless that never began or has failed.
     pub fn boot_of_provision(&self, key: &str) -> Option<i64> {
         let provision = self.machine.tenancy.provision.as_ref().filter(|it| it.key == key)?;
-        provision.boot.filter(|_| self.machine.lifecycle != Lifecycle::Failed)
+        let has_failed = match self.machine.lifecycle {
+            Lifecycle::Failed => true,
+            // It enters this state as a try begins, and again if the installer says that it failed.
+            Lifecycle::Installing => {
+                self.boot.as_ref().is_some_and(|it| self.machine.since > it.started)
+            }
+            Lifecycle::Discovered | Lifecycle::Installed => false,
+        };
+        provision.boot.filter(|_| !has_failed)
     }
 
     /// Whether the record shows that the machine has got to a stage, in boot `first` or since.

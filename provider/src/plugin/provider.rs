@@ -200,15 +200,22 @@ impl wire::provider_server::Provider for Provider {
     async fn plan_resource_change(&self, request: Request<Change>) -> Answer<Plan> {
         let Change { type_name, before, after } = request.into_inner();
         let ((resource, fields), before) = (resource(&type_name)?, decode(before)?);
-        let (after, replace) = schema::plan(&fields, &before, decode(after)?);
-        let is_update =
-            !before.is_null() && !after.is_null() && before != after && replace.is_empty();
-        let caution = is_update.then(|| resource.caution(&before, &after)).flatten();
+        let (mut after, replace) = schema::plan(&fields, &before, decode(after)?);
+        let mut diagnostics = Vec::new();
+        if !after.is_null() && before != after {
+            after["id"] = resource.id(&after);
+            if !before.is_null() {
+                let refusal = |error| Some(failure(format!("Cannot plan {type_name}"), &error));
+                diagnostics.extend(
+                    resource.caution(&before, &after).map_or_else(refusal, |it| it.map(warning)),
+                );
+            }
+        }
         let path = |name: &str| Path { steps: vec![Step { attribute: name.into() }] };
         Ok(Response::new(Plan {
             value: encode(&fields, &after),
             requires_replace: replace.into_iter().map(path).collect(),
-            diagnostics: caution.into_iter().map(warning).collect(),
+            diagnostics,
         }))
     }
 

@@ -55,12 +55,25 @@ impl Resource for Allocation {
         ]
     }
 
+    fn caution(&self, before: &Value, after: &Value) -> Result<Option<String>> {
+        ensure!(
+            !after["owner"].is_unknown(),
+            "its owner is not known until apply, so {} would be released even if the owner stayed the same; first apply what the owner depends on, with -target",
+            before["machine"].text()
+        );
+        Ok(None)
+    }
+
     fn patience(&self) -> Duration {
         SLOW
     }
 
     fn slack(&self) -> Duration {
         QUICK
+    }
+
+    fn id(&self, object: &Value) -> Value {
+        object["owner"].clone()
     }
 
     fn import(&self, id: &str) -> Result<Value> {
@@ -95,7 +108,7 @@ impl Resource for Allocation {
                 call.allocations().allocate(AllocateRequest { owner, selector }).await?.into_inner()
             }
         };
-        Ok(json!({"id": after["owner"], "machine": status.name()}))
+        Ok(json!({"machine": status.name()}))
     }
 
     async fn delete(&self, call: &Call, state: &Value) -> Result<()> {

@@ -109,7 +109,7 @@ impl Resource for Group {
         }
         catalog::put(call, catalog::entry("groups", &name.text(), format!("{document:#}\n")))
             .await?;
-        Ok(json!({"id": name}))
+        Ok(json!({}))
     }
 
     async fn delete(&self, call: &Call, state: &Value) -> Result<()> {

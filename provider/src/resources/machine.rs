@@ -144,7 +144,7 @@ impl Resource for Machine {
         call.machines()
             .put_machine(v1::PutMachineRequest { machine: Some(message(after)), replace })
             .await?;
-        Ok(json!({"id": after["name"]}))
+        Ok(json!({}))
     }
 
     async fn delete(&self, call: &Call, state: &Value) -> Result<()> {

@@ -33,7 +33,7 @@ fn name_field() -> Field {
 }
 
 fn machine_field() -> Field {
-    Role::Required.field("machine", Kind::Text, "The machine's name.").identifying()
+    Role::Required.field("machine", Kind::Text, "The machine's name.")
 }
 
 fn owner_field() -> Field {

@@ -53,7 +53,7 @@ async fn stop(call: &Call, power: &Value) -> Result<()> {
 impl Resource for Power {
     fn fields(&self) -> Vec<Field> {
         vec![
-            machine_field(),
+            machine_field().identifying(),
             owner_field(),
             Required.field("state", Choice(&["on", "off"]), "on or off."),
             Optional.field(
@@ -73,6 +73,10 @@ impl Resource for Power {
 
     fn patience(&self) -> Duration {
         SLOW
+    }
+
+    fn id(&self, object: &Value) -> Value {
+        object["machine"].clone()
     }
 
     fn import(&self, id: &str) -> Result<Value> {
@@ -99,7 +103,7 @@ impl Resource for Power {
         } else {
             stop(call, after).await?
         }
-        Ok(json!({"id": after["machine"]}))
+        Ok(json!({}))
     }
 
     async fn delete(&self, call: &Call, state: &Value) -> Result<()> {

@@ -233,7 +233,7 @@ impl Resource for Profile {
             catalog::put(call, file).await?;
         }
         sweep(call, &name).await?;
-        Ok(json!({"id": name}))
+        Ok(json!({}))
     }
 
     async fn delete(&self, call: &Call, state: &Value) -> Result<()> {

@@ -56,6 +56,12 @@ pub async fn provision(
     Ok(success(call.fleet().provision(request).await?).await?.changed)
 }
 
+/// Either may be a name or a MAC.
+async fn is_same(call: &Call, old: &str, new: &str) -> Result<bool> {
+    let new = call.existing_machine(new).await?;
+    Ok(call.machine(old).await?.is_some_and(|it| it.name() == new.name()))
+}
+
 async fn with_host_keys(call: &Call, machine: &str) -> Result<MachineStatus> {
     let deadline = Instant::now() + HOST_KEY_TIME;
     loop {
@@ -72,6 +78,7 @@ async fn with_host_keys(call: &Call, machine: &str) -> Result<MachineStatus> {
 impl Resource for Provision {
     fn fields(&self) -> Vec<Field> {
         let own = [
+            // Terraform would replace it for a name that is not known yet, and turns out the same.
             machine_field(),
             owner_field(),
             Optional.field("until", Choice(&STAGES), "The stage to wait for. config unless set."),
@@ -86,14 +93,17 @@ impl Resource for Provision {
         own.into_iter().chain(fact_fields()).collect()
     }
 
-    fn caution(&self, before: &Value, after: &Value) -> Option<String> {
+    fn caution(&self, before: &Value, after: &Value) -> Result<Option<String>> {
+        let name = before["machine"].text();
+        if before["machine"] != after["machine"] {
+            return Ok(Some(format!(
+                "If its machine is no longer {name}, the other one is provisioned, which may wipe its disk"
+            )));
+        }
         let changed = before["triggers"].clone().or_null() != after["triggers"].clone().or_null();
-        (changed && !before["key"].is_null()).then(|| {
-            format!(
-                "A change of triggers provisions {} again, which may wipe its disk",
-                before["machine"].text()
-            )
-        })
+        Ok((changed && !before["key"].is_null()).then(|| {
+            format!("A change of triggers provisions {name} again, which may wipe its disk")
+        }))
     }
 
     fn patience(&self) -> Duration {
@@ -102,6 +112,10 @@ impl Resource for Provision {
 
     fn slack(&self) -> Duration {
         QUICK
+    }
+
+    fn id(&self, object: &Value) -> Value {
+        object["machine"].clone()
     }
 
     fn import(&self, id: &str) -> Result<Value> {
@@ -128,8 +142,14 @@ impl Resource for Provision {
 
     async fn put(&self, call: &Call, before: &Value, after: &Value) -> Result<Value> {
         let (machine, key) = (after["machine"].text(), key(after));
+        let moved =
+            !before.is_null() && !is_same(call, &before["machine"].text(), &machine).await?;
+        if moved {
+            self.delete(call, before).await?;
+        }
         // An imported machine is taken to be as its triggers say.
-        let status = if before.is_null() || before["key"].as_str().is_some_and(|it| it != key) {
+        let triggered = before["key"].as_str().is_some_and(|it| it != key);
+        let status = if before.is_null() || moved || triggered {
             let [owner, until] = ["owner", "until"].map(|name| after[name].text());
             if !provision(call, &machine, &key, &owner, &until).await? {
                 call.warn(format!("{machine} had begun a provision with these triggers, so it was not provisioned again"));
@@ -138,7 +158,7 @@ impl Resource for Provision {
         } else {
             call.existing_machine(&machine).await?
         };
-        Ok(with(&facts(&status), json!({"id": machine, "key": key})))
+        Ok(with(&facts(&status), json!({"key": key})))
     }
 
     async fn delete(&self, call: &Call, state: &Value) -> Result<()> {

@@ -12,7 +12,7 @@ use crate::{
     },
     resource::Resource,
     schema::{Field, Kind::*, Role::*},
-    value::{Read, with},
+    value::{Read, unknown, with},
 };
 
 pub struct Secret;
@@ -58,6 +58,14 @@ impl Resource for Secret {
         Ok(())
     }
 
+    fn id(&self, object: &Value) -> Value {
+        if ["machine", "group", "name"].iter().any(|it| object[it].is_unknown()) {
+            return unknown();
+        }
+        let scope = if object["group"].is_null() { "machine" } else { "group" };
+        format!("{scope}/{}/{}", object[scope].text(), object["name"].text()).into()
+    }
+
     fn import(&self, id: &str) -> Result<Value> {
         match id.split('/').collect::<Vec<_>>()[..] {
             [scope @ ("machine" | "group"), holder, name] => {
@@ -94,13 +102,12 @@ impl Resource for Secret {
             None => after["value"].text().into(),
         };
         let (name, restart) = (after["name"].text(), Some(after["restart"].text()));
-        let scope = if after["group"].is_null() { "machine" } else { "group" };
-        let id = format!("{scope}/{}/{name}", after[scope].text());
+
         let put = call
             .secrets()
             .put_secret(PutSecretRequest { owner: holder(after), name, value, restart })
             .await?;
-        Ok(json!({"id": id, "changed": put.into_inner().changed}))
+        Ok(json!({"changed": put.into_inner().changed}))
     }
 
     async fn delete(&self, call: &Call, state: &Value) -> Result<()> {

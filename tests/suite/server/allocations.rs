@@ -125,7 +125,13 @@ fn a_provision_with_the_same_key_does_not_install_again() {
     assert_eq!(network_boot(&server, &format!("mac={MAC}")), None);
 
     cli(&server, "machine provision node1 --key=two").ok();
-    assert_ne!(ticket(&server), install);
+    let second = ticket(&server);
+    assert_ne!(second, install);
+    cli(&server, "machine provision node1 --key=two").ok();
+    assert_eq!(server.machine("node1")["armed"], false);
+    assert!(server.request("POST", &format!("{second}/failed"), &[], "no disk").status < 300);
+    cli(&server, "machine provision node1 --key=two").ok();
+    assert_eq!(server.machine("node1")["armed"], true);
 }
 
 #[test]

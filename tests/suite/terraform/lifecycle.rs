@@ -50,6 +50,25 @@ resource "rackboot_power" "one" {
   wait_for_ready = true
 }"#;
 
+    const LATE: &str = r#"
+provider "rackboot" {
+  endpoint    = "ENDPOINT"
+  ca          = file("../../client/ca.crt")
+  client_cert = file("../../client/client.crt")
+  client_key  = file("../../client/client.key")
+}
+resource "terraform_data" "hooks" { input = ["true"] }
+resource "terraform_data" "late" {
+  input = { machine = rackboot_machine.one.id, image = "first" }
+}"#;
+    const LATE_HOOKS: &str = r#"dynamic "hook" {
+  for_each = terraform_data.hooks.output
+  content {
+    on  = "start"
+    run = hook.value
+  }
+}"#;
+
     fn site(more: &str) -> Option<(Metal, Tofu, Server)> {
         let server = serve();
         let (tofu, metal) = (Tofu::new(&server)?, Metal::new(&server, 1));
@@ -143,6 +162,40 @@ resource "rackboot_power" "one" {
         assert_eq!(metal.host().installs, 3);
         tofu.destroy();
         assert_eq!(leftovers(&server), [""; 0]);
+    }
+
+    #[test]
+    fn what_is_not_known_until_apply_reinstalls_and_releases_nothing() {
+        let Some((metal, tofu, server)) = site(LATE) else { return };
+        tofu.edit("rackboot_secret.own.machine", "terraform_data.late.output.machine");
+        tofu.edit("{ image = \"first\" }", "{ image = terraform_data.late.output.image }");
+        tofu.edit("agent       = true", &format!("agent = true\n{LATE_HOOKS}"));
+        tofu.edit("ENDPOINT", &server.address("gRPC").to_string());
+        tofu.run("apply -auto-approve").ok();
+        assert_has(&cli(&server, "profile show os"), &["\"run\": \"true\""]);
+        for change in ["terraform_data.late", "terraform_data.hooks"] {
+            tofu.run(&format!("apply -auto-approve -replace={change}")).ok();
+        }
+        tofu.edit("machine = rackboot_machine.one.id", "machine = rackboot_machine.one.macs[0]");
+        tofu.run("apply -auto-approve").ok();
+        tofu.assert_settled();
+        assert_eq!(metal.board.state().power_log, ["on"]);
+
+        let other = Metal::new(&server, 2);
+        let node2 = format!(
+            "machine add node2 --mac {} -l pool=a --bmc {} --bmc-user admin --bmc-password-file",
+            other.mac,
+            other.bmc()
+        );
+        tofu.write("password", "password");
+        cli(&server, &format!("{node2} {}", tofu.path("password").display()));
+        tofu.edit("rackboot_machine.one.macs[0]", "\"node2\"");
+        tofu.run("apply -auto-approve").ok();
+        assert_eq!((metal.is_on(), metal.host().installs, other.host().installs), (false, 1, 1));
+
+        tofu.write("ann.tf", "resource \"rackboot_allocation\" \"ann\" {\nowner = terraform_data.late.output.image\nselector = { pool = \"a\" }\n}");
+        tofu.apply([1, 0, 0]);
+        tofu.fails("plan -replace=terraform_data.late", &["node2 would be released"]);
     }
 
     #[test]
