@@ -24,7 +24,7 @@ pub use bmc::{
 };
 pub use event::{Event, Mark, Outcome, Stage, Topic};
 pub use firmware::{Architecture, BootClient, Firmware, SystemUuid, identifies_nobody};
-pub use group::{Group, GroupOptions};
+pub use group::Group;
 pub use labels::Labels;
 pub use loader::{BootOptions, Loader, LocalBoot};
 pub use mac::MacAddr;

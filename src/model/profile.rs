@@ -25,18 +25,6 @@ pub struct Profile {
     pub rackboot: ProfileOptions,
 }
 
-impl Profile {
-    /// The name of this profile's template of one kind.
-    pub fn template(&self, kind: TemplateKind) -> Option<&str> {
-        let name = match kind {
-            TemplateKind::Ignition => &self.ignition_id,
-            TemplateKind::Cloud => &self.cloud_id,
-            TemplateKind::Generic => &self.generic_id,
-        };
-        (!name.is_empty()).then_some(name)
-    }
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct NetBoot {
@@ -115,10 +103,6 @@ impl TemplateKind {
             Self::Cloud => "cloud",
             Self::Generic => "generic",
         }
-    }
-
-    pub fn from_name(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|kind| kind.name() == name)
     }
 }
 

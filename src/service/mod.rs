@@ -47,7 +47,7 @@ use std::{
 };
 
 pub use access::Actor;
-pub use agent::{AgentEndpoint, Assignment, News};
+pub use agent::{AgentEndpoint, News};
 pub use assets::Assets;
 pub use audit::Change;
 pub use board::Board;

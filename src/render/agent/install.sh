@@ -16,7 +16,11 @@ umask 077
 cat >"$root/etc/rackboot/agent.json.new" <<'END_OF_FILE'
 @CONFIG@
 END_OF_FILE
-mv "$root/etc/rackboot/agent.json.new" "$root/etc/rackboot/agent.json"
+# A config with no enrolment token must not replace one that the agent has yet to use.
+if grep -q '"credential"' "$root/etc/rackboot/agent.json.new" || [ ! -e "$root/etc/rackboot/agent.json" ]; then
+    mv "$root/etc/rackboot/agent.json.new" "$root/etc/rackboot/agent.json"
+fi
+rm -f "$root/etc/rackboot/agent.json.new"
 if [ -z "$root" ] && [ -d /run/systemd/system ]; then
     systemctl daemon-reload
     systemctl --no-block restart rackboot-agent.service

@@ -9,7 +9,7 @@ mod setup;
 use std::collections::BTreeSet;
 
 pub(super) use binaries::Binaries;
-pub use check_in::{Assignment, News};
+pub use check_in::News;
 pub(super) use presence::Presence;
 pub use setup::AgentEndpoint;
 pub(super) use setup::Door;

@@ -120,6 +120,9 @@ fn in_ubuntus_installer_the_agent_goes_to_the_disk_and_does_not_run() {
             ])
             .ok();
         assert!(machine.path(&format!("sysroot/{UNIT}")).exists());
+        // The disk may go on to fetch the agent by MAC, which brings no enrolment token.
+        machine.write("by-mac", &server.get(&format!("/agent.sh?mac={MAC}")).ok());
+        machine.run(&["sh", "/by-mac", "/sysroot"]).ok();
         assert_enrols(&server, &machine.path("sysroot/etc/rackboot/agent.json"));
         assert_eq!(server.machine("node1")["lifecycle"], "installed");
     });
