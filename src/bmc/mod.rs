@@ -25,11 +25,7 @@ use self::{
 use crate::model::{BmcConfig, PowerState};
 
 /// Checks the address and the options, with no I/O.
-pub fn check(config: &BmcConfig) -> Result<(), BmcError> {
-    checked(config).map(drop)
-}
-
-fn checked(config: &BmcConfig) -> Result<Address, BmcError> {
+pub fn check(config: &BmcConfig) -> Result<Address, BmcError> {
     config::check(config).map_err(|cause| cause.at(shown(&config.address)))
 }
 
@@ -42,7 +38,7 @@ pub struct Bmcs {
 impl Bmcs {
     /// Waits for this BMC's turn and logs in.
     pub async fn connect(&self, config: &BmcConfig) -> Result<Bmc, BmcError> {
-        let address = checked(config)?;
+        let address = check(config)?;
         let turn = self.turn(config, &address).await;
         Bmc::connect(config, address, turn).await.map_err(|cause| cause.at(&config.address))
     }
@@ -50,7 +46,7 @@ impl Bmcs {
     /// Opens the serial console, over IPMI whatever the address's scheme. It holds the BMC's turn
     /// only while it logs in. Someone else's console is closed only if `take_over` is set.
     pub async fn console(&self, config: &BmcConfig, take_over: bool) -> Result<Console, BmcError> {
-        let address = checked(config)?;
+        let address = check(config)?;
         let turn = self.turn(config, &address).await;
         let open = async {
             let mut ipmi = log_in(config, &address, turn.clone()).await?;

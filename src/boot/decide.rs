@@ -103,6 +103,12 @@ pub fn select(
             group.key
         )));
     }
+    if let Some(group) = hidden_second_stage(snapshot, request, &sets, now) {
+        return Err(Refusal::unavailable(format!(
+            "the machine's own label \"os\" hides the os=installed that group {:?} waits for; rename that label",
+            group.key
+        )));
+    }
     match snapshot.groups.select(&sets, now) {
         Selection::Group(group) => Ok(group.clone()),
         Selection::Replacing(group) => Err(Refusal::unavailable(format!(
@@ -140,6 +146,25 @@ fn selected_by_placeholder<'a>(
         .collect();
     match snapshot.groups.select(&sets, now) {
         Selection::Group(group) if group.placeholder().is_some() => Some(group),
+        _ => None,
+    }
+}
+
+/// Without it, a disk would be given the installer's own config.
+fn hidden_second_stage<'a>(
+    snapshot: &'a Snapshot,
+    request: &Request,
+    sets: &[Labels],
+    now: Timestamp,
+) -> Option<&'a GroupEntry> {
+    let said = request
+        .labels
+        .get("os")
+        .filter(|os| *os == "installed" && sets[0].get("os") != Some(os))?;
+    let mut sets = sets.to_vec();
+    sets.iter_mut().for_each(|labels| _ = labels.insert("os".into(), said.clone()));
+    match snapshot.groups.select(&sets, now) {
+        Selection::Group(group) if group.selector.contains_key("os") => Some(group),
         _ => None,
     }
 }

@@ -6,6 +6,7 @@ use crate::model::{Event, Mark, Outcome, Stage, Timestamp};
 
 /// Firmware that is heard from after this long has started again.
 const NEW_START: Duration = Duration::from_secs(600);
+const LONGEST_INSTALL: Duration = Duration::from_secs(6 * 3600);
 const MINUTE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,6 +27,8 @@ pub struct Outlook {
     pub agent: bool,
     /// Its disk has an enrolled one.
     pub keyed: bool,
+    /// It is known to have a system on its disk, or has booted one from the network before.
+    pub has_run: bool,
     /// Its profile writes to disk, whether or not it is marked so.
     pub installs: bool,
 }
@@ -81,7 +84,14 @@ pub fn boots(events: &[Event]) -> Vec<&[Event]> {
             .rev()
             .take_while(|it| it.stage == Stage::Power)
             .position(|it| is(it, Mark::Asked));
-        let end = lead_in.filter(|_| event.stage == Stage::Power).map_or(at, |back| at - back - 1);
+        let mut end =
+            lead_in.filter(|_| event.stage == Stage::Power).map_or(at, |back| at - back - 1);
+        if let [.., asked, set] = &events[start..end]
+            && is(asked, Mark::Asked)
+            && matches!(set.mark, Some(Mark::NetworkNext | Mark::DiskNext))
+        {
+            end -= 2;
+        }
         if end > start {
             boots.push(&events[start..end]);
         }
@@ -121,6 +131,17 @@ fn refusal(boot: &[Event]) -> Option<Diagnosis> {
                 false
             }
             (_, Stage::Hook) => false,
+            // Both events start with the template's name.
+            (_, Stage::Config) if is(event, Mark::BadTemplate) => {
+                let name = |it: &Event| it.detail.split([',', ':']).next().map(String::from);
+                !progress.any(|it| it.stage == Stage::Config && name(it) == name(event))
+            }
+            // A client may try a route that its profile has no use for.
+            (Outcome::Failed, Stage::Config)
+                if boot.iter().any(|it| is_done(it, Stage::Config)) =>
+            {
+                false
+            }
             (_, Stage::Kernel | Stage::Initrd) => {
                 !progress.any(|it| it.stage == event.stage || it.stage == Stage::Config)
             }
@@ -152,6 +173,13 @@ fn refusal(boot: &[Event]) -> Option<Diagnosis> {
             "awaits_approval",
             "check its address, and run `rackboot machine approve {name}`".into(),
         ),
+        (_, Some(Mark::Refused)) => {
+            ("provision_refused", "`rackboot explain {name}` shows every fault ahead".into())
+        }
+        (Stage::Kernel | Stage::Initrd, _) | (_, Some(Mark::MissingAsset)) => (
+            "missing_asset",
+            format!("`rackboot assets fetch` downloads the usual systems; {again}"),
+        ),
         (Stage::Power, _) => {
             ("power_failed", "see `rackboot power status {name}`, and give the order again".into())
         }
@@ -162,10 +190,6 @@ fn refusal(boot: &[Event]) -> Option<Diagnosis> {
         (Stage::Script, _) => {
             ("script_refused", "`rackboot explain {name}` shows what it would get now".into())
         }
-        (Stage::Kernel | Stage::Initrd, _) => (
-            "missing_asset",
-            format!("`rackboot assets fetch` downloads the usual systems; {again}"),
-        ),
         (Stage::Config | Stage::Token, _) => {
             ("config_refused", "`rackboot render {name}` shows what it would get now".into())
         }
@@ -195,8 +219,11 @@ fn reinstalls(boots: &[&[Event]], outlook: Outlook) -> Option<Diagnosis> {
     if last.iter().any(|it| is_done(it, Stage::Install)) {
         return None;
     }
-    let (mut count, mut is_first) = (1, has(last, Mark::NetworkStart));
+    let is_ordered = |boot: &[Event]| has(boot, Mark::NetworkStart) || has(boot, Mark::Start);
+    let (mut count, mut is_first, mut began) = (1, is_ordered(last), last.first()?.at);
     for boot in earlier.iter().rev() {
+        is_first |= began.since(boot.last()?.at) > LONGEST_INSTALL;
+        began = boot.first()?.at;
         // An installer that never got its config wrote nothing.
         if is_first
             || !installs(boot)
@@ -204,7 +231,7 @@ fn reinstalls(boots: &[&[Event]], outlook: Outlook) -> Option<Diagnosis> {
         {
             break;
         }
-        (count, is_first) = (count + 1, has(boot, Mark::NetworkStart));
+        (count, is_first) = (count + 1, is_ordered(boot));
     }
     let next = match has(last, Mark::Install) {
         true => {
@@ -228,6 +255,11 @@ fn reinstalls(boots: &[&[Event]], outlook: Outlook) -> Option<Diagnosis> {
 fn stall(boot: &[Event], outlook: Outlook, now: Timestamp) -> Option<Diagnosis> {
     let start =
         boot.iter().rposition(|it| matches!(it.mark, Some(Mark::Start | Mark::NetworkStart)));
+    // With no order about its boot device, only a machine that never ran is bound for the network.
+    let is_for_network = has(boot, Mark::NetworkStart)
+        || has(boot, Mark::NetworkNext)
+        || has(boot, Mark::Offer)
+        || !(outlook.has_run || has(boot, Mark::DiskNext));
     let boot = &boot[start.unwrap_or(0)..];
     let done = |stage| boot.iter().find(|it| is_done(it, stage));
     let marked = |mark| boot.iter().find(|it| is(it, mark));
@@ -236,8 +268,9 @@ fn stall(boot: &[Event], outlook: Outlook, now: Timestamp) -> Option<Diagnosis> 
     }
     let checked_in = marked(Mark::DiskBoot).or(marked(Mark::Enrolled));
     let to_disk =
-        marked(Mark::LocalDisk).or(done(Stage::Install)).or(marked(Mark::Start)
-            .filter(|_| !has(boot, Mark::BootFile) && done(Stage::Script).is_none()));
+        marked(Mark::LocalDisk).or(done(Stage::Install)).or(marked(Mark::Start).filter(|_| {
+            !is_for_network && !has(boot, Mark::BootFile) && done(Stage::Script).is_none()
+        }));
     let no_agent = |since| {
         (
             "agent_silent",
@@ -300,7 +333,7 @@ fn stall(boot: &[Event], outlook: Outlook, now: Timestamp) -> Option<Diagnosis> 
             format!("DHCP {}, and it has not taken the offer", event.detail),
             "another DHCP server may have won (`rackboot doctor` looks for one), or replies do not reach it; check DHCP snooping and the relay",
         )
-    } else if let Some(event) = done(Stage::Dhcp).filter(|_| has(boot, Mark::NetworkStart)) {
+    } else if let Some(event) = done(Stage::Dhcp).filter(|_| is_for_network && start.is_some()) {
         (
             "not_a_network_boot",
             event,
@@ -311,7 +344,7 @@ fn stall(boot: &[Event], outlook: Outlook, now: Timestamp) -> Option<Diagnosis> 
     } else {
         (
             "no_dhcp",
-            marked(Mark::NetworkStart)?,
+            marked(Mark::NetworkStart).or(marked(Mark::Start))?,
             5,
             "it was started, and no request came from it".into(),
             "check its cable, its MAC and its boot order, and that DHCP reaches its network",
@@ -388,10 +421,25 @@ mod tests {
     }
 
     #[test]
+    fn a_plain_power_on_is_for_the_network_if_so_ordered_or_if_nothing_ever_ran() {
+        let (new, old) =
+            (Outlook::default(), Outlook { has_run: true, installs: true, ..Outlook::default() });
+        let code = |words, outlook| verdict(words, outlook, 0).map(|it| it.0);
+        assert_eq!(code("asked start", new), Some("no_dhcp"));
+        assert_eq!(code("asked disk_next start", new), None);
+        assert_eq!(code("asked start", old), None);
+        assert_eq!(code("asked network_next asked start", old), Some("no_dhcp"));
+        assert_eq!(code("asked start offer", old), Some("offer_not_taken"));
+        assert_eq!(code("script config asked start script config", old), None);
+        assert_eq!(code("script bad_template! config", old), Some("template_error"));
+    }
+
+    #[test]
     fn a_boot_that_got_past_its_trouble_has_no_diagnosis() {
-        let outlook = Outlook { config: true, ..Outlook::default() };
+        let outlook = Outlook { config: true, has_run: true, ..Outlook::default() };
         let cases = [
-            "script bad_template! config",
+            "script config! config",
+            "script config config!",
             "no_group! script config",
             "script kernel! | script kernel config",
             "network_start asked powered_off",

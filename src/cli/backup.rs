@@ -13,6 +13,7 @@ use serde_json::json;
 
 use super::{Output, Server, connect::require_directory, output};
 use crate::{
+    boot::{Lifecycle, MachineState},
     catalog::{Catalog, Kind},
     model::Timestamp,
     state::{DATABASE, StateDir, Store, copy_database},
@@ -46,6 +47,22 @@ fn parent_of(path: &Path) -> io::Result<PathBuf> {
     Ok(std::path::absolute(path)?.parent().ok_or(ErrorKind::InvalidInput)?.to_owned())
 }
 
+fn is_backup(path: &Path) -> bool {
+    let first = || {
+        let mut archive = tar::Archive::new(GzDecoder::new(File::open(path).ok()?));
+        Some(archive.entries().ok()?.next()?.ok()?.path().ok()?.into_owned())
+    };
+    first().is_some_and(|name| name == Path::new(STATE).join(DATABASE))
+}
+
+/// What the state that is being replaced knows to be installed, if it can still be read.
+fn installed_since(state: &Path, scratch: &Path) -> Option<Vec<MachineState>> {
+    let dir = StateDir::lock(&scratch.join("old")).ok()?;
+    copy_database(&state.join(DATABASE), &dir.path().join(DATABASE)).ok()?;
+    let all = Store::open(dir).ok()?.read(|tx| tx.machines()).ok()?;
+    Some(all.into_iter().filter(|it| it.lifecycle == Lifecycle::Installed).collect())
+}
+
 impl Backup {
     pub fn run(self, server: &Server, output: &Output) -> anyhow::Result<()> {
         let (data, state) = local(server)?;
@@ -58,7 +75,19 @@ impl Backup {
             )
         })?;
         let write = || {
-            let dir = parent_of(&self.file)?;
+            let dir = parent_of(&self.file)?.canonicalize()?;
+            let own = Kind::all()
+                .map(|kind| data.join(kind.dir()))
+                .chain([state.clone()])
+                .flat_map(fs::canonicalize);
+            ensure!(
+                !own.into_iter().any(|own| dir.starts_with(own)),
+                "that is among what is backed up; choose another directory"
+            );
+            ensure!(
+                !self.file.exists() || is_backup(&self.file),
+                "it exists, and is not a backup; choose another name"
+            );
             let (copy, file) =
                 (tempfile::NamedTempFile::new_in(&dir)?, tempfile::NamedTempFile::new_in(&dir)?);
             copy_database(&database, copy.path())?;
@@ -72,16 +101,12 @@ impl Backup {
                 archive.append_path_with_name(state.join(name), format!("{STATE}/{name}"))
             })?;
             let files = Catalog::files(&data).map_err(anyhow::Error::msg)?;
+            ensure!(!files.is_empty(), "{} holds no catalog; pass --data-path", data.display());
             for (path, file) in &files {
                 let (mut header, name) = (tar::Header::new_gnu(), format!("{CATALOG}/{path}"));
                 header.set_mtime(Timestamp::now().seconds().unsigned_abs());
-                header.set_mode(if file.executable {
-                    0o755
-                } else if path.starts_with(Kind::Machine.dir()) {
-                    0o600
-                } else {
-                    0o644
-                });
+                header
+                    .set_mode(fs::metadata(data.join(path)).map_or(0o600, |it| it.mode() & 0o777));
                 header.set_size(if file.link.is_some() { 0 } else { file.contents.len() as u64 });
                 match &file.link {
                     Some(target) => {
@@ -145,6 +170,8 @@ impl Restore {
                 "it holds no database"
             );
             let store = Store::open(StateDir::lock(&keys)?)?;
+            let installed = installed_since(&state, new_state.path()).unwrap_or_default();
+            store.write(move |tx| tx.keep_installed(&installed, Timestamp::now())).await?;
             let called_off = store.write(|tx| tx.call_off_installs(Timestamp::now())).await?;
             copy_database(&keys.join(DATABASE), &new_state.path().join(DATABASE))?;
             Ok(called_off)
@@ -197,9 +224,19 @@ impl Restore {
         let snapshot = Catalog::open(&data, None)?.snapshot();
         for group in snapshot.groups.list().iter().filter(|it| it.group.rackboot.auto_install) {
             output::note(format_args!(
-                "warning: group {:?} has auto_install, and would wipe a machine that was installed after this backup; turn that off before you serve",
+                "warning: group {:?} has auto_install, and would wipe a machine that this state does not know as installed; turn that off before you serve",
                 group.key
             ));
+        }
+        if snapshot
+            .groups
+            .list()
+            .iter()
+            .any(|it| it.selector.get("os").is_some_and(|os| os == "installed"))
+        {
+            output::note(
+                "warning: even with --track-installs, a machine that this state does not know as installed gets its installer at its next network boot",
+            );
         }
         if !called_off.is_empty() {
             output::note(format_args!(

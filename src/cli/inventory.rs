@@ -29,7 +29,8 @@ pub enum Command {
   Name,MAC Address,IP,IPMI IP,IPMI User,IPMI Password,Rack
   node01,0C-C4-7A-00-00-01,192.0.2.11,192.0.2.111,ADMIN,EXAMPLE,7
 
-Other columns become labels. An empty cell leaves the machine's value as it is.")]
+Other columns become labels. A row's MACs replace the machine's; any other empty cell changes nothing.
+--dry-run also shows what each heading was taken for.")]
     Import {
         /// - is standard input
         file: PathBuf,
@@ -90,6 +91,10 @@ impl Command {
                     output::note(
                         "note: the file is not Unicode, and was read as Windows-1252; if that is wrong, save it as UTF-8",
                     );
+                }
+                // A heading that was misread would otherwise show only at the first boot.
+                if dry_run {
+                    sheet.reading.iter().for_each(output::note);
                 }
                 let row = |(number, machine)| ImportedMachine {
                     origin: format!("row {number}"),

@@ -16,12 +16,18 @@ pub struct Event {
     pub detail: String,
 }
 
-/// What a diagnosis must know of an event beyond its stage. It never reads the words.
+/// What a diagnosis must know of an event beyond its stage.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Mark {
     /// An operator gave an order.
     Asked,
+    /// Its boot device was set.
+    NetworkNext,
+    DiskNext,
+    /// A provision was refused before it changed anything.
+    Refused,
+    MissingAsset,
     /// It was started, or is about to be, to boot from the network.
     NetworkStart,
     /// It was started, to boot from its disk or in its firmware's own order.
@@ -63,7 +69,8 @@ impl From<Mark> for Topic {
     fn from(mark: Mark) -> Self {
         use Mark::*;
         let stage = match mark {
-            Asked | NetworkStart | Start | PoweredOff => Stage::Power,
+            Asked | NetworkNext | DiskNext | Refused | MissingAsset | NetworkStart | Start
+            | PoweredOff => Stage::Power,
             Offer | BootFile | NoOffer => Stage::Dhcp,
             NoGroup | LocalDisk | Install | Retry | GaveUp => Stage::Script,
             BadTemplate | AwaitsApproval => Stage::Config,

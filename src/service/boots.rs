@@ -114,7 +114,11 @@ impl Service {
             };
             self.record_request(who, topic, outcome, detail);
             if let (Some(target), Some(mac), Some(peer)) = (&target, request.mac(), request.peer) {
-                let expected = assets::expected(target, &request.base_url).into();
+                let later =
+                    target.args.iter().filter_map(|url| assets::named_by(url, &request.base_url));
+                let later = later.map(|path| assets::Expected { stage: Stage::Initrd, path });
+                let expected =
+                    assets::expected(target, &request.base_url).into_iter().chain(later).collect();
                 self.note_visitor(peer, Visitor { mac, expected });
             }
             Ok((target.is_some() || local_boot != LocalBoot::NotFound).then_some(text))

@@ -7,8 +7,8 @@ use std::{
 
 use super::{Part, Service, advice::advice, scene::Scene};
 use crate::{
-    boot::{self, Request, Subject, script::Target},
-    model::{Group, MacAddr},
+    boot::{self, RefusalKind, Request, Subject, script::Target},
+    model::{Group, MacAddr, Timestamp},
     snapshot::{Fault, GroupEntry, ProfileEntry, Snapshot},
 };
 
@@ -36,6 +36,7 @@ impl Service {
             faults.extend(self.profile_faults(&snapshot, profile));
         }
         faults.extend(ties(&snapshot));
+        faults.extend(hidden_second_stages(&snapshot));
         faults.extend(shared_addresses(&snapshot));
         faults.into_iter().collect()
     }
@@ -176,6 +177,18 @@ fn catch_all_install(scene: &Scene) -> Option<Fault> {
         Fault::error(format!(
             "group {key:?} matches every machine, and profile {name:?} installs to disk, so it would wipe any machine that boots here; give the group a selector, or set `rackboot.install` in the profile"
         ))
+    })
+}
+
+fn hidden_second_stages(snapshot: &Snapshot) -> impl Iterator<Item = Fault> {
+    snapshot.machines.iter().filter(|it| it.labels.contains_key("os")).filter_map(|machine| {
+        let ask = |request: &Request| boot::select(snapshot, request, Timestamp::now()).err();
+        let mut request = Request::for_mac(*machine.macs.first()?);
+        let first = ask(&request);
+        request.labels.insert("os".into(), "installed".into());
+        let refusal = ask(&request)
+            .filter(|it| it.kind == RefusalKind::Unavailable && Some(it) != first.as_ref())?;
+        Some(Fault::error(format!("machine {:?}: {refusal}", machine.name)))
     })
 }
 

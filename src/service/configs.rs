@@ -53,13 +53,18 @@ impl Service {
             return self.hold(scene, part, boot, patient).await;
         }
         let who = (subject.as_ref(), peer);
+        let source = scene.as_ref().ok().and_then(|scene| part.source(&scene.profile));
+        let source = source.map(|(kind, name)| format!("{kind}/{name}"));
         let answer = async {
             let scene = scene?;
             let Rendered { body, warnings } = self.serve(&scene, part, boot).await?;
             warnings.iter().for_each(|warning| {
                 self.record_request(who, Stage::Config, Outcome::Warning, warning)
             });
-            if let Some((kind, name)) = part.source(&scene.profile).filter(|_| part.is_main()) {
+            // cloud-init asks for its network config first, and has no use for that alone.
+            if let Some((kind, name)) =
+                part.source(&scene.profile).filter(|_| part != Part::NetworkConfig)
+            {
                 self.record_request(
                     who,
                     Stage::Config,
@@ -70,8 +75,18 @@ impl Service {
             Ok(body)
         };
         answer.await.inspect_err(|refusal: &Refusal| {
-            let mark = (refusal.kind == RefusalKind::Broken).then_some(Mark::BadTemplate);
-            self.record_request(who, Topic(Stage::Config, mark), outcome_of(refusal), refusal)
+            let source = source.filter(|_| refusal.kind == RefusalKind::Broken);
+            let mark = source.as_ref().map(|_| Mark::BadTemplate);
+            let name = source
+                .filter(|it| !refusal.message.starts_with(it))
+                .map(|it| it + ": ")
+                .unwrap_or_default();
+            self.record_request(
+                who,
+                Topic(Stage::Config, mark),
+                outcome_of(refusal),
+                format_args!("{name}{refusal}"),
+            )
         })
     }
 

@@ -4,6 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use super::{Result, Service};
 use crate::{
+    bmc,
     boot::{Refusal, Subject},
     catalog::{self, Key, Kind},
     model::{BmcConfig, Machine},
@@ -45,7 +46,13 @@ fn merge(row: Machine, old: Option<&Machine>) -> Machine {
 /// What no two machines may share.
 fn identifiers(machine: &Machine) -> impl Iterator<Item = String> {
     let macs = machine.macs.iter().map(|mac| format!("the MAC {mac}"));
-    let bmc = machine.bmc.iter().map(|bmc| format!("the BMC {}", bmc.address));
+    let bmc = machine.bmc.iter().flat_map(bmc::check).flat_map(|it| {
+        let system = it.system.unwrap_or_default();
+        // A host may hold several BMCs, at other ports.
+        let as_ip =
+            [623, 443].contains(&it.port).then(|| format!("the address {}{system}", it.host));
+        [format!("the BMC {}:{}{system}", it.host, it.port)].into_iter().chain(as_ip)
+    });
     let name = format!("the name {}", machine.name.to_lowercase());
     [name]
         .into_iter()
@@ -72,6 +79,7 @@ fn check(snapshot: &Snapshot, rows: &[(String, Machine)]) -> Result<()> {
         catalog::check_machine(machine).map_err(|(_, cause)| refuse(&cause))?;
         for id in identifiers(machine) {
             if let Some(other) = owners.insert(id.clone(), origin.clone()) {
+                let other = if other == *origin { "its BMC".into() } else { other };
                 return Err(refuse(&format!("{other} has {id} too; remove it from one")));
             }
         }
@@ -107,7 +115,7 @@ impl Service {
                 None => (&mut imported.added, true),
             };
             list.push(machine.name.clone());
-            if write && !dry_run {
+            if write {
                 if self.state.is_none()
                     && machine.bmc.as_ref().is_some_and(|bmc| bmc.password.is_some())
                 {
@@ -118,7 +126,7 @@ impl Service {
                 writes.push((origin, machine));
             }
         }
-        for (origin, machine) in writes {
+        for (origin, machine) in writes.into_iter().filter(|_| !dry_run) {
             let half = |it: Refusal| {
                 Refusal::new(
                     it.kind,

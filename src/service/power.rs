@@ -11,7 +11,7 @@ use super::{
 use crate::{
     bmc::{Bmc, BmcError},
     boot::{History, Refusal},
-    model::{BootDevice, BootMode, Event, Mark, Outcome, PowerAction, PowerState, Stage},
+    model::{BootDevice, BootMode, Event, Mark, Outcome, PowerAction, PowerState, Stage, Topic},
 };
 
 /// For a network boot to show. A server's self-test can take minutes. DHCP alone proves nothing,
@@ -196,7 +196,11 @@ impl Job {
             bmc.clear_boot_device().await?;
             "it boots in its firmware's own order".into()
         };
-        self.note(Outcome::Done, &detail);
+        let mark = match device {
+            Some(BootDevice::Network) => Some(Mark::NetworkNext),
+            other => other.map(|_| Mark::DiskNext),
+        };
+        self.note_as(Topic(Stage::Power, mark), Outcome::Done, &detail);
         Ok(detail)
     }
 

@@ -13,8 +13,8 @@ use super::{
 use crate::{
     bmc::Bmc,
     boot::{self, Action, KeyedProvision, Refusal, RefusalKind, Subject},
-    model::{BootDevice, Event, Mark, Outcome, PowerState, Stage, Timestamp},
-    snapshot::Severity,
+    model::{BootDevice, Event, Mark, Outcome, PowerState, Stage, Timestamp, Topic},
+    snapshot::{Fault, Severity},
 };
 
 /// The start of the name of a setting that is there while a provision changes the power.
@@ -37,8 +37,11 @@ impl Job {
         let wait = wait.filter(|wait| wait.without_bmc || self.has_bmc());
         let Self { service, subject, .. } = self;
         service.check_owner(subject, &claim.owner).map_err(|refusal| self.cannot(refusal))?;
-        let last_stage =
-            service.preflight(subject).await.map_err(|refusal| self.failed(refusal))?;
+        let last_stage = service.preflight(subject).await.map_err(|refusal| {
+            let topic = Topic(Stage::Power, Some(service.kind_of_refusal(subject, &refusal)));
+            service.record_for(&subject.name, topic, Outcome::Failed, &refusal);
+            self.cannot(refusal)
+        })?;
         if let Some(done) = self.resume(&claim.key, wait, last_stage).await? {
             return Ok(done);
         }
@@ -145,6 +148,28 @@ impl Service {
                 let cause = "the server stopped in the middle of its provision, which is cancelled; it may be on or off";
                 self.record_for(&name, Stage::Power, Outcome::Failed, cause);
             }
+        }
+    }
+
+    /// Which of the preflight's checks a refusal came from.
+    fn kind_of_refusal(&self, subject: &Subject, refusal: &Refusal) -> Mark {
+        let snapshot = self.snapshot();
+        let request = self.likely_request(&snapshot, subject, &Default::default());
+        if boot::select(&snapshot, &request, Timestamp::now())
+            .is_err_and(|it| it.kind == RefusalKind::Absent)
+        {
+            return Mark::NoGroup;
+        }
+        let Ok(scene) = Scene::select(snapshot, Some(subject.clone()), request) else {
+            return Mark::Refused;
+        };
+        let is_among = |faults: Vec<Fault>| faults.iter().any(|it| it.message == refusal.message);
+        if is_among(self.asset_faults(&scene)) || is_among(self.source_faults(&scene)) {
+            Mark::MissingAsset
+        } else if is_among(self.template_faults(&scene, None)) {
+            Mark::BadTemplate
+        } else {
+            Mark::Refused
         }
     }
 

@@ -5,10 +5,10 @@ use std::time::Duration;
 use super::{Part, Result, Service, scene::Scene};
 use crate::{
     boot::{
-        Subject,
+        Lifecycle, Subject,
         diagnosis::{self, Diagnosis, Outlook},
     },
-    model::{Event, Timestamp, text},
+    model::{Event, Outcome, Stage, Timestamp, text},
 };
 
 /// Enough for a diagnosis to see a few boots, however few are shown.
@@ -39,9 +39,10 @@ impl Service {
         let subject = Subject::find(&self.snapshot(), name)?;
         self.flush().await;
         let events = self.stored_events(&subject, limit.max(EVENTS_READ))?;
-        let boots = diagnosis::boots(&events);
-        let diagnosis =
-            diagnosis::diagnose(&subject.name, &boots, self.outlook(&subject), Timestamp::now());
+        let (boots, mut outlook) = (diagnosis::boots(&events), self.outlook(&subject));
+        outlook.has_run |=
+            events.iter().any(|it| it.stage == Stage::Config && it.outcome == Outcome::Done);
+        let diagnosis = diagnosis::diagnose(&subject.name, &boots, outlook, Timestamp::now());
         let console = match diagnosis {
             Some(_) => console_lines(
                 &self.console_log(&subject.name).await.unwrap_or_default(),
@@ -78,16 +79,19 @@ impl Service {
 
     pub fn outlook(&self, subject: &Subject) -> Outlook {
         let snapshot = self.snapshot();
-        let keyed = self.history(&snapshot, subject).is_ok_and(|history| history.is_keyed());
+        let history = self.history(&snapshot, subject).ok();
+        let keyed = history.as_ref().is_some_and(|history| history.is_keyed());
+        let has_run = history.is_some_and(|it| it.machine.lifecycle == Lifecycle::Installed);
         let request = self.likely_request(&snapshot, subject, &Default::default());
         // Its group may select on what only its own request says.
         let Ok(scene) = Scene::select(snapshot, Some(subject.clone()), request) else {
-            return Outlook { keyed, config: true, ..Outlook::default() };
+            return Outlook { keyed, has_run, config: true, ..Outlook::default() };
         };
         Outlook {
             config: Part::TEMPLATED.iter().any(|part| part.source(&scene.profile).is_some()),
             agent: scene.has_agent(),
             keyed,
+            has_run,
             installs: scene.profile.profile.rackboot.install || scene.looks_like_an_installer(),
         }
     }

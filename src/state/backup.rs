@@ -5,7 +5,11 @@ use std::path::Path;
 use rusqlite::{Connection, OpenFlags};
 
 use super::{Result, StateError, Tx, directory::private_file};
-use crate::model::Timestamp;
+use crate::{
+    boot::{Lifecycle, MachineState, Subject},
+    model::Timestamp,
+    snapshot::Snapshot,
+};
 
 /// A consistent copy, while a server may be writing. `to` must be absent or empty.
 pub fn copy_database(from: &Path, to: &Path) -> Result<()> {
@@ -20,6 +24,23 @@ pub fn copy_database(from: &Path, to: &Path) -> Result<()> {
 }
 
 impl Tx<'_> {
+    /// Marks as installed the machines that a later state knew to be.
+    pub fn keep_installed(&self, later: &[MachineState], now: Timestamp) -> Result<()> {
+        for MachineState { name, macs, uuid, since, .. } in later {
+            let subject = Subject { name: name.clone(), macs: macs.clone(), declared: None };
+            let mut history = self.history(&Snapshot::default(), &subject, now)?;
+            let machine = &mut history.machine;
+            if machine.lifecycle != Lifecycle::Installed {
+                (machine.lifecycle, machine.since, machine.profile) =
+                    (Lifecycle::Installed, *since, None);
+                (machine.uuid, machine.reason) =
+                    (uuid.clone(), "it was installed after the backup".into());
+                self.save(&mut history)?;
+            }
+        }
+        Ok(())
+    }
+
     /// What was about to be installed may have been since. Returns the machines that this changed.
     pub fn call_off_installs(&self, now: Timestamp) -> Result<Vec<String>> {
         let mut changed = Vec::new();

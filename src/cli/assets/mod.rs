@@ -47,6 +47,11 @@ impl Command {
         }
         let client = download::client(Duration::from_secs(60), true);
         let mirror = mirror.as_deref().map(|url| url.trim_end_matches('/'));
+        // It would be in every message, and in the process list.
+        anyhow::ensure!(
+            mirror.is_none_or(|it| url::Url::parse(it).is_ok_and(|it| it.password().is_none())),
+            "give --mirror as a URL with no password"
+        );
         let release =
             system.find(&Request { client: &client, version: version.as_deref(), arch, mirror })?;
         let top =

@@ -15,9 +15,10 @@ pub enum Column {
 
 /// Makes a label of any heading, with its case kept.
 const LABEL: &str = "label:";
-const BMC: [&str; 6] = ["bmc", "ipmi", "idrac", "ilo", "oob", "redfish"];
+const BMC: [&str; 11] =
+    ["bmc", "ipmi", "idrac", "drac", "ilo", "oob", "redfish", "xcc", "imm", "cimc", "irmc"];
 /// Such a port may be the BMC's or the system's, and is not taken for one that boots.
-const MANAGEMENT: [&str; 3] = ["management", "mgmt", "mgt"];
+const ASIDE: [&str; 5] = ["management", "mgmt", "mgt", "dedicated", "switch"];
 const NAMES: [&str; 11] = [
     "name",
     "hostname",
@@ -31,41 +32,66 @@ const NAMES: [&str; 11] = [
     "systemname",
     "devicename",
 ];
-const ADDRESSES: [&str; 7] =
-    ["ip", "ipaddress", "ipaddr", "ipv4", "ipv4address", "address", "addr"];
+const ADDRESSES: [&str; 6] = ["ip", "ipaddress", "ipaddr", "ipv", "ipvaddress", "address"];
 const PASSWORDS: [&str; 5] = ["password", "passwd", "pass", "pwd", "pw"];
+/// Words that add nothing to "IP" or "Password".
+const FILLERS: [&str; 12] = [
+    "lan", "eth", "nic", "static", "default", "initial", "unique", "factory", "boot", "pxe",
+    "primary", "os",
+];
+
+/// In lower case, with no digits, and with a BMC's name apart from what it is joined to.
+fn words(heading: &str) -> Vec<String> {
+    let lower = heading.to_lowercase();
+    let split = |word: &str| {
+        let known =
+            ["bmc", "ipmi", "idrac"].iter().find_map(|bmc| Some([*bmc, word.strip_prefix(bmc)?]));
+        known.unwrap_or([word, ""]).map(String::from)
+    };
+    lower
+        .split(|c: char| !c.is_alphabetic())
+        .flat_map(split)
+        .filter(|word| !word.is_empty())
+        .collect()
+}
+
+fn has_any(words: &[String], list: &[&str]) -> bool {
+    words.iter().any(|word| list.contains(&word.as_str()))
+}
+
+pub fn names_a_bmc(cell: &str) -> bool {
+    matches!(&words(cell)[..], [word] if BMC.contains(&word.as_str()))
+}
 
 fn meaning(heading: &str) -> Column {
     if let Some(key) = heading.strip_prefix(LABEL) {
         return Column::Label(key.into());
     }
-    let lower = heading.to_lowercase();
-    let joined: String = lower.chars().filter(|c| c.is_alphanumeric()).collect();
-    let words: Vec<_> = lower.split(|c: char| !c.is_alphabetic()).collect();
-    let of_bmc =
-        BMC.iter().find_map(|word| joined.strip_prefix(word).or(joined.strip_suffix(word)));
-    let is_aside = of_bmc.is_some()
-        || words.iter().any(|word| BMC.contains(word) || MANAGEMENT.contains(word));
-    let is_mac = words
+    let (lower, words) = (heading.to_lowercase(), words(heading));
+    let of_bmc = has_any(&words, &BMC);
+    let is_mac = has_any(&words, &["mac", "macs", "macaddress", "macaddresses", "macaddr"]);
+    let gist = words
         .iter()
-        .any(|word| ["mac", "macs", "macaddress", "macaddresses", "macaddr"].contains(word));
-    let of_host = ["host", "os", "node", "server", "boot", "pxe", "primary"]
-        .iter()
-        .find_map(|word| joined.strip_prefix(word));
-    let rest = of_bmc.unwrap_or(&joined);
-    let rest = rest.strip_prefix("default").unwrap_or(rest);
-    match of_bmc {
-        _ if is_mac && !is_aside && !words.contains(&"switch") => Column::Mac,
-        _ if ["user", "username", "login"].contains(&rest) => Column::BmcUser,
-        _ if PASSWORDS.contains(&rest) => Column::BmcPassword,
-        _ if rest == "passwordfile" => Column::BmcPasswordFile,
-        Some(rest)
-            if ADDRESSES.contains(&rest) || ["", "host", "hostname", "url"].contains(&rest) =>
-        {
+        .map(String::as_str)
+        .filter(|word| !BMC.contains(word) && !FILLERS.contains(word));
+    let gist: String = gist.collect();
+    let of_host =
+        ["host", "node", "server"].iter().find_map(|word| gist.strip_prefix(word)).unwrap_or(&gist);
+    let is_ipv6 = lower.contains("v6");
+    match gist.as_str() {
+        _ if is_mac && !of_bmc && !has_any(&words, &ASIDE) => Column::Mac,
+        "user" | "username" | "userid" | "login" if of_bmc || words.concat() == gist => {
+            Column::BmcUser
+        }
+        gist if PASSWORDS.contains(&gist) && !has_any(&words, &["os", "boot"]) => {
+            Column::BmcPassword
+        }
+        "passwordfile" => Column::BmcPasswordFile,
+        gist if of_bmc && (ADDRESSES.contains(&gist) || ["", "host", "url"].contains(&gist)) => {
             Column::BmcAddress
         }
-        None if NAMES.contains(&rest) => Column::Name,
-        None if ADDRESSES.contains(&of_host.unwrap_or(rest)) => Column::Ip,
+        _ if NAMES.contains(&words.concat().as_str()) => Column::Name,
+        _ if !of_bmc && !is_ipv6 && ADDRESSES.contains(&of_host) => Column::Ip,
         _ => Column::Label(lower.split_whitespace().collect::<Vec<_>>().join(" ")),
     }
 }
@@ -101,10 +127,24 @@ pub fn of(headings: &[String]) -> Result<Vec<Option<Column>>, String> {
 }
 
 fn looks_secret(key: &str) -> bool {
-    key.contains("passw")
-        || key
-            .split(|c: char| !c.is_alphabetic())
-            .any(|word| PASSWORDS.contains(&word) || word == "secret")
+    let marks = ["passw", "pwd", "kennwort", "mot de passe", "contrase", "credential", "secret"];
+    marks.iter().any(|mark| key.contains(mark))
+        || words(key).iter().any(|word| word == "pass" || word.ends_with("pw"))
+}
+
+impl std::fmt::Display for Column {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Name => "the name",
+            Self::Mac => "a MAC that boots",
+            Self::Ip => "the address",
+            Self::BmcAddress => "the BMC's address",
+            Self::BmcUser => "the BMC's user",
+            Self::BmcPassword => "the BMC's password",
+            Self::BmcPasswordFile => "the BMC's password file",
+            Self::Label(_) => "a label",
+        })
+    }
 }
 
 pub fn heading_of(key: &str) -> String {

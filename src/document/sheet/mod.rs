@@ -20,6 +20,8 @@ pub struct Sheet {
     pub rows: Vec<(usize, Machine)>,
     /// The file was not Unicode, and was read as Excel writes it in the West.
     pub guessed_encoding: bool,
+    /// Each heading, and what it was taken for.
+    pub reading: Vec<String>,
 }
 
 type Rows = Vec<(usize, Vec<String>)>;
@@ -44,6 +46,19 @@ pub fn read(bytes: &[u8]) -> Result<Sheet, String> {
         )?;
     let (number, headings) = &rows[at];
     let columns = columns::of(headings).map_err(|cause| format!("row {number}: {cause}"))?;
+    let above = rows[..at]
+        .last()
+        .filter(|(_, row)| row.iter().skip(1).any(|cell| columns::names_a_bmc(cell)));
+    if let Some((above, _)) = above {
+        return Err(format!(
+            "rows {above} and {number} are both headings; join them, as in \"BMC MAC\""
+        ));
+    }
+    let reading = headings
+        .iter()
+        .zip(&columns)
+        .filter_map(|(heading, column)| Some(format!("{heading:?} is {}", column.as_ref()?)))
+        .collect();
     let is_data = |row: &Vec<String>| row != headings && row.iter().any(|cell| !cell.is_empty());
     let read = |(number, row): &(usize, Vec<String>)| {
         machine(&columns, row)
@@ -58,7 +73,7 @@ pub fn read(bytes: &[u8]) -> Result<Sheet, String> {
     if rows.is_empty() {
         return Err(format!("no machine follows the headings in row {number}"));
     }
-    Ok(Sheet { rows, guessed_encoding })
+    Ok(Sheet { rows, guessed_encoding, reading })
 }
 
 fn windows_1252(byte: u8) -> char {

@@ -113,3 +113,33 @@ proptest! {
         let _ = read(&[b"name,mac,bmc\n", &tail[..]].concat());
     }
 }
+
+#[test]
+fn vendors_headings_never_make_a_bmc_the_host() {
+    let cases = [
+        (
+            "XCC MAC|IMM2 MAC Address|Dedicated LAN MAC|BMCMAC|Mgmt MAC|Management IP|IPv6|OS|BMC Version",
+            "a label",
+        ),
+        ("iDRAC9 IP|iLO 5 IP|BMC IP (static)|BMC LAN IP|IPMI|CIMC Address", "the BMC's address"),
+        ("BMC User ID|Username", "the BMC's user"),
+        ("BMCPWD1|IPMI Unique Password", "the BMC's password"),
+        ("eth0 IP|Host IP|IPv4 Address", "the address"),
+        ("NIC1 MAC|Immediate MAC", "a MAC that boots"),
+    ];
+    for (headings, want) in cases {
+        for heading in headings.split('|') {
+            let sheet = read(format!("name,mac,{heading}\nn,525400000001\n").as_bytes()).unwrap();
+            assert_eq!(sheet.reading[2], format!("{heading:?} is {want}"));
+        }
+    }
+    for top in [
+        "name,mac,IPMI Kennwort",
+        "name,mac,BMC Credentials",
+        "name,mac,RootPW",
+        "name,mac,OS Password",
+        "Server,,BMC\nname,mac,mac",
+    ] {
+        assert!(read(format!("{top}\nn,525400000001\n").as_bytes()).is_err(), "{top}");
+    }
+}

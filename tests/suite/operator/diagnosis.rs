@@ -107,6 +107,12 @@ fn no_group_a_missing_kernel_a_config_never_fetched_and_a_bad_template() {
         &["cloud/user.yaml, line 3", "absent", "rackboot render node1"],
     );
     token(&server, &ticket);
+    assert_diagnosed(&server, "template_error", &[]);
+    data.write("cloud/user.yaml", "#cloud-config\n");
+    wait_for("the edit", PATIENCE, || {
+        (server.get(&format!("{ticket}/cloud-init/user-data")).status == 200).then_some(())
+    });
+    assert_eq!(server.get(&format!("{ticket}/ignition")).status, 404);
     assert_eq!(diagnosis(&server, "node1"), Value::Null);
 }
 
@@ -192,4 +198,30 @@ fn one_machines_history_is_bounded() {
     let kept =
         server.cli(&["machine", "timeline", MAC, "--json", "-n", "9999"]).ok().lines().count();
     assert!((2000..3000).contains(&kept), "{kept}");
+}
+
+#[test]
+fn a_refused_provision_and_a_missing_root_image_are_named_for_their_cause() {
+    let cases = [
+        ("groups/workers.yaml", "profile: live\nselector: {role: other}\n".to_owned(), "no_group"),
+        ("generic/token.hbs", "{{absent}}".into(), "template_error"),
+        ("groups/workers.yaml", "profile: gone\nselector: {}\n".into(), "provision_refused"),
+        (
+            "profiles/live.yaml",
+            LIVE.replace("url=", "root=${server_url}/assets/root.img\", \"url="),
+            "missing_asset",
+        ),
+    ];
+    for (path, contents, code) in cases {
+        let data = data();
+        data.write(path, contents);
+        let server = data.serve(&[]);
+        assert_eq!(server.cli(&["machine", "provision", "node1"]).code, Some(1));
+        assert_diagnosed(&server, code, &[]);
+        if code == "missing_asset" {
+            ticket(&server);
+            assert_eq!(server.get("/assets/root.img").status, 404);
+            assert_diagnosed(&server, code, &["root.img is missing"]);
+        }
+    }
 }

@@ -53,3 +53,16 @@ fn a_group_that_selects_on_a_placeholder_holds_its_machines_back() {
     assert_eq!(server.get(&format!("/ipxe?mac=52:54:00:00:00:07&uuid={uuid}")).status, 503);
     server.get(&format!("/ipxe?mac=52:54:00:00:00:08&a=b&uuid={uuid}")).ok();
 }
+
+#[test]
+fn a_label_that_hides_the_second_stage_never_gives_a_disk_the_installer() {
+    let data = data();
+    data.write(
+        "machines/node1.yaml",
+        format!("macs: [\"{MAC}\"]\nlabels: {{role: worker, os: Flatcar}}\n"),
+    );
+    data.cli(&["check"]).ok();
+    data.write("groups/second.yaml", "profile: live\nselector: {role: worker, os: installed}\n");
+    assert_has(&data.cli(&["check"]).stdout, &["error: machine \"node1\"", "rename that label"]);
+    assert_eq!(data.serve(&[]).get(&format!("/generic?mac={MAC}&os=installed")).status, 503);
+}

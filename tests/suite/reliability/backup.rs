@@ -66,7 +66,17 @@ fn a_restore_loses_nothing_that_was_there() {
     let (file, bad) = (data.scratch("backup"), data.scratch("bad"));
     let (file, bad) = (file.to_str().unwrap(), bad.to_str().unwrap());
     data.cli(&["backup", file]).ok();
+    data.cli(&["backup", file]).ok();
+    data.cli(&["backup", data.path("state/secret.key").to_str().unwrap()])
+        .fails_with(&["another directory"]);
+    data.cli(&["backup", data.path("assets/kernel").to_str().unwrap()])
+        .fails_with(&["not a backup"]);
     data.write("groups/later.yaml", "selector: {c: d}\n");
+    let (server, query) = (data.serve(&[]), "a=b&mac=52:54:00:00:00:09");
+    server
+        .request("POST", &format!("{}/installed", network_boot(&server, query).unwrap()), &[], "")
+        .ok();
+    drop(server);
 
     let whole = fs::read(file).unwrap();
     let mut flipped = whole.clone();
@@ -87,5 +97,5 @@ fn a_restore_loses_nothing_that_was_there() {
             && data.path(&format!("{aside}/groups/later.yaml")).exists()
     );
     assert!(data.path(&format!("state/{aside}/rackboot.db")).exists());
-    assert_eq!(network_boot(&data.serve(&[]), &format!("mac={MAC}")), None);
+    assert_eq!(network_boot(&data.serve(&[]), query), None, "it was installed after the backup");
 }
