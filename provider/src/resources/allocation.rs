@@ -2,13 +2,13 @@
 
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use serde_json::{Value, json};
 
 use super::provision::provision;
 use crate::{
     api::{
-        Call, found, success, target,
+        Call, describe, found, success, target,
         v1::{AllocateRequest, GetAllocationRequest, MachineStatus, ReleaseRequest},
     },
     resource::{QUICK, Resource, SLOW},
@@ -32,7 +32,7 @@ async fn wipe(call: &Call, machine: &str) -> Result<()> {
     }
     ensure!(
         !call.existing_machine(machine).await?.used,
-        "{machine} is released but not wiped, since no install was reported; check its profile, and provision it"
+        "no install was reported; check its profile"
     );
     Ok(())
 }
@@ -122,7 +122,10 @@ impl Resource for Allocation {
         };
         success(call.fleet().release(request).await?).await?;
         if state["wipe"].is_true() {
-            wipe(call, status.name()).await?;
+            let name = status.name();
+            wipe(call, name).await.map_err(|error| {
+                anyhow!("{name} is released but not wiped: {}. Another destroy will not wipe it; run `rackboot machine provision {name}`", describe(&error))
+            })?;
         }
         Ok(())
     }

@@ -71,6 +71,16 @@ impl Resource for Power {
         ]
     }
 
+    fn caution(&self, before: &Value, after: &Value) -> Result<Option<String>> {
+        let is_stopped = before["state"] == "on" && before["on_destroy"] != "keep";
+        Ok((is_stopped && after["machine"].is_unknown()).then(|| {
+            format!(
+                "Its machine is not known until apply, so {} is stopped even if it stays the same",
+                before["machine"].text()
+            )
+        }))
+    }
+
     fn patience(&self) -> Duration {
         SLOW
     }

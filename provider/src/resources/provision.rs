@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use ring::digest::{SHA256, digest};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
@@ -62,6 +62,14 @@ async fn is_same(call: &Call, old: &str, new: &str) -> Result<bool> {
     Ok(call.machine(old).await?.is_some_and(|it| it.name() == new.name()))
 }
 
+/// A rename, or a list that shifts under `count`, looks just like a move.
+fn unasked_move(before: &Value, after: &Value) -> String {
+    let [old, new] = [before, after].map(|it| it["machine"].text());
+    format!(
+        "its machine would change from {old} to {new}; to install {new} and release {old}, change triggers too. If {old} was only renamed, remove this from the state and import it. If a list shifted under count, use for_each"
+    )
+}
+
 async fn with_host_keys(call: &Call, machine: &str) -> Result<MachineStatus> {
     let deadline = Instant::now() + HOST_KEY_TIME;
     loop {
@@ -95,14 +103,19 @@ impl Resource for Provision {
 
     fn caution(&self, before: &Value, after: &Value) -> Result<Option<String>> {
         let name = before["machine"].text();
-        if before["machine"] != after["machine"] {
-            return Ok(Some(format!(
-                "If its machine is no longer {name}, the other one is provisioned, which may wipe its disk"
-            )));
-        }
         let changed = before["triggers"].clone().or_null() != after["triggers"].clone().or_null();
-        Ok((changed && !before["key"].is_null()).then(|| {
-            format!("A change of triggers provisions {name} again, which may wipe its disk")
+        // An import may have named it by its MAC, which only the server can tell.
+        if before["key"].is_null() {
+            return Ok(None);
+        }
+        if before["machine"] == after["machine"] {
+            return Ok(changed.then(|| {
+                format!("A change of triggers provisions {name} again, which may wipe its disk")
+            }));
+        }
+        ensure!(changed || after["machine"].is_unknown(), unasked_move(before, after));
+        Ok(changed.then(|| {
+            format!("A change of triggers provisions {name}, or the machine that takes its place, which may wipe its disk")
         }))
     }
 
@@ -144,12 +157,10 @@ impl Resource for Provision {
         let (machine, key) = (after["machine"].text(), key(after));
         let moved =
             !before.is_null() && !is_same(call, &before["machine"].text(), &machine).await?;
-        if moved {
-            self.delete(call, before).await?;
-        }
         // An imported machine is taken to be as its triggers say.
         let triggered = before["key"].as_str().is_some_and(|it| it != key);
-        let status = if before.is_null() || moved || triggered {
+        ensure!(triggered || !moved, unasked_move(before, after));
+        let status = if before.is_null() || triggered {
             let [owner, until] = ["owner", "until"].map(|name| after[name].text());
             if !provision(call, &machine, &key, &owner, &until).await? {
                 call.warn(format!("{machine} had begun a provision with these triggers, so it was not provisioned again"));
@@ -158,6 +169,10 @@ impl Resource for Provision {
         } else {
             call.existing_machine(&machine).await?
         };
+        // Last, so that the old one still runs if the new one fails.
+        if moved {
+            self.delete(call, before).await?;
+        }
         Ok(with(&facts(&status), json!({"key": key})))
     }
 

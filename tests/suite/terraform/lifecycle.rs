@@ -176,7 +176,8 @@ resource "terraform_data" "late" {
         for change in ["terraform_data.late", "terraform_data.hooks"] {
             tofu.run(&format!("apply -auto-approve -replace={change}")).ok();
         }
-        tofu.edit("machine = rackboot_machine.one.id", "machine = rackboot_machine.one.macs[0]");
+        tofu.run("state rm rackboot_provision.one").ok();
+        tofu.run(&format!("import rackboot_provision.one {}", metal.mac)).ok();
         tofu.run("apply -auto-approve").ok();
         tofu.assert_settled();
         assert_eq!(metal.board.state().power_log, ["on"]);
@@ -189,7 +190,11 @@ resource "terraform_data" "late" {
         );
         tofu.write("password", "password");
         cli(&server, &format!("{node2} {}", tofu.path("password").display()));
-        tofu.edit("rackboot_machine.one.macs[0]", "\"node2\"");
+        tofu.edit("machine = rackboot_machine.one.id", "machine = \"node2\"");
+        tofu.fails("apply -auto-approve", &["from node1 to node2", "change triggers too"]);
+        tofu.fails("plan", &["from node1 to node2"]);
+        assert_eq!((metal.is_on(), other.host().installs), (true, 0));
+        tofu.edit("\"first\"", "\"second\"");
         tofu.run("apply -auto-approve").ok();
         assert_eq!((metal.is_on(), metal.host().installs, other.host().installs), (false, 1, 1));
 
