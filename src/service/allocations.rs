@@ -66,6 +66,10 @@ impl Service {
                     "{wanted:?} has {name}, which lacks those labels; release it first, or choose another owner"
                 )));
             }
+            if since.is_none() {
+                // The owner's key may be the same as the one that the pool was installed with.
+                history.machine.tenancy.provision = None;
+            }
             history.machine.tenancy.allocation =
                 Some(Allocation { owner: wanted, selector, since: since.unwrap_or(now) });
             tx.save(&mut history)?;

@@ -135,6 +135,16 @@ fn a_provision_with_the_same_key_does_not_install_again() {
 }
 
 #[test]
+fn a_new_owner_is_provisioned_though_the_pool_had_the_same_key() {
+    let server = installer();
+    cli(&server, "machine provision node1 --key=one").ok();
+    finish(&server, &ticket(&server));
+    claim(&server, "ann").ok();
+    cli(&server, "machine provision node1 --key=one --owner=ann").ok();
+    assert_eq!(server.machine("node1")["armed"], true);
+}
+
+#[test]
 fn a_profile_is_tried_against_its_groups_and_not_stored() {
     let server = data().serve(&[]);
     let [profile, template] = ["p.yaml", "t.bu"].map(|it| server.data.scratch(it));
