@@ -8,8 +8,20 @@ use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
 const HIDDEN: &str = "<hidden>";
-const TELLING: [&str; 8] =
-    ["password", "passwd", "passphrase", "secret", "token", "apikey", "api_key", "authorization"];
+/// Parts of a key's name, without its dashes and underscores.
+const TELLING: [&str; 11] = [
+    "password",
+    "passwd",
+    "passphrase",
+    "secret",
+    "token",
+    "apikey",
+    "authorization",
+    "privatekey",
+    "presharedkey",
+    "keydata",
+    "psk",
+];
 /// As much of a packed file as is searched.
 const UNPACKED: u64 = 1 << 20;
 
@@ -25,8 +37,8 @@ pub fn config(body: &[u8]) -> String {
 }
 
 fn is_telling(key: &str) -> bool {
-    let key = key.to_ascii_lowercase();
-    TELLING.iter().any(|word| key.contains(word))
+    let key = key.to_ascii_lowercase().replace(['-', '_'], "");
+    key == "auth" || TELLING.iter().any(|word| key.contains(word))
 }
 
 /// What is left of a field whose value is nested, a switch, a path or a stand-in tells nothing.
@@ -39,16 +51,24 @@ fn is_harmless(value: &str) -> bool {
 
 fn json(value: &mut Value, is_credential: bool) {
     match value {
-        Value::String(it) if is_credential && !is_harmless(it) => *it = HIDDEN.into(),
         Value::String(it) => match inline_file(it) {
-            Some(file) if text(&file) != file => *it = format!("data:,{HIDDEN}"),
+            Some(file) if text(&file) != file || is_credential && !is_harmless(&file) => {
+                *it = format!("data:,{HIDDEN}")
+            }
             Some(_) => {}
+            None if is_credential && !is_harmless(it) => *it = HIDDEN.into(),
             None => *it = text(it),
         },
         Value::Array(items) => items.iter_mut().for_each(|item| json(item, is_credential)),
         Value::Object(fields) => {
             // Ignition gives an HTTP header as a name and a value.
             let is_named = fields.get("name").and_then(Value::as_str).is_some_and(is_telling);
+            let path = fields.get("path").and_then(Value::as_str);
+            let is_at_telling_path = path.is_some_and(|it| is_telling(it) || it.ends_with(".key"));
+            let source = fields.get_mut("contents").and_then(|it| it.get_mut("source"));
+            if let Some(source) = source.filter(|_| is_at_telling_path) {
+                json(source, true);
+            }
             for (key, field) in fields {
                 json(field, is_telling(key) || (is_named && key == "value"));
             }
@@ -68,10 +88,23 @@ fn inline_file(url: &str) -> Option<String> {
     Some(String::from_utf8_lossy(if is_packed { &unpacked } else { &data }).into())
 }
 
-fn text(text: &str) -> String {
-    let mut in_key = false;
+/// Whether the deeper lines after this one, in YAML, are a credential.
+fn opens_a_credential(line: &str) -> bool {
+    line.split_once(':').is_some_and(|(key, rest)| {
+        key.trim() == "chpasswd" || is_telling(key) && rest.trim_start().starts_with(['|', '>'])
+    })
+}
+
+pub fn text(text: &str) -> String {
+    let (mut in_key, mut block_depth) = (false, None);
     let mask = |whole: &str| {
         let line = whole.trim_end_matches(['\r', '\n']);
+        let depth = line.len() - line.trim_start_matches([' ', '-']).len();
+        if block_depth.is_some_and(|it| depth > it || line.is_empty()) {
+            let indent = line.len() - line.trim_start().len();
+            return format!("{}{HIDDEN}{}", &line[..indent], &whole[line.len()..]);
+        }
+        block_depth = opens_a_credential(line).then_some(depth);
         let is_fence = line.contains("PRIVATE KEY");
         let shown = match is_fence {
             true => line
@@ -92,9 +125,20 @@ fn text(text: &str) -> String {
     text.split_inclusive('\n').map(mask).collect()
 }
 
-/// Where a credential starts in `KEY: VALUE`, `KEY=VALUE`, `--KEY VALUE`, a crypt hash, or a
-/// preseed's `d-i QUESTION password VALUE`.
+/// Where the first credential of a line starts.
 fn value_at(line: &str) -> Option<usize> {
+    let in_url = line.match_indices("://").map(|(at, _)| at + 3).find(|at| {
+        let authority = line[*at..].split(['/', ' ']).next().unwrap_or_default();
+        authority.rsplit_once('@').is_some_and(|(user, _)| user.contains(':'))
+    });
+    let piped = line.split_once('|').filter(|(_, to)| to.contains("chpasswd")).map(|_| 0);
+    let plain = line.find("--plaintext ").map(|at| at + "--plaintext ".len());
+    [in_url, piped, plain, keyed_value_at(line)].into_iter().flatten().min()
+}
+
+/// In `KEY: VALUE`, `KEY=VALUE`, `--KEY VALUE`, a crypt hash, or a preseed's
+/// `d-i QUESTION password VALUE`.
+fn keyed_value_at(line: &str) -> Option<usize> {
     let is_word = |c: char| c.is_ascii_alphanumeric() || "_-".contains(c);
     let mut at = 0;
     for piece in line.split_inclusive(|c| !is_word(c)) {
@@ -128,6 +172,14 @@ mod tests {
     fn credentials_go_from_text_and_the_rest_stays() {
         let cases = [
             ("  passwd: hunter2\r\nname: é\n", "  passwd: <hidden>\r\nname: é\n"),
+            ("password: |\n  hunter2\nname: a\n", "password: |\n  <hidden>\nname: a\n"),
+            ("chpasswd:\n  list: a:hunter2\nb: c", "chpasswd:\n  <hidden>\nb: c"),
+            ("echo a:hunter2 | chpasswd", "<hidden>"),
+            ("curl http://a:hunter2@b/", "curl http://<hidden>"),
+            ("curl http://b:80/a@b", "curl http://b:80/a@b"),
+            ("rootpw --plaintext hunter2", "rootpw --plaintext <hidden>"),
+            ("PrivateKey = hunter2", "PrivateKey = <hidden>"),
+            ("client-key-data: hunter2", "client-key-data: <hidden>"),
             ("export API_KEY=hunter2", "export API_KEY=<hidden>"),
             ("kubeadm join --token hunter2", "kubeadm join --token <hidden>"),
             (
@@ -161,6 +213,7 @@ mod tests {
             json!({
                 "passwd": {"users": [{"name": "core", "passwordHash": hash}]},
                 "httpHeaders": [{"name": "Authorization", "value": hash}],
+                "files": [{"path": "/etc/token", "contents": {"source": format!("data:,{hash}")}}],
                 "sources": [file, packed, "data:,hello%0A"],
             })
         };
