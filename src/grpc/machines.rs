@@ -225,10 +225,10 @@ impl v1::machines_server::Machines for Api {
     }
 
     async fn get_story(&self, request: Request<GetStoryRequest>) -> Answer<Story> {
+        let Caller(actor) = Caller::of(&request);
         let GetStoryRequest { name, limit } = request.into_inner();
-        Ok(Response::new(
-            self.0.story(&name, if limit == 0 { DEFAULT_EVENTS } else { limit }).await?.into(),
-        ))
+        let limit = if limit == 0 { DEFAULT_EVENTS } else { limit };
+        Ok(Response::new(self.0.story(&name, limit, actor.role).await?.into()))
     }
 
     async fn import_machines(

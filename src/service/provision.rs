@@ -13,7 +13,7 @@ use super::{
 use crate::{
     bmc::Bmc,
     boot::{self, Action, KeyedProvision, Refusal, RefusalKind, Subject},
-    model::{BootDevice, Event, Mark, Outcome, PowerState, Stage, Timestamp, Topic},
+    model::{BootDevice, Event, Mark, Outcome, PowerState, Role, Stage, Timestamp, Topic},
     snapshot::{Fault, Severity},
 };
 
@@ -246,7 +246,8 @@ impl Service {
         let (until, mut reached) = (wait.until.unwrap_or(Stage::Config), wait.from);
         let Ok(outcome) = timeout(wait.timeout, pass_on(events, show, until, &mut reached)).await
         else {
-            let diagnosis = self.story(name, 0).await.ok().and_then(|story| story.diagnosis);
+            let diagnosis =
+                self.story(name, 0, Role::ReadOnly).await.ok().and_then(|story| story.diagnosis);
             let advice = diagnosis.map_or("nothing went wrong on the way".into(), |it| {
                 format!("{}; {}", it.cause, it.next)
             });

@@ -8,7 +8,7 @@ use crate::{
         Lifecycle, Subject,
         diagnosis::{self, Diagnosis, Outlook},
     },
-    model::{Event, Outcome, Stage, Timestamp, text},
+    model::{Event, Outcome, Role, Stage, Timestamp, text},
 };
 
 /// Enough for a diagnosis to see a few boots, however few are shown.
@@ -19,7 +19,8 @@ pub struct Story {
     /// Oldest first.
     pub boots: Vec<Chapter>,
     pub diagnosis: Option<Diagnosis>,
-    /// The end of what the console showed since the machine was last provisioned, if something is wrong.
+    /// The end of what the console showed since the machine was last provisioned, if something is wrong
+    /// and the reader's role may see consoles.
     pub console: Vec<String>,
 }
 
@@ -35,7 +36,7 @@ pub struct Step {
 
 impl Service {
     /// The latest `limit` events. Those from before it was adopted are among them.
-    pub async fn story(&self, name: &str, limit: u32) -> Result<Story> {
+    pub async fn story(&self, name: &str, limit: u32, reader: Role) -> Result<Story> {
         let subject = Subject::find(&self.snapshot(), name)?;
         self.flush().await;
         let events = self.stored_events(&subject, limit.max(EVENTS_READ))?;
@@ -43,7 +44,7 @@ impl Service {
         outlook.has_run |=
             events.iter().any(|it| it.stage == Stage::Config && it.outcome == Outcome::Done);
         let diagnosis = diagnosis::diagnose(&subject.name, &boots, outlook, Timestamp::now());
-        let console = match diagnosis {
+        let console = match diagnosis.as_ref().filter(|_| reader >= Role::Operator) {
             Some(_) => console_lines(
                 &self.console_log(&subject.name).await.unwrap_or_default(),
                 CONSOLE_LINES,

@@ -106,7 +106,7 @@ impl Web {
             ("GET", "session") => Ok(session::describe(&actor)),
             ("DELETE", "session") => Ok(self.sign_out(call, &session)),
             ("GET", "board") => self.board(call).await,
-            ("GET", "machine") => self.machine(call).await,
+            ("GET", "machine") => self.machine(&actor, call).await,
             ("GET", "config") => self.config(call).await,
             ("GET", "catalog") => self.catalog().await,
             ("GET", "console") => self.console_log(&actor, call).await,

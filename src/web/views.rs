@@ -9,7 +9,7 @@ use super::{Answer, Call, Web, masking, reply};
 use crate::{
     boot::{Refusal, RefusalKind, Subject, diagnosis::Diagnosis},
     model::{Labels, MacAddr, PowerState, Stage, TemplateKind, Timestamp},
-    service::{Glance, MachineStatus, Part, Step},
+    service::{Actor, Glance, MachineStatus, Part, Step},
     snapshot::{ProfileEntry, Severity, Snapshot},
 };
 
@@ -105,7 +105,7 @@ fn listing(snapshot: &Snapshot) -> Value {
         let sources = Part::TEMPLATED.into_iter().filter_map(|part| part.source(it));
         json!({
             "name": it.key,
-            "kernel": it.profile.boot.as_ref().map(|boot| &boot.kernel),
+            "kernel": it.profile.boot.as_ref().map(|boot| masking::text(&boot.kernel)),
             "templates": sources.map(|(kind, name)| format!("{kind}/{name}")).collect::<Vec<_>>(),
             "install": it.profile.rackboot.install,
         })
@@ -152,10 +152,10 @@ impl Web {
             .await
     }
 
-    pub(super) async fn machine(&self, call: &Call) -> Answer {
+    pub(super) async fn machine(&self, actor: &Actor, call: &Call) -> Answer {
         let (service, snapshot) = (&self.service, self.service.snapshot());
         let subject = Subject::find(&snapshot, &call.parameter("name"))?;
-        let story = service.story(&subject.name, EVENTS_SHOWN).await?;
+        let story = service.story(&subject.name, EVENTS_SHOWN, actor.role).await?;
         let status = match service.machine(&subject.name).await {
             // One that DHCP turned away has a timeline, and no record.
             Err(refusal) if refusal.kind == RefusalKind::Absent && !story.boots.is_empty() => None,

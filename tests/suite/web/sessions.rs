@@ -8,7 +8,7 @@ use super::{ADMIN, Page, code, present, site};
 use crate::{
     bmc::board::Board,
     operations::{Holder, audit},
-    support::{Data, assert_has, have, http, run},
+    support::{Data, PATIENCE, assert_has, have, http, run, wait_for},
 };
 
 const POWER_ON: &str = r#"{"name": "node01", "action": "power on"}"#;
@@ -58,6 +58,23 @@ fn a_call_needs_the_cookie_the_proof_and_the_pages_own_origin() {
     page.send("DELETE", "session", &[], "").ok();
     assert_eq!([page.get("board").status, other.get("board").status], [401, 200]);
     assert_eq!(site.0.get("/api/session").status, 404, "the boot network has no page");
+}
+
+#[test]
+fn a_diagnosis_shows_the_console_only_to_those_who_may_open_it() {
+    let boards = [Board::start()];
+    let site = site(&boards, &[]);
+    site.run("machine provision node01 --no-wait").ok();
+    boards[0].wait("the console to open", |it| it.has_console());
+    boards[0].print("typed in private\r\n");
+    let sees = |holder: &Holder| {
+        let page = Page::with_code(&site.0, &code(holder.run("ui")));
+        [holder.run("machine timeline node01").ok(), page.get("machine?name=node01").text()]
+            .map(|it| it.contains("typed in private"))
+    };
+    let [operator, reader] = ["operator", "read-only"].map(|role| Holder::issue(&site, role, role));
+    wait_for("the console's line", PATIENCE, || (sees(&operator) == [true; 2]).then_some(()));
+    assert_eq!(sees(&reader), [false; 2]);
 }
 
 #[test]
