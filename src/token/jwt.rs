@@ -133,6 +133,17 @@ mod tests {
         assert_eq!(at(2000), Err(Rejection::Expired));
     }
 
+    proptest::proptest! {
+        #[test]
+        fn no_edit_of_a_token_is_valid(at: proptest::sample::Index, cut in 0..3usize, put in "[-_.=A-Za-z0-9é ]{0,2}") {
+            let ring = Keyring { current: key(1), retired: vec![] };
+            let token = key(1).mint(&claims());
+            let (mut edited, at) = (token.expose().to_owned(), at.index(token.expose().len() + 1));
+            edited.replace_range(at..edited.len().min(at + cut), &put);
+            assert_eq!(ring.verify(&edited, Timestamp(1_500_000)).is_ok(), edited == token.expose());
+        }
+    }
+
     #[test]
     fn altered_and_foreign_tokens_are_invalid() {
         let ring = Keyring { current: key(1), retired: vec![] };

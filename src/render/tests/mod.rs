@@ -4,6 +4,7 @@ mod configs;
 mod engines;
 mod labels;
 mod limits;
+mod mutations;
 
 use std::collections::BTreeMap;
 
