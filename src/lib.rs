@@ -2,7 +2,15 @@
 //!
 //! The product is the binary. `docs/architecture.md` maps the modules and their layers.
 
+// A fuzzer's build leaves out all that its targets do not reach.
+#![cfg_attr(fuzzing, allow(unused))]
+
+#[cfg(fuzzing)]
+mod cli;
+#[cfg(not(fuzzing))]
 pub mod cli;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 
 mod agent;
 mod bmc;
@@ -12,9 +20,12 @@ mod client;
 mod dhcp;
 mod document;
 mod grpc;
+mod host;
 mod http;
 mod model;
 mod proto;
+#[cfg(test)]
+mod reference;
 mod render;
 mod service;
 mod snapshot;

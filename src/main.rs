@@ -1,12 +1,12 @@
 fn main() -> std::process::ExitCode {
-    #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+    #[cfg(static_glibc)]
     use_only_built_in_name_services();
     rackboot::cli::main()
 }
 
 /// A static glibc would load the modules that nsswitch.conf names, and crash in those of another
 /// version.
-#[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+#[cfg(static_glibc)]
 #[expect(unsafe_code, reason = "no crate wraps this function")]
 fn use_only_built_in_name_services() {
     use std::ffi::{c_char, c_int};

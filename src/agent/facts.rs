@@ -6,7 +6,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::client::v1::{Disk, Facts};
+use crate::{
+    client::v1::{Disk, Facts},
+    host,
+};
 
 /// sysfs counts these, whatever the disk's own sectors are.
 const SECTOR: u64 = 512;
@@ -31,12 +34,9 @@ fn entries(dir: &Path) -> Vec<PathBuf> {
 }
 
 fn addresses() -> impl Iterator<Item = IpAddr> {
-    nix::ifaddrs::getifaddrs().into_iter().flatten().filter_map(|interface| {
-        let address = interface.address?;
-        let v4 = address.as_sockaddr_in().map(|it| it.ip()).filter(|it| !it.is_link_local());
-        let v6 =
-            address.as_sockaddr_in6().map(|it| it.ip()).filter(|it| !it.is_unicast_link_local());
-        v4.map(IpAddr::from).or(v6.map(IpAddr::from)).filter(|it| !it.is_loopback())
+    host::addresses().filter(|address| match address {
+        IpAddr::V4(it) => !it.is_loopback() && !it.is_link_local(),
+        IpAddr::V6(it) => !it.is_loopback() && !it.is_unicast_link_local(),
     })
 }
 

@@ -2,8 +2,8 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fs::{self, DirBuilder, File},
-    io::{ErrorKind, Write},
+    fs::{self, DirBuilder},
+    io::ErrorKind,
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
 };
@@ -14,6 +14,7 @@ use prost::Message;
 
 use crate::{
     client::v1::{Assignment, Hooks},
+    host::{self, IfThere},
     model::{Sensitive, Word},
     transport::pinned,
 };
@@ -28,17 +29,9 @@ const RAMFS_MAGIC: FsType = FsType(0x8584_58f6);
 
 /// Replaces a file whole and durably, with mode 0600.
 pub fn write_private(path: &Path, contents: &[u8]) -> anyhow::Result<()> {
-    let write = || {
-        let path = std::path::absolute(path)?;
-        let dir = path.parent().ok_or(ErrorKind::InvalidInput)?;
-        fs::create_dir_all(dir)?;
-        let mut file = tempfile::NamedTempFile::new_in(dir)?;
-        file.write_all(contents)?;
-        file.as_file().sync_all()?;
-        file.persist(&path)?;
-        File::open(dir)?.sync_all()
-    };
-    write().with_context(|| format!("cannot write {}", path.display()))
+    let made = path.parent().map_or(Ok(()), fs::create_dir_all);
+    let written = made.and_then(|()| host::write_private(path, contents, IfThere::Replace));
+    written.with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// A new key is on disk before the server hears of it, since it can be enrolled only once.

@@ -102,11 +102,20 @@ pub async fn run(paths: &Paths) -> anyhow::Result<()> {
 impl Agent {
     async fn keep_in_touch(&self) {
         let (mut revision, mut backoff) = (String::new(), Backoff::default());
-        let mut restarts = BTreeSet::new();
+        let (mut restarts, mut told) = (BTreeSet::new(), String::new());
         loop {
             let outcome = match self.link.check_in(&revision).await {
                 Ok(same) if same.revision == revision => Ok(()),
-                Ok(new) => self.apply(&new, &mut restarts).await.map(|()| revision = new.revision),
+                Ok(new) => {
+                    let applied = self.apply(&new, &mut restarts).await;
+                    // It is tried every few seconds, which would push all else off the timeline.
+                    let fault = applied.as_ref().err().map(ToString::to_string).unwrap_or_default();
+                    if let Some(error) = applied.as_ref().err().filter(|_| fault != told) {
+                        self.tell(News::Trouble(format!("{error:#}")));
+                    }
+                    told = fault;
+                    applied.map(|()| revision = new.revision)
+                }
                 Err(error) => Err(error),
             };
             match outcome {
@@ -120,9 +129,7 @@ impl Agent {
     async fn apply(&self, new: &Assignment, restarts: &mut BTreeSet<String>) -> anyhow::Result<()> {
         // What is stopping may still need the secret that it started with.
         let stopping = self.stopping.load(Ordering::Relaxed) || new.order.is_some();
-        self.dir
-            .write(new, !stopping, restarts)
-            .inspect_err(|error| self.tell(News::Trouble(format!("{error:#}"))))?;
+        self.dir.write(new, !stopping, restarts)?;
         let old = self.known.send_replace(Some(new.clone()));
         if old.is_none_or(|old| old.boot_id != new.boot_id) {
             tracing::info!("checked in as {}, in boot {}", new.machine, new.boot_id);

@@ -1,12 +1,13 @@
 //! Checks a machine's BMC options, and reads the files that they name.
 
-use std::{path::Path, time::Duration};
+use std::{fs::File, io::Read, path::Path, time::Duration};
 
-use tokio::{fs::File, io::AsyncReadExt};
+use tokio::task::spawn_blocking;
 
 use super::{
     Cause,
     address::{Address, Scheme},
+    ipmi::is_selector,
     redfish,
     rmcp::{Login, Suite},
 };
@@ -44,7 +45,7 @@ pub fn check(config: &BmcConfig) -> Result<Address, Cause> {
             "tries and timeout_ms must be at least 1",
         ),
         (
-            config.uefi_disk_selector.is_some_and(|it| it & !0x3c != 0 || it == 0),
+            config.uefi_disk_selector.is_some_and(|it| !is_selector(it)),
             "uefi_disk_selector is not a boot device selector; use 8 (standard) or 36 (Supermicro)",
         ),
     ];
@@ -94,9 +95,11 @@ pub async fn read_secret(path: &Path, what: &str) -> Result<String, Cause> {
             path.display()
         ))
     };
-    let mut bytes = Vec::new();
-    let file = File::open(path).await.map_err(|error| fault(&error))?;
-    file.take(4096).read_to_end(&mut bytes).await.map_err(|error| fault(&error))?;
+    // In one trip to another thread, since a hall's BMCs are asked at once.
+    let (owned, mut bytes) = (path.to_owned(), Vec::new());
+    let read = move || File::open(owned)?.take(4096).read_to_end(&mut bytes).map(|_| bytes);
+    let bytes = spawn_blocking(read).await.map_err(|error| fault(&error))?;
+    let bytes = bytes.map_err(|error| fault(&error))?;
     let text = text::decode(&bytes).map_err(|error| fault(&error))?;
     text.lines().next().map(str::to_owned).ok_or_else(|| fault(&"it is empty"))
 }

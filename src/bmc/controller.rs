@@ -7,7 +7,8 @@ use tokio::time::{Instant, sleep_until};
 use super::{
     BmcError, Cause,
     address::{Address, Scheme},
-    ipmi::{Backoff, BootFlags, CD, Control, DISK, Ipmi, NETWORK},
+    backoff::Backoff,
+    ipmi::{BootFlags, CD, Control, DISK, Ipmi, NETWORK},
     log_in,
     redfish::Redfish,
     turn::Turn,
@@ -22,19 +23,29 @@ const TIME_OFF: Duration = Duration::from_secs(1);
 /// Some boards drop an "on" that comes too soon after an "off".
 const ASK_AGAIN: Duration = Duration::from_secs(20);
 
-pub(super) enum Driver {
+/// The power commands whose effect can be seen. A cycle is two of them.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Switch {
+    On,
+    Off,
+    Soft,
+}
+
+enum Driver {
     Ipmi(Ipmi),
     Redfish(Redfish),
 }
 
 /// A login to one BMC. It holds that BMC's turn, and logs out when dropped.
 pub struct Bmc {
-    pub(super) config: BmcConfig,
-    pub(super) address: Address,
-    pub(super) turn: Arc<Turn>,
-    pub(super) driver: Driver,
+    config: BmcConfig,
+    address: Address,
+    turn: Arc<Turn>,
+    driver: Driver,
     /// When the machine will have been off for long enough to be switched on.
     rested: Instant,
+    /// Whether it has told its power state. From then on, silence may be a link that is resetting.
+    was_heard: bool,
 }
 
 impl Bmc {
@@ -54,7 +65,14 @@ impl Bmc {
                 }
             }
         };
-        Ok(Self { config: config.clone(), address, turn, driver, rested: Instant::now() })
+        Ok(Self {
+            config: config.clone(),
+            address,
+            turn,
+            driver,
+            rested: Instant::now(),
+            was_heard: false,
+        })
     }
 
     /// Waits for a change that is under way to end.
@@ -78,19 +96,25 @@ impl Bmc {
                 (PowerAction::On, PowerState::On) => return Ok(false),
                 (PowerAction::Off | PowerAction::Soft, PowerState::Off) => return Ok(false),
                 (PowerAction::On | PowerAction::Cycle, PowerState::Off) => {
-                    self.reach(Control::On).await?
+                    self.reach(Switch::On).await?
                 }
-                (PowerAction::Off, _) => self.reach(Control::Off).await?,
-                (PowerAction::Soft, _) => self.reach(Control::Soft).await?,
+                (PowerAction::Off, _) => self.reach(Switch::Off).await?,
+                (PowerAction::Soft, _) => self.reach(Switch::Soft).await?,
                 // The BMC's own cycle can be neither repeated safely nor seen to have happened.
                 (PowerAction::Cycle, _) => {
-                    self.reach(Control::Off).await?;
-                    self.reach(Control::On).await?;
+                    self.reach(Switch::Off).await?;
+                    self.reach(Switch::On).await?;
                 }
             }
             Ok(true)
         };
         change.await.map_err(|cause: Cause| cause.at(&self.config.address))
+    }
+
+    /// Lets other commands have the BMC for a while.
+    pub async fn stand_aside(&mut self, time: Duration) -> Result<(), BmcError> {
+        let back = self.turn.stand_aside(sleep_until(Instant::now() + time)).await;
+        back.map_err(|cause| cause.at(&self.config.address))
     }
 
     /// Waits until a machine that was just switched off may be switched on.
@@ -103,10 +127,10 @@ impl Bmc {
     pub async fn set_boot_device(
         &mut self,
         device: BootDevice,
-        mode: impl Into<Option<BootMode>>,
+        mode: Option<BootMode>,
         persistent: bool,
     ) -> Result<(), BmcError> {
-        let outcome = self.set_override(Some((device, mode.into(), persistent))).await;
+        let outcome = self.set_override(Some((device, mode, persistent))).await;
         outcome.map_err(|cause| cause.at(&self.config.address))
     }
 
@@ -119,6 +143,7 @@ impl Bmc {
     /// Puts the image at a URL in the virtual CD drive, or with `None` empties it, and reads that
     /// back. Returns whether anything changed.
     pub async fn set_media(&mut self, image: Option<&str>) -> Result<bool, BmcError> {
+        self.turn.check().map_err(|cause| cause.at(&self.config.address))?;
         let outcome = match (&self.driver, self.address.scheme) {
             (Driver::Redfish(redfish), _) => {
                 redfish.set_media(image, self.limit(POWER_TIMEOUT)).await
@@ -148,6 +173,7 @@ impl Bmc {
         &mut self,
         wanted: Option<(BootDevice, Option<BootMode>, bool)>,
     ) -> Result<(), Cause> {
+        self.turn.check()?;
         let flags = wanted.map_or_else(BootFlags::default, |(device, mode, persistent)| {
             let selector = match device {
                 BootDevice::Network => NETWORK,
@@ -158,7 +184,11 @@ impl Bmc {
         });
         loop {
             match &mut self.driver {
-                Driver::Ipmi(ipmi) => return ipmi.set_boot_flags(flags).await,
+                Driver::Ipmi(ipmi) => {
+                    let outcome = ipmi.set_boot_flags(flags).await;
+                    let again = self.was_heard && recovered(ipmi, &outcome).await?;
+                    return if again { ipmi.set_boot_flags(flags).await } else { outcome };
+                }
                 Driver::Redfish(redfish) => match redfish.set_override(wanted).await {
                     Err(licence @ Cause::Licence(_)) => self.fall_back(licence).await?,
                     outcome => return outcome,
@@ -170,9 +200,14 @@ impl Bmc {
     /// `None` while it goes from one state to the other.
     async fn read_power(&mut self) -> Result<Option<PowerState>, Cause> {
         let state = match &mut self.driver {
-            Driver::Ipmi(ipmi) => Some(ipmi.power_state().await?),
+            Driver::Ipmi(ipmi) => {
+                let outcome = ipmi.power_state().await;
+                let again = self.was_heard && recovered(ipmi, &outcome).await?;
+                Some(if again { ipmi.power_state().await? } else { outcome? })
+            }
             Driver::Redfish(redfish) => redfish.power_state().await?,
         };
+        self.was_heard = true;
         let (mut memory, system) = (self.turn.memory(), self.address.system.clone());
         match state {
             Some(state) => memory.power.insert(system, (state, Instant::now())),
@@ -185,14 +220,17 @@ impl Bmc {
         let limit = self.limit(POWER_TIMEOUT);
         let mut backoff = Backoff::new(limit);
         loop {
-            if let Some(state) = self.read_power().await? {
-                return Ok(state);
-            }
-            if !backoff.wait().await {
-                return Err(Cause::NotDone(format!(
+            let failure = match self.read_power().await {
+                Ok(Some(state)) => return Ok(state),
+                Ok(None) => Cause::NotDone(format!(
                     "waited {} s, but the machine is still between on and off; try again, or use power off",
                     limit.as_secs()
-                )));
+                )),
+                Err(cause) if cause.is_silence() && self.was_heard => cause,
+                Err(cause) => return Err(cause),
+            };
+            if !backoff.wait().await {
+                return Err(failure);
             }
         }
     }
@@ -201,12 +239,18 @@ impl Bmc {
         self.config.power_timeout_seconds.map_or(usual, |it| Duration::from_secs(it.into()))
     }
 
-    async fn control(&mut self, control: Control) -> Result<(), Cause> {
+    async fn send(&mut self, switch: Switch) -> Result<(), Cause> {
+        self.turn.check()?;
         self.turn.memory().power.remove(&self.address.system);
+        let command = match switch {
+            Switch::On => Control::On,
+            Switch::Off => Control::Off,
+            Switch::Soft => Control::Soft,
+        };
         loop {
             match &mut self.driver {
-                Driver::Ipmi(ipmi) => return ipmi.control(control).await,
-                Driver::Redfish(redfish) => match redfish.control(control).await {
+                Driver::Ipmi(ipmi) => return ipmi.control(command).await,
+                Driver::Redfish(redfish) => match redfish.reset(switch).await {
                     Err(licence @ Cause::Licence(_)) => self.fall_back(licence).await?,
                     outcome => return outcome,
                 },
@@ -219,37 +263,42 @@ impl Bmc {
         Ok(())
     }
 
-    async fn reach(&mut self, control: Control) -> Result<(), Cause> {
+    async fn reach(&mut self, switch: Switch) -> Result<(), Cause> {
         self.rest().await;
-        self.send_and_poll(control).await?;
-        if control != Control::On {
+        self.send_and_poll(switch).await?;
+        if switch != Switch::On {
             self.rested = Instant::now() + TIME_OFF;
         }
         Ok(())
     }
 
     /// Sends a power command, and polls until it has had its effect.
-    async fn send_and_poll(&mut self, control: Control) -> Result<(), Cause> {
-        let (goal, limit, advice) = match control {
-            Control::On => (
+    async fn send_and_poll(&mut self, switch: Switch) -> Result<(), Cause> {
+        let (goal, limit, mut advice) = match switch {
+            Switch::On => (
                 PowerState::On,
                 POWER_TIMEOUT,
                 "off after power on; check its power supplies and event log",
             ),
-            Control::Soft => (
+            Switch::Soft => (
                 PowerState::Off,
                 SOFT_TIMEOUT,
                 "on after a soft shutdown; its system may ignore the power button, so use power off",
             ),
-            _ => {
+            Switch::Off => {
                 (PowerState::Off, POWER_TIMEOUT, "on after power off; reset the BMC and try again")
             }
         };
         let limit = self.limit(limit);
         let mut backoff = Backoff::new(limit);
-        match self.control(control).await {
+        match self.send(switch).await {
             // The command may have run, and polling will tell.
-            Err(cause) if cause.is_silence() || cause == Cause::Unconfirmed => {}
+            Err(cause) if cause.is_silence() || cause == Cause::Unconfirmed => {
+                if switch == Switch::Soft {
+                    advice =
+                        "on, and the BMC never confirmed the shutdown; try again, or use power off";
+                }
+            }
             // A refusal may only mean that it is already so, as when a command was repeated.
             Err(_) if self.read_power().await == Ok(Some(goal)) => return Ok(()),
             outcome => outcome?,
@@ -259,9 +308,9 @@ impl Bmc {
             let failure = match self.read_power().await {
                 Ok(state) if state == Some(goal) => return Ok(()),
                 Ok(_) => {
-                    if control != Control::Soft && asked.elapsed() >= ASK_AGAIN {
+                    if switch != Switch::Soft && asked.elapsed() >= ASK_AGAIN {
                         // The first was accepted, so only the state decides the outcome.
-                        drop(self.control(control).await);
+                        drop(self.send(switch).await);
                         asked = Instant::now();
                     }
                     Cause::NotDone(format!(
@@ -269,24 +318,31 @@ impl Bmc {
                         limit.as_secs()
                     ))
                 }
-                // A BMC that shares the host's NIC can lose its link, and our login, at a power change.
-                Err(cause) if cause.is_silence() => {
-                    if let Driver::Ipmi(ipmi) = &mut self.driver {
-                        drop(ipmi.log_in().await);
-                    }
-                    cause
-                }
+                Err(cause) if cause.is_silence() => cause,
                 Err(cause) => return Err(cause),
             };
-            let has_time = match control {
+            let has_time = match switch {
                 // A shutdown can take minutes, and must not hold up the "off" that forces it.
-                Control::Soft => self.turn.stand_aside(backoff.wait()).await,
+                Switch::Soft => self.turn.stand_aside(backoff.wait()).await?,
                 _ => backoff.wait().await,
             };
             if !has_time {
                 return Err(failure);
             }
         }
+    }
+}
+
+/// Logs in again after silence, and says whether it did. A BMC that shares the host's NIC can lose
+/// its link, and our login, at a power change.
+async fn recovered<T>(ipmi: &mut Ipmi, outcome: &Result<T, Cause>) -> Result<bool, Cause> {
+    if !outcome.as_ref().is_err_and(Cause::is_silence) {
+        return Ok(false);
+    }
+    match ipmi.log_in().await {
+        // A link that drops during a login can look like many things.
+        Err(cause) if !cause.is_lasting() => Ok(false),
+        outcome => outcome.map(|()| true),
     }
 }
 
@@ -302,6 +358,9 @@ async fn fall_back(
             tracing::info!(bmc = config.address, "Redfish needs a licence here; using IPMI");
             Ok(Driver::Ipmi(ipmi))
         }
-        Err(cause) => Err(Cause::Other(format!("{licence} (IPMI failed too: {cause})"))),
+        Err(cause) => {
+            let both = format!("{licence} (IPMI failed too: {cause})");
+            Err(if cause.is_lasting() { Cause::Denied(both) } else { Cause::Other(both) })
+        }
     }
 }

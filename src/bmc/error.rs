@@ -22,6 +22,9 @@ pub enum Cause {
     WrongPassword(String),
     #[error("unknown user {0:?}; check the name and its case, and that the user is enabled")]
     UnknownUser(String),
+    /// A login that is refused with no exact reason.
+    #[error("{0}")]
+    Denied(String),
     #[error("the password is right but the BMC key (Kg) is wrong or missing; check the key")]
     WrongKg,
     #[error("no shared cipher suite (tried {0}); enable one on the BMC, or name another")]
@@ -38,7 +41,7 @@ pub enum Cause {
         "no answer to a command that is unsafe to repeat; it may have run, so check before you retry"
     )]
     Unconfirmed,
-    #[error("{what} failed: {} (code {code:#04x})", completion_text(*.code))]
+    #[error("{what} failed: {} (code {code:#04x}); {}", completion_text(*.code), advice(*.code))]
     Refused { what: &'static str, code: u8 },
     #[error("the reply to {0} is malformed; try again, or update the BMC's firmware")]
     Malformed(&'static str),
@@ -68,6 +71,7 @@ impl Cause {
             Config(_)
                 | WrongPassword(_)
                 | UnknownUser(_)
+                | Denied(_)
                 | WrongKg
                 | NoCipher(_)
                 | Privilege(_)
@@ -84,6 +88,16 @@ impl Cause {
     /// Whether the link failed, as it may for a while when a shared NIC resets.
     pub fn is_silence(&self) -> bool {
         matches!(self, Self::NoAnswer | Self::Unreachable(_))
+    }
+}
+
+fn advice(code: u8) -> &'static str {
+    match code {
+        0xc0 | 0xc3 | 0xc4 | 0xd0..=0xd2 => "try again later, or reset the BMC",
+        0xc1 | 0xc2 | 0xd6 => "this BMC lacks the command, or has it turned off",
+        0xd4 => "log in with a higher privilege level, or raise the user's limit",
+        0xd5 => "check the machine's power state",
+        _ => "check what was asked for against the BMC's manual",
     }
 }
 

@@ -1,6 +1,7 @@
 //! Management controllers: IPMI and Redfish behind one interface, with one queue for each BMC.
 
 mod address;
+mod backoff;
 mod config;
 mod controller;
 mod error;
@@ -12,10 +13,12 @@ mod turn;
 use std::{sync::Arc, time::Duration};
 
 pub use address::IPMI_PORT;
+pub use backoff::PATIENCE;
 pub use config::read_secret;
 pub use controller::Bmc;
 pub use error::{BmcError, Cause, completion_text};
 pub use ipmi::{Console, ConsoleInput};
+pub use turn::{Arbiter, Hold};
 
 use self::{
     address::{Address, Scheme, shown},
@@ -33,13 +36,18 @@ pub fn check(config: &BmcConfig) -> Result<Address, BmcError> {
 #[derive(Default)]
 pub struct Bmcs {
     queues: Queues,
+    arbiter: Option<Arbiter>,
 }
 
 impl Bmcs {
+    pub fn new(arbiter: Option<Arbiter>) -> Self {
+        Self { arbiter, ..Self::default() }
+    }
+
     /// Waits for this BMC's turn and logs in.
     pub async fn connect(&self, config: &BmcConfig) -> Result<Bmc, BmcError> {
         let address = check(config)?;
-        let turn = self.turn(config, &address).await;
+        let turn = self.turn(config, &address).await?;
         Bmc::connect(config, address, turn).await.map_err(|cause| cause.at(&config.address))
     }
 
@@ -47,7 +55,7 @@ impl Bmcs {
     /// only while it logs in. Someone else's console is closed only if `take_over` is set.
     pub async fn console(&self, config: &BmcConfig, take_over: bool) -> Result<Console, BmcError> {
         let address = check(config)?;
-        let turn = self.turn(config, &address).await;
+        let turn = self.turn(config, &address).await?;
         let open = async {
             let mut ipmi = log_in(config, &address, turn.clone()).await?;
             let console = ipmi.activate_sol(&config.address, take_over).await;
@@ -67,15 +75,31 @@ impl Bmcs {
         power.map(|(state, read)| (state, read.elapsed()))
     }
 
-    async fn turn(&self, config: &BmcConfig, address: &Address) -> Arc<Turn> {
+    /// Another replica has changed the power.
+    pub fn forget_power_state(&self, config: &BmcConfig) {
+        if let Ok(Address { host, port, system, .. }) = Address::parse(&config.address) {
+            self.queues.entry(&host, port).memory.lock().power.remove(&system);
+        }
+    }
+
+    async fn turn(&self, config: &BmcConfig, address: &Address) -> Result<Arc<Turn>, BmcError> {
+        let (Address { host, port, .. }, arbiter) = (address, self.arbiter.clone());
+        let arbiter = arbiter.map(|it| (it, format!("{}:{port}", host.to_ascii_lowercase())));
         let pacing = Duration::from_millis(config.pacing_ms.unwrap_or(0).into());
-        Turn::wait(self.queues.entry(&address.host, address.port), pacing).await
+        let turn = Turn::wait(self.queues.entry(host, *port), pacing, arbiter).await;
+        turn.map_err(|cause| cause.at(&config.address))
     }
 }
 
 async fn log_in(config: &BmcConfig, address: &Address, turn: Arc<Turn>) -> Result<Ipmi, Cause> {
     let port = match address.scheme {
         Scheme::Ipmi => address.port,
+        // IPMI knows one machine, and a guess could switch off or type on another.
+        Scheme::Redfish { .. } if address.system.is_some() && config.ipmi_port.is_none() => {
+            return Err(Cause::Config(
+                "IPMI may reach another system than the one in the address; set ipmi_port if it reaches this one".into(),
+            ));
+        }
         Scheme::Redfish { .. } => config.ipmi_port.unwrap_or(IPMI_PORT),
     };
     let login = config::read_login(config).await?;

@@ -2,13 +2,14 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
+use futures_util::future::BoxFuture;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::{
     sync::{Mutex as Queue, OwnedMutexGuard},
     time::{Instant, sleep_until},
 };
 
-use super::rmcp::Suite;
+use super::{Cause, rmcp::Suite};
 use crate::model::PowerState;
 
 /// Past this many BMCs, idle ones are forgotten.
@@ -43,18 +44,48 @@ impl Queues {
     }
 }
 
+/// Says whether a claim on a BMC still holds. To drop it gives the BMC up.
+pub type Hold = Box<dyn Fn() -> bool + Send + Sync>;
+/// Waits until no other replica has the BMC of this name.
+pub type Arbiter = Arc<dyn Fn(String) -> BoxFuture<'static, Result<Hold, Cause>> + Send + Sync>;
+
 /// The right to talk to one BMC. The default belongs to no queue.
 #[derive(Default)]
 pub struct Turn {
     entry: Arc<Entry>,
     pacing: Duration,
-    place: Mutex<Option<OwnedMutexGuard<()>>>,
+    arbiter: Option<(Arbiter, String)>,
+    place: Mutex<Option<(Option<Hold>, OwnedMutexGuard<()>)>>,
 }
 
 impl Turn {
-    pub async fn wait(entry: Arc<Entry>, pacing: Duration) -> Arc<Self> {
-        let place = entry.queue.clone().lock_owned().await;
-        Arc::new(Self { entry, pacing, place: Mutex::new(Some(place)) })
+    pub async fn wait(
+        entry: Arc<Entry>,
+        pacing: Duration,
+        arbiter: Option<(Arbiter, String)>,
+    ) -> Result<Arc<Self>, Cause> {
+        let turn = Self { entry, pacing, arbiter, place: Mutex::default() };
+        turn.queue().await.map(|()| Arc::new(turn))
+    }
+
+    async fn queue(&self) -> Result<(), Cause> {
+        let place = self.entry.queue.clone().lock_owned().await;
+        let claim = match &self.arbiter {
+            Some((arbiter, name)) => Some(arbiter(name.clone()).await?),
+            None => None,
+        };
+        *self.place.lock() = Some((claim, place));
+        Ok(())
+    }
+
+    /// Asked before each change, so that two replicas never drive one BMC.
+    pub fn check(&self) -> Result<(), Cause> {
+        match &*self.place.lock() {
+            Some((Some(holds), _)) if !holds() => Err(Cause::Other(
+                "this replica lost the database, and so its turn; check the machine's power, and try again".into(),
+            )),
+            _ => Ok(()),
+        }
     }
 
     /// Lets the next in the queue go ahead.
@@ -63,12 +94,10 @@ impl Turn {
     }
 
     /// Lets the queue go ahead during a wait, and then joins its end.
-    pub async fn stand_aside<T>(&self, wait: impl Future<Output = T>) -> T {
+    pub async fn stand_aside<T>(&self, wait: impl Future<Output = T>) -> Result<T, Cause> {
         self.release();
         let outcome = wait.await;
-        let place = self.entry.queue.clone().lock_owned().await;
-        *self.place.lock() = Some(place);
-        outcome
+        self.queue().await.map(|()| outcome)
     }
 
     pub fn memory(&self) -> MutexGuard<'_, Memory> {

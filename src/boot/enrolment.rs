@@ -25,7 +25,7 @@ impl From<&Arming> for Clearance {
 
 /// Where an agent's hooks and names come from, and whether it gets secrets.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Role {
+pub struct Posting {
     pub group: String,
     pub profile: String,
     pub cleared: Option<Clearance>,
@@ -37,14 +37,14 @@ pub struct Invitation {
     pub purpose: Purpose,
     pub id: String,
     pub until: Timestamp,
-    pub role: Role,
+    pub role: Posting,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Enrolment {
     /// The SHA-256 of the public key.
     pub fingerprint: String,
-    pub role: Role,
+    pub role: Posting,
     /// It outlives a reboot.
     pub on_disk: bool,
     /// The address that enrolled it.
@@ -69,9 +69,9 @@ pub struct Visit {
 }
 
 impl Boot {
-    fn role(&self) -> Role {
+    fn role(&self) -> Posting {
         let (group, profile) = (self.group.clone(), self.profile.clone());
-        Role { group, profile, cleared: self.armed.as_ref().map(Clearance::from) }
+        Posting { group, profile, cleared: self.armed.as_ref().map(Clearance::from) }
     }
 }
 
@@ -94,7 +94,7 @@ impl History {
     }
 
     /// Invites a disk whose config is fetched by MAC, unless one of that group is invited.
-    pub fn invite_disk_by_mac(&mut self, role: Role, id: String, now: Timestamp) {
+    pub fn invite_disk_by_mac(&mut self, role: Posting, id: String, now: Timestamp) {
         let purpose = Purpose::DiskByMac;
         if self.invitation(purpose, now).is_none_or(|it| it.role != role) {
             self.invite(Invitation { purpose, id, until: now + DISK_INVITATION, role });
@@ -199,7 +199,7 @@ impl History {
         let Some(key) = &mut self.machine.key else { return };
         key.ready &= key.kernel_boot == visit.kernel_boot;
         (key.kernel_boot, key.ended) = (visit.kernel_boot.clone(), false);
-        let Role { group, profile, .. } = key.role.clone();
+        let Posting { group, profile, .. } = key.role.clone();
         self.begin(&group, &profile, &request_of(visit), new);
         self.give_boot_to_key();
     }
@@ -229,7 +229,7 @@ impl History {
     pub fn approve(
         &mut self,
         id: &str,
-        role: Role,
+        role: Posting,
         occupied: bool,
         token_lifetime: Duration,
         now: Timestamp,

@@ -80,13 +80,29 @@ impl MachineState {
         now: Timestamp,
     ) -> Self {
         let installed = |record: &Self| record.lifecycle == Lifecycle::Installed;
-        let (others, own): (Vec<_>, Vec<_>) = found.into_iter().partition(|record| {
+        let (others, mut own): (Vec<_>, Vec<_>) = found.into_iter().partition(|record| {
             record.name != subject.name && snapshot.machines.get(&record.name).is_some()
         });
-        let best = own
-            .into_iter()
-            .min_by_key(|it| (!installed(it), it.name != subject.name, it.boots == 0));
-        let mut machine = best.unwrap_or_else(|| Self::new(subject, now));
+        own.sort_by_key(|it| {
+            (
+                it.tenancy.allocation.is_none(),
+                !installed(it),
+                it.name != subject.name,
+                it.boots == 0,
+            )
+        });
+        let mut own = own.into_iter();
+        let mut machine = own.next().unwrap_or_else(|| Self::new(subject, now));
+        let merged: Vec<_> = own.filter(|it| it.id != machine.id).collect();
+        // Its MAC or its name has another record, so it may hold what that one's owner left.
+        if !others.is_empty() || merged.iter().any(Self::may_hold_an_owners_data) {
+            machine.mark_used();
+        }
+        if let Some(other) = merged.iter().find(|it| installed(it) && !installed(&machine)) {
+            let reason =
+                format!("its name or MAC was that of the installed machine {}", other.name);
+            machine.enter(Lifecycle::Installed, &reason, other.since);
+        }
         machine.name.clone_from(&subject.name);
         if subject.declared.is_some() {
             machine.macs.clone_from(&subject.macs);

@@ -1,6 +1,6 @@
 //! Why the groups that came near to matching did not win.
 
-use super::{Request, decide::label_sets};
+use super::{Request, select::label_sets};
 use crate::{
     model::Labels,
     snapshot::{GroupEntry, Snapshot},

@@ -30,8 +30,15 @@ impl Request {
             return Err(Refusal::invalid(format!("the query is longer than {MAX_QUERY} bytes")));
         }
         let mut labels = Labels::new();
-        for pair in query.split('&').filter(|pair| !pair.is_empty() && !pair.contains(';')) {
+        // One pass finds that most queries have nothing to decode and nothing to refuse.
+        let is_plain = query.bytes().all(|byte| byte.is_ascii_graphic() && !b"%+;".contains(&byte));
+        for pair in query.split('&').filter(|it| !it.is_empty() && (is_plain || !it.contains(';')))
+        {
             let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
+            if is_plain {
+                labels.entry(key.into()).or_insert_with(|| value.into());
+                continue;
+            }
             let (Some(key), Some(value)) = (unescape(key), unescape(value)) else { continue };
             // YAML also breaks lines at U+2028 and U+2029.
             let breaks_lines = |c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}');
@@ -84,7 +91,7 @@ impl Subject {
     pub fn of_mac(snapshot: &Snapshot, mac: MacAddr) -> Self {
         match snapshot.machines.by_mac(mac) {
             Some(machine) => Self::of_machine(machine),
-            None => Self { name: mac.to_string(), macs: vec![mac], declared: None },
+            None => Self { name: mac.into(), macs: vec![mac], declared: None },
         }
     }
 
@@ -138,6 +145,7 @@ mod tests {
     fn a_query_decodes_as_in_go() {
         let want = json!({"a": "1", "b": "x y!", "c": ""});
         assert_eq!(labels("a=1&a=2&b=x+y%21&c&d=%zz&e=1;f=2&g=%2&&"), want);
+        assert_eq!(labels("a=1&a=2&b=x=y&c&&"), json!({"a": "1", "b": "x=y", "c": ""}));
     }
 
     #[test]

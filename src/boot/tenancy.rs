@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{History, Lifecycle, MachineState, Refusal};
+use super::{History, Lifecycle, MachineState, Refusal, lifecycle::ARMING_LIFETIME};
 use crate::model::{Labels, Stage, Timestamp};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -37,6 +37,15 @@ impl MachineState {
         let is_whole = self.lifecycle == Lifecycle::Installed && !self.unconfirmed;
         let Tenancy { allocation, released, reinstalled, .. } = &self.tenancy;
         allocation.is_none() && (*released || (*reinstalled && !is_whole))
+    }
+
+    pub fn may_hold_an_owners_data(&self) -> bool {
+        self.tenancy.allocation.is_some() || self.is_used()
+    }
+
+    /// Keeps it from a new owner until it is provisioned. One that has an owner stays theirs.
+    pub fn mark_used(&mut self) {
+        self.tenancy.released |= self.tenancy.allocation.is_none();
     }
 
     /// Why it cannot go to a new owner, in words that follow "2 are".
@@ -84,6 +93,12 @@ impl MachineState {
 }
 
 impl History {
+    /// When the provision with this key was armed, if its boot is yet to begin.
+    pub fn armed_for(&self, key: &str, now: Timestamp) -> Option<Timestamp> {
+        self.machine.tenancy.provision.as_ref().filter(|it| it.key == key && it.boot.is_none())?;
+        Some(self.machine.arming_at(now)?.until - ARMING_LIFETIME)
+    }
+
     /// The first boot of the provision with this key, unless that never began or has failed.
     pub fn boot_of_provision(&self, key: &str) -> Option<i64> {
         let provision = self.machine.tenancy.provision.as_ref().filter(|it| it.key == key)?;

@@ -22,6 +22,7 @@ const MAX_DEPTH: usize = 8;
 /// Changes whenever one of a key's files does. It is 0 when there is none.
 pub type Stamp = u64;
 
+#[derive(Clone)]
 pub struct Disk {
     pub root: PathBuf,
     /// NFS answers `stat` from a cache for up to a minute, but asks the server on `open`.

@@ -4,6 +4,8 @@ mod disk;
 mod key;
 mod loader;
 mod parse;
+mod replace;
+mod shared;
 mod watch;
 mod write;
 
@@ -14,22 +16,36 @@ use disk::Disk;
 pub use key::{Key, Kind};
 use loader::Loader;
 use parking_lot::Mutex;
-pub use parse::check_machine;
-pub use parse::{Parsed, parse};
+pub use parse::{Parsed, check_machine, parse};
+use shared::Shared;
 
 use crate::{boot::Refusal, model::Timestamp, render::LocalFile, snapshot::Snapshot, state::Store};
 
+/// Where the catalog is kept.
+enum Home {
+    Directory(Disk),
+    Database(Shared),
+    /// It is only being tried.
+    Nowhere,
+}
+
 pub struct Catalog {
-    disk: Disk,
+    home: Home,
     /// Held from reading a file to publishing it, so that an older version never follows a newer.
     loader: Mutex<Loader>,
     current: ArcSwap<Snapshot>,
+    /// Remembers the last good version of each file.
     store: Option<Store>,
 }
 
 impl Catalog {
-    /// Loads the whole directory. With a store, a broken file falls back on its last good version.
+    /// Loads the whole directory, or a replica's database in its place. With a store, a broken file
+    /// falls back on its last good version.
     pub fn open(root: &Path, store: Option<Store>) -> Result<Self, Refusal> {
+        if let Some(store) = store.as_ref().filter(|store| store.shared().is_some()) {
+            let catalog = Self::new(Home::Database(Shared::new(store)), Loader::default(), None);
+            return catalog.reload().map(|()| catalog);
+        }
         let disk = Disk::new(root);
         let mut loader = Loader::default();
         if let Some(store) = &store {
@@ -42,9 +58,13 @@ impl Catalog {
             loader.apply(&key, stamp, disk.read(&key));
         }
         loader.finish_first_load(Timestamp::now());
-        let catalog = Self { disk, loader: Mutex::new(loader), current: ArcSwap::default(), store };
+        Ok(Self::new(Home::Directory(disk), loader, store))
+    }
+
+    fn new(home: Home, loader: Loader, store: Option<Store>) -> Self {
+        let catalog = Self { home, loader: Mutex::new(loader), current: ArcSwap::default(), store };
         catalog.publish(&mut catalog.loader.lock());
-        Ok(catalog)
+        catalog
     }
 
     /// Every file that a load would read, by its path. It fails on one that cannot be read.
@@ -65,6 +85,14 @@ impl Catalog {
 
     pub fn snapshot(&self) -> Arc<Snapshot> {
         self.current.load_full()
+    }
+
+    /// Drops the deleted groups that have waited long enough for their return.
+    pub fn expire(&self) {
+        let mut loader = self.loader.lock();
+        if loader.expire(Timestamp::now()) {
+            self.publish(&mut loader);
+        }
     }
 
     fn publish(&self, loader: &mut Loader) {

@@ -14,8 +14,8 @@ use inotify::{EventMask, Inotify, WatchDescriptor, WatchMask};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use super::{
-    Catalog,
-    disk::Stamp,
+    Catalog, Home,
+    disk::{Disk, Stamp},
     key::{Key, Kind},
 };
 use crate::model::{AuditEntry, AuditResult, Timestamp};
@@ -31,12 +31,14 @@ const STALLED: Duration = Duration::from_secs(30);
 impl Catalog {
     /// Follows the directory until the catalog is dropped.
     pub fn watch(self: &Arc<Self>) -> io::Result<()> {
+        let Home::Directory(disk) = &self.home else { return Ok(()) };
         let inotify = Inotify::init().inspect_err(|error| {
             tracing::warn!(
                 "edits to the data directory will take seconds to count: inotify: {error}"
             );
         });
         let mut watcher = Watcher {
+            disk: disk.clone(),
             inotify: inotify.ok(),
             dirs: HashMap::new(),
             writing: HashMap::new(),
@@ -59,6 +61,7 @@ struct Pending {
 }
 
 struct Watcher {
+    disk: Disk,
     inotify: Option<Inotify>,
     dirs: HashMap<WatchDescriptor, HashSet<String>>,
     /// When each file that is not yet closed was last written to.
@@ -75,7 +78,7 @@ impl Watcher {
         loop {
             self.sleep();
             let Some(catalog) = catalog.upgrade() else { return };
-            self.drain(&catalog);
+            self.drain();
             if self.rescan <= Instant::now() {
                 self.scan(&catalog);
             }
@@ -95,7 +98,7 @@ impl Watcher {
     }
 
     /// Takes in every waiting event, and returns the keys that they touched.
-    fn drain(&mut self, catalog: &Catalog) -> HashSet<Key> {
+    fn drain(&mut self) -> HashSet<Key> {
         let (mut buffer, mut heard) = ([0; 16_384], Vec::new());
         while let Some(Ok(events)) = self.inotify.as_mut().map(|it| it.read_events(&mut buffer)) {
             for event in events {
@@ -107,13 +110,10 @@ impl Watcher {
                 }
             }
         }
-        heard
-            .into_iter()
-            .filter_map(|(dir, name, mask)| self.hear(catalog, &dir, &name, mask))
-            .collect()
+        heard.into_iter().filter_map(|(dir, name, mask)| self.hear(&dir, &name, mask)).collect()
     }
 
-    fn hear(&mut self, catalog: &Catalog, dir: &str, name: &str, mask: EventMask) -> Option<Key> {
+    fn hear(&mut self, dir: &str, name: &str, mask: EventMask) -> Option<Key> {
         let now = Instant::now();
         if mask.contains(EventMask::Q_OVERFLOW) {
             self.writing.clear();
@@ -121,7 +121,7 @@ impl Watcher {
         let path = format!("{dir}/{name}");
         // A new link, hard or symbolic, is whole at once. A new file is empty.
         let is_link = || {
-            let found = catalog.disk.root.join(&path).symlink_metadata();
+            let found = self.disk.root.join(&path).symlink_metadata();
             found.is_ok_and(|found| found.is_symlink() || found.nlink() > 1)
         };
         // A directory came or went, or a ConfigMap swapped its `..data` link.
@@ -149,14 +149,9 @@ impl Watcher {
 
     fn scan(&mut self, catalog: &Catalog) {
         let started = Instant::now();
-        let known = {
-            let mut loader = catalog.loader.lock();
-            if loader.expire(Timestamp::now()) {
-                catalog.publish(&mut loader);
-            }
-            loader.stamps.clone()
-        };
-        let listing = catalog.disk.list();
+        catalog.expire();
+        let known = catalog.loader.lock().stamps.clone();
+        let listing = self.disk.list();
         // A huge catalog is polled less often, so that polling stays a small share of one core.
         self.rescan = Instant::now() + POLL_EVERY.max(started.elapsed() * 10);
         let wait = if std::mem::take(&mut self.prompted) { QUIET } else { SETTLE };
@@ -170,7 +165,7 @@ impl Watcher {
             }
         };
         self.last_error = None;
-        self.add_watches(catalog, listing.dirs);
+        self.add_watches(listing.dirs);
 
         let gone =
             known.keys().filter(|key| !listing.stamps.contains_key(key)).map(|key| (key, &0));
@@ -182,7 +177,7 @@ impl Watcher {
         }
     }
 
-    fn add_watches(&mut self, catalog: &Catalog, dirs: Vec<String>) {
+    fn add_watches(&mut self, dirs: Vec<String>) {
         let Some(inotify) = &self.inotify else { return };
         let changes =
             WatchMask::CREATE | WatchMask::MODIFY | WatchMask::CLOSE_WRITE | WatchMask::ATTRIB;
@@ -190,7 +185,7 @@ impl Watcher {
         let before = std::mem::take(&mut self.dirs);
         for dir in dirs.into_iter().chain([String::new()]) {
             // A directory that cannot be watched is still polled.
-            let Ok(watch) = inotify.watches().add(catalog.disk.root.join(&dir), mask) else {
+            let Ok(watch) = inotify.watches().add(self.disk.root.join(&dir), mask) else {
                 continue;
             };
             if !before.contains_key(&watch) && !before.is_empty() {
@@ -213,18 +208,18 @@ impl Watcher {
         let mut loader = catalog.loader.lock();
         let mut read = Vec::new();
         for (key, Pending { seen, .. }) in due {
-            let stamp = catalog.disk.stamp(&key);
+            let stamp = self.disk.stamp(&key);
             if self.writing.get(&key).is_some_and(|last| now < *last + STALLED) {
                 continue;
             }
             if seen.is_some_and(|seen| seen != stamp) {
                 self.pending.insert(key, Pending { due: now + SETTLE, seen: Some(stamp) });
             } else {
-                read.push((catalog.disk.read(&key), stamp, key));
+                read.push((self.disk.read(&key), stamp, key));
             }
         }
         // What was written to while we read it may be half of a file. Its next event brings it.
-        let touched = self.drain(catalog);
+        let touched = self.drain();
         let mut edits = Vec::new();
         for (found, stamp, key) in read.into_iter().filter(|(.., key)| !touched.contains(key)) {
             self.writing.remove(&key);

@@ -1,22 +1,17 @@
 //! Changes through the API. Each is atomic, is on disk before it returns, and shows in the next
 //! snapshot. These calls block.
 
-use std::{
-    fs::{self, DirBuilder, File, Permissions},
-    io::{self, ErrorKind, Write},
-    os::unix::fs::{DirBuilderExt, PermissionsExt},
-    path::Path,
-    time::Duration,
-};
+use std::time::Duration;
 
 use bytes::Bytes;
 use serde::Serialize;
 use serde_json::ser::{PrettyFormatter, Serializer};
 
 use super::{
-    Catalog,
-    key::{Key, Kind, TEMP_PREFIX},
+    Catalog, Home,
+    key::{Key, Kind},
     parse::parse,
+    replace::refusal,
 };
 use crate::{
     boot::Refusal,
@@ -41,7 +36,13 @@ impl Catalog {
             let refuse = |problem| Refusal::invalid(format!("{kind} {name:?}, {problem}"));
             parse(key, &path, bytes).map_err(refuse)?;
         }
-        self.replace(key, &path, bytes).map_err(|error| refusal(&path, &error))
+        match &self.home {
+            Home::Directory(disk) => {
+                self.replace_file(disk, key, &path, bytes).map_err(|error| refusal(&path, &error))
+            }
+            Home::Database(shared) => shared.put(key, path, bytes).inspect(|()| self.catch_up()),
+            Home::Nowhere => Err(Refusal::broken("this catalog is only being tried")),
+        }
     }
 
     /// Like [`Self::put`], but a template must compile too.
@@ -69,95 +70,31 @@ impl Catalog {
         self.put(key, Format::Json, &to_json(&profile)?)
     }
 
-    fn replace(&self, key: &Key, path: &str, bytes: &[u8]) -> io::Result<()> {
-        let target = self.disk.root.join(path);
-        let dir = target.parent().unwrap_or(&self.disk.root);
-        create_dir_durably(dir)?;
-        // A machine's file may hold the password of its BMC.
-        let mode = if key.kind == Kind::Machine { 0o600 } else { 0o644 };
-        let old = fs::metadata(&target).ok().filter(|_| key.kind != Kind::Machine);
-        let permissions = old.map_or(Permissions::from_mode(mode), |old| old.permissions());
-        let mut temp = tempfile::Builder::new()
-            .prefix(TEMP_PREFIX)
-            .permissions(permissions)
-            .tempfile_in(dir)?;
-        temp.write_all(bytes)?;
-        temp.as_file().sync_all()?;
-        // Closed before the rename, so that the watcher hears of one change.
-        let temp = temp.into_temp_path();
-
-        let mut loader = self.loader.lock();
-        temp.persist(&target)?;
-        let removed = self.remove_files(key.paths().iter().filter(|other| *other != path));
-        loader.apply(key, self.disk.stamp(key), self.disk.read(key));
-        self.publish(&mut loader);
-        drop(loader);
-        removed.and(File::open(dir)?.sync_all())
-    }
-
     /// Returns whether it existed. With `may_return`, machines are held back for a minute from
     /// what they would otherwise boot in its absence.
     pub fn delete(&self, key: &Key, may_return: bool) -> Result<bool, Refusal> {
-        let fail = |error| refusal(&key.to_string(), &error);
-        let mut loader = self.loader.lock();
-        let existed = self.disk.stamp(key) != 0;
-        if existed {
-            self.remove_files(key.paths().iter().rev()).map_err(fail)?;
+        let until = may_return.then(|| Timestamp::now() + REPLACEMENT_TIME);
+        match &self.home {
+            Home::Directory(disk) => self.delete_file(disk, key, until),
+            Home::Database(shared) => shared.delete(key, until).inspect(|_| self.catch_up()),
+            Home::Nowhere => Ok(false),
         }
-        if may_return {
-            loader.retire(key, Timestamp::now() + REPLACEMENT_TIME);
-        }
-        loader.apply(key, 0, None);
-        self.publish(&mut loader);
-        drop(loader);
-        if let Some(dir) = self.disk.root.join(key.to_string()).parent().filter(|_| existed) {
-            File::open(dir).and_then(|dir| dir.sync_all()).map_err(fail)?;
-        }
-        Ok(existed)
     }
 
-    fn remove_files<'a>(&self, mut paths: impl Iterator<Item = &'a String>) -> io::Result<()> {
-        paths.try_for_each(|path| match fs::remove_file(self.disk.root.join(path)) {
-            Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
-            _ => Ok(()),
-        })
-    }
-
-    /// A file's path and bytes, as they are on disk.
+    /// A file's path and bytes, as they are stored.
     pub fn source(&self, key: &Key) -> Result<(String, Bytes), Refusal> {
         let Key { kind, name } = key;
-        let found = self
-            .disk
-            .read(key)
-            .ok_or_else(|| Refusal::absent(format!("there is no {kind} named {name:?}")))?;
+        let found = match &self.home {
+            Home::Directory(disk) => disk.read(key),
+            Home::Database(shared) => shared.read(key)?,
+            Home::Nowhere => None,
+        };
+        let found =
+            found.ok_or_else(|| Refusal::absent(format!("there is no {kind} named {name:?}")))?;
         let file = found
             .file
             .map_err(|error| Refusal::broken(format!("cannot read {}: {error}", found.path)))?;
         Ok((found.path, file.contents))
-    }
-}
-
-fn create_dir_durably(dir: &Path) -> io::Result<()> {
-    let Some(parent) = dir.parent().filter(|_| !dir.is_dir()) else { return Ok(()) };
-    create_dir_durably(parent)?;
-    DirBuilder::new().recursive(true).mode(0o755).create(dir)?;
-    File::open(parent)?.sync_all()
-}
-
-/// Names the file by its place in the data directory, and never by the server's own path.
-fn refusal(path: &str, error: &io::Error) -> Refusal {
-    match error.kind() {
-        ErrorKind::ReadOnlyFilesystem | ErrorKind::PermissionDenied => Refusal::broken(format!(
-            "cannot change {path}: the server may not write to its data directory"
-        )),
-        ErrorKind::IsADirectory | ErrorKind::NotADirectory | ErrorKind::AlreadyExists => {
-            Refusal::invalid(format!(
-                "cannot change {path}: a directory or file of that name is in the way"
-            ))
-        }
-        kind => {
-            Refusal::unavailable(format!("cannot change {path}: {kind}; check the server's disk"))
-        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::{Output, Server, output};
 use crate::client::v1::{
-    AllocateRequest, GetAllocationRequest, ListMachinesRequest, MachineStatus,
+    ClaimAllocationRequest, GetAllocationRequest, ListMachinesRequest, MachineStatus,
 };
 
 #[derive(clap::Subcommand)]
@@ -37,8 +37,9 @@ impl Command {
         let client = server.connect().await?;
         let status = match self {
             Self::Claim { owner, selector } => {
-                let request = AllocateRequest { owner, selector: super::fleet::labels(selector)? };
-                client.allocations().allocate(request).await?
+                let request =
+                    ClaimAllocationRequest { owner, selector: super::fleet::labels(selector)? };
+                client.allocations().claim_allocation(request).await?
             }
             Self::Show { owner } => {
                 client.allocations().get_allocation(GetAllocationRequest { owner }).await?

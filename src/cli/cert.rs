@@ -102,6 +102,12 @@ async fn note(server: &Server, pem: &str) -> anyhow::Result<()> {
         return Ok(());
     }
     let store = match StateDir::lock(&server.state_path()) {
+        Ok(dir) if StateDir::is_replica(dir.path()) => {
+            output::note(
+                "this replica is not running, so it will list this certificate once it is used",
+            );
+            return Ok(());
+        }
         Err(StateError::Locked(_)) => {
             output::note(
                 "the server has no control socket, so it will list this certificate once it is used",

@@ -13,6 +13,7 @@ use crate::{
     client::{Client, Credentials},
     grpc,
     service::{Service, Settings},
+    state::StateDir,
     transport::connect_control,
 };
 
@@ -78,6 +79,15 @@ impl Server {
         self.state_path.clone().unwrap_or_else(|| self.data_path().join("state"))
     }
 
+    /// The data directory and the state directory, for a command that needs them itself.
+    pub fn directories(&self) -> anyhow::Result<(PathBuf, PathBuf)> {
+        ensure!(
+            !self.is_remote(),
+            "this works on the server's own directories; run it there, without --endpoint"
+        );
+        Ok((self.data_path(), self.state_path()))
+    }
+
     pub fn is_remote(&self) -> bool {
         self.endpoint.is_some()
     }
@@ -137,6 +147,8 @@ impl Server {
         }
         match self.find().await? {
             Some(client) => Ok((client, true)),
+            // A replica's catalog is not in its data directory.
+            None if StateDir::is_replica(&self.state_path()) => Ok((self.connect().await?, true)),
             None => Ok((self.open(None).await?, false)),
         }
     }

@@ -16,7 +16,7 @@ use crate::{
         Client,
         v1::{ConsoleRequest, GetConsoleLogRequest, console_response::Kind},
     },
-    model::text::one_line,
+    model::text::{one_line, without_escapes},
 };
 
 #[derive(clap::Args)]
@@ -42,7 +42,8 @@ impl Console {
         if self.log {
             let log =
                 client.fleet().get_console_log(GetConsoleLogRequest { name: self.name }).await?;
-            let text = plain(&String::from_utf8_lossy(&log.get_ref().text));
+            let mut text = without_escapes(&String::from_utf8_lossy(&log.get_ref().text));
+            text.retain(|c| !c.is_control() || c == '\n' || c == '\t');
             return output
                 .either(&json!({"text": text}), || io::stdout().write_all(text.as_bytes()));
         }
@@ -104,18 +105,4 @@ async fn type_into(requests: mpsc::Sender<ConsoleRequest>) {
         };
         drop(requests.send(request).await);
     }
-}
-
-/// A recording without its escape sequences, which would clear the screen that shows it.
-fn plain(text: &str) -> String {
-    let (mut chars, mut plain) = (text.chars(), String::new());
-    while let Some(c) = chars.next() {
-        match c {
-            '\x1b' if chars.next() == Some('[') => drop(chars.find(|c| !(' '..='?').contains(c))),
-            '\n' | '\t' => plain.push(c),
-            _ if c.is_control() => {}
-            _ => plain.push(c),
-        }
-    }
-    plain
 }

@@ -26,7 +26,7 @@ pub struct Selection {
     #[arg(long, short = 'l', value_name = "KEY=VALUE", conflicts_with = "names")]
     #[arg(value_delimiter = ',', value_parser = output::parse_pair)]
     selector: Vec<(String, String)>,
-    /// The most machines at once [default: 64]
+    /// The most machines at once [default: 64, or 1024 for status]
     #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..))]
     parallel: Option<u32>,
     /// The least time between two machines being powered on [default: 1]

@@ -8,7 +8,10 @@ use std::{
 use serde_json::json;
 
 use super::{Output, Reported, Server, output};
-use crate::client::v1::{CheckRequest, ExplainRequest, RenderRequest};
+use crate::{
+    client::v1::{CheckRequest, ExplainRequest, RenderRequest},
+    state::StateDir,
+};
 
 #[derive(clap::Args)]
 pub struct Check {
@@ -22,7 +25,7 @@ pub struct Check {
 
 impl Check {
     pub async fn run(self, server: &Server, output: &Output) -> anyhow::Result<()> {
-        let client = if server.is_named() {
+        let client = if server.is_named() || StateDir::is_replica(&server.state_path()) {
             server.connect().await?
         } else {
             server.open(self.assets_path).await?

@@ -1,6 +1,9 @@
 //! The log, on standard error.
 
-use std::io::{self, IsTerminal};
+use std::{
+    fmt::Write,
+    io::{self, IsTerminal},
+};
 
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{filter::Targets, fmt, prelude::*};
@@ -17,6 +20,14 @@ pub enum LogFormat {
     Json,
 }
 
+struct OneLine<W>(W);
+
+impl<W: Write> Write for OneLine<W> {
+    fn write_str(&mut self, text: &str) -> std::fmt::Result {
+        self.0.write_str(&one_line(text))
+    }
+}
+
 pub fn start(level: LevelFilter, format: LogFormat) {
     // Libraries log what they send and receive, credentials included, at their lower levels.
     let filter =
@@ -29,12 +40,12 @@ pub fn start(level: LevelFilter, format: LogFormat) {
         }
         LogFormat::Text => {
             let fields = fmt::format::debug_fn(|out, field, value| {
-                let text = || one_line(&format!("{value:?}")).into_owned();
                 match field.name() {
-                    "message" => out.write_str(&text()),
-                    name if FOR_PROGRAMS.contains(&name) => Ok(()),
-                    name => write!(out, " {name}={}", text()),
+                    "message" => {}
+                    name if FOR_PROGRAMS.contains(&name) => return Ok(()),
+                    name => write!(out, " {name}=")?,
                 }
+                write!(OneLine(out), "{value:?}")
             });
             lines
                 .with_ansi(output::wants_colour(io::stderr().is_terminal()))

@@ -48,7 +48,7 @@ pub enum Command {
 #[derive(clap::Args)]
 #[command(after_help = "Example:
   rackboot machine add node1 --mac 0c:c4:7a:00:00:01 --label rack=7 \\
-      --bmc 192.0.2.111 --bmc-user ADMIN --bmc-password-file /etc/rackboot/node1.password")]
+      --bmc 192.0.2.111 --bmc-username ADMIN --bmc-password-file /etc/rackboot/node1.password")]
 pub struct Add {
     name: String,
     /// A MAC of the machine; repeat it for each network card that may boot
@@ -65,7 +65,7 @@ pub struct Add {
     bmc: Option<String>,
     /// The BMC's user
     #[arg(long, value_name = "NAME", default_value = "ADMIN")]
-    bmc_user: String,
+    bmc_username: String,
     /// A file on the server that holds the BMC's password
     #[arg(long, value_name = "FILE", requires = "bmc")]
     bmc_password_file: Option<PathBuf>,
@@ -103,7 +103,7 @@ impl Add {
             self.bmc_password_file.map(std::path::absolute).transpose()?.unwrap_or_default();
         let bmc = self.bmc.map(|address| Bmc {
             address: if address.contains("://") { address } else { format!("ipmi://{address}") },
-            username: self.bmc_user,
+            username: self.bmc_username,
             password,
             password_file: password_file.display().to_string(),
             options: self.bmc_option.into_iter().collect(),

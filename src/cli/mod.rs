@@ -8,6 +8,7 @@ mod catalog;
 mod cert;
 mod connect;
 mod console;
+mod database;
 mod dhcp;
 mod doctor;
 mod download;
@@ -16,10 +17,11 @@ mod fleet;
 mod init;
 mod inspect;
 mod inventory;
-mod ipmi;
+pub(crate) mod ipmi;
 mod lease;
 mod logging;
 mod machine;
+mod manual;
 mod operations;
 mod output;
 mod power;
@@ -172,8 +174,15 @@ enum Command {
     #[command(after_help = "Example:
   rackboot restore rackboot.tar.gz --data-path /var/lib/rackboot")]
     Restore(backup::Restore),
+    /// Fill the PostgreSQL database that replicas share
+    #[command(subcommand)]
+    Database(database::Command),
     /// Talk to one BMC, in ipmitool's syntax; it needs no server
     Ipmi,
+    /// Print a shell's completion script
+    Completions(manual::Completions),
+    /// Write a man page for each command
+    ManPages(manual::ManPages),
 }
 
 /// The command has already said what went wrong, and only the exit status is left.
@@ -204,10 +213,13 @@ fn run(Cli { command, server, output }: Cli) -> anyhow::Result<ExitCode> {
                 anyhow::bail!("`serve` and `ipmi` must be the first word")
             }
             Command::Init(command) => command.run(output),
+            Command::Completions(command) => command.run(),
+            Command::ManPages(command) => command.run(),
             Command::Assets(command) => command.run(server, output),
             Command::Doctor(command) => command.run(server, output).await,
             Command::Backup(command) => command.run(server, output),
             Command::Restore(command) => command.run(server, output).await,
+            Command::Database(command) => command.run(server, output).await,
             Command::Check(command) => command.run(server, output).await,
             Command::Explain(command) => command.run(server, output).await,
             Command::Render(command) => command.run(server, output).await,

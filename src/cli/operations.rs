@@ -15,8 +15,9 @@ use crate::client::v1::{
   rackboot events --selector rack=7
   rackboot events --problems --json")]
 pub struct Events {
-    /// Only machines that have this label; it repeats
-    #[arg(long, value_name = "KEY=VALUE", value_parser = output::parse_pair)]
+    /// Only machines that have this label; repeat it to require several
+    #[arg(long, short = 'l', value_name = "KEY=VALUE")]
+    #[arg(value_delimiter = ',', value_parser = output::parse_pair)]
     selector: Vec<(String, String)>,
     /// Only warnings and failures
     #[arg(long)]
@@ -26,7 +27,7 @@ pub struct Events {
 impl Events {
     pub async fn run(self, server: &Server, output: &Output) -> anyhow::Result<()> {
         let request = WatchEventsRequest {
-            selector: self.selector.into_iter().collect(),
+            selector: super::fleet::labels(self.selector)?,
             problems: self.problems,
         };
         let mut stream =
@@ -60,7 +61,7 @@ pub struct Audit {
     #[arg(long, value_name = "WHEN", value_parser = since)]
     since: Option<Timestamp>,
     /// How many of the latest
-    #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, short = 'n', default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..))]
     limit: u32,
 }
 

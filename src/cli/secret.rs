@@ -9,11 +9,11 @@ use anyhow::ensure;
 
 use super::{Output, Server, catalog::read_input, output};
 use crate::client::v1::{
-    DeleteSecretRequest, ListSecretsRequest, Owner, PutSecretRequest, SecretInfo,
+    DeleteSecretRequest, ListSecretsRequest, PutSecretRequest, Scope, SecretInfo,
 };
 
 #[derive(clap::Args)]
-#[group(id = "owner", multiple = false)]
+#[group(id = "scope", multiple = false)]
 pub struct Whose {
     /// The machine that it is for
     #[arg(long, short, value_name = "MAC|NAME")]
@@ -24,9 +24,9 @@ pub struct Whose {
 }
 
 impl Whose {
-    fn owner(self) -> Option<Owner> {
+    fn scope(self) -> Option<Scope> {
         let is_named = self.machine.is_some() || self.group.is_some();
-        is_named.then(|| Owner {
+        is_named.then(|| Scope {
             machine: self.machine.unwrap_or_default(),
             group: self.group.unwrap_or_default(),
         })
@@ -39,7 +39,7 @@ pub enum Command {
     #[command(after_help = "Example:
   printf %s \"$KEY\" | rackboot secret put join_key --group workers --restart k3s-agent.service")]
     Put {
-        #[arg(requires = "owner")]
+        #[arg(requires = "scope")]
         name: String,
         #[command(flatten)]
         whose: Whose,
@@ -54,7 +54,7 @@ pub enum Command {
     List(Whose),
     /// Delete a secret; agents remove its file
     Delete {
-        #[arg(requires = "owner")]
+        #[arg(requires = "scope")]
         name: String,
         #[command(flatten)]
         whose: Whose,
@@ -69,7 +69,7 @@ impl Command {
                 let would_echo = file.as_os_str() == "-" && io::stdin().is_terminal();
                 ensure!(!would_echo, "secret {name:?} needs a value; pipe it in, or pass --file");
                 let request = PutSecretRequest {
-                    owner: whose.owner(),
+                    scope: whose.scope(),
                     name,
                     value: read_input(&file)?,
                     restart,
@@ -79,7 +79,7 @@ impl Command {
             }
             Self::List(whose) => {
                 let all = secrets
-                    .list_secrets(ListSecretsRequest { owner: whose.owner() })
+                    .list_secrets(ListSecretsRequest { scope: whose.scope() })
                     .await?
                     .into_inner()
                     .secrets;
@@ -87,11 +87,11 @@ impl Command {
                     [owner_of(it), it.name.clone(), it.restart.clone(), it.changed.clone()]
                 };
                 output.either(&all, || {
-                    output::table(["OWNER", "NAME", "RESTARTS", "CHANGED"], all.iter().map(row))
+                    output::table(["SCOPE", "NAME", "RESTARTS", "CHANGED"], all.iter().map(row))
                 })
             }
             Self::Delete { name, whose } => {
-                let request = DeleteSecretRequest { owner: whose.owner(), name: name.clone() };
+                let request = DeleteSecretRequest { scope: whose.scope(), name: name.clone() };
                 let it = secrets.delete_secret(request).await?.into_inner();
                 output.done(
                     &it,
@@ -107,8 +107,8 @@ impl Command {
 }
 
 fn owner_of(secret: &SecretInfo) -> String {
-    match secret.owner.clone().unwrap_or_default() {
-        Owner { machine, .. } if !machine.is_empty() => format!("machine {machine}"),
-        Owner { group, .. } => format!("group {group}"),
+    match secret.scope.clone().unwrap_or_default() {
+        Scope { machine, .. } if !machine.is_empty() => format!("machine {machine}"),
+        Scope { group, .. } => format!("group {group}"),
     }
 }

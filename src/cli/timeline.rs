@@ -11,7 +11,7 @@ use tokio::time::timeout;
 use super::{Output, output};
 use crate::client::{
     Client,
-    v1::{Diagnosis, Event, GetStoryRequest, Step, TimelineRequest},
+    v1::{Diagnosis, Event, GetTimelineRequest, Step, WatchTimelineRequest},
 };
 
 /// How long a follower hears nothing before it asks for a diagnosis.
@@ -37,14 +37,14 @@ impl Timeline {
             anyhow::Ok(
                 client
                     .machines()
-                    .get_story(GetStoryRequest { name: name.clone(), limit })
+                    .get_timeline(GetTimelineRequest { name: name.clone(), limit })
                     .await?
                     .into_inner(),
             )
         };
         // Opened first, so that no event falls between the two calls.
-        let request = TimelineRequest { name: name.clone(), limit: 1, follow };
-        let mut live = client.machines().timeline(request).await?.into_inner();
+        let request = WatchTimelineRequest { name: name.clone(), limit: 1, follow };
+        let mut live = client.machines().watch_timeline(request).await?.into_inner();
         let past = story(limit).await?;
         for (number, boot) in (1..).zip(&past.boots) {
             if !output.json {

@@ -1,7 +1,7 @@
 //! `token`.
 
 use super::{Output, Server};
-use crate::client::v1::{RevokeRequest, RotateKeyRequest};
+use crate::client::v1::{RevokeTokensRequest, RotateKeyRequest};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -22,7 +22,9 @@ impl Command {
         let mut identity = server.connect().await?.identity();
         match self {
             Self::Revoke { name, keep_key } => {
-                let it = identity.revoke(RevokeRequest { name: name.clone(), keep_key }).await?;
+                let it = identity
+                    .revoke_tokens(RevokeTokensRequest { name: name.clone(), keep_key })
+                    .await?;
                 let what = if keep_key { "the tokens" } else { "the tokens and the key" };
                 output.done(it.get_ref(), format_args!("revoked {what} of {name}"))
             }

@@ -5,7 +5,7 @@ use serde_json::json;
 use url::{Host, Url};
 
 use super::{Output, Server, output, serve::public_url};
-use crate::{client::v1::CreateSignInRequest, model::Role};
+use crate::{client::v1::CreateSignInRequest, host, model::Role};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -30,8 +30,7 @@ fn reachable(listening: &str, server: &Server) -> anyhow::Result<String> {
         _ => false,
     };
     if is_everywhere {
-        let own = || nix::unistd::gethostname().ok()?.into_string().ok();
-        url.set_host(server.host().or_else(own).as_deref())
+        url.set_host(server.host().or_else(host::name).as_deref())
             .context("this host has no name; pass --url")?;
     }
     Ok(url.into())

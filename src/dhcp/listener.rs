@@ -1,23 +1,24 @@
-//! The sockets of one interface, and the loop that feeds the state machines.
+//! The loop that feeds the state machines from one port of one interface.
+
+mod sockets;
+mod starts;
 
 use std::{
-    future,
-    io::{self, ErrorKind},
-    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4},
-    sync::Arc,
-    time::Duration,
+    future, io,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    sync::{Arc, atomic::Ordering},
+    time::{Duration, Instant},
 };
 
-use anyhow::anyhow;
-use tokio::{sync::Semaphore, time};
+use futures_util::FutureExt;
+use sockets::Sockets;
+use starts::Starts;
+use tokio::{sync::Semaphore, task, time};
 
-use super::{Context, Destination, Interface, Mode, Reply, frame::FrameSocket, v4, v6};
+use super::{Context, Interface, Mode, v4, v6};
 use crate::{
     model::Timestamp,
-    service::{
-        Service,
-        network::{Counters, Envelope, ServerSocket},
-    },
+    service::{Service, network::Envelope},
 };
 
 /// How often we look for a change in the interface's addresses.
@@ -26,6 +27,12 @@ const REFRESH: Duration = Duration::from_secs(1);
 const MAX_WAITING: usize = 4096;
 /// More than a jumbo frame, so that nothing is cut short.
 const MAX_DATAGRAM: usize = 16 << 10;
+/// What one turn answers from the socket, and again from the line, before other work has its own.
+const ANSWERS: usize = 128;
+/// What one turn moves from the socket to the line: more than the socket holds.
+const MOVES: usize = 8192;
+/// How often a line that TFTP holds up looks again.
+const HELD_UP: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
@@ -51,21 +58,16 @@ impl Port {
     }
 }
 
-struct Sockets {
-    udp: ServerSocket,
-    /// Without it, replies to a client that has no address are broadcast.
-    frames: Option<FrameSocket>,
-}
-
 /// One port on one interface.
 pub struct Listener {
     port: Port,
     options: Options,
     interface: Interface,
     service: Arc<Service>,
-    /// None while there is nothing to serve, or the interface is gone.
+    /// `None` while there is nothing to serve, or the port cannot be opened again.
     sockets: Option<Arc<Sockets>>,
     waiting: Arc<Semaphore>,
+    starts: Starts,
 }
 
 impl Listener {
@@ -84,7 +86,15 @@ impl Listener {
         let bind = |&port| {
             let (interface, service) = (interface.clone(), service.clone());
             let waiting = Arc::new(Semaphore::new(MAX_WAITING));
-            let mut listener = Self { port, options, interface, service, sockets: None, waiting };
+            let mut listener = Self {
+                port,
+                options,
+                interface,
+                service,
+                sockets: None,
+                waiting,
+                starts: Starts::new(),
+            };
             listener.open().map(|()| listener)
         };
         ports.iter().map(bind).collect()
@@ -102,25 +112,7 @@ impl Listener {
             }
             Port::Dhcpv6 => return Ok(()),
         };
-        let Interface { name, index, .. } = &self.interface;
-        let failed = |error| {
-            let why = explain_bind_error(&error, address.port(), otherwise);
-            anyhow!("cannot serve DHCP on {name}: {why}")
-        };
-        let udp = ServerSocket::bind(address, Some(name)).map_err(failed)?;
-        if self.port == Port::Dhcpv6 {
-            for group in v6::GROUPS {
-                udp.inner().join_multicast_v6(&group, *index).map_err(failed)?;
-            }
-        }
-        let frames = FrameSocket::open(&self.interface);
-        if let (Port::Dhcp, Err(error)) = (self.port, &frames) {
-            tracing::warn!(
-                "DHCP replies on {name} are broadcast, and iPXE will wait 13 s for IPv6, because \
-                 raw frames cannot be sent ({error}); give this process CAP_NET_RAW"
-            );
-        }
-        self.sockets = Some(Arc::new(Sockets { udp, frames: frames.ok() }));
+        self.sockets = Some(Arc::new(Sockets::open(address, &self.interface, otherwise)?));
         Ok(())
     }
 
@@ -140,6 +132,7 @@ impl Listener {
         let mut refresh = time::interval(REFRESH);
         refresh.set_missed_tick_behavior(time::MissedTickBehavior::Delay);
         loop {
+            let pause = self.answer_starts();
             let receive = async {
                 match &self.sockets {
                     Some(sockets) => (sockets.udp.receive(&mut buffer).await, sockets.clone()),
@@ -147,16 +140,63 @@ impl Listener {
                 }
             };
             let result = tokio::select! {
-                (received, sockets) = receive => received
-                    .map(|(length, envelope)| self.handle(sockets, &buffer[..length], envelope))
-                    .map_err(anyhow::Error::from),
+                (first, sockets) = receive => self.drain(&sockets, &mut buffer, first),
+                Some(()) = async { time::sleep(pause?).await; Some(()) } => Ok(()),
                 _ = refresh.tick() => self.refresh(),
             };
             if let Err(error) = result {
                 let what = format_args!("DHCP on {}: {error}", self.interface.name);
                 self.service.network.counters.warn(self.port.protocol(), "socket_error", what);
             }
+            task::yield_now().await;
         }
+    }
+
+    /// Takes a turn's worth of datagrams. The `first` is in the buffer already.
+    fn drain(
+        &mut self,
+        sockets: &Arc<Sockets>,
+        buffer: &mut [u8],
+        first: io::Result<(usize, Envelope)>,
+    ) -> anyhow::Result<()> {
+        // A proxy's offer counts only beside the other server's, so it cannot wait.
+        let may_hold = self.port == Port::Dhcp && self.options.mode == Mode::Server;
+        let (mut next, mut answered, mut moved) = (Some(first), 0, 0);
+        while let Some((length, envelope)) = next.take().transpose()? {
+            let datagram = &buffer[..length];
+            match may_hold.then(|| self.starts.hold(datagram, envelope, Instant::now())).flatten() {
+                Some(has_room) => {
+                    moved += 1;
+                    if !has_room {
+                        let what =
+                            format_args!("DHCP is dropping requests, as too many wait to boot");
+                        self.service.network.counters.warn("dhcp", "overloaded", what);
+                    }
+                }
+                None => {
+                    answered += 1;
+                    self.handle(sockets.clone(), datagram, envelope);
+                }
+            }
+            if answered < ANSWERS && moved < MOVES {
+                next = task::unconstrained(sockets.udp.receive(buffer)).now_or_never();
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes a turn's worth from the line. Returns how soon to come back, if any still wait.
+    fn answer_starts(&mut self) -> Option<Duration> {
+        let sockets = self.sockets.clone().filter(|_| !self.starts.is_empty())?;
+        let crowd = self.service.network.counters.waiting_for_tftp.load(Ordering::Relaxed);
+        // Half, so that the requests that these offers bring are answered as fast as they come.
+        for _ in 0..ANSWERS / 2 {
+            let Some((datagram, envelope)) = self.starts.next(crowd, Instant::now()) else {
+                return (!self.starts.is_empty()).then_some(HELD_UP);
+            };
+            self.handle(sockets.clone(), &datagram, envelope);
+        }
+        Some(Duration::ZERO)
     }
 
     fn handle(&self, sockets: Arc<Sockets>, datagram: &[u8], envelope: Envelope) {
@@ -204,45 +244,5 @@ impl Listener {
             }
             drop(permit);
         });
-    }
-}
-
-/// `otherwise` is what to do if another program must keep the port.
-fn explain_bind_error(error: &io::Error, port: u16, otherwise: &str) -> String {
-    match error.kind() {
-        ErrorKind::AddrInUse => format!(
-            "UDP port {port} is in use; stop what holds it (`ss -ulpn` shows who), or {otherwise}"
-        ),
-        ErrorKind::PermissionDenied => format!(
-            "permission denied for UDP port {port}; run as root, or with CAP_NET_BIND_SERVICE and \
-             CAP_NET_RAW"
-        ),
-        _ => error.to_string(),
-    }
-}
-
-impl Sockets {
-    fn deliver(&self, reply: &Reply, counters: &Counters, protocol: &'static str) {
-        let Reply { bytes, from, .. } = reply;
-        let everyone = (Ipv4Addr::BROADCAST, v4::CLIENT_PORT).into();
-        let sent = match (reply.to, &self.frames, *from) {
-            (Destination::Address(to), ..) => self.udp.send(bytes, *from, to),
-            (Destination::Frame(mac, to), Some(frames), IpAddr::V4(from)) => {
-                let from = SocketAddrV4::new(from, v4::SERVER_PORT);
-                frames.send_udp(mac, from, SocketAddrV4::new(to, v4::CLIENT_PORT), bytes)
-            }
-            _ => self.udp.send(bytes, *from, everyone),
-        };
-        let sent = sent.and_then(|()| match (reply.ready_ipxe, &self.frames) {
-            (Some(mac), Some(frames)) => frames.send_empty_router_advertisement(mac),
-            _ => Ok(()),
-        });
-        match sent {
-            Ok(()) => counters.add(protocol, reply.kind),
-            Err(error) => {
-                let what = format_args!("cannot send a DHCP reply to {:?}: {error}", reply.to);
-                counters.warn(protocol, "send_failed", what);
-            }
-        }
     }
 }

@@ -4,7 +4,10 @@ use std::{cell::RefCell, collections::BTreeMap, fs, net::IpAddr, time::Duration}
 
 use super::{Context, Interface, Mode, Reply, Silence, v4, v6};
 use crate::{
-    model::{BootClient, MacAddr, Timestamp, network::Lease},
+    model::{
+        BootClient, MacAddr, Timestamp,
+        network::{Lease, LeaseChange},
+    },
     service::network::{
         BootFile, Envelope, LeaseTable, NetworkSettings, NoBoot, Notice, Reservations, Site,
     },
@@ -48,7 +51,7 @@ pub fn damage(random: &mut fastrand::Rng, datagram: &[u8], start: usize) -> Vec<
 }
 
 #[derive(Default)]
-pub struct Catalog {
+pub(super) struct Catalog {
     /// Each is named `node1`, and may have an address.
     pub machines: Vec<(MacAddr, Option<IpAddr>)>,
     pub boots_nothing: bool,
@@ -88,7 +91,7 @@ impl Site for Catalog {
     }
 }
 
-pub struct Bench {
+pub(super) struct Bench {
     pub mode: Mode,
     pub interface: Interface,
     pub settings: NetworkSettings,
@@ -157,7 +160,7 @@ impl Bench {
             v4::PXE_PORT => v4::answer_pxe(datagram, &context),
             _ => v6::answer(datagram, &context, &mut self.leases),
         };
-        for (address, lease) in self.leases.take_unsaved() {
+        for LeaseChange { address, lease, .. } in self.leases.take_unsaved() {
             self.disk.remove(&address);
             self.disk.extend(lease.map(|lease| (address, lease)));
         }

@@ -36,7 +36,7 @@ impl Walker<'_> {
         let is_map = self.eat('{');
         let line = self.line;
         if depth > MAX_DEPTH {
-            return Err(Problem::new(line, format!("values nest deeper than {MAX_DEPTH} levels")));
+            return Err(Problem::too_deep(line));
         }
         let value = if is_map {
             let mut entries = Vec::new();

@@ -45,6 +45,10 @@ impl Problem {
     pub fn new(line: usize, cause: impl Into<String>) -> Self {
         Self { line, cause: cause.into() }
     }
+
+    fn too_deep(line: usize) -> Self {
+        Self::new(line, format!("values nest deeper than {MAX_DEPTH} levels; flatten them"))
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -101,14 +105,17 @@ impl Document {
             Problem::new(error.line, "this is not UTF-8 or UTF-16 text; save the file as UTF-8")
         })?;
         if text.trim().is_empty() {
-            return Err(Problem::new(1, "the file is empty"));
+            return Err(Problem::new(1, "the file is empty; fill it in, or remove it"));
         }
         let root = match format {
             Format::Json => json::parse(&text)?,
             Format::Yaml => yaml::parse(&text)?.plain_document()?,
         };
         if !matches!(root.value, Value::Map(_)) {
-            return Err(Problem::new(root.line, "expected keys and values at the top level"));
+            return Err(Problem::new(
+                root.line,
+                "the top level is not a map; write keys and values",
+            ));
         }
         Ok(Self { root, format, warnings: RefCell::default() })
     }

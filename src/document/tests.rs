@@ -66,7 +66,11 @@ fn errors_name_the_line_and_the_cause() {
         ("labels:\n  rack:\n", Yaml, "line 2: \"rack\" needs text, but has no value"),
         ("macs: []\n---\nmacs: []", Yaml, "line 3: a second YAML document"),
         ("labels: {a: !b c}", Yaml, "line 1: a value starts with \"!\""),
-        ("# nothing\n", Yaml, "line 1:"),
+        ("# nothing\n", Yaml, "line 1: the file holds only comments; fill it in"),
+        (" ", Json, "line 1: the file is empty; fill it in"),
+        ("[]", Json, "line 1: the top level is not a map; write"),
+        ("labels: &a {b: *a}", Yaml, "line 1: an alias refers to itself; move it"),
+        ("labels: {<<: a}", Yaml, "line 1: \"<<\" merges only maps; give it"),
     ] {
         let got = refusal::<Machine>(text, format);
         assert!(got.starts_with(want), "{text:?} gave {got:?}");

@@ -1,6 +1,6 @@
 //! YAML events into nodes, with aliases and merge keys resolved.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_saphyr::granit_parser::{Event, Options, Parser, ScalarStyle, ScanError};
@@ -30,7 +30,9 @@ impl Stream {
             let cause = "a second YAML document starts here; give each its own file";
             return Err(Problem::new(line, cause));
         }
-        self.first.ok_or_else(|| Problem::new(1, "the file holds only comments"))
+        self.first.ok_or_else(|| {
+            Problem::new(1, "the file holds only comments; fill it in, or remove it")
+        })
     }
 }
 
@@ -44,7 +46,10 @@ pub fn parse(text: &str) -> Result<Stream, Problem> {
     for (count, event) in Parser::new_from_str_with_options(text, options).enumerate() {
         let (event, span) = event.map_err(|error| invalid(&error))?;
         if count > MAX_EVENTS {
-            return Err(Problem::new(span.start.line(), "the YAML holds over a million values"));
+            return Err(Problem::new(
+                span.start.line(),
+                "the YAML holds over a million values; split it",
+            ));
         }
         builder.feed(event, span.start.line())?;
     }
@@ -100,7 +105,9 @@ impl Builder {
             }
             Event::Alias { anchor_id, .. } => {
                 let node = self.anchors.get(&anchor_id).cloned();
-                let node = node.ok_or_else(|| Problem::new(line, "an alias refers to itself"))?;
+                let node = node.ok_or_else(|| {
+                    Problem::new(line, "an alias refers to itself; move it out of its anchor")
+                })?;
                 self.charge(&node, line)?;
                 self.add(node, 0)
             }
@@ -138,14 +145,14 @@ impl Builder {
         let (bytes, depth) = measure(node);
         self.copied += bytes;
         if self.copied > MAX_COPIED {
-            return Err(Problem::new(line, "aliases expand to more than 8 MiB"));
+            return Err(Problem::new(line, "aliases expand to more than 8 MiB; use fewer"));
         }
         self.check_depth(depth, line)
     }
 
     fn check_depth(&self, below: usize, line: usize) -> Result<(), Problem> {
         if self.open.len() + below > MAX_DEPTH {
-            return Err(Problem::new(line, format!("values nest deeper than {MAX_DEPTH} levels")));
+            return Err(Problem::too_deep(line));
         }
         Ok(())
     }
@@ -180,7 +187,10 @@ fn pair_up(items: Vec<Node>) -> Result<Value, Problem> {
                 };
                 for source in sources {
                     let Value::Map(source) = source.value else {
-                        return Err(Problem::new(line, "\"<<\" merges only maps"));
+                        return Err(Problem::new(
+                            line,
+                            "\"<<\" merges only maps; give it a map, or a list of maps",
+                        ));
                     };
                     merged.extend(source);
                 }
@@ -194,7 +204,7 @@ fn pair_up(items: Vec<Node>) -> Result<Value, Problem> {
             }
         }
     }
-    let mut taken: std::collections::HashSet<_> = entries.iter().map(|it| it.key.clone()).collect();
+    let mut taken: HashSet<_> = entries.iter().map(|it| it.key.clone()).collect();
     entries.extend(merged.into_iter().filter(|entry| taken.insert(entry.key.clone())));
     Ok(Value::Map(entries))
 }

@@ -1,13 +1,13 @@
 //! `rackboot.v1.Agent`, and the listener that serves it alone.
 
-use std::{collections::HashMap, io, net::IpAddr, sync::Arc, time::Duration};
+use std::{io, net::IpAddr, sync::Arc, time::Duration};
 
 use futures_util::StreamExt;
-use parking_lot::Mutex;
 use tonic::{Request, Response, Status, transport::Server};
 
 use super::{
     Answer, Api,
+    census::Census,
     server::{Connection, handshakes},
 };
 use crate::{
@@ -26,35 +26,9 @@ const STREAMS: u32 = 4;
 const MAX_MESSAGE: usize = 128 * 1024;
 const CALL_TIME: Duration = Duration::from_secs(60);
 
-/// How many connections there are, and how many from each address.
-type Census = Arc<Mutex<(usize, HashMap<IpAddr, usize>)>>;
-
 struct Peer {
     fingerprint: String,
     address: IpAddr,
-    census: Census,
-}
-
-impl Peer {
-    fn admit(fingerprint: String, address: IpAddr, census: &Census) -> Option<Self> {
-        let (all, each) = &mut *census.lock();
-        if *all >= CONNECTIONS || each.get(&address).is_some_and(|it| *it >= CONNECTIONS_EACH) {
-            return None;
-        }
-        *all += 1;
-        *each.entry(address).or_default() += 1;
-        Some(Self { fingerprint, address, census: census.clone() })
-    }
-}
-
-impl Drop for Peer {
-    fn drop(&mut self) {
-        let (all, each) = &mut *self.census.lock();
-        *all -= 1;
-        if let Some(left @ 2..) = each.remove(&self.address) {
-            each.insert(self.address, left - 1);
-        }
-    }
 }
 
 pub async fn serve_agents(
@@ -63,17 +37,15 @@ pub async fn serve_agents(
     service: Arc<Service>,
     shutdown: Shutdown,
 ) {
-    let census = Census::default();
+    let census = Census::new(CONNECTIONS, CONNECTIONS_EACH);
     let connections = handshakes(listener, tls).filter_map(move |(shaken, peer)| {
         let connection = shaken
             .inspect_err(|error| tracing::debug!("{peer} agent: {error}"))
             .ok()
             .and_then(|io| {
                 let fingerprint = key_fingerprint(io.get_ref().1.peer_certificates()?.first()?)?;
-                Some(Connection {
-                    io,
-                    caller: Arc::new(Peer::admit(fingerprint, peer.ip(), &census)?),
-                })
+                let caller = Arc::new(Peer { fingerprint, address: peer.ip() });
+                Some(Connection::new(io, caller).holding(census.admit(peer.ip())?))
             });
         std::future::ready(connection.map(io::Result::Ok))
     });

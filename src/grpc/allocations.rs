@@ -7,8 +7,11 @@ use crate::proto::v1::{self, *};
 
 #[tonic::async_trait]
 impl v1::allocations_server::Allocations for Api {
-    async fn allocate(&self, request: Request<AllocateRequest>) -> Answer<MachineStatus> {
-        let (caller, AllocateRequest { owner, selector }) =
+    async fn claim_allocation(
+        &self,
+        request: Request<ClaimAllocationRequest>,
+    ) -> Answer<MachineStatus> {
+        let (caller, ClaimAllocationRequest { owner, selector }) =
             (Caller::of(&request).to_string(), request.into_inner());
         Ok(Response::new(self.0.allocate(&owner, selector, &caller).await?.into()))
     }

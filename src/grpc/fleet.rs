@@ -15,11 +15,13 @@ use crate::{
     boot::Subject,
     model::{BootDevice, PowerAction, Stage},
     proto::v1::{self, *},
-    service::{self, Claim, ConsoleKeys, ConsoleOutput, FIRST_REQUEST, Order, Task, Wait},
+    service::{self, Behalf, ConsoleKeys, ConsoleOutput, FIRST_REQUEST, Order, Task, Wait},
 };
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(1800);
 const DEFAULT_PARALLEL: u32 = 64;
+/// Reading harms nothing, and a dead BMC holds its place for seconds.
+const DEFAULT_PARALLEL_READS: u32 = 1024;
 const DEFAULT_STAGGER_MS: u32 = 1000;
 /// How long a leaving viewer's last keys get to reach the BMC.
 const FLUSH: Duration = Duration::from_secs(10);
@@ -36,6 +38,7 @@ impl From<service::Progress> for Progress {
                 power: done.power.map_or("", |state| state.name()).into(),
                 changed: done.changed,
                 detail: done.detail,
+                unclean: done.unclean,
             }),
             service::Progress::Result(machine, Err(refusal)) => {
                 progress::Kind::Result(MachineResult {
@@ -93,8 +96,12 @@ impl Api {
     ) -> Answer<Flow<Progress>> {
         let (subjects, Pace { parallel, stagger_ms }) =
             (self.subjects(targets)?, pace.unwrap_or_default());
-        let parallel =
-            subjects.len().min(if parallel == 0 { DEFAULT_PARALLEL } else { parallel } as usize);
+        let parallel = match (parallel, &task) {
+            (0, Task::Status { .. }) => DEFAULT_PARALLEL_READS,
+            (0, _) => DEFAULT_PARALLEL,
+            _ => parallel,
+        };
+        let parallel = subjects.len().min(parallel as usize);
         let stagger = Duration::from_millis(stagger_ms.unwrap_or(DEFAULT_STAGGER_MS).into());
         let progress =
             self.0.order(subjects, Order { task, caller: caller.to_string(), parallel, stagger });
@@ -166,7 +173,7 @@ impl v1::fleet_server::Fleet for Api {
         };
         let timeout = seconds(request.timeout_seconds);
         let wait = wait.map(|it| Wait { timeout: timeout.unwrap_or(it.timeout), ..it });
-        let task = Task::Provision(wait, Claim { key: request.key, owner: request.owner });
+        let task = Task::Provision(wait, Behalf { key: request.key, owner: request.owner });
         self.order(caller, request.targets, request.pace, task)
     }
 

@@ -50,6 +50,8 @@ async fn guard(
     };
     let least = if let Some(Rule::Reads(role)) = rule { role } else { Role::ReadOnly };
     service.authorize(&actor, &Change::new(least, name, ""))?;
+    // A client may have just changed it through another replica.
+    service.catalog.catch_up();
     let change = match rule {
         Some(Rule::Reads(_)) => None,
         Some(Rule::Changes(describe)) => describe(&first_message(request.body_mut()).await?),

@@ -49,10 +49,13 @@ impl v1::identity_server::Identity for Api {
         }))
     }
 
-    async fn revoke(&self, request: Request<RevokeRequest>) -> Answer<RevokeResponse> {
-        let (caller, RevokeRequest { name, keep_key }) = open(request);
+    async fn revoke_tokens(
+        &self,
+        request: Request<RevokeTokensRequest>,
+    ) -> Answer<RevokeTokensResponse> {
+        let (caller, RevokeTokensRequest { name, keep_key }) = open(request);
         self.0.revoke(&name, keep_key, &caller).await?;
-        Ok(Response::new(RevokeResponse {}))
+        Ok(Response::new(RevokeTokensResponse {}))
     }
 
     async fn rotate_key(&self, request: Request<RotateKeyRequest>) -> Answer<RotateKeyResponse> {
@@ -62,11 +65,11 @@ impl v1::identity_server::Identity for Api {
     }
 }
 
-fn owner(owner: Option<Owner>) -> Result<service::Owner, Status> {
-    let Owner { machine, group } = owner.unwrap_or_default();
+fn scope(scope: Option<Scope>) -> Result<service::Scope, Status> {
+    let Scope { machine, group } = scope.unwrap_or_default();
     match (machine.is_empty(), group.is_empty()) {
-        (false, true) => Ok(service::Owner::Machine(machine)),
-        (true, false) => Ok(service::Owner::Group(group)),
+        (false, true) => Ok(service::Scope::Machine(machine)),
+        (true, false) => Ok(service::Scope::Group(group)),
         _ => {
             Err(Status::invalid_argument("a secret belongs to one machine or one group; name one"))
         }
@@ -74,14 +77,13 @@ fn owner(owner: Option<Owner>) -> Result<service::Owner, Status> {
 }
 
 impl From<service::SecretInfo> for SecretInfo {
-    fn from(service::SecretInfo { owner, name, restart, changed }: service::SecretInfo) -> Self {
-        let owner = match owner {
-            service::Owner::Machine(machine) => Owner { machine, ..Default::default() },
-            service::Owner::Group(group) => Owner { group, ..Default::default() },
+    fn from(service::SecretInfo { scope, name, restart, changed }: service::SecretInfo) -> Self {
+        let scope = match scope {
+            service::Scope::Machine(machine) => Scope { machine, ..Default::default() },
+            service::Scope::Group(group) => Scope { group, ..Default::default() },
         };
         // To the millisecond, since it is all that tells a client that the value has changed.
-        let changed = jiff::Timestamp::from_millisecond(changed.0).map(|time| format!("{time:.3}"));
-        Self { owner: Some(owner), name, restart, changed: changed.unwrap_or_default() }
+        Self { scope: Some(scope), name, restart, changed: changed.precisely() }
     }
 }
 
@@ -89,7 +91,7 @@ impl From<service::SecretInfo> for SecretInfo {
 impl v1::secrets_server::Secrets for Api {
     async fn put_secret(&self, request: Request<PutSecretRequest>) -> Answer<SecretInfo> {
         let (caller, it) = open(request);
-        let put = self.0.put_secret(owner(it.owner)?, it.name, &it.value, it.restart, &caller);
+        let put = self.0.put_secret(scope(it.scope)?, it.name, &it.value, it.restart, &caller);
         Ok(Response::new(put.await?.into()))
     }
 
@@ -97,7 +99,7 @@ impl v1::secrets_server::Secrets for Api {
         &self,
         request: Request<ListSecretsRequest>,
     ) -> Answer<ListSecretsResponse> {
-        let wanted = request.into_inner().owner.map(|it| owner(Some(it))).transpose()?;
+        let wanted = request.into_inner().scope.map(|it| scope(Some(it))).transpose()?;
         let all = self.0.blocking(move |service| service.list_secrets(wanted.as_ref())).await?;
         Ok(Response::new(ListSecretsResponse {
             secrets: all.into_iter().map(Into::into).collect(),
@@ -109,7 +111,7 @@ impl v1::secrets_server::Secrets for Api {
         request: Request<DeleteSecretRequest>,
     ) -> Answer<DeleteSecretResponse> {
         let (caller, it) = open(request);
-        let existed = self.0.delete_secret(owner(it.owner)?, it.name, &caller).await?;
+        let existed = self.0.delete_secret(scope(it.scope)?, it.name, &caller).await?;
         Ok(Response::new(DeleteSecretResponse { existed }))
     }
 }

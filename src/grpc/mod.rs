@@ -3,6 +3,7 @@
 mod agent;
 mod allocations;
 mod catalog;
+mod census;
 mod fleet;
 mod gate;
 mod identity;
@@ -10,6 +11,8 @@ mod leases;
 mod machines;
 mod matchbox;
 mod operations;
+#[cfg(test)]
+mod reference_tests;
 mod rules;
 mod server;
 

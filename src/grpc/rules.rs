@@ -48,7 +48,7 @@ pub fn rule(service: &str, method: &str) -> Option<Rule> {
         | ("rpcpb.Select", "SelectGroup" | "SelectProfile")
         | ("Catalog", "ListEntries" | "GetEntry" | "Check" | "Explain" | "Render")
         | ("Allocations", "GetAllocation")
-        | ("Machines", "ListMachines" | "GetMachine" | "Timeline" | "GetStory")
+        | ("Machines", "ListMachines" | "GetMachine" | "WatchTimeline" | "GetTimeline")
         | ("Fleet", "FindMachines")
         | ("Leases", "ListLeases" | "GetNetworkStatus")
         | ("Secrets", "ListSecrets")
@@ -65,14 +65,14 @@ pub fn rule(service: &str, method: &str) -> Option<Rule> {
         ("Fleet", "Provision") => changes!(Operator, v1::ProvisionRequest, |it| ("provision", targets(it.targets))),
         ("Fleet", "Release") => changes!(Operator, v1::ReleaseRequest, |it| (flagged("release", it.skip_hooks, "skip-hooks"), targets(it.targets))),
         ("Fleet", "Console") => changes!(Operator, v1::ConsoleRequest, |it| (flagged("console", it.force, "force"), it.name)),
-        ("Allocations", "Allocate") => changes!(Operator, v1::AllocateRequest, |it| ("allocate", it.owner)),
+        ("Allocations", "ClaimAllocation") => changes!(Operator, v1::ClaimAllocationRequest, |it| ("allocate", it.owner)),
         // It runs the caller's own templates.
         ("Catalog", "TryProfile") => Rule::Reads(Admin),
         // It logs in to every BMC.
         ("Catalog", "Doctor") => Rule::Reads(Operator),
         ("Identity", "CancelProvision") => changes!(Operator, v1::CancelProvisionRequest, |it| ("cancel provision", it.name)),
         ("Identity", "Approve") => changes!(Operator, v1::ApproveRequest, |it| ("approve", it.name)),
-        ("Identity", "Revoke") => changes!(Operator, v1::RevokeRequest, |it| (flagged("revoke tokens", it.keep_key, "keep-key"), it.name)),
+        ("Identity", "RevokeTokens") => changes!(Operator, v1::RevokeTokensRequest, |it| (flagged("revoke tokens", it.keep_key, "keep-key"), it.name)),
 
         // Each of the rest chooses what machines run as root, or hands out a credential.
         ("Fleet", "SetMedia") => changes!(Admin, v1::SetMediaRequest, |it| (media(it.image), targets(it.targets))),
@@ -83,8 +83,8 @@ pub fn rule(service: &str, method: &str) -> Option<Rule> {
         ("Machines", "DeleteMachine") => changes!(Admin, v1::DeleteMachineRequest, |it| (flagged("delete", it.forget, "forget"), path("machines", &it.name))),
         ("Identity", "CreateJoinToken") => changes!(Admin, v1::CreateJoinTokenRequest, |it| ("make a join token", it.name)),
         ("Identity", "RotateKey") => changes!(Admin, v1::RotateKeyRequest, |_| ("rotate", "the signing key")),
-        ("Secrets", "PutSecret") => changes!(Admin, v1::PutSecretRequest, |it| ("put secret", secret(it.owner, &it.name))),
-        ("Secrets", "DeleteSecret") => changes!(Admin, v1::DeleteSecretRequest, |it| ("delete secret", secret(it.owner, &it.name))),
+        ("Secrets", "PutSecret") => changes!(Admin, v1::PutSecretRequest, |it| ("put secret", secret(it.scope, &it.name))),
+        ("Secrets", "DeleteSecret") => changes!(Admin, v1::DeleteSecretRequest, |it| ("delete secret", secret(it.scope, &it.name))),
         ("Operations", "NoteCertificate") => changes!(Admin, v1::NoteCertificateRequest, |it| (ClientCertificate::ISSUE, certificate(&it.pem))),
         ("Operations", "RevokeCertificate") => changes!(Admin, v1::RevokeCertificateRequest, |it| ("revoke certificate", it.name + &certificate(&it.pem))),
         ("rpcpb.Groups", "GroupPut") => changes!(Admin, matchbox::GroupPutRequest, |it| ("put", path("groups", &it.group.unwrap_or_default().id))),
@@ -137,10 +137,10 @@ fn media(image: Option<String>) -> String {
     format!("insert media{}", shown.unwrap_or_default())
 }
 
-fn secret(owner: Option<v1::Owner>, name: &str) -> String {
-    match owner.unwrap_or_default() {
-        v1::Owner { machine, .. } if !machine.is_empty() => format!("{name} of machines/{machine}"),
-        v1::Owner { group, .. } => format!("{name} of groups/{group}"),
+fn secret(scope: Option<v1::Scope>, name: &str) -> String {
+    match scope.unwrap_or_default() {
+        v1::Scope { machine, .. } if !machine.is_empty() => format!("{name} of machines/{machine}"),
+        v1::Scope { group, .. } => format!("{name} of groups/{group}"),
     }
 }
 

@@ -16,7 +16,10 @@ use tokio::net::TcpStream;
 use tokio_rustls::server::TlsStream;
 use tonic::transport::{Server, server::Connected};
 
-use super::{gate, routes};
+use super::{
+    census::{Census, Place},
+    gate, routes,
+};
 use crate::{
     model::ClientCertificate,
     service::{Actor, Service},
@@ -25,6 +28,10 @@ use crate::{
 
 /// Handshakes under way. Until one ends, its peer is a stranger.
 const HANDSHAKES: usize = 256;
+const CONNECTIONS: usize = 4096;
+const CONNECTIONS_EACH: usize = 1024;
+/// Calls at once on one connection. A client queues any more.
+const STREAMS: u32 = 4096;
 const PING_INTERVAL: Duration = Duration::from_secs(60);
 
 /// Who is at the other end of a connection.
@@ -53,8 +60,9 @@ pub async fn serve_tls(
     service: Arc<Service>,
     shutdown: Shutdown,
 ) {
+    let census = Census::new(CONNECTIONS, CONNECTIONS_EACH);
     let connections = handshakes(listener, tls)
-        .filter_map(|(shaken, peer)| std::future::ready(operator(&service, shaken, peer)));
+        .filter_map(|(shaken, peer)| std::future::ready(operator(&service, &census, shaken, peer)));
     serve(connections, service.clone(), shutdown).await;
 }
 
@@ -72,6 +80,7 @@ pub(super) fn handshakes(
 
 fn operator(
     service: &Service,
+    census: &Census,
     shaken: io::Result<TlsStream<TcpStream>>,
     peer: SocketAddr,
 ) -> Option<Connection<TlsStream<TcpStream>>> {
@@ -87,14 +96,22 @@ fn operator(
     let certificate = certificate
         .inspect_err(|error| tracing::warn!("gRPC client {peer} was refused: {error:#}"))
         .ok()?;
-    Some(Connection { io: stream, caller: Caller(service.remote_actor(certificate, peer.ip())) })
+    let Some(place) = census.admit(peer.ip()) else {
+        tracing::warn!(
+            "gRPC client {peer} was refused: there are too many connections; close some"
+        );
+        return None;
+    };
+    let caller = Caller(service.remote_actor(certificate, peer.ip()));
+    Some(Connection::new(stream, caller).holding(place))
 }
 
 pub async fn serve_control(socket: ControlSocket, service: Arc<Service>, shutdown: Shutdown) {
     let connections = stream::repeat(()).filter_map(|()| async {
         match socket.0.accept().await {
             Ok((io, _)) => {
-                Some(Connection { caller: Caller::user(io.peer_cred().ok()?.uid().into()), io })
+                let caller = Caller::user(io.peer_cred().ok()?.uid().into());
+                Some(Connection::new(io, caller))
             }
             Err(error) => {
                 tracing::warn!("cannot accept a connection on the control socket: {error}");
@@ -108,7 +125,7 @@ pub async fn serve_control(socket: ControlSocket, service: Arc<Service>, shutdow
 
 /// Lets a command work on a data directory with no server, through the same calls.
 pub async fn serve_in_process(io: DuplexStream, service: Arc<Service>) {
-    let connection = Connection { io, caller: Caller::user(Uid::current()) };
+    let connection = Connection::new(io, Caller::user(Uid::current()));
     serve(stream::iter([connection]).chain(stream::pending()), service, Shutdown::default()).await;
 }
 
@@ -120,7 +137,9 @@ async fn serve<Io>(
     Io: AsyncRead + AsyncWrite + Unpin + Send + 'static,
 {
     let served = async {
-        let server = Server::builder().http2_keepalive_interval(Some(PING_INTERVAL));
+        let server = Server::builder()
+            .max_concurrent_streams(STREAMS)
+            .http2_keepalive_interval(Some(PING_INTERVAL));
         let routes = routes(service.clone()).await?.prepare();
         let gate =
             tower::service_fn(move |request| gate::pass(service.clone(), routes.clone(), request));
@@ -140,8 +159,19 @@ async fn serve<Io>(
 }
 
 pub(super) struct Connection<Io, Who = Caller> {
-    pub io: Io,
-    pub caller: Who,
+    io: Io,
+    caller: Who,
+    _place: Option<Place>,
+}
+
+impl<Io, Who> Connection<Io, Who> {
+    pub fn new(io: Io, caller: Who) -> Self {
+        Self { io, caller, _place: None }
+    }
+
+    pub fn holding(self, place: Place) -> Self {
+        Self { _place: Some(place), ..self }
+    }
 }
 
 impl<Io, Who: Clone + Send + Sync + 'static> Connected for Connection<Io, Who> {

@@ -5,9 +5,11 @@ use std::{
     fs::File,
     io::{self, ErrorKind},
     os::unix::fs::FileExt,
+    time::{Duration, Instant},
 };
 
 use hyper::{Method, header};
+use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::{
@@ -19,6 +21,8 @@ use super::{
 use crate::{boot::Refusal, service::Assets};
 
 const INDEX: &str = "index.html";
+/// Between two complaints, so that a client cannot fill the log.
+const QUIET_TIME: Duration = Duration::from_secs(1);
 const IN_LINKS: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~').remove(b'/');
 
@@ -48,26 +52,31 @@ impl Routes {
                 if is_first_read {
                     self.service.note_asset(call.peer, path, Some(size));
                 }
-                Ok(content.reply(&call.headers))
+                Ok(content.reply(call))
             }
             Err(error) => {
                 self.service.note_asset(call.peer, path, None);
-                Err(refusal(&error))
+                Err(refusal(path.trim_start_matches('/'), &error))
             }
         }
     }
 }
 
-fn refusal(error: &io::Error) -> Refusal {
+/// A reply explains nothing, and sends the operator to the log.
+fn refusal(path: &str, error: &io::Error) -> Refusal {
     use ErrorKind::{InvalidFilename, InvalidInput, NotADirectory, NotFound, PermissionDenied};
-    match error.kind() {
-        NotFound | NotADirectory | InvalidInput | InvalidFilename => Refusal::absent(error),
-        PermissionDenied => Refusal::denied(error),
-        _ => {
-            tracing::error!("cannot open an asset: {error}");
-            Refusal::unavailable(error)
-        }
+    static LOGGED: Mutex<Option<Instant>> = Mutex::new(None);
+    let (refusal, advice) = match error.kind() {
+        NotFound | NotADirectory | InvalidInput | InvalidFilename => return Refusal::absent(error),
+        PermissionDenied => (Refusal::denied(error), "let the server's user read it"),
+        _ => (Refusal::unavailable(error), "check the file and its links"),
+    };
+    let mut logged = LOGGED.lock();
+    if logged.is_none_or(|at| at.elapsed() > QUIET_TIME) {
+        *logged = Some(Instant::now());
+        tracing::error!("cannot open the asset {path:?}: {error}; {advice}");
     }
+    refusal
 }
 
 fn find(assets: &Assets, path: &str, may_list: bool) -> io::Result<Found> {

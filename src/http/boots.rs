@@ -50,7 +50,7 @@ impl Routes {
     pub(super) fn agent_binary(&self, hash: &str, call: &Call) -> Answer {
         let file = self.service.agent_binary(hash).ok_or_else(reply::no_route)?;
         let found = file.metadata().map_err(Refusal::unavailable)?;
-        Ok(Content::file(reply::BINARY, file, &found).reply(&call.headers))
+        Ok(Content::file(reply::BINARY, file, &found).reply(call))
     }
 
     async fn seed(&self, via: Via<'_>, file: &str, call: &Call) -> Answer {
@@ -66,7 +66,7 @@ impl Routes {
 pub(super) fn config_reply(part: Part, body: Bytes, call: &Call) -> Reply {
     match part {
         Part::Ignition | Part::DiskIgnition => reply::typed(JSON, body).private(),
-        _ => Content::memory(sniff(&body), body).reply(&call.headers).private(),
+        _ => Content::memory(sniff(&body), body).reply(call).private(),
     }
 }
 

@@ -19,7 +19,11 @@ use hyper::{
     header::{self, HeaderName},
 };
 
-use super::reply::{self, Amend, Body, Reply};
+use super::{
+    Call,
+    reply::{self, Amend, Body, Reply},
+};
+use crate::transport::http::Outbox;
 
 const CHUNK: u64 = 128 * 1024;
 /// A request for more gets the whole content.
@@ -70,10 +74,10 @@ impl Content {
         Self { source, size: found.len(), modified: modified.map(HttpDate::from), content_type }
     }
 
-    pub fn reply(self, headers: &HeaderMap) -> Reply {
-        let reply = match self.unmet_condition(headers) {
+    pub(super) fn reply(self, call: &Call) -> Reply {
+        let reply = match self.unmet_condition(&call.headers) {
             Some(status) => Response::new(reply::whole(Bytes::new())).code(status),
-            None => self.ranges(headers),
+            None => self.ranges(call),
         };
         match self.modified {
             Some(modified) => reply.header(header::LAST_MODIFIED, modified.to_string()),
@@ -97,7 +101,8 @@ impl Content {
             .or(is_known.then_some(StatusCode::NOT_MODIFIED))
     }
 
-    fn ranges(&self, headers: &HeaderMap) -> Reply {
+    fn ranges(&self, Call { headers, outbox, .. }: &Call) -> Reply {
+        let assemble = |kind: &str, pieces| assemble(kind, pieces, outbox.clone());
         let is_same = !headers.contains_key(header::IF_RANGE)
             || (self.modified.is_some() && date(headers, header::IF_RANGE) == self.modified);
         let asked = headers.get(header::RANGE).filter(|asked| is_same && !asked.is_empty());
@@ -170,7 +175,7 @@ fn parse_ranges(header: &str, size: u64) -> Result<Vec<Range<u64>>, BadRange> {
     Ok(if total > size || asked > MAX_RANGES { Vec::new() } else { ranges })
 }
 
-fn assemble(content_type: &str, pieces: Vec<Piece>) -> Reply {
+fn assemble(content_type: &str, pieces: Vec<Piece>, outbox: Option<Outbox>) -> Reply {
     let length = |piece: &Piece| match piece {
         Piece::Ready(bytes) => bytes.len() as u64,
         Piece::Unread(_, range) => range.end - range.start,
@@ -178,7 +183,7 @@ fn assemble(content_type: &str, pieces: Vec<Piece>) -> Reply {
     let length: u64 = pieces.iter().map(length).sum();
     let body = match pieces.as_slice() {
         [Piece::Ready(bytes)] => reply::whole(bytes.clone()),
-        _ => streamed(pieces.into()),
+        _ => streamed(pieces.into(), outbox),
     };
     Response::new(body)
         .header(header::CONTENT_TYPE, content_type)
@@ -186,27 +191,36 @@ fn assemble(content_type: &str, pieces: Vec<Piece>) -> Reply {
         .header(header::ACCEPT_RANGES, "bytes")
 }
 
-/// Reads a chunk only when the peer has taken the last. A file that shrinks ends its own transfer.
-fn streamed(pieces: VecDeque<Piece>) -> Body {
-    let chunks = stream::try_unfold(pieces, |mut pieces| async move {
+/// Takes a chunk only when the peer has taken the last. A file that shrinks ends its own transfer.
+fn streamed(pieces: VecDeque<Piece>, outbox: Option<Outbox>) -> Body {
+    let chunks = stream::try_unfold((pieces, outbox), |(mut pieces, outbox)| async move {
         let bytes = match pieces.pop_front() {
             None => return io::Result::Ok(None),
             Some(Piece::Ready(bytes)) => bytes,
-            Some(Piece::Unread(file, Range { start, end })) => {
-                let length = CHUNK.min(end - start);
-                if start + length < end {
-                    pieces.push_front(Piece::Unread(file.clone(), start + length..end));
+            Some(Piece::Unread(_, range)) if range.is_empty() => Bytes::new(),
+            Some(Piece::Unread(file, range)) => {
+                let chunk = match &outbox {
+                    Some(outbox) => outbox.post(file.clone(), range.clone()).await?,
+                    None => read_chunk(file.clone(), range.clone()).await?,
+                };
+                let rest = range.start + chunk.len() as u64..range.end;
+                if !rest.is_empty() {
+                    pieces.push_front(Piece::Unread(file, rest));
                 }
-                let read = tokio::task::spawn_blocking(move || {
-                    let mut chunk = vec![0; length as usize];
-                    file.read_exact_at(&mut chunk, start).map(|()| chunk)
-                });
-                read.await??.into()
+                chunk
             }
         };
-        Ok(Some((Frame::data(bytes), pieces)))
+        Ok(Some((Frame::data(bytes), (pieces, outbox))))
     });
     Either::Right(StreamBody::new(chunks.boxed()))
+}
+
+async fn read_chunk(file: Arc<File>, Range { start, end }: Range<u64>) -> io::Result<Bytes> {
+    let read = tokio::task::spawn_blocking(move || {
+        let mut chunk = vec![0; CHUNK.min(end - start) as usize];
+        file.read_exact_at(&mut chunk, start).map(|()| chunk.into())
+    });
+    read.await?
 }
 
 #[cfg(test)]

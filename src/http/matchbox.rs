@@ -5,7 +5,7 @@ use bytes::Bytes;
 use super::{
     Answer, Call, Routes,
     boots::config_reply,
-    reply::{self, BINARY, TEXT},
+    reply::{self, Amend, BINARY, TEXT},
 };
 use crate::{
     boot::{
@@ -32,7 +32,8 @@ impl Routes {
                     Some(part) => config_reply(part, body, call),
                     // The type is matchbox's own mistake, which its clients have come to expect.
                     None if name == "metadata" => reply::typed("plain/text", body),
-                    None => reply::text(body),
+                    // A script may hold a ticket.
+                    None => reply::text(body).private(),
                 })
             }
         }

@@ -9,7 +9,7 @@ mod network;
 mod reply;
 mod sniff;
 
-use std::{net::IpAddr, sync::Arc, time::Instant};
+use std::{borrow::Cow, net::IpAddr, sync::Arc, time::Instant};
 
 use bytes::Bytes;
 use hyper::{HeaderMap, Method, body::Incoming};
@@ -19,7 +19,7 @@ use reply::Reply;
 use crate::{
     boot::{self, Refusal},
     service::{Service, Signer},
-    transport::http::{Handler, read_body},
+    transport::http::{Handler, Link, Outbox, read_body},
 };
 
 type Answer = Result<Reply, Refusal>;
@@ -38,6 +38,7 @@ struct Call {
     body: Incoming,
     peer: IpAddr,
     local: IpAddr,
+    outbox: Option<Outbox>,
 }
 
 impl Call {
@@ -52,17 +53,16 @@ impl Handler for Routes {
     async fn answer(
         &self,
         request: hyper::Request<Incoming>,
-        peer: IpAddr,
-        local: IpAddr,
+        Link { peer, local, outbox }: Link,
     ) -> Reply {
         let (began, (head, body)) = (Instant::now(), request.into_parts());
         let query = head.uri.query().unwrap_or_default().to_owned();
         let mut call =
-            Call { method: head.method, query, headers: head.headers, body, peer, local };
+            Call { method: head.method, query, headers: head.headers, body, peer, local, outbox };
         let mut reply = self.route(head.uri.path(), &mut call).await.unwrap_or_else(reply::refusal);
-        let (method, status) = (&call.method, reply.status().as_u16());
-        tracing::debug!("{peer} HTTP {method} {} {status}", loggable(head.uri.path()));
-        self.service.metrics.http(route_name(head.uri.path()), status, began.elapsed());
+        let (method, status) = (&call.method, reply.status());
+        tracing::debug!("{peer} HTTP {method} {} {}", loggable(head.uri.path()), status.as_u16());
+        self.service.metrics.http(route_name(head.uri.path()), status.as_str(), began.elapsed());
         if call.method == Method::HEAD {
             *reply.body_mut() = reply::whole(Bytes::new());
         }
@@ -106,7 +106,10 @@ impl Routes {
 }
 
 /// The path with no empty, `.` or `..` segment. A final slash stays.
-fn clean(path: &str) -> String {
+fn clean(path: &str) -> Cow<'_, str> {
+    if path.starts_with('/') && !path.contains("//") && !path.contains("/.") {
+        return path.into();
+    }
     let mut kept = Vec::new();
     for segment in path.split('/') {
         match segment {
@@ -116,7 +119,7 @@ fn clean(path: &str) -> String {
         }
     }
     let slash = if path.ends_with('/') && !kept.is_empty() { "/" } else { "" };
-    format!("/{}{slash}", kept.join("/"))
+    format!("/{}{slash}", kept.join("/")).into()
 }
 
 /// One of a fixed few, so that no client can add a series to the metrics.

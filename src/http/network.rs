@@ -26,7 +26,7 @@ impl Routes {
             self.service.note_loader(call.peer, name, opened.len());
         }
         let content_type = if name.ends_with(".efi") { "application/efi" } else { reply::BINARY };
-        Ok(Content::file(content_type, file, &opened).reply(&call.headers))
+        Ok(Content::file(content_type, file, &opened).reply(call))
     }
 
     /// The script for the machine that `/start.ipxe` describes.

@@ -1,59 +1,15 @@
 //! Responses, and the status of each kind of refusal.
 
 use bytes::Bytes;
-use http_body_util::{Either, Full};
-use hyper::{
-    Response, StatusCode,
-    header::{self, HeaderName, HeaderValue},
-};
+use hyper::{StatusCode, header};
 
 use crate::boot::{Refusal, RefusalKind};
-pub use crate::transport::http::{Body, Reply};
+pub use crate::transport::http::{Amend, Body, Reply, typed, whole};
 
 pub const TEXT: &str = "text/plain; charset=utf-8";
 pub const HTML: &str = "text/html; charset=utf-8";
 pub const JSON: &str = "application/json";
 pub const BINARY: &str = "application/octet-stream";
-
-pub trait Amend {
-    /// A value that no header can hold is left out.
-    fn header(self, name: HeaderName, value: impl TryInto<HeaderValue>) -> Self;
-    fn code(self, status: StatusCode) -> Self;
-
-    /// For what holds a credential, or depends on one.
-    fn private(self) -> Self
-    where
-        Self: Sized,
-    {
-        self.header(header::CACHE_CONTROL, "no-store")
-    }
-}
-
-impl Amend for Reply {
-    fn header(mut self, name: HeaderName, value: impl TryInto<HeaderValue>) -> Self {
-        if let Ok(value) = value.try_into() {
-            self.headers_mut().insert(name, value);
-        }
-        self
-    }
-
-    fn code(mut self, status: StatusCode) -> Self {
-        *self.status_mut() = status;
-        self
-    }
-}
-
-pub fn whole(bytes: Bytes) -> Body {
-    Either::Left(Full::new(bytes))
-}
-
-pub fn typed(content_type: &str, body: impl Into<Bytes>) -> Reply {
-    let body = body.into();
-    let length = body.len();
-    Response::new(whole(body))
-        .header(header::CONTENT_TYPE, content_type)
-        .header(header::CONTENT_LENGTH, length)
-}
 
 pub fn text(body: impl Into<Bytes>) -> Reply {
     typed(TEXT, body)

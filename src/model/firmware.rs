@@ -84,9 +84,14 @@ impl fmt::Display for BootClient {
 pub struct SystemUuid(pub [u8; 16]);
 
 impl SystemUuid {
+    const GROUPS: [std::ops::Range<usize>; 5] = [0..4, 4..6, 6..8, 8..10, 10..16];
+
     pub fn parse(text: &str) -> Option<Self> {
-        let grouped = text.split('-').map(str::len).eq([8, 4, 4, 4, 12]);
-        grouped.then(|| hex::decode(text.replace('-', "")).ok()?.try_into().ok().map(Self))?
+        let (mut bytes, mut parts) = ([0; 16], text.as_bytes().split(|byte| *byte == b'-'));
+        for group in Self::GROUPS {
+            hex::decode_to_slice(parts.next()?, &mut bytes[group]).ok()?;
+        }
+        parts.next().is_none().then_some(Self(bytes))
     }
 
     /// The other spelling. Firmware, iPXE and Linux disagree on whether the first three fields
@@ -109,8 +114,12 @@ impl SystemUuid {
 
 impl fmt::Display for SystemUuid {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let groups = [0..4, 4..6, 6..8, 8..10, 10..16].map(|group| hex::encode(&self.0[group]));
-        f.write_str(&groups.join("-"))
+        let mut text = [b'-'; 36];
+        for (dashes, group) in Self::GROUPS.into_iter().enumerate() {
+            let place = &mut text[group.start * 2 + dashes..group.end * 2 + dashes];
+            hex::encode_to_slice(&self.0[group], place).map_err(|_| fmt::Error)?;
+        }
+        f.write_str(str::from_utf8(&text).map_err(|_| fmt::Error)?)
     }
 }
 
@@ -140,8 +149,9 @@ fn is_placeholder_serial(serial: &str) -> bool {
         "to be filled by o.e.m.",
         "unknown",
     ];
-    let serial = serial.trim().to_ascii_lowercase();
-    UNSET.contains(&serial.as_str()) || serial.bytes().all(|byte| b"0.".contains(&byte))
+    let serial = serial.trim();
+    UNSET.iter().any(|it| it.eq_ignore_ascii_case(serial))
+        || serial.bytes().all(|byte| b"0.".contains(&byte))
 }
 
 #[cfg(test)]

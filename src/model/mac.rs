@@ -17,40 +17,63 @@ impl MacAddr {
     /// Labels also take the 8-byte and 20-byte (InfiniBand) addresses that matchbox takes.
     pub fn normalise(text: &str) -> Result<String, InvalidMac> {
         match octets(text) {
-            Some(bytes) if matches!(bytes.len(), 6 | 8 | 20) => Ok(join(&bytes, ":")),
+            Some((bytes, length @ (6 | 8 | 20))) => Ok(join(&bytes[..length], ':')),
             _ => Err(InvalidMac(text.to_owned())),
         }
     }
 
     /// The form of iPXE's `${mac:hexhyp}`, which is safe in a URL or a file name.
     pub fn hyphenated(self) -> String {
-        join(&self.0, "-")
+        join(&self.0, '-')
     }
 }
 
-fn join(bytes: &[u8], separator: &str) -> String {
-    bytes.iter().map(|byte| hex::encode([*byte])).collect::<Vec<_>>().join(separator)
+fn join(bytes: &[u8], separator: char) -> String {
+    let digit = |value: u8| char::from(b"0123456789abcdef"[usize::from(value)]);
+    let mut text = String::with_capacity(bytes.len() * 3);
+    for byte in bytes {
+        text.push(digit(byte >> 4));
+        text.push(digit(byte & 15));
+        text.push(separator);
+    }
+    text.pop();
+    text
 }
 
-/// Reads `02:00:5e…`, `02-00-5E…`, `0200.5e10…` and bare digits.
-fn octets(text: &str) -> Option<Vec<u8>> {
-    let Some(separator) = text.chars().find(|c| !c.is_ascii_hexdigit()) else {
-        return hex::decode(text).ok();
-    };
+/// Reads `02:00:5e…`, `02-00-5E…`, `0200.5e10…` and bare digits. Returns the octets and their count.
+fn octets(text: &str) -> Option<([u8; 20], usize)> {
+    // The usual spelling, which one request may have read a dozen times.
+    if let Ok(text) = <&[u8; 17]>::try_from(text.as_bytes())
+        && let separator @ (b':' | b'-') = text[2]
+    {
+        let (mut bytes, digit) = ([0; 20], |byte: u8| char::from(byte).to_digit(16));
+        for (byte, part) in bytes.iter_mut().zip(text.chunks(3)) {
+            *byte = (digit(part[0])? << 4 | digit(part[1])?) as u8;
+            part.get(2).is_none_or(|it| *it == separator).then_some(())?;
+        }
+        return Some((bytes, 6));
+    }
+    let separator = text.bytes().find(|byte| !byte.is_ascii_hexdigit());
     let width = match separator {
-        ':' | '-' => 2,
-        '.' => 4,
-        _ => return None,
+        None => text.len(),
+        Some(b':' | b'-') => 2,
+        Some(b'.') => 4,
+        Some(_) => return None,
     };
-    let even = text.split(separator).all(|part| part.len() == width);
-    even.then(|| hex::decode(text.replace(separator, "")).ok())?
+    let (mut bytes, mut length) = ([0; 20], 0);
+    for part in text.as_bytes().split(|byte| Some(*byte) == separator) {
+        let place = bytes.get_mut(length..length + width / 2)?;
+        hex::decode_to_slice(part, place).ok()?;
+        length += width / 2;
+    }
+    Some((bytes, length))
 }
 
 impl FromStr for MacAddr {
     type Err = InvalidMac;
 
     fn from_str(text: &str) -> Result<Self, InvalidMac> {
-        let bytes = octets(text).and_then(|bytes| bytes.try_into().ok());
+        let bytes = octets(text).and_then(|(bytes, length)| bytes[..length].try_into().ok());
         bytes.map(Self).ok_or_else(|| InvalidMac(text.to_owned()))
     }
 }
@@ -65,14 +88,13 @@ impl TryFrom<String> for MacAddr {
 
 impl From<MacAddr> for String {
     fn from(mac: MacAddr) -> Self {
-        mac.to_string()
+        join(&mac.0, ':')
     }
 }
 
 impl fmt::Display for MacAddr {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [a, b, c, d, e, g] = self.0;
-        write!(f, "{a:02x}:{b:02x}:{c:02x}:{d:02x}:{e:02x}:{g:02x}")
+        f.write_str(&join(&self.0, ':'))
     }
 }
 

@@ -37,12 +37,24 @@ fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<Cow<'static, str>, No
 
 /// Escapes control characters, so that a peer's text cannot add a line or move the cursor.
 pub fn one_line(text: &str) -> Cow<'_, str> {
-    if !text.contains(char::is_control) {
+    // With no early exit, this takes many bytes at a time.
+    let is_plain = text.bytes().fold(true, |plain, byte| plain & matches!(byte, b' '..=b'~'));
+    if is_plain || !text.contains(char::is_control) {
         return text.into();
     }
     let escape =
         |c: char| if c.is_control() { c.escape_default().collect() } else { c.to_string() };
     text.chars().map(escape).collect::<String>().into()
+}
+
+/// Drops the escape sequences of a console, which would clear the screen that shows it.
+pub fn without_escapes(text: &str) -> String {
+    let mut pieces = text.split("\x1b[");
+    let first = pieces.next().unwrap_or_default().to_owned();
+    pieces.fold(first, |all, piece| {
+        let rest = piece.trim_start_matches(|c| (' '..='?').contains(&c));
+        all + rest.get(1..).unwrap_or(rest)
+    })
 }
 
 /// Hides what may be a token or a ticket, even one that a console has wrapped.

@@ -30,6 +30,11 @@ impl Timestamp {
         self.0.div_euclid(1000)
     }
 
+    /// RFC 3339 in UTC, to the millisecond.
+    pub fn precisely(self) -> String {
+        jiff::Timestamp::from_millisecond(self.0).map(|it| format!("{it:.3}")).unwrap_or_default()
+    }
+
     /// Whether it is in the `span` that began at `start`. A clock that has gone back by more than a
     /// correction ends the span, which would otherwise last that much longer.
     pub fn is_within(self, start: Self, span: Duration) -> bool {

@@ -13,10 +13,9 @@ use super::{
     RenderError, Template,
     expansion::{Expansion, MAX_OUTPUT, Output, STEP, SyntaxError, TOO_LONG, Uses, check_depth},
     go::Val,
-    helpers,
+    helpers, nesting,
 };
 
-const MAX_NESTING: usize = 32;
 /// The library takes about this many times the stack of the Go engine for one level.
 const LEVEL_COST: usize = 4;
 /// A helper that ends every block. Loops that print nothing spend their work through it.
@@ -37,7 +36,7 @@ pub struct Program {
 
 impl Program {
     pub fn compile(source: &str, uses: &mut Uses) -> Result<Self, SyntaxError> {
-        let nesting = nesting(source)?;
+        let nesting = nesting::of_handlebars(source)?;
         let compile = |source: &str| {
             handlebars::Template::compile(source).map_err(|error| {
                 let cause = match error.reason() {
@@ -102,40 +101,6 @@ fn explain(template: &Template, error: &handlebars::RenderError) -> RenderError 
         reason => format!("{reason}; correct the template"),
     };
     template.error(error.line_no.unwrap_or(0), &cause)
-}
-
-/// How deeply blocks and parentheses nest. The library's parser recurses without a limit.
-fn nesting(source: &str) -> Result<usize, SyntaxError> {
-    let mut open = Vec::new();
-    let (mut depth, mut deepest) = (0_usize, 0);
-    for (at, _) in source.match_indices("{{") {
-        let tag = source[at + 2..].trim_start_matches(|c: char| c == '~' || c.is_whitespace());
-        let tag = tag.split("{{").next().unwrap_or(tag);
-        let tag = tag.rsplit_once("}}").map_or(tag, |(inside, _)| inside);
-        let chained = |rest: &str| rest.trim_start().starts_with(char::is_alphabetic);
-        if tag.starts_with('#') {
-            open.push(depth);
-            depth += 1;
-        } else if tag.starts_with('/') {
-            depth = open.pop().unwrap_or(0);
-        } else if tag.strip_prefix("else").or(tag.strip_prefix('^')).is_some_and(chained) {
-            depth += 1;
-        }
-        let mut inner = depth;
-        for c in tag.chars().filter(|_| !tag.starts_with('!')) {
-            match c {
-                '(' | '[' | '{' => inner += 1,
-                ')' | ']' | '}' => inner = depth.max(inner.saturating_sub(1)),
-                _ => {}
-            }
-            deepest = deepest.max(inner);
-        }
-        if deepest > MAX_NESTING {
-            let cause = format!("blocks nest more than {MAX_NESTING} deep; flatten them");
-            return Err((source[..at].split('\n').count(), cause));
-        }
-    }
-    Ok(deepest)
 }
 
 /// Walks a new template once: notes what it uses, and puts a meter in each block.

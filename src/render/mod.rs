@@ -9,14 +9,20 @@ mod clc;
 mod cloud;
 mod error;
 mod expansion;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod go;
 mod handlebars;
 mod helpers;
 mod ignition;
 mod labels;
 mod metadata;
+mod nesting;
 mod resources;
+mod stray_bytes;
 mod template;
+#[cfg(any(test, fuzzing))]
+mod testing;
 #[cfg(test)]
 mod tests;
 mod translate;

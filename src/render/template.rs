@@ -12,12 +12,9 @@ use super::{
     go::{self, Val},
     handlebars, labels,
     resources::{Encodings, Resources},
-    translate,
+    stray_bytes, translate,
 };
 use crate::model::{TemplateKind, text};
-
-/// Bytes that are not UTF-8 travel through an engine as these private-use characters.
-const STRAY_BYTES: u32 = 0x10_ff00;
 
 /// One file of `ignition/`, `cloud/` or `generic/`, compiled once.
 #[derive(Debug)]
@@ -51,7 +48,7 @@ impl Template {
             Ok(source) => (source.into_owned(), false),
             // A kickstart file in Latin-1 is served as matchbox served it.
             Err(_) if kind != TemplateKind::Ignition && !is_marked_utf16(bytes) => {
-                (hide_stray_bytes(bytes), true)
+                (stray_bytes::hide(bytes), true)
             }
             Err(error) => return Err(RenderError::new(&file, 0, &error.to_string())),
         };
@@ -229,7 +226,7 @@ impl Template {
         let mut warnings = Warnings::default();
         let text = &output.text;
         let bytes =
-            || if self.stray_bytes { restore_stray_bytes(text) } else { text.as_bytes().to_vec() };
+            || if self.stray_bytes { stray_bytes::restore(text) } else { text.as_bytes().to_vec() };
         let body = match self.kind {
             TemplateKind::Generic => Ok(bytes()),
             TemplateKind::Cloud => {
@@ -263,32 +260,4 @@ impl Template {
 
 fn is_marked_utf16(bytes: &[u8]) -> bool {
     matches!(bytes, [0xff, 0xfe, ..] | [0xfe, 0xff, ..])
-}
-
-fn hide_stray_bytes(bytes: &[u8]) -> String {
-    let hide = |byte: u8| char::from_u32(STRAY_BYTES + u32::from(byte));
-    let mut text = String::with_capacity(bytes.len());
-    for chunk in bytes.utf8_chunks() {
-        for c in chunk.valid().chars() {
-            // A stand-in that the file really holds is hidden too, so that it comes back.
-            if u32::from(c) >= STRAY_BYTES {
-                text.extend(c.to_string().bytes().filter_map(hide));
-            } else {
-                text.push(c);
-            }
-        }
-        text.extend(chunk.invalid().iter().copied().filter_map(hide));
-    }
-    text
-}
-
-fn restore_stray_bytes(text: &str) -> Vec<u8> {
-    let mut bytes = Vec::with_capacity(text.len());
-    for c in text.chars() {
-        match u32::from(c).checked_sub(STRAY_BYTES) {
-            Some(byte) => bytes.push(byte as u8),
-            None => bytes.extend_from_slice(c.encode_utf8(&mut [0; 4]).as_bytes()),
-        }
-    }
-    bytes
 }

@@ -59,9 +59,15 @@ pub struct Revoked(watch::Sender<HashSet<String>>);
 
 impl Revoked {
     pub fn load(store: Option<&Store>) -> Result<Self> {
-        let known = store.map(|store| store.read(|tx| tx.certificates())).transpose()?;
-        let revoked = known.into_iter().flatten().filter(|it| it.revoked.is_some());
-        Ok(Self(watch::Sender::new(revoked.map(|it| it.key).collect())))
+        let revoked = Self(watch::Sender::default());
+        store.map_or(Ok(()), |store| revoked.reload(store)).map(|()| revoked)
+    }
+
+    pub fn reload(&self, store: &Store) -> Result<()> {
+        let known = store.read(|tx| tx.certificates())?.into_iter();
+        let revoked = known.filter(|it| it.revoked.is_some()).map(|it| it.key);
+        self.0.send_modify(|keys| keys.extend(revoked));
+        Ok(())
     }
 }
 

@@ -59,7 +59,13 @@ impl Service {
         let claimed = self.store()?.write(move |tx| -> Result<_> {
             let (now, held) = (Timestamp::now(), tx.history_of_owner(&wanted)?);
             let mut history = held.map_or_else(|| choose(tx, &snapshot, &pool, now), Ok)?;
-            let name = Subject::of_record(&snapshot, &history.machine).name;
+            let subject = Subject::of_record(&snapshot, &history.machine);
+            let (row, name) = (tx.history(&snapshot, &subject, now)?.machine.id, subject.name);
+            if row != history.machine.id {
+                return Err(Refusal::invalid(format!(
+                    "the machine that {wanted:?} had was redeclared as {name}, which is another's; declare it as it was, or choose another owner"
+                )));
+            }
             let since = history.machine.tenancy.allocation.as_ref().map(|it| it.since);
             if pool.iter().all(|it| it.name != name) {
                 return Err(Refusal::invalid(format!(

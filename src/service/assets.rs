@@ -121,7 +121,10 @@ pub(super) fn expected(target: &Target, base_url: &str) -> Vec<Expected> {
 
 /// The asset that a URL in an argument or a config names, if it is on this server and spelt out.
 pub(super) fn named_by(url: &str, base_url: &str) -> Option<String> {
-    let path = url.split_once(&format!("{base_url}/assets/")).filter(|_| !base_url.is_empty())?.1;
+    if base_url.is_empty() || !url.contains("/assets/") {
+        return None;
+    }
+    let path = url.split_once(&format!("{base_url}/assets/"))?.1;
     let path = path.split(['?', '#', ';', '"']).next().filter(|path| !path.contains(['$', '%']))?;
     Some(path.to_owned())
 }

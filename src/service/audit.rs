@@ -63,6 +63,7 @@ impl Service {
         let id = store.write(move |tx| tx.add_audit(&entry)).await.map_err(|cause| {
             Refusal::unavailable(format!("nothing was changed, for want of an audit log: {cause}"))
         })?;
+        self.catalog.refresh()?;
         Ok(Begun(Some((store.clone(), id))))
     }
 

@@ -51,21 +51,30 @@ impl Service {
         let decision = match self.store() {
             Err(stateless) => boot::decide(snapshot, policy, Err(&stateless), None, request, now),
             Ok(store) => {
-                match store.read(|tx| judge_in(tx, snapshot, policy, subject, request, now)) {
-                    Ok(judgement) => return judgement,
+                let judge = |tx: &Tx<'_>| judge_in(tx, snapshot, policy, subject, request, now);
+                match (store.recall(judge), store.last_known()) {
+                    (Ok(judgement), _) => return judgement,
+                    (Err(_), Some(copy)) if let Ok(judgement) = copy.read(judge) => {
+                        return judgement;
+                    }
                     // State that exists and cannot be read may say "installed".
-                    Err(unreadable) => unreadable.into(),
+                    (Err(unreadable), _) => unreadable.into(),
                 }
             }
         };
         Judgement { decision, history: None }
     }
 
-    /// What a request for the script would get, with no side effect and no wait for the disk.
+    /// What a request for the script would get, with no side effect. DHCP asks, so it waits for
+    /// neither the disk nor the network.
     pub fn decide(&self, request: &Request) -> Decision {
         let snapshot = self.snapshot();
         let subject = request.mac().map(|mac| Subject::of_mac(&snapshot, mac));
-        self.judge(&snapshot, subject.as_ref(), request).decision
+        let (policy, subject) = (self.settings.policy, subject.as_ref());
+        let judge =
+            |tx: &Tx<'_>| judge_in(tx, &snapshot, policy, subject, request, Timestamp::now());
+        let from_copy = self.last_known().and_then(|copy| copy.read(judge).ok());
+        from_copy.unwrap_or_else(|| self.judge(&snapshot, subject, request)).decision
     }
 
     /// Whether a machine of which only the MAC is known could get a script that boots something.
@@ -79,6 +88,7 @@ impl Service {
 
     /// Answers a request for the boot script. A boot that it begins is on disk first.
     pub async fn script(&self, request: &Request, flavour: Flavour) -> Result<String> {
+        let fresh = self.catalog.refresh();
         let snapshot = self.snapshot();
         let subject = request.mac().map(|mac| Subject::of_mac(&snapshot, mac));
         let who = (subject.as_ref(), request.peer);
@@ -86,7 +96,7 @@ impl Service {
         subject.iter().for_each(|subject| self.note_hardware(subject, request));
         let answer = async {
             let Judgement { decision, history } =
-                self.settle(&snapshot, subject.as_ref(), request).await?;
+                self.settle(&snapshot, subject.as_ref(), request, fresh).await?;
             let (target, outcome) = match &decision.action {
                 Action::Boot(plan) => {
                     (Some(self.target(plan, history.as_ref(), request)?), Outcome::Done)
@@ -132,12 +142,14 @@ impl Service {
         text.ok_or_else(|| Refusal::absent("it boots its own disk"))
     }
 
-    /// Decides, and makes whatever the decision changes durable.
+    /// Decides, and makes whatever the decision changes durable. No boot is recorded on a snapshot that
+    /// is not known to be `fresh`.
     async fn settle(
         &self,
         snapshot: &Arc<Snapshot>,
         subject: Option<&Subject>,
         request: &Request,
+        fresh: Result<()>,
     ) -> Result<Judgement> {
         let first = self.judge(snapshot, subject, request);
         let (Some(subject), Some(history)) = (subject, &first.history) else { return Ok(first) };
@@ -162,7 +174,7 @@ impl Service {
             matches!(&first.decision.action, Action::Boot(plan) if plan.install),
         );
         if required {
-            room.clone()?;
+            fresh.and(room.clone())?;
         }
         if !wanted && !required {
             if history.machine.id == 0 && room.is_ok() {
@@ -225,7 +237,11 @@ impl Service {
     pub fn note_boot_mode(&self, mac: MacAddr, mode: BootMode) {
         let snapshot = self.snapshot();
         let subject = Subject::of_mac(&snapshot, mac);
-        if self.history(&snapshot, &subject).is_ok_and(|it| {
+        let known = match self.last_known() {
+            Some(copy) => copy.read(|tx| Ok(tx.history(&snapshot, &subject, Timestamp::now())?)),
+            None => self.history(&snapshot, &subject),
+        };
+        if known.is_ok_and(|it| {
             it.machine.boot_mode != Some(mode) && self.make_room(&subject, &it, false).is_ok()
         }) {
             drop(self.update(&subject, move |history, _| {

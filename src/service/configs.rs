@@ -11,7 +11,8 @@ use super::{
 };
 use crate::{
     boot::{
-        self, Boot, History, Lifecycle, MachineState, Refusal, RefusalKind, Request, Role, Subject,
+        self, Boot, History, Lifecycle, MachineState, Posting, Refusal, RefusalKind, Request,
+        Subject,
     },
     model::{Mark, Outcome, Stage, Timestamp, Topic},
     render::{self, Rendered},
@@ -34,6 +35,7 @@ impl Service {
     }
 
     pub async fn config(&self, via: Via<'_>, part: Part) -> Result<Bytes> {
+        self.catalog.catch_up();
         let snapshot = self.snapshot();
         let patient = matches!(via, Via::PatientTicket(_));
         let (subject, peer, scene, boot) = match via {
@@ -170,7 +172,13 @@ impl Service {
         if self.state.is_none() && !needs_boot {
             return Ok((None, None));
         }
-        let (mut history, now) = (self.history(&scene.snapshot, subject)?, Timestamp::now());
+        let now = Timestamp::now();
+        let mut history = match (self.history(&scene.snapshot, subject), self.last_known()) {
+            (Err(_), Some(copy)) if !needs_boot && !takes_agent => {
+                copy.read(|tx| tx.history(&scene.snapshot, subject, now))?
+            }
+            (history, _) => history?,
+        };
         let purpose = self.admit_by_mac(scene, part, &history)?.filter(|_| takes_agent);
         if history.is_keyed() {
             return Ok((Some(history), None));
@@ -205,7 +213,7 @@ impl Service {
                 None => {}
             }
             if invites {
-                history.invite_disk_by_mac(Role { group, profile, cleared: None }, id, now);
+                history.invite_disk_by_mac(Posting { group, profile, cleared: None }, id, now);
             }
             Ok(history.clone())
         });

@@ -42,7 +42,8 @@ impl Needs {
 
     /// What any of the given parts of a profile needs.
     pub fn of_parts(snapshot: &Snapshot, profile: &ProfileEntry, parts: &[Part]) -> Self {
-        let templates = parts.iter().filter_map(|part| part.template(snapshot, profile).ok()?);
+        let named = parts.iter().filter(|part| part.source(profile).is_some());
+        let templates = named.filter_map(|part| part.template(snapshot, profile).ok()?);
         Self::of_keys(templates.flat_map(|template| template.rackboot_keys(snapshot)))
     }
 

@@ -8,7 +8,7 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use super::{Claim, Result, Service, Wait};
+use super::{Behalf, Result, Service, Wait};
 use crate::{
     boot::{Refusal, Subject},
     model::{BootDevice, Event, Mark, Outcome, PowerAction, PowerState, Stage, Timestamp, Topic},
@@ -36,7 +36,7 @@ pub enum Task {
         device: Option<BootDevice>,
         persistent: bool,
     },
-    Provision(Option<Wait>, Claim),
+    Provision(Option<Wait>, Behalf),
     Release {
         power_on: bool,
         skip_hooks: bool,
@@ -86,6 +86,14 @@ pub struct Done {
     pub power: Option<PowerState>,
     pub changed: bool,
     pub detail: String,
+    /// A shutdown was forced, or its hooks are not known to have run.
+    pub unclean: bool,
+}
+
+impl Done {
+    pub fn new(power: Option<PowerState>, changed: bool, detail: impl Into<String>) -> Self {
+        Self { power, changed, detail: detail.into(), unclean: false }
+    }
 }
 
 pub enum Progress {
@@ -204,7 +212,7 @@ impl Job {
             Task::BootDevice { device, persistent } => {
                 self.boot_device(device, persistent).await.map_err(|it| self.failed(it))
             }
-            Task::Provision(wait, claim) => self.provision(wait, &claim).await,
+            Task::Provision(wait, behalf) => self.provision(wait, &behalf).await,
             Task::Release { power_on, skip_hooks, owner, keep_secrets } => {
                 self.service.check_owner(&self.subject, &owner).map_err(|it| self.cannot(it))?;
                 let released = self.release(power_on, skip_hooks, owner, keep_secrets);

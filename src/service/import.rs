@@ -1,5 +1,8 @@
 //! Declaring many machines at once.
 
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
+
 use std::{collections::HashMap, sync::Arc};
 
 use super::{Result, Service};

@@ -1,25 +1,24 @@
 //! The keys that make tokens and tickets, and the one that seals secrets.
 
-use std::{
-    fs,
-    io::{self, ErrorKind, Write},
-    path::Path,
-    sync::Arc,
-    time::Duration,
-};
+use std::{fs, io::ErrorKind, path::Path, sync::Arc, time::Duration};
 
 use arc_swap::ArcSwap;
+use parking_lot::Mutex;
 use ring::rand::{SecureRandom, SystemRandom};
 
-use super::{Result, Service, Settings, secrets::place};
+use super::{Result, Service, Settings};
 use crate::{
     boot::Refusal,
+    host::{self, IfThere},
     model::Timestamp,
     state::{Store, Tx},
     token::{Keyring, SealingKey, TicketKey},
+    transport::Authority,
 };
 
-const SECRET_KEY_FILE: &str = "secret.key";
+pub const SECRET_KEY_FILE: &str = "secret.key";
+/// The name under which replicas share the certificate authority.
+pub const AUTHORITY: &str = "authority";
 const LEAST_KEY_BYTES: usize = 16;
 /// The longest that any token of this state has been made to live, in seconds.
 const LONGEST_LIFETIME: &str = "longest_token_lifetime";
@@ -32,6 +31,8 @@ pub struct Keys {
     pub signing: ArcSwap<Keyring>,
     pub sealing: Arc<SealingKey>,
     longest_lifetime: Duration,
+    /// The last reload that began, and the last that was stored, so that an older ring replaces no newer one.
+    reloads: Mutex<(u64, u64)>,
 }
 
 fn keyring(tx: &Tx<'_>) -> Result<Keyring> {
@@ -42,12 +43,17 @@ impl Keys {
     /// Reads them from the state, and makes those that it lacks.
     pub async fn load(store: &Store, settings: &Settings) -> Result<Self> {
         let sealing = Arc::new(sealing_key(store, settings).await?);
+        if let Some(database) = store.shared() {
+            database.use_key(sealing.clone());
+            share_authority(store).await?;
+        }
         let (issuer, lifetime) =
             (settings.default_issuer.clone(), settings.token_lifetime.as_secs());
         let (secret, seed) = (random::<32>()?, random::<32>()?);
         let chosen = settings.issuer.clone();
         let load = store.write(move |tx| {
             chosen.iter().try_for_each(|issuer| tx.put_setting("issuer", issuer.as_bytes()))?;
+            tx.forget_move()?;
             if tx.keyring()?.is_none() {
                 tx.add_signing_key(&seed, Timestamp::now())?;
             }
@@ -57,68 +63,83 @@ impl Keys {
             Ok(Self {
                 issuer: String::from_utf8_lossy(&tx.setting_or("issuer", issuer.as_bytes())?)
                     .into(),
-                tickets: TicketKey::new(&tx.setting_or("ticket_key", &secret)?),
+                tickets: TicketKey::new(&tx.private_key_or("ticket_key", &secret)?),
                 signing: ArcSwap::from_pointee(keyring(tx)?),
                 sealing,
                 longest_lifetime: Duration::from_secs(longest),
+                reloads: Mutex::default(),
             })
         });
         load.await
     }
 }
 
+/// The first replica's authority becomes every replica's.
+async fn share_authority(store: &Store) -> Result<()> {
+    let broken = |error| Refusal::broken(format!("{error:#}"));
+    let shared = match store.read(|tx| tx.private_key(AUTHORITY))? {
+        Some(shared) => shared,
+        None => {
+            let own = Authority::export(store.dir()).map_err(broken)?;
+            store.write(move |tx| tx.private_key_or(AUTHORITY, &own)).await?
+        }
+    };
+    Authority::import(store.dir(), &shared).map_err(broken)
+}
+
+fn refuse_key(path: &Path, cause: &str) -> Refusal {
+    Refusal::broken(format!("the secret key {} {cause}", path.display()))
+}
+
+/// `None` if there is no such file.
+pub fn read_secret_key(path: &Path) -> Result<Option<SealingKey>> {
+    let material = match fs::read(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        read => read.map_err(|error| {
+            refuse_key(path, &format!("cannot be read: {error}; check --secret-key-file"))
+        })?,
+    };
+    let key = Some(material.trim_ascii()).filter(|it| it.len() >= LEAST_KEY_BYTES);
+    let short = || refuse_key(path, "is too short; fill it from `openssl rand -hex 32`");
+    key.and_then(SealingKey::derive).map(Some).ok_or_else(short)
+}
+
 /// A key that does not open the secrets stops the start, or two keys' secrets would be mixed.
 async fn sealing_key(store: &Store, settings: &Settings) -> Result<SealingKey> {
     let path =
         settings.secret_key_file.clone().unwrap_or_else(|| store.dir().join(SECRET_KEY_FILE));
-    let refuse = |cause: &dyn std::fmt::Display| {
-        Refusal::broken(format!("the secret key {} {cause}", path.display()))
-    };
-    let derive = |material: &[u8]| {
-        let key = Some(material.trim_ascii()).filter(|it| it.len() >= LEAST_KEY_BYTES);
-        key.and_then(SealingKey::derive)
-            .ok_or_else(|| refuse(&"is too short; fill it from `openssl rand -hex 32`"))
-    };
-    let key = match fs::read(&path) {
-        Ok(material) => Some(derive(&material)?),
-        Err(error) if error.kind() == ErrorKind::NotFound => None,
-        Err(error) => {
-            return Err(refuse(&format!("cannot be read: {error}; check --secret-key-file")));
-        }
-    };
-    if let Some(secret) = store.read(|tx| tx.any_secret())?
-        && key.as_ref().is_none_or(|key| key.open(&place(&secret), &secret.sealed).is_none())
+    let key = read_secret_key(&path)?;
+    if let Some((place, sealed)) = store.read(|tx| tx.any_sealed())?
+        && key.as_ref().is_none_or(|key| key.open(&place, &sealed).is_none())
     {
         let cause =
             if key.is_some() { "is not the one that sealed the secrets" } else { "is missing" };
+        let cure =
+            if store.shared().is_some() { "copy it from another replica" } else { "restore it" };
+        let refusal = refuse_key(
+            &path,
+            &format!(
+                "{cause}; {cure} or change --secret-key-file, or if it is lost, pass --discard-secrets"
+            ),
+        );
         if !settings.discard_secrets {
-            return Err(refuse(&format!(
-                "{cause}; restore it or change --secret-key-file, or if it is lost, pass --discard-secrets"
-            )));
+            return Err(refusal);
         }
-        let count = store.write(|tx| tx.delete_all_secrets()).await?;
-        tracing::warn!("{}, so {count} secrets and BMC passwords were discarded", refuse(&cause));
+        let in_use =
+            refuse_key(&path, &format!("{cause}, and a replica that has it is running; {cure}"));
+        let discarded = store
+            .write(|tx| if tx.replicas()? > 1 { Err(in_use) } else { Ok(tx.discard_sealed()?) });
+        let (count, cause) = (discarded.await?, refuse_key(&path, cause));
+        tracing::warn!("{cause}, so {count} secrets and BMC passwords were discarded");
     }
-    key.map_or_else(
-        || {
-            let material = hex::encode(random::<32>()?) + "\n";
-            create(&path, &material).map_err(|error| {
-                refuse(&format!("cannot be made: {error}; check --secret-key-file"))
-            })?;
-            derive(material.as_bytes())
-        },
-        Ok,
-    )
-}
-
-fn create(path: &Path, text: &str) -> io::Result<()> {
-    let path = std::path::absolute(path)?;
-    let dir = path.parent().ok_or(ErrorKind::InvalidInput)?;
-    let mut file = tempfile::NamedTempFile::new_in(dir)?;
-    file.write_all(text.as_bytes())?;
-    file.as_file().sync_all()?;
-    file.persist_noclobber(&path)?;
-    fs::File::open(dir)?.sync_all()
+    if let Some(key) = key {
+        return Ok(key);
+    }
+    let material = hex::encode(random::<32>()?) + "\n";
+    host::write_private(&path, material.as_bytes(), IfThere::Keep).map_err(|error| {
+        refuse_key(&path, &format!("cannot be made: {error}; check --secret-key-file"))
+    })?;
+    read_secret_key(&path)?.ok_or_else(|| refuse_key(&path, "is missing"))
 }
 
 impl Service {
@@ -143,10 +164,20 @@ impl Service {
         Ok(())
     }
 
-    fn reload_keyring(&self) -> Result<()> {
-        // Reads take turns, so an older ring cannot replace a newer one.
-        let signing = &self.keys()?.signing;
-        self.store()?.read(|tx| keyring(tx).map(|ring| signing.store(ring.into())))
+    pub(super) fn reload_keyring(&self) -> Result<()> {
+        let keys = self.keys()?;
+        let number = {
+            let (begun, _) = &mut *keys.reloads.lock();
+            *begun += 1;
+            *begun
+        };
+        let ring = self.store()?.read(keyring)?;
+        let (_, stored) = &mut *keys.reloads.lock();
+        if *stored < number {
+            *stored = number;
+            keys.signing.store(ring.into());
+        }
+        Ok(())
     }
 }
 

@@ -27,8 +27,10 @@ impl Service {
         let history = self.state.as_ref().map(|_| self.history(&snapshot, &subject)).transpose()?;
         let request = self.likely_request(&snapshot, &subject, &Default::default());
         let group = crate::boot::select(&snapshot, &request, crate::model::Timestamp::now());
-        let (history, group) =
-            (history.filter(|it| it.machine.id != 0), group.ok().map(|it| it.key.clone()));
+        let (history, group) = (
+            history.filter(|it| it.machine.id != 0 || it.machine.is_used()),
+            group.ok().map(|it| it.key.clone()),
+        );
         let enrolled =
             history.as_ref().filter(|it| it.machine.key.is_some()).map(|it| it.machine.id);
         let online = enrolled.is_some_and(|row| self.presence.is_online(row));

@@ -20,7 +20,7 @@ impl Job {
             None => "its virtual CD drive is empty".into(),
         };
         self.note(Outcome::Done, &detail);
-        Ok(Done { power: None, changed, detail })
+        Ok(Done::new(None, changed, detail))
     }
 }
 

@@ -101,8 +101,8 @@ impl Metrics {
         self.events.with_label_values(&[event.stage.name(), event.outcome.name()]).inc();
     }
 
-    pub fn http(&self, route: &'static str, status: u16, took: Duration) {
-        self.http.with_label_values(&[route, &status.to_string()]).inc();
+    pub fn http(&self, route: &'static str, status: &str, took: Duration) {
+        self.http.with_label_values(&[route, status]).inc();
         self.http_seconds.with_label_values(&[route]).observe(took.as_secs_f64());
     }
 

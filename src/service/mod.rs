@@ -11,14 +11,13 @@ mod boots;
 mod check;
 mod configs;
 mod console;
-mod console_log;
 mod credentials;
 mod doctor;
 mod explain;
 mod fleet;
 mod fleet_targets;
 mod glance;
-mod import;
+pub(crate) mod import;
 mod keys;
 mod machines;
 mod media;
@@ -28,7 +27,7 @@ mod part;
 mod power;
 mod power_poll;
 mod provision;
-mod resume;
+mod replicas;
 mod scene;
 mod secrets;
 mod sessions;
@@ -52,19 +51,19 @@ pub use assets::Assets;
 pub use audit::Change;
 pub use board::Board;
 pub use configs::Via;
-pub use console::{ConsoleKeys, ConsoleOutput, Viewer};
+pub use console::{ConsoleKeys, ConsoleOutput};
 pub use doctor::Finding;
 pub use fleet::{Order, Progress, Task};
 pub use glance::Glance;
 pub use import::Imported;
 use keys::Keys;
+pub use keys::{AUTHORITY, SECRET_KEY_FILE, read_secret_key};
 pub use machines::MachineStatus;
 pub use part::Part;
 pub use power::FIRST_REQUEST;
 pub use power_poll::PowerPoll;
-pub use provision::Wait;
-pub use resume::Claim;
-pub use secrets::{Owner, SecretInfo};
+pub use provision::{Behalf, Wait};
+pub use secrets::{Scope, SecretInfo};
 pub use sessions::{LINK_LIFETIME, SESSION_LIFETIME, Session};
 pub use signing::Signer;
 pub use story::{Step, Story, console_lines};
@@ -78,7 +77,7 @@ use crate::{
     catalog::Catalog,
     model::{Event, Timestamp, Trust},
     snapshot::Snapshot,
-    state::Store,
+    state::{LastKnown, Store},
 };
 
 type Result<T> = std::result::Result<T, Refusal>;
@@ -157,6 +156,7 @@ pub struct Service {
     feed: broadcast::Sender<Event>,
     /// `None` on a read-only data directory.
     state: Option<(Store, Keys)>,
+    replicas: replicas::Replicas,
     timeline: Timeline,
     bmcs: Bmcs,
     consoles: console::Consoles,
@@ -178,13 +178,13 @@ impl Service {
         let assets = Assets::new(settings.assets_path.clone(), store.as_ref().map(Store::dir));
         let binaries = agent::Binaries::new(assets.clone(), store.as_ref().map(Store::dir)).into();
         let revoked = access::Revoked::load(store.as_ref())?;
+        let replicas = replicas::Replicas::of(store.as_ref());
         let state = match store {
             Some(store) => Some((store.clone(), Keys::load(&store, &settings).await?)),
             None => None,
         };
-        let (network, timeline, bmcs, consoles, presence, door, examiner, stopping) =
-            Default::default();
-        Ok(Arc::new(Self {
+        let (network, timeline, consoles, door, examiner, stopping) = Default::default();
+        let service = Arc::new(Self {
             settings,
             catalog,
             assets,
@@ -195,15 +195,17 @@ impl Service {
             feed: broadcast::Sender::new(FEED_BACKLOG),
             state,
             timeline,
-            bmcs,
+            bmcs: Bmcs::new(replicas.arbiter()),
             consoles,
-            presence,
+            presence: agent::Presence::new(replicas.clone()),
+            replicas,
             door,
             is_full: false.into(),
             examiner,
             binaries,
             stopping,
-        }))
+        });
+        service.follow_replicas().map(|()| service)
     }
 
     pub fn snapshot(&self) -> Arc<Snapshot> {
@@ -218,6 +220,10 @@ impl Service {
 
     fn store(&self) -> Result<&Store> {
         self.state().map(|(store, _)| store)
+    }
+
+    fn last_known(&self) -> Option<&LastKnown> {
+        self.state.as_ref()?.0.last_known()
     }
 
     fn keys(&self) -> Result<&Keys> {
@@ -276,6 +282,7 @@ impl Service {
                 _ = each_second.tick() => self.trim_strays().await,
                 _ = seldom.tick() => {
                     self.presence.trim();
+                    self.fail_interrupted_provisions().await;
                     // The store has logged any failure, and the next round tries again.
                     let _ = self.drop_old_keys().await;
                 },

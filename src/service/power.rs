@@ -30,7 +30,7 @@ impl From<BmcError> for Refusal {
 }
 
 fn done(power: PowerState, changed: bool, detail: &str) -> Done {
-    Done { power: Some(power), changed, detail: detail.into() }
+    Done::new(Some(power), changed, detail)
 }
 
 impl Job {
@@ -58,20 +58,7 @@ impl Job {
         boot: Option<BootDevice>,
         timeout: Option<Duration>,
     ) -> Result<Done> {
-        let change = async {
-            if action == PowerAction::Soft
-                && let Some(done) = self.stop_through_agent(timeout).await?
-            {
-                return Ok((done, None));
-            }
-            let mut config = self.service.bmc_of(&self.subject)?;
-            config.power_timeout_seconds =
-                timeout.map(|it| it.as_secs() as u32).or(config.power_timeout_seconds);
-            let mut bmc = self.service.bmcs.connect(&config).await?;
-            let outcome = self.change_power(&mut bmc, action, boot).await;
-            bmc.close().await;
-            outcome
-        };
+        let change = self.apply_power(action, boot, timeout);
         let (outcome, events) = change.await.map_err(|refusal| self.failed(refusal))?;
         let Some(events) = events.filter(|_| boot == Some(BootDevice::Network)) else {
             return Ok(outcome);
@@ -81,6 +68,27 @@ impl Job {
             Wait { timeout: timeout.unwrap_or(FIRST_REQUEST.timeout), ..FIRST_REQUEST },
         )
         .await
+    }
+
+    /// The change alone, as one step of a job, which words and records its failure.
+    pub async fn apply_power(
+        &self,
+        action: PowerAction,
+        boot: Option<BootDevice>,
+        timeout: Option<Duration>,
+    ) -> Result<(Done, Option<broadcast::Receiver<Event>>)> {
+        if action == PowerAction::Soft
+            && let Some(done) = self.stop_through_agent(timeout).await?
+        {
+            return Ok((done, None));
+        }
+        let mut config = self.service.bmc_of(&self.subject)?;
+        config.power_timeout_seconds =
+            timeout.map(|it| it.as_secs() as u32).or(config.power_timeout_seconds);
+        let mut bmc = self.service.bmcs.connect(&config).await?;
+        let outcome = self.change_power(&mut bmc, action, boot).await;
+        bmc.close().await;
+        outcome
     }
 
     /// Also returns the events of the boot that it began, if it began one.
@@ -163,7 +171,7 @@ impl Job {
         let mut bmc = self.service.bmcs.connect(&self.service.bmc_of(&self.subject)?).await?;
         let detail = self.set_boot_device(&mut bmc, device, persistent).await;
         bmc.close().await;
-        Ok(Done { power: None, changed: true, detail: detail? })
+        Ok(Done::new(None, true, detail?))
     }
 
     async fn set_boot_device(

@@ -15,12 +15,12 @@ const BMC: &str = "bmc";
 const PASSWORD: &str = "password";
 
 #[derive(Clone, PartialEq, Eq)]
-pub enum Owner {
+pub enum Scope {
     Machine(String),
     Group(String),
 }
 
-impl Owner {
+impl Scope {
     const MACHINE: &str = "machine";
     const GROUP: &str = "group";
 
@@ -41,7 +41,7 @@ impl Owner {
     }
 }
 
-impl fmt::Display for Owner {
+impl fmt::Display for Scope {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (scope, name) = self.columns();
         write!(f, "{scope} {name:?}")
@@ -49,7 +49,7 @@ impl fmt::Display for Owner {
 }
 
 pub struct SecretInfo {
-    pub owner: Owner,
+    pub scope: Scope,
     pub name: String,
     pub restart: String,
     pub changed: Timestamp,
@@ -59,11 +59,6 @@ pub struct Secret {
     pub name: String,
     pub value: Vec<u8>,
     pub restart: String,
-}
-
-/// What binds a sealed value to its row.
-pub(super) fn place(secret: &StoredSecret) -> String {
-    [&*secret.scope, &secret.owner, &secret.name].join("\0")
 }
 
 /// The names that a machine's secrets may be under. It keeps those of its MACs when it is adopted.
@@ -83,19 +78,19 @@ fn check_unit(unit: &str) -> Result<()> {
 
 impl Service {
     /// The owner under its proper name.
-    fn existing(&self, owner: Owner) -> Result<Owner> {
+    fn existing(&self, owner: Scope) -> Result<Scope> {
         let snapshot = self.snapshot();
         match owner {
-            Owner::Machine(name) => Ok(Owner::Machine(Subject::find(&snapshot, &name)?.name)),
-            Owner::Group(name) if snapshot.groups.get(&name).is_some() => Ok(Owner::Group(name)),
-            Owner::Group(name) => Err(Refusal::absent(format!(
+            Scope::Machine(name) => Ok(Scope::Machine(Subject::find(&snapshot, &name)?.name)),
+            Scope::Group(name) if snapshot.groups.get(&name).is_some() => Ok(Scope::Group(name)),
+            Scope::Group(name) => Err(Refusal::absent(format!(
                 "no group is named {name:?}; see `rackboot group list`"
             ))),
         }
     }
 
     fn open(&self, secret: &StoredSecret) -> Result<Vec<u8>> {
-        self.keys()?.sealing.open(&place(secret), &secret.sealed).ok_or_else(|| {
+        self.keys()?.sealing.open(&secret.place(), &secret.sealed).ok_or_else(|| {
             let StoredSecret { scope, owner, name, .. } = secret;
             Refusal::broken(format!(
                 "secret {name:?} of {scope} {owner:?} is damaged; put it again"
@@ -115,7 +110,7 @@ impl Service {
         let mut new = StoredSecret { scope, owner, name, sealed, restart: String::new(), changed };
         let (key, value) = (self.keys()?.sealing.clone(), value.to_vec());
         new.sealed = key
-            .seal(&place(&new), random()?, &value)
+            .seal(&new.place(), random()?, &value)
             .ok_or_else(|| Refusal::broken("cannot encrypt"))?;
         let written = self.store()?.write(move |tx| {
             let all = tx.secrets_of(&new.scope, &new.owner)?;
@@ -126,7 +121,8 @@ impl Service {
                     "{scope} {owner:?} has {MAX_EACH} secrets; delete one"
                 )));
             }
-            if let Some(old) = old.filter(|old| key.open(&place(old), &old.sealed) == Some(value)) {
+            if let Some(old) = old.filter(|old| key.open(&old.place(), &old.sealed) == Some(value))
+            {
                 new.changed = old.changed;
             }
             new.restart = restart.or(old.map(|it| it.restart.clone())).unwrap_or_default();
@@ -139,7 +135,7 @@ impl Service {
     /// With no `restart`, a secret keeps the unit that it had.
     pub async fn put_secret(
         &self,
-        owner: Owner,
+        owner: Scope,
         name: String,
         value: &[u8],
         restart: Option<String>,
@@ -158,11 +154,11 @@ impl Service {
         let StoredSecret { name, restart, changed, .. } =
             self.store_secret(owner.columns(), name, value, restart).await?;
         self.secret_changed(&owner, format!("{caller} put secret {name:?}"));
-        Ok(SecretInfo { owner, name, restart, changed })
+        Ok(SecretInfo { scope: owner, name, restart, changed })
     }
 
     /// Returns whether it existed. Its owner need not.
-    pub async fn delete_secret(&self, owner: Owner, name: String, caller: &str) -> Result<bool> {
+    pub async fn delete_secret(&self, owner: Scope, name: String, caller: &str) -> Result<bool> {
         let said = format!("{caller} deleted secret {name:?}");
         let (scope, owners) = (owner.columns().0, self.names_of(&owner));
         let deleted = self.store()?.write(move |tx| {
@@ -178,32 +174,32 @@ impl Service {
         Ok(existed)
     }
 
-    fn names_of(&self, owner: &Owner) -> Vec<String> {
+    fn names_of(&self, owner: &Scope) -> Vec<String> {
         match owner {
-            Owner::Machine(name) if let Ok(subject) = Subject::find(&self.snapshot(), name) => {
+            Scope::Machine(name) if let Ok(subject) = Subject::find(&self.snapshot(), name) => {
                 aliases(&subject)
             }
             _ => vec![owner.columns().1.to_owned()],
         }
     }
 
-    fn secret_changed(&self, owner: &Owner, said: String) {
+    fn secret_changed(&self, owner: &Scope, said: String) {
         match owner {
-            Owner::Machine(name) => {
+            Scope::Machine(name) => {
                 self.record_for(name, Stage::Agent, Outcome::Done, said);
                 let snapshot = self.snapshot();
                 let history =
                     Subject::find(&snapshot, name).and_then(|it| self.history(&snapshot, &it));
                 history.iter().for_each(|history| self.presence.wake(history.machine.id));
             }
-            Owner::Group(_) => {
+            Scope::Group(_) => {
                 tracing::info!("{said} of {owner}");
                 self.presence.wake_all();
             }
         }
     }
 
-    pub fn list_secrets(&self, owner: Option<&Owner>) -> Result<Vec<SecretInfo>> {
+    pub fn list_secrets(&self, owner: Option<&Scope>) -> Result<Vec<SecretInfo>> {
         let wanted = owner.map(|owner| (owner.columns().0, self.names_of(owner)));
         let all = self.store()?.read(|tx| tx.secrets())?.into_iter().filter(|it| {
             wanted
@@ -212,7 +208,7 @@ impl Service {
         });
         let info = |it: StoredSecret| {
             Some(SecretInfo {
-                owner: Owner::of(&it)?,
+                scope: Scope::of(&it)?,
                 name: it.name,
                 restart: it.restart,
                 changed: it.changed,
@@ -227,8 +223,8 @@ impl Service {
         subject: &Subject,
         cleared: &Clearance,
     ) -> Result<BTreeMap<String, StoredSecret>> {
-        let groups = cleared.group.iter().map(|group| (Owner::GROUP, group.clone()));
-        let owners = groups.chain(aliases(subject).into_iter().map(|name| (Owner::MACHINE, name)));
+        let groups = cleared.group.iter().map(|group| (Scope::GROUP, group.clone()));
+        let owners = groups.chain(aliases(subject).into_iter().map(|name| (Scope::MACHINE, name)));
         self.store()?.read(|tx| {
             let mut all = BTreeMap::new();
             for (scope, owner) in owners {
@@ -266,7 +262,7 @@ impl Service {
         let dropped = store.write(move |tx| {
             owners
                 .iter()
-                .try_for_each(|owner| tx.delete_secrets(Owner::MACHINE, owner, None).map(drop))
+                .try_for_each(|owner| tx.delete_secrets(Scope::MACHINE, owner, None).map(drop))
         });
         Ok(dropped.await?)
     }

@@ -26,7 +26,7 @@ impl Signer {
                 .context("it holds no secret key; make it with `gpg --export-secret-keys`")?
                 .primary_key;
             key.remove_password(&passphrase.into()).map_err(|_| {
-                anyhow!("the passphrase does not unlock it; set MATCHBOX_PASSPHRASE")
+                anyhow!("the passphrase does not unlock it; set RACKBOOT_PASSPHRASE or MATCHBOX_PASSPHRASE")
             })?;
             let signer = Self { key };
             signer.sign(b"", false).context("its primary key cannot sign")?;

@@ -101,12 +101,7 @@ impl Service {
 /// As plain text, and without the ticket that a kernel prints or a token that a script does.
 pub fn console_lines(log: &[u8], count: usize) -> Vec<String> {
     let text = String::from_utf8_lossy(&log[log.len().saturating_sub(16 * 1024)..]);
-    let mut pieces = text.split("\x1b[");
-    let first = pieces.next().unwrap_or_default().to_owned();
-    let plain = pieces.fold(first, |all, piece| {
-        let rest = piece.trim_start_matches(|c| (' '..='?').contains(&c));
-        all + rest.get(1..).unwrap_or(rest)
-    });
+    let plain = text::without_escapes(&text);
     let lines = plain
         .split(['\r', '\n'])
         .filter(|line| !line.trim().is_empty() && !line.starts_with("[rackboot: "));

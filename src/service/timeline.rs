@@ -1,11 +1,11 @@
 //! Each stage of each boot: logged at once, shown to watchers, and written behind.
 
-use std::{collections::HashMap, fmt::Display, mem, net::IpAddr, sync::Arc};
+use std::{borrow::Cow, collections::HashMap, fmt::Display, mem, net::IpAddr, sync::Arc};
 
 use parking_lot::Mutex;
 use tokio::sync::broadcast;
 
-use super::{Result, Service, assets::Expected};
+use super::{Result, Service, assets::Expected, replicas::Word};
 use crate::{
     boot::Subject,
     model::{Event, MacAddr, Outcome, Stage, Timestamp, Topic, text},
@@ -53,22 +53,39 @@ impl Service {
         outcome: Outcome,
         detail: impl Display,
     ) {
-        let detail: String =
-            text::one_line(&detail.to_string()).chars().take(DETAIL_CHARS).collect();
+        let mut detail = detail.to_string();
+        if let Cow::Owned(escaped) = text::one_line(&detail) {
+            detail = escaped;
+        }
+        if detail.len() > DETAIL_CHARS {
+            detail = detail.chars().take(DETAIL_CHARS).collect();
+        }
         let Topic(stage, mark) = topic.into();
         log(machine, stage, outcome, &detail);
         let event =
             Event { at: Timestamp::now(), machine: machine.into(), stage, mark, outcome, detail };
-        if let Some(watchers) = self.timeline.watchers.lock().get(machine) {
-            let _ = watchers.send(event.clone());
-        }
+        self.tell_watchers(&event);
         self.metrics.event(&event);
         let mut unsaved = self.timeline.unsaved.lock();
         // Under the lock, so that whoever hears of it and then flushes will find it stored.
-        let _ = self.feed.send(event.clone());
+        if self.feed.receiver_count() > 0 {
+            let _ = self.feed.send(event.clone());
+        }
         if self.state.is_some() && unsaved.len() < UNSAVED {
             unsaved.push(event);
         }
+    }
+
+    fn tell_watchers(&self, event: &Event) {
+        if let Some(watchers) = self.timeline.watchers.lock().get(&event.machine) {
+            let _ = watchers.send(event.clone());
+        }
+    }
+
+    /// Shows an event that another replica has logged, counted and stored.
+    pub(super) fn relay_event(&self, event: Event) {
+        self.tell_watchers(&event);
+        let _ = self.feed.send(event);
     }
 
     /// For a request that may have named no machine. Then it is only logged.
@@ -104,10 +121,13 @@ impl Service {
     /// Stores the events that are waiting, after every write queued before them.
     pub async fn flush(&self) {
         let Ok(store) = self.store() else { return };
+        if store.shared().is_some_and(|database| database.is_away()) {
+            return;
+        }
         let written = {
             let mut unsaved = self.timeline.unsaved.lock();
             let events = mem::take(&mut *unsaved);
-            store.write(move |tx| tx.add_events(&events))
+            store.write_plainly(move |tx| tx.add_events(&events))
         };
         // The store has logged the cause, and events are not worth refusing anything for.
         let _ = written.await;
@@ -125,6 +145,11 @@ impl Service {
     }
 
     pub(super) fn note_visitor(&self, address: IpAddr, visitor: Visitor) {
+        self.replicas.say(|| Word::visitor(address, &visitor));
+        self.remember_visitor(address, visitor);
+    }
+
+    pub(super) fn remember_visitor(&self, address: IpAddr, visitor: Visitor) {
         let [newer, older] = &mut *self.timeline.addresses.lock();
         if newer.len() >= ADDRESSES {
             *older = mem::take(newer);

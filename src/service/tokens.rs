@@ -28,6 +28,10 @@ impl Service {
         life: Range<Timestamp>,
     ) -> Result<Sensitive> {
         let keys = self.keys()?;
+        // Another replica may have only just made the key.
+        if self.replicas.exist() && key_id.is_some_and(|id| keys.signing.load().get(id).is_none()) {
+            self.reload_keyring()?;
+        }
         let keyring = keys.signing.load();
         let key = key_id.and_then(|id| keyring.get(id)).unwrap_or(&keyring.current);
         Ok(key.mint(&Claims {
@@ -44,7 +48,15 @@ impl Service {
     /// Judges a token. The first of a boot to be presented ends those of every earlier boot, and
     /// that is on disk before the answer.
     pub async fn present(&self, token: &str) -> Result<std::result::Result<Claims, Rejection>> {
-        let claims = match self.keys()?.signing.load().verify(token, Timestamp::now()) {
+        let keys = self.keys()?;
+        let verify = || keys.signing.load().verify(token, Timestamp::now());
+        let verdict = match verify() {
+            Err(Rejection::Invalid) if self.replicas.exist() => {
+                self.reload_keyring().map(|()| verify())?
+            }
+            verdict => verdict,
+        };
+        let claims = match verdict {
             Ok(claims) => claims,
             Err(rejection) => return Ok(Err(rejection)),
         };
@@ -86,7 +98,7 @@ impl Service {
             let (boot, mut history) =
                 tx.boot(&id)?.ok_or_else(|| Refusal::absent(format!("boot {id} is over")))?;
             let result = change(&boot, &mut history)?;
-            tx.save(&mut history)?;
+            tx.save_but_macs(&mut history)?;
             Ok(result)
         });
         written.await

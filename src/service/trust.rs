@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{Part, Result, Service, credentials::Needs, scene::Scene};
 use crate::{
-    boot::{self, Boot, Clearance, History, Lifecycle, Refusal, Request, Role, Subject},
+    boot::{self, Boot, Clearance, History, Lifecycle, Posting, Refusal, Request, Subject},
     model::{Mark, Outcome, Stage, Timestamp, Trust},
     token::Purpose,
 };
@@ -119,7 +119,7 @@ impl Service {
     }
 
     /// The group and profile that a machine's MAC and declared labels choose, and nothing else.
-    pub(super) fn declared_role(&self, subject: &Subject, second_stage: bool) -> Role {
+    pub(super) fn declared_role(&self, subject: &Subject, second_stage: bool) -> Posting {
         let mut request =
             subject.macs.first().map(|mac| Request::for_mac(*mac)).unwrap_or_default();
         if second_stage {
@@ -129,7 +129,7 @@ impl Service {
         let cleared = Some(Clearance { group: group.as_ref().map(|group| group.key.clone()) });
         let names = group.map(|it| (it.key.clone(), it.group.profile.clone()));
         let (group, profile) = names.unwrap_or_default();
-        Role { group, profile, cleared }
+        Posting { group, profile, cleared }
     }
 
     /// Returns what it approved.

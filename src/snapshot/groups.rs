@@ -1,6 +1,6 @@
 //! Groups, and which one a set of labels selects.
 
-use std::{cmp::Reverse, sync::Arc};
+use std::{borrow::Borrow, cmp::Reverse, sync::Arc};
 
 use super::index::Index;
 use crate::model::{Group, Labels, Timestamp, identifies_nobody};
@@ -75,9 +75,11 @@ pub enum Selection<'a> {
 #[derive(Clone, Default)]
 pub struct Groups {
     by_key: imbl::OrdMap<String, Arc<GroupEntry>>,
-    index: Index<imbl::OrdMap<String, Arc<GroupEntry>>>,
+    /// Nearly every selector has one group, for which a map would be a kilobyte.
+    index: Index<Vec<Arc<GroupEntry>>>,
     /// Counts the groups that also depend on what a machine reports at boot.
     early: Index<usize>,
+    selecting_by_uuid: usize,
 }
 
 impl Groups {
@@ -109,9 +111,8 @@ impl Groups {
     pub fn insert(&mut self, entry: GroupEntry) {
         self.remove(&entry.key);
         let entry = Arc::new(entry);
-        self.index.update(&entry.selector, 1, |ends| {
-            ends.insert(entry.key.clone(), entry.clone());
-        });
+        self.index.update(&entry.selector, 1, |ends| ends.push(entry.clone()));
+        self.selecting_by_uuid += usize::from(entry.selector.contains_key("uuid"));
         if let Some(early) = entry.early_selector() {
             self.early.update(&early, 1, |count| *count += 1);
         }
@@ -120,20 +121,23 @@ impl Groups {
 
     pub fn remove(&mut self, key: &str) {
         let Some(entry) = self.by_key.remove(key) else { return };
-        self.index.update(&entry.selector, -1, |ends| {
-            ends.remove(key);
-        });
+        self.index.update(&entry.selector, -1, |ends| ends.retain(|it| it.key != key));
+        self.selecting_by_uuid -= usize::from(entry.selector.contains_key("uuid"));
         if let Some(early) = entry.early_selector() {
             self.early.update(&early, -1, |count| *count -= 1);
         }
     }
 
+    pub fn any_selects_by_uuid(&self) -> bool {
+        self.selecting_by_uuid > 0
+    }
+
     /// The best group that matches any one of the sets.
-    pub fn select(&self, label_sets: &[Labels], now: Timestamp) -> Selection<'_> {
+    pub fn select(&self, label_sets: &[impl Borrow<Labels>], now: Timestamp) -> Selection<'_> {
         let mut found = Vec::new();
-        for labels in label_sets {
+        for labels in label_sets.iter().map(Borrow::borrow) {
             self.index.search(labels, &mut |ends| {
-                found.extend(ends.values().filter(|entry| entry.matches(labels)));
+                found.extend(ends.iter().filter(|entry| entry.matches(labels)));
             });
         }
         found.sort_by_key(|entry| (Reverse(entry.rank()), &entry.file));
@@ -209,6 +213,14 @@ mod tests {
         assert!(!all.may_match_at_boot(&labels("rack=8")));
         all.remove("a");
         assert!(!all.may_match_at_boot(&labels("rack=7")));
+    }
+
+    #[test]
+    fn a_selector_on_the_uuid_counts_until_its_group_is_replaced() {
+        let mut all = groups(&[("a", "uuid=1"), ("a", "uuid=2"), ("b", "rack=7")]);
+        assert!(all.any_selects_by_uuid());
+        all.insert(entry("a", labels("rack=8")));
+        assert!(!all.any_selects_by_uuid());
     }
 
     proptest! {

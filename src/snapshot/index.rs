@@ -12,6 +12,9 @@ use crate::model::Labels;
 #[derive(Clone, Default)]
 pub struct Index<T: Clone> {
     nodes: imbl::HashMap<u64, Node<T>>,
+    /// How many selectors use each label. Most of a request's labels are in none, and a look among
+    /// many nodes would miss the processor's cache.
+    labels: imbl::OrdMap<String, usize>,
 }
 
 #[derive(Clone, Default)]
@@ -29,7 +32,7 @@ fn step(prefix: u64, pair: (&String, &String)) -> u64 {
     hasher.finish()
 }
 
-fn path(selector: &Labels) -> impl Iterator<Item = (&String, &String)> + Clone {
+fn path(selector: &Labels) -> impl Iterator<Item = (&String, &String)> {
     selector.iter().filter(|(_, value)| !value.is_empty())
 }
 
@@ -43,6 +46,13 @@ impl<T: Clone + Default> Index<T> {
             next
         });
         edit(&mut self.nodes.entry(end).or_default().ends);
+        for (label, _) in path(selector) {
+            let users = self.labels.entry(label.clone()).or_default();
+            *users = users.saturating_add_signed(change);
+            if *users == 0 {
+                self.labels.remove(label);
+            }
+        }
         for prefix in prefixes {
             let node = self.nodes.entry(prefix).or_default();
             node.users = node.users.saturating_add_signed(change);
@@ -53,19 +63,20 @@ impl<T: Clone + Default> Index<T> {
     }
 
     pub fn search<'a>(&'a self, labels: &Labels, found: &mut impl FnMut(&'a T)) {
-        self.descend(ROOT, path(labels), found);
+        let used = path(labels).filter(|(label, _)| self.labels.contains_key(*label));
+        self.descend(ROOT, &Vec::from_iter(used), found);
     }
 
-    fn descend<'a, 'b>(
+    fn descend<'a>(
         &'a self,
         prefix: u64,
-        mut rest: impl Iterator<Item = (&'b String, &'b String)> + Clone,
+        pairs: &[(&String, &String)],
         found: &mut impl FnMut(&'a T),
     ) {
         let Some(node) = self.nodes.get(&prefix) else { return };
         found(&node.ends);
-        while let Some(pair) = rest.next() {
-            self.descend(step(prefix, pair), rest.clone(), found);
+        for (at, pair) in pairs.iter().enumerate() {
+            self.descend(step(prefix, *pair), &pairs[at + 1..], found);
         }
     }
 }

@@ -2,14 +2,17 @@
 
 use std::{
     fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError},
-    io,
+    io::{self, ErrorKind},
     os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt},
     path::{Path, PathBuf},
 };
 
 use super::{Result, StateError};
+use crate::host::{self, IfThere};
 
 pub const DATABASE: &str = "rackboot.db";
+/// In a replica's directory, it holds the id of the installation.
+const REPLICA: &str = "replica";
 
 pub struct StateDir {
     path: PathBuf,
@@ -19,7 +22,7 @@ pub struct StateDir {
 
 impl StateDir {
     pub fn lock(path: &Path) -> Result<Self> {
-        let fail = |cause| StateError::Directory { path: path.to_owned(), cause };
+        let fail = |cause| unusable(path, cause);
         DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(fail)?;
         let lock = private_file(&path.join("lock")).map_err(fail)?;
         match lock.try_lock() {
@@ -41,18 +44,51 @@ impl StateDir {
     /// The length alone is the mark, so a full disk can take it.
     pub(super) fn mark_used(&self) -> Result<()> {
         let marked = self.lock.set_len(1).and_then(|()| self.lock.sync_all());
-        marked.map_err(|cause| StateError::Directory { path: self.path.clone(), cause })
+        marked.map_err(|cause| unusable(&self.path, cause))
+    }
+
+    /// Whether a directory holds state, or cannot be seen not to.
+    pub fn may_hold_state(path: &Path) -> bool {
+        [DATABASE, REPLICA].iter().any(|name| path.join(name).try_exists().unwrap_or(true))
+    }
+
+    /// Whether the state that belongs with a directory is in PostgreSQL.
+    pub fn is_replica(path: &Path) -> bool {
+        path.join(REPLICA).exists()
+    }
+
+    pub(super) fn replica_of(path: &Path) -> Result<Option<Vec<u8>>> {
+        match fs::read(path.join(REPLICA)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            read => read.map(Some).map_err(|cause| unusable(path, cause)),
+        }
+    }
+
+    /// From then on, its embedded database is not opened.
+    pub(super) fn mark_replica(&self, installation: &[u8]) -> Result<()> {
+        let marked = host::write_private(&self.path.join(REPLICA), installation, IfThere::Replace);
+        marked.map_err(|cause| unusable(&self.path, cause))
     }
 
     /// The database holds signing keys, so it is private even in a directory that is not.
     /// SQLite gives its other files the same mode.
     pub(super) fn database(&self) -> Result<PathBuf> {
         let path = self.path.join(DATABASE);
+        // Before SQLite sees it, which would discard the log beside an empty database.
+        let is_lost = fs::metadata(&path)
+            .map_or_else(|error| error.kind() == ErrorKind::NotFound, |it| it.len() == 0);
+        if is_lost && self.was_used() {
+            return Err(StateError::Damaged { path, cause: "is missing or empty".into() });
+        }
         let made = private_file(&path)
             .and_then(|_| fs::set_permissions(&path, Permissions::from_mode(0o600)));
-        made.map_err(|cause| StateError::Directory { path: self.path.clone(), cause })?;
+        made.map_err(|cause| unusable(&self.path, cause))?;
         Ok(path)
     }
+}
+
+fn unusable(path: &Path, cause: io::Error) -> StateError {
+    StateError::Directory { path: path.to_owned(), cause: cause.into() }
 }
 
 pub(super) fn private_file(path: &Path) -> io::Result<File> {

@@ -1,6 +1,6 @@
-//! Settings that are fixed in state, and signing keys.
+//! Settings that are fixed in state, and keys.
 
-use super::{Result, StateError, Tx};
+use super::{News, Result, StateError, Tx, tx::Db};
 use crate::{
     model::Timestamp,
     token::{Keyring, SigningKey},
@@ -17,8 +17,9 @@ impl Tx<'_> {
         self.execute(sql, (name, value)).map(drop)
     }
 
-    pub fn delete_setting(&self, name: &str) -> Result<()> {
-        self.execute("DELETE FROM settings WHERE name = ?", [name]).map(drop)
+    /// Returns whether it existed.
+    pub fn delete_setting(&self, name: &str) -> Result<bool> {
+        Ok(self.execute("DELETE FROM settings WHERE name = ?", [name])? > 0)
     }
 
     /// What follows `prefix` in the names that start with it.
@@ -35,11 +36,60 @@ impl Tx<'_> {
         }
     }
 
+    /// A database on another host, and its backups, get no key that can be read.
+    pub(super) fn seal(&self, name: &str, key: &[u8]) -> Result<Vec<u8>> {
+        let Db::Shared(db) = self.db else { return Ok(key.into()) };
+        db.key().and_then(|it| it.seal(name, rand::random(), key)).ok_or(StateError::Sealed)
+    }
+
+    pub(super) fn unseal(&self, name: &str, stored: &[u8]) -> Result<Vec<u8>> {
+        let Db::Shared(db) = self.db else { return Ok(stored.into()) };
+        db.key().and_then(|it| it.open(name, stored)).ok_or(StateError::Sealed)
+    }
+
+    pub fn private_key(&self, name: &str) -> Result<Option<Vec<u8>>> {
+        let sql = "SELECT value FROM private_keys WHERE name = ?";
+        self.row(sql, [name], |row| self.unseal(name, &row.get::<Vec<u8>>(0)?))
+    }
+
+    pub fn put_private_key(&self, name: &str, key: &[u8]) -> Result<()> {
+        let sql =
+            "INSERT INTO private_keys VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET value = ?2";
+        self.execute(sql, (name, self.seal(name, key)?)).map(drop)
+    }
+
+    /// The key of this name, which is `first` if there was none.
+    pub fn private_key_or(&self, name: &str, first: &[u8]) -> Result<Vec<u8>> {
+        match self.private_key(name)? {
+            Some(key) => Ok(key),
+            None => self.put_private_key(name, first).map(|()| first.to_vec()),
+        }
+    }
+
+    /// Something that the secret key must open, and its place.
+    pub fn any_sealed(&self) -> Result<Option<(String, Vec<u8>)>> {
+        if self.is_shared() {
+            let sql = "SELECT name, value FROM private_keys LIMIT 1";
+            return self.row(sql, (), |row| Ok((row.get(0)?, row.get(1)?)));
+        }
+        Ok(self.any_secret()?.map(|secret| (secret.place(), secret.sealed)))
+    }
+
+    /// Deletes all that the secret key sealed. Returns how many secrets there were.
+    pub fn discard_sealed(&self) -> Result<usize> {
+        if self.is_shared() {
+            self.execute("DELETE FROM private_keys", ())?;
+            self.execute("DELETE FROM signing_keys", ())?;
+        }
+        self.execute("DELETE FROM secrets", ())
+    }
+
     pub fn keyring(&self) -> Result<Option<Keyring>> {
-        let sql = "SELECT seed FROM signing_keys ORDER BY retired IS NULL DESC, retired DESC";
-        let seeds: Vec<Vec<u8>> = self.rows(sql, [], |row| row.get(0))?;
-        let mut keys =
-            seeds.iter().map(|seed| signing_key(seed)).collect::<Result<Vec<_>>>()?.into_iter();
+        let sql = "SELECT id, seed FROM signing_keys ORDER BY retired IS NULL DESC, retired DESC";
+        let keys = self.rows(sql, (), |row| {
+            signing_key(&self.unseal(&row.get::<String>(0)?, &row.get::<Vec<u8>>(1)?)?)
+        });
+        let mut keys = keys?.into_iter();
         Ok(keys.next().map(|current| Keyring { current, retired: keys.collect() }))
     }
 
@@ -47,12 +97,18 @@ impl Tx<'_> {
     pub fn add_signing_key(&self, seed: &[u8], now: Timestamp) -> Result<()> {
         self.execute("UPDATE signing_keys SET retired = ? WHERE retired IS NULL", [now.0])?;
         let id = signing_key(seed)?.id;
-        self.execute("INSERT INTO signing_keys (id, seed) VALUES (?, ?)", (id, seed)).map(drop)
+        self.announce(News::SigningKeys);
+        let sql = "INSERT INTO signing_keys (id, seed) VALUES (?, ?)";
+        self.execute(sql, (&id, self.seal(&id, seed)?)).map(drop)
     }
 
     /// Returns how many there were.
     pub fn drop_keys_retired_before(&self, time: Timestamp) -> Result<usize> {
-        self.execute("DELETE FROM signing_keys WHERE retired < ?", [time.0])
+        let dropped = self.execute("DELETE FROM signing_keys WHERE retired < ?", [time.0])?;
+        if dropped > 0 {
+            self.announce(News::SigningKeys);
+        }
+        Ok(dropped)
     }
 }
 

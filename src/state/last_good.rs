@@ -13,12 +13,12 @@ pub struct LastGood {
 
 impl Tx<'_> {
     pub fn last_good(&self) -> Result<Vec<LastGood>> {
-        self.rows("SELECT key, file, contents, deleted_until FROM last_good", [], |row| {
+        self.rows("SELECT key, file, contents, deleted_until FROM last_good", (), |row| {
             Ok(LastGood {
                 key: row.get(0)?,
                 file: row.get(1)?,
                 contents: row.get(2)?,
-                deleted_until: row.get::<_, Option<i64>>(3)?.map(Timestamp),
+                deleted_until: row.get::<Option<i64>>(3)?.map(Timestamp),
             })
         })
     }

@@ -1,35 +1,54 @@
-//! What the server learns or issues, in SQLite.
+//! What the server learns or issues, in SQLite or in PostgreSQL.
 //!
 //! Callers pass a closure over a [`Tx`]. All SQL is in this module, as methods of `Tx`.
 
 mod access;
 mod backup;
+mod catalog;
 mod directory;
+mod embedded;
 mod events;
 mod keys;
 mod last_good;
+mod last_known;
 mod leases;
+mod locks;
 mod machines;
+mod memo;
+mod news;
+mod params;
+mod postgres;
 mod roll;
 mod schema;
 mod secrets;
 mod store;
 mod strays;
+#[cfg(test)]
+mod tests;
+mod transfer;
+mod tx;
 
-use std::{io, path::PathBuf};
+use std::{io, path::PathBuf, sync::Arc};
 
 pub use backup::copy_database;
+pub use catalog::CatalogRow;
 pub use directory::{DATABASE, StateDir};
+pub use events::EventCursor;
 pub use last_good::LastGood;
+pub use last_known::LastKnown;
+pub use locks::Lock;
+pub use news::News;
+pub use postgres::{Database, aside};
 pub use secrets::StoredSecret;
-pub use store::{Store, Tx};
+pub use store::Store;
+pub use tx::Tx;
 
 use crate::boot::Refusal;
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum StateError {
     #[error("cannot use the state directory {}: {cause}; pass a writable --state-path", path.display())]
-    Directory { path: PathBuf, cause: io::Error },
+    Directory { path: PathBuf, cause: Arc<io::Error> },
     #[error("another server is using the state in {}; stop it, or pass another --state-path", .0.display())]
     Locked(PathBuf),
     #[error(
@@ -37,6 +56,8 @@ pub enum StateError {
          rackboot"
     )]
     TooNew { found: i64, known: i64 },
+    #[error("the database has the tables of an earlier release; upgrade its replicas first")]
+    TooOld,
     #[error("the state database failed: {0}; check the disk that holds --state-path")]
     Database(String),
     #[error(
@@ -46,6 +67,27 @@ pub enum StateError {
     Damaged { path: PathBuf, cause: String },
     #[error("the state database is too busy; try again")]
     Overloaded,
+    #[error(
+        "cannot use PostgreSQL ({0}); check --database, and that one of its hosts is a running primary"
+    )]
+    Unreachable(String),
+    #[error("the database is away ({0}); try again once it is back")]
+    Away(String),
+    #[error("PostgreSQL refused a statement ({0}); see its log")]
+    Refused(String),
+    #[error("{} is a replica's state directory; pass --database, or another --state-path", .0.display())]
+    IsReplica(PathBuf),
+    #[error("{} holds an embedded database; take it along with `rackboot database move`, or pass another --state-path", .0.display())]
+    IsEmbedded(PathBuf),
+    #[error(
+        "the database is empty or is another installation's, and not the one that {} belongs to, so it does not know which disks are installed; correct --database, or remove that directory to start afresh",
+        .0.display()
+    )]
+    Foreign(PathBuf),
+    #[error(
+        "the secret key does not open the keys in the database; use a copy of the first replica's"
+    )]
+    Sealed,
 }
 
 impl From<rusqlite::Error> for StateError {

@@ -1,8 +1,6 @@
 //! Sealed secrets. Nothing here can open one.
 
-use rusqlite::Row;
-
-use super::{Result, Tx};
+use super::{Result, Tx, tx::Row};
 use crate::model::Timestamp;
 
 #[derive(Clone)]
@@ -16,9 +14,22 @@ pub struct StoredSecret {
     pub changed: Timestamp,
 }
 
-fn secret(row: &Row<'_>) -> rusqlite::Result<StoredSecret> {
-    let (scope, owner, name, sealed, restart, changed) = row.try_into()?;
-    Ok(StoredSecret { scope, owner, name, sealed, restart, changed: Timestamp(changed) })
+impl StoredSecret {
+    /// What binds a sealed value to its row.
+    pub fn place(&self) -> String {
+        [&*self.scope, &self.owner, &self.name].join("\0")
+    }
+}
+
+fn secret(row: &Row<'_>) -> Result<StoredSecret> {
+    Ok(StoredSecret {
+        scope: row.get(0)?,
+        owner: row.get(1)?,
+        name: row.get(2)?,
+        sealed: row.get(3)?,
+        restart: row.get(4)?,
+        changed: Timestamp(row.get(5)?),
+    })
 }
 
 impl Tx<'_> {
@@ -27,11 +38,11 @@ impl Tx<'_> {
     }
 
     pub fn secrets(&self) -> Result<Vec<StoredSecret>> {
-        self.rows("SELECT * FROM secrets ORDER BY scope, owner, name", [], secret)
+        self.rows("SELECT * FROM secrets ORDER BY scope, owner, name", (), secret)
     }
 
-    pub fn any_secret(&self) -> Result<Option<StoredSecret>> {
-        self.row("SELECT * FROM secrets LIMIT 1", [], secret)
+    pub(super) fn any_secret(&self) -> Result<Option<StoredSecret>> {
+        self.row("SELECT * FROM secrets LIMIT 1", (), secret)
     }
 
     pub fn put_secret(&self, it: &StoredSecret) -> Result<()> {
@@ -45,9 +56,5 @@ impl Tx<'_> {
     pub fn delete_secrets(&self, scope: &str, owner: &str, name: Option<&str>) -> Result<usize> {
         let sql = "DELETE FROM secrets WHERE scope = ? AND owner = ? AND name = coalesce(?, name)";
         self.execute(sql, (scope, owner, name))
-    }
-
-    pub fn delete_all_secrets(&self) -> Result<usize> {
-        self.execute("DELETE FROM secrets", [])
     }
 }

@@ -1,4 +1,4 @@
-//! Transactions, with group commit.
+//! Reads, and writes with group commit.
 //!
 //! One thread writes. It runs every waiting job in one transaction and syncs once, so a thousand
 //! machines that boot together share a few syncs, and each still has its answer only after one.
@@ -8,98 +8,111 @@ use std::{
     path::Path,
     sync::{Arc, mpsc},
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
-use parking_lot::Mutex;
-use rusqlite::{Connection, OptionalExtension, Params, Row, TransactionBehavior};
 use tokio::sync::oneshot;
 
-use super::{Result, StateDir, StateError, schema};
+use super::{Database, LastKnown, Lock, Result, StateDir, StateError, Tx, embedded, locks::Locks};
 
 /// Writes that may wait at once. Beyond it, callers are refused and not queued.
 const QUEUE: usize = 16_384;
 const BATCH: usize = 1024;
+/// Other replicas wait for a batch, and PostgreSQL slows down past 64 savepoints in a transaction.
+const SHARED_BATCH: usize = 60;
+/// While writes come together, the least time between two commits. A sync costs the CPU as much as
+/// dozens of leases do.
+const PACE: Duration = Duration::from_millis(3);
 
-/// A consistent view of the database, inside a transaction.
-pub struct Tx<'a> {
-    db: &'a Connection,
+struct Job {
+    run: Run,
+    /// Whether it can be undone alone.
+    is_guarded: bool,
 }
-
-impl Tx<'_> {
-    /// Returns how many rows changed.
-    pub(super) fn execute(&self, sql: &str, params: impl Params) -> Result<usize> {
-        Ok(self.db.prepare_cached(sql)?.execute(params)?)
-    }
-
-    pub(super) fn row<T>(
-        &self,
-        sql: &str,
-        params: impl Params,
-        read: impl FnOnce(&Row<'_>) -> rusqlite::Result<T>,
-    ) -> Result<Option<T>> {
-        Ok(self.db.prepare_cached(sql)?.query_row(params, read).optional()?)
-    }
-
-    pub(super) fn rows<T>(
-        &self,
-        sql: &str,
-        params: impl Params,
-        read: impl FnMut(&Row<'_>) -> rusqlite::Result<T>,
-    ) -> Result<Vec<T>> {
-        Ok(self
-            .db
-            .prepare_cached(sql)?
-            .query_map(params, read)?
-            .collect::<rusqlite::Result<_>>()?)
-    }
+/// Runs one caller's work, if there is a transaction for it. Returns what became of it, and what to
+/// do once the batch's fate is known.
+type Run = Box<dyn FnOnce(Result<&Tx<'_>>) -> (Fate, Reply) + Send>;
+enum Fate {
+    Keep,
+    Undo,
+    FailBatch(StateError),
 }
+type Reply = Box<dyn FnOnce(Result<()>) + Send>;
+type Batch<'a> = &'a mut dyn FnMut(&Tx<'_>) -> Result<()>;
 
-/// Runs one caller's work. Returns whether to keep it, and what to do once the batch's fate is known.
-type Job = Box<dyn FnOnce(&Tx<'_>) -> (bool, Reply) + Send>;
-type Reply = Box<dyn FnOnce(std::result::Result<(), String>) + Send>;
+enum Engine {
+    Embedded(embedded::Reader),
+    Shared(Arc<Database>, LastKnown),
+}
 
 #[derive(Clone)]
 pub struct Store {
     jobs: mpsc::SyncSender<Job>,
-    reader: Arc<Mutex<Connection>>,
+    engine: Arc<Engine>,
     dir: Arc<StateDir>,
+    locks: Locks,
     /// Each waiting write holds a clone.
     waiting: Arc<()>,
 }
 
 impl Store {
     pub fn open(dir: StateDir) -> Result<Self> {
-        let path = dir.database()?;
-        let mut writer = connect(&path)?;
-        schema::examine(&writer, dir.was_used())
-            .map_err(|cause| StateError::Damaged { path: path.clone(), cause })?;
-        // Before anything else, so that state from a newer release is left untouched.
-        schema::migrate(&mut writer)?;
-        writer.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")?;
-        if !dir.was_used() {
-            dir.mark_used()?;
-        }
-        let reader = connect(&path)?;
-        reader.pragma_update(None, "query_only", true)?;
+        let (mut writer, reader) = embedded::open(&dir)?;
+        Self::start(dir, Engine::Embedded(reader), BATCH, move |batch| writer.write(batch))
+    }
 
+    /// Becomes one of the replicas that share a database.
+    pub fn join(dir: StateDir, database: Database) -> Result<Self> {
+        database.admit(&dir)?;
+        let database = Arc::new(database);
+        let engine = Engine::Shared(database.clone(), LastKnown::new(&database)?);
+        Self::start(dir, engine, SHARED_BATCH, move |batch| database.write(batch))
+    }
+
+    fn start(
+        dir: StateDir,
+        engine: Engine,
+        batch: usize,
+        mut transact: impl FnMut(Batch<'_>) -> Result<()> + Send + 'static,
+    ) -> Result<Self> {
         let (jobs, queue) = mpsc::sync_channel(QUEUE);
         let spawned = thread::Builder::new().name("state".into()).spawn(move || {
             while let Ok(first) = queue.recv() {
-                commit(&mut writer, [first].into_iter().chain(queue.try_iter().take(BATCH)));
+                let began = Instant::now();
+                let count = commit(&mut transact, first, queue.try_iter().take(batch));
+                if (2..=batch).contains(&count) {
+                    thread::sleep(PACE.saturating_sub(began.elapsed()));
+                }
             }
         });
         spawned.map_err(|error| StateError::Database(error.to_string()))?;
-        Ok(Self {
-            jobs,
-            reader: Arc::new(Mutex::new(reader)),
-            dir: Arc::new(dir),
-            waiting: Arc::default(),
-        })
+        let (locks, waiting) = Default::default();
+        Ok(Self { jobs, engine: Arc::new(engine), dir: Arc::new(dir), locks, waiting })
     }
 
     pub fn dir(&self) -> &Path {
         self.dir.path()
+    }
+
+    /// Makes this server's directory that of a replica, once its state has been moved.
+    pub fn retire(&self, installation: &[u8]) -> Result<()> {
+        self.dir.mark_replica(installation)
+    }
+
+    /// The database, if other replicas may be using it too.
+    pub fn shared(&self) -> Option<&Database> {
+        match &*self.engine {
+            Engine::Embedded(_) => None,
+            Engine::Shared(database, _) => Some(database),
+        }
+    }
+
+    /// What a replica falls back on while its database is away.
+    pub fn last_known(&self) -> Option<&LastKnown> {
+        match &*self.engine {
+            Engine::Embedded(_) => None,
+            Engine::Shared(_, copy) => Some(copy),
+        }
     }
 
     /// Whether what is left of the queue should be kept for machines that are known.
@@ -107,19 +120,37 @@ impl Store {
         Arc::strong_count(&self.waiting) > QUEUE / 4
     }
 
+    /// `None` if this server or another replica has the lock of that name.
+    pub async fn try_lock(&self, name: String) -> Result<Option<Lock>> {
+        self.locks.try_lock(name, self.shared()).await
+    }
+
     /// Reads committed state. It never waits for a write, so it is fit for a request's path.
     pub fn read<T, E: From<StateError>>(
         &self,
         work: impl FnOnce(&Tx<'_>) -> std::result::Result<T, E>,
     ) -> std::result::Result<T, E> {
-        let mut db = self.reader.lock();
-        let view = db.transaction().map_err(StateError::from)?;
-        work(&Tx { db: &view })
+        match &*self.engine {
+            Engine::Embedded(reader) => reader.read(false, work),
+            Engine::Shared(database, _) => database.read(work),
+        }
     }
 
-    /// Runs `work` atomically. What it wrote is on disk when the future resolves, and is undone if
-    /// it fails. The work is queued at once, in the order of the calls, and runs even if the
-    /// future is dropped.
+    /// The same, and quicker for a machine that has asked before. A commit may wait for it, so
+    /// `work` must be short.
+    pub fn recall<T, E: From<StateError>>(
+        &self,
+        work: impl FnOnce(&Tx<'_>) -> std::result::Result<T, E>,
+    ) -> std::result::Result<T, E> {
+        match &*self.engine {
+            Engine::Embedded(reader) => reader.read(true, work),
+            Engine::Shared(..) => self.read(work),
+        }
+    }
+
+    /// Runs `work` atomically, and apart from every other write of any replica. What it wrote is on
+    /// disk when the future resolves, and is undone if it fails. The work is queued at once, in the
+    /// order of the calls, and runs even if the future is dropped.
     pub fn write<T, E, F>(
         &self,
         work: F,
@@ -129,21 +160,45 @@ impl Store {
         E: From<StateError> + Send + 'static,
         F: FnOnce(&Tx<'_>) -> std::result::Result<T, E> + Send + 'static,
     {
+        self.queue(true, |_| Fate::Undo, work)
+    }
+
+    /// The same, for work that only the database can fail. Then its whole batch fails, which spares
+    /// SQLite a copy of each page that it changes.
+    pub fn write_plainly<T, F>(&self, work: F) -> impl Future<Output = Result<T>> + use<T, F>
+    where
+        T: Send + 'static,
+        F: FnOnce(&Tx<'_>) -> Result<T> + Send + 'static,
+    {
+        self.queue(self.shared().is_some(), |error| Fate::FailBatch(StateError::clone(error)), work)
+    }
+
+    fn queue<T, E, F>(
+        &self,
+        is_guarded: bool,
+        on_error: fn(&E) -> Fate,
+        work: F,
+    ) -> impl Future<Output = std::result::Result<T, E>> + use<T, E, F>
+    where
+        T: Send + 'static,
+        E: From<StateError> + Send + 'static,
+        F: FnOnce(&Tx<'_>) -> std::result::Result<T, E> + Send + 'static,
+    {
         let ((answer, answered), place) = (oneshot::channel(), self.waiting.clone());
-        let queued = self.jobs.try_send(Box::new(move |tx| {
+        let run: Run = Box::new(move |tx| {
             drop(place);
-            let result = work(tx);
-            let keep = result.is_ok();
-            let reply = move |committed: std::result::Result<(), String>| {
-                let committed = committed.map_err(|cause| StateError::Database(cause).into());
-                let _ = answer.send(committed.and(result));
+            let result = tx.map_err(E::from).and_then(work);
+            let fate = result.as_ref().err().map_or(Fate::Keep, on_error);
+            let reply = move |committed: Result<()>| {
+                let _ = answer.send(committed.map_err(E::from).and(result));
             };
-            (keep, Box::new(reply))
-        }));
-        let queued = queued.map_err(|_| StateError::Overloaded);
+            (fate, Box::new(reply))
+        });
+        let queued =
+            self.jobs.try_send(Job { run, is_guarded }).map_err(|_| StateError::Overloaded);
         async move {
             queued?;
-            answered.await.map_err(|_| StateError::Database("a write was abandoned".into()))?
+            answered.await.map_err(|_| abandoned())?
         }
     }
 
@@ -153,81 +208,79 @@ impl Store {
     }
 }
 
-fn connect(path: &Path) -> Result<Connection> {
-    let db = Connection::open(path)?;
-    db.busy_timeout(Duration::from_secs(5))?;
-    db.set_prepared_statement_cache_capacity(64);
-    db.pragma_update(None, "foreign_keys", true)?;
-    Ok(db)
+/// Returns how many jobs it took.
+fn commit(
+    transact: &mut impl FnMut(Batch<'_>) -> Result<()>,
+    first: Job,
+    rest: impl Iterator<Item = Job>,
+) -> usize {
+    let (mut jobs, mut replies) = ([first].into_iter().chain(rest), Vec::new());
+    let committed = transact(&mut |tx| jobs.try_for_each(|job| job.run_in(tx, &mut replies)));
+    if let Err(error) = &committed {
+        // An outage is logged once, where it is noticed.
+        if !matches!(error, StateError::Away(_)) {
+            tracing::error!("cannot write to the state database: {error}");
+        }
+        replies.extend(jobs.map(|job| (job.run)(Err(error.clone())).1));
+    }
+    let count = replies.len();
+    replies.into_iter().for_each(|reply| reply(committed.clone()));
+    count
 }
 
-fn commit(db: &mut Connection, jobs: impl Iterator<Item = Job>) {
-    let mut replies = Vec::new();
-    let run = || -> rusqlite::Result<()> {
-        let mut batch = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        for job in jobs {
-            let step = batch.savepoint()?;
+impl Job {
+    /// An error fails the batch.
+    fn run_in(self, tx: &Tx<'_>, replies: &mut Vec<Reply>) -> Result<()> {
+        let mut waiting = Some(self.run);
+        let mut run = || {
             // A job that panics loses its own work, and not the thread that everyone needs.
-            let outcome = catch_unwind(AssertUnwindSafe(|| job(&Tx { db: &step })));
-            let keep = outcome.is_ok_and(|(keep, reply)| {
-                replies.push(reply);
-                keep
-            });
-            // A full disk can roll the whole transaction back. Then this fails, and so do all.
-            if keep {
-                step.commit()?
-            } else {
-                step.finish()?
-            }
-            if batch.is_autocommit() {
-                break;
-            }
+            let caught = |run: Run| catch_unwind(AssertUnwindSafe(|| run(Ok(tx)))).ok();
+            let Some((fate, reply)) = waiting.take().and_then(caught) else { return Fate::Undo };
+            replies.push(reply);
+            fate
+        };
+        if !self.is_guarded {
+            return match run() {
+                Fate::Keep => Ok(()),
+                Fate::Undo => Err(abandoned()),
+                Fate::FailBatch(error) => Err(error),
+            };
         }
-        batch.commit()
-    };
-    let committed = run().map_err(|error| error.to_string());
-    if let Err(cause) = &committed {
-        tracing::error!("cannot write to the state database: {cause}");
+        let attempted = tx.attempt(|| matches!(run(), Fate::Keep));
+        attempted.inspect_err(|error| replies.extend(waiting.map(|it| it(Err(error.clone())).1)))
     }
-    replies.into_iter().for_each(|reply| reply(committed.clone()));
+}
+
+fn abandoned() -> StateError {
+    StateError::Database("a write was abandoned".into())
 }
 
 #[cfg(test)]
 mod tests {
+    use futures_executor::block_on;
+
     use super::*;
 
-    fn open(dir: &Path) -> Store {
-        Store::open(StateDir::lock(dir).unwrap()).unwrap()
-    }
-
-    #[tokio::test]
-    async fn a_failed_job_loses_only_its_own_writes() {
-        let dir = tempfile::tempdir().unwrap();
-        let store = open(dir.path());
-        let job = |name: &'static str| {
-            store.write(move |tx| {
-                tx.put_setting(name, b"x")?;
-                assert_ne!(name, "panics");
-                if name == "fails" { Err(StateError::Overloaded) } else { Ok(()) }
-            })
-        };
-        let names = ["first", "fails", "panics", "last"];
-        let results = futures_util::future::join_all(names.map(job)).await;
-        assert_eq!(
-            results.iter().map(Result::is_ok).collect::<Vec<_>>(),
-            [true, false, false, true]
-        );
-
-        drop(store);
-        let store = open(dir.path());
-        let kept = names.map(|name| store.read(|tx| tx.setting(name)).unwrap().is_some());
-        assert_eq!(kept, [true, false, false, true]);
-    }
-
     #[test]
-    fn a_second_server_is_kept_out() {
+    fn while_the_disk_stalls_a_write_past_the_queue_is_refused_at_once() {
         let dir = tempfile::tempdir().unwrap();
-        let _first = open(dir.path());
-        assert!(matches!(StateDir::lock(dir.path()), Err(StateError::Locked(_))));
+        let store = Store::open(StateDir::lock(dir.path()).unwrap()).unwrap();
+        let ((begin, begun), (end, ended)) = (mpsc::channel(), mpsc::channel::<()>());
+        store.write_behind(move |_| {
+            begin.send(()).unwrap();
+            let _ = ended.recv();
+            Ok(())
+        });
+        begun.recv().unwrap();
+
+        let write = || store.write_plainly(|_| Ok(()));
+        let (busy, waiting): (Vec<_>, Vec<_>) =
+            (0..QUEUE).map(|_| (store.is_busy(), write())).unzip();
+        assert_eq!(busy.iter().position(|it| *it), Some(QUEUE / 4));
+        assert!(matches!(block_on(write()), Err(StateError::Overloaded)));
+
+        drop(end);
+        assert!(waiting.into_iter().all(|it| block_on(it).is_ok()));
+        assert!(!store.is_busy() && block_on(write()).is_ok());
     }
 }

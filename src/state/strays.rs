@@ -1,6 +1,6 @@
 //! Machines that nobody declared. Anyone can make one up, so each kind has a limit.
 
-use super::{Result, Tx};
+use super::{News, Result, Tx};
 use crate::{
     boot::{Lifecycle, MachineState},
     model::MacAddr,
@@ -46,28 +46,44 @@ impl Tx<'_> {
         self.row(sql, (kind as i64, keep), |row| row.get(0))
     }
 
+    fn bytes_used(&self) -> Result<i64> {
+        let number = |sql| Ok(self.row(sql, (), |row| row.get(0))?.unwrap_or(0));
+        if !self.is_shared() {
+            return number(
+                "SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size",
+            );
+        }
+        // PostgreSQL's files do not shrink, so past the limit it is asked what they still hold.
+        match number("SELECT pg_total_relation_size('boots')")? {
+            size @ ..=CROWDED_BYTES => Ok(size),
+            _ => number(
+                "SELECT 1000 * coalesce(sum(pg_column_size(record)), 0) FROM boots TABLESAMPLE SYSTEM (0.1)",
+            ),
+        }
+    }
+
     /// Forgets the oldest beyond `keep` of each kind that may be. Returns whether there is room for
     /// another that may not.
     pub fn trim_strays(&self, snapshot: &Snapshot, keep: u32) -> Result<bool> {
-        let sql = "SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
-        let is_crowded = self.row(sql, [], |row| row.get::<_, i64>(0))? > Some(CROWDED_BYTES);
+        let is_crowded = self.bytes_used()? > CROWDED_BYTES;
         for kind in [Stray::Seen, Stray::Active] {
             let Some(newest) = self.beyond(kind, if is_crowded { keep / 100 } else { keep })?
             else {
                 continue;
             };
             let sql = "SELECT id, name FROM machines WHERE stray > 0 AND stray = ? AND id <= ? ORDER BY id LIMIT ?";
-            let oldest: Vec<(i64, String)> =
-                self.rows(sql, (kind as i64, newest, DROPPED_AT_ONCE), |row| row.try_into())?;
-            for (id, name) in oldest {
-                // It may have been declared since it was last saved.
-                match name.parse().ok().and_then(|mac| snapshot.machines.by_mac(mac)) {
-                    Some(_) => {
-                        _ = self.execute("UPDATE machines SET stray = 0 WHERE id = ?", [id])?
-                    }
-                    None => self.forget_machine(id)?,
-                }
-            }
+            let oldest = self.rows(sql, (kind as i64, newest, DROPPED_AT_ONCE), |row| {
+                Ok((row.get::<i64>(0)?, row.get::<String>(1)?))
+            })?;
+            // It may have been declared since it was last saved.
+            let (declared, unwanted): (Vec<_>, Vec<_>) =
+                oldest.into_iter().partition(|(_, name)| {
+                    name.parse().is_ok_and(|mac| snapshot.machines.by_mac(mac).is_some())
+                });
+            declared.iter().for_each(|(id, _)| self.announce(News::Machine(*id)));
+            let ids = |all: Vec<(i64, String)>| all.into_iter().map(|(id, _)| [id]);
+            self.execute_each("UPDATE machines SET stray = 0 WHERE id = ?", ids(declared))?;
+            self.execute_each("DELETE FROM machines WHERE id = ?", ids(unwanted))?;
         }
         Ok(!is_crowded && self.beyond(Stray::Written, keep.saturating_sub(1))?.is_none())
     }

@@ -3,9 +3,12 @@
 //! A [`transfer::Transfer`] is a state machine: it takes datagrams, file contents and the time,
 //! and returns what to send. [`Server`] owns the sockets.
 
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod request;
 mod server;
 mod session;
+mod share;
 mod source;
 #[cfg(test)]
 mod tests;

@@ -8,7 +8,7 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering},
     },
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use nix::net::if_::if_nametoindex;
@@ -20,15 +20,23 @@ use super::{
     MAX_REQUEST, error_packet,
     request::{NotARequest, Request},
     session::{Message, Session},
+    share::Shares,
 };
-use crate::service::{
-    Service,
-    network::{Envelope, ServerSocket},
+use crate::{
+    model::Line,
+    service::{
+        Service,
+        network::{Envelope, ServerSocket},
+    },
 };
 
 /// Transfers to one address that it has not answered. Forged requests can aim no more at it.
 const UNANSWERED_PER_ADDRESS: usize = 64;
 const INBOX: usize = 32;
+/// EDK2 asks every 4 s. A client in line that has been silent for longer has probably gone.
+const PATIENCE: Duration = Duration::from_secs(5);
+/// With the length of the line, this bounds its memory. A longer name must be asked for again.
+const MAX_WAITING_NAME: usize = 128;
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -43,33 +51,30 @@ pub struct Options {
     pub interfaces: Vec<String>,
 }
 
+type Waiting = Line<SocketAddr, (Request, IpAddr)>;
+type Sessions = HashMap<SocketAddr, mpsc::Sender<Message>>;
+
 pub struct Server {
     pub(super) socket: ServerSocket,
     pub(super) options: Options,
     pub(super) service: Arc<Service>,
-    sessions: Mutex<HashMap<SocketAddr, mpsc::Sender<Message>>>,
-    unanswered: Mutex<HashMap<IpAddr, usize>>,
+    sessions: Mutex<Sessions>,
+    /// Locked after `sessions`.
+    line: Mutex<Waiting>,
+    pub(super) unanswered: Shares,
+    pub(super) transfers: Shares,
     stopping: AtomicBool,
-}
-
-/// One of the transfers that an address may leave unanswered.
-pub(super) struct Stranger(Arc<Server>, IpAddr);
-
-impl Drop for Stranger {
-    fn drop(&mut self) {
-        let mut unanswered = self.0.unanswered.lock();
-        match unanswered.get_mut(&self.1) {
-            Some(count @ 2..) => *count -= 1,
-            _ => _ = unanswered.remove(&self.1),
-        }
-    }
 }
 
 impl Server {
     pub fn bind(address: SocketAddr, options: Options, service: Arc<Service>) -> io::Result<Self> {
         let socket = ServerSocket::bind(address, None)?;
-        let (sessions, unanswered, stopping) = Default::default();
-        Ok(Self { socket, options, service, sessions, unanswered, stopping })
+        let (sessions, stopping) = Default::default();
+        let unanswered = Shares::of(UNANSWERED_PER_ADDRESS);
+        // One address may hide a whole hall, but must not shut the others out.
+        let transfers = Shares::of((options.max_transfers / 2).max(UNANSWERED_PER_ADDRESS));
+        let line = Mutex::new(Line::new(PATIENCE));
+        Ok(Self { socket, options, service, sessions, line, unanswered, transfers, stopping })
     }
 
     pub fn address(&self) -> io::Result<SocketAddr> {
@@ -134,34 +139,48 @@ impl Server {
             (Some(inbox), message) => _ = inbox.try_send(message),
             (None, Message::Datagram(_)) => self.count("no_transfer"),
             (None, _) if self.stopping.load(Ordering::Relaxed) => {}
-            // An error would end the boot. After silence, the client asks again.
-            (None, _) if sessions.len() >= self.options.max_transfers => self.warn(
-                "overloaded",
-                format_args!("TFTP clients are waiting their turn; raise --tftp-max-transfers"),
-            ),
-            (None, Message::Request(request, local)) => {
-                let (sender, inbox) = mpsc::channel(INBOX);
-                sessions.insert(from, sender);
-                tokio::spawn(
-                    Session { server: self.clone(), peer: from, inbox }.run(request, local),
+            // An error would end the boot.
+            (None, Message::Request(request, local))
+                if sessions.len() >= self.options.max_transfers =>
+            {
+                if request.name.len() <= MAX_WAITING_NAME {
+                    self.with_line(|line| line.join(from, (request, local), Instant::now()));
+                }
+                self.warn(
+                    "overloaded",
+                    format_args!("TFTP clients are waiting their turn; raise --tftp-max-transfers"),
                 );
+            }
+            (None, Message::Request(request, local)) => {
+                self.begin(&mut sessions, from, request, local);
             }
         }
     }
 
-    pub(super) fn admit(self: &Arc<Self>, address: IpAddr) -> Option<Stranger> {
-        let mut unanswered = self.unanswered.lock();
-        let count = unanswered.entry(address).or_default();
-        (*count < UNANSWERED_PER_ADDRESS).then(|| {
-            *count += 1;
-            Stranger(self.clone(), address)
-        })
+    /// DHCP begins no more boots while the line is long, so it hears of each change.
+    fn with_line<T>(&self, change: impl FnOnce(&mut Waiting) -> T) -> T {
+        let mut line = self.line.lock();
+        let result = change(&mut line);
+        self.service.network.counters.waiting_for_tftp.store(line.waiting(), Ordering::Relaxed);
+        result
+    }
+
+    fn begin(
+        self: &Arc<Self>,
+        sessions: &mut Sessions,
+        peer: SocketAddr,
+        request: Request,
+        local: IpAddr,
+    ) {
+        let (sender, inbox) = mpsc::channel(INBOX);
+        sessions.insert(peer, sender);
+        tokio::spawn(Session { server: self.clone(), peer, inbox }.run(request, local));
     }
 
     /// Ends a session, unless its client has asked for something more. Firmware asks for the file
     /// right after it has asked for the size, and may do so from the same port.
     pub(super) fn next_request(
-        &self,
+        self: &Arc<Self>,
         peer: SocketAddr,
         inbox: &mut mpsc::Receiver<Message>,
     ) -> Option<(Request, IpAddr)> {
@@ -172,6 +191,11 @@ impl Server {
             }
         }
         sessions.remove(&peer);
+        if !self.stopping.load(Ordering::Relaxed)
+            && let Some((peer, (request, local))) = self.with_line(|line| line.next(Instant::now()))
+        {
+            self.begin(&mut sessions, peer, request, local);
+        }
         None
     }
 }

@@ -1,12 +1,16 @@
 //! The task that serves one address and port.
 
+mod port;
+
 use std::{
     io,
     net::{IpAddr, SocketAddr, SocketAddrV6},
+    pin::pin,
     sync::Arc,
 };
 
 use nix::sys::socket::{getsockopt, sockopt};
+use port::Port;
 use tftpd::ErrorCode;
 use tokio::{
     net::UdpSocket,
@@ -17,9 +21,9 @@ use tokio::{
 use super::{
     Server, error_packet,
     request::{Limits, Request},
-    server::Stranger,
+    share::Share,
     source::{READERS, Source, to_netascii},
-    transfer::{End, Step, Transfer},
+    transfer::{Burst, End, Step, Transfer},
 };
 use crate::boot::RefusalKind;
 
@@ -40,7 +44,7 @@ pub struct Session {
 struct Link {
     local: IpAddr,
     /// `None` if we answer from the listening port.
-    socket: Option<UdpSocket>,
+    port: Option<Port>,
     limits: Limits,
 }
 
@@ -77,15 +81,22 @@ impl Session {
             u16::try_from(getsockopt(&socket, sockopt::IpMtu)? - headers).unwrap_or(u16::MAX);
         let options = &self.server.options;
         let limits = Limits { block: options.max_block_size.min(fits), window: options.max_window };
-        Ok(Link { local, socket: (!options.single_port).then_some(socket), limits })
+        let port = (!options.single_port).then(|| Port::new(socket));
+        Ok(Link { local, port, limits })
     }
 
     /// What cannot be sent is lost like any other datagram, and sent again.
-    async fn send(&self, link: &Link, datagram: &[u8]) {
-        match &link.socket {
-            Some(socket) => _ = socket.send(datagram).await,
-            None => _ = self.server.socket.send(datagram, link.local, self.peer),
-        }
+    async fn send(&self, link: &mut Link, burst: &Burst) {
+        let Some(port) = &mut link.port else {
+            let send = |datagram| _ = self.server.socket.send(datagram, link.local, self.peer);
+            return burst.datagrams().for_each(send);
+        };
+        port.send(burst).await;
+    }
+
+    async fn refuse(&self, link: &mut Link, code: ErrorCode, message: &str) {
+        link.port.iter_mut().for_each(Port::stop_offload);
+        self.send(link, &Burst::of_one(error_packet(code, message))).await;
     }
 
     /// Serves one request. Returns the request that cut it short, if one did.
@@ -95,11 +106,17 @@ impl Session {
         local: IpAddr,
     ) -> io::Result<Option<(Request, IpAddr)>> {
         let (server, peer) = (self.server.clone(), self.peer.ip());
-        let Some(stranger) = server.admit(peer) else {
+        let Some(stranger) = server.unanswered.take(peer) else {
             server.count("too_many_unanswered");
             return Ok(None);
         };
-        let link = self.connect(local).await?;
+        let Some(_share) = server.transfers.take(peer) else {
+            let what =
+                format_args!("{peer} has half of TFTP's transfers; raise --tftp-max-transfers");
+            server.warn("too_many_from_one", what);
+            return Ok(None);
+        };
+        let mut link = self.connect(local).await?;
         let shown = request.name.escape_ascii().to_string();
         let alias = server.options.aliases.iter().find(|(name, _)| *name == shown);
         let name = alias.map_or(&request.name[..], |(_, file)| file.as_bytes());
@@ -118,7 +135,7 @@ impl Session {
                     _ => (ErrorCode::AccessViolation, "refused", "refused; see the server's log"),
                 };
                 server.count(counter);
-                self.send(&link, &error_packet(code, text)).await;
+                self.refuse(&mut link, code, text).await;
                 return Ok(None);
             }
         };
@@ -126,10 +143,11 @@ impl Session {
         let size = file.contents.size();
         let transfer = Transfer::new(request.settle(link.limits, size));
         let mut stranger = Some(stranger);
-        let finish =
-            self.drive(&link, request, transfer, Source::new(file.contents), &mut stranger).await;
+        let finish = self
+            .drive(&mut link, request, transfer, Source::new(file.contents), &mut stranger)
+            .await;
         if finish.is_err() {
-            self.send(&link, &error_packet(ErrorCode::NotDefined, "cannot read the file")).await;
+            self.refuse(&mut link, ErrorCode::NotDefined, "cannot read the file").await;
         }
         match finish? {
             Finish::Replaced(request, local) => return Ok(Some((request, local))),
@@ -146,32 +164,39 @@ impl Session {
 
     async fn drive(
         &mut self,
-        link: &Link,
+        link: &mut Link,
         request: &Request,
         mut transfer: Transfer,
         mut source: Source,
-        stranger: &mut Option<Stranger>,
+        stranger: &mut Option<Share>,
     ) -> io::Result<Finish> {
         let start = Instant::now();
         // An ACK, or the start of an ERROR, is all that we read.
         let mut buffer = [0; 4];
+        // Left to ring early, once in many blocks, which costs less than putting it off for each.
+        let mut timer = pin!(sleep_until(start));
         loop {
             let deadline = match transfer.step(start.elapsed()) {
                 Step::End(end) => return Ok(Finish::Ended(end)),
                 Step::Wait(deadline) => start + deadline,
                 Step::Read => {
                     let piece = source.read().await?;
-                    transfer.feed(&if request.netascii { to_netascii(&piece) } else { piece });
+                    transfer.feed(if request.netascii {
+                        to_netascii(&piece).into()
+                    } else {
+                        piece
+                    });
                     continue;
                 }
-                Step::Send(datagrams) => {
-                    for datagram in datagrams {
-                        self.send(link, &datagram).await;
-                    }
+                Step::Send(burst) => {
+                    self.send(link, &burst).await;
                     continue;
                 }
             };
-            let own_port = async { Some(link.socket.as_ref()?.recv(&mut buffer).await) };
+            if timer.is_elapsed() || deadline < timer.deadline() {
+                timer.as_mut().reset(deadline);
+            }
+            let own_port = async { Some(link.port.as_ref()?.receive(&mut buffer).await) };
             let understood = tokio::select! {
                 // An ERROR must be seen before the request that follows it.
                 biased;
@@ -181,11 +206,11 @@ impl Session {
                     Err(_) => return Ok(Finish::Ended(End::Aborted)),
                 },
                 Some(message) = self.inbox.recv() => match message {
-                    Message::Datagram(datagram) => link.socket.is_none() && transfer.receive(&datagram),
+                    Message::Datagram(datagram) => link.port.is_none() && transfer.receive(&datagram),
                     Message::Request(again, _) if again == *request && !transfer.asked_again() => true,
                     Message::Request(other, local) => return Ok(Finish::Replaced(other, local)),
                 },
-                () = sleep_until(deadline) => true,
+                () = &mut timer => true,
             };
             if !understood {
                 self.server.count("malformed");

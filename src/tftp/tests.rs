@@ -50,9 +50,9 @@ impl<'a> Sender<'a> {
             match self.transfer.step(self.now) {
                 Step::Read => {
                     let piece = self.unread.split_off(..self.unread.len().min(1000));
-                    self.transfer.feed(piece.unwrap());
+                    self.transfer.feed(piece.unwrap().to_vec().into());
                 }
-                Step::Send(datagrams) => sent.extend(datagrams),
+                Step::Send(burst) => sent.extend(burst.datagrams().map(Vec::from)),
                 state => {
                     self.state = state;
                     return sent;

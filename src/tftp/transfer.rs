@@ -1,8 +1,8 @@
 //! One file on its way to one client. Pure.
 
-use std::time::Duration;
+use std::{collections::VecDeque, slice::Chunks, time::Duration};
 
-use bytes::{Buf, BytesMut};
+use bytes::{Buf, Bytes};
 use tftpd::{Opcode, Packet};
 
 use super::{
@@ -14,6 +14,7 @@ use super::{
 const SENDS_TO_A_STRANGER: u32 = 3;
 /// With the back-off, about 40 s. GRUB stops acknowledging while it digests what it has.
 const SENDS: u32 = 12;
+const DATA_HEADER: usize = 4;
 const MAX_BACKOFF: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,10 +30,27 @@ pub enum End {
 pub enum Step {
     /// Call [`Transfer::feed`] with more of the file.
     Read,
-    Send(Vec<Vec<u8>>),
+    Send(Burst),
     /// Wait for a datagram until this time.
     Wait(Duration),
     End(End),
+}
+
+/// Datagrams, end to end. Each is `size` bytes long, but for the last.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Burst {
+    pub bytes: Vec<u8>,
+    pub size: usize,
+}
+
+impl Burst {
+    pub fn of_one(bytes: Vec<u8>) -> Self {
+        Self { size: bytes.len().max(1), bytes }
+    }
+
+    pub fn datagrams(&self) -> Chunks<'_, u8> {
+        self.bytes.chunks(self.size)
+    }
 }
 
 pub struct Transfer {
@@ -42,7 +60,7 @@ pub struct Transfer {
     /// The OACK, until the client has acknowledged it.
     options: Option<Vec<u8>>,
     /// The file from the first block that is not acknowledged, as far as it has been read.
-    unacknowledged: BytesMut,
+    unacknowledged: VecDeque<Bytes>,
     read_all: bool,
     /// Blocks are counted in 64 bits, and only their numbers on the wire wrap.
     acknowledged: u64,
@@ -63,7 +81,7 @@ impl Transfer {
             window,
             timeout,
             options: (!accepted.is_empty()).then(|| encode(&Packet::Oack(accepted))),
-            unacknowledged: BytesMut::new(),
+            unacknowledged: VecDeque::new(),
             read_all: false,
             acknowledged: 0,
             sent: 0,
@@ -81,9 +99,9 @@ impl Transfer {
     }
 
     /// Adds the next bytes of the file. None at all mark its end.
-    pub fn feed(&mut self, bytes: &[u8]) {
+    pub fn feed(&mut self, bytes: Bytes) {
         self.read_all = bytes.is_empty();
-        self.unacknowledged.extend_from_slice(bytes);
+        self.unacknowledged.push_back(bytes);
     }
 
     pub fn step(&mut self, now: Duration) -> Step {
@@ -96,8 +114,8 @@ impl Transfer {
         if self.sends >= if self.answered { SENDS } else { SENDS_TO_A_STRANGER } {
             return Step::End(End::TimedOut);
         }
-        let datagrams = match &self.options {
-            Some(options) => vec![options.clone()],
+        let burst = match &self.options {
+            Some(options) => Burst::of_one(options.clone()),
             None if !self.read_all && self.whole_blocks() < self.window => return Step::Read,
             None => self.next_window(),
         };
@@ -106,23 +124,45 @@ impl Transfer {
         let longest = if self.answered { MAX_BACKOFF.max(self.timeout) } else { MAX_BACKOFF };
         self.deadline = Some(now + backoff.min(longest));
         self.sends += 1;
-        Step::Send(datagrams)
+        Step::Send(burst)
     }
 
     fn whole_blocks(&self) -> u64 {
-        (self.unacknowledged.len() / self.block) as u64
+        (self.unacknowledged.iter().map(Bytes::len).sum::<usize>() / self.block) as u64
     }
 
-    fn next_window(&mut self) -> Vec<Vec<u8>> {
+    fn next_window(&mut self) -> Burst {
         // The last block is short, and may be empty.
         let count = self.window.min(self.whole_blocks() + 1);
         self.repeated = [self.sent > self.acknowledged, self.repeated[0]];
         self.sent = self.acknowledged + count;
-        let blocks = self.unacknowledged.chunks(self.block).chain([&[][..]]);
-        let packet = |(number, data): (u64, &[u8])| {
-            encode(&Packet::Data { block_num: number as u16, data: data.into() })
-        };
-        (self.acknowledged + 1..=self.sent).zip(blocks).map(packet).collect()
+        let size = DATA_HEADER + self.block;
+        let mut bytes = Vec::with_capacity(size * count as usize);
+        let (mut pieces, mut piece) = (self.unacknowledged.iter(), &[][..]);
+        for number in self.acknowledged + 1..=self.sent {
+            let end = bytes.len() + size;
+            bytes.extend(Opcode::Data.as_bytes());
+            bytes.extend((number as u16).to_be_bytes());
+            while bytes.len() < end {
+                let (taken, rest) = piece.split_at(piece.len().min(end - bytes.len()));
+                bytes.extend_from_slice(taken);
+                piece = rest;
+                if piece.is_empty() {
+                    let Some(next) = pieces.next() else { break };
+                    piece = next;
+                }
+            }
+        }
+        Burst { bytes, size }
+    }
+
+    fn forget(&mut self, mut length: usize) {
+        while let Some(piece) = self.unacknowledged.pop_front_if(|piece| piece.len() <= length) {
+            length -= piece.len();
+        }
+        if let Some(piece) = self.unacknowledged.front_mut() {
+            piece.advance(length);
+        }
     }
 
     /// Takes a datagram from the client. Returns `false` if it has no place in a transfer.
@@ -154,7 +194,7 @@ impl Transfer {
         if blocks > self.whole_blocks() {
             self.end = Some(End::Complete);
         } else {
-            self.unacknowledged.advance(blocks as usize * self.block);
+            self.forget(blocks as usize * self.block);
         }
         self.acknowledged += blocks;
         (self.deadline, self.sends, self.answered) = (None, 0, true);

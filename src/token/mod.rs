@@ -1,5 +1,7 @@
 //! Minting and verifying tokens and tickets, and sealing secrets. Pure.
 
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod jwt;
 mod seal;
 mod ticket;

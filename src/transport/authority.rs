@@ -1,10 +1,6 @@
 //! The server's own certificate authority.
 
-use std::{
-    fs,
-    io::{ErrorKind, Write},
-    path::Path,
-};
+use std::{fs, io::ErrorKind, path::Path};
 
 use anyhow::Context;
 use rcgen::{
@@ -14,7 +10,10 @@ use rcgen::{
 use time::{Duration, OffsetDateTime};
 
 use super::client_certificate::ROLE_PREFIX;
-use crate::model::{Role, Sensitive};
+use crate::{
+    host::{self, IfThere},
+    model::{Role, Sensitive, Timestamp},
+};
 
 /// The key and the certificate share a file, so that a crash cannot leave one without the other.
 const FILE: &str = "authority.pem";
@@ -39,7 +38,7 @@ impl Authority {
         let path = state_dir.join(FILE);
         let open = || {
             if !path.try_exists()? {
-                create(state_dir, &path)?;
+                create(&path)?;
             }
             let pem = fs::read_to_string(&path)?;
             let (key, certificate) =
@@ -47,7 +46,36 @@ impl Authority {
             let issuer = Issuer::from_ca_cert_pem(certificate, KeyPair::from_pem(key)?)?;
             anyhow::Ok(Self { certificate: certificate.to_owned(), issuer })
         };
-        open().with_context(|| format!("cannot open the certificate authority {}", path.display()))
+        open().with_context(|| format!("cannot open the certificate authority {} (check its owner, or restore it from a backup)", path.display()))
+    }
+
+    /// Its key and its certificate, for another replica's [`Self::import`].
+    pub fn export(state_dir: &Path) -> anyhow::Result<Vec<u8>> {
+        Self::open(state_dir)?;
+        Ok(fs::read(state_dir.join(FILE))?)
+    }
+
+    /// Another authority that is there is kept beside it.
+    pub fn import(state_dir: &Path, pem: &[u8]) -> anyhow::Result<()> {
+        let path = state_dir.join(FILE);
+        let import = || match fs::read(&path) {
+            Ok(own) if own == pem => Ok(()),
+            Ok(_) => {
+                let aside = format!("{FILE}.before-{}", Timestamp::now().0);
+                tracing::warn!(
+                    "the replicas' authority replaces this host's, which is now {aside}"
+                );
+                fs::rename(&path, state_dir.join(aside))?;
+                host::write_private(&path, pem, IfThere::Replace)
+            }
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                host::write_private(&path, pem, IfThere::Replace)
+            }
+            Err(error) => Err(error),
+        };
+        import().with_context(|| {
+            format!("cannot write the certificate authority {} (check its owner)", path.display())
+        })
     }
 
     /// `names` are host names and IP addresses.
@@ -91,17 +119,25 @@ fn params(name: &str, days: u32) -> CertificateParams {
     params
 }
 
-fn create(dir: &Path, path: &Path) -> anyhow::Result<()> {
+fn create(path: &Path) -> anyhow::Result<()> {
     let mut params = params("rackboot authority", AUTHORITY_DAYS);
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
     let key = KeyPair::generate()?;
-    let mut file = tempfile::NamedTempFile::new_in(dir)?;
-    file.write_all((key.serialize_pem() + &params.self_signed(&key)?.pem()).as_bytes())?;
-    file.as_file().sync_all()?;
-    match file.persist_noclobber(path) {
-        // Another process made one first, and that is the one to use.
-        Err(failed) if failed.error.kind() != ErrorKind::AlreadyExists => Err(failed.error.into()),
-        _ => Ok(fs::File::open(dir)?.sync_all()?),
+    let pem = key.serialize_pem() + &params.self_signed(&key)?.pem();
+    Ok(host::write_private(path, pem.as_bytes(), IfThere::Keep)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_authority_that_cannot_be_read_is_not_overwritten() {
+        let dir = tempfile::tempdir().unwrap();
+        // Not even root can read a link to itself.
+        std::os::unix::fs::symlink(FILE, dir.path().join(FILE)).unwrap();
+        assert!(Authority::import(dir.path(), b"another").is_err());
+        assert!(dir.path().join(FILE).is_symlink());
     }
 }

@@ -1,5 +1,8 @@
 //! HTTP connections: their limits, their timeouts and their end.
 
+mod reply;
+mod sendfile;
+
 use std::{convert::Infallible, io, net::IpAddr, sync::Arc, time::Duration};
 
 use bytes::Bytes;
@@ -14,6 +17,8 @@ use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
     server::conn::auto::Builder,
 };
+pub use reply::{Amend, typed, whole};
+pub use sendfile::Outbox;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     sync::Semaphore,
@@ -38,13 +43,17 @@ pub type Reply = Response<Body>;
 pub trait Handler: Send + Sync + 'static {
     const MAX_CONNECTIONS: usize;
 
-    /// `local` is the address that `peer` reached.
-    fn answer(
-        &self,
-        request: Request<Incoming>,
-        peer: IpAddr,
-        local: IpAddr,
-    ) -> impl Future<Output = Reply> + Send;
+    fn answer(&self, request: Request<Incoming>, link: Link) -> impl Future<Output = Reply> + Send;
+}
+
+/// The connection that a request came by.
+#[derive(Clone)]
+pub struct Link {
+    pub peer: IpAddr,
+    /// The address that `peer` reached.
+    pub local: IpAddr,
+    /// `None` under TLS, which must read what it sends.
+    pub outbox: Option<Outbox>,
 }
 
 pub async fn read_body(body: &mut Incoming) -> Result<Bytes, String> {
@@ -73,15 +82,19 @@ pub async fn serve<H: Handler>(
             }
             continue;
         };
-        let (tls, ends) = (tls.clone(), (peer.ip(), local.ip()));
+        let (tls, link) = (tls.clone(), Link { peer: peer.ip(), local: local.ip(), outbox: None });
         let (routes, stopping) = (routes.clone(), shutdown.clone());
         shutdown.spawn(async move {
             match tls {
-                None => converse(stream, false, ends, routes, &stopping).await,
+                None => {
+                    let (socket, outbox) = sendfile::Socket::new(stream);
+                    let link = Link { outbox: Some(outbox), ..link };
+                    converse(socket, false, link, routes, &stopping).await;
+                }
                 Some(tls) => match Box::pin(tls.accept(stream)).await {
                     Ok(stream) => {
                         let http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
-                        Box::pin(converse(stream, http2, ends, routes, &stopping)).await;
+                        Box::pin(converse(stream, http2, link, routes, &stopping)).await;
                     }
                     Err(error) => tracing::debug!("{peer} HTTPS: {error}"),
                 },
@@ -94,7 +107,7 @@ pub async fn serve<H: Handler>(
 async fn converse(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     http2: bool,
-    (peer, local): (IpAddr, IpAddr),
+    link: Link,
     routes: Arc<impl Handler>,
     shutdown: &Shutdown,
 ) {
@@ -115,9 +128,10 @@ async fn converse(
     builder.http2().max_send_buf_size(BUFFER);
     let builder = if http2 { builder.http2_only() } else { builder.http1_only() };
 
+    let peer = link.peer;
     let service = service_fn(move |request| {
-        let routes = routes.clone();
-        Box::pin(async move { Ok::<_, Infallible>(routes.answer(request, peer, local).await) })
+        let (routes, link) = (routes.clone(), link.clone());
+        Box::pin(async move { Ok::<_, Infallible>(routes.answer(request, link).await) })
     });
     let connection = builder.serve_connection(TokioIo::new(stream), service);
     tokio::pin!(connection);
@@ -130,5 +144,69 @@ async fn converse(
     };
     if let Err(error) = ended {
         tracing::debug!("{peer} HTTP: {error}");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::{
+        io::{AsyncReadExt, AsyncWriteExt, duplex},
+        net::TcpStream,
+        time::Instant,
+    };
+
+    use super::*;
+
+    struct Echo;
+
+    impl Handler for Echo {
+        const MAX_CONNECTIONS: usize = 2;
+
+        async fn answer(&self, mut request: Request<Incoming>, _: Link) -> Reply {
+            let body = read_body(request.body_mut()).await.unwrap_or_else(Bytes::from);
+            Response::new(Either::Left(Full::new(body)))
+        }
+    }
+
+    async fn rest(mut stream: impl AsyncRead + Unpin) -> String {
+        let mut text = String::new();
+        stream.read_to_string(&mut text).await.unwrap();
+        text
+    }
+
+    async fn ask(mut stream: TcpStream) -> String {
+        stream.write_all(b"GET / HTTP/1.1\r\nConnection: close\r\n\r\n").await.unwrap();
+        rest(stream).await
+    }
+
+    #[tokio::test]
+    async fn a_connection_past_the_limit_is_told_to_come_back() {
+        let listener = Listener::bind("HTTP", "--address", "127.0.0.1:0").await.unwrap();
+        let address = listener.address;
+        tokio::spawn(serve(listener, None, Echo, Shutdown::default()));
+        let connect = async || TcpStream::connect(address).await.unwrap();
+        let (first, _second) = (connect().await, connect().await);
+        assert_eq!(rest(connect().await).await.as_bytes(), BUSY);
+        assert!(ask(first).await.starts_with("HTTP/1.1 200"));
+        assert!(ask(connect().await).await.starts_with("HTTP/1.1 200"));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_peer_that_falls_silent_is_let_go() {
+        for (sent, limit, said) in [
+            ("", HEAD_TIME, ""),
+            ("GET / HT", HEAD_TIME, ""),
+            ("GET / HTTP/1.1\r\n\r\n", HEAD_TIME, "200 OK"),
+            ("POST / HTTP/1.1\r\nContent-Length: 9\r\n\r\nhalf", BODY_TIME, "must be whole"),
+        ] {
+            let ((mut client, stream), start) = (duplex(BUFFER), Instant::now());
+            let address = IpAddr::from([127, 0, 0, 1]);
+            let (link, shutdown) =
+                (Link { peer: address, local: address, outbox: None }, Shutdown::default());
+            client.write_all(sent.as_bytes()).await.unwrap();
+            let served = converse(stream, false, link, Arc::new(Echo), &shutdown);
+            tokio::time::timeout(2 * limit, served).await.expect(sent);
+            assert!(start.elapsed() >= limit && rest(client).await.contains(said), "{sent}");
+        }
     }
 }

@@ -9,12 +9,9 @@ use ring::digest::{SHA256, digest};
 use rustls::{
     ClientConfig, DigitallySignedStruct, DistinguishedName, Error, RootCertStore, ServerConfig,
     SignatureScheme,
-    client::{
-        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
-        verify_server_cert_signed_by_trust_anchor,
-    },
+    client::{danger::HandshakeSignatureValid, verify_server_cert_signed_by_trust_anchor},
     crypto::{self, WebPkiSupportedAlgorithms},
-    pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
+    pki_types::{CertificateDer, PrivateKeyDer, UnixTime, pem::PemObject},
     server::{
         ParsedCertificate,
         danger::{ClientCertVerified, ClientCertVerifier},
@@ -23,7 +20,7 @@ use rustls::{
 };
 use x509_parser::parse_x509_certificate;
 
-use super::{Authority, TlsServer, tls::provider};
+use super::{Authority, TlsServer, tls::provider, trust::with_rule};
 use crate::model::Sensitive;
 
 fn sha256(bytes: &[u8]) -> String {
@@ -49,7 +46,7 @@ pub fn for_agents(authority: &Authority) -> anyhow::Result<(TlsServer, String)> 
     // TLS 1.3 with no early data, so that nothing recorded can be played again.
     let mut config = ServerConfig::builder_with_provider(provider())
         .with_protocol_versions(&[&TLS13])?
-        .with_client_cert_verifier(Arc::new(Verifier::new(String::new())))
+        .with_client_cert_verifier(Arc::new(AnyKey(provider().signature_verification_algorithms)))
         .with_single_cert(
             vec![own, root],
             PrivateKeyDer::from_pem_slice(identity.key.expose().as_bytes())?,
@@ -63,89 +60,46 @@ pub fn for_agents(authority: &Authority) -> anyhow::Result<(TlsServer, String)> 
 pub fn as_agent(key: &Sensitive, pin: &str) -> anyhow::Result<Arc<ClientConfig>> {
     let key = KeyPair::from_pem(key.expose()).ok().context("it holds no private key")?;
     let certificate = CertificateParams::default().self_signed(&key)?.der().clone();
-    let mut config = ClientConfig::builder_with_provider(provider())
-        .with_protocol_versions(&[&TLS13])?
-        .dangerous()
-        .with_custom_certificate_verifier(Arc::new(Verifier::new(pin.into())))
-        .with_client_auth_cert(
-            vec![certificate],
-            PrivateKeyDer::Pkcs8(key.serialize_der().into()),
-        )?;
+    let pin = pin.to_owned();
+    let builder = with_rule(
+        &[&TLS13],
+        Box::new(move |theirs, chain, _, _| check_server(&pin, theirs, chain)),
+    )?;
+    let mut config = builder.with_client_auth_cert(
+        vec![certificate],
+        PrivateKeyDer::Pkcs8(key.serialize_der().into()),
+    )?;
     config.alpn_protocols = vec![b"h2".to_vec()];
     Ok(config.into())
 }
 
+/// Whether the chain holds the pinned authority, and that signed the certificate.
+fn check_server(
+    pin: &str,
+    certificate: &CertificateDer<'_>,
+    chain: &[CertificateDer<'_>],
+) -> Result<(), Error> {
+    let foreign = || Error::General("its authority is not the one that this agent knows".into());
+    let mut roots = RootCertStore::empty();
+    roots.add(chain.iter().find(|it| sha256(it) == pin).ok_or_else(foreign)?.clone())?;
+    // A machine's clock may be years off before it has reached a time server.
+    let issued =
+        parse_x509_certificate(certificate).map_err(|_| foreign())?.1.validity().not_before;
+    let then = UnixTime::since_unix_epoch(Duration::from_secs(issued.timestamp().unsigned_abs()));
+    let (parsed, algorithms) =
+        (ParsedCertificate::try_from(certificate)?, provider().signature_verification_algorithms);
+    verify_server_cert_signed_by_trust_anchor(&parsed, &roots, &[], then, algorithms.all)
+}
+
+/// Any key may knock, if its holder proves it. What it gets depends on whether it is enrolled.
 #[derive(Debug)]
-struct Verifier {
-    pin: String,
-    algorithms: WebPkiSupportedAlgorithms,
-}
+struct AnyKey(WebPkiSupportedAlgorithms);
 
-impl Verifier {
-    fn new(pin: String) -> Self {
-        Self { pin, algorithms: provider().signature_verification_algorithms }
-    }
-}
-
-/// The two traits ask for the same proof that the peer holds its key.
-macro_rules! check_signatures {
-    () => {
-        fn verify_tls12_signature(
-            &self,
-            _: &[u8],
-            _: &CertificateDer<'_>,
-            _: &DigitallySignedStruct,
-        ) -> Result<HandshakeSignatureValid, Error> {
-            Err(Error::General("only TLS 1.3 is spoken".into()))
-        }
-
-        fn verify_tls13_signature(
-            &self,
-            message: &[u8],
-            certificate: &CertificateDer<'_>,
-            signature: &DigitallySignedStruct,
-        ) -> Result<HandshakeSignatureValid, Error> {
-            crypto::verify_tls13_signature(message, certificate, signature, &self.algorithms)
-        }
-
-        fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-            self.algorithms.supported_schemes()
-        }
-    };
-}
-
-impl ServerCertVerifier for Verifier {
-    fn verify_server_cert(
-        &self,
-        certificate: &CertificateDer<'_>,
-        chain: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
-        _: &[u8],
-        _: UnixTime,
-    ) -> Result<ServerCertVerified, Error> {
-        let foreign =
-            || Error::General("its authority is not the one that this agent knows".into());
-        let mut roots = RootCertStore::empty();
-        roots.add(chain.iter().find(|it| sha256(it) == self.pin).ok_or_else(foreign)?.clone())?;
-        // A machine's clock may be years off before it has reached a time server.
-        let issued =
-            parse_x509_certificate(certificate).map_err(|_| foreign())?.1.validity().not_before;
-        let then =
-            UnixTime::since_unix_epoch(Duration::from_secs(issued.timestamp().unsigned_abs()));
-        let parsed = ParsedCertificate::try_from(certificate)?;
-        verify_server_cert_signed_by_trust_anchor(&parsed, &roots, &[], then, self.algorithms.all)?;
-        Ok(ServerCertVerified::assertion())
-    }
-
-    check_signatures!();
-}
-
-impl ClientCertVerifier for Verifier {
+impl ClientCertVerifier for AnyKey {
     fn root_hint_subjects(&self) -> &[DistinguishedName] {
         &[]
     }
 
-    /// Any key may knock. What it gets depends on whether it is enrolled.
     fn verify_client_cert(
         &self,
         _: &CertificateDer<'_>,
@@ -155,5 +109,25 @@ impl ClientCertVerifier for Verifier {
         Ok(ClientCertVerified::assertion())
     }
 
-    check_signatures!();
+    fn verify_tls12_signature(
+        &self,
+        _: &[u8],
+        _: &CertificateDer<'_>,
+        _: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        Err(Error::General("only TLS 1.3 is spoken".into()))
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        crypto::verify_tls13_signature(message, certificate, signature, &self.0)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.0.supported_schemes()
+    }
 }

@@ -16,7 +16,7 @@ use tokio::sync::Mutex;
 use crate::{
     boot::Refusal,
     service::{Board, PowerPoll, Service},
-    transport::http::{Handler, Reply, read_body},
+    transport::http::{Amend, Handler, Link, Reply, read_body},
 };
 
 type Answer = Result<Reply, Refusal>;
@@ -55,7 +55,7 @@ impl Call {
 impl Handler for Web {
     const MAX_CONNECTIONS: usize = 1024;
 
-    async fn answer(&self, request: Request<Incoming>, peer: IpAddr, _: IpAddr) -> Reply {
+    async fn answer(&self, request: Request<Incoming>, Link { peer, .. }: Link) -> Reply {
         let (head, body) = request.into_parts();
         let query = head.uri.query().unwrap_or_default().into();
         let mut call = Call { query, headers: head.headers, body, peer };
@@ -63,7 +63,9 @@ impl Handler for Web {
             call.headers.insert("host", host);
         }
         let answer = self.route(&head.method, head.uri.path(), &mut call).await;
-        reply::guarded(answer.unwrap_or_else(reply::refusal))
+        let reply = reply::guarded(answer.unwrap_or_else(reply::refusal));
+        // hyper leaves the body out by itself only in HTTP/1.
+        if head.method == Method::HEAD { reply::without_body(reply) } else { reply }
     }
 }
 
@@ -80,7 +82,8 @@ impl Web {
             return self.api(method.as_str(), name, call).await;
         }
         if ![Method::GET, Method::HEAD].contains(method) {
-            return Ok(reply::failure(StatusCode::METHOD_NOT_ALLOWED, "only GET is served here"));
+            let refusal = reply::failure(StatusCode::METHOD_NOT_ALLOWED, "only GET is served here");
+            return Ok(refusal.header(hyper::header::ALLOW, "GET, HEAD"));
         }
         match path {
             "/metrics" => {

@@ -2,26 +2,24 @@
 
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
-use http_body_util::{Either, Full, StreamBody};
-use hyper::{Response, StatusCode, body::Frame, header::HeaderValue};
+use http_body_util::{Either, StreamBody};
+use hyper::{
+    Response, StatusCode,
+    body::Frame,
+    header::{self, HeaderName},
+};
 use serde_json::{Value, json};
 
+pub use crate::transport::http::typed;
 use crate::{
     boot::{Refusal, RefusalKind},
-    transport::http::Reply,
+    transport::http::{Amend, Reply, whole},
 };
 
 /// With Trusted Types on and no policy, a browser refuses to parse any string as markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
     require-trusted-types-for 'script'; trusted-types 'none'";
-
-pub fn with_header(mut reply: Reply, name: &'static str, value: &str) -> Reply {
-    if let Ok(value) = HeaderValue::from_str(value) {
-        reply.headers_mut().insert(name, value);
-    }
-    reply
-}
 
 pub fn guarded(reply: Reply) -> Reply {
     let headers = [
@@ -31,11 +29,13 @@ pub fn guarded(reply: Reply) -> Reply {
         ("cross-origin-resource-policy", "same-origin"),
         ("cache-control", "no-store"),
     ];
-    headers.into_iter().fold(reply, |reply, (name, value)| with_header(reply, name, value))
+    headers
+        .into_iter()
+        .fold(reply, |reply, (name, value)| reply.header(HeaderName::from_static(name), value))
 }
 
-pub fn typed(kind: &str, body: impl Into<Bytes>) -> Reply {
-    with_header(Response::new(Either::Left(Full::new(body.into()))), "content-type", kind)
+pub fn without_body(reply: Reply) -> Reply {
+    reply.map(|_| whole(Bytes::new()))
 }
 
 pub fn json(value: &impl serde::Serialize) -> Reply {
@@ -46,17 +46,13 @@ pub fn json(value: &impl serde::Serialize) -> Reply {
 pub fn lines(values: impl Stream<Item = Value> + Send + 'static) -> Reply {
     let frames = values.map(|value| Ok(Frame::data(format!("{value}\n").into())));
     let reply = Response::new(Either::Right(StreamBody::new(frames.boxed())));
-    with_header(
-        with_header(reply, "content-type", "application/x-ndjson"),
-        "x-accel-buffering",
-        "no",
-    )
+    reply
+        .header(header::CONTENT_TYPE, "application/x-ndjson")
+        .header(HeaderName::from_static("x-accel-buffering"), "no")
 }
 
 pub fn failure(status: StatusCode, message: &str) -> Reply {
-    let mut reply = json(&json!({"error": message}));
-    *reply.status_mut() = status;
-    reply
+    json(&json!({"error": message})).code(status)
 }
 
 pub fn refusal(refusal: Refusal) -> Reply {

@@ -7,7 +7,7 @@ use super::{Answer, Call, Web, reply};
 use crate::{
     boot::Refusal,
     service::{Actor, SESSION_LIFETIME, Session},
-    transport::http::Reply,
+    transport::http::{Amend, Reply},
 };
 
 const PROOF_HEADER: &str = "x-rackboot-csrf";
@@ -53,7 +53,7 @@ fn with_cookie(reply: Reply, call: &Call, value: &str, seconds: u64) -> Reply {
         "{}={value}; Max-Age={seconds}; HttpOnly; SameSite=Strict{secure}",
         cookie_name(call)
     );
-    reply::with_header(reply, "set-cookie", &cookie)
+    reply.header(hyper::header::SET_COOKIE, cookie)
 }
 
 pub fn describe(actor: &Actor) -> Reply {

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, fs, path::Path};
 
 /// From the bottom. A module may import only from rows below its own.
 const ROWS: [&[&str]; 10] = [
-    &["model", "proto"],
+    &["model", "proto", "host"],
     &["document", "transport"],
     &["render", "token"],
     &["snapshot"],
@@ -19,7 +19,7 @@ const PURE: [&str; 5] = ["document", "render", "token", "snapshot", "boot"];
 const IMPURE: [&str; 7] =
     ["std::fs", "fs::", "tokio", "Timestamp::now", "Instant::now", "SystemTime::now", "fastrand"];
 
-/// Each file of a module, less its tests and comments.
+/// Each file of a module, less its tests, fuzz targets and comments.
 fn sources(path: &Path) -> Vec<(String, String)> {
     if path.is_dir() {
         return fs::read_dir(path)
@@ -28,7 +28,7 @@ fn sources(path: &Path) -> Vec<(String, String)> {
             .collect();
     }
     let name = path.to_str().unwrap();
-    if !name.ends_with(".rs") || name.contains("tests") {
+    if !name.ends_with(".rs") || name.contains("tests") || name.ends_with("/fuzz.rs") {
         return Vec::new();
     }
     let text = fs::read_to_string(path).unwrap();

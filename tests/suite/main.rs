@@ -13,6 +13,7 @@ mod operator;
 mod rack;
 mod reliability;
 mod render;
+mod replicas;
 mod server;
 mod support;
 mod terraform;

@@ -9,7 +9,7 @@ use super::provision::provision;
 use crate::{
     api::{
         Call, describe, found, success, target,
-        v1::{AllocateRequest, GetAllocationRequest, MachineStatus, ReleaseRequest},
+        v1::{ClaimAllocationRequest, GetAllocationRequest, MachineStatus, ReleaseRequest},
     },
     resource::{QUICK, Resource, SLOW},
     schema::{Field, Kind::*, Role::*, drift},
@@ -104,9 +104,11 @@ impl Resource for Allocation {
         };
         let status = match status {
             Some(status) => status,
-            None => {
-                call.allocations().allocate(AllocateRequest { owner, selector }).await?.into_inner()
-            }
+            None => call
+                .allocations()
+                .claim_allocation(ClaimAllocationRequest { owner, selector })
+                .await?
+                .into_inner(),
         };
         Ok(json!({"machine": status.name()}))
     }

@@ -7,8 +7,8 @@ use crate::{
     value::{Read, sparse, with},
 };
 
-const PHASES: [&str; 3] = ["start", "stop", "delete"];
-const DEFAULT_SECONDS: u64 = 60;
+pub const PHASES: [&str; 3] = ["start", "stop", "delete"];
+pub const DEFAULT_SECONDS: u64 = 60;
 
 pub fn fields() -> [Field; 2] {
     let hook = vec![

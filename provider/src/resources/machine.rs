@@ -30,12 +30,12 @@ fn message(machine: &Value) -> v1::Machine {
         run: it["run"].text(),
         timeout_seconds: it["timeout_seconds"]
             .as_u64()
-            .unwrap_or(60)
+            .unwrap_or(duties::DEFAULT_SECONDS)
             .try_into()
             .unwrap_or(u32::MAX),
     };
-    let [start, stop, delete] = ["start", "stop", "delete"]
-        .map(|phase| duties["hooks"][phase].items().iter().map(hook).collect());
+    let [start, stop, delete] =
+        duties::PHASES.map(|phase| duties["hooks"][phase].items().iter().map(hook).collect());
     let address = bmc["address"].text();
     // A list is given as JSON, which the server writes with no spaces.
     let compact = |text: String| match serde_json::from_str::<Vec<Value>>(&text) {

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::{machine_field, owner_field};
 use crate::{
@@ -25,25 +25,40 @@ fn request(power: &Value, action: &str) -> PowerRequest {
 }
 
 async fn start(call: &Call, power: &Value) -> Result<()> {
+    let deadline = Instant::now() + call.limit;
     if success(call.fleet().power(request(power, "status")).await?).await?.power != "on" {
         let boot_device = if power["boot"] == "firmware" { "" } else { "disk" }.into();
         success(call.fleet().power(PowerRequest { boot_device, ..request(power, "on") }).await?)
             .await?;
     }
-    let machine = power["machine"].text();
-    while power["wait_for_ready"].is_true()
-        && !call.existing_machine(&machine).await?.agent.is_some_and(|it| it.ready)
-    {
-        sleep(Duration::from_secs(1)).await;
+    if power["wait_for_ready"].is_true() {
+        until_ready(call, &power["machine"].text(), deadline).await?;
     }
     Ok(())
+}
+
+async fn until_ready(call: &Call, machine: &str, deadline: Instant) -> Result<()> {
+    loop {
+        let cause = match call.existing_machine(machine).await?.agent {
+            Some(agent) if agent.ready => return Ok(()),
+            Some(agent) if agent.online => "its start hooks have failed or are still running",
+            Some(_) => "its agent is not online",
+            None => "no agent has enrolled",
+        };
+        ensure!(
+            Instant::now() < deadline,
+            "{machine} is on, but not ready after {} s: {cause}; see `rackboot machine timeline {machine}`",
+            call.seconds()
+        );
+        sleep(Duration::from_secs(1)).await;
+    }
 }
 
 async fn stop(call: &Call, power: &Value) -> Result<()> {
     let grace = power["grace_seconds"].as_u64().and_then(|it| it.try_into().ok());
     let request = PowerRequest { timeout_seconds: grace.unwrap_or(0), ..request(power, "soft") };
     let stopped = success(call.fleet().power(request).await?).await?;
-    if ["forced", "failed", "did not answer"].iter().any(|it| stopped.detail.contains(it)) {
+    if stopped.unclean {
         call.warn(format!("{} did not stop cleanly: {}", stopped.machine, stopped.detail));
     }
     Ok(())
@@ -83,6 +98,11 @@ impl Resource for Power {
 
     fn patience(&self) -> Duration {
         SLOW
+    }
+
+    /// For one more look at the agent, so that the error can say what is missing.
+    fn slack(&self) -> Duration {
+        Duration::from_secs(10)
     }
 
     fn id(&self, object: &Value) -> Value {

@@ -8,7 +8,7 @@ use super::{name_field, owner_field};
 use crate::{
     api::{
         Call,
-        v1::{DeleteSecretRequest, ListSecretsRequest, Owner, PutSecretRequest},
+        v1::{DeleteSecretRequest, ListSecretsRequest, PutSecretRequest, Scope},
     },
     resource::Resource,
     schema::{Field, Kind::*, Role::*},
@@ -17,8 +17,8 @@ use crate::{
 
 pub struct Secret;
 
-fn holder(secret: &Value) -> Option<Owner> {
-    Some(Owner { machine: secret["machine"].text(), group: secret["group"].text() })
+fn scope(secret: &Value) -> Option<Scope> {
+    Some(Scope { machine: secret["machine"].text(), group: secret["group"].text() })
 }
 
 /// Whether its machine has gone to someone else, whose secret may have the same name.
@@ -79,7 +79,7 @@ impl Resource for Secret {
         if is_lost(call, state).await? {
             return Ok(None);
         }
-        let all = call.secrets().list_secrets(ListSecretsRequest { owner: holder(state) }).await?;
+        let all = call.secrets().list_secrets(ListSecretsRequest { scope: scope(state) }).await?;
         let found = all.into_inner().secrets.into_iter().find(|it| state["name"] == it.name);
         Ok(found.map(|it| {
             let mut fresh = json!({"changed": it.changed});
@@ -105,14 +105,14 @@ impl Resource for Secret {
 
         let put = call
             .secrets()
-            .put_secret(PutSecretRequest { owner: holder(after), name, value, restart })
+            .put_secret(PutSecretRequest { scope: scope(after), name, value, restart })
             .await?;
         Ok(json!({"changed": put.into_inner().changed}))
     }
 
     async fn delete(&self, call: &Call, state: &Value) -> Result<()> {
         if !is_lost(call, state).await? {
-            let request = DeleteSecretRequest { owner: holder(state), name: state["name"].text() };
+            let request = DeleteSecretRequest { scope: scope(state), name: state["name"].text() };
             call.secrets().delete_secret(request).await?;
         }
         Ok(())

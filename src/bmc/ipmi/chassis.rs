@@ -6,7 +6,7 @@ use crate::{
     model::PowerState,
 };
 
-const GET_OPTIONS: &str = "Get System Boot Options";
+pub const GET_BOOT_OPTIONS: &str = "Get System Boot Options";
 
 // Boot device selectors, as they sit in the second byte of the boot flags.
 pub const NETWORK: u8 = 0x04;
@@ -59,6 +59,21 @@ impl BootFlags {
     }
 }
 
+/// Whether a byte names a boot device and nothing else.
+pub fn is_selector(byte: u8) -> bool {
+    byte != 0 && byte & !SELECTOR == 0
+}
+
+/// `selectors` are the parameter's number, a set and a block.
+pub fn get_boot_option(selectors: [u8; 3]) -> Request {
+    Request::chassis(GET_BOOT_OPTIONS, 0x09, &selectors)
+}
+
+/// `data` begins with the parameter's number.
+pub fn set_boot_option(data: &[u8]) -> Request {
+    Request::chassis("Set System Boot Options", 0x08, data)
+}
+
 impl Ipmi {
     pub async fn power_state(&mut self) -> Result<PowerState, Cause> {
         let [state] = self.fetch(Request::chassis("Get Chassis Status", 0x01, &[])).await?;
@@ -71,7 +86,7 @@ impl Ipmi {
 
     /// Reads boot parameter 5's data, with a vendor's own selector for a disk made standard.
     pub async fn read_boot_flags(&mut self, data: &[u8]) -> Result<BootFlags, Cause> {
-        let flags = BootFlags(*data.first_chunk().ok_or(Cause::Malformed(GET_OPTIONS))?);
+        let flags = BootFlags(*data.first_chunk().ok_or(Cause::Malformed(GET_BOOT_OPTIONS))?);
         let may_be_disk =
             flags.selector() == self.uefi_disk_selector.unwrap_or(SUPERMICRO_UEFI_DISK);
         if may_be_disk && flags.selector() == self.uefi_disk().await? {
@@ -85,17 +100,16 @@ impl Ipmi {
         if flags.is_uefi() && flags.selector() == DISK {
             flags = flags.with_selector(self.uefi_disk().await?);
         }
-        let set = |data: &[u8]| Request::chassis("Set System Boot Options", 0x08, data);
         if flags.is_valid() {
             // Stop the BMC from clearing the flags after a minute, and mark them as unread by the
             // firmware. Not every BMC has these two parameters.
-            self.call_optional(set(&[3, 0x08])).await?;
-            self.call_optional(set(&[4, 0x01, 0x01])).await?;
+            self.call_optional(set_boot_option(&[3, 0x08])).await?;
+            self.call_optional(set_boot_option(&[4, 0x01, 0x01])).await?;
         }
-        self.call(set(&[&[5], &flags.0[..]].concat())).await?;
+        self.call(set_boot_option(&[&[5], &flags.0[..]].concat())).await?;
 
         // Many BMCs do not keep the flags in the first byte, so only the device is compared.
-        let [_, _, _, kept] = self.fetch(Request::chassis(GET_OPTIONS, 0x09, &[5, 0, 0])).await?;
+        let [_, _, _, kept] = self.fetch(get_boot_option([5, 0, 0])).await?;
         let kept = kept & SELECTOR;
         if kept == flags.selector() {
             return Ok(());
@@ -114,7 +128,7 @@ impl Ipmi {
         let vendor = match known {
             Some(vendor) => vendor,
             None => {
-                let id: [u8; 9] = self.fetch(Request::app("Get Device ID", 0x01, &[])).await?;
+                let id: [u8; 9] = self.fetch(Request::device_id()).await?;
                 u32::from_le_bytes([id[6], id[7], id[8] & 0x0f, 0])
             }
         };

@@ -1,10 +1,7 @@
 //! Inventory data (the Platform Management FRU Information Storage Definition, version 1.0).
 
-use super::Ipmi;
-use crate::{
-    bmc::{Cause, rmcp::Request},
-    model::text::one_line,
-};
+use super::{Ipmi, latin1};
+use crate::bmc::{Cause, rmcp::Request};
 
 const END_OF_FIELDS: u8 = 0xc1;
 
@@ -103,13 +100,6 @@ fn decode(encoding: u8, bytes: &[u8]) -> String {
         }
         _ => latin1(bytes),
     }
-}
-
-/// A BMC's text up to its first NUL, made safe to print.
-pub fn latin1(bytes: &[u8]) -> String {
-    let text: String =
-        bytes.iter().take_while(|byte| **byte != 0).map(|byte| char::from(*byte)).collect();
-    one_line(&text).into_owned()
 }
 
 #[cfg(test)]

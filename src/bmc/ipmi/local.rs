@@ -39,3 +39,52 @@ pub fn run(
         drop(answer.send(outcome));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use ipmi_rs::connection::Response;
+    use tokio::sync::oneshot;
+
+    use super::*;
+    use crate::bmc::rmcp;
+
+    /// Answers with the request's address and data, or fails if it has no data.
+    struct Echo(Vec<u8>);
+
+    impl IpmiConnection for Echo {
+        type SendError = io::Error;
+        type RecvError = io::Error;
+        type Error = io::Error;
+
+        fn send(&mut self, request: &mut Request) -> io::Result<()> {
+            let head = [0xc9, request.netfn_raw(), request.target().lun().value(), request.cmd()];
+            self.0 = [&head, request.data()].concat();
+            if request.data().is_empty() { Err(io::ErrorKind::TimedOut.into()) } else { Ok(()) }
+        }
+
+        fn recv(&mut self) -> io::Result<Response> {
+            Ok(Response::new(Message::new_raw(0, 0, self.0.clone()), 0).unwrap())
+        }
+
+        fn send_recv(&mut self, request: &mut Request) -> io::Result<Response> {
+            self.send(request).and_then(|()| self.recv())
+        }
+    }
+
+    #[test]
+    fn requests_and_replies_pass_through_the_driver_and_a_failure_is_named() {
+        let (commands, receiver) = mpsc::channel(2);
+        let [failed, answered] = [&[][..], &[7]].map(|data| {
+            let (answer, outcome) = oneshot::channel();
+            let request = rmcp::Request { lun: 2, ..rmcp::Request::new("Reading", 4, 0x2d, data) };
+            assert!(commands.try_send(Command::Request(request, answer)).is_ok());
+            outcome
+        });
+        drop(commands);
+        run(Echo(Vec::new()), receiver);
+        let failure = failed.blocking_recv().unwrap().unwrap_err().to_string();
+        assert!(failure.starts_with("Reading failed"), "{failure}");
+        let expected = Reply { code: 0xc9, data: vec![4, 2, 0x2d, 7] };
+        assert_eq!(answered.blocking_recv().unwrap(), Ok(expected));
+    }
+}

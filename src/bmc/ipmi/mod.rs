@@ -13,20 +13,21 @@ use std::{path::Path, sync::Arc, time::Duration};
 use tokio::{
     sync::{mpsc, oneshot},
     task::JoinHandle,
-    time::{Instant, sleep},
 };
 
-pub use chassis::{BootFlags, CD, Control, DISK, NETWORK};
+pub use chassis::{
+    BootFlags, CD, Control, DISK, GET_BOOT_OPTIONS, NETWORK, get_boot_option, is_selector,
+    set_boot_option,
+};
 pub use console::{Console, ConsoleInput};
 
 use super::{
     Cause,
+    backoff::{Backoff, PATIENCE},
     rmcp::{Login, Reply, Request, Suite},
     turn::Turn,
 };
-
-/// How long a busy BMC is waited for. An abandoned login takes about this long to expire.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+use crate::model::text::one_line;
 
 enum Command {
     Request(Request, oneshot::Sender<Result<Reply, Cause>>),
@@ -63,6 +64,20 @@ impl Ipmi {
         let (commands, receiver) = mpsc::channel(1);
         let task = tokio::task::spawn_blocking(move || local::run(device, receiver));
         Ok(Self::new(None, Some(Link { commands, task })))
+    }
+
+    /// A BMC that is only a function.
+    #[cfg(any(test, fuzzing))]
+    pub fn answered_by(
+        mut bmc: impl FnMut(Request) -> Result<Reply, Cause> + Send + 'static,
+    ) -> Self {
+        let (commands, mut receiver) = mpsc::channel(1);
+        let task = tokio::spawn(async move {
+            while let Some(Command::Request(request, answer)) = receiver.recv().await {
+                drop(answer.send(bmc(request)));
+            }
+        });
+        Self::new(None, Some(Link { commands, task }))
     }
 
     fn new(remote: Option<((String, u16), Login)>, link: Option<Link>) -> Self {
@@ -149,7 +164,8 @@ impl Ipmi {
     /// Like `call`, for something that a BMC may lack.
     pub async fn call_optional(&mut self, request: Request) -> Result<Option<Vec<u8>>, Cause> {
         match self.call(request).await {
-            Err(Cause::Refused { .. }) => Ok(None),
+            // Busy, starting up and not allowed say nothing of what it has.
+            Err(Cause::Refused { code, .. }) if !matches!(code, 0xc0 | 0xd2 | 0xd4) => Ok(None),
             outcome => outcome.map(Some),
         }
     }
@@ -163,25 +179,9 @@ impl Ipmi {
     }
 }
 
-/// Waits that double, up to a total.
-pub(super) struct Backoff {
-    next: Duration,
-    deadline: Instant,
-}
-
-impl Backoff {
-    pub fn new(total: Duration) -> Self {
-        Self { next: Duration::from_millis(250), deadline: Instant::now() + total }
-    }
-
-    /// Waits, unless the time is up.
-    pub async fn wait(&mut self) -> bool {
-        let left = self.deadline.saturating_duration_since(Instant::now());
-        if left.is_zero() {
-            return false;
-        }
-        sleep(self.next.min(left)).await;
-        self.next = (self.next * 2).min(Duration::from_secs(4));
-        true
-    }
+/// A BMC's text up to its first NUL, made safe to print.
+pub fn latin1(bytes: &[u8]) -> String {
+    let text: String =
+        bytes.iter().take_while(|byte| **byte != 0).map(|byte| char::from(*byte)).collect();
+    one_line(&text).into_owned()
 }

@@ -5,7 +5,7 @@
 
 use std::collections::HashSet;
 
-use super::{Ipmi, fru::latin1};
+use super::{Ipmi, latin1};
 use crate::bmc::{
     Cause,
     rmcp::{Reply, Request},

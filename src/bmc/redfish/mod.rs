@@ -14,7 +14,8 @@ use self::http::{Http, Response};
 use super::{
     Cause,
     address::Address,
-    ipmi::{Backoff, Control, PATIENCE},
+    backoff::{Backoff, PATIENCE},
+    controller::Switch,
     turn::Turn,
 };
 use crate::model::{BmcConfig, BootDevice, BootMode, PowerState, Workaround};
@@ -80,14 +81,11 @@ impl Redfish {
         }
     }
 
-    pub async fn control(&self, control: Control) -> Result<(), Cause> {
-        let names: &[&str] = match control {
-            Control::On => &["On", "ForceOn"],
-            Control::Off => &["ForceOff"],
-            Control::Soft => &["GracefulShutdown"],
-            Control::Cycle => &["PowerCycle"],
-            Control::Reset => &["ForceRestart"],
-            Control::Diagnostic => &["Nmi"],
+    pub async fn reset(&self, switch: Switch) -> Result<(), Cause> {
+        let names: &[&str] = match switch {
+            Switch::On => &["On", "ForceOn"],
+            Switch::Off => &["ForceOff"],
+            Switch::Soft => &["GracefulShutdown"],
         };
         let system = self.get(&self.system).await?.body;
         let action = &system["Actions"]["#ComputerSystem.Reset"];
@@ -158,16 +156,11 @@ impl Redfish {
     }
 
     async fn get(&self, path: &str) -> Result<Response, Cause> {
-        let mut response = self.send(Method::GET, path, None, None).await?;
-        // HPE's BMCs redirect to the same path with a slash at its end.
-        if let Some(moved) = response.location.as_ref().filter(|_| response.status.is_redirection())
-        {
-            response = self.send(Method::GET, &moved.clone(), None, None).await?;
-        }
+        let response = self.send(Method::GET, path, None, None).await?;
         self.accept(&format!("reading {}", clip(path)), response)
     }
 
-    /// Waits out a BMC that says it is busy, and so has done nothing.
+    /// Follows one redirect, and waits out a BMC that says it is busy and so has done nothing.
     async fn send(
         &self,
         method: Method,
@@ -175,11 +168,18 @@ impl Redfish {
         body: Option<&Value>,
         etag: Option<&str>,
     ) -> Result<Response, Cause> {
-        let mut backoff = Backoff::new(PATIENCE);
+        let (mut backoff, mut moved) = (Backoff::new(PATIENCE), None);
         loop {
             self.turn.pace().await;
+            let path = moved.as_deref().unwrap_or(path);
             let response = self.http.send(method.clone(), path, body, etag).await?;
-            if !matches!(response.status.as_u16(), 429 | 503) || !backoff.wait().await {
+            // HPE's BMCs redirect to the same path with a slash at its end. After a 302 or a 303,
+            // a change may have been made.
+            let redirects = matches!(response.status.as_u16(), 301 | 307 | 308)
+                || (method == Method::GET && response.status.is_redirection());
+            if redirects && moved.is_none() && response.location.is_some() {
+                moved = response.location;
+            } else if !matches!(response.status.as_u16(), 429 | 503) || !backoff.wait().await {
                 return Ok(response);
             }
         }
@@ -201,12 +201,13 @@ impl Redfish {
             }
             StatusCode::UNAUTHORIZED => {
                 let user = &self.username;
-                return Err(Cause::Other(format!(
+                return Err(Cause::Denied(format!(
                     "wrong password, or unknown user {user:?}; check both"
                 )));
             }
             StatusCode::FORBIDDEN => "give the user the Operator or Administrator role",
             StatusCode::NOT_FOUND => "check the address, and that the BMC has Redfish",
+            _ if status.is_redirection() => "check the address, and use redfish:// if it needs TLS",
             _ if whole.contains(MODE) => "try the omit_boot_mode workaround",
             _ => "look at the BMC's own log",
         };
@@ -236,4 +237,28 @@ fn link(reference: &Value) -> Option<&str> {
 
 fn list(array: &Value) -> &[Value] {
     array.as_array().map_or(&[], Vec::as_slice)
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::{
+        io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
+        net::TcpListener,
+    };
+
+    use crate::{bmc::Bmcs, model::BmcConfig};
+
+    #[tokio::test]
+    async fn a_refused_password_is_not_worth_another_try() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = format!("redfish+http://{}", listener.local_addr().unwrap());
+        tokio::spawn(async move {
+            let mut lines = BufReader::new(listener.accept().await.unwrap().0).lines();
+            while lines.next_line().await.unwrap().is_some_and(|line| !line.is_empty()) {}
+            lines.get_mut().write_all(b"HTTP/1.1 401 -\r\n\r\n").await.unwrap();
+        });
+        let config = BmcConfig { address, ..BmcConfig::default() };
+        let error = Bmcs::default().connect(&config).await.err().unwrap();
+        assert!(error.cause.is_lasting(), "{error}");
+    }
 }

@@ -4,6 +4,9 @@
 //! to the IPMI specification, version 2.0.
 
 mod crypto;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
+mod handshake;
 mod login;
 mod session;
 mod sol;

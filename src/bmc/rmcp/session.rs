@@ -7,7 +7,7 @@ use std::{
 
 use super::{
     Ignored, Login, Random, Reply, Request, Suite,
-    login::{Handshake, Progress},
+    handshake::{Handshake, Progress},
     wire::{self, Envelope},
 };
 use crate::bmc::Cause;
@@ -145,7 +145,7 @@ impl Session {
         let silence = if self.saw_bad_checksum { Cause::BadChecksum } else { Cause::NoAnswer };
         match (&mut self.phase, self.queue.front()) {
             (Phase::Ended, _) => {}
-            (Phase::Open(_), None) => self.enqueue(ping(), Purpose::KeepAlive, now),
+            (Phase::Open(_), None) => self.enqueue(Request::device_id(), Purpose::KeepAlive, now),
             (Phase::Open(_), Some((request, _))) if !request.is_repeatable() => {
                 self.finish(Err(Cause::Unconfirmed), now);
             }
@@ -238,7 +238,9 @@ impl Session {
             (Purpose::Caller, outcome) => {
                 // An "off" that is still on its way must not land after the "on" that follows.
                 if (request.netfn, request.command) == (0, 2) && (repeated || outcome.is_err()) {
-                    (0..WINDOW).for_each(|_| self.queue.push_front((ping(), Purpose::Flush)));
+                    (0..WINDOW).for_each(|_| {
+                        self.queue.push_front((Request::device_id(), Purpose::Flush))
+                    });
                 }
                 self.events.push_back(Event::Answer(outcome));
             }
@@ -319,8 +321,4 @@ impl Session {
         self.outbound = self.outbound.wrapping_add(1).max(1);
         Some(datagram)
     }
-}
-
-fn ping() -> Request {
-    Request::app("Get Device ID", 0x01, &[])
 }

@@ -118,6 +118,20 @@ fn a_silent_bmc_is_asked_four_times_in_ten_seconds() {
 }
 
 #[test]
+fn the_silence_that_means_a_wrong_password_in_ipmi_1_5_is_lasting() {
+    let mut script = Script::new(IpmiInterface::Lan, 0);
+    for _ in ["capabilities", "challenge"] {
+        let request = script.sent().unwrap();
+        let reply = script.reply(&request);
+        script.session.receive(&reply, script.now).unwrap();
+    }
+    while script.sent().is_some() {
+        script.wait();
+    }
+    assert!(matches!(&script.events[..], [Event::Ended(Some(cause))] if cause.is_lasting()));
+}
+
+#[test]
 fn an_idle_login_is_kept_alive() {
     let mut script = Script::logged_in();
     assert_eq!((script.wait().as_secs(), script.answer_all(), script.events.len()), (15, 1, 0));

@@ -13,6 +13,7 @@ const ENCRYPTED: u8 = 0x80;
 const SIGNED: u8 = 0x40;
 const BMC: u8 = 0x20;
 const CONSOLE: u8 = 0x81;
+const DCMI: u8 = 0xdc;
 
 // Payload types.
 pub const IPMI: u8 = 0;
@@ -42,6 +43,11 @@ impl Request {
     /// The most data that fits IPMI 1.5's one-byte message length.
     pub const MAX_DATA: usize = 248;
 
+    /// Every BMC answers it, and it changes nothing.
+    pub fn device_id() -> Self {
+        Self::app("Get Device ID", 0x01, &[])
+    }
+
     pub fn chassis(what: &'static str, command: u8, data: &[u8]) -> Self {
         Self::new(what, 0x00, command, data)
     }
@@ -65,6 +71,12 @@ impl Request {
             (0x00, 0x02) => matches!(self.data.first(), Some(0 | 1)),
             // Chassis reset, the BMC's two resets, and adding an event.
             (0x00, 0x03) | (0x06, 0x02 | 0x03) | (0x04, 0x02) | (0x0a, 0x44) => false,
+            // A message for another controller, or bytes for a bus, may hold any of those.
+            (0x06, 0x34 | 0x52) | (0x02, _) => false,
+            // Adding a record, or part of one, and writing firmware.
+            (0x0a, 0x24 | 0x25 | 0x45) | (0x08, _) => false,
+            // Of the groups that share this function, PICMG's and VITA's can reset a blade.
+            (0x2c, _) => self.data.first() == Some(&DCMI),
             // A vendor's own command may do anything.
             (0x2e.., _) => false,
             _ => true,

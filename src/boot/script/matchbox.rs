@@ -11,8 +11,12 @@ fn each(items: &[String], before: &str, after: &str) -> String {
 }
 
 pub fn ipxe(target: &Target) -> String {
-    let (args, initrds) = (each(&target.args, " ", ""), each(&target.initrds, "initrd ", "\n"));
-    format!("#!ipxe\nkernel {}{args}\n{initrds}boot\n", target.kernel)
+    let mut parts = Vec::with_capacity(4 + 2 * (target.args.len() + target.initrds.len()));
+    parts.extend(["#!ipxe\nkernel ", &target.kernel]);
+    parts.extend(target.args.iter().flat_map(|arg| [" ", arg]));
+    parts.extend(target.initrds.iter().flat_map(|initrd| ["\ninitrd ", initrd]));
+    parts.push("\nboot\n");
+    parts.concat()
 }
 
 pub fn grub(target: &Target) -> String {

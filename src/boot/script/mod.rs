@@ -41,7 +41,18 @@ const BOOT_URL: &str = "${boot_url}";
 impl Target {
     /// Leaves every other `${...}` to the loader.
     pub fn new(boot: &NetBoot, server_url: &str, boot_url: &str) -> Self {
-        let fill = |text: &String| text.replace(SERVER_URL, server_url).replace(BOOT_URL, boot_url);
+        let fill = |text: &String| {
+            let (mut filled, mut rest) = (String::with_capacity(text.len()), text.as_str());
+            while let Some(at) = rest.find('$') {
+                filled += &rest[..at];
+                let ours = [(SERVER_URL, server_url), (BOOT_URL, boot_url)];
+                let found = ours.into_iter().find(|(name, _)| rest[at..].starts_with(name));
+                let (name, value) = found.unwrap_or(("$", "$"));
+                filled += value;
+                rest = &rest[at + name.len()..];
+            }
+            filled + rest
+        };
         let pairs = boot.cmdline.iter().map(|(key, value)| match value.as_str() {
             "" => fill(key),
             _ => fill(&format!("{key}={value}")),

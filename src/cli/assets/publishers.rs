@@ -93,8 +93,9 @@ fn sum_of<'a>(list: &'a str, name: &str) -> Option<&'a str> {
 
 impl Request<'_> {
     fn text(&self, url: &str) -> anyhow::Result<String> {
-        download::text(self.client, url)
-            .map_err(|error| anyhow::anyhow!("{error:#}; check --version, --arch and --mirror"))
+        download::text(self.client, url).map_err(|error| {
+            anyhow::anyhow!("{error:#}; check the network, --version, --arch and --mirror")
+        })
     }
 
     fn arch(&self) -> &'static str {

@@ -5,12 +5,11 @@ use serde_json::json;
 use super::{
     Context, Failure, Outcome, Report, Words, note,
     report::{Sheet, Time, set_bits},
-    words::pick,
+    words::{pick, position},
 };
 use crate::bmc::{
     Cause,
-    ipmi::{BootFlags, DISK, NETWORK},
-    rmcp::Request,
+    ipmi::{BootFlags, CD, DISK, GET_BOOT_OPTIONS, NETWORK, get_boot_option, set_boot_option},
 };
 
 /// The name, the selector, and how `bootparam get` describes it.
@@ -20,7 +19,7 @@ const DEVICES: [(&str, u8, &str); 12] = [
     ("disk", DISK, "Force Boot from default Hard-Drive"),
     ("safe", 0x0c, "Force Boot from default Hard-Drive, request Safe-Mode"),
     ("diag", 0x10, "Force Boot from Diagnostic Partition"),
-    ("cdrom", 0x14, "Force Boot from CD/DVD"),
+    ("cdrom", CD, "Force Boot from CD/DVD"),
     ("bios", 0x18, "Force Boot into BIOS Setup"),
     ("floppy", 0x3c, "Force Boot from Floppy/primary removable media"),
     ("remote-floppy", 0x1c, "Force Boot from remotely connected Floppy/primary removable media"),
@@ -94,7 +93,7 @@ pub async fn device(cx: &mut Context, mut words: Words<'_>) -> Outcome {
 
 async fn set(cx: &mut Context, name: &str, flags: BootFlags) -> Outcome {
     match cx.ipmi().await?.set_boot_flags(flags).await {
-        Err(cause @ Cause::Refused { what: "Get System Boot Options", .. }) => {
+        Err(cause @ Cause::Refused { what: GET_BOOT_OPTIONS, .. }) => {
             note(&format!("the boot device was accepted, but cannot be read back: {cause}"));
         }
         outcome => outcome?,
@@ -128,26 +127,21 @@ pub async fn parameter(cx: &mut Context, mut words: Words<'_>) -> Outcome {
     let (events, mut keep) = (["power", "reset", "watchdog", "timeout", "PEF"], None);
     for option in option_list(words.take().unwrap_or("options="))? {
         let event = pick(option.trim_start_matches("no-"), &events, "the boot flag option")?;
-        let (bit, bits) =
-            (1 << events.iter().take_while(|it| **it != event).count(), keep.unwrap_or(0x08));
+        let (bit, bits) = (1 << position(event, &events), keep.unwrap_or(0x08));
         keep = Some(if option.starts_with("no-") { bits | bit } else { bits & !bit });
     }
     words.end()?;
     let report = set(cx, &name, flags).await?;
     if let Some(bits) = keep {
-        cx.ipmi()
-            .await?
-            .call(Request::chassis("Set System Boot Options", 0x08, &[3, bits]))
-            .await?;
+        cx.ipmi().await?.call(set_boot_option(&[3, bits])).await?;
     }
     Ok(report)
 }
 
 async fn get(cx: &mut Context, request @ [number, ..]: [u8; 3]) -> Outcome {
-    let what = "Get System Boot Options";
-    let reply = cx.ipmi().await?.call(Request::chassis(what, 0x09, &request)).await?;
+    let reply = cx.ipmi().await?.call(get_boot_option(request)).await?;
     let [version, state, ref data @ ..] = reply[..] else {
-        return Err(Cause::Malformed(what).into());
+        return Err(Cause::Malformed(GET_BOOT_OPTIONS).into());
     };
     let mut sheet = Sheet::new(0);
     sheet.add("Boot parameter version", version);

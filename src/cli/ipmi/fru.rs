@@ -27,7 +27,7 @@ pub async fn run(cx: &mut Context, mut words: Words<'_>) -> Outcome {
         return device(cx, id, Sheet::new(23)).await;
     }
     let ipmi = cx.ipmi().await?;
-    let [.., support] = ipmi.fetch::<6>(Request::app("Get Device ID", 0x01, &[])).await?;
+    let [.., support] = ipmi.fetch::<6>(Request::device_id()).await?;
     let mut devices =
         Vec::from_iter((support & 0x08 != 0).then(|| (0, "Builtin FRU Device".to_owned())));
     // A device behind another controller would need a bridged request.

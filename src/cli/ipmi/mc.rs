@@ -1,4 +1,4 @@
-//! `mc`, `dcmi` and `raw`.
+//! `mc`.
 
 use std::fs;
 
@@ -7,29 +7,12 @@ use serde_json::json;
 use super::{
     Context, Outcome, Report, Words,
     report::{Sheet, Time, set_bits, short},
-    words::{number, pick},
 };
-use crate::bmc::{
-    Cause,
-    rmcp::{Reply, Request},
-};
+use crate::bmc::{Cause, rmcp::Request};
 
 /// Where distributions keep IANA's list of enterprise numbers.
 const REGISTRIES: [&str; 2] =
     ["/usr/share/misc/enterprise-numbers.txt", "/usr/share/misc/enterprise-numbers"];
-
-/// The rolling averages of a power reading. The top two bits of each code are its unit.
-const PERIODS: [(&str, u8); 9] = [
-    ("5_sec", 0x05),
-    ("15_sec", 0x0f),
-    ("30_sec", 0x1e),
-    ("1_min", 0x41),
-    ("3_min", 0x43),
-    ("7_min", 0x47),
-    ("15_min", 0x4f),
-    ("30_min", 0x5e),
-    ("1_hour", 0x81),
-];
 
 pub async fn run(cx: &mut Context, mut words: Words<'_>) -> Outcome {
     match words.keyword(&["info", "guid", "reset"])? {
@@ -41,7 +24,7 @@ pub async fn run(cx: &mut Context, mut words: Words<'_>) -> Outcome {
 
 async fn info(cx: &mut Context, words: Words<'_>) -> Outcome {
     words.end()?;
-    let data = cx.ipmi().await?.call(Request::app("Get Device ID", 0x01, &[])).await?;
+    let data = cx.ipmi().await?.call(Request::device_id()).await?;
     let (id, auxiliary) =
         data.split_first_chunk::<11>().ok_or(Cause::Malformed("Get Device ID"))?;
     let (maker, product) = (u32::from_le_bytes([id[6], id[7], id[8] & 0x0f, 0]), short(id, 9));
@@ -158,70 +141,4 @@ async fn reset(cx: &mut Context, mut words: Words<'_>) -> Outcome {
         outcome => drop(outcome?),
     }
     Ok(Report::new(format!("Sent {kind} reset command to MC\n"), json!({"reset": kind})))
-}
-
-pub async fn dcmi(cx: &mut Context, mut words: Words<'_>) -> Outcome {
-    words.keyword(&["power"])?;
-    words.keyword(&["reading"])?;
-    let request = match words.peek() {
-        None => [0xdc, 1, 0, 0],
-        Some(_) => [0xdc, 2, PERIODS[usize::from(words.choice(&PERIODS.map(|it| it.0))?)].1, 0],
-    };
-    words.end()?;
-    let data: [u8; 18] =
-        cx.ipmi().await?.fetch(Request::new("Get Power Reading", 0x2c, 0x02, &request)).await?;
-    let mut sheet = Sheet::new(0);
-    sheet.line("");
-    let mut add = |label: &str, text: String, value: serde_json::Value| {
-        sheet.line(&format!("    {:42}{text}", format!("{label}:")));
-        sheet.key(label, value);
-    };
-    let labels = [
-        "Instantaneous power reading",
-        "Minimum during sampling period",
-        "Maximum during sampling period",
-        "Average power reading over sample period",
-    ];
-    for (label, watts) in labels.into_iter().zip([1, 3, 5, 7].map(|at| short(&data, at))) {
-        add(label, format!("{watts:8} Watts"), watts.into());
-    }
-    let (time, period) =
-        (Time::at(&data, 9), u32::from_le_bytes([data[13], data[14], data[15], data[16]]) / 1000);
-    add("IPMI timestamp", time.numeric(&cx.options.zone), time.json());
-    match PERIODS.iter().find(|it| it.1 == request[2]) {
-        Some((name, _)) => add("Sampling period", format!("{name} "), (*name).into()),
-        None => add("Sampling period", format!("{period:08} Seconds."), period.into()),
-    }
-    let state = if data[17] & 0x40 != 0 { "activated" } else { "deactivated" };
-    add("Power reading state is", state.into(), state.into());
-    sheet.line("\n");
-    Ok(sheet.finish())
-}
-
-pub async fn raw(cx: &mut Context, mut words: Words<'_>) -> Outcome {
-    let names =
-        ["chassis", "bridge", "sensorevent", "application", "firmware", "storage", "transport"];
-    let netfn = match words.peek() {
-        Some(word) if word.starts_with(char::is_alphabetic) && pick(word, &names, "").is_ok() => {
-            words.choice(&names)? * 2
-        }
-        _ => words.within("a network function", 0, 63)?,
-    };
-    let command = words.number("a command byte")?;
-    let data: Result<Vec<u8>, _> =
-        std::iter::from_fn(|| words.take()).map(|it| number(it, "a byte")).collect();
-    let request =
-        Request { what: "The raw command", netfn, lun: cx.options.lun, command, data: data? };
-    if request.data.len() > Request::MAX_DATA {
-        return Err(format!("a request holds at most {} bytes", Request::MAX_DATA).into());
-    }
-    let Reply { code, data } = cx.ipmi().await?.send(&request).await?;
-    if code != 0 {
-        return Err(Cause::Refused { what: request.what, code }.into());
-    }
-    let lines: Vec<String> = data
-        .chunks(16)
-        .map(|line| line.iter().map(|byte| format!(" {byte:02x}")).collect())
-        .collect();
-    Ok(Report::new(lines.join("\n") + "\n", json!({"data": data})))
 }

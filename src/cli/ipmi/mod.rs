@@ -2,15 +2,18 @@
 
 mod boot;
 mod chassis;
-mod detail;
+mod dcmi;
 mod events;
 mod fru;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod lan;
 mod mc;
 mod names;
 mod options;
+mod process_list;
+mod raw;
 mod report;
-mod secrets;
 mod sel;
 mod sensors;
 mod sol;
@@ -34,15 +37,15 @@ use crate::{
     model::text::one_line,
 };
 
-const HELP: &str = include_str!("help.txt");
+pub(super) const HELP: &str = include_str!("help.txt");
 
 /// Runs the arguments that follow `rackboot ipmi` or `ipmitool`.
 pub fn main(args: Vec<OsString>) -> ExitCode {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let outcome = match (Options::parse(args), runtime) {
         (Ok(options), Ok(runtime)) => {
-            if !options.secrets.is_empty() {
-                secrets::hide(&options.secrets);
+            if !options.hidden.is_empty() {
+                process_list::hide(&options.hidden);
             }
             let outcome = runtime.block_on(run(options));
             // A name lookup or a prompt that was interrupted must not hold the exit up.
@@ -116,14 +119,14 @@ async fn dispatch(cx: &mut Context, mut words: Words<'_>) -> Outcome {
         "mc" | "bmc" => mc::run(cx, words).await,
         "lan" => lan::run(cx, words).await,
         "user" => user::run(cx, words).await,
-        "channel" => user::channel(cx, words).await,
+        "channel" => user::channel::run(cx, words).await,
         "sdr" => sensors::sdr(cx, words).await,
         "sensor" => sensors::sensor(cx, words).await,
         "sel" => sel::run(cx, words).await,
         "fru" => fru::run(cx, words).await,
-        "dcmi" => mc::dcmi(cx, words).await,
+        "dcmi" => dcmi::run(cx, words).await,
         "sol" => sol::run(cx, words).await,
-        _ => mc::raw(cx, words).await,
+        _ => raw::run(cx, words).await,
     }
 }
 

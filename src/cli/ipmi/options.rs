@@ -5,13 +5,13 @@ use std::{env, ffi::OsString, path::PathBuf, time::Duration};
 use jiff::tz::TimeZone;
 
 use super::{
-    secrets::Secret,
+    process_list::Hidden,
     words::{number, pick},
 };
 use crate::{
     bmc::{
-        IPMI_PORT,
-        ipmi::PATIENCE,
+        IPMI_PORT, PATIENCE,
+        ipmi::is_selector,
         rmcp::{AuthType, Login, Suite},
     },
     model::{IpmiInterface, Privilege},
@@ -44,13 +44,13 @@ pub struct Options {
     pub verbose: bool,
     pub version: bool,
     pub words: Vec<String>,
-    pub secrets: Vec<Secret>,
+    pub hidden: Vec<Hidden>,
 }
 
 impl Options {
     pub fn parse(args: Vec<OsString>) -> Result<Self, String> {
         let args: Result<Vec<_>, _> = args.into_iter().map(OsString::into_string).collect();
-        let Split { flags, words, secrets } =
+        let Split { flags, words, hidden } =
             split(args.map_err(|_| "an argument is not UTF-8 text")?)?;
         let last =
             |name: &str| flags.iter().rfind(|flag| flag.0 == name).map(|flag| flag.1.as_str());
@@ -70,7 +70,7 @@ impl Options {
             verbose: false,
             version: false,
             words,
-            secrets,
+            hidden,
         };
         for (flag, value) in &flags {
             options.set(flag, value)?;
@@ -151,6 +151,9 @@ impl Options {
             "-e" => {
                 [self.escape] = value.as_bytes().try_into().map_err(|_| "-e needs one character")?
             }
+            "--json" | "--ignore-checksums" if !value.is_empty() => {
+                return Err(format!("{flag} takes no value; give it alone, or leave it out"));
+            }
             "-c" => self.csv = true,
             "-v" => self.verbose = true,
             "-Z" => self.zone = TimeZone::UTC,
@@ -162,8 +165,7 @@ impl Options {
                 self.patience = Duration::from_secs(number::<u32>(value, flag)?.into())
             }
             "--uefi-disk-selector" => {
-                let selector =
-                    number(value, flag).ok().filter(|it: &u8| it & !0x3c == 0 && *it != 0);
+                let selector = number(value, flag).ok().filter(|it| is_selector(*it));
                 self.uefi_disk_selector = Some(
                     selector.ok_or("--uefi-disk-selector needs a selector such as 0x08 or 0x24")?,
                 );
@@ -187,12 +189,12 @@ impl Options {
 struct Split {
     flags: Vec<(String, String)>,
     words: Vec<String>,
-    secrets: Vec<Secret>,
+    hidden: Vec<Hidden>,
 }
 
 /// Separates flags, each with its value if it takes one, from the command's words.
 fn split(args: Vec<String>) -> Result<Split, String> {
-    let (Split { mut flags, mut words, mut secrets }, mut args) =
+    let (Split { mut flags, mut words, mut hidden }, mut args) =
         (Split::default(), args.into_iter());
     while let Some(arg) = args.next() {
         if arg == "--" {
@@ -213,7 +215,7 @@ fn split(args: Vec<String>) -> Result<Split, String> {
                     false => String::new(),
                 };
                 if "Pky".contains(letter) {
-                    secrets.push(Secret { followed_by: args.len(), length: value.len() });
+                    hidden.push(Hidden { followed_by: args.len(), length: value.len() });
                 }
                 flags.push((flag, value));
             }
@@ -221,7 +223,7 @@ fn split(args: Vec<String>) -> Result<Split, String> {
             words.push(arg);
         }
     }
-    Ok(Split { flags, words, secrets })
+    Ok(Split { flags, words, hidden })
 }
 
 fn value_of(flag: &str, args: &mut impl Iterator<Item = String>) -> Result<String, String> {

@@ -156,3 +156,8 @@ impl Time {
 pub fn short<const N: usize>(bytes: &[u8; N], at: usize) -> u16 {
     u16::from_le_bytes([bytes[at], bytes[at + 1]])
 }
+
+/// A number with `places` decimals, or none if it is whole.
+pub fn figure(value: f64, places: usize) -> String {
+    format!("{value:.*}", if value.fract() == 0.0 { 0 } else { places })
+}

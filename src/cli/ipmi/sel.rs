@@ -4,12 +4,11 @@ use serde_json::json;
 
 use super::{
     Context, Options, Outcome, Report, Words, events, names, note,
-    report::{Sheet, Time, set_bits, short},
-    sensors::figure,
+    report::{Sheet, Time, figure, set_bits, short},
 };
 use crate::bmc::{
     ipmi::{
-        fru::latin1,
+        latin1,
         sdr::{self, Record},
     },
     rmcp::Request,

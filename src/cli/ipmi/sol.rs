@@ -1,6 +1,9 @@
 //! `sol`.
 
-use std::time::Duration;
+use std::{
+    io::{self, IsTerminal},
+    time::Duration,
+};
 
 use serde_json::json;
 use tokio::{io::AsyncWriteExt, time::timeout};
@@ -12,7 +15,7 @@ use super::{
 };
 use crate::bmc::{Cause, Console, ConsoleInput, rmcp::Request};
 
-/// How long what was typed before `~.` gets to reach the BMC.
+/// How long what was typed gets to reach the BMC, once the queue is full or `~.` has come.
 const FLUSH: Duration = Duration::from_secs(10);
 
 pub async fn run(cx: &mut Context, mut words: Words<'_>) -> Outcome {
@@ -64,14 +67,24 @@ async fn show(console: &mut Console, escape: u8) -> Failure {
 
 /// Returns when the user leaves.
 async fn type_into(input: ConsoleInput, escape: u8) {
-    let mut keyboard = Keyboard::new(escape);
+    let (mut keyboard, mut patience) = (Keyboard::new(escape), FLUSH);
+    let is_terminal = io::stdin().is_terminal();
     loop {
+        let key = keyboard.next().await;
         // A failure to send shows on the reading side.
-        match keyboard.next().await {
-            Key::Text(text) => input.write(&text).await,
-            Key::Break => input.send_break().await,
-            Key::Leave => return drop(timeout(FLUSH, input.flush()).await),
+        let send = async {
+            match &key {
+                Key::Text(text) => input.write(text).await,
+                Key::Break => input.send_break().await,
+                Key::Leave => input.flush().await,
+            }
         };
+        if key == Key::Leave {
+            return drop(timeout(patience, send).await);
+        }
+        // A host that is off takes no keys. They are then dropped, so that `~.` is still seen.
+        let limit = if is_terminal { patience } else { Duration::MAX };
+        patience = if timeout(limit, send).await.is_ok() { FLUSH } else { Duration::ZERO };
     }
 }
 

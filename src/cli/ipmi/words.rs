@@ -38,8 +38,7 @@ impl<'a> Words<'a> {
 
     /// The position of a keyword among its choices.
     pub fn choice(&mut self, choices: &[&'static str]) -> Result<u8, Failure> {
-        let keyword = self.keyword(choices)?;
-        Ok(choices.iter().take_while(|choice| **choice != keyword).count() as u8)
+        self.keyword(choices).map(|keyword| position(keyword, choices))
     }
 
     pub fn text(&mut self, what: &str) -> Result<&'a str, Failure> {
@@ -91,6 +90,11 @@ pub fn pick(word: &str, choices: &[&'static str], what: &str) -> Result<&'static
         }
         _ => Err(format!("{what} {word:?} is ambiguous; use one of: {}", begun.join(", "))),
     }
+}
+
+/// Where a word that was picked stands among its choices.
+pub fn position(picked: &str, choices: &[&str]) -> u8 {
+    choices.iter().take_while(|choice| **choice != picked).count() as u8
 }
 
 /// Reads a number as C does: hexadecimal after `0x`, and octal after `0`.

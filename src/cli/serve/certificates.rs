@@ -2,14 +2,16 @@
 
 use std::{
     collections::BTreeSet,
-    net::IpAddr,
     path::{Path, PathBuf},
 };
 
 use anyhow::Context;
 
 use super::{flags::Flags, sources::MATCHBOX_TLS};
-use crate::transport::{Authority, TlsFiles, TlsServer};
+use crate::{
+    host,
+    transport::{Authority, TlsFiles, TlsServer},
+};
 
 pub fn for_http(flags: &Flags) -> anyhow::Result<Option<TlsServer>> {
     let files = TlsFiles {
@@ -40,13 +42,8 @@ pub fn for_grpc(flags: &Flags, state_dir: Option<&Path>) -> anyhow::Result<TlsSe
 /// Every name by which a client may reach this host. The certificate is made at each start.
 fn own_names(flags: &Flags) -> Vec<String> {
     let mut names = BTreeSet::from(["localhost", "127.0.0.1", "::1"].map(String::from));
-    names.extend(nix::unistd::gethostname().ok().and_then(|name| name.into_string().ok()));
-    let addresses = nix::ifaddrs::getifaddrs().into_iter().flatten().filter_map(|interface| {
-        let address = interface.address?;
-        let v4 = address.as_sockaddr_in().map(|it| IpAddr::from(it.ip()));
-        v4.or(address.as_sockaddr_in6().map(|it| it.ip().into()))
-    });
-    names.extend(addresses.map(|address| address.to_string()));
+    names.extend(host::name());
+    names.extend(host::addresses().map(|address| address.to_string()));
     let urls = flags
         .public_url
         .iter()

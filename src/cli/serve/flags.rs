@@ -43,6 +43,9 @@ pub struct Flags {
     /// The database, keys, authority and control socket [default: state/ in the data directory]
     #[arg(long, value_name = "DIR")]
     pub state_path: Option<PathBuf>,
+    /// PostgreSQL, for replicas that share the catalog and the state: postgres://USER@HOST[,HOST]/NAME [default: an embedded database]
+    #[arg(long, value_name = "URL")]
+    pub database: Option<String>,
     /// error, warn, info, debug or trace
     #[arg(long, value_name = "LEVEL", default_value = "info", value_parser = log_level)]
     pub log_level: LevelFilter,

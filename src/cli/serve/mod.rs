@@ -19,11 +19,12 @@ use std::{
     time::Duration,
 };
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use clap::CommandFactory;
 use flags::Flags;
 pub(super) use flags::{host_and_port, public_url};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use sd_notify::NotifyState;
 use sources::{ConfigFile, Gathered, Usage};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -46,6 +47,11 @@ use crate::{
 pub enum Persona {
     Rackboot,
     Matchbox,
+}
+
+/// Its flags, for the manual.
+pub fn command() -> clap::Command {
+    Flags::command()
 }
 
 pub fn main(persona: Persona, args: &[OsString]) -> anyhow::Result<ExitCode> {
@@ -93,6 +99,7 @@ async fn serve(flags: &Flags, config: Option<&ConfigFile>) -> anyhow::Result<()>
     let shutdown = Shutdown::default();
     let service = start(flags, config, &shutdown).await?;
     tracing::info!("ready");
+    tell_systemd(NotifyState::Ready);
 
     let mut signalled =
         async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
@@ -101,6 +108,7 @@ async fn serve(flags: &Flags, config: Option<&ConfigFile>) -> anyhow::Result<()>
         () = service.keep_house() => {}
     }
     tracing::info!("stopping, once what is under way has ended");
+    tell_systemd(NotifyState::Stopping);
     service.stop();
     let drained = tokio::select! {
         drained = shutdown.drain(Duration::from_secs(flags.stop_timeout.into())) => drained,
@@ -111,6 +119,13 @@ async fn serve(flags: &Flags, config: Option<&ConfigFile>) -> anyhow::Result<()>
     }
     service.flush().await;
     Ok(())
+}
+
+/// Does nothing unless the unit is of `Type=notify`.
+fn tell_systemd(state: NotifyState<'_>) {
+    if let Err(error) = sd_notify::notify(&[state]) {
+        tracing::warn!("cannot notify systemd: {error}; check NOTIFY_SOCKET");
+    }
 }
 
 async fn start(
@@ -129,25 +144,36 @@ async fn start(
         None | Some("") => None,
         Some(address) => Some(Listener::bind("gRPC", "--rpc-address", address).await?),
     };
-    let store = open_state(&flags.state_path.clone().unwrap_or_else(|| data_path.join("state")))?;
+    let state_path = flags.state_path.clone().unwrap_or_else(|| data_path.join("state"));
+    let store = match flags.database.as_deref().filter(|url| !url.is_empty()) {
+        Some(url) => {
+            Some(Store::join(StateDir::lock(&state_path)?, super::database::connect(url)?)?)
+        }
+        None => open_state(&state_path)?,
+    };
     let state_dir = store.as_ref().map(|store| store.dir().to_owned());
-    let rpc = rpc
-        .map(|it| anyhow::Ok((it, certificates::for_grpc(flags, state_dir.as_deref())?)))
-        .transpose()?;
+    let is_replica = store.as_ref().is_some_and(|store| store.shared().is_some());
 
     let catalog = Arc::new(Catalog::open(&data_path, store.clone())?);
     catalog.watch().context("cannot watch the data directory")?;
     let service = Service::new(settings(flags, web.address, assets_path), catalog, store).await?;
+    // After the service, which gives a replica the authority that all of them share.
+    let rpc = rpc
+        .map(|it| anyhow::Ok((it, certificates::for_grpc(flags, state_dir.as_deref())?)))
+        .transpose()?;
     service.issuer_advice().iter().for_each(|advice| tracing::warn!("{advice}"));
     service.fail_interrupted_provisions().await;
     doctor::attend(flags, &service, state_dir.clone());
     let snapshot = service.snapshot();
     let (groups, profiles, machines) =
         (snapshot.groups.list().len(), snapshot.profiles.len(), snapshot.machines.iter().count());
-    tracing::info!(
-        "loaded {}: groups {groups}, profiles {profiles}, machines {machines}",
-        data_path.display()
-    );
+    let source = if is_replica { "the database".into() } else { data_path.display().to_string() };
+    tracing::info!("loaded {source}: groups {groups}, profiles {profiles}, machines {machines}");
+    if is_replica && groups == 0 && data_path.join("groups").exists() {
+        tracing::warn!(
+            "a replica does not read its data directory; `rackboot database sync` loads one"
+        );
+    }
 
     if let Some(state_dir) = &state_dir {
         agents::start(flags, state_dir, &service, shutdown).await?;
@@ -190,7 +216,7 @@ fn signer(flags: &Flags) -> anyhow::Result<Option<Arc<Signer>>> {
     ring.map(|path| Signer::open(path.as_ref(), &passphrase).map(Arc::new)).transpose()
 }
 
-/// `None` where the directory is read-only, as matchbox's may be.
+/// `None` where the directory is read-only, as matchbox's may be, and has never held state.
 fn open_state(path: &Path) -> anyhow::Result<Option<Store>> {
     match StateDir::lock(path) {
         Err(StateError::Directory { cause, .. })
@@ -199,6 +225,11 @@ fn open_state(path: &Path) -> anyhow::Result<Option<Store>> {
                 ErrorKind::ReadOnlyFilesystem | ErrorKind::PermissionDenied
             ) =>
         {
+            ensure!(
+                !StateDir::may_hold_state(path),
+                "cannot write to the state in {}: {cause}. Without it the server cannot know which disks are installed; mend the disk, run as the directory's owner, or copy it to a writable --state-path",
+                path.display()
+            );
             tracing::warn!(
                 "{} is read-only, so the server keeps no state, and refuses tokens, installs and leases; pass a writable --state-path to have them",
                 path.display()
@@ -224,12 +255,11 @@ fn settings(flags: &Flags, web: SocketAddr, assets_path: Option<PathBuf>) -> Set
         secret_key_file: flags.secret_key_file.clone(),
         discard_secrets: flags.discard_secrets,
     };
-    settings.default_issuer =
-        match nix::unistd::gethostname().ok().and_then(|name| name.into_string().ok()) {
-            Some(host) if flags.public_url.is_none() && web.ip().is_unspecified() => {
-                format!("{}://{host}:{}", if flags.web_ssl { "https" } else { "http" }, web.port())
-            }
-            _ => settings.base_url(web.ip()),
-        };
+    settings.default_issuer = match crate::host::name() {
+        Some(host) if flags.public_url.is_none() && web.ip().is_unspecified() => {
+            format!("{}://{host}:{}", if flags.web_ssl { "https" } else { "http" }, web.port())
+        }
+        _ => settings.base_url(web.ip()),
+    };
     settings
 }

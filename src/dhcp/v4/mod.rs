@@ -13,7 +13,10 @@ use request::Request;
 
 use super::{Context, Destination, Mode, Reply, Silence};
 use crate::{
-    model::network::{ClientId, Subnet},
+    model::{
+        MacAddr,
+        network::{ClientId, Subnet},
+    },
     service::network::{Asking, Claim, Grant, LeaseTable, Notice, Verdict},
 };
 
@@ -54,6 +57,14 @@ mod code {
     pub const IPXE: u8 = 175;
     pub const MICROSOFT_ROUTES: u8 = 249;
     pub const END: u8 = 255;
+}
+
+/// Whose it is, if this is the first word of firmware that will go on to TFTP.
+pub(super) fn begins_boot(datagram: &[u8]) -> Option<MacAddr> {
+    // Spares every other client a second parsing.
+    datagram.get(240..)?.windows(9).find(|it| it == b"PXEClient")?;
+    let request = Request::parse(datagram).ok().filter(|it| it.kind == MessageType::Discover)?;
+    request.boot_client().filter(|client| !client.is_ipxe).map(|_| request.mac)
 }
 
 /// Answers a datagram that came to port 67.

@@ -13,7 +13,7 @@ use ipnet::Ipv4Net;
 
 use super::{CLIENT_PORT, Request, SERVER_PORT, code};
 use crate::{
-    dhcp::{Context, Destination, Reply, Silence},
+    dhcp::{Context, Destination, Reply, Silence, seconds},
     model::{
         BootClient, Firmware,
         network::{Route, Subnet, address_bytes},
@@ -24,6 +24,8 @@ use crate::{
 /// BOOTP relays and some ROMs drop anything shorter (RFC 1542, section 2.1).
 const MIN_LENGTH: usize = 300;
 const IP_AND_UDP_HEADERS: usize = 28;
+/// As two relays might add. It fits one frame beside the longest of all else that must be sent.
+const MAX_RELAY_AGENT: usize = 2 * 255;
 /// Firmware prefers a proxy's file to one that came with its address. Without this, iPXE does not.
 const IPXE_PRIORITY: u8 = 1;
 /// "Do not wait for a proxy", which saves 2 s.
@@ -70,8 +72,6 @@ impl<'a> Draft<'a> {
     }
 
     pub fn lease(&mut self, address: Ipv4Addr, time: Duration) -> &mut Self {
-        let seconds =
-            |time: Duration| u32::try_from(time.as_secs()).unwrap_or(u32::MAX).to_be_bytes();
         self.header.set_yiaddr(address);
         self.option(code::LEASE_TIME, seconds(time))
             .option(code::RENEWAL_TIME, seconds(time / 2))
@@ -96,7 +96,10 @@ impl<'a> Draft<'a> {
         ];
         settings.extend(routes.map(|code| (code, classless_routes(subnet))));
         // The mask must come before the router (RFC 2132, section 3.3).
-        self.option(code::SUBNET_MASK, address_bytes(&[subnet.network.netmask()]));
+        let mask = subnet.options.iter().rfind(|it| it.code == u16::from(code::SUBNET_MASK));
+        let mask = mask.map(|it| it.value.clone()).filter(|it| it.len() == 4);
+        let usual = || address_bytes(&[subnet.network.netmask()]);
+        self.option(code::SUBNET_MASK, mask.unwrap_or_else(usual));
         for option in &subnet.options {
             let Ok(code) = u8::try_from(option.code) else { continue };
             settings.retain(|(other, _)| *other != code);
@@ -154,9 +157,11 @@ impl<'a> Draft<'a> {
         let limit = request.option(code::MAX_SIZE).and_then(|size| size.try_into().ok());
         let limit = usize::from(limit.map_or(0, u16::from_be_bytes).clamp(576, 1500));
         self.options.iter().for_each(|(code, value)| bytes.extend(encode(*code, value)));
-        // A relay finds the switch port by this, and looks for it last (RFC 3046).
+        // A relay finds the switch port by this, and looks for it last. If it cannot go back
+        // whole, the reply goes without it (RFC 3046, section 2.2).
         let relay_agent =
-            encode(code::RELAY_AGENT, request.option(code::RELAY_AGENT).unwrap_or(&[]));
+            request.option(code::RELAY_AGENT).filter(|it| it.len() <= MAX_RELAY_AGENT);
+        let relay_agent = encode(code::RELAY_AGENT, relay_agent.unwrap_or_default());
         let room = limit.min(1500 - relay_agent.len()) - IP_AND_UDP_HEADERS - 1;
         for (code, value) in &self.settings {
             let option = encode(*code, value);

@@ -1,7 +1,7 @@
 //! Reading a DHCPv4 request.
 //!
 //! dhcproto's owned decoder stops at the first option that it dislikes, such as a Latin-1 host
-//! name, and reports success. So we take raw options from its borrowed parser and read them here.
+//! name, and reports success. So it reads only the header, and options are read here.
 
 use std::{collections::BTreeMap, iter, net::Ipv4Addr};
 
@@ -69,7 +69,7 @@ impl<'a> Request<'a> {
             return Err(Silence::Malformed("an address is not four bytes"));
         }
         // Each of these is echoed.
-        let echoed = [code::CLIENT_ID, code::RELAY_AGENT, code::CLIENT_UUID];
+        let echoed = [code::CLIENT_ID, code::CLIENT_UUID];
         if echoed.iter().filter_map(|code| options.get(code)).any(|value| value.len() > 255) {
             return Err(Silence::Malformed("an identifier is too long"));
         }
@@ -153,21 +153,18 @@ fn address(bytes: &[u8]) -> Option<Ipv4Addr> {
     <[u8; 4]>::try_from(bytes).ok().map(Ipv4Addr::from).filter(|it| !it.is_unspecified())
 }
 
-fn read_options(field: &[u8], options: &mut BTreeMap<u8, Vec<u8>>) -> Result<(), Silence> {
-    // The iterator ends quietly at an option that is cut short, which could hide a server id.
-    let mut rest = field;
+/// dhcproto's iterator ends quietly at an option that is cut short, which could hide a server id.
+fn read_options(mut rest: &[u8], options: &mut BTreeMap<u8, Vec<u8>>) -> Result<(), Silence> {
     loop {
         rest = match rest {
-            [] | [code::END, ..] => break,
+            [] | [code::END, ..] => return Ok(()),
             [code::PAD, tail @ ..] => tail,
-            [_, length, tail @ ..] if tail.len() >= usize::from(*length) => {
-                &tail[usize::from(*length)..]
+            [code, length, tail @ ..] if tail.len() >= usize::from(*length) => {
+                let (value, tail) = tail.split_at(usize::from(*length));
+                options.entry(*code).or_default().extend(value);
+                tail
             }
             _ => return Err(Silence::Malformed("an option is cut short")),
         };
     }
-    for option in DhcpOptionIterator::new(field) {
-        options.entry(option.code().into()).or_default().extend(option.data());
-    }
-    Ok(())
 }

@@ -37,6 +37,8 @@ pub mod code {
     pub const RELAY_PORT: u16 = 135;
 }
 
+/// For lasting addresses, temporary addresses and prefixes. We give only the first.
+pub const ASSOCIATIONS: [u16; 3] = [code::IA_NA, code::IA_TA, code::IA_PD];
 /// HOP_COUNT_LIMIT in RFC 8415, and the first relay's count is zero.
 const MAX_RELAYS: usize = 9;
 /// One datagram must not be able to empty a pool.
@@ -86,6 +88,8 @@ pub struct Relay<'a> {
 
 /// A client's request for one address or prefix.
 pub struct Association {
+    /// One of [`ASSOCIATIONS`].
+    pub kind: u16,
     pub id: [u8; 4],
     pub addresses: Vec<Ipv6Addr>,
 }
@@ -166,18 +170,18 @@ impl<'a> Request<'a> {
         from_relay.or(from_source).or(from_duid).map(MacAddr)
     }
 
-    pub fn associations(&self, kind: u16) -> Result<Vec<Association>, Silence> {
-        let read = |value: &[u8]| {
+    pub fn associations(&self) -> Result<Vec<Association>, Silence> {
+        let read = |kind: u16, value: &[u8]| {
             let (id, rest) = value.split_first_chunk().ok_or(CUT_SHORT)?;
-            let options = Options::parse(rest.get(8..).ok_or(CUT_SHORT)?)?;
+            let timers = if kind == code::IA_TA { 0 } else { 8 };
+            let options = Options::parse(rest.get(timers..).ok_or(CUT_SHORT)?)?;
             let address = |value: &[u8]| value.first_chunk::<16>().map(|it| Ipv6Addr::from(*it));
             let addresses = options.all(code::IA_ADDRESS).take(MAX_ASSOCIATIONS).map(address);
-            Ok(Association {
-                id: *id,
-                addresses: addresses.collect::<Option<_>>().ok_or(CUT_SHORT)?,
-            })
+            let addresses = addresses.collect::<Option<_>>().ok_or(CUT_SHORT)?;
+            Ok(Association { kind, id: *id, addresses })
         };
-        self.options.all(kind).take(MAX_ASSOCIATIONS).map(read).collect()
+        let of = |kind| self.options.all(kind).take(MAX_ASSOCIATIONS).map(move |it| read(kind, it));
+        ASSOCIATIONS.into_iter().flat_map(of).collect()
     }
 
     pub fn wants(&self, code: u16) -> bool {

@@ -1,6 +1,7 @@
 //! DHCPv6 (RFC 8415), with the boot URL of RFC 5970.
 
 mod message;
+mod reply;
 #[cfg(test)]
 mod tests;
 
@@ -10,11 +11,12 @@ use std::{
 };
 
 use dhcproto::v6::MessageType;
-use message::{Association, Request, code, option};
+use message::{ASSOCIATIONS, Association, Request, code, option};
+use reply::{Status, address, association_option, subnet_options};
 
 use super::{Context, Destination, Reply, Silence};
 use crate::{
-    model::network::{ClientId, Subnet, address_bytes},
+    model::network::ClientId,
     service::network::{Asking, BootFile, Claim, Grant, LeaseTable, Notice, Verdict},
 };
 
@@ -25,25 +27,6 @@ pub const GROUPS: [Ipv6Addr; 2] =
     [Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 1, 2), Ipv6Addr::new(0xff05, 0, 0, 0, 0, 0, 1, 3)];
 /// The enterprise number that UEFI's vendor classes go under.
 const INTEL: u32 = 343;
-const ASSOCIATIONS: [u16; 3] = [code::IA_NA, code::IA_TA, code::IA_PD];
-/// IRT_MINIMUM in RFC 8415.
-const MIN_REFRESH: Duration = Duration::from_secs(600);
-
-#[derive(Clone, Copy)]
-enum Status {
-    Success = 0,
-    NoAddressesAvailable = 2,
-    NoBinding = 3,
-    NotOnLink = 4,
-    UseMulticast = 5,
-    NoPrefixAvailable = 6,
-}
-
-impl Status {
-    fn option(self) -> Vec<u8> {
-        option(code::STATUS, &(self as u16).to_be_bytes())
-    }
-}
 
 /// Answers a datagram that came to port 547.
 pub(super) fn answer(
@@ -87,8 +70,8 @@ pub(super) fn answer(
 
     let direct = context.envelope.unicast && request.relays.is_empty();
     let body = match kind {
-        // Section 18.4. We never invite a client to use unicast.
-        _ if direct && names_server => Status::UseMulticast.option(),
+        // Sections 16 and 18.4. We never invite a client to use unicast.
+        M::Request | M::Renew | M::Release | M::Decline if direct => Status::UseMulticast.option(),
         _ if direct => return Err(Silence::Unsupported),
         M::Confirm => exchange.confirm()?,
         M::Release | M::Decline => exchange.end(leases)?,
@@ -137,29 +120,40 @@ impl<'a> Exchange<'a> {
 
     /// The answer to each association in a Solicit, Request, Renew or Rebind.
     fn addresses(&mut self, leases: &mut LeaseTable) -> Result<Vec<u8>, Silence> {
-        let mut body = Vec::new();
-        for association in self.request.associations(code::IA_NA)? {
-            self.claim.client = self.client(&association);
-            let (grant, mut contents) = match self.request.kind {
-                MessageType::Renew | MessageType::Rebind => self.extend(&association, leases)?,
-                _ => self.assign(&association, leases),
+        let (kind, no_binding) = (self.request.kind, Status::NoBinding.option());
+        let extending = matches!(kind, MessageType::Renew | MessageType::Rebind);
+        let (mut answers, mut lifetimes) = (Vec::new(), Vec::new());
+        for asked in self.request.associations()? {
+            self.claim.client = self.client(&asked);
+            let (grant, mut contents) = match asked.kind {
+                code::IA_NA if extending => self.extend(&asked, leases),
+                _ if extending => (None, no_binding.clone()),
+                code::IA_PD => (None, Status::NoPrefixAvailable.option()),
+                _ => self.assign(&asked, leases),
             };
-            let time = grant.map_or(Duration::ZERO, |grant| grant.subnet.lease_time());
-            contents.extend(grant.map(|grant| address(grant.address, time)).unwrap_or_default());
-            body.extend(association_option(code::IA_NA, &association, time, &contents));
+            if let Some(grant) = grant {
+                contents.extend(address(grant.address, grant.subnet.lease_time()));
+                lifetimes.push(grant.subnet.lease_time());
+            }
             self.granted = self.granted.or(grant);
+            answers.push((asked, contents));
         }
-        for prefix in self.request.associations(code::IA_PD)? {
-            let none = Status::NoPrefixAvailable.option();
-            body.extend(association_option(code::IA_PD, &prefix, Duration::ZERO, &none));
+        // Every server hears a Rebind, and this one is about another's leases (section 18.3.5).
+        if kind == MessageType::Rebind && answers.iter().all(|(_, it)| *it == no_binding) {
+            return Err(Silence::NotOurLease);
         }
-        Ok(body)
+        // All are renewed together (section 18.3.2).
+        let shortest = lifetimes.into_iter().min().unwrap_or_default();
+        Ok(answers.iter().flat_map(|(asked, it)| association_option(asked, shortest, it)).collect())
     }
 
     fn assign(&self, asked: &Association, leases: &mut LeaseTable) -> (Option<Grant<'a>>, Vec<u8>) {
         let binding = self.request.kind == MessageType::Request;
         if binding && !asked.addresses.iter().all(|address| self.on_link(address)) {
             return (None, Status::NotOnLink.option());
+        }
+        if asked.kind == code::IA_TA {
+            return (None, Status::NoAddressesAvailable.option());
         }
         // Unlike in DHCPv4, the address that a client names is only a hint.
         let wish = asked.addresses.first().map(|address| IpAddr::from(*address));
@@ -171,11 +165,7 @@ impl<'a> Exchange<'a> {
         (grant, if grant.is_some() { Vec::new() } else { Status::NoAddressesAvailable.option() })
     }
 
-    fn extend(
-        &self,
-        asked: &Association,
-        leases: &mut LeaseTable,
-    ) -> Result<(Option<Grant<'a>>, Vec<u8>), Silence> {
+    fn extend(&self, asked: &Association, leases: &mut LeaseTable) -> (Option<Grant<'a>>, Vec<u8>) {
         let (mut grant, mut refused) = (None, Vec::new());
         for held in asked.addresses.iter().map(|address| IpAddr::from(*address)) {
             match leases.request(&self.claim, held, Asking::Extending) {
@@ -187,16 +177,12 @@ impl<'a> Exchange<'a> {
                 Verdict::NotOurs => {}
             }
         }
-        match grant {
-            None if !refused.is_empty() => Ok((None, refused)),
-            None if self.request.kind == MessageType::Rebind => Err(Silence::NotOurLease),
-            None => Ok((None, Status::NoBinding.option())),
-            Some(_) => Ok((grant, refused)),
-        }
+        let is_unknown = grant.is_none() && refused.is_empty();
+        (grant, if is_unknown { Status::NoBinding.option() } else { refused })
     }
 
     fn confirm(&self) -> Result<Vec<u8>, Silence> {
-        let associations = self.request.associations(code::IA_NA)?;
+        let associations = self.request.associations()?;
         let mut addresses = associations.iter().flat_map(|it| &it.addresses).peekable();
         addresses.peek().ok_or(Silence::NotOurLease)?;
         let fits = addresses.all(|address| self.on_link(address));
@@ -205,10 +191,11 @@ impl<'a> Exchange<'a> {
 
     fn end(&self, leases: &mut LeaseTable) -> Result<Vec<u8>, Silence> {
         let mut body = Status::Success.option();
-        for association in self.request.associations(code::IA_NA)? {
+        for association in self.request.associations()? {
             let (client, now) = (self.client(&association), self.context.now);
             let mut known = false;
-            for address in association.addresses.iter().map(|address| IpAddr::from(*address)) {
+            let leased = association.addresses.iter().filter(|_| association.kind == code::IA_NA);
+            for address in leased.map(|address| IpAddr::from(*address)) {
                 if self.request.kind == MessageType::Release {
                     known |= leases.release(&client, address, now);
                 } else if leases.decline(&client, address, now) {
@@ -218,7 +205,7 @@ impl<'a> Exchange<'a> {
             }
             if !known {
                 let status = Status::NoBinding.option();
-                body.extend(association_option(code::IA_NA, &association, Duration::ZERO, &status));
+                body.extend(association_option(&association, Duration::ZERO, &status));
             }
         }
         Ok(body)
@@ -269,41 +256,4 @@ impl<'a> Exchange<'a> {
         }
         Ok(settings.iter().flat_map(|(code, value)| option(*code, value)).collect())
     }
-}
-
-fn subnet_options(subnet: &Subnet) -> Vec<(u16, Vec<u8>)> {
-    let dns_name = |domain: &String| {
-        let labels = domain.split('.').chain([""]);
-        labels.flat_map(|label| [&[label.len() as u8], label.as_bytes()].concat()).collect()
-    };
-    let mut options = vec![
-        (code::DNS, address_bytes(&subnet.dns)),
-        (code::DOMAINS, subnet.domain.as_ref().map(dns_name).unwrap_or_default()),
-        (code::SNTP, address_bytes(&subnet.ntp)),
-        (code::REFRESH_TIME, seconds(subnet.lease_time().max(MIN_REFRESH)).into()),
-    ];
-    // One option for each server (RFC 5908).
-    options.extend(subnet.ntp.iter().map(|it| (code::NTP, option(1, &address_bytes(&[*it])))));
-    options.retain(|(code, _)| subnet.options.iter().all(|custom| custom.code != *code));
-    options.extend(subnet.options.iter().map(|custom| (custom.code, custom.value.clone())));
-    options
-}
-
-fn seconds(time: Duration) -> [u8; 4] {
-    u32::try_from(time.as_secs()).unwrap_or(u32::MAX).to_be_bytes()
-}
-
-fn address(address: IpAddr, lifetime: Duration) -> Vec<u8> {
-    let lifetime = seconds(lifetime);
-    option(code::IA_ADDRESS, &[&address_bytes(&[address])[..], &lifetime, &lifetime].concat())
-}
-
-fn association_option(
-    code: u16,
-    asked: &Association,
-    lifetime: Duration,
-    contents: &[u8],
-) -> Vec<u8> {
-    let (renew, rebind) = (seconds(lifetime / 2), seconds(lifetime * 4 / 5));
-    option(code, &[&asked.id[..], &renew, &rebind, contents].concat())
 }

@@ -132,6 +132,59 @@ fn the_life_of_a_lease() {
 }
 
 #[test]
+fn what_we_never_give_is_answered_and_another_servers_is_left_alone() {
+    let mut bench = Bench::new(POOL);
+    let status = |code| option(code::STATUS, &[0, code]);
+    let temporary = |contents: &[u8]| [&[0, 0, 0, 7], contents].concat();
+    let elsewhere = option(code::IA_ADDRESS, &[&octets("fd99::5")[..], &[0; 8]].concat());
+    for (kind, contents, answer) in [
+        (Kind::Solicit, &[][..], 2),
+        (Kind::Request, &[], 2),
+        (Kind::Request, &elsewhere, 4),
+        (Kind::Renew, &elsewhere, 3),
+        (Kind::Release, &elsewhere, 3),
+    ] {
+        let ask = [message(kind, 1, None), option(code::IA_TA, &temporary(contents))].concat();
+        let bytes = bench.multicast(&ask).unwrap().bytes;
+        assert_eq!(get(&bytes, code::IA_TA), Some(&temporary(&status(answer))[..]), "{kind:?}");
+    }
+    let moved = option(code::IA_TA, &temporary(&elsewhere));
+    let confirm = [message(Kind::Confirm, 1, Some("fd77::100")), moved].concat();
+    assert_eq!(summary(&bench.multicast(&confirm).unwrap().bytes), "not on link");
+
+    let prefix = option(code::IA_PD, &[0; 12]);
+    let ask = [message(Kind::Request, 1, None), prefix.clone()].concat();
+    assert_eq!(get(&bench.multicast(&ask).unwrap().bytes, code::IA_PD).unwrap()[12..], status(6));
+    let rebind = [&message(Kind::Rebind, 1, None)[..15], &prefix].concat();
+    assert_eq!(bench.multicast(&rebind), Err(Silence::NotOurLease));
+}
+
+#[test]
+fn a_clients_addresses_are_renewed_together() {
+    let mut bench = Bench::new(
+        "[{network: 'fd77::/64', ranges: ['fd77::5-fd77::5']},
+          {network: 'fd79::/64', ranges: ['fd79::5-fd79::5'], lease_seconds: 100}]",
+    );
+    bench.interface.networks.push("fd79::1/64".parse().unwrap());
+    let with_second = |first| [first, option(code::IA_NA, &[1; 12])].concat();
+    let bytes = bench.multicast(&with_second(message(Kind::Request, 1, None))).unwrap().bytes;
+    let options = Options::parse(&bytes[4..]).unwrap();
+    let timers = Vec::from_iter(options.all(code::IA_NA).map(|it| &it[4..12]));
+    assert_eq!(timers, [[0, 0, 0, 50, 0, 0, 0, 80]; 2]);
+
+    // One that we know nothing of does not cost the client the other.
+    let rebind = with_second(message(Kind::Rebind, 1, Some("fd77::5")));
+    assert_eq!(summary(&bench.multicast(&rebind).unwrap().bytes), "fd77::5 for 3600");
+}
+
+#[test]
+fn an_information_request_by_unicast_is_dropped_even_if_it_names_us() {
+    let ask = [vec![Kind::InformationRequest.into(), 1, 2, 3], option(code::SERVER_ID, US)];
+    let answer = Bench::new(POOL).receive(&ask.concat(), "[fd77::9]:546", SERVER_PORT, true);
+    assert_eq!(answer, Err(Silence::Unsupported));
+}
+
+#[test]
 fn an_information_request_gets_what_it_asks_for() {
     let request = [
         &[Kind::InformationRequest.into(), 1, 2, 3][..],

@@ -15,6 +15,7 @@ use crate::model::AgentConfig;
 
 pub const AGENT_UNIT: &str = "rackboot-agent.service";
 const START_PATH: &str = "/etc/rackboot/start-agent";
+const UNIT_PATH: &str = "/etc/systemd/system/rackboot-agent.service";
 /// Ubuntu's installer runs what is here once the disk is written, and before it is unmounted.
 const SUBIQUITY_HOOK: &str = "/etc/subiquity/postinst.d/50-rackboot-agent";
 const BOUNDARY: &str = "rackboot-agent-7f3a9c1e5b";
@@ -54,33 +55,36 @@ impl AgentFiles {
     /// The error says why this config cannot take it.
     pub fn add_to_ignition(&self, body: &[u8]) -> Result<Bytes, String> {
         let mut config: Value = serde_json::from_slice(body).map_err(|it| it.to_string())?;
-        if !config["ignition"]["version"].as_str().is_some_and(|it| it.starts_with("3.")) {
+        if !at(&config, "ignition.version").as_str().is_some_and(|it| it.starts_with("3.")) {
             return Err("it is not of Ignition's spec 3; translate it".into());
         }
-        if !config["ignition"]["config"]["replace"]["source"].is_null() {
+        if !at(&config, "ignition.config.replace.source").is_null() {
             return Err(
                 "it is replaced by another config; use `merge` in place of `replace`".into()
             );
+        }
+        let nodes = ["storage.files", "storage.directories", "storage.links"];
+        let nodes = nodes.iter().filter_map(|list| at(&config, list).as_array()).flatten();
+        let mut paths = nodes.filter_map(|node| at(node, "path").as_str());
+        if let Some(path) = paths.find(|it| [AgentConfig::PATH, START_PATH, UNIT_PATH].contains(it))
+        {
+            return Err(format!("it writes {path} itself; remove that entry"));
         }
         for (path, text, mode) in
             [(AgentConfig::PATH, &self.config, 0o600), (START_PATH, &self.start, 0o644)]
         {
             let contents = json!({"source": format!("data:;base64,{}", BASE64.encode(text))});
             let file = json!({"path": path, "mode": mode, "overwrite": true, "contents": contents});
-            let files = list(&mut config, "storage", "files")?;
-            if files.iter().any(|it| it["path"] == path) {
-                return Err(format!("it writes {path} itself; remove that file"));
-            }
-            files.push(file);
+            list(&mut config, "storage", "files")?.push(file);
         }
         let units = list(&mut config, "systemd", "units")?;
-        if units.iter().all(|it| it["name"] != AGENT_UNIT) {
+        if units.iter().all(|it| at(it, "name") != AGENT_UNIT) {
             units.push(json!({"name": AGENT_UNIT}));
         }
         // An entry of the user's keeps its drop-ins, and whatever else it sets.
-        for unit in units.iter_mut().filter(|it| it["name"] == AGENT_UNIT) {
+        for unit in units.iter_mut().filter(|it| at(it, "name") == AGENT_UNIT) {
             for (key, value) in [("enabled", true.into()), ("contents", Self::unit().into())] {
-                if unit[key].is_null() {
+                if at(unit, key).is_null() {
                     unit[key] = value;
                 }
             }
@@ -128,6 +132,14 @@ impl AgentFiles {
     }
 }
 
+/// Follows keys that are joined with dots. Ignition matches them in any case.
+fn at<'a>(value: &'a Value, path: &str) -> &'a Value {
+    path.split('.').fold(value, |value, key| {
+        let mut entries = value.as_object().into_iter().flatten();
+        entries.find(|(it, _)| it.eq_ignore_ascii_case(key)).map_or(&Value::Null, |(_, it)| it)
+    })
+}
+
 /// The list at `section.name`, which is made if it is absent.
 fn list<'a>(
     config: &'a mut Value,
@@ -138,7 +150,7 @@ fn list<'a>(
     let mut place = config;
     for (key, empty) in [(section, json!({})), (name, json!([]))] {
         let object = place.as_object_mut().ok_or_else(wrong)?;
-        // Ignition matches keys in any case, and would take only one of two.
+        // Ignition would take only one of two spellings.
         let spelt = object.keys().find(|it| it.eq_ignore_ascii_case(key)).cloned();
         place = object.entry(spelt.unwrap_or(key.into())).or_insert(Value::Null);
         if place.is_null() {

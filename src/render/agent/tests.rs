@@ -28,6 +28,13 @@ fn ignition_keeps_all_that_it_had() {
 }
 
 #[test]
+fn keys_match_in_any_case() {
+    let units = json!([{"Name": AGENT_UNIT, "Enabled": false, "Contents": "[Unit]"}]);
+    let after = added(json!({"Ignition": {"Version": "3.4.0"}, "systemd": {"units": units}}));
+    assert_eq!(after.unwrap()["systemd"]["units"], units);
+}
+
+#[test]
 fn a_config_that_would_lose_the_agent_is_refused() {
     let version = json!({"version": "3.4.0"});
     let cases = [
@@ -38,6 +45,12 @@ fn a_config_that_would_lose_the_agent_is_refused() {
             "merge",
         ),
         (json!({"ignition": version, "storage": {"files": [{"path": START_PATH}]}}), "itself"),
+        (json!({"ignition": version, "storage": {"files": [{"Path": UNIT_PATH}]}}), "itself"),
+        (json!({"ignition": version, "storage": {"links": [{"path": START_PATH}]}}), "itself"),
+        (
+            json!({"ignition": {"version": "3.4.0", "config": {"Replace": {"source": "x"}}}}),
+            "merge",
+        ),
         (json!({"ignition": version, "storage": 3}), "not a list"),
     ];
     for (config, cause) in cases {

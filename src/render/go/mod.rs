@@ -18,13 +18,14 @@ use gotmpl::{
 };
 
 pub use self::value::Val;
-use super::expansion::{SyntaxError, Uses};
+use super::{
+    expansion::{SyntaxError, Uses},
+    nesting,
+};
 
 /// gotmpl does not check that blocks balance. They do if text that is added to the end of the
 /// source comes out at the end of the top level.
 const END_MARK: char = '\u{1}';
-/// The parser recurses for each `else if`, with no limit of its own.
-const MAX_ELSE: usize = 150;
 
 #[derive(Debug)]
 pub struct Program {
@@ -34,7 +35,7 @@ pub struct Program {
 
 impl Program {
     pub fn compile(source: &str, uses: &mut Uses) -> Result<Self, SyntaxError> {
-        check_else_chains(source)?;
+        nesting::check_go(source)?;
         let (mut body, definitions) = parse(source)?;
         match body.nodes.pop() {
             Some(Node::Text(mut last)) if ends_the_source(&last, source) => {
@@ -113,23 +114,4 @@ fn unclosed(source: &str, body: &ListNode, definitions: &[DefineNode]) -> Option
     }
     within(body, 0, source)
         .or_else(|| definitions.iter().find_map(|it| within(&it.body, it.pos.line, source)))
-}
-
-fn check_else_chains(source: &str) -> Result<(), SyntaxError> {
-    let mut open = Vec::new();
-    let mut chained = 0;
-    for (at, _) in source.match_indices("{{") {
-        let action = source[at + 2..].trim_start_matches('-').trim_start();
-        match action.split(|c: char| !c.is_alphanumeric()).next() {
-            Some("if" | "range" | "with" | "define" | "block") => open.push(chained),
-            Some("end") => chained = open.pop().unwrap_or(0),
-            Some("else") => chained += 1,
-            _ => {}
-        }
-        if chained > MAX_ELSE {
-            let cause = format!("a chain of else is over {MAX_ELSE} long; use index on a map");
-            return Err((source[..at].split('\n').count(), cause));
-        }
-    }
-    Ok(())
 }

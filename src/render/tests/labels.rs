@@ -52,6 +52,15 @@ fn the_guard_covers_every_engine_format_and_part_of_the_query() {
 }
 
 #[test]
+fn a_label_cannot_leave_its_quotes_in_a_file_that_is_not_utf_8() {
+    let mut catalog = Catalog::default();
+    catalog.put("generic/a", b"\xe9 {{quote .request.query.x}}");
+    let label = "\u{10ff22}\u{10ff0a}reboot";
+    let body = catalog.render("generic/a", &json!({"request": {"query": {"x": label}}}));
+    assert_eq!(body.unwrap().body, [b"\xe9 \"", label.as_bytes(), b"\""].concat());
+}
+
+#[test]
 fn one_label_cannot_hide_another() {
     let source = "#cloud-config\nusers: [{name: a.long-prefix-of-names.{{.request.query.x}} }]";
     let query = json!({"x": "a.b, c: d", "y": ".long-prefix-of-names.a."});

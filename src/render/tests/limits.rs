@@ -33,6 +33,39 @@ fn recursion_ends() {
 }
 
 #[test]
+fn a_comment_or_a_string_hides_no_depth() {
+    let go = ["{{/* {{end}} */}}", r#"{{"\"{{end}}"}}"#, "{{`{{end}}`}}", "{{'''}}", "{{end_x}}"];
+    for filler in go {
+        let source = ["{{if 0}}", &format!("{{{{else if 0}}}}{filler}").repeat(50_000), "{{end}}"];
+        assert_fails(render("generic/a", &source.concat()), "a chain of else");
+    }
+    for (start, level) in [
+        ("", "{{#if a}}{{!-- }} {{/if}} --}}"),
+        ("", "{{#if a}}{{! {{/if}}"),
+        ("", r"{{#if a}}\{{/if}}"),
+        ("", r#"{{#if "{{/if}}"}}"#),
+        ("", "{{#if [{{/if}}]}}"),
+        ("", "{{#if [it's]}}"),
+        ("", "{{#if a}}{{{{raw}}}}{{/if}}{{{{/raw}}}}"),
+        ("{{#if a}}", "{{else _a b}}"),
+        ("{{a ", r#"(a ")" "#),
+        ("{{a ", "(a '{{' "),
+        ("{{a ", "(a [)] "),
+        ("{{a ", r#"[1,"]","#),
+    ] {
+        let source = [start, &level.repeat(50_000)].concat();
+        assert_fails(render("generic/a.hbs", &source), "blocks nest more than");
+    }
+}
+
+#[test]
+fn a_comment_or_a_string_adds_no_depth() {
+    assert_eq!(render("generic/a", &"{{/* {{else}} */}}".repeat(200)).unwrap(), "");
+    let source = r#"{{!-- {{#if a}} --}}{{#if name}}{{default "(" empty}}{{/if}}"#.repeat(50);
+    assert_eq!(render("generic/a.hbs", &source).unwrap(), "(".repeat(50));
+}
+
+#[test]
 fn output_and_work_end() {
     let doubling = r#"{{$a := "x"}}{{range 64}}{{$a = print $a $a}}{{end}}"#;
     assert_fails(render("generic/a", doubling), "longer than 16 MiB");

@@ -1,7 +1,5 @@
 //! Files that are nearly right, which get further into the code than random text does.
 
-use std::sync::LazyLock;
-
 use proptest::{
     collection::vec,
     prelude::*,
@@ -9,6 +7,7 @@ use proptest::{
 };
 
 use super::*;
+use crate::render::testing::RECORDED;
 
 /// Between bars, what tends to sit at the edge of a check.
 const EDGES: &str = "0|-1|1.5|1e999|0x7fffffffffffffff|9223372036854775807|-9223372036854775808|\
@@ -16,19 +15,6 @@ const EDGES: &str = "0|-1|1.5|1e999|0x7fffffffffffffff|9223372036854775807|-9223
     data:|data:,%|data:;base64,é|sha512-|http://[|.service|@.|.name|.keys|.net|.size|.empty|$|nil|'é'";
 const FUNCTIONS: &str = "and call eq ge html index js len lt ne not or print printf println slice \
     urlquery b64enc default include indent nindent quote toJson toYaml range with if";
-
-/// Each recorded input, with a name that chooses its kind.
-static RECORDED: LazyLock<Vec<(&str, String)>> = LazyLock::new(|| {
-    let files = [
-        ("ignition/a.bu", include_str!("../../../tests/data/render/butane.jsonl")),
-        ("ignition/a.yaml", include_str!("../../../tests/data/render/container-linux.jsonl")),
-        ("ignition/a.ign", include_str!("../../../tests/data/render/ignition.jsonl")),
-        ("generic/a", include_str!("../../../tests/data/render/go.jsonl")),
-    ];
-    let input =
-        |line| serde_json::from_str::<Value>(line).unwrap()["input"].as_str().unwrap().into();
-    files.iter().flat_map(|(path, all)| all.lines().map(|line| (*path, input(line)))).collect()
-});
 
 fn edge() -> impl Strategy<Value = &'static str> {
     select(Vec::from_iter(EDGES.split('|')))

@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::{
     Duties,
-    presence::{Order, POLL},
+    presence::{Order, POLL, Signal},
 };
 use crate::{
     boot::{Enrolment, History, Refusal, RefusalKind, Subject, Visit, unknown_key},
@@ -63,11 +63,12 @@ impl Service {
         let mut is_first = true;
         loop {
             let order = news.borrow_and_update().clone();
-            let order = order.filter(|order| order.kernel_boot == visit.kernel_boot);
+            let order = order
+                .filter(|it| it.kernel_boot == visit.kernel_boot && Timestamp::now() < it.until);
             let history =
                 self.with_current_boot(visit).await.map_err(|it| self.refused(row, it))?;
             if std::mem::take(&mut is_first) {
-                self.presence.arrived(row);
+                self.presence.signal(Signal::Arrived(row));
             }
             let (assignment, renew_in) =
                 self.assignment(&history, order).map_err(|it| self.refused(row, it))?;
@@ -127,7 +128,7 @@ impl Service {
             let mut history = tx.history_of_row(row)?.ok_or_else(unknown_key)?;
             let before = (history.machine.lifecycle, history.machine.unconfirmed);
             history.enrol((purpose, &id), &visit, occupied, new)?;
-            tx.save(&mut history)?;
+            tx.save_but_macs(&mut history)?;
             tx.put_facts(row, &Facts::default())?;
             Ok((before != (history.machine.lifecycle, history.machine.unconfirmed), history))
         });
@@ -182,7 +183,7 @@ impl Service {
         let written = self.store()?.write(move |tx| {
             let mut history = tx.history_of_key(&visit.fingerprint)?.ok_or_else(unknown_key)?;
             let result = change(&mut history, &visit)?;
-            tx.save(&mut history)?;
+            tx.save_but_macs(&mut history)?;
             Ok((history, result))
         });
         written.await
@@ -286,12 +287,11 @@ impl Service {
                 };
                 self.record_for(&name, Stage::Ready, outcome(ok), said);
             }
-            News::Order { id, ok } => self.presence.line(row).send_modify(|order| {
-                order
-                    .iter_mut()
-                    .filter(|order| order.id == id)
-                    .for_each(|order| order.result = Some(ok));
-            }),
+            News::Order { id, ok } => {
+                // Whoever waits on another replica must hear of the hooks first.
+                self.flush().await;
+                self.presence.signal(Signal::Answered { machine: row, order: id, ok });
+            }
             News::Leaving => {
                 let noted = self.update_by_key(visit, |history, _| {
                     history.went_down();

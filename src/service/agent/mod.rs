@@ -10,12 +10,12 @@ use std::collections::BTreeSet;
 
 pub(super) use binaries::Binaries;
 pub use check_in::News;
-pub(super) use presence::Presence;
+pub(super) use presence::{Presence, Signal};
 pub use setup::AgentEndpoint;
 pub(super) use setup::Door;
 
 use crate::{
-    boot::{Role, Subject},
+    boot::{Posting, Subject},
     model::{DEFAULT_AGENT, Hooks, Machine},
     snapshot::{GroupEntry, ProfileEntry, Snapshot},
 };
@@ -46,7 +46,7 @@ impl Duties {
         duties
     }
 
-    fn of_role(snapshot: &Snapshot, role: &Role, subject: &Subject) -> Self {
+    fn of_role(snapshot: &Snapshot, role: &Posting, subject: &Subject) -> Self {
         // Terraform replaces a group by deleting it first.
         let group = snapshot.groups.get_even_if_deleted(&role.group);
         let profile = snapshot.profiles.get(&role.profile);

@@ -3,14 +3,19 @@
 use std::time::Duration;
 
 use tokio::{
-    sync::watch,
+    sync::broadcast::{self, error::TryRecvError},
     time::{Instant, sleep, timeout},
 };
 
-use super::{Duties, presence::Order};
+use super::{
+    Duties,
+    presence::{Order, Presence, Signal},
+};
 use crate::{
     boot::{History, Refusal},
-    model::{BootDevice, Hooks, Outcome, Phase, PowerAction, PowerState, Stage},
+    model::{
+        BootDevice, Event, Hooks, Mark, Outcome, Phase, PowerAction, PowerState, Stage, Timestamp,
+    },
     service::{
         Progress, Result,
         fleet::{Done, Job},
@@ -26,11 +31,22 @@ const GRACE: Duration = Duration::from_secs(300);
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 
 /// Takes an order back once nobody waits for it.
-struct Posted(watch::Sender<Option<Order>>);
+struct Posted<'a>(&'a Presence, Signal);
 
-impl Drop for Posted {
+/// Whether a command did that, by the events that have come. It may have, if some were missed.
+fn was_started(events: &mut broadcast::Receiver<Event>) -> bool {
+    loop {
+        match events.try_recv() {
+            Ok(event) if !matches!(event.mark, Some(Mark::Start | Mark::NetworkStart)) => {}
+            Ok(_) | Err(TryRecvError::Lagged(_)) => return true,
+            Err(_) => return false,
+        }
+    }
+}
+
+impl Drop for Posted<'_> {
     fn drop(&mut self) {
-        self.0.send_replace(None);
+        self.0.signal(self.1.clone());
     }
 }
 
@@ -65,24 +81,27 @@ impl Job {
         let Some(key) = machine.key.filter(|_| presence.may_be_online(machine.id)) else {
             return Ok(None);
         };
+        let turn = self.service.store()?.try_lock(format!("order/{}", machine.id)).await?;
+        let _turn = turn.ok_or_else(|| {
+            Refusal::unavailable("its agent is carrying out another order; wait for that")
+        })?;
+        let seconds =
+            hooks.of(phase).iter().map(|hook| u64::from(hook.timeout_seconds.get())).sum();
+        let (id, limit) = (hex::encode(random::<8>()?), Duration::from_secs(seconds) + ANSWER_TIME);
         let order = Order {
-            id: hex::encode(random::<8>()?),
+            id: id.clone(),
             phase,
             kernel_boot: key.kernel_boot,
             result: None,
+            until: Timestamp::now() + limit,
         };
         let (line, mut events) =
             (presence.line(machine.id), self.service.follow(&self.subject.name));
-        if !line.send_if_modified(|slot| slot.is_none() && slot.replace(order).is_none()) {
-            return Err(Refusal::unavailable(
-                "its agent is carrying out another order; wait for that",
-            ));
-        }
-        let (mut answer, _posted) = (line.subscribe(), Posted(line));
+        presence.signal(Signal::Ordered(machine.id, order));
+        let _posted = Posted(presence, Signal::Withdrawn { machine: machine.id, order: id });
+        let mut answer = line.subscribe();
         self.note(Outcome::Done, format_args!("asked its agent to run its {phase} hooks"));
 
-        let seconds =
-            hooks.of(phase).iter().map(|hook| u64::from(hook.timeout_seconds.get())).sum();
         let answered = async {
             loop {
                 tokio::select! {
@@ -96,7 +115,7 @@ impl Job {
                 }
             }
         };
-        Ok(timeout(Duration::from_secs(seconds) + ANSWER_TIME, answered).await.ok().flatten())
+        Ok(timeout(limit, answered).await.ok().flatten())
     }
 
     /// The graceful power-off of a machine that has an agent. `None` leaves it to the BMC alone.
@@ -118,6 +137,7 @@ impl Job {
                 power: None,
                 changed: true,
                 detail: format!("{hooks}, and it is shutting down"),
+                unclean: answer != Some(true),
             }));
         }
 
@@ -125,6 +145,7 @@ impl Job {
         let (mut config, deadline) = (self.service.bmc_of(&self.subject)?, Instant::now() + grace);
         config.power_timeout_seconds = Some(grace.as_secs() as u32);
         let mut bmc = self.service.bmcs.connect(&config).await?;
+        let mut events = self.service.follow(&self.subject.name);
         let stop = async {
             if answer.is_none() {
                 self.note(
@@ -134,14 +155,23 @@ impl Job {
                 // If that fails, the grace period still holds.
                 let _ = bmc.set_power(PowerAction::Soft).await;
             }
-            while bmc.power_state().await? == PowerState::On && Instant::now() < deadline {
-                sleep(LOOK_EVERY).await;
+            while bmc.power_state().await? == PowerState::On {
+                if was_started(&mut events) {
+                    return Err(Refusal::broken(
+                        "another command restarted it meanwhile, so it is left on; see its timeline",
+                    ));
+                }
+                if Instant::now() >= deadline {
+                    break;
+                }
+                bmc.stand_aside(LOOK_EVERY).await?;
             }
-            bmc.set_power(PowerAction::Off).await
+            Ok(bmc.set_power(PowerAction::Off).await?)
         };
         let forced = stop.await;
         bmc.close().await;
-        let how = if forced? {
+        let forced = forced?;
+        let how = if forced {
             format!("forced off after {} s", grace.as_secs())
         } else {
             "shut down".into()
@@ -153,6 +183,7 @@ impl Job {
             power: Some(PowerState::Off),
             changed: true,
             detail: format!("{how}; {hooks}"),
+            unclean: forced || answer != Some(true),
         }))
     }
 
@@ -191,7 +222,7 @@ impl Job {
         if power == Some(PowerState::On)
             || (power.is_none() && enrolled.as_ref().is_some_and(is_online))
         {
-            power = self.power(PowerAction::Soft, None, None).await?.power;
+            power = self.apply_power(PowerAction::Soft, None, None).await?.0.power;
         }
         // First, so that a crash leaves them to their owner and not to the next one.
         if !keep_secrets {
@@ -208,7 +239,7 @@ impl Job {
         let gone = if keep_secrets { "tokens and key" } else { "tokens, key and secrets" };
         let detail = format!("released: its {gone} are gone, and its disk is as it was left");
         self.service.record_for(&self.subject.name, Stage::Agent, Outcome::Done, &detail);
-        Ok(Done { power, changed: true, detail })
+        Ok(Done::new(power, true, detail))
     }
 
     async fn start_for_hooks(&self, history: &History, allowed: bool) -> Result<()> {
@@ -223,7 +254,7 @@ impl Job {
             ));
         }
         self.disarm().await?;
-        self.power(PowerAction::On, Some(BootDevice::Disk), None).await?;
+        self.apply_power(PowerAction::On, Some(BootDevice::Disk), None).await?;
         let deadline = Instant::now() + FIRST_REQUEST.timeout;
         while !self.service.presence.is_online(history.machine.id) && Instant::now() < deadline {
             sleep(LOOK_EVERY).await;

@@ -3,16 +3,20 @@
 use std::{collections::HashMap, time::Duration};
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use tokio::{sync::watch, time::Instant};
 
-use crate::model::Phase;
+use crate::{
+    model::{Phase, Timestamp},
+    service::replicas::{Replicas, Word},
+};
 
 /// The longest that a check-in is held.
 pub const POLL: Duration = Duration::from_secs(20);
 /// An agent that is silent for two check-ins has gone.
 const SILENCE: Duration = POLL.saturating_mul(2);
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Order {
     pub id: String,
     pub phase: Phase,
@@ -20,6 +24,20 @@ pub struct Order {
     pub kernel_boot: String,
     /// Whether every hook succeeded, once they have run.
     pub result: Option<bool>,
+    /// The replica that gave it may not live to take it back.
+    pub until: Timestamp,
+}
+
+/// What every replica must know, since an agent calls any one of them. Each names a machine's row.
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Signal {
+    Arrived(i64),
+    Left(i64),
+    Wake(i64),
+    WakeAll,
+    Ordered(i64, Order),
+    Answered { machine: i64, order: String, ok: bool },
+    Withdrawn { machine: i64, order: String },
 }
 
 struct Contact {
@@ -33,16 +51,18 @@ struct Contact {
 /// By the machine's row.
 pub struct Presence {
     started: Instant,
+    /// When the database last came back. No agent could check in before.
+    resumed: Mutex<Instant>,
     contacts: Mutex<HashMap<i64, Contact>>,
-}
-
-impl Default for Presence {
-    fn default() -> Self {
-        Self { started: Instant::now(), contacts: Mutex::default() }
-    }
+    replicas: Replicas,
 }
 
 impl Presence {
+    pub fn new(replicas: Replicas) -> Self {
+        let started = Instant::now();
+        Self { started, resumed: started.into(), contacts: Mutex::default(), replicas }
+    }
+
     fn with<T>(&self, machine: i64, work: impl FnOnce(&mut Contact) -> T) -> T {
         // After a restart of the server, any agent may be about to call.
         let unknown = || Contact {
@@ -53,15 +73,38 @@ impl Presence {
         work(self.contacts.lock().entry(machine).or_insert_with(unknown))
     }
 
-    pub(super) fn arrived(&self, machine: i64) {
-        self.with(machine, |contact| {
-            contact.seen = Some(Instant::now());
-            contact.last_refusal.clear();
-        });
+    pub(super) fn signal(&self, signal: Signal) {
+        self.hear(signal.clone());
+        self.replicas.say(|| Word::Agent(signal));
+    }
+
+    pub fn hear(&self, signal: Signal) {
+        let look_again = |contact: &Contact| contact.order.send_modify(|_| ());
+        match signal {
+            Signal::Arrived(machine) => self.with(machine, |contact| {
+                contact.seen = Some(Instant::now());
+                contact.last_refusal.clear();
+            }),
+            Signal::Left(machine) => self.with(machine, |contact| contact.seen = None),
+            Signal::Wake(machine) => _ = self.contacts.lock().get(&machine).map(look_again),
+            Signal::WakeAll => self.contacts.lock().values().for_each(look_again),
+            Signal::Ordered(machine, order) => _ = self.line(machine).send_replace(Some(order)),
+            Signal::Answered { machine, order, ok } => self.line(machine).send_modify(|slot| {
+                slot.iter_mut().filter(|it| it.id == order).for_each(|it| it.result = Some(ok));
+            }),
+            Signal::Withdrawn { machine, order } => {
+                self.line(machine).send_modify(|slot| _ = slot.take_if(|it| it.id == order));
+            }
+        }
+    }
+
+    pub fn resume(&self) {
+        *self.resumed.lock() = Instant::now();
+        self.hear(Signal::WakeAll);
     }
 
     pub fn left(&self, machine: i64) {
-        self.with(machine, |contact| contact.seen = None);
+        self.signal(Signal::Left(machine));
     }
 
     pub fn is_online(&self, machine: i64) -> bool {
@@ -77,7 +120,8 @@ impl Presence {
     }
 
     pub fn may_be_online(&self, machine: i64) -> bool {
-        self.with(machine, |contact| contact.seen.is_some_and(|seen| seen.elapsed() < SILENCE))
+        let resumed = *self.resumed.lock();
+        self.with(machine, |it| it.seen.is_some_and(|seen| seen.max(resumed).elapsed() < SILENCE))
     }
 
     /// An agent retries for ever, and one line about it is enough.
@@ -90,16 +134,16 @@ impl Presence {
     }
 
     pub fn wake(&self, machine: i64) {
-        self.contacts.lock().get(&machine).inspect(|contact| contact.order.send_modify(|_| ()));
+        self.signal(Signal::Wake(machine));
     }
 
     pub fn wake_all(&self) {
-        self.contacts.lock().values().for_each(|contact| contact.order.send_modify(|_| ()));
+        self.signal(Signal::WakeAll);
     }
 
     /// Forgets those that are long gone.
     pub fn trim(&self) {
-        if self.started.elapsed() < SILENCE {
+        if self.resumed.lock().elapsed() < SILENCE {
             return;
         }
         self.contacts.lock().retain(|_, it| {

@@ -53,7 +53,9 @@ impl Service {
         let snapshot = self.snapshot();
         let mut groups = snapshot.groups.list().into_iter();
         let Ok(store) = self.store() else { return false };
-        snapshot.profiles.values().any(|it| it.profile.rackboot.agent)
+        // Another replica may hand out its address at any time.
+        self.replicas.exist()
+            || snapshot.profiles.values().any(|it| it.profile.rackboot.agent)
             || groups.any(|it| it.group.agent_switch() == Ok(Some(true)))
             || store.read(|tx| tx.has_agents()).unwrap_or(true)
     }
@@ -97,6 +99,12 @@ impl Service {
         let hashes = tokio::task::spawn_blocking(move || binaries.publish()).await;
         let hashes = hashes.map_err(Refusal::broken)?.map_err(Refusal::broken)?;
         Ok(AgentFiles::new(&config, &scene.request.base_url, &hashes))
+    }
+
+    /// A config from another replica names the same binary, by the same hash. It blocks.
+    pub(in crate::service) fn publish_agent(&self) {
+        // A server that has no agent to give says so when a profile asks for one.
+        drop(self.binaries.publish());
     }
 
     pub fn agent_binary(&self, hash: &str) -> Option<File> {

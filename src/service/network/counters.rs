@@ -4,6 +4,7 @@ use std::{
     collections::{BTreeMap, HashSet},
     fmt,
     hash::{DefaultHasher, Hash, Hasher},
+    sync::atomic::AtomicUsize,
     time::{Duration, Instant},
 };
 
@@ -14,6 +15,8 @@ const WARNINGS_IN_QUIET_TIME: usize = 200;
 
 #[derive(Default)]
 pub struct Counters {
+    /// Clients that wait for a free transfer.
+    pub waiting_for_tftp: AtomicUsize,
     counts: Mutex<BTreeMap<(&'static str, &'static str), u64>>,
     /// What has been said, and since when.
     said: Mutex<Option<(Instant, HashSet<u64>)>>,

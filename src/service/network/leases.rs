@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
+    hash::{DefaultHasher, Hash, Hasher},
     mem,
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
     time::Duration,
@@ -9,7 +10,7 @@ use std::{
 
 use crate::model::{
     MacAddr, Timestamp,
-    network::{AddressRange, ClientId, Lease, LeaseState, Subnet},
+    network::{AddressRange, ClientId, Lease, LeaseChange, LeaseState, Subnet},
 };
 
 /// Long enough for a PXE ROM, which may listen to offers for 32 s before it takes one.
@@ -20,6 +21,8 @@ const QUARANTINE: Duration = Duration::from_secs(600);
 const SEARCH_INTERVAL: Duration = Duration::from_secs(1);
 /// An IPv6 range is no bound on memory.
 const CAPACITY: usize = 1 << 18;
+/// Addresses that a replica tries by the client's hash, before it takes the first that is free.
+const HASHED_TRIES: u8 = 32;
 
 /// What the catalog says about addresses.
 pub trait Reservations {
@@ -98,7 +101,10 @@ pub struct LeaseTable {
     by_client: HashMap<ClientId, Vec<IpAddr>>,
     by_expiry: BTreeSet<(Timestamp, IpAddr)>,
     cursors: HashMap<AddressRange, Cursor>,
-    unsaved: BTreeSet<IpAddr>,
+    /// With the end of the lease from before the change.
+    unsaved: BTreeMap<IpAddr, Timestamp>,
+    /// Other replicas give out the same addresses.
+    pub is_shared: bool,
     granted: bool,
     capacity: usize,
 }
@@ -116,7 +122,8 @@ impl LeaseTable {
             by_client: HashMap::new(),
             by_expiry: BTreeSet::new(),
             cursors: HashMap::new(),
-            unsaved: BTreeSet::new(),
+            unsaved: BTreeMap::new(),
+            is_shared: false,
             granted: false,
             capacity: CAPACITY,
         };
@@ -128,10 +135,30 @@ impl LeaseTable {
         self.leases.values()
     }
 
-    /// What changed since the last call: each address with its lease, or with none if it is gone.
-    pub fn take_unsaved(&mut self) -> Vec<(IpAddr, Option<Lease>)> {
-        let addresses = mem::take(&mut self.unsaved).into_iter();
-        addresses.map(|address| (address, self.leases.get(&address).cloned())).collect()
+    /// What changed since the last call.
+    pub fn take_unsaved(&mut self) -> Vec<LeaseChange> {
+        let unsaved = mem::take(&mut self.unsaved).into_iter();
+        let lease = |address| self.leases.get(&address).cloned();
+        unsaved
+            .map(|(address, known_until)| LeaseChange {
+                address,
+                lease: lease(address),
+                known_until,
+            })
+            .collect()
+    }
+
+    /// Takes in what the database holds for an address. An offer outlasts a lease that has ended.
+    pub fn learn(&mut self, address: IpAddr, stored: Option<Lease>, now: Timestamp) {
+        let is_offered = self
+            .leases
+            .get(&address)
+            .is_some_and(|it| it.state == LeaseState::Offered && it.expires > now);
+        match stored {
+            Some(lease) if lease.expires > now || !is_offered => self.put(lease),
+            None if !is_offered => self.remove(address),
+            _ => {}
+        }
     }
 
     /// Whether a lease was granted since the last call.
@@ -141,7 +168,12 @@ impl LeaseTable {
 
     /// Takes back changes that could not be saved.
     pub fn keep_unsaved(&mut self, addresses: impl IntoIterator<Item = IpAddr>) {
-        self.unsaved.extend(addresses);
+        addresses.into_iter().for_each(|address| self.will_change(address));
+    }
+
+    fn will_change(&mut self, address: IpAddr) {
+        let known_until = self.leases.get(&address).map(|lease| lease.expires);
+        self.unsaved.entry(address).or_insert(known_until.unwrap_or_default());
     }
 
     /// Sets an address aside for a while. `None` means that there is none left.
@@ -151,6 +183,7 @@ impl LeaseTable {
         let grant = self
             .assigned(claim)
             .or_else(|| wish.and_then(|address| self.available(claim, address)))
+            .or_else(|| self.hashed(claim))
             .or_else(|| self.never_used(claim))
             .or_else(|| self.longest_expired(claim))?;
         let bound = self.is_bound(claim, grant.address);
@@ -252,6 +285,19 @@ impl LeaseTable {
         })
     }
 
+    /// Replicas do not hear of each other's offers. In order, two would offer one address to two clients.
+    fn hashed<'a>(&self, claim: &Claim<'a>) -> Option<Grant<'a>> {
+        let ranges = claim.subnets.iter().flat_map(|subnet| &subnet.ranges);
+        ranges.filter(|_| self.is_shared).find_map(|range| {
+            (0..HASHED_TRIES).find_map(|attempt| {
+                let mut hasher = DefaultHasher::new();
+                (&claim.client, attempt).hash(&mut hasher);
+                let address = after(range.first, u128::from(hasher.finish()) % range.size());
+                self.available(claim, address).filter(|_| !self.leases.contains_key(&address))
+            })
+        })
+    }
+
     fn never_used<'a>(&mut self, claim: &Claim<'a>) -> Option<Grant<'a>> {
         claim.subnets.iter().flat_map(|subnet| &subnet.ranges).find_map(|range| {
             let recent = |cursor: &Cursor| {
@@ -262,7 +308,7 @@ impl LeaseTable {
                 .unwrap_or(Cursor { next: Some(range.first), started: claim.now });
             let mut found = None;
             while let (None, Some(address)) = (found, cursor.next) {
-                cursor.next = (address < range.last).then(|| successor(address));
+                cursor.next = (address < range.last).then(|| after(address, 1));
                 if !self.leases.contains_key(&address) {
                     found = self.available(claim, address);
                 }
@@ -290,8 +336,8 @@ impl LeaseTable {
     ) -> bool {
         if !self.leases.contains_key(&address) && self.leases.len() >= self.capacity {
             let Some(oldest) = self.expired(claim.now).next() else { return false };
+            self.will_change(oldest);
             self.remove(oldest);
-            self.unsaved.insert(oldest);
         }
         let running = self.held(&claim.client, address).filter(|lease| lease.expires > claim.now);
         let bound = running.filter(|lease| lease.state == LeaseState::Bound);
@@ -304,10 +350,10 @@ impl LeaseTable {
             // Our reply may be lost, and then the client goes on believing the earlier promise.
             expires: bound.map_or(claim.now, |lease| lease.expires).max(claim.now + time),
         };
-        self.put(lease);
         if state == LeaseState::Bound {
-            self.unsaved.insert(address);
+            self.will_change(address);
         }
+        self.put(lease);
         true
     }
 
@@ -319,10 +365,10 @@ impl LeaseTable {
         at: Timestamp,
     ) -> bool {
         let Some(lease) = self.held(client, address).cloned() else { return false };
-        self.put(Lease { state, expires: at, ..lease });
         if state != LeaseState::Offered {
-            self.unsaved.insert(address);
+            self.will_change(address);
         }
+        self.put(Lease { state, expires: at, ..lease });
         true
     }
 
@@ -345,10 +391,11 @@ impl LeaseTable {
     }
 }
 
-fn successor(address: IpAddr) -> IpAddr {
+/// The sum must be within a range.
+fn after(address: IpAddr, steps: u128) -> IpAddr {
     match address {
-        IpAddr::V4(address) => Ipv4Addr::from_bits(address.to_bits().saturating_add(1)).into(),
-        IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits().saturating_add(1)).into(),
+        IpAddr::V4(it) => Ipv4Addr::from_bits(it.to_bits().saturating_add(steps as u32)).into(),
+        IpAddr::V6(it) => Ipv6Addr::from_bits(it.to_bits().saturating_add(steps)).into(),
     }
 }
 
@@ -387,6 +434,7 @@ mod tests {
         assert_eq!(table.offer(&claim(3, 31), None), None);
         assert!(table.offer(&claim(3, 61), None).is_some());
         assert_eq!((table.iter().count(), table.by_client.len(), table.by_expiry.len()), (2, 2, 2));
-        assert_eq!(table.take_unsaved(), [(first, None)]);
+        let unsaved = table.take_unsaved().into_iter().map(|it| (it.address, it.lease));
+        assert_eq!(Vec::from_iter(unsaved), [(first, None)]);
     }
 }

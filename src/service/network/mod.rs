@@ -8,7 +8,7 @@ mod loaders;
 mod site;
 mod udp;
 
-use std::sync::Arc;
+use std::{net::IpAddr, sync::Arc};
 
 use arc_swap::ArcSwap;
 pub use counters::Counters;
@@ -23,11 +23,13 @@ pub use udp::{Envelope, ServerSocket, socket_address};
 
 use super::{Result, Service};
 use crate::{
+    boot::Refusal,
     model::{
         BootOptions, MacAddr, Timestamp,
         network::{Lease, LeaseState, Subnet},
     },
     snapshot::Snapshot,
+    state::Tx,
 };
 
 #[derive(Default)]
@@ -46,7 +48,7 @@ pub struct NetworkSettings {
     /// For machines whose labels say nothing.
     pub boot: BootOptions,
     /// Where TFTP listens, if that is on one address only.
-    pub tftp_address: Option<std::net::IpAddr>,
+    pub tftp_address: Option<IpAddr>,
 }
 
 /// How much of a subnet's ranges is in use.
@@ -66,7 +68,23 @@ pub struct Saving {
 impl Service {
     /// Reads the leases that an earlier run granted. DHCP must not start without them.
     pub fn load_leases(&self) -> Result<()> {
-        *self.network.leases.lock() = LeaseTable::new(self.store()?.read(|tx| tx.leases())?);
+        let store = self.store()?;
+        let mut table = LeaseTable::new(store.read(|tx| tx.leases())?);
+        table.is_shared = store.shared().is_some();
+        *self.network.leases.lock() = table;
+        Ok(())
+    }
+
+    /// Reads what some replica has done to these addresses.
+    pub(super) fn learn_leases(&self, addresses: &[IpAddr]) -> Result<()> {
+        let stored: Vec<_> = self.store()?.read(|tx| {
+            addresses.iter().map(|it| tx.lease(*it)).collect::<std::result::Result<_, _>>()
+        })?;
+        let (mut leases, now) = (self.network.leases.lock(), Timestamp::now());
+        addresses
+            .iter()
+            .zip(stored)
+            .for_each(|(address, lease)| leases.learn(*address, lease, now));
         Ok(())
     }
 
@@ -81,13 +99,24 @@ impl Service {
         if unsaved.is_empty() {
             return (result, None);
         }
-        let addresses: Vec<_> = unsaved.iter().map(|(address, _)| *address).collect();
+        let addresses: Vec<_> = unsaved.iter().map(|change| change.address).collect();
+        let is_shared = leases.is_shared;
+        let save = move |tx: &Tx<'_>| match is_shared {
+            false => tx.put_leases(&unsaved).map(|()| Vec::new()),
+            true => tx.merge_leases(&unsaved, Timestamp::now()),
+        };
         // Queued under the lock, so that the disk sees changes in the order in which they were made.
-        let queued = self.store().map(|store| store.write(move |tx| Ok(tx.put_leases(&unsaved)?)));
+        let queued = self.store().map(|store| store.write_plainly(save));
         let service = self.clone();
         let saved = async move {
-            let saved: Result<()> = queued?.await;
-            saved.inspect_err(|_| service.network.leases.lock().keep_unsaved(addresses))
+            // A replica's change is not tried again, since another may have acted by then.
+            let refused = queued?.await.inspect_err(|_| {
+                let addresses = addresses.into_iter().filter(|_| !is_shared);
+                service.network.leases.lock().keep_unsaved(addresses)
+            })?;
+            refused.first().map_or(Ok(()), |address| {
+                Err(Refusal::unavailable(format!("another replica has leased {address} meanwhile")))
+            })
         };
         (result, Some(Saving { granted: leases.take_granted(), done: Box::pin(saved) }))
     }

@@ -16,7 +16,7 @@ use super::{
     simulators::Simulator,
     site::Site,
 };
-use crate::support::{assert_has, have};
+use crate::support::{PATIENCE, assert_has, have};
 
 const GET_STATUS: [u8; 2] = [0, 0x01];
 const CHASSIS_CONTROL: [u8; 2] = [0, 0x02];
@@ -47,7 +47,7 @@ fn machines_are_chosen_by_name_range_mac_or_selector() {
         site.run("power status node02 node01").ok(),
         "NAME    POWER\nnode02  on\nnode01  off\n"
     );
-    let expected = json!([{"machine": "node02", "ok": true, "power": "on", "changed": false, "detail": "already on"}]);
+    let expected = json!([{"machine": "node02", "ok": true, "power": "on", "changed": false, "detail": "already on", "unclean": false}]);
     assert_eq!(site.run("power on node02 --json").json(), expected);
 
     for (args, words) in [
@@ -195,6 +195,31 @@ fn a_change_of_power_is_polled_until_it_shows() {
 }
 
 #[test]
+fn a_login_that_is_lost_while_the_machine_rests_is_made_again() {
+    let board = Board::start();
+    board.state().on = true;
+    let site = Site::start([board.peer.config(json!({"timeout_ms": 150, "tries": 5}))]);
+    for (cycles, flags) in [(1, ""), (2, " --boot disk")] {
+        board.state().commands.clear();
+        let mut cycle = site.open(&format!("power cycle node01{flags}"));
+        board.wait("the off to be seen", |it| it.received(GET_STATUS).len() >= 2);
+        board.state().forget_logins();
+        assert_eq!(cycle.exit(), Some(0));
+        assert_eq!(board.state().power_log, ["off", "on"].repeat(cycles));
+    }
+}
+
+#[test]
+fn a_shutdown_that_the_bmc_never_confirmed_is_not_blamed_on_the_system() {
+    let mute = Some(CHASSIS_CONTROL);
+    let board = Board::with(Quirks { ignores_soft_off: true, mute, ..Quirks::default() });
+    board.state().on = true;
+    let site = Site::start([board.peer.config(json!({"timeout_ms": 150, "tries": 5}))]);
+    site.run("power soft node01 --timeout 1").refuses("the BMC never confirmed the shutdown");
+    assert_eq!(board.state().received(CHASSIS_CONTROL).len(), 1);
+}
+
+#[test]
 fn a_shutdown_that_is_ignored_fails_and_does_not_block_a_forced_off() {
     let board = Board::with(Quirks { ignores_soft_off: true, ..Quirks::default() });
     board.state().on = true;
@@ -309,6 +334,18 @@ fn a_provision_names_a_wrong_password_or_a_missing_bmc_in_one_line() {
         assert_eq!(site.0.machine(&name)["armed"], false);
     }
     assert!(board.state().on && !site.0.log().contains("hunter2"));
+}
+
+#[test]
+fn a_hundred_silent_bmcs_keep_no_other_from_being_asked_for_its_power() {
+    let silent = [(); 101].map(|()| UdpSocket::bind("127.0.0.1:0").unwrap());
+    let peers = silent.iter().map(|it| Peer::at(it.local_addr().unwrap().port()));
+    let site = Site::start(peers.map(|peer| peer.config(json!({"timeout_ms": 60_000}))));
+    let _command = site.open("power status node[01-101]");
+    for bmc in silent {
+        bmc.set_read_timeout(Some(PATIENCE)).unwrap();
+        assert!(bmc.recv(&mut [0; 64]).is_ok());
+    }
 }
 
 #[test]

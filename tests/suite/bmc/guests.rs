@@ -28,17 +28,7 @@ mod full {
     }
 
     #[test]
-    fn a_guests_console_is_recorded_and_typed_on() {
-        type_on_a_guest(false);
-    }
-
-    #[test]
-    #[ignore = "the console sometimes stays silent after the cycle; the cause may be ours or ipmi_sim's"]
-    fn a_guests_console_is_typed_on_across_a_power_cycle() {
-        type_on_a_guest(true);
-    }
-
-    fn type_on_a_guest(across_a_cycle: bool) {
+    fn a_guests_console_is_recorded_and_typed_on_across_a_power_cycle() {
         let Some(rack) = Rack::new(&PEERS) else { return };
         let (guest, server) = serve(&rack, &Hardware::default());
         server.cli(&["machine", "provision", "node1"]).ok();
@@ -47,26 +37,39 @@ mod full {
 
         let [mut typist, watcher] = [(); 2].map(|()| open(&server, "console node1"));
         [&typist, &watcher].iter().for_each(|viewer| viewer.expect("connected"));
-        // ipmi_sim looks for a new QEMU's serial port every ten seconds, and drops keys till then.
         let mut say = |words: &str| {
             let echo = format!("rack: heard={words}");
-            until("the guest's answer", || {
-                typist.press(&format!("{words}\r"));
-                watcher.screen().contains(&echo)
-            });
-            typist.expect(&echo);
+            typist.press(&format!("{words}\r"));
+            [&typist, &watcher].iter().for_each(|viewer| viewer.expect(&echo));
             until("the recording", || {
                 server.cli(&["console", "node1", "--log"]).stdout.contains(&echo)
             });
         };
         say("before");
-        if across_a_cycle {
-            server.cli(&["power", "cycle", "node1", "--boot", "pxe"]).ok();
-            guest.reported("finished");
-            say("after");
-        }
+        server.cli(&["power", "cycle", "node1", "--boot", "pxe"]).ok();
+        guest.reported("finished");
+        say("after");
         typist.press("~.");
         assert_eq!(typist.exit(), Some(0));
+    }
+
+    #[test]
+    fn a_console_outlives_a_guest_that_is_switched_off_while_it_prints() {
+        let Some(rack) = Rack::new(&PEERS) else { return };
+        let chatter = "rdinit=/bin/busybox -- sh -c \"while usleep 2000; do echo chatter; done\"";
+        let direct = Some(System::busybox(&[chatter]));
+        let (guest, server) = serve(&rack, &Hardware { direct, ..Hardware::default() });
+        let viewer = open(&server, "console node1");
+        viewer.expect("connected");
+        for (verb, starts) in [("on", 1), ("cycle", 2)] {
+            server.cli(&["power", verb, "node1"]).ok();
+            guest.wait_for_console("chatter\nchatter");
+            until("what it prints after this start", || {
+                let screen = viewer.screen();
+                let since = screen.split("after a power change").nth(starts);
+                since.is_some_and(|it| it.matches("chatter").count() > 500)
+            });
+        }
     }
 
     #[test]

@@ -87,6 +87,17 @@ fn a_cycle_whose_reply_is_lost_is_not_sent_again() {
 }
 
 #[test]
+fn a_raw_command_that_may_reset_something_else_is_not_sent_again() {
+    // A power cycle for another controller, and PICMG's cold reset of a blade.
+    for (command, data) in [([6, 0x34], "0x40 0x82 0 0x7e 0x20 0 2 2 0xdc"), ([0x2c, 4], "0 1 0")] {
+        let board = Board::with(Quirks { mute: Some(command), ..Quirks::default() });
+        let [netfn, number] = command;
+        board.peer.ipmi(&format!("-N 0.2 raw {netfn} {number} {data}")).refuses("it may have run");
+        assert_eq!(board.state().received(command).len(), 1);
+    }
+}
+
+#[test]
 fn a_busy_bmc_is_waited_for() {
     let board = Board::with(Quirks { busy: [0xc0, 0xc3, 0xc4, 0xd2].into(), ..Quirks::default() });
     board.peer.ipmi("power on").ok();
@@ -96,6 +107,18 @@ fn a_busy_bmc_is_waited_for() {
     board.state().quirks.busy = [0xc3, 0xc3].into();
     board.peer.ipmi("-N 60 power soft").refuses("it may have run");
     assert_eq!(board.state().quirks.busy, [0xc3]);
+}
+
+#[test]
+fn busy_or_forbidden_is_not_taken_for_an_answer() {
+    let board = Board::with(Quirks { cuts_passwords: true, ..Quirks::default() });
+    for (code, advice) in [(0xc0, "try again later"), (0xd4, "a higher privilege level")] {
+        board.state().quirks.refusals = vec![(&[6, 0x42], code)];
+        board.peer.ipmi("--busy-wait 0 lan print").refuses(advice);
+    }
+    // The test of user 3's password, in its 20-byte form.
+    board.state().quirks.refusals = vec![(&[6, 0x47, 0x83, 3], 0xc0)];
+    board.peer.ipmi("user set password 3 twenty-bytes-exactly").refuses("does not recognise it");
 }
 
 #[test]

@@ -61,6 +61,7 @@ fn what_is_not_understood_is_refused_before_any_login() {
         ("-I serial-terminal power off", "is not supported"),
         ("-I open power off", "this machine's own BMC"),
         ("-o intelplus power off", "-o is supported only as"),
+        ("--ignore-checksums=false power off", "takes no value"),
         ("-C 8 power off", "cipher suite 8 is not supported"),
         ("-p 70000 power off", "not a number that fits -p"),
         ("chassis bootdev pxe options=uefi", "\"uefi\" is not supported"),

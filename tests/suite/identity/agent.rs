@@ -92,7 +92,7 @@ fn a_changed_secret_arrives_and_restarts_only_its_unit() {
     put_secret(&server, "coder", "outranked value", &["--group=workers"]);
     put_secret(&server, "coder", "the first value", &["--machine", MAC, "--restart=b.service"]);
     let mut node = Node::provisioned(&server);
-    node.wait_for("calls", "b.service");
+    node.wait_for("calls", "b.service\n");
     assert_eq!(node.read("calls"), "--no-block restart a.service\n--no-block restart b.service\n");
     assert_eq!(node.read("run/secrets/coder"), "the first value");
     assert_eq!(node.path("run/secrets/coder").metadata().unwrap().mode(), 0o100_600);
@@ -102,7 +102,7 @@ fn a_changed_secret_arrives_and_restarts_only_its_unit() {
     node.start();
     put_secret(&server, "shared", "the group's own", &["--group=workers"]);
     put_secret(&server, "coder", "the second value", &["--machine=node1"]);
-    node.wait_for("calls", "b.service");
+    node.wait_for("calls", "b.service\n");
     assert_eq!(node.read("run/secrets/coder"), "the second value");
     server.cli(&["secret", "delete", "shared", "--group=workers"]).ok();
     until("the file to go", || !node.path("run/secrets/shared").exists());
@@ -112,6 +112,23 @@ fn a_changed_secret_arrives_and_restarts_only_its_unit() {
         &node.read("log"),
         &["the first value", "the second value", "group's own"],
     );
+}
+
+#[test]
+fn a_secret_that_cannot_be_written_is_reported_once_and_tried_until_it_can() {
+    let server = data(json!({})).serve(&[]);
+    let node = Node::provisioned(&server);
+    node.write("run/secrets/key/in-the-way", "");
+    // Each try first writes what is missing, so this file's return counts the tries.
+    put_secret(&server, "key", "a value", &["--machine=node1"]);
+    for _ in 0..3 {
+        fs::remove_file(node.path("run/machine")).unwrap();
+        node.wait_for("run/machine", "node1");
+    }
+    fs::remove_dir_all(node.path("run/secrets/key")).unwrap();
+    node.wait_for("run/secrets/key", "a value");
+    until("the report", || timeline(&server).contains("cannot write"));
+    assert_eq!(timeline(&server).matches("cannot write").count(), 1);
 }
 
 #[test]

@@ -95,7 +95,11 @@ impl Node {
     }
 
     fn command(&self) -> Command {
-        let mut command = Command::new(RACKBOOT);
+        self.as_agent(Command::new(RACKBOOT))
+    }
+
+    /// Makes this machine's agent of a command that runs rackboot.
+    pub fn as_agent(&self, mut command: Command) -> Command {
         let path = format!("{}:/usr/bin:/bin", self.path("bin").display());
         command.current_dir(self.dir.path()).env("PATH", path).arg("agent");
         command.args(["--config=agent.json", "--key=key.pem", "--run-dir=run", "--ssh-dir=ssh"]);

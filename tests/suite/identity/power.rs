@@ -12,7 +12,7 @@ use crate::{
 
 fn site(hooks: Value) -> (Board, Server, Node) {
     let (board, data) = (Board::start(), data(json!({"install": true, "hooks": hooks})));
-    let bmc = board.peer.config(json!({"record_console": false}));
+    let bmc = board.peer.config(json!({"record_console": false, "timeout_ms": 300}));
     fs::remove_file(data.path("machines/node1.yaml")).unwrap();
     data.write(
         "machines/node1.json",
@@ -66,11 +66,67 @@ fn a_soft_off_waits_for_the_stop_hooks_and_restarts_nothing_meanwhile() {
 }
 
 #[test]
+fn a_soft_off_outlasts_the_login_that_a_shared_nic_loses() {
+    let (board, server, node) = site(json!({}));
+    board.state().commands.clear();
+    let data = server.data.clone();
+    let stop = thread::spawn(move || data.cli(&["power", "soft", "node1"]).ok());
+    node.wait_for("calls", "poweroff");
+    board.wait("polling", |it| it.received([0, 0x01]).len() > 2);
+    board.state().forget_logins();
+    board.state().on = false;
+    assert_has(&stop.join().unwrap(), &["shut down"]);
+}
+
+#[test]
+fn a_soft_off_lets_another_command_by_and_does_not_undo_it() {
+    let (board, server, node) = site(json!({}));
+    board.state().commands.clear();
+    let data = server.data.clone();
+    let stop = thread::spawn(move || data.cli(&["power", "soft", "node1", "--timeout=100"]));
+    node.wait_for("calls", "poweroff");
+    board.wait("polling", |it| it.received([0, 0x01]).len() > 2);
+    server.cli(&["power", "cycle", "node1"]).ok();
+    stop.join().unwrap().fails_with(&["another command restarted it"]);
+    assert_eq!(board.state().power_log, ["off", "on"]);
+}
+
+#[test]
+fn a_soft_off_goes_on_waiting_once_the_agent_has_left() {
+    let (board, server, mut node) = site(json!({}));
+    let data = server.data.clone();
+    let stop = thread::spawn(move || data.cli(&["power", "soft", "node1"]).ok());
+    node.wait_for("calls", "poweroff");
+    node.shut_down();
+    assert_has(&server.cli(&["machine", "timeline", "node1"]).ok(), &["is shutting down"]);
+    board.state().commands.clear();
+    board.wait("polling", |it| it.received([0, 0x01]).len() > 2);
+    board.state().on = false;
+    assert_has(&stop.join().unwrap(), &["shut down"]);
+}
+
+#[test]
+fn a_release_whose_stop_fails_says_so_once() {
+    let (board, server, node) = site(json!({}));
+    board.state().commands.clear();
+    let data = server.data.clone();
+    let release = thread::spawn(move || data.cli(&["machine", "release", "node1", "--json"]));
+    node.wait_for("calls", "poweroff");
+    board.wait("polling", |it| it.received([0, 0x01]).len() > 3);
+    server.cli(&["power", "cycle", "node1"]).ok();
+    let result = release.join().unwrap().stdout;
+    assert_has(&result, &["\"cannot release node1: another command restarted it"]);
+    let timeline = server.cli(&["machine", "timeline", "node1"]).ok();
+    let events = timeline.split("Diagnosis:").next().unwrap();
+    assert_eq!(events.matches("another command restarted it").count(), 1, "{timeline}");
+}
+
+#[test]
 fn the_power_is_forced_only_after_the_hooks_and_the_grace_period() {
     let (board, server, node) = site(json!({"stop": [{"run": "sleep 3; echo ended >stops"}]}));
     assert_has(
-        &server.cli(&["power", "soft", "node1", "--timeout=1"]).ok(),
-        &["forced off after 1 s"],
+        &server.cli(&["power", "soft", "node1", "--timeout=1", "--json"]).ok(),
+        &["forced off after 1 s", "\"unclean\": true"],
     );
     assert_eq!(node.read("stops"), "ended\n");
     assert_eq!(board.state().power_log, ["off"]);

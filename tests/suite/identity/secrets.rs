@@ -93,7 +93,7 @@ fn a_bmc_password_from_the_api_is_sealed_and_still_logs_in() {
         "role=worker",
         "--bmc",
         address,
-        "--bmc-user",
+        "--bmc-username",
         user,
     ];
     let give = |server: &Server, password: &str| {

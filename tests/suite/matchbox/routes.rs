@@ -6,6 +6,7 @@ use std::{
     net::TcpStream,
     os::unix::fs::{DirBuilderExt, symlink},
     process::Command,
+    time::Instant,
 };
 
 use nix::sys::signal::Signal;
@@ -79,6 +80,26 @@ fn no_asset_path_leads_out_or_into_the_state() {
 }
 
 /// Starts a download that is far larger than the sockets' buffers.
+#[test]
+fn an_asset_that_cannot_be_opened_is_named_in_the_log_but_cannot_fill_it() {
+    let data = Data::with(&[("assets/a", "x")]);
+    symlink("loop", data.path("assets/loop")).unwrap();
+    let (server, began) = (data.serve(&[]), Instant::now());
+    (0..50).for_each(|_| assert_eq!(server.get("/assets/loop").status, 503));
+    server.logged("cannot open the asset \"loop\": ");
+    assert!(server.log().matches("cannot open").count() as u64 <= began.elapsed().as_secs() + 1);
+}
+
+#[test]
+fn no_cache_keeps_a_script_since_it_may_hold_a_ticket() {
+    let server = crate::server::data().serve(&[]);
+    for route in ["ipxe", "grub", "machine.ipxe"] {
+        let reply = server.get(&format!("/{route}?mac={}", crate::server::MAC));
+        assert_has(&reply.ok(), &["/boot/"]);
+        assert_eq!(reply.header("Cache-Control"), Some("no-store"), "{route}");
+    }
+}
+
 fn large_download() -> (Server, TcpStream, u64) {
     let (data, size) = (Data::with(&[("assets/big", "")]), 64 << 20);
     fs::File::create(data.path("assets/big")).unwrap().set_len(size).unwrap();
@@ -87,6 +108,34 @@ fn large_download() -> (Server, TcpStream, u64) {
     stream.write_all(b"GET /assets/big HTTP/1.1\r\nHost: x\r\n\r\n").unwrap();
     stream.read_exact(&mut [0]).unwrap();
     (server, stream, size)
+}
+
+#[test]
+fn large_files_and_their_ranges_arrive_exactly_on_one_connection() {
+    let (data, mut image) = (Data::with(&[("assets/empty", "")]), vec![0; 9_000_001]);
+    fastrand::Rng::with_seed(1).fill(&mut image);
+    data.write("assets/image", &image);
+    let server = data.serve(&[]);
+    let mut stream = TcpStream::connect(server.address("HTTP")).unwrap();
+    let asks = [
+        ("GET /assets/image", ""),
+        ("HEAD /assets/image", ""),
+        ("GET /assets/empty", ""),
+        ("GET /assets/image", "Range: bytes=5-3000000,-70\r\nConnection: close\r\n"),
+    ];
+    let ask = |(line, more)| format!("{line} HTTP/1.1\r\nHost: x\r\n{more}\r\n");
+    stream.write_all(asks.map(ask).concat().as_bytes()).unwrap();
+    let mut received = Vec::new();
+    stream.read_to_end(&mut received).unwrap();
+
+    // Each of these follows a head: a reply's, or a range's.
+    let mut rest = &received[..];
+    for body in [&image[..], b"", b"", b"", &image[5..=3_000_000], &image[image.len() - 70..]] {
+        let head = rest.windows(4).position(|it| it == b"\r\n\r\n").unwrap() + 4;
+        assert!(head < 400 && rest[head..].starts_with(body));
+        rest = &rest[head + body.len()..];
+    }
+    assert!(rest.len() < 50 && rest.ends_with(b"--\r\n"));
 }
 
 #[test]

@@ -10,7 +10,7 @@ use nix::{
 use super::{count, leases, wait_for_count};
 use crate::{
     rack::Rack,
-    support::{Data, PATIENCE, Process, Server, assert_has, run, wait_for},
+    support::{Data, PATIENCE, Process, Server, assert_has, run, wait_for, whole_lines},
 };
 
 const CONFIG: &str = "dhcp: server
@@ -59,9 +59,11 @@ impl Client {
         run(rack.command("sh").args(["-c", r#"printf %s "$1" >"$0""#]).arg(&script).arg(SCRIPT))
             .ok();
         fs::set_permissions(&script, fs::Permissions::from_mode(0o755)).unwrap();
+        let log = script.with_extension("log");
+        fs::write(&log, "").unwrap();
         let words = words.replace("SCRIPT", script.to_str().unwrap());
         let process = rack.start(rack.command_on(host, "env").args(words.split(' ')), "");
-        Self { process, log: script.with_extension("log") }
+        Self { process, log }
     }
 
     fn dhclient(rack: &Rack, host: &str, version: &str) -> Self {
@@ -76,7 +78,7 @@ impl Client {
     /// Waits for the script to run for this reason, and returns its variables.
     fn saw(&self, reason: &str) -> String {
         wait_for(&format!("the client to say {reason}"), PATIENCE, || {
-            let log = fs::read_to_string(&self.log).ok()?;
+            let log = whole_lines(&self.log);
             log.lines().find(|line| line.starts_with(&format!("{reason} "))).map(String::from)
         })
     }

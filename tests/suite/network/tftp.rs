@@ -101,6 +101,17 @@ fn a_probe_for_the_size_is_neither_a_failure_nor_a_download() {
 }
 
 #[test]
+fn sigterm_lets_a_transfer_finish() {
+    let mut server = serve(&data(), &[]);
+    let client = Client::of(&server);
+    let first = client.ask(&request(b"loaders/snponly.efi"));
+    server.signal(nix::sys::signal::Signal::SIGTERM);
+    server.logged("stopping, once");
+    assert_eq!(client.finish(first), Ok(vec![7; 5000]));
+    assert!(server.wait().success());
+}
+
+#[test]
 fn a_generated_file_is_as_long_as_its_probe_said() {
     let server = serve(&crate::server::data(), &[]);
     let name = b"/rackboot/machine.cfg|52:54:00:00:00:01|x86_64|||";
@@ -179,6 +190,36 @@ fn past_the_cap_a_client_waits_until_an_abandoned_transfer_has_expired() {
     silent.socket.set_nonblocking(true).unwrap();
     assert_eq!((0..9).filter(|_| silent.socket.recv(&mut [0; 4]).is_ok()).count(), 2);
     assert_eq!(get(&server, b"dir/file").unwrap(), "contents");
+}
+
+#[test]
+fn a_client_that_keeps_asking_is_served_when_a_transfer_ends() {
+    let server = serve(&data(), &["--tftp-max-transfers=1"]);
+    let (first, second) = (Client::of(&server), Client::of(&server));
+    let (_, from) = first.ask(&request(b"snponly.efi"));
+    first.send(&[0, 4, 0, 1], from);
+    second.send(&request(b"dir/file"), second.server);
+    wait_for_count(&server, "tftp", "overloaded", 1);
+    second.send(&request(b"dir/file"), second.server);
+    first.send(&[0, 5, 0, 0, 0], from);
+    assert_eq!(second.finish(second.receive()).unwrap(), b"contents");
+}
+
+#[test]
+fn one_address_cannot_take_every_transfer() {
+    let server = serve(&data(), &["--tftp-max-transfers=130"]);
+    let hold = |_| {
+        let client = Client::of(&server);
+        let (_, from) = client.ask(&request(b"snponly.efi"));
+        client.send(&[0, 4, 0, 1], from);
+        client.receive();
+        client
+    };
+    let (_held, greedy) = (Vec::from_iter((0..65).map(hold)), Client::of(&server));
+    greedy.send(&request(b"dir/file"), greedy.server);
+    wait_for_count(&server, "tftp", "too_many_from_one", 1);
+    let other = Client::with(UdpSocket::bind("127.0.0.2:0").unwrap(), greedy.server);
+    assert_eq!(other.finish(other.ask(&request(b"dir/file"))).unwrap(), b"contents");
 }
 
 #[test]

@@ -14,11 +14,11 @@ use crate::{
     },
 };
 
-const ANYONES: &str = "Check Explain FindMachines GenericGet GetAllocation GetEntry GetMachine GetNetworkStatus GetStory \
+const ANYONES: &str = "Check Explain FindMachines GenericGet GetAllocation GetEntry GetMachine GetNetworkStatus GetTimeline \
     GroupGet GroupList IgnitionGet ListAudit ListCertificates ListEntries ListLeases ListMachines ListSecrets \
-    ProfileGet ProfileList Render SelectGroup SelectProfile Timeline CreateSignIn";
-const OPERATORS: &str = "Allocate Approve CancelProvision Console Doctor GetConsoleLog Power Provision \
-    Release Revoke SetBootDevice";
+    ProfileGet ProfileList Render SelectGroup SelectProfile WatchTimeline CreateSignIn";
+const OPERATORS: &str = "Approve CancelProvision ClaimAllocation Console Doctor GetConsoleLog Power Provision \
+    Release RevokeTokens SetBootDevice";
 
 #[test]
 fn every_call_that_the_server_offers_takes_its_role() {

@@ -12,7 +12,7 @@ use crate::{
     },
     rack::Rack,
     server::{LIVE, MAC, data, lifecycle::install_data, network_boot, ticket, token},
-    support::{Data, PATIENCE, Process, Server, assert_has, run, wait_for},
+    support::{Data, PATIENCE, Process, Server, assert_has, run, wait_for, whole_lines},
 };
 
 fn diagnosis(server: &Server, name: &str) -> Value {
@@ -43,7 +43,7 @@ fn a_machine_that_is_on_and_silent_shows_its_console_even_after_a_restart() {
         "ab".repeat(24)
     ));
     wait_for("the console's lines", PATIENCE, || {
-        diagnosis(&server, "node1")["console"].get(1).cloned()
+        diagnosis(&server, "node1")["console"][1].as_str()?.ends_with("\\u{7}").then_some(())
     });
     server.crash_and_restart();
     let words = [
@@ -178,8 +178,7 @@ fn a_follower_sees_each_event_once_and_then_the_diagnosis() {
     );
     let diagnoses = |count| {
         wait_for("a diagnosis", PATIENCE, || {
-            Some(fs::read_to_string(&shown).unwrap())
-                .filter(|it| it.matches("Next:").count() == count)
+            Some(whole_lines(&shown)).filter(|it| it.matches("Next:").count() == count)
         })
     };
     diagnoses(1);

@@ -8,7 +8,7 @@ mod full {
 
     use crate::{
         rack::{Rack, guest::PATIENCE},
-        support::{Process, RACKBOOT, assert_has, http, wait_for},
+        support::{Process, RACKBOOT, assert_has, http, wait_for, whole_lines},
     };
 
     #[test]
@@ -24,7 +24,7 @@ mod full {
         let mut demo =
             Process(demo.stdout(output.try_clone().unwrap()).stderr(output).spawn().unwrap());
         let (page, code) = wait_for("the demo's link", PATIENCE, || {
-            let printed = fs::read_to_string(&printed).unwrap();
+            let printed = whole_lines(&printed);
             let (before, after) = printed.split_once("/#code=")?;
             Some((before.rsplit_once("//")?.1.parse().ok()?, after.split_once('\n')?.0.to_owned()))
         });

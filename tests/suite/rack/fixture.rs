@@ -36,7 +36,7 @@ impl Rack {
     /// The server's host has the interface `rack`, with 10.77.0.1/24 and fd77::1/64. `None` means
     /// that the test was skipped, for want of namespaces or of one of `programs`.
     pub fn new(programs: &[&str]) -> Option<Self> {
-        if !have(&[&["ip", "nsenter", "setpriv", "unshare"], programs].concat()) {
+        if !have(&[&["ip", "nsenter", "setpriv", "socat", "unshare"], programs].concat()) {
             return None;
         }
         let dir = tempfile::Builder::new().prefix("rack.").tempdir().unwrap();
@@ -116,10 +116,12 @@ impl Rack {
         (is_root || skip("only root can open sockets in a rack")).then(|| Self::new(programs))?
     }
 
-    /// Runs `work` on a host's network. The sockets that it opens stay there.
+    /// Runs `work` on a host's network, or on that of `server`. The sockets that it opens stay there.
     pub fn within<T: Send>(&self, host: &str, work: impl FnOnce() -> T + Send) -> T {
         let keeper = fs::read_to_string(self.dir().join("pid")).unwrap();
-        let network = File::open(format!("/proc/{}/root/run/netns/{host}", keeper.trim())).unwrap();
+        let path =
+            if host == "server" { "ns/net".into() } else { format!("root/run/netns/{host}") };
+        let network = File::open(format!("/proc/{}/{path}", keeper.trim())).unwrap();
         let enter = || setns(network, CloneFlags::CLONE_NEWNET).map(|()| work()).unwrap();
         thread::scope(|scope| scope.spawn(enter).join().unwrap())
     }

@@ -10,4 +10,4 @@ mod vendor_rom;
 mod wiring;
 
 pub use fixture::{Rack, image};
-pub use guest::{Firmware, Guest, Hardware, System};
+pub use guest::{Firmware, Guest, Hardware, PATIENCE, System};

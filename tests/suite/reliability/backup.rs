@@ -5,9 +5,16 @@ use std::{
 };
 
 use crate::{
-    server::{MAC, lifecycle::install_data, network_boot, ticket, token},
-    support::{Data, assert_has, run},
+    server::{
+        MAC,
+        allocations::{claim, cli},
+        lifecycle::install_data,
+        network_boot, ticket, token,
+    },
+    support::{Data, PATIENCE, Server, assert_has, run, wait_for},
 };
+
+const SPARE: &str = "52:54:00:00:00:02";
 
 #[test]
 fn a_backup_of_a_running_server_brings_back_its_catalog_keys_and_tokens() {
@@ -36,7 +43,7 @@ fn a_backup_of_a_running_server_brings_back_its_catalog_keys_and_tokens() {
     let elsewhere = Data::with(&[("assets/kernel", "kernel")]);
     let restored = elsewhere.cli(&["restore", file]);
     assert_has(&restored.stderr, &["called off: node2"]);
-    restored.ok();
+    assert_has(&restored.ok(), &["restored the catalog to /", "and the state to /"]);
     assert_eq!(elsewhere.path("state/rackboot.db").metadata().unwrap().mode(), 0o100_600);
     assert_eq!(fs::read_link(elsewhere.path("files/tree/link")).unwrap().to_str(), Some("a"));
     assert_eq!(
@@ -98,4 +105,77 @@ fn a_restore_loses_nothing_that_was_there() {
     );
     assert!(data.path(&format!("state/{aside}/rackboot.db")).exists());
     assert_eq!(network_boot(&data.serve(&[]), query), None, "it was installed after the backup");
+}
+
+#[test]
+fn a_restore_frees_no_machine_that_the_replaced_state_knew_an_owner_of() {
+    let data = install_data();
+    for number in 2..=4 {
+        let machine = format!("macs: [\"52:54:00:00:00:0{number}\"]\nlabels: {{role: worker}}\n");
+        data.write(&format!("machines/node{number}.yaml"), machine);
+    }
+    let claim = |owner| data.cli(&["allocation", "claim", owner, "-l", "role=worker"]);
+    let (server, file) = (data.serve(&[]), data.scratch("backup"));
+    let file = file.to_str().unwrap();
+    assert_eq!([claim("ann").ok(), claim("bob").ok()], ["node1\n", "node2\n"]);
+    data.cli(&["backup", file]).ok();
+    for (machine, owner, next) in [("node1", "ann", "node3\n"), ("node3", "ann", "node4\n")] {
+        data.cli(&["machine", "release", machine, "--owner", owner]).ok();
+        assert_eq!(claim(owner).ok(), next);
+    }
+    drop(server);
+
+    let warning = "allocated after the backup is free again";
+    assert_has(&Data::with(&[]).cli(&["restore", file]).stderr, &[warning]);
+    let restored = data.cli(&["restore", file, "--force"]);
+    assert!(!restored.stderr.contains(warning));
+    restored.ok();
+    let _server = data.serve(&[]);
+    assert_eq!([claim("ann").ok(), claim("bob").ok()], ["node4\n", "node2\n"]);
+    claim("cy").fails_with(&["2 allocated, 2 used"]);
+}
+
+/// Gives ann node1 beside a spare, backs that up, makes a change, and restores by force.
+fn restored_after(change: impl FnOnce(&Server)) -> Server {
+    let data = install_data();
+    data.write("machines/node2.yaml", format!("macs: [\"{SPARE}\"]\nlabels: {{role: worker}}\n"));
+    let (server, file) = (data.serve(&[]), data.scratch("backup"));
+    assert_eq!(claim(&server, "ann").ok(), "node1\n");
+    server.cli(&["backup", file.to_str().unwrap()]).ok();
+    change(&server);
+    drop(server);
+    data.cli(&["restore", file.to_str().unwrap(), "--force"]).ok();
+    data.serve(&[])
+}
+
+#[test]
+fn a_restore_follows_an_owners_hardware_through_new_names_and_releases() {
+    let install = |server: &Server, name, mac| {
+        cli(server, &format!("machine add {name} --replace --mac={mac} --label role=worker")).ok();
+        cli(server, &format!("machine provision {name} --owner=ann")).ok();
+        let ticket = network_boot(server, &format!("mac={mac}")).unwrap();
+        server.request("POST", &format!("{ticket}/installed"), &[], "").ok();
+    };
+
+    let renamed = restored_after(|server| {
+        fs::remove_file(server.data.path("machines/node1.yaml")).unwrap();
+        wait_for("node1 to go", PATIENCE, || {
+            (cli(server, "machine show node1").code != Some(0)).then_some(())
+        });
+        install(server, "node2", MAC);
+    });
+    cli(&renamed, "machine provision node1").fails_with(&["allocated to \"ann\""]);
+    assert_eq!(claim(&renamed, "bob").ok(), "node2\n");
+
+    let on_the_spare = restored_after(|server| {
+        cli(server, "machine delete node2").ok();
+        install(server, "node1", SPARE);
+    });
+    claim(&on_the_spare, "bob").fails_with(&["1 allocated, 1 used"]);
+    assert_eq!(on_the_spare.machine("node2")["lifecycle"], "installed");
+
+    let released =
+        restored_after(|server| drop(cli(server, "machine release node1 --owner=ann").ok()));
+    assert_eq!(claim(&released, "ann").ok(), "node2\n");
+    claim(&released, "bob").fails_with(&["1 allocated, 1 used"]);
 }

@@ -5,55 +5,30 @@
 use std::{
     collections::BTreeMap,
     env, fs,
-    io::{Read, Write},
-    net::{Ipv4Addr, SocketAddr, TcpStream, UdpSocket},
-    panic,
-    process::Command,
+    net::Ipv4Addr,
     sync::atomic::{AtomicBool, Ordering},
     thread,
     time::Duration,
 };
 
-use dhcproto::{
-    Decodable, Encodable,
-    v4::{DhcpOption, Flags, Message, MessageType},
-};
-use nix::{
-    sched::{CloneFlags, unshare},
-    sys::signal::Signal,
-};
+use nix::sys::signal::Signal;
 use serde_json::json;
-use socket2::{Domain, Socket, Type};
 
+use super::clients::{self, Nic, ticket_of};
 use crate::{
     bmc::board::Board,
     server::{LIVE, MAC, data},
-    support::{Data, Server, have, run, skip},
+    support::{Data, Server, run},
 };
 
 const HTTP: &str = "10.77.0.1:8080";
-const NETWORK: &str = "ip link set lo up && ip link add rack type veth peer name nic && ip address add 10.77.0.1/16 dev rack \
-    && ip link set rack up && ip link set nic up && echo 1 | tee /proc/sys/net/ipv4/conf/*/accept_local \
-    && echo 0 | tee /proc/sys/net/ipv4/conf/*/rp_filter";
 
 fn setting(name: &str) -> Option<u64> {
     env::var(format!("RACKBOOT_TEST_{name}")).ok().map(|it| it.parse().unwrap())
 }
 
-/// The body of a 200 that arrived whole.
 fn ask(method: &str, target: &str, token: &str) -> Option<String> {
-    let (mut stream, mut reply) = (TcpStream::connect(HTTP).ok()?, String::new());
-    let request = format!(
-        "{method} {target} HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {token}\r\nConnection: close\r\n\r\n"
-    );
-    stream.write_all(request.as_bytes()).and_then(|()| stream.read_to_string(&mut reply)).ok()?;
-    let (head, body) = reply.split_once("\r\n\r\n")?;
-    (head.starts_with("HTTP/1.1 200") && head.contains(&format!("Content-Length: {}", body.len())))
-        .then(|| body.into())
-}
-
-fn ticket_of(script: &str) -> Option<&str> {
-    script[script.find("/boot/")?..].split_whitespace().next()
+    clients::ask(HTTP, method, target, token)
 }
 
 /// One client, and what it has been told.
@@ -147,64 +122,23 @@ impl Client for Installs {
 }
 
 struct Leases {
-    socket: UdpSocket,
+    nic: Nic,
     random: fastrand::Rng,
     held: BTreeMap<Ipv4Addr, [u8; 6]>,
-}
-
-impl Leases {
-    fn new(seed: u64) -> Self {
-        let socket = Socket::new(Domain::IPV4, Type::DGRAM, None).unwrap();
-        socket.bind_device(Some(b"nic")).unwrap();
-        socket.set_broadcast(true).unwrap();
-        socket.set_read_timeout(Some(Duration::from_millis(100))).unwrap();
-        socket.bind(&SocketAddr::from(([0; 4], 68)).into()).unwrap();
-        Self {
-            socket: socket.into(),
-            random: fastrand::Rng::with_seed(seed),
-            held: BTreeMap::new(),
-        }
-    }
-
-    fn ask(&self, mac: [u8; 6], options: &[DhcpOption]) -> Option<Message> {
-        let none = Ipv4Addr::UNSPECIFIED;
-        let mut message = Message::new(none, none, none, none, &mac);
-        message.set_flags(Flags::default().set_broadcast());
-        options.iter().for_each(|option| drop(message.opts_mut().insert(option.clone())));
-        self.socket.send_to(&message.to_vec().unwrap(), "255.255.255.255:67").unwrap();
-        let mut buffer = [0; 1500];
-        let replies = std::iter::from_fn(|| {
-            Message::from_bytes(self.socket.recv(&mut buffer).ok().map(|size| &buffer[..size])?)
-                .ok()
-        });
-        replies.into_iter().find(|reply| reply.xid() == message.xid())
-    }
 }
 
 impl Client for Leases {
     fn act(&mut self, _: &Data) -> Option<()> {
         let mac = [2, 2, 0, 0, self.random.u8(..16), self.random.u8(..)];
-        let address = self.ask(mac, &[DhcpOption::MessageType(MessageType::Discover)])?.yiaddr();
-        let request = [
-            DhcpOption::MessageType(MessageType::Request),
-            DhcpOption::RequestedIpAddress(address),
-            DhcpOption::ServerIdentifier([10, 77, 0, 1].into()),
-        ];
-        assert_eq!(self.ask(mac, &request)?.opts().msg_type(), Some(MessageType::Ack));
+        let offer = self.nic.discover(mac, None)?;
+        assert!(self.nic.request(mac, &offer)?);
+        let address = offer.yiaddr();
         assert_eq!(*self.held.entry(address).or_insert(mac), mac, "{address} went to two machines");
         Some(())
     }
 
     fn check(&mut self, server: &Server) {
-        let listed = server.cli(&["lease", "list"]).ok();
-        let bound = listed.lines().filter(|line| line.contains(" bound ")).map(|line| {
-            let words: Vec<_> = line.split_whitespace().collect();
-            (words[0].parse::<Ipv4Addr>().unwrap(), words[1].replace(':', ""))
-        });
-        let bound: BTreeMap<_, _> = bound.collect();
-        for (address, mac) in &self.held {
-            assert_eq!(bound.get(address), Some(&hex::encode(mac)), "the lease of {address}");
-        }
+        clients::assert_leases(server, &self.held);
     }
 }
 
@@ -242,8 +176,7 @@ impl Client for Provisions {
 }
 
 fn crash_again_and_again() {
-    unshare(CloneFlags::CLONE_NEWNET).unwrap();
-    run(Command::new("sh").args(["-c", NETWORK]).env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin")).ok();
+    let nic = Nic::plug_into("rack", "10.77.0.1/16");
     let seed = setting("SEED").unwrap_or_else(|| fastrand::u64(..));
     eprintln!("RACKBOOT_TEST_SEED={seed}");
     let (data, board, mut random) = (data(), Board::start(), fastrand::Rng::with_seed(seed));
@@ -272,7 +205,10 @@ fn crash_again_and_again() {
         (Box::<Puts>::default(), 0),
         (Box::<Boots>::default(), 0),
         (Box::<Installs>::default(), 0),
-        (Box::new(Leases::new(seed)), 0),
+        (
+            Box::new(Leases { nic, random: fastrand::Rng::with_seed(seed), held: BTreeMap::new() }),
+            0,
+        ),
         (Box::new(Provisions { board, asked: 0, succeeded: false }), 0),
     ];
 
@@ -310,8 +246,5 @@ fn crash_again_and_again() {
 
 #[test]
 fn what_was_acknowledged_survives() {
-    let is_root = nix::unistd::geteuid().is_root() || skip("a thread's own network needs root");
-    if is_root && have(&["ip"]) {
-        thread::spawn(crash_again_and_again).join().unwrap_or_else(|it| panic::resume_unwind(it));
-    }
+    clients::in_own_network(crash_again_and_again);
 }

@@ -1,13 +1,15 @@
 //! What the server's own host can do to it.
 
-use std::{fs, io::Write, net::TcpStream, path::PathBuf, process::Command};
+use std::{fs, io::Write, net::TcpStream, path::PathBuf, process::Command, thread};
 
 use serde_json::json;
 
 use crate::{
     bmc::board::{Board, Quirks},
     server::{MAC, lifecycle::install_data, network_boot, ticket},
-    support::{Data, PATIENCE, Process, Server, assert_has, have, run, skip, wait_for},
+    support::{
+        Data, PATIENCE, Process, RACKBOOT, Ran, Server, assert_has, have, run, skip, wait_for,
+    },
 };
 
 fn install(server: &Server) {
@@ -22,38 +24,113 @@ fn with_plain_group(data: &Data) {
 
 const PLAIN: &str = "/ipxe?kind=plain&mac=52:54:00:00:07:01";
 
+const ARMED: &str = "/ipxe?mac=52:54:00:00:00:02";
+
+/// A server whose data is on a file system of its own, with one machine installed and one armed.
+struct OnOwnDisk {
+    server: Server,
+    /// Its data directory, as seen from outside its mount namespace.
+    root: PathBuf,
+}
+
+impl OnOwnDisk {
+    /// `mount` is a shell command that mounts an empty file system on `$0`.
+    fn start(mount: &str) -> Option<Self> {
+        let data = install_data();
+        let root = data.scratch("data");
+        let unshare = ["unshare", "--mount", "sh", "-c"];
+        let tried = run(Command::new(unshare[0]).args(&unshare[1..]).arg(mount).arg(&root));
+        if tried.code != Some(0) {
+            skip(&format!("this user cannot mount a disk: {}", tried.stderr));
+            return None;
+        }
+        with_plain_group(&data);
+        data.write(
+            "machines/node2.yaml",
+            "macs: [\"52:54:00:00:00:02\"]\nlabels: {role: worker}\n",
+        );
+        let script =
+            format!(r#"cp -r "$0" "$0.seed" && {mount} && cp -r "$0.seed"/. "$0" && exec "$@""#);
+        let server =
+            data.serve_in(&[&unshare[..], &[&script, root.to_str().unwrap()]].concat(), &[]);
+        let root = PathBuf::from(format!("/proc/{}/root{}", server.pid(), root.display()));
+        let disk = Self { server, root };
+        disk.cli(&["machine", "provision", "node1", "node2", "--yes"]).ok();
+        disk.server.request("POST", &format!("{}/installed", ticket(&disk.server)), &[], "").ok();
+        Some(disk)
+    }
+
+    fn cli(&self, args: &[&str]) -> Ran {
+        run(self.server.data.command(args).env("RACKBOOT_DATA_PATH", &self.root))
+    }
+
+    fn put(&self) -> Ran {
+        let group = self.server.data.scratch("plain.yaml");
+        fs::write(&group, "profile: live\nselector: {kind: plain}\n").unwrap();
+        self.cli(&["group", "put", group.to_str().unwrap()])
+    }
+
+    fn assert_boots_only_what_needs_no_write(&self) {
+        assert_has(&self.server.get(PLAIN).ok(), &["kernel plain"]);
+        assert_eq!(network_boot(&self.server, &format!("mac={MAC}")), None);
+        let status = self.server.get(ARMED).status;
+        assert_eq!(status, 503, "an install that cannot be recorded does not start");
+    }
+}
+
 #[test]
 fn on_a_full_disk_writes_fail_clearly_and_what_needs_none_boots() {
-    if run(Command::new("unshare").args(["--mount", "true"])).code != Some(0) {
+    let Some(disk) = OnOwnDisk::start(r#"mount -t tmpfs -o size=8m none "$0""#) else { return };
+    let mut filler = fs::File::create(disk.root.join("filler")).unwrap();
+    while filler.write_all(&[1; 4096]).is_ok() {}
+    disk.put().fails_with(&["disk"]);
+    disk.assert_boots_only_what_needs_no_write();
+    disk.server.logged("disk is full");
+
+    filler.set_len(0).unwrap();
+    assert_has(&disk.server.get(ARMED).ok(), &["/boot/"]);
+    disk.put().ok();
+}
+
+#[test]
+fn on_a_disk_that_turns_read_only_writes_fail_clearly_and_what_needs_none_boots() {
+    let ext4 = r#"mkfs.ext4 -qF "$0.img" 32M && mount -o loop "$0.img" "$0""#;
+    let Some(disk) = OnOwnDisk::start(ext4) else { return };
+    // After a sync, SQLite's mapped pages must ask the file system before they change again.
+    let abort = r#"sync --file-system "$0" && mount -o remount,abort "$0""#;
+    let mut command = Command::new("nsenter");
+    command.args(["--mount", &format!("--target={}", disk.server.pid()), "sh", "-c", abort]);
+    run(command.arg(disk.server.data.scratch("data"))).ok();
+    if fs::read(disk.root.join("groups/plain.yaml")).is_err() {
+        skip("this kernel stops reads of an aborted ext4 too");
+        return;
+    }
+    disk.put().fails_with(&["nothing was changed", "check the disk"]);
+    disk.assert_boots_only_what_needs_no_write();
+    disk.cli(&["machine", "provision", "node1"]).fails_with(&["check the disk"]);
+    disk.assert_boots_only_what_needs_no_write();
+}
+
+#[test]
+fn a_disk_that_is_read_only_or_full_at_the_start_is_not_taken_for_an_empty_or_damaged_state() {
+    if run(Command::new("unshare").args(["-rm", "true"])).code != Some(0) {
         skip("this user cannot make a mount namespace");
         return;
     }
     let data = install_data();
-    with_plain_group(&data);
-    data.write("machines/node2.yaml", "macs: [\"52:54:00:00:00:02\"]\nlabels: {role: worker}\n");
-    let small = "cp -r \"$0\" \"$0.seed\" && mount -t tmpfs -o size=8m none \"$0\" && cp -r \"$0.seed\"/. \"$0\" && exec \"$@\"";
-    let root = data.scratch("data");
-    let server =
-        data.serve_in(&["unshare", "--mount", "sh", "-c", small, root.to_str().unwrap()], &[]);
-    let inside = PathBuf::from(format!("/proc/{}/root{}", server.pid(), root.display()));
-    let cli = |args: &[&str]| run(data.command(args).env("RACKBOOT_DATA_PATH", &inside));
-    cli(&["machine", "provision", "node1", "node2", "--yes"]).ok();
-    server.request("POST", &format!("{}/installed", ticket(&server)), &[], "").ok();
-
-    let mut filler = fs::File::create(inside.join("filler")).unwrap();
-    while filler.write_all(&[1; 4096]).is_ok() {}
-    let group = data.scratch("plain.yaml");
-    fs::write(&group, "profile: live\nselector: {kind: plain}\n").unwrap();
-    cli(&["group", "put", group.to_str().unwrap()]).fails_with(&["disk"]);
-    assert_has(&server.get(PLAIN).ok(), &["kernel plain"]);
-    assert_eq!(network_boot(&server, &format!("mac={MAC}")), None);
-    let armed = "/ipxe?mac=52:54:00:00:00:02";
-    assert_eq!(server.get(armed).status, 503, "an install that cannot be recorded does not start");
-    server.logged("disk is full");
-
-    filler.set_len(0).unwrap();
-    assert_has(&server.get(armed).ok(), &["/boot/"]);
-    cli(&["group", "put", group.to_str().unwrap()]).ok();
+    install(&data.serve(&[]));
+    // Closing it takes its log away, which the next start must make again.
+    let db = rusqlite::Connection::open(data.path("state/rackboot.db")).unwrap();
+    db.execute_batch("SELECT count(*) FROM machines").unwrap();
+    drop(db);
+    let read_only = r#"mount --bind -o ro "$0" "$0""#;
+    let full = r#"cp -r "$0" "$0.seed" && mount -t tmpfs -o size=8m none "$0" && cp -r "$0.seed"/. "$0" && ! cat /dev/zero >"$0/filler" 2>/dev/null"#;
+    for (mount, cause) in [(read_only, "mend the disk"), (full, "check the disk")] {
+        let mut command = Command::new("unshare");
+        command.args(["-rm", "sh", "-c", &format!(r#"{mount} && exec timeout 60 "$@""#)]);
+        command.arg(data.scratch("data")).args([RACKBOOT, "serve", "--address=127.0.0.1:0"]);
+        run(command.arg("--data-path").arg(data.path(""))).fails_with(&[cause]);
+    }
 }
 
 #[test]
@@ -112,18 +189,62 @@ fn a_database_that_is_lost_damaged_or_newer_stops_the_start_and_is_left_alone() 
         data.cli(&["serve", "--address=127.0.0.1:0"]).fails_with(&[cause]);
         assert!(fs::read(&path).unwrap() == bytes, "{cause}");
     }
+    fs::remove_file(&path).unwrap();
+    data.write("state/rackboot.db-wal", "its last writes");
+    data.cli(&["serve", "--address=127.0.0.1:0"]).fails_with(&["is missing or empty"]);
+    assert!(!path.exists());
+    fs::remove_file(data.path("state/rackboot.db-wal")).expect("the log is left too");
+
     fs::write(&path, sound).unwrap();
     assert_eq!(data.serve(&[]).machine("node1")["lifecycle"], "installed");
 }
 
-#[test]
-fn a_provision_that_a_crash_cuts_short_is_cancelled_and_says_so() {
-    let (board, data) =
-        (Board::with(Quirks { power_lag: usize::MAX, ..Quirks::default() }), install_data());
+fn data_with(board: &Board) -> Data {
+    let data = install_data();
     fs::remove_file(data.path("machines/node1.yaml")).unwrap();
     let machine =
         json!({"macs": [MAC], "labels": {"role": "worker"}, "bmc": board.peer.config(json!({}))});
     data.write("machines/node1.json", machine.to_string());
+    data
+}
+
+#[test]
+fn a_keyed_provision_asked_for_again_during_the_self_test_leaves_the_power_alone() {
+    let board = Board::start();
+    let mut server = data_with(&board).serve(&[]);
+    let provision = |server: &Server, more: &[&str]| {
+        server.cli(&[&["machine", "provision", "node1", "--key=one"], more].concat())
+    };
+    thread::scope(|scope| {
+        for _ in 0..4 {
+            scope.spawn(|| provision(&server, &["--no-wait"]));
+        }
+    });
+    server.crash_and_restart();
+    provision(&server, &["--no-wait"]).ok();
+    provision(&server, &["--timeout=1"]).fails_with(&["switch it off and ask again"]);
+    assert_eq!(board.state().power_log, ["on"]);
+
+    board.state().on = false;
+    provision(&server, &["--no-wait"]).ok();
+    assert_eq!(board.state().power_log, ["on", "on"]);
+
+    // One that was refused its script is not in its self-test.
+    let (group, query) = (server.data.path("groups/workers.yaml"), format!("/ipxe?mac={MAC}"));
+    let moved = server.data.scratch("workers.yaml");
+    fs::copy(group, &moved).unwrap();
+    server.cli(&["group", "delete", "workers"]).ok();
+    assert_ne!(server.get(&query).status, 200);
+    server.cli(&["group", "put", moved.to_str().unwrap()]).ok();
+    provision(&server, &["--no-wait"]).ok();
+    assert_eq!(board.state().power_log, ["on", "on", "off", "on"]);
+    ticket(&server);
+}
+
+#[test]
+fn a_provision_that_a_crash_cuts_short_is_cancelled_and_says_so() {
+    let board = Board::with(Quirks { power_lag: usize::MAX, ..Quirks::default() });
+    let data = data_with(&board);
     let mut server = data.serve(&[]);
     let mut command = data.command(&["machine", "provision", "node1"]);
     let mut provision = Process(

@@ -1,6 +1,8 @@
 //! The promises of `docs/reliability.md`.
 
 mod backup;
+pub mod clients;
 mod crashes;
 mod floods;
 mod hosts;
+mod limits;

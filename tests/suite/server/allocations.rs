@@ -4,16 +4,16 @@ use std::{collections::BTreeSet, thread};
 
 use serde_json::json;
 
-use super::{MAC, data, network_boot, ticket};
-use crate::support::{Ran, Server, assert_has};
+use super::{MAC, data, network_boot, ticket, token};
+use crate::support::{PATIENCE, Ran, Server, assert_has, wait_for};
 
 const INSTALL: &str = "rackboot: {install: true}\ngeneric_id: token.hbs\nboot: {kernel: /assets/kernel, args: [\"url=${boot_url}\"]}\n";
 
-fn cli(server: &Server, words: &str) -> Ran {
+pub fn cli(server: &Server, words: &str) -> Ran {
     server.cli(&Vec::from_iter(words.split(' ')))
 }
 
-fn claim(server: &Server, owner: &str) -> Ran {
+pub fn claim(server: &Server, owner: &str) -> Ran {
     cli(server, &format!("allocation claim {owner} -l role=worker"))
 }
 
@@ -25,6 +25,14 @@ fn installer() -> Server {
 
 fn finish(server: &Server, ticket: &str) {
     assert!(server.request("POST", &format!("{ticket}/installed"), &[], "").status < 300);
+}
+
+/// Takes its file away, which `machine delete` would refuse while it has an owner.
+fn remove(server: &Server, name: &str) {
+    std::fs::remove_file(server.data.path(&format!("machines/{name}.yaml"))).unwrap();
+    wait_for("the machine to go", PATIENCE, || {
+        (cli(server, &format!("machine show {name}")).code != Some(0)).then_some(())
+    });
 }
 
 #[test]
@@ -109,6 +117,65 @@ fn a_used_diskless_machine_is_free_after_a_provision_and_not_after_a_reboot() {
     cli(&server, "machine provision node1").ok();
     ticket(&server);
     claim(&server, "bob").ok();
+}
+
+#[test]
+fn hardware_that_an_owner_had_is_not_freed_by_a_new_name() {
+    let declare = |server: &Server, name: &str, mac: &str, role: &str| {
+        cli(server, &format!("machine add {name} --replace --mac={mac} --label role={role}")).ok();
+    };
+    let other = "52:54:00:00:00:02";
+
+    // Its old name goes to new hardware.
+    let server = installer();
+    claim(&server, "ann").ok();
+    declare(&server, "node1", other, "worker");
+    declare(&server, "node7", MAC, "worker");
+    claim(&server, "bob").fails_with(&["1 allocated, 1 used"]);
+    assert_has(&cli(&server, "allocation list").ok(), &["node7"]);
+    cli(&server, "machine provision node7").ok();
+    finish(&server, &ticket(&server));
+    assert_eq!(claim(&server, "bob").ok(), "node7\n");
+
+    // It takes the name of a machine that was installed, and is gone.
+    let server = installer();
+    claim(&server, "ann").ok();
+    declare(&server, "node2", other, "worker");
+    cli(&server, "machine provision node2").ok();
+    finish(&server, &network_boot(&server, &format!("mac={other}")).unwrap());
+    cli(&server, "machine delete node2").ok();
+    remove(&server, "node1");
+    declare(&server, "node2", MAC, "worker");
+    claim(&server, "bob").fails_with(&["1 allocated"]);
+    assert_eq!(claim(&server, "ann").ok(), "node2\n");
+    assert_eq!(server.machine("node2")["lifecycle"], "installed");
+}
+
+#[test]
+fn two_owners_machines_that_are_redeclared_as_one_do_not_go_to_both() {
+    let (server, other) = (data().serve(&[]), "52:54:00:00:00:02");
+    assert_eq!(claim(&server, "ann").ok(), "node1\n");
+    cli(&server, &format!("machine add node2 --mac={other} --label role=worker")).ok();
+    assert_eq!(claim(&server, "bob").ok(), "node2\n");
+    remove(&server, "node1");
+    let both = format!("machine add node2 --replace --mac={other} --mac={MAC} --label role=worker");
+    cli(&server, &both).ok();
+    claim(&server, "ann").fails_with(&["redeclared as node2, which is another's"]);
+    assert_eq!(claim(&server, "bob").ok(), "node2\n");
+    assert_ne!(claim(&server, "ann").code, Some(0));
+    cli(&server, "machine provision node2 --owner=ann").fails_with(&["allocated to \"bob\""]);
+}
+
+#[test]
+fn a_card_that_has_moved_is_not_taken_back_by_its_old_machines_boot() {
+    let (server, card) = (data().serve(&[]), "52:54:00:00:01:01");
+    let live = token(&server, &ticket(&server));
+    cli(&server, &format!("machine add node1 --replace --mac={MAC}")).ok();
+    cli(&server, &format!("machine add node7 --mac={card} --label role=worker")).ok();
+    cli(&server, "machine provision node7").ok();
+    network_boot(&server, &format!("mac={card}")).unwrap();
+    assert!(server.whoami(&live).is_ok());
+    assert_eq!(claim(&server, "ann").ok(), "node7\n");
 }
 
 #[test]

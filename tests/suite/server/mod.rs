@@ -1,6 +1,6 @@
 //! The server and its commands, with a scripted client in place of a machine.
 
-mod allocations;
+pub mod allocations;
 mod commands;
 pub mod lifecycle;
 mod messages;

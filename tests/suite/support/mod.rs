@@ -2,18 +2,20 @@
 
 pub mod grpc;
 pub mod http;
+mod postgres;
 mod server;
 
 use std::{
-    env,
+    env, fs,
     io::{self, Write},
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::{Child, Command},
     thread,
     time::{Duration, Instant},
 };
 
 pub use http::Reply;
+pub use postgres::Postgres;
 pub use server::{Data, Server};
 
 /// How long to wait for what takes a moment on an idle machine.
@@ -73,6 +75,22 @@ pub fn wait_for<T>(what: &str, limit: Duration, mut probe: impl FnMut() -> Optio
         }
         assert!(start.elapsed() < limit, "gave up waiting for {what} after {limit:?}");
         thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// The finished lines of a file that is still being written. Even one `write` shows a page at a time.
+pub fn whole_lines(path: impl AsRef<Path>) -> String {
+    let bytes = fs::read(path).unwrap();
+    let end = bytes.iter().rposition(|&byte| byte == b'\n').map_or(0, |last| last + 1);
+    String::from_utf8_lossy(&bytes[..end]).into_owned()
+}
+
+#[test]
+fn a_line_is_read_only_once_it_has_ended() {
+    let mut file = tempfile::NamedTempFile::new().unwrap();
+    for (written, read) in [("one", ""), ("\ntw", "one\n"), ("o\n", "one\ntwo\n")] {
+        file.write_all(written.as_bytes()).unwrap();
+        assert_eq!(whole_lines(&file), read);
     }
 }
 

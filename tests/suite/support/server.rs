@@ -17,7 +17,7 @@ use nix::{
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{PATIENCE, Process, RACKBOOT, Ran, Reply, http, run, wait_for};
+use super::{PATIENCE, Process, RACKBOOT, Ran, Reply, http, run, wait_for, whole_lines};
 
 /// A data directory, which goes when its last user does.
 #[derive(Clone)]
@@ -106,7 +106,7 @@ impl Server {
 
     /// The log of every run on this data directory.
     pub fn log(&self) -> String {
-        String::from_utf8_lossy(&fs::read(self.data.scratch("log")).unwrap()).into_owned()
+        whole_lines(self.data.scratch("log"))
     }
 
     fn this_run(&self) -> String {
@@ -116,10 +116,7 @@ impl Server {
     /// Waits for a line of this run's log that holds `text`, and returns it.
     pub fn logged(&self, text: &str) -> String {
         let find = || {
-            self.this_run()
-                .split_inclusive('\n')
-                .find(|line| line.contains(text) && line.ends_with('\n'))
-                .map(String::from)
+            self.this_run().split_inclusive('\n').find(|line| line.contains(text)).map(String::from)
         };
         wait_for(&format!("the log to hold {text:?}"), PATIENCE, find)
     }

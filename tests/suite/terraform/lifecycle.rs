@@ -126,6 +126,17 @@ resource "terraform_data" "late" {
     }
 
     #[test]
+    fn a_start_that_never_gets_ready_says_what_is_missing() {
+        let Some((_metal, tofu, _server)) = site(POWER) else { return };
+        tofu.edit("rackboot_provision.one.machine", "rackboot_machine.one.name");
+        tofu.edit("= \"off\"", "= \"on\"\ntimeouts { create = \"2s\" }");
+        tofu.fails(
+            "apply -auto-approve -target=rackboot_power.one",
+            &["node1 is on, but not ready after 2 s: no agent has enrolled"],
+        );
+    }
+
+    #[test]
     fn only_a_change_of_triggers_reinstalls() {
         let Some((metal, tofu, server)) = site(POWER) else { return };
         tofu.apply([6, 0, 0]);
@@ -184,7 +195,7 @@ resource "terraform_data" "late" {
 
         let other = Metal::new(&server, 2);
         let node2 = format!(
-            "machine add node2 --mac {} -l pool=a --bmc {} --bmc-user admin --bmc-password-file",
+            "machine add node2 --mac {} -l pool=a --bmc {} --bmc-username admin --bmc-password-file",
             other.mac,
             other.bmc()
         );

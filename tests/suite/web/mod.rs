@@ -3,6 +3,7 @@
 mod board;
 mod browser;
 mod metrics;
+mod routes;
 mod sessions;
 
 use std::net::SocketAddr;

@@ -47,6 +47,8 @@ fn a_call_needs_the_cookie_the_proof_and_the_pages_own_origin() {
         assert_eq!(present(&site.0, &code(site.run("ui")), &[foreign]).status, 403);
     }
     assert_eq!(page.send("GET", "order", &[], POWER_ON).status, 404);
+    let elsewhere = http::request(page.address, "POST", "/metrics", &[], "");
+    assert_eq!((elsewhere.status, elsewhere.header("Allow")), (405, Some("GET, HEAD")));
     for body in ["", "[", r#"{"name": "node01", "action": "melt"}"#] {
         assert_eq!(page.send("POST", "order", &[], body).status, 400, "{body}");
     }
@@ -141,6 +143,8 @@ fn the_link_is_where_a_browser_can_find_the_page() {
         &page,
         &["HTTP/2 200", "default-src 'none'", "frame-ancestors 'none'", "<title>rackboot"],
     );
+    let head = ["-sSI", "--noproxy", "*", "--cacert", &certificate, &link];
+    assert_has(&run(Command::new("curl").args(head)).ok(), &["HTTP/2 200", "content-length: "]);
     let proxied = server.cli(&["ui", "--url", "https://proxy.example/rackboot/"]).ok();
     assert!(proxied.starts_with("https://proxy.example/rackboot/#code="), "{proxied}");
 }

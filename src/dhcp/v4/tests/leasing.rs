@@ -258,6 +258,27 @@ fn a_relay_chooses_the_subnet_and_gets_its_option_back_last() {
 }
 
 #[test]
+fn a_relays_option_goes_back_whole_or_not_at_all() {
+    let longest = |ask: Ask, code| ask.with(code, &[7; 255]);
+    for (parts, echoed) in [(2, Some(510)), (3, None)] {
+        let ask = Ask::new(Kind::Discover, 1).via(RELAY).with(code::VENDOR_CLASS, b"HTTPClient");
+        let ask = [code::CLIENT_ID, code::CLIENT_UUID].into_iter().fold(ask, longest);
+        let ask = std::iter::repeat_n(code::RELAY_AGENT, parts).fold(ask, longest);
+        let offer = Bench::new(WITH_FAR).unicast("10.77.0.2:67", ask).unwrap();
+        assert_eq!(offer.option(code::RELAY_AGENT).map(|it| it.len()), echoed);
+        // With room left for the longest boot URL.
+        assert!(offer.bytes.len() + 2 + 128 <= 1472);
+    }
+}
+
+#[test]
+fn an_option_of_the_operators_replaces_even_the_mask() {
+    let mut bench = Bench::new(&POOL.replace('}', ", options: [{code: 1, hex: ffffffff}]}"));
+    let offer = bench.broadcast(Ask::new(Kind::Discover, 1)).unwrap();
+    assert_eq!(offer.option(code::SUBNET_MASK).unwrap(), [255; 4]);
+}
+
+#[test]
 fn a_relay_may_name_the_link_the_server_and_its_own_port() {
     let mut bench = Bench::new(WITH_FAR);
     let agent = [5, 4, 10, 78, 0, 0, 11, 4, 10, 78, 0, 1, 19, 0];

@@ -81,7 +81,12 @@ impl State {
             _ => {}
         }
         let id = login.ok_or(0xd4)?;
-        self.commands.push((Instant::now(), [&command, data].concat()));
+        let whole = [&command, data].concat();
+        let refusal = self.quirks.refusals.iter().position(|it| whole.starts_with(it.0));
+        self.commands.push((Instant::now(), whole));
+        if let Some(at) = refusal {
+            return Err(self.quirks.refusals.remove(at).1);
+        }
         if let Some(random) =
             self.quirks.babble.as_mut().filter(|_| !matches!(command, [6, 0x3b | 0x3c]))
         {

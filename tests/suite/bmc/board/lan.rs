@@ -242,6 +242,9 @@ impl State {
         if number == 0 {
             return None;
         }
+        if self.quirks.takes_no_keys {
+            return Some(vec![0, number, 0, 0x60]);
+        }
         if std::mem::replace(&mut console.last_received, number) != number {
             self.typed.extend(text);
             self.breaks += usize::from(operation & 0x10 != 0);

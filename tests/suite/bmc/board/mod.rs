@@ -49,7 +49,11 @@ pub struct Quirks {
     pub busy: VecDeque<u8>,
     /// The same for the first command of a login, and for the last.
     pub busy_at_login: [VecDeque<u8>; 2],
+    /// How a command begins, and the completion code that it gets once.
+    pub refusals: Vec<(&'static [u8], u8)>,
     pub console_refusal: Option<u8>,
+    /// Turns every key away, as when the host is off.
+    pub takes_no_keys: bool,
     /// Answers every command but those of the login itself with random bytes.
     pub babble: Option<fastrand::Rng>,
 }
@@ -74,7 +78,9 @@ impl Default for Quirks {
             mute: None,
             busy: VecDeque::new(),
             busy_at_login: Default::default(),
+            refusals: Vec::new(),
             console_refusal: None,
+            takes_no_keys: false,
             babble: None,
         }
     }

@@ -93,6 +93,21 @@ fn without_a_licence_ipmi_does_the_job_or_the_licence_is_named() {
 }
 
 #[test]
+fn ipmi_stands_in_for_one_of_several_systems_only_at_a_port_that_is_named() {
+    let service = Service::start(|request, _| {
+        (request.method != "GET").then_some((403, json!({"error": "OemLicenseNotPassed"})))
+    });
+    let (board, address) = (Board::start(), format!("{}{SYSTEM}", service.address));
+    let site = Site::start(
+        [json!({}), json!({"ipmi_port": board.peer.port})].map(|it| config(&address, it)),
+    );
+    for args in ["bootdev pxe node01", "power on node01", "console node01"] {
+        site.run(args).refuses("set ipmi_port if it reaches this one");
+    }
+    site.run("power on node02").ok();
+}
+
+#[test]
 fn a_reset_whose_answer_is_lost_is_not_sent_again() {
     let service =
         Service::start(|request, _| (request.method == "POST").then_some((0, Value::Null)));
@@ -121,6 +136,23 @@ fn a_machine_between_on_and_off_is_taken_for_neither() {
     service.state.lock().system["PowerState"] = "Off".into();
     waiting.expect("node01: powered on");
     assert_eq!(waiting.exit(), Some(0));
+}
+
+#[test]
+fn a_change_follows_a_redirect_as_a_read_does() {
+    let service = Service::start(|request, _| {
+        let target = match request.path.as_str() {
+            "/redfish/v1/Systems/moved" => SYSTEM,
+            again @ "/redfish/v1/Systems/again" => again,
+            _ => return None,
+        };
+        Some((308, json!({"Location": target})))
+    });
+    let at = |name| config(&format!("{}/redfish/v1/Systems/{name}", service.address), json!({}));
+    let site = Site::start(["moved", "again"].map(at));
+    site.run("bootdev pxe node01").ok();
+    assert_eq!(boot(&service), "Pxe Once UEFI");
+    site.run("power status node02").refuses("use redfish:// if it needs TLS");
 }
 
 #[test]

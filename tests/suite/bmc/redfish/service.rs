@@ -27,7 +27,7 @@ pub struct State {
     pub etag: &'static str,
     pub requests: Vec<Request>,
     /// Gives a status and a body in place of the usual answer. Status 0 runs the request, and
-    /// hangs up without answering.
+    /// hangs up without answering. A body's `Location` is also sent as a header.
     pub overrule: fn(&Request, &mut Value) -> Option<(u16, Value)>,
 }
 
@@ -78,7 +78,9 @@ fn serve(mut stream: TcpStream, state: &Mutex<State>) {
         Some((0, _)) => return drop(answer(&request, system)),
         overruled => overruled.unwrap_or_else(|| answer(&request, system)),
     };
-    drop(write!(stream, "HTTP/1.1 {status} -\r\nETag: {etag}\r\nConnection: close\r\n\r\n{body}"));
+    let moved = body["Location"].as_str().map_or(String::new(), |it| format!("Location: {it}\r\n"));
+    let headers = format!("ETag: {etag}\r\n{moved}Connection: close\r\n");
+    drop(write!(stream, "HTTP/1.1 {status} -\r\n{headers}\r\n{body}"));
 }
 
 fn answer(request: &Request, system: &mut Value) -> (u16, Value) {

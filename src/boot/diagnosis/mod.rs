@@ -1,0 +1,217 @@
+//! Splitting a timeline into boots, and saying why the last one is not finished.
+
+mod refusals;
+mod stalls;
+
+use std::time::Duration;
+
+use refusals::{refusal, reinstalls};
+use stalls::stall;
+
+use crate::model::{Event, Mark, Outcome, Stage, Timestamp};
+
+/// Firmware that is heard from after this long has started again.
+const NEW_START: Duration = Duration::from_secs(600);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Diagnosis {
+    /// A stable word for programs.
+    pub code: &'static str,
+    pub cause: String,
+    pub next: String,
+    /// False while the step that is missing could still come in the ordinary way.
+    pub overdue: bool,
+}
+
+/// What the catalog says that a boot should do.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Outlook {
+    pub config: bool,
+    /// Its profile brings an agent.
+    pub agent: bool,
+    /// Its disk has an enrolled one.
+    pub keyed: bool,
+    /// It is known to have a system on its disk, or has booted one from the network before.
+    pub has_run: bool,
+    /// Its profile writes to disk, whether or not it is marked so.
+    pub installs: bool,
+}
+
+fn is(event: &Event, mark: Mark) -> bool {
+    event.mark == Some(mark)
+}
+
+fn has(boot: &[Event], mark: Mark) -> bool {
+    boot.iter().any(|event| is(event, mark))
+}
+
+fn is_done(event: &Event, stage: Stage) -> bool {
+    event.stage == stage && event.outcome == Outcome::Done
+}
+
+/// Whether an event belongs to a later boot than `boot`.
+fn begins_another(boot: &[Event], event: &Event) -> bool {
+    let past = |stage| boot.iter().any(|it| it.stage >= stage && it.stage <= Stage::Config);
+    let is_running = boot.iter().any(|it| it.stage >= Stage::Ready || is(it, Mark::DiskBoot));
+    let started =
+        boot.iter().rposition(|it| matches!(it.mark, Some(Mark::Start | Mark::NetworkStart)));
+    let went_off = has(&boot[started.unwrap_or(0)..], Mark::PoweredOff);
+    let is_late = boot.last().is_some_and(|last| event.at.since(last.at) > NEW_START);
+    match (event.stage, event.mark) {
+        (_, Some(Mark::Start | Mark::NetworkStart)) => true,
+        (_, Some(Mark::DiskBoot)) => is_running || went_off,
+        // An operating system asks DHCP too, and firmware may ask for its script twice.
+        (Stage::Dhcp, None) | (_, Some(Mark::Retry)) => false,
+        (Stage::Dhcp | Stage::Loader | Stage::Script, _) => {
+            let was_served = boot.iter().any(|it| is_done(it, Stage::Script));
+            was_served
+                || past(Stage::Kernel)
+                || is_running
+                || went_off
+                || (is_late && started.is_none())
+        }
+        _ => false,
+    }
+}
+
+/// A machine's events, oldest first, in one slice for each boot.
+pub fn boots(events: &[Event]) -> Vec<&[Event]> {
+    let (mut boots, mut start) = (Vec::new(), 0);
+    for (at, event) in events.iter().enumerate() {
+        let so_far = &events[start..at];
+        if !begins_another(so_far, event) {
+            continue;
+        }
+        // The order that led to a start is part of it.
+        let lead_in = so_far
+            .iter()
+            .rev()
+            .take_while(|it| it.stage == Stage::Power)
+            .position(|it| is(it, Mark::Asked));
+        let mut end =
+            lead_in.filter(|_| event.stage == Stage::Power).map_or(at, |back| at - back - 1);
+        if let [.., asked, set] = &events[start..end]
+            && is(asked, Mark::Asked)
+            && matches!(set.mark, Some(Mark::NetworkNext | Mark::DiskNext))
+        {
+            end -= 2;
+        }
+        if end > start {
+            boots.push(&events[start..end]);
+        }
+        start = end;
+    }
+    boots.extend(Some(&events[start..]).filter(|last| !last.is_empty()));
+    boots
+}
+
+/// `None` if the last boot did all that it should.
+pub fn diagnose(
+    name: &str,
+    boots: &[&[Event]],
+    outlook: Outlook,
+    now: Timestamp,
+) -> Option<Diagnosis> {
+    let boot = *boots.last()?;
+    let mut found = refusal(boot)
+        .or_else(|| reinstalls(boots, outlook))
+        .or_else(|| stall(boot, outlook, now))?;
+    found.next = found.next.replace("{name}", name);
+    Some(found)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Topic;
+
+    /// One event a second. A word is a mark or a stage, and `!` makes it a failure.
+    fn events(words: &str) -> Vec<Event> {
+        let event = |(second, word): (i64, &str)| {
+            let outcome = if word.ends_with('!') { Outcome::Failed } else { Outcome::Done };
+            let word = word.trim_end_matches('!');
+            let mark = serde_json::from_value::<Mark>(word.into()).map(Topic::from);
+            let Topic(stage, mark) = mark
+                .unwrap_or_else(|_| Stage::from_name(word.trim_start_matches('_')).unwrap().into());
+            Event {
+                at: Timestamp(second * 1000),
+                machine: "m".into(),
+                stage,
+                mark,
+                outcome,
+                detail: word.into(),
+            }
+        };
+        (0..).zip(words.split(' ').filter(|word| *word != "|")).map(event).collect()
+    }
+
+    #[test]
+    fn a_timeline_splits_where_a_machine_starts_again() {
+        let cases = [
+            "asked powered_off power network_start offer boot_file loader offer boot_file script retry kernel dhcp config | offer boot_file",
+            "script config asked powered_off | asked power start local_disk disk_boot ready | disk_boot ready | local_disk",
+            "asked network_start | asked powered_off network_start",
+            "offer boot_file loader offer boot_file loader no_group! offer no_group!",
+            "install config _install | local_disk enrolled ready",
+        ];
+        for case in cases {
+            let all = events(case);
+            let words =
+                |boot: &&[Event]| boot.iter().map(|it| &*it.detail).collect::<Vec<_>>().join(" ");
+            assert_eq!(
+                boots(&all).iter().map(words).collect::<Vec<_>>().join(" | "),
+                case.replace('!', "")
+            );
+        }
+    }
+
+    fn verdict(words: &str, outlook: Outlook, seconds: i64) -> Option<(&'static str, bool)> {
+        diagnose("m", &boots(&events(words)), outlook, Timestamp(seconds * 1000))
+            .map(|it| (it.code, it.overdue))
+    }
+
+    #[test]
+    fn a_step_is_overdue_only_once_its_usual_time_has_passed() {
+        let outlook = Outlook::default();
+        assert_eq!(verdict("network_start", outlook, 299), Some(("no_dhcp", false)));
+        assert_eq!(verdict("network_start", outlook, 301), Some(("no_dhcp", true)));
+        // Firmware that keeps trying does not reset the clock.
+        assert_eq!(
+            verdict("loader ".repeat(70).trim_end(), outlook, 70),
+            Some(("loader_not_run", true))
+        );
+    }
+
+    #[test]
+    fn a_plain_power_on_is_for_the_network_if_so_ordered_or_if_nothing_ever_ran() {
+        let (new, old) =
+            (Outlook::default(), Outlook { has_run: true, installs: true, ..Outlook::default() });
+        let code = |words, outlook| verdict(words, outlook, 0).map(|it| it.0);
+        assert_eq!(code("asked start", new), Some("no_dhcp"));
+        assert_eq!(code("asked disk_next start", new), None);
+        assert_eq!(code("asked start", old), None);
+        assert_eq!(code("asked network_next asked start", old), Some("no_dhcp"));
+        assert_eq!(code("asked start offer", old), Some("offer_not_taken"));
+        assert_eq!(code("script config asked start script config", old), None);
+        assert_eq!(code("script bad_template! config", old), Some("template_error"));
+    }
+
+    #[test]
+    fn a_boot_that_got_past_its_trouble_has_no_diagnosis() {
+        let outlook = Outlook { config: true, has_run: true, ..Outlook::default() };
+        let cases = [
+            "script config! config",
+            "script config config!",
+            "no_group! script config",
+            "script kernel! | script kernel config",
+            "network_start asked powered_off",
+            "asked power! asked start",
+            "dhcp",
+            "script config | script config | script config",
+            "network_start install config _install! | install config _install",
+        ];
+        for case in cases {
+            assert_eq!(verdict(case, outlook, 9999), None, "{case}");
+        }
+    }
+}

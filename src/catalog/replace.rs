@@ -1,0 +1,104 @@
+//! Changing the files of the data directory, atomically and durably.
+
+use std::{
+    fs::{self, DirBuilder, File, Permissions},
+    io::{self, ErrorKind, Write},
+    os::unix::fs::{DirBuilderExt, PermissionsExt},
+    path::Path,
+};
+
+use super::{
+    Catalog,
+    disk::Disk,
+    key::{Key, Kind, TEMP_PREFIX},
+};
+use crate::{boot::Refusal, model::Timestamp};
+
+impl Catalog {
+    pub(super) fn replace_file(
+        &self,
+        disk: &Disk,
+        key: &Key,
+        path: &str,
+        bytes: &[u8],
+    ) -> io::Result<()> {
+        let target = disk.root.join(path);
+        let dir = target.parent().unwrap_or(&disk.root);
+        create_dir_durably(dir)?;
+        // A machine's file may hold the password of its BMC.
+        let mode = if key.kind == Kind::Machine { 0o600 } else { 0o644 };
+        let old = fs::metadata(&target).ok().filter(|_| key.kind != Kind::Machine);
+        let permissions = old.map_or(Permissions::from_mode(mode), |old| old.permissions());
+        let mut temp = tempfile::Builder::new()
+            .prefix(TEMP_PREFIX)
+            .permissions(permissions)
+            .tempfile_in(dir)?;
+        temp.write_all(bytes)?;
+        temp.as_file().sync_all()?;
+        // Closed before the rename, so that the watcher hears of one change.
+        let temp = temp.into_temp_path();
+
+        let mut loader = self.loader.lock();
+        temp.persist(&target)?;
+        let removed = remove_files(disk, key.paths().iter().filter(|other| *other != path));
+        loader.apply(key, disk.stamp(key), disk.read(key));
+        self.publish(&mut loader);
+        drop(loader);
+        removed.and(File::open(dir)?.sync_all())
+    }
+
+    pub(super) fn delete_file(
+        &self,
+        disk: &Disk,
+        key: &Key,
+        until: Option<Timestamp>,
+    ) -> Result<bool, Refusal> {
+        let fail = |error| refusal(&key.to_string(), &error);
+        let mut loader = self.loader.lock();
+        let existed = disk.stamp(key) != 0;
+        if existed {
+            remove_files(disk, key.paths().iter().rev()).map_err(fail)?;
+        }
+        if let Some(until) = until {
+            loader.retire(key, until);
+        }
+        loader.apply(key, 0, None);
+        self.publish(&mut loader);
+        drop(loader);
+        if let Some(dir) = disk.root.join(key.to_string()).parent().filter(|_| existed) {
+            File::open(dir).and_then(|dir| dir.sync_all()).map_err(fail)?;
+        }
+        Ok(existed)
+    }
+}
+
+fn remove_files<'a>(disk: &Disk, mut paths: impl Iterator<Item = &'a String>) -> io::Result<()> {
+    paths.try_for_each(|path| match fs::remove_file(disk.root.join(path)) {
+        Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
+        _ => Ok(()),
+    })
+}
+
+fn create_dir_durably(dir: &Path) -> io::Result<()> {
+    let Some(parent) = dir.parent().filter(|_| !dir.is_dir()) else { return Ok(()) };
+    create_dir_durably(parent)?;
+    DirBuilder::new().recursive(true).mode(0o755).create(dir)?;
+    File::open(parent)?.sync_all()
+}
+
+/// Names the file by its place in the data directory, and never by the server's own path.
+pub(super) fn refusal(path: &str, error: &io::Error) -> Refusal {
+    match error.kind() {
+        ErrorKind::ReadOnlyFilesystem | ErrorKind::PermissionDenied => Refusal::broken(format!(
+            "cannot change {path}: the server may not write to its data directory"
+        )),
+        ErrorKind::IsADirectory | ErrorKind::NotADirectory | ErrorKind::AlreadyExists => {
+            Refusal::invalid(format!(
+                "cannot change {path}: a directory or file of that name is in the way"
+            ))
+        }
+        kind => {
+            Refusal::unavailable(format!("cannot change {path}: {kind}; check the server's disk"))
+        }
+    }
+}

@@ -1,0 +1,210 @@
+//! `sdr` and `sensor`.
+
+mod detail;
+mod rows;
+
+use self::rows::{Sensor, locator};
+use super::{
+    Context, Outcome, Report, Words, names, note,
+    report::{Sheet, Time, figure, short},
+    words::number,
+};
+use crate::bmc::{
+    ipmi::sdr::{self, Record},
+    rmcp::Request,
+};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Layout {
+    Brief,
+    Extended,
+    /// `sensor list`, with thresholds.
+    Table,
+    /// `sensor get`.
+    Settings,
+    /// `sdr get`.
+    Record,
+    Value,
+}
+
+pub async fn sdr(cx: &mut Context, mut words: Words<'_>) -> Outcome {
+    let verb = words.keyword_or_first(&["list", "elist", "type", "entity", "get", "info"])?;
+    let is_sensor = |record: &Record| record.kind() <= sdr::EVENT_ONLY;
+    match verb {
+        "get" => named(cx, words, Layout::Record).await,
+        "info" => info(cx, words).await,
+        "type" => {
+            let word = words.take().unwrap_or("list");
+            words.end()?;
+            let known = (0..)
+                .zip(names::SENSOR_TYPES.split('|'))
+                .find(|it| it.1.eq_ignore_ascii_case(word));
+            match known.map(|it| it.0).or(number(word, "").ok()) {
+                Some(code) => {
+                    list(cx, Layout::Extended, |it| is_sensor(it) && it.sensor_type() == code).await
+                }
+                None if word == "list" || word == "help" => Ok(sensor_types()),
+                None => Err(format!("{word:?} is not a sensor type; see sdr type list").into()),
+            }
+        }
+        "entity" => {
+            let word = words.text("an entity such as 7 or 7.1")?;
+            words.end()?;
+            let (id, instance) = word.split_once('.').map_or((word, None), |it| (it.0, Some(it.1)));
+            let id: u8 = number(id, "an entity")?;
+            let instance: Option<u8> = instance.map(|it| number(it, "an instance")).transpose()?;
+            list(cx, Layout::Extended, |it| it.entity() == (id, instance.unwrap_or(it.entity().1)))
+                .await
+        }
+        _ => {
+            let kinds: &[u8] = match words.keyword_or_first(&[
+                "sensors", "all", "full", "compact", "event", "mcloc", "fru", "generic",
+            ])? {
+                "sensors" => &[sdr::FULL, sdr::COMPACT],
+                "full" => &[sdr::FULL],
+                "compact" => &[sdr::COMPACT],
+                "event" => &[sdr::EVENT_ONLY],
+                "mcloc" => &[sdr::CONTROLLER_LOCATOR],
+                "fru" => &[sdr::FRU_LOCATOR],
+                "generic" => &[sdr::GENERIC_LOCATOR],
+                _ => &[],
+            };
+            words.end()?;
+            let layout = if verb == "list" { Layout::Brief } else { Layout::Extended };
+            list(cx, layout, |it| kinds.is_empty() || kinds.contains(&it.kind())).await
+        }
+    }
+}
+
+pub async fn sensor(cx: &mut Context, mut words: Words<'_>) -> Outcome {
+    match words.keyword_or_first(&["list", "get", "reading"])? {
+        "get" => named(cx, words, Layout::Settings).await,
+        "reading" => named(cx, words, Layout::Value).await,
+        _ => {
+            words.end()?;
+            list(cx, Layout::Table, Record::is_readable).await
+        }
+    }
+}
+
+async fn list(cx: &mut Context, layout: Layout, wanted: impl Fn(&Record) -> bool) -> Outcome {
+    let layout = match (layout, cx.options.verbose && !cx.options.csv) {
+        (Layout::Table, true) => Layout::Settings,
+        (_, true) => Layout::Record,
+        _ => layout,
+    };
+    let mut rows = Vec::new();
+    for record in cx.ipmi().await?.sensor_records().await?.iter().filter(|it| wanted(it)) {
+        if record.is_readable() {
+            rows.push(row(cx, record, layout).await?);
+        } else {
+            rows.extend(locator(record, layout, cx.options.csv));
+        }
+    }
+    Ok(Report::list(rows))
+}
+
+async fn named(cx: &mut Context, mut words: Words<'_>, layout: Layout) -> Outcome {
+    let first = words.text("a sensor's name")?;
+    let records = cx.ipmi().await?.sensor_records().await?;
+    let (mut rows, mut failed) = (Vec::new(), false);
+    for name in std::iter::once(first).chain(std::iter::from_fn(|| words.take())) {
+        match records.iter().find(|record| record.is_readable() && record.name() == name) {
+            Some(record) => rows.push(row(cx, record, layout).await?),
+            None => {
+                note(&format!("error: there is no sensor {name:?}; see sensor list"));
+                failed = true;
+            }
+        }
+    }
+    failed |= rows.iter().any(|row| row.failed);
+    let mut report = Report { failed, ..Report::list(rows) };
+    if layout == Layout::Settings {
+        report.text.insert_str(0, "Locating sensor record...\n");
+    }
+    Ok(report)
+}
+
+async fn row(cx: &mut Context, record: &Record, layout: Layout) -> Outcome {
+    let wants_limits = cx.options.json || matches!(layout, Layout::Table | Layout::Settings);
+    let ipmi = cx.ipmi().await?;
+    let reading = ipmi.read_sensor(record).await?;
+    let mut sensor = Sensor { record, reading, limits: None, events: [None; 2] };
+    if wants_limits && record.has_thresholds() {
+        sensor.limits = ipmi.thresholds(record).await?;
+    }
+    if matches!(layout, Layout::Settings | Layout::Record) {
+        sensor.events = ipmi.sensor_events(record).await?;
+    }
+    let text = match (layout, cx.options.csv) {
+        (Layout::Table, csv) | (Layout::Settings, csv @ true) => sensor.table(csv),
+        (Layout::Value, csv) => sensor.value().map_or(String::new(), |value| {
+            let (name, value) = (record.name(), figure(value, 3));
+            if csv { format!("{name},{value}\n") } else { format!("{name:16} | {value}\n") }
+        }),
+        (_, true) if record.is_analog() && (layout == Layout::Record || cx.options.verbose) => {
+            sensor.whole_record_csv()
+        }
+        (_, true) => sensor.csv(layout == Layout::Extended),
+        (Layout::Brief, _) => sensor.brief(),
+        (Layout::Extended, _) => sensor.extended(),
+        (Layout::Settings, _) => sensor.settings(),
+        (Layout::Record, _) => sensor.whole_record(),
+    };
+    let failed = layout == Layout::Settings && sensor.reading.is_err();
+    Ok(Report { failed, ..Report::new(text, sensor.json()) })
+}
+
+fn sensor_types() -> Report {
+    let types: Vec<_> = (0u8..).zip(names::SENSOR_TYPES.split('|')).skip(1).collect();
+    let cell = |(code, name): &(u8, &str)| format!("{name:25} ({code:#04x})");
+    let rows = types
+        .chunks(2)
+        .map(|pair| format!("\t{}\n", pair.iter().map(cell).collect::<Vec<_>>().join("   ")));
+    Report::new(
+        format!("Sensor Types:\n{}", rows.collect::<String>()),
+        types.iter().map(|it| it.1).collect::<Vec<_>>(),
+    )
+}
+
+async fn info(cx: &mut Context, words: Words<'_>) -> Outcome {
+    words.end()?;
+    let data: [u8; 14] =
+        cx.ipmi().await?.fetch(Request::storage("Get SDR Repository Info", 0x20, &[])).await?;
+    let (flags, yes_no) = (data[13], ["yes", "no"]);
+    let mut sheet = Sheet::new(36);
+    sheet.add("SDR Version", format!("{:#x}", data[0]));
+    sheet.add("Record Count", short(&data, 1));
+    sheet.add(
+        "Free Space",
+        match short(&data, 3) {
+            0 => "none (full)".into(),
+            0xffff => "unspecified".into(),
+            0xfffe => "> 64Kb - 2 bytes".into(),
+            bytes => format!("{bytes} bytes"),
+        },
+    );
+    // ipmitool gives each time only if the repository can add, or delete.
+    for (label, at, bit) in [("Most recent Addition", 5, 4), ("Most recent Erase", 9, 8)] {
+        let time = Time::at(&data, at);
+        sheet.add_as(
+            label,
+            &if flags & bit != 0 { time.numeric(&cx.options.zone) } else { "NA".into() },
+            time.json(),
+        );
+    }
+    sheet.flag("SDR overflow", flags & 0x80 != 0, yes_no);
+    sheet.add(
+        "SDR Repository Update Support",
+        ["unspecified", "non-modal", "modal", "modal and non-modal"][usize::from(flags >> 5 & 3)],
+    );
+    for (label, bit) in [
+        ("Delete SDR", 8),
+        ("Partial Add SDR", 4),
+        ("Reserve SDR repository", 2),
+        ("SDR Repository Alloc info", 1),
+    ] {
+        sheet.flag(&format!("{label} supported"), flags & bit != 0, yes_no);
+    }
+    Ok(sheet.finish())
+}

@@ -1,0 +1,101 @@
+//! `rackboot.v1.Machines`.
+
+mod wire;
+
+use futures_util::{StreamExt, stream, stream::BoxStream};
+use tokio_stream::wrappers::BroadcastStream;
+use tonic::{Request, Response, Status};
+
+use super::{Answer, Api, Caller};
+use crate::{
+    boot::Refusal,
+    proto::v1::{self, *},
+    service,
+};
+
+const DEFAULT_EVENTS: u32 = 100;
+
+pub(super) type Events = BoxStream<'static, Result<Event, Status>>;
+
+#[tonic::async_trait]
+impl v1::machines_server::Machines for Api {
+    type WatchTimelineStream = Events;
+
+    async fn list_machines(&self, _: Request<ListMachinesRequest>) -> Answer<ListMachinesResponse> {
+        let machines = self.0.machines().await?.into_iter().map(Into::into).collect();
+        Ok(Response::new(ListMachinesResponse { machines }))
+    }
+
+    async fn get_machine(&self, request: Request<GetMachineRequest>) -> Answer<MachineStatus> {
+        Ok(Response::new(self.0.machine(&request.get_ref().name).await?.into()))
+    }
+
+    async fn put_machine(&self, request: Request<PutMachineRequest>) -> Answer<MachineStatus> {
+        let (caller, PutMachineRequest { machine, replace }) =
+            (Caller::of(&request), request.into_inner());
+        let machine =
+            machine.ok_or_else(|| Status::invalid_argument("the request holds no machine"))?;
+        let name = machine.name.clone();
+        self.0.put_machine(machine.try_into()?, replace).await?;
+        tracing::info!("{caller} put machines/{name}");
+        Ok(Response::new(self.0.machine(&name).await?.into()))
+    }
+
+    async fn delete_machine(
+        &self,
+        request: Request<DeleteMachineRequest>,
+    ) -> Answer<DeleteMachineResponse> {
+        let (caller, DeleteMachineRequest { name, forget }) =
+            (Caller::of(&request), request.into_inner());
+        self.0.delete_machine(&name, forget).await?;
+        let more = if forget { ", and dropped what was learnt of it" } else { "" };
+        tracing::info!("{caller} deleted machines/{name}{more}");
+        Ok(Response::new(DeleteMachineResponse {}))
+    }
+
+    async fn get_timeline(&self, request: Request<GetTimelineRequest>) -> Answer<Timeline> {
+        let Caller(actor) = Caller::of(&request);
+        let GetTimelineRequest { name, limit } = request.into_inner();
+        let limit = if limit == 0 { DEFAULT_EVENTS } else { limit };
+        Ok(Response::new(self.0.story(&name, limit, actor.role).await?.into()))
+    }
+
+    async fn import_machines(
+        &self,
+        request: Request<ImportMachinesRequest>,
+    ) -> Answer<ImportMachinesResponse> {
+        let (caller, ImportMachinesRequest { machines, dry_run }) =
+            (Caller::of(&request), request.into_inner());
+        let row = |ImportedMachine { origin, machine }| match machine.unwrap_or_default().try_into()
+        {
+            Ok(machine) => Ok((origin, machine)),
+            Err(refusal) => Err(Refusal::invalid(format!("{origin}: {refusal}"))),
+        };
+        let rows = machines.into_iter().map(row).collect::<Result<_, _>>()?;
+        let service::Imported { added, changed, unchanged } =
+            self.0.import_machines(rows, dry_run).await?;
+        if !dry_run {
+            tracing::info!(
+                "{caller} imported machines: {} added, {} changed",
+                added.len(),
+                changed.len()
+            );
+        }
+        Ok(Response::new(ImportMachinesResponse { added, changed, unchanged }))
+    }
+
+    async fn watch_timeline(&self, request: Request<WatchTimelineRequest>) -> Answer<Events> {
+        let WatchTimelineRequest { name, limit, follow } = request.into_inner();
+        let name = crate::boot::Subject::find(&self.0.snapshot(), &name)?.name;
+        let live = follow.then(|| self.0.follow(&name));
+        let past = self.0.events(&name, if limit == 0 { DEFAULT_EVENTS } else { limit }).await?;
+        // Watching began first, so an event may be in both.
+        let shown = past.clone();
+        let live = stream::iter(live)
+            .flat_map(BroadcastStream::new)
+            .filter_map(|event| async { event.ok() });
+        let live = live.skip_while(move |event| std::future::ready(shown.contains(event)));
+        let all = stream::iter(past).chain(live).map(|event| Ok(event.into()));
+        Ok(Response::new(all.take_until(self.0.stopping()).boxed()))
+    }
+}

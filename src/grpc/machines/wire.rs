@@ -1,0 +1,178 @@
+//! Machines and their timelines, to and from the wire types.
+
+use crate::{
+    boot::Refusal,
+    model::{self, BmcConfig, Timestamp},
+    proto::v1::*,
+    service,
+};
+use serde_json::{Map, Value, json};
+
+impl From<model::Event> for Event {
+    fn from(model::Event { at, machine, stage, outcome, detail, .. }: model::Event) -> Self {
+        let time = at.precisely();
+        Self { time, machine, stage: stage.name().into(), outcome: outcome.name().into(), detail }
+    }
+}
+
+impl From<service::Story> for Timeline {
+    fn from(service::Story { boots, diagnosis, console }: service::Story) -> Self {
+        let boots = boots.into_iter().map(|boot| {
+            let steps = boot.steps.into_iter().map(|it| Step {
+                took_ms: it.took.as_millis() as u64,
+                event: Some(it.event.into()),
+            });
+            BootTimeline { steps: steps.collect() }
+        });
+        let diagnosis = diagnosis.map(|it| Diagnosis {
+            code: it.code.into(),
+            cause: it.cause,
+            next: it.next,
+            overdue: it.overdue,
+            console,
+        });
+        Self { boots: boots.collect(), diagnosis }
+    }
+}
+
+/// The text of a value that is written as one word in a file.
+fn word(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.clone(),
+        Value::Null => String::new(),
+        other => other.to_string(),
+    }
+}
+
+impl From<&BmcConfig> for Bmc {
+    fn from(config: &BmcConfig) -> Self {
+        let Value::Object(fields) = json!(BmcConfig { password: None, ..config.clone() }) else {
+            return Self::default();
+        };
+        let mut options: model::Labels =
+            fields.iter().map(|(key, value)| (key.clone(), word(value))).collect();
+        let [address, username, password_file] = ["address", "username", "password_file"]
+            .map(|key| options.remove(key).unwrap_or_default());
+        Self { address, username, password: String::new(), password_file, options }
+    }
+}
+
+impl TryFrom<Bmc> for BmcConfig {
+    type Error = String;
+
+    fn try_from(
+        Bmc { address, username, password, password_file, options }: Bmc,
+    ) -> Result<Self, String> {
+        let typed = |(key, text): (String, String)| {
+            (key, serde_json::from_str(&text).unwrap_or(Value::String(text)))
+        };
+        let mut fields: Map<_, _> = options.into_iter().map(typed).collect();
+        fields.extend([("address".into(), address.into()), ("username".into(), username.into())]);
+        let optional = [("password", password), ("password_file", password_file)];
+        fields.extend(
+            optional
+                .into_iter()
+                .filter(|(_, text)| !text.is_empty())
+                .map(|(key, text)| (key.into(), text.into())),
+        );
+        serde_json::from_value(fields.into())
+            .map_err(|error| format!("a BMC option is wrong: {error}"))
+    }
+}
+
+impl TryFrom<Machine> for model::Machine {
+    type Error = Refusal;
+
+    fn try_from(
+        Machine { name, macs, ip, labels, bmc, trust, agents, hooks }: Machine,
+    ) -> Result<Self, Refusal> {
+        let refuse = |cause: String| Refusal::invalid(format!("machine {name:?}: {cause}"));
+        let macs = macs
+            .iter()
+            .map(|mac| mac.parse())
+            .collect::<Result<_, _>>()
+            .map_err(|error| refuse(format!("{error}")))?;
+        let parsed = Some(&ip).filter(|ip| !ip.is_empty()).map(|ip| ip.parse()).transpose();
+        let ip = parsed.map_err(|_| refuse(format!("{ip:?} is not an IPv4 address")))?;
+        let bmc = bmc.map(BmcConfig::try_from).transpose().map_err(refuse)?;
+        let parsed = Some(&trust).filter(|it| !it.is_empty()).map(|it| it.parse()).transpose();
+        let trust = parsed
+            .map_err(|advice| refuse(format!("there is no trust called {trust:?}; {advice}")))?;
+        let agents =
+            agents.into_iter().map(TryInto::try_into).collect::<Result<_, _>>().map_err(refuse)?;
+        Ok(Self {
+            name,
+            macs,
+            ip,
+            labels,
+            bmc,
+            trust,
+            agents,
+            hooks: hooks.unwrap_or_default().into(),
+        })
+    }
+}
+
+impl From<service::MachineStatus> for MachineStatus {
+    fn from(
+        service::MachineStatus { subject, history, group, online, facts }: service::MachineStatus,
+    ) -> Self {
+        let declared = subject.declared.as_deref();
+        let machine = Machine {
+            macs: subject.macs.iter().map(ToString::to_string).collect(),
+            ip: declared.and_then(|it| it.ip).map(|ip| ip.to_string()).unwrap_or_default(),
+            labels: declared.map(|it| it.labels.clone()).unwrap_or_default(),
+            bmc: declared.and_then(|it| it.bmc.as_ref()).map(Bmc::from),
+            trust: word(&json!(declared.and_then(|it| it.trust))),
+            agents: declared
+                .iter()
+                .flat_map(|it| &it.agents)
+                .map(|it| it.as_str().into())
+                .collect(),
+            hooks: declared.filter(|it| !it.hooks.is_empty()).map(|it| it.hooks.clone().into()),
+            name: subject.name,
+        };
+        let status = Self {
+            machine: Some(machine),
+            declared: declared.is_some(),
+            group: group.unwrap_or_default(),
+            ..Self::default()
+        };
+        let Some(history) = history else { return status };
+        let awaits_approval =
+            history.unapproved_boot(Timestamp::now()).is_some_and(|it| it.waiting_since.is_some());
+        let (learnt, boot) = (history.machine, history.boot.as_ref());
+        let agent = learnt.key.as_ref().map(|key| AgentStatus {
+            key: key.fingerprint.clone(),
+            address: word(&json!(key.claimant)),
+            on_disk: key.on_disk,
+            approved: key.role.cleared.is_some(),
+            secrets_group: key.role.cleared.clone().and_then(|it| it.group).unwrap_or_default(),
+            online,
+            ready: online && key.ready,
+            facts: Some(facts.into()),
+        });
+        let allocation = learnt.tenancy.allocation.clone().map(|it| Allocation {
+            owner: it.owner,
+            selector: it.selector,
+            since: it.since.to_string(),
+        });
+        Self {
+            agent,
+            allocation,
+            used: learnt.is_used(),
+            awaits_approval,
+            boot_address: word(&json!(boot.and_then(|boot| boot.claimant))),
+            lifecycle: learnt.lifecycle.name().into(),
+            since: learnt.since.to_string(),
+            unconfirmed: learnt.unconfirmed,
+            armed: learnt.arming_at(Timestamp::now()).is_some(),
+            boot_mode: word(&json!(learnt.boot_mode)),
+            boot_id: boot.map(|boot| boot.id.clone()).unwrap_or_default(),
+            boot_started: boot.map(|boot| boot.started.to_string()).unwrap_or_default(),
+            reason: learnt.reason,
+            uuid: learnt.uuid.unwrap_or_default(),
+            ..status
+        }
+    }
+}

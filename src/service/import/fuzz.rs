@@ -1,0 +1,39 @@
+//! A spreadsheet, as far as the machines that would be written, and their export.
+
+use super::{check, merge};
+use crate::{document::sheet, fuzz::Target, model::Machine, snapshot::Snapshot};
+
+pub const TARGET: Target = Target { name: "import", run, seeds };
+
+const DELIVERY: &str = "sep=;\r\nDelivery 7;;\r\n\r\n\
+    ;Host Name;LAN1 MAC Address;MAC2;IP Address;IPMI IP;IPMI User;IPMI Default Password;IPMI MAC;Site\r\n\
+    ;n1;0CC47A000001;c:c4:7a:0:0:2;192.0.2.1/24;192.0.2.101;ADMIN;'=a,b;0C:C4:7A:00:00:FF;=\"007\"\r\n\
+    ;n2;5254.001e.0001;;;redfish://[2001:db8::1]:8443;;;;Zürich €\r\n";
+
+fn run(input: &[u8]) -> bool {
+    let Ok(sheet) = sheet::read(input) else { return false };
+    let rows =
+        sheet.rows.into_iter().map(|(number, row)| (format!("row {number}"), merge(row, None)));
+    let rows = Vec::from_iter(rows);
+    if let Err(refusal) = check(&Snapshot::default(), &rows) {
+        assert!(refusal.to_string().starts_with("row "), "{refusal}");
+        return false;
+    }
+    let mut machines = Vec::from_iter(rows.into_iter().map(|(_, machine)| machine));
+    assert!(machines.iter().all(|it| !it.name.contains('/') && !it.name.starts_with('.')));
+    machines.iter_mut().flat_map(|it| &mut it.bmc).for_each(|bmc| bmc.password = None);
+    let again = sheet::read(&sheet::write(&machines, b',').unwrap()).unwrap().rows;
+    let again: Vec<Machine> = again.into_iter().map(|(_, row)| merge(row, None)).collect();
+    assert_eq!(again, machines, "an export reads back the same");
+    true
+}
+
+fn seeds() -> Vec<Vec<u8>> {
+    let tabs = format!("\u{feff}{}", DELIVERY.replace(';', "\t"));
+    vec![
+        DELIVERY.into(),
+        tabs.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        b"name,mac,ip,bmc,bmc password file,rack\nn1,\"525400000001 525400000002\",192.0.2.1,bmc.example,/a,\x80\n".into(),
+        b"name|mac|password\nn|5,254E+11|1.23457E+11\n".into(),
+    ]
+}

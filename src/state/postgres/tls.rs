@@ -1,0 +1,52 @@
+//! TLS to PostgreSQL, with libpq's meaning of each `sslmode`.
+
+use std::{fs, path::Path};
+
+use anyhow::{Context, ensure};
+use rustls::{
+    RootCertStore,
+    client::{verify_server_cert_signed_by_trust_anchor, verify_server_name},
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    server::ParsedCertificate,
+};
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+use super::url::{Tls, Verify};
+use crate::transport::{SYSTEM_BUNDLES, client_trusting, provider};
+
+fn certificates(file: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
+    let pem = fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
+    let all: Vec<_> = CertificateDer::pem_slice_iter(&pem).flatten().collect();
+    ensure!(!all.is_empty(), "{} holds no PEM certificate", file.display());
+    Ok(all)
+}
+
+/// It reads the files each time, so that they can be renewed while the server runs.
+pub fn connector(tls: &Tls) -> anyhow::Result<MakeRustlsConnect> {
+    let (mut roots, verify) = (RootCertStore::empty(), tls.verify);
+    roots.add_parsable_certificates(match &tls.roots {
+        _ if verify == Verify::Nothing => Vec::new(),
+        Some(file) => certificates(file)?,
+        None => SYSTEM_BUNDLES.iter().flat_map(|it| certificates(it.as_ref())).flatten().collect(),
+    });
+    let algorithms = provider().signature_verification_algorithms.all;
+    let builder = client_trusting(move |certificate, chain, name, now| {
+        if verify == Verify::Nothing {
+            return Ok(());
+        }
+        let parsed = ParsedCertificate::try_from(certificate)?;
+        verify_server_cert_signed_by_trust_anchor(&parsed, &roots, chain, now, algorithms)?;
+        if verify == Verify::Authority { Ok(()) } else { verify_server_name(&parsed, name) }
+    })?;
+    let config = match tls.certificate.as_ref().zip(tls.key.as_ref()) {
+        None => builder.with_no_client_auth(),
+        Some((certificate, key)) => {
+            let private = PrivateKeyDer::from_pem_file(key).ok();
+            let private = private.with_context(|| {
+                format!("cannot read an unencrypted key from {}", key.display())
+            })?;
+            builder.with_client_auth_cert(certificates(certificate)?, private)?
+        }
+    };
+    Ok(MakeRustlsConnect::new(config))
+}

@@ -1,0 +1,86 @@
+//! Copying all of the state from one engine to the other.
+
+use std::path::Path;
+
+use rusqlite::types::Value;
+
+use super::{Database, Result, StateError, Tx, directory::private_file, embedded, schema};
+
+/// In an order that keeps references whole, each with its primary key and its number of columns.
+/// `catalog` and `last_good` each belong to one engine.
+pub(super) const TABLES: [(&str, &str, usize); 13] = [
+    ("settings", "name", 2),
+    ("private_keys", "name", 2),
+    ("signing_keys", "id", 3),
+    ("machines", "id", 10),
+    ("macs", "mac", 2),
+    ("boots", "id", 4),
+    ("facts", "machine", 2),
+    ("events", "id", 8),
+    ("leases", "address", 6),
+    ("hardware", "machine, label", 3),
+    ("secrets", "scope, owner, name", 6),
+    ("certificates", "key", 5),
+    ("audit", "id", 9),
+];
+/// Their second column is a key, which only PostgreSQL holds sealed.
+const SEALED: [&str; 2] = ["private_keys", "signing_keys"];
+/// Their ids are never used twice. An agent's credential names its machine by one.
+const COUNTED: [&str; 2] = ["machines", "audit"];
+const PAGE: usize = 1000;
+
+impl Tx<'_> {
+    /// This state must be empty.
+    pub fn copy_state(&self, from: &Tx<'_>) -> Result<()> {
+        for (table, key, columns) in TABLES {
+            let marks = |count| vec!["?"; count].join(", ");
+            let width = key.split(',').count();
+            let insert = format!("INSERT INTO {table} VALUES ({})", marks(columns));
+            let mut after = Vec::new();
+            loop {
+                let rest = format!("WHERE ({key}) > ({})", marks(width));
+                let rest = if after.is_empty() { "" } else { &rest };
+                let select = format!("SELECT * FROM {table} {rest} ORDER BY {key} LIMIT {PAGE}");
+                let mut page: Vec<Vec<Value>> =
+                    from.rows(&select, after, |row| (0..columns).map(|at| row.get(at)).collect())?;
+                let Some(last) = page.last() else { break };
+                after = last[..width].to_vec();
+                for row in page.iter_mut().filter(|_| SEALED.contains(&table)) {
+                    if let [Value::Text(name), Value::Blob(key), ..] = &mut row[..] {
+                        *key = self.seal(name, &from.unseal(name, key)?)?;
+                    }
+                }
+                self.execute_each(&insert, page)?;
+            }
+        }
+        COUNTED.iter().try_for_each(|table| self.count_from(table, from.last_id(table)?))
+    }
+
+    fn last_id(&self, table: &str) -> Result<i64> {
+        let sql = match self.is_shared() {
+            true => "SELECT pg_sequence_last_value(pg_get_serial_sequence(?, 'id'))",
+            false => "SELECT seq FROM sqlite_sequence WHERE name = ?",
+        };
+        Ok(self.row(sql, [table], |row| row.get::<Option<i64>>(0))?.flatten().unwrap_or(0))
+    }
+
+    fn count_from(&self, table: &str, last: i64) -> Result<()> {
+        if self.is_shared() {
+            let sql = "SELECT setval(pg_get_serial_sequence(?, 'id'), ?)";
+            return self.execute(sql, (table, last.max(1))).map(drop);
+        }
+        self.execute("DELETE FROM sqlite_sequence WHERE name = ?", [table])?;
+        self.execute("INSERT INTO sqlite_sequence VALUES (?, ?)", (table, last)).map(drop)
+    }
+
+    /// Writes this state as an embedded database. `to` must be absent or empty.
+    pub fn export(&self, to: &Path) -> Result<()> {
+        private_file(to).map_err(|cause| StateError::Database(cause.to_string()))?;
+        let mut db = embedded::connect(to)?;
+        schema::migrate(&mut db)?;
+        embedded::write(&mut db, |copy| {
+            copy.copy_state(self)?;
+            copy.delete_setting(Database::INSTALLATION).map(drop)
+        })
+    }
+}

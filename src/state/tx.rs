@@ -1,0 +1,130 @@
+//! A transaction on either engine.
+//!
+//! Statements are written once, in what SQLite and PostgreSQL have in common, with SQLite's `?`.
+
+use std::cell::RefCell;
+
+use rusqlite::{
+    params_from_iter,
+    types::{FromSql, Value},
+};
+
+use super::{News, Result, StateError, memo::Memo, params::Params, postgres};
+
+#[derive(Clone, Copy)]
+pub(super) enum Db<'a> {
+    Embedded(&'a rusqlite::Connection),
+    Shared(&'a postgres::Connection),
+}
+
+/// A consistent view of the database, inside a transaction.
+pub struct Tx<'a> {
+    pub(super) db: Db<'a>,
+    /// What replicas hear once it commits.
+    pub(super) news: RefCell<Vec<News>>,
+    pub(super) memo: Option<&'a Memo>,
+}
+
+pub(super) enum Row<'a> {
+    Embedded(&'a rusqlite::Row<'a>),
+    Shared(&'a [Value]),
+}
+
+impl Row<'_> {
+    pub fn get<T: FromSql>(&self, column: usize) -> Result<T> {
+        match self {
+            Self::Embedded(row) => Ok(row.get(column)?),
+            Self::Shared(values) => {
+                let value = values.get(column).and_then(|it| T::column_result(it.into()).ok());
+                value.ok_or_else(|| StateError::Refused(format!("column {column} is damaged")))
+            }
+        }
+    }
+}
+
+impl<'a> Tx<'a> {
+    pub(super) fn new(db: Db<'a>) -> Self {
+        Self { db, news: RefCell::default(), memo: None }
+    }
+
+    pub(super) fn is_shared(&self) -> bool {
+        matches!(self.db, Db::Shared(_))
+    }
+
+    pub(super) fn announce(&self, news: News) {
+        if self.is_shared() {
+            self.news.borrow_mut().push(news);
+        }
+    }
+
+    /// Returns how many rows changed.
+    pub(super) fn execute(&self, sql: &str, params: impl Params) -> Result<usize> {
+        params.with(|params| match self.db {
+            Db::Embedded(db) => Ok(db.prepare_cached(sql)?.execute(params_from_iter(params))?),
+            Db::Shared(db) => db.execute_each(sql, &[postgres::bind(params)]),
+        })
+    }
+
+    /// The same for each of `all`, which PostgreSQL is sent without waiting between them.
+    pub(super) fn execute_each(
+        &self,
+        sql: &str,
+        all: impl IntoIterator<Item = impl Params>,
+    ) -> Result<usize> {
+        let all = all.into_iter();
+        match self.db {
+            Db::Embedded(db) => {
+                let mut statement = db.prepare_cached(sql)?;
+                all.map(|params| {
+                    Ok(params.with(|params| statement.execute(params_from_iter(params)))?)
+                })
+                .sum()
+            }
+            Db::Shared(db) => {
+                let all = all.map(|params| params.with(postgres::bind));
+                db.execute_each(sql, &all.collect::<Vec<_>>())
+            }
+        }
+    }
+
+    pub(super) fn row<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        read: impl FnMut(&Row<'_>) -> Result<T>,
+    ) -> Result<Option<T>> {
+        Ok(self.rows(sql, params, read)?.into_iter().next())
+    }
+
+    pub(super) fn rows<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        mut read: impl FnMut(&Row<'_>) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        params.with(|params| match self.db {
+            Db::Embedded(db) => {
+                let mut statement = db.prepare_cached(sql)?;
+                statement
+                    .query_and_then(params_from_iter(params), |row| read(&Row::Embedded(row)))?
+                    .collect()
+            }
+            Db::Shared(db) => {
+                let rows = db.query(sql, &postgres::bind(params))?;
+                rows.iter().map(|values| read(&Row::Shared(values))).collect()
+            }
+        })
+    }
+
+    /// Runs `work`, and undoes what it wrote unless it returns `true`.
+    pub(super) fn attempt(&self, work: impl FnOnce() -> bool) -> Result<()> {
+        let announced = self.news.borrow().len();
+        self.execute("SAVEPOINT job", ())?;
+        if !work() {
+            self.news.borrow_mut().truncate(announced);
+            self.execute("ROLLBACK TO job", ())?;
+        }
+        // A full disk can roll the whole transaction back. Then this fails.
+        self.execute("RELEASE job", ()).map(drop)
+    }
+}

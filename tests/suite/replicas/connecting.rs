@@ -1,0 +1,138 @@
+//! Reaching the database, and refusing the wrong one.
+
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+
+use super::*;
+use crate::{
+    server::{data, ticket, token},
+    support::{Ran, assert_has},
+};
+
+fn serve(data: &Data, flags: &[&str]) -> Ran {
+    let ran = data.cli(&[&["serve", "--address=127.0.0.1:0"], flags].concat());
+    assert!(!ran.stderr.contains("hunter2"), "{ran:?}");
+    ran
+}
+
+fn authority(name: &str) -> CertifiedIssuer<'static, KeyPair> {
+    let mut params = CertificateParams::default();
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params.distinguished_name.push(DnType::CommonName, name);
+    CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap()
+}
+
+/// A certificate and its key.
+fn issue(name: &str, issuer: &CertifiedIssuer<'_, KeyPair>) -> [String; 2] {
+    let (mut params, key) =
+        (CertificateParams::new([name.into()]).unwrap(), KeyPair::generate().unwrap());
+    params.distinguished_name.push(DnType::CommonName, name);
+    [params.signed_by(&key, issuer).unwrap().pem(), key.serialize_pem()]
+}
+
+#[test]
+fn tls_means_what_it_does_to_libpq() {
+    let Some(mut db) = Postgres::new() else { return };
+    let (data, ours) = (Data::with(&[]), authority("ours"));
+    let [certificate, key] = issue("rackboot", &ours);
+    for (name, text) in [
+        ("ours", ours.pem()),
+        ("other", authority("other").pem()),
+        ("crt", certificate),
+        ("key", key),
+    ] {
+        fs::write(data.scratch(name), text).unwrap();
+    }
+    let (url, dir) = (db.url(), data.scratch(""));
+    let url =
+        |query: &str| flag(&format!("{url}?{}", query.replace("DIR/", dir.to_str().unwrap())));
+    serve(&data, &[&url("sslmode=require")]).fails_with(&["does not support TLS"]);
+
+    let mut restart = |name: &str, method: &str| {
+        let [certificate, key] = issue(name, &ours);
+        db.crash();
+        db.write("server.crt", &certificate);
+        db.write("server.key", &key);
+        db.write("ca.crt", &ours.pem());
+        db.write("postgresql.auto.conf", "ssl = on\nssl_ca_file = 'ca.crt'\n");
+        db.write(
+            "pg_hba.conf",
+            &format!("local all all trust\nhostssl all all 127.0.0.0/8 {method}\n"),
+        );
+        db.start();
+        db.host.clone()
+    };
+    let host = restart("elsewhere", "scram-sha-256");
+    for query in ["", "sslmode=require", "sslmode=verify-ca&sslrootcert=DIR/ours"] {
+        stop(data.serve(&[&url(query)]));
+    }
+    for (query, cause) in [
+        ("sslmode=disable", "no encryption"),
+        ("sslmode=require&sslrootcert=DIR/other", "UnknownIssuer"),
+        ("sslmode=verify-full", "UnknownIssuer"),
+        ("sslmode=verify-full&sslrootcert=DIR/ours", "not valid for name"),
+        ("sslmode=verify-full&sslrootcert=DIR/absent", "cannot read"),
+        ("password=wrong", "password authentication failed"),
+    ] {
+        serve(&data, &[&url(query)]).fails_with(&["cannot use PostgreSQL", cause, "--database"]);
+    }
+    restart(&host, "cert");
+    let full = "sslmode=verify-full&sslrootcert=DIR/ours";
+    serve(&data, &[&url(full)]).fails_with(&["client certificate"]);
+    stop(data.serve(&[&url(&format!("{full}&sslcert=DIR/crt&sslkey=DIR/key"))]));
+}
+
+#[test]
+fn no_directory_is_served_with_a_database_that_is_not_its_own() {
+    let (Some(db), data) = (Postgres::new(), data()) else { return };
+    let database = flag(&db.url());
+    stop(data.serve(&[]));
+    serve(&data, &[&database]).fails_with(&["embedded database", "database move"]);
+    share(&data, &db.url());
+    serve(&data, &[]).fails_with(&["a replica's state directory", "--database"]);
+    data.cli(&["group", "delete", "workers"]).fails_with(&["no server is running"]);
+
+    let server = data.serve(&[&database]);
+    db.sql("UPDATE settings SET value = 'other' WHERE name = 'installation'");
+    db.sql("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'rackboot'");
+    server.logged("it holds another installation");
+    assert_eq!(server.get("/readyz").status, 503);
+    stop(server);
+    db.sql("DROP OWNED BY rackboot");
+    serve(&data, &[&database]).fails_with(&["is empty or is another installation's"]);
+}
+
+#[test]
+fn the_database_holds_no_key_in_the_clear_and_every_replica_needs_the_one_that_opens_them() {
+    let (Some(db), data) = (Postgres::new(), data()) else { return };
+    let (database, server) = (flag(&db.url()), data.serve(&[]));
+    let old = token(&server, &ticket(&server));
+    stop(server);
+    let embedded = rusqlite::Connection::open(data.path("state/rackboot.db")).unwrap();
+    let mut keys: Vec<Vec<u8>> =
+        ["SELECT seed FROM signing_keys", "SELECT value FROM private_keys"]
+            .map(|sql| embedded.query_row(sql, [], |row| row.get(0)).unwrap())
+            .into();
+    keys.extend([fs::read(data.path("state/secret.key")).unwrap(), b"PRIVATE KEY".into()]);
+    share(&data, &db.url());
+    let first = data.serve(&[&database]);
+    let dump = run(db.program("pg_dump").arg("rackboot")).ok();
+    assert_has(&dump, &["authority", &hex::encode("role: worker")]);
+    assert!(keys.iter().all(|key| !dump.contains(&hex::encode(key.trim_ascii()))));
+
+    let stranger = Data::with(&[]);
+    serve(&stranger, &[&database])
+        .fails_with(&["secret.key is missing", "copy it from another replica"]);
+    stranger.write("state/secret.key", "0123456789abcdef");
+    serve(&stranger, &[&database]).fails_with(&["is not the one"]);
+    serve(&stranger, &[&database, "--discard-secrets"])
+        .fails_with(&["a replica that has it is running"]);
+    assert!(first.whoami(&old).is_ok());
+
+    stop(first);
+    until("its session to end", || {
+        db.sql("SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'") == "0"
+    });
+    let server = stranger.serve(&[&database, "--discard-secrets"]);
+    assert_eq!(server.whoami(&old), Err("invalid".into()));
+    assert!(server.whoami(&token(&server, &ticket(&server))).is_ok());
+}

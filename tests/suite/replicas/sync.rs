@@ -1,0 +1,99 @@
+//! `database sync`.
+
+use std::os::unix::fs::symlink;
+
+use serde_json::json;
+
+use super::*;
+use crate::{
+    server::{data, ticket},
+    support::{assert_has, have},
+};
+
+fn commit(repository: &Data) {
+    for args in
+        ["init -q", "add -A", "-c user.name=test -c user.email=test@example.com commit -qm change"]
+    {
+        let mut git = Command::new("git");
+        run(git
+            .current_dir(repository.scratch(""))
+            .env("GIT_CONFIG_GLOBAL", "/dev/null")
+            .args(args.split(' ')))
+        .ok();
+    }
+}
+
+#[test]
+fn a_commit_is_loaded_whole_or_not_at_all_and_the_apis_own_entries_stay() {
+    let (true, Some(db), repository) = (have(&["git"]), Postgres::new(), data()) else { return };
+    let (database, source, host) = (flag(&db.url()), repository.scratch(""), Data::with(&[]));
+    let sync = |more: &[&str]| {
+        host.cli(&[&["database", "sync", source.to_str().unwrap(), &database], more].concat())
+    };
+    commit(&repository);
+    sync(&[]).fails_with(&["no catalog", "--dir"]);
+    sync(&["--dir=data", "--ref=absent"]).fails_with(&["cannot fetch \"absent\""]);
+    assert_has(&sync(&["--dir=data", "--dry-run"]).ok(), &["add groups/workers"]);
+    assert_eq!(db.sql("SELECT count(*) FROM pg_tables WHERE schemaname = 'public'"), "0");
+    let first = sync(&["--dir=data", "--json"]).json();
+    assert_eq!(first["added"].as_array().unwrap().len(), 5);
+    let server = host.serve(&[&database]);
+    ticket(&server);
+    put(&server, "groups/api.yaml", "profile: live\nselector: {from: api}\n");
+
+    repository.write(
+        "groups/workers.yaml",
+        "profile: live\nselector: {role: worker}\nmetadata: {v: two}\n",
+    );
+    repository.write("groups/typo.yaml", "profile: absent\nselector: {a: b}\n");
+    commit(&repository);
+    sync(&["--dir=data"]).fails_with(&["nothing was changed", "\"absent\""]);
+    fs::remove_file(repository.path("groups/typo.yaml")).unwrap();
+    symlink(host.path("state/secret.key"), repository.path("generic/leak")).unwrap();
+    commit(&repository);
+    sync(&["--dir=data"]).fails_with(&["generic/leak is a link out of the repository"]);
+
+    for gone in ["generic/leak", "machines/node1.yaml"] {
+        fs::remove_file(repository.path(gone)).unwrap();
+    }
+    commit(&repository);
+    repository.write("groups/uncommitted.yaml", "selector: {}\n");
+    let lines = ["change groups/workers", "delete machines/node1"];
+    assert_has(&sync(&["--dir=data", "--dry-run"]).ok(), &lines);
+    assert!(!server.cli(&["group", "show", "workers"]).ok().contains("two"));
+    assert_has(&sync(&["--dir=data"]).ok(), &lines);
+    until("the change", || server.get("/metadata?role=worker").ok().contains("V=two"));
+    assert_eq!(
+        ["mac=52:54:00:00:00:01", "from=api"].map(|it| server.get(&format!("/ipxe?{it}")).status),
+        [404, 400]
+    );
+    assert_eq!(sync(&["--dir=data", "--json"]).json()["changed"], json!([]));
+    assert_has(&server.cli(&["audit"]).ok(), &["from commit", "delete machines/node1"]);
+
+    let back = sync(&["--dir=data", "--json", "--ref", first["commit"].as_str().unwrap()]).json();
+    assert_eq!(back["added"], json!(["machines/node1"]));
+}
+
+#[test]
+fn the_database_holds_no_catalog_that_a_directory_could_not() {
+    let Some(db) = Postgres::new() else { return };
+    let server = Data::with(&[("file", "text")]).serve(&[&flag(&db.url())]);
+    let file = server.data.path("file");
+    let put = |name| {
+        server.cli(&["template", "put", file.to_str().unwrap(), &format!("--name=generic/{name}")])
+    };
+    for name in ["a", "b/c/d", "b/c0", "b/c.d", "a"] {
+        put(name).ok();
+    }
+    for name in ["a/b", "a/b/c", "b", "b/c"] {
+        put(name).fails_with(&["in the way"]);
+    }
+
+    server.data.write("p.yaml", "boot: {kernel: k}\n");
+    let file = server.data.path("p.yaml");
+    let put = |name| server.cli(&["profile", "put", file.to_str().unwrap(), "--name", name]);
+    for name in ["os", "os/install", "os"] {
+        put(name).ok();
+    }
+    put("os.yaml/install").fails_with(&["in the way"]);
+}

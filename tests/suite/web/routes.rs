@@ -1,0 +1,46 @@
+//! Holds the manual's table of the page's routes to what the server does.
+
+use std::{collections::BTreeSet, fs};
+
+use serde_json::json;
+
+use super::{Page, site};
+use crate::support::http;
+
+const ROLES: [&str; 4] = ["none", "read-only", "operator", "admin"];
+
+#[test]
+fn the_pages_routes_are_those_listed_and_each_takes_its_role() {
+    let manual = fs::read_to_string("docs/http.md").unwrap();
+    let listed = Vec::from_iter(manual.lines().filter_map(|line| {
+        let (method, rest) = line.strip_prefix("| `")?.split_once(" /api/")?;
+        let (name, rest) = rest.split_once("` | ")?;
+        Some((method, name, rest.split_once(" |")?.0))
+    }));
+    let router = fs::read_to_string("src/web/mod.rs").unwrap();
+    let routed = router.split("(\"").filter_map(|rest| {
+        let (method, name) = rest.split_once("\")")?.0.split_once("\", \"")?;
+        Some((method, name))
+    });
+    assert_eq!(
+        BTreeSet::from_iter(listed.iter().map(|(method, name, _)| (*method, *name))),
+        routed.collect()
+    );
+
+    let site = site(&[], &[]);
+    let body = json!({
+        "name": "node1", "mac": "52:54:00:00:00:09", "labels": {}, "action": "power on", "code": "",
+    });
+    for (method, name, least) in listed {
+        let (call, body) = (format!("{name}?name=node1"), body.to_string());
+        let address = site.0.address("the web page");
+        let stranger = http::request(address, method, &format!("/api/{call}"), &[], &body);
+        assert_eq!(stranger.status == 401, least != "none", "{method} {name}");
+        let least = ROLES.iter().position(|it| *it == least).unwrap();
+        for (rank, role) in ROLES.iter().enumerate().skip(1).filter(|_| least > 0) {
+            let reply = Page::open(&site.0, role).send(method, &call, &[], &body);
+            assert_eq!(reply.status == 403, rank < least, "{method} {name} as {role}");
+            assert!(!reply.text().contains("no such route"), "{method} {name}");
+        }
+    }
+}
