@@ -10,6 +10,7 @@ mod matchbox;
 mod network;
 mod operations;
 mod operator;
+mod packaging;
 mod rack;
 mod reliability;
 mod render;
