@@ -107,16 +107,9 @@ mod full {
         assert!(!installed.contains("Uid:\t0") && !installed.contains("udp"), "{installed}");
         sh("systemd-analyze security --threshold=20 rackboot");
 
-        // The second guest's BMC is on the rack's loopback, so it is relayed.
         let machine =
             rack.guest(2, &Hardware { firmware: Firmware::BiosChainload, ..Hardware::default() });
-        let relay = [
-            "-d",
-            "-d",
-            "UDP4-LISTEN:623,bind=10.77.0.1,fork",
-            &format!("UDP4:{}:623", machine.bmc),
-        ];
-        let _relay = rack.start(rack.command("socat").args(relay), "listening");
+        rack.relay_bmc(&machine);
         let provisioned = sh(&format!(
             "cp -r data/* /var/lib/rackboot; sed -i '{SETTINGS}' /etc/rackboot/rackboot.yaml; systemctl restart rackboot
             echo secret >/etc/rackboot/password

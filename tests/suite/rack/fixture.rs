@@ -91,7 +91,8 @@ impl Rack {
         }
     }
 
-    /// Starts a peer, and waits until it has printed `ready`.
+    /// Starts a peer, and waits until it has printed `ready`. Its children would outlive the rack,
+    /// so a peer that forks belongs in `tests/rack/rack`.
     pub fn start(&self, command: &mut Command, ready: &str) -> Process {
         let (log, path) = tempfile::NamedTempFile::new_in(self.dir()).unwrap().keep().unwrap();
         command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log);

@@ -123,6 +123,11 @@ impl Rack {
         let mac = format!("52:54:00:77:00:{number:02x}");
         Guest { mac, bmc: format!("127.77.0.{number}"), home: self.dir().join(&name), name }
     }
+
+    /// A guest's BMC is on the server's loopback. This offers it to other hosts, at 10.77.0.1.
+    pub fn relay_bmc(&self, guest: &Guest) {
+        run(self.action("relay").arg(&guest.bmc)).ok();
+    }
 }
 
 impl Guest {
