@@ -1,7 +1,7 @@
 //! A spreadsheet, as far as the machines that would be written, and their export.
 
 use super::{check, merge};
-use crate::{document::sheet, fuzz::Target, model::Machine, snapshot::Snapshot};
+use crate::{catalog::Key, document::sheet, fuzz::Target, model::Machine, snapshot::Snapshot};
 
 pub const TARGET: Target = Target { name: "import", run, seeds };
 
@@ -20,7 +20,10 @@ fn run(input: &[u8]) -> bool {
         return false;
     }
     let mut machines = Vec::from_iter(rows.into_iter().map(|(_, machine)| machine));
-    assert!(machines.iter().all(|it| !it.name.contains('/') && !it.name.starts_with('.')));
+    for Machine { name, .. } in &machines {
+        let loaded = Key::of_path(&format!("machines/{name}.yaml")).map(|key| key.name);
+        assert!(!name.contains('/') && loaded.as_ref() == Some(name), "{name:?} would not load");
+    }
     machines.iter_mut().flat_map(|it| &mut it.bmc).for_each(|bmc| bmc.password = None);
     let again = sheet::read(&sheet::write(&machines, b',').unwrap()).unwrap().rows;
     let again: Vec<Machine> = again.into_iter().map(|(_, row)| merge(row, None)).collect();
@@ -34,6 +37,8 @@ fn seeds() -> Vec<Vec<u8>> {
         DELIVERY.into(),
         tabs.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         b"name,mac,ip,bmc,bmc password file,rack\nn1,\"525400000001 525400000002\",192.0.2.1,bmc.example,/a,\x80\n".into(),
+        b"name,mac\n.n2,525400000001\n".into(),
+        b"name,mac\n._n2,525400000001\n".into(),
         b"name|mac|password\nn|5,254E+11|1.23457E+11\n".into(),
     ]
 }
