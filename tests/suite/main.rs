@@ -1,9 +1,11 @@
 //! Tests that drive the built binary. They share one executable, because linking is slow.
 //!
-//! A test in a module named `full` runs only under `scripts/test --full`.
+//! A test in a module named `full` runs only under `scripts/test --full`, and one in `systems` only
+//! under `scripts/test --systems`.
 
 mod bmc;
 mod consumers;
+mod examples;
 mod identity;
 mod layers;
 mod manual;

@@ -81,6 +81,8 @@ pub struct Hardware {
     pub far: bool,
     /// A first NIC that has no cable, whose MAC has 01 in place of 00.
     pub spare_nic: bool,
+    /// Wired as the examples expect: the disk is `/dev/sda`, and the BMC's console `ttyS1`.
+    pub server_board: bool,
     /// More for QEMU, such as `-m 1024`.
     pub qemu: Vec<&'static str>,
 }
@@ -112,6 +114,7 @@ impl Rack {
         add.env("DISK", hardware.disk.clone().unwrap_or_default());
         add.env("LINK", if hardware.far { "far" } else { "rack" });
         add.env("SPARE_NIC", if hardware.spare_nic { "1" } else { "" });
+        add.env("SERVER_BOARD", if hardware.server_board { "1" } else { "" });
         if hardware.firmware == Firmware::BiosChainload {
             add.args(vendor_rom::disguise(&self.dir().join(format!("{name}-rom"))));
         }
@@ -139,6 +142,12 @@ impl Guest {
             &format!("machines/{name}.yaml"),
             format!("macs: [\"{mac}\"]\nbmc: {bmc}\n{more}\n"),
         );
+    }
+
+    /// The file in which its UEFI firmware keeps its variables.
+    #[allow(dead_code)]
+    pub fn variables(&self) -> PathBuf {
+        self.home.join("vars.fd")
     }
 
     pub fn wait_for_console(&self, text: &str) {

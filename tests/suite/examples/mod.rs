@@ -1,0 +1,1 @@
+//! The shipped examples, from `rackboot init` to a running system.
