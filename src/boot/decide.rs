@@ -2,7 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{History, Lifecycle, Refusal, RefusalKind, Request, profile_of, select};
+use super::{
+    History, Lifecycle, Refusal, RefusalKind, Request, check_placeholders, profile_of, select,
+};
 use crate::{
     model::Timestamp,
     snapshot::{GroupEntry, ProfileEntry, Snapshot},
@@ -84,8 +86,17 @@ struct Choice {
 }
 
 impl Choice {
+    /// Only an install waits for its placeholders, so that an example can be tried as it is.
+    fn check(&self) -> Result<(), Refusal> {
+        let Plan { group, profile, install, .. } = &self.plan;
+        if *install { check_placeholders(group, profile) } else { Ok(()) }
+    }
+
     fn boot(self, note: &str) -> Decision {
-        Decision { reason: format!("{self}{note}"), action: Action::Boot(self.plan) }
+        match self.check() {
+            Ok(()) => Decision { reason: format!("{self}{note}"), action: Action::Boot(self.plan) },
+            Err(refusal) => local(refusal.message),
+        }
     }
 }
 
@@ -160,6 +171,8 @@ fn with_history(
         return Decision { action: Action::Contested, reason };
     }
     if machine.arming_at(now).is_some() {
+        // A refusal ends the wait of whoever provisioned it, which the local disk would not.
+        let choice = choice.and_then(|choice| choice.check().map(|()| choice));
         return choice.map_or_else(Decision::from, |choice| choice.boot(", as provisioned"));
     }
 

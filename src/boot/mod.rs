@@ -8,6 +8,7 @@ mod enrolment;
 mod history;
 mod lifecycle;
 mod near_misses;
+mod placeholders;
 mod refusal;
 mod request;
 pub mod script;
@@ -20,6 +21,7 @@ pub use enrolment::{Clearance, Enrolment, Invitation, Posting, Visit, unknown_ke
 pub use history::{Arming, Boot, History, Lifecycle, MachineState};
 pub use lifecycle::NewBoot;
 pub use near_misses::{NearMiss, near_misses};
+pub use placeholders::check_placeholders;
 pub use refusal::{Refusal, RefusalKind};
 pub use request::{Request, Subject};
 pub use select::{may_boot, profile_of, select};

@@ -1,6 +1,7 @@
 use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
 use super::{Hooks, Word};
 
@@ -50,6 +51,12 @@ pub struct ProfileOptions {
     /// How often the install may start before it counts as failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_attempts: Option<u32>,
+    /// Metadata keys that each group must set, with the values that an example ships.
+    #[serde(skip_serializing_if = "Map::is_empty")]
+    pub placeholders: Map<String, Value>,
+    /// The distribution's shim, through which iPXE starts the kernel under Secure Boot.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub shim: String,
     /// Templates in `cloud/` for the rest of a NoCloud seed.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub vendor_data_id: String,
@@ -77,6 +84,9 @@ impl ProfileOptions {
         if !self.install && !self.disk_ignition_id.is_empty() {
             let cause = "only an installer has a disk's config; set `install: true` too";
             return Err(("disk_ignition_id", cause.into()));
+        }
+        if self.shim.starts_with('-') || self.shim.contains(char::is_whitespace) {
+            return Err(("shim", "the shim is one URL or path, with no option or space".into()));
         }
         Ok(())
     }

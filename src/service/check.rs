@@ -61,6 +61,7 @@ impl Service {
             self.template_faults(&scene, None).into_iter().filter(is_new).map(for_group).collect();
         faults.extend(catch_all_install(&scene));
         faults.extend(homeless_agent(&scene));
+        faults.extend(boot::check_placeholders(group, &scene.profile).err().map(Fault::warning));
         faults.extend(group.placeholder().map(|(label, value)| Fault::error(format!(
             "group {:?} selects on {label}={value}, a placeholder that many boards share and that matches none; select its machines by MAC",
             group.key

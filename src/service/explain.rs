@@ -128,9 +128,11 @@ impl Service {
         self.rehearse(&scene, part, history.as_ref().map(|it| &it.machine), None)
     }
 
-    /// Missing assets, and templates that do not render.
+    /// Placeholders, missing assets, and templates that do not render.
     pub(super) fn faults_ahead(&self, scene: &Scene) -> Vec<Fault> {
-        let mut faults = self.asset_faults(scene);
+        let unset = boot::check_placeholders(&scene.group, &scene.profile).err();
+        let mut faults = Vec::from_iter(unset.map(Fault::error));
+        faults.extend(self.asset_faults(scene));
         let cleared = scene.subject.as_ref().and_then(|it| self.declared_role(it, false).cleared);
         faults.extend(self.template_faults(scene, self.secret_names(scene, cleared).as_deref()));
         faults.extend(self.source_faults(scene));

@@ -88,11 +88,19 @@ fn is_own(profile: &str, template: &str) -> bool {
     })
 }
 
+/// Text that is not JSON stays text, which the server refuses.
+fn placeholders(profile: &Value) -> Value {
+    let text = profile["placeholders_json"].as_str().unwrap_or("{}");
+    serde_json::from_str(text).unwrap_or_else(|_| text.into())
+}
+
 /// The profile's document, and its templates.
 fn files(profile: &Value) -> (Value, Vec<PutEntryRequest>) {
     let boot = json!({"kernel": profile["kernel"], "initrd": profile["initrd"].texts(), "args": profile["args"].texts()});
     let mut document = json!({"id": profile["name"], "boot": sparse(boot)});
-    let own = ["install", "max_attempts", "agent"].map(|name| (name, profile[name].clone()));
+    let own =
+        ["install", "max_attempts", "shim", "agent"].map(|name| (name, profile[name].clone()));
+    let own = own.into_iter().chain([("placeholders", placeholders(profile))]);
     let mut options = sparse(with(&Value::from_iter(own), duties::document(profile)));
     let mut templates = Vec::new();
     for slot @ Slot { attribute, kind, key, ending, .. } in &SLOTS {
@@ -121,6 +129,8 @@ fn attributes(document: &Value, templates: &[PutEntryRequest]) -> Value {
         "args": Value::from_iter(boot["args"].texts().into_iter().chain(cmdline)),
         "install": options["install"].is_true().then_some(true),
         "max_attempts": options["max_attempts"],
+        "placeholders_json": options["placeholders"].clone().or_null().as_object().map(|map| json!(map).to_string()),
+        "shim": options["shim"],
         "agent": options["agent"].is_true().then_some(true),
         "engine": templates.iter().any(|it| it.name.ends_with(HANDLEBARS)).then_some("handlebars"),
     });
@@ -176,6 +186,12 @@ impl Resource for Profile {
                 "It writes to disk, so it boots only when provisioned.",
             ),
             Optional.field("max_attempts", Count, "How often an install may start. 3 unless set."),
+            Optional.field(
+                "placeholders_json",
+                Text,
+                "A JSON object of the metadata that each group must set, with the example's values.",
+            ),
+            Optional.field("shim", Text, "The distribution's shim, for iPXE under Secure Boot."),
             Optional.field("agent", Flag, "Adds rackboot's agent to the machine."),
             Optional.field(
                 "engine",
@@ -188,6 +204,10 @@ impl Resource for Profile {
     }
 
     fn validate(&self, config: &Value) -> Result<()> {
+        ensure!(
+            placeholders(config).is_object(),
+            "placeholders_json is not a JSON object; use jsonencode({{...}})"
+        );
         at_most_one(config, &["butane", "container_linux_config", "raw_ignition"])?;
         at_most_one(config, &["disk_butane", "disk_raw_ignition"])
     }
@@ -246,6 +266,25 @@ impl Resource for Profile {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn placeholders_and_the_shim_are_stored_and_differ_only_when_they_change() {
+        let spelt = r#"{ "mirror": "mirror.example.com", "keys": [], "disk": null }"#;
+        let state = json!({"name": "a", "shim": "/assets/shim.efi", "placeholders_json": spelt});
+        let (mut stored, _) = files(&state);
+        let placeholders = json!({"disk": null, "keys": [], "mirror": "mirror.example.com"});
+        let options = json!({"placeholders": placeholders, "shim": "/assets/shim.efi"});
+        assert_eq!(stored["rackboot"], options);
+
+        let expected = attributes(&stored, &[]);
+        let imported = with(&expected, json!({"name": "a"}));
+        assert_eq!(files(&imported).0, stored);
+        assert_eq!(drift(&state, &expected, &attributes(&stored, &[])), state);
+        stored["rackboot"]["placeholders"] = json!({"keys": []});
+        let read = drift(&state, &expected, &attributes(&stored, &[]));
+        assert_eq!(read["placeholders_json"], r#"{"keys":[]}"#);
+        assert!(Profile.validate(&json!({"placeholders_json": "[]"})).is_err());
+    }
 
     #[test]
     fn each_template_is_read_back_into_its_own_attribute_and_swept_only_by_its_profile() {

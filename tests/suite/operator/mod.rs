@@ -5,3 +5,4 @@ mod diagnosis;
 mod doctor;
 mod explain;
 mod inventory;
+mod placeholders;
