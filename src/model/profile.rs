@@ -88,6 +88,9 @@ impl ProfileOptions {
         if self.shim.starts_with('-') || self.shim.contains(char::is_whitespace) {
             return Err(("shim", "the shim is one URL or path, with no option or space".into()));
         }
+        if self.shim.contains("${boot_url}") {
+            return Err(("shim", "${boot_url} serves no shim; write /assets/ and its path".into()));
+        }
         Ok(())
     }
 

@@ -87,9 +87,14 @@ impl Assets {
 
     /// What is wrong with a file that a script names, if anything.
     pub(super) fn fault(&self, Expected { stage, path }: &Expected) -> Option<String> {
+        self.file_fault(stage.name(), path)
+    }
+
+    /// `role` is what the file is to a boot, such as "kernel".
+    pub(super) fn file_fault(&self, role: &str, path: &str) -> Option<String> {
         let Some(root) = &self.root else {
             return Some(format!(
-                "the {stage} {path} is an asset, and there is no assets directory; pass --assets-path"
+                "the {role} {path} is an asset, and there is no assets directory; pass --assets-path"
             ));
         };
         let file = root.join(path);
@@ -97,26 +102,27 @@ impl Assets {
         match self.open(path) {
             Ok((_, found)) if found.is_file() => None,
             Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-                Some(format!("the {stage} {file} is not readable by the server; change its mode"))
+                Some(format!("the {role} {file} is not readable by the server; change its mode"))
             }
-            _ => {
-                Some(format!("the {stage} {file} is missing; put it there, or change the profile"))
-            }
+            _ => Some(format!("the {role} {file} is missing; put it there, or change the profile")),
         }
     }
 }
 
-/// The kernel and initrds that come from our own assets, where the loader has nothing to expand.
+/// The kernel and initrds that come from our own assets.
 pub(super) fn expected(target: &Target, base_url: &str) -> Vec<Expected> {
     let initrds = target.initrds.iter().map(|entry| (Stage::Initrd, entry));
     let local = |(stage, entry): (Stage, &String)| {
-        let url = Image::parse(entry).url;
-        let path = url.strip_prefix(base_url).unwrap_or(url).trim_start_matches('/');
-        let path = path.strip_prefix("assets/").filter(|path| !path.contains("${"))?;
-        let path = percent_decode_str(path.split('?').next()?).decode_utf8().ok()?;
-        Some(Expected { stage, path: path.into_owned() })
+        Some(Expected { stage, path: local_path(Image::parse(entry).url, base_url)? })
     };
     [(Stage::Kernel, &target.kernel)].into_iter().chain(initrds).filter_map(local).collect()
+}
+
+/// The asset that a script's URL or path stands for, where the loader has nothing to expand.
+pub(super) fn local_path(url: &str, base_url: &str) -> Option<String> {
+    let path = url.strip_prefix(base_url).unwrap_or(url).trim_start_matches('/');
+    let path = path.strip_prefix("assets/").filter(|path| !path.contains("${"))?;
+    Some(percent_decode_str(path.split('?').next()?).decode_utf8().ok()?.into_owned())
 }
 
 /// The asset that a URL in an argument or a config names, if it is on this server and spelt out.

@@ -99,7 +99,11 @@ impl Service {
                 self.settle(&snapshot, subject.as_ref(), request, fresh).await?;
             let (target, outcome) = match &decision.action {
                 Action::Boot(plan) => {
-                    (Some(self.target(plan, history.as_ref(), request)?), Outcome::Done)
+                    let target = self.target(plan, history.as_ref(), request)?;
+                    (
+                        Some(target.with_shim(&plan.profile.profile, &request.base_url)),
+                        Outcome::Done,
+                    )
                 }
                 Action::LocalDisk => (None, Outcome::Done),
                 Action::GiveUp => (None, Outcome::Failed),

@@ -11,7 +11,7 @@ use crate::{
         self, Decision, Lifecycle, NearMiss, Refusal, Request, Subject,
         script::{self, Flavour, Target},
     },
-    model::{Labels, Timestamp},
+    model::{Labels, Loader, Timestamp},
     render,
     snapshot::{Fault, GroupEntry, Snapshot},
 };
@@ -137,7 +137,18 @@ impl Service {
         faults.extend(self.template_faults(scene, self.secret_names(scene, cleared).as_deref()));
         faults.extend(self.source_faults(scene));
         faults.extend(self.agent_fault(scene));
+        if self.needs_shim(scene) && scene.target().is_some_and(|target| target.shim.is_none()) {
+            faults.push(Fault::warning(format!(
+                "profile {:?} names no shim, so under Secure Boot iPXE starts its kernel only if the firmware trusts that; set `rackboot.shim`",
+                scene.profile.key
+            )));
+        }
         faults
+    }
+
+    /// Whether the machine's loader is the iPXE for Secure Boot.
+    fn needs_shim(&self, scene: &Scene) -> bool {
+        self.boot_options(&scene.snapshot, scene.request.mac()).loader == Loader::IpxeShim
     }
 
     pub(super) fn asset_faults(&self, scene: &Scene) -> Vec<Fault> {
@@ -146,7 +157,10 @@ impl Service {
         let named = args.iter().flat_map(|it| it.split_whitespace());
         let named = named.filter_map(|url| assets::named_by(url, &scene.request.base_url));
         let causes = files.iter().flatten().filter_map(|file| self.assets.fault(file));
+        let shim = scene.target().and_then(|target| target.shim).filter(|_| self.needs_shim(scene));
+        let shim = shim.and_then(|url| assets::local_path(&url, &scene.request.base_url));
         causes
+            .chain(shim.and_then(|path| self.assets.file_fault("shim", &path)))
             .chain(named.filter_map(|path| self.assets.absence(&path)))
             .map(|cause| Fault::error(format!("profile {:?}: {cause}", scene.profile.key)))
             .collect()
@@ -203,6 +217,7 @@ impl Scene {
     pub(super) fn target(&self) -> Option<Target> {
         let base_url = &self.request.base_url;
         let boot = self.profile.profile.boot.as_ref()?;
-        Some(Target::new(boot, base_url, &format!("{base_url}/boot/TICKET")))
+        let target = Target::new(boot, base_url, &format!("{base_url}/boot/TICKET"));
+        Some(target.with_shim(&self.profile.profile, base_url))
     }
 }

@@ -48,6 +48,12 @@ fn line<'a>(words: impl Iterator<Item = &'a str>) -> String {
     words.flat_map(str::split_ascii_whitespace).map(plain).collect::<Vec<_>>().join(" ") + "\n"
 }
 
+/// It follows `kernel`, so that iPXE fetches the shim only if the firmware refuses that kernel. The
+/// final `||` forgives BIOS, and an iPXE that has no such command.
+fn shim(url: &str) -> String {
+    format!("iseq ${{platform}} efi && {} ||\n", line(["shim", url].into_iter()).trim_end())
+}
+
 pub(super) fn boot(target: &Target, request: &Request) -> String {
     let kernel = Image::parse(&target.kernel);
     let given: Vec<_> = kernel
@@ -87,8 +93,9 @@ pub(super) fn boot(target: &Target, request: &Request) -> String {
     });
     ours.extend(given);
     let command = ["kernel"].into_iter().chain(kernel.options).chain([kernel.url]);
+    let shim = target.shim.as_deref().map(shim).unwrap_or_default();
     format!(
-        "#!ipxe\nimgfree\n{}{initrds}boot\n",
+        "#!ipxe\nimgfree\n{}{initrds}{shim}boot\n",
         line(command.chain(ours.iter().map(String::as_str)))
     )
 }

@@ -9,7 +9,7 @@ mod tests;
 pub use matchbox::BOOTSTRAP;
 
 use super::{Refusal, Request};
-use crate::model::{LocalBoot, MacAddr, NetBoot};
+use crate::model::{LocalBoot, MacAddr, NetBoot, Profile};
 
 /// The label that names the NIC that booted, when the machine is known by another.
 pub const BOOT_NIC: &str = "boot-nic";
@@ -33,6 +33,7 @@ pub struct Target {
     pub kernel: String,
     pub initrds: Vec<String>,
     pub args: Vec<String>,
+    pub shim: Option<String>,
 }
 
 const SERVER_URL: &str = "${server_url}";
@@ -61,7 +62,14 @@ impl Target {
             kernel: fill(&boot.kernel),
             initrds: boot.initrd.iter().map(fill).collect(),
             args: boot.args.iter().map(fill).chain(pairs).collect(),
+            shim: None,
         }
+    }
+
+    /// With the profile's shim, if it names one.
+    pub fn with_shim(self, profile: &Profile, server_url: &str) -> Self {
+        let shim = Some(&profile.rackboot.shim).filter(|shim| !shim.is_empty());
+        Self { shim: shim.map(|shim| shim.replace(SERVER_URL, server_url)), ..self }
     }
 }
 

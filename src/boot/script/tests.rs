@@ -9,7 +9,8 @@ fn script(
     args: &[&str],
 ) -> Result<String, Refusal> {
     let owned = |texts: &[&str]| texts.iter().map(ToString::to_string).collect();
-    let target = Target { kernel: kernel.into(), initrds: owned(initrds), args: owned(args) };
+    let target =
+        Target { kernel: kernel.into(), initrds: owned(initrds), args: owned(args), shim: None };
     let said = Request::from_query("mac=02-00-00-00-00-01&serial=it's").unwrap();
     write(flavour, Some(&target), &Request { base_url: SERVER.into(), ..said }, LocalBoot::Auto)
 }

@@ -6,6 +6,7 @@ mod boots;
 mod demo;
 mod fixture;
 mod guest;
+mod shim;
 mod vendor_rom;
 mod wiring;
 
