@@ -50,6 +50,14 @@ pub fn bytes(client: &Agent, url: &str) -> anyhow::Result<Vec<u8>> {
         .with_context(|| format!("cannot fetch {url}"))
 }
 
+/// As [`bytes`], but `None` if the server has no such file. Object stores say that with 403.
+pub fn if_present(client: &Agent, url: &str) -> anyhow::Result<Option<Vec<u8>>> {
+    bytes(client, url).map(Some).or_else(|error| match error.downcast_ref() {
+        Some(ureq::Error::StatusCode(403 | 404 | 410)) => Ok(None),
+        _ => Err(error),
+    })
+}
+
 pub fn text(client: &Agent, url: &str) -> anyhow::Result<String> {
     Ok(String::from_utf8_lossy(&bytes(client, url)?).into())
 }

@@ -41,16 +41,17 @@ fn find(image: &File, (start, length): (u64, u64), name: &str) -> Option<(u64, u
     None
 }
 
-pub fn extract(image: &Path, path: &str, to: &Path) -> anyhow::Result<()> {
+/// Returns whether the image holds such a file.
+pub fn extract(image: &Path, path: &str, to: &Path) -> anyhow::Result<bool> {
     let (mut image, mut root) = (File::open(image)?, [0; NAME]);
     image.read_exact_at(&mut root, ROOT).ok().context("it is not an ISO image")?;
     let found = extent(&root)
         .and_then(|root| path.split('/').try_fold(root, |dir, name| find(&image, dir, name)));
-    let (start, length) = found.context("it holds no such file")?;
+    let Some((start, length)) = found else { return Ok(false) };
     image.seek(io::SeekFrom::Start(start))?;
     ensure!(
         io::copy(&mut image.take(length), &mut File::create(to)?)? == length,
         "it is cut short"
     );
-    Ok(())
+    Ok(true)
 }

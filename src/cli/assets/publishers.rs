@@ -1,11 +1,19 @@
-//! Where each publisher keeps its boot files and their checksums.
+//! Where each publisher keeps its boot files, and how its signatures vouch for them.
 
 use std::process::Command;
 
 use anyhow::{Context, ensure};
+use jiff::{Timestamp, civil::Date, fmt::rfc2822};
+use ring::digest::{SHA256, digest};
 use serde_json::Value;
 
-use crate::cli::download;
+use super::{
+    signed::{self, Detached},
+    trust::{KeyOptions, PublisherKeys, Trust},
+};
+
+/// The distribution's shim, for a profile's `rackboot.shim`.
+pub const SHIM: &str = "shim.efi";
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum System {
@@ -28,20 +36,16 @@ pub struct Request<'a> {
     pub version: Option<&'a str>,
     pub arch: Arch,
     pub mirror: Option<&'a str>,
+    pub keys: &'a KeyOptions,
 }
 
 pub enum Source {
-    Checked {
-        url: String,
-        checksum: String,
-    },
-    /// It has no published checksum.
-    Small(String),
+    /// Either the checksum was signed, or the file itself is.
+    Checked { url: String, checksum: String, signature: Option<Detached> },
+    /// It is small, and was fetched already.
+    Bytes(Vec<u8>),
     /// In an earlier file of the release.
-    InImage {
-        image: &'static str,
-        path: &'static str,
-    },
+    InImage { image: &'static str, path: String },
 }
 
 pub struct Release {
@@ -50,6 +54,7 @@ pub struct Release {
     pub files: Vec<(&'static str, Source)>,
     /// Kept in a directory named for the version, to which `current` links.
     pub in_own_directory: bool,
+    pub trust: Trust,
 }
 
 impl System {
@@ -70,14 +75,18 @@ impl System {
     }
 }
 
-fn checked(url: String, checksum: Option<&str>) -> anyhow::Result<Source> {
+fn checked(
+    url: String,
+    checksum: Option<&str>,
+    signature: Option<Detached>,
+) -> anyhow::Result<Source> {
     let is_sound =
         |it: &&str| [64, 128].contains(&it.len()) && it.bytes().all(|it| it.is_ascii_hexdigit());
     let checksum = checksum
         .filter(is_sound)
         .with_context(|| format!("no checksum is published for {url}"))?
         .into();
-    Ok(Source::Checked { url, checksum })
+    Ok(Source::Checked { url, checksum, signature })
 }
 
 /// The names and checksums of a list in the form of sha256sum's.
@@ -92,43 +101,61 @@ fn sum_of<'a>(list: &'a str, name: &str) -> Option<&'a str> {
 }
 
 impl Request<'_> {
-    fn text(&self, url: &str) -> anyhow::Result<String> {
-        download::text(self.client, url).map_err(|error| {
-            anyhow::anyhow!("{error:#}; check the network, --version, --arch and --mirror")
-        })
+    fn trust(&self, publisher: PublisherKeys) -> anyhow::Result<Trust> {
+        Trust::new(self.client, self.keys, publisher)
     }
 
     fn arch(&self) -> &'static str {
         if self.arch == Arch::Arm64 { "arm64" } else { "amd64" }
     }
 
+    /// As UEFI names it.
+    fn efi_arch(&self) -> &'static str {
+        if self.arch == Arch::Arm64 { "aa64" } else { "x64" }
+    }
+
+    /// Only the files are signed. The release that the stream claims is held to their names, their
+    /// key and the date of their signatures.
     fn fedora_coreos(&self) -> anyhow::Result<Release> {
         const SITE: &str = "https://builds.coreos.fedoraproject.org";
         let site = self.mirror.unwrap_or(SITE);
         let url = format!("{site}/streams/{}.json", self.version.unwrap_or("stable"));
-        let stream: Value = serde_json::from_str(&self.text(&url)?)
+        let stream: Value = serde_json::from_slice(&signed::fetch(self.client, &url)?)
             .with_context(|| format!("{url} is not a stream"))?;
         let arch = if self.arch == Arch::Arm64 { "aarch64" } else { "x86_64" };
         let metal = &stream["architectures"][arch]["artifacts"]["metal"];
+        let version = metal["release"].as_str().filter(|release| is_numbered(release));
+        let version = version.with_context(|| format!("{url} names no release for {arch}"))?;
+        // As in 43.20251110.3.1.
+        let mut parts = version.split('.');
+        let fedora = parts.next().and_then(|number| number.parse().ok()).unwrap_or_default();
+        let built = parts.next().and_then(|date| Date::strptime("%Y%m%d", date).ok());
+        let trust = self.trust(PublisherKeys::fedora(fedora))?;
         let file = |(name, key): (&'static str, &str)| {
             let entry = &metal["formats"]["pxe"][key];
             let location = entry["location"]
                 .as_str()
                 .with_context(|| format!("{url} has no {key} for {arch}"))?;
-            Ok((name, checked(location.replacen(SITE, site, 1), entry["sha256"].as_str())?))
+            let file = location.rsplit('/').next().unwrap_or_default();
+            ensure!(
+                file.starts_with(&format!("fedora-coreos-{version}-live-{key}"))
+                    && file.contains(arch),
+                "cannot trust {url}: it gives {file:?} as the {key} of {version} for {arch}; use another mirror"
+            );
+            let location = location.replacen(SITE, site, 1);
+            let signature = Detached::fetch(self.client, &format!("{location}.sig"), built)?;
+            Ok((name, checked(location, entry["sha256"].as_str(), Some(signature))?))
         };
         let files =
             [("kernel", "kernel"), ("initramfs.img", "initramfs"), ("rootfs.img", "rootfs")];
         let files = files.into_iter().map(file).collect::<anyhow::Result<_>>()?;
-        Ok(Release {
-            version: metal["release"].as_str().unwrap_or("it").into(),
-            files,
-            in_own_directory: false,
-        })
+        Ok(Release { version: version.into(), files, in_own_directory: false, trust })
     }
 
-    /// Laid out as on its own site, which is what flatcar-install expects.
+    /// Laid out as on its own site, which is what flatcar-install expects. A file's signed digests
+    /// hold its name, which its own signature does not.
     fn flatcar(&self) -> anyhow::Result<Release> {
+        const IMAGE: &str = "flatcar_production_image.bin.bz2";
         let (channel, wanted) = match self.version.unwrap_or("stable") {
             release if release.starts_with(|c: char| c.is_ascii_digit()) => ("stable", release),
             channel => (channel, "current"),
@@ -137,29 +164,37 @@ impl Request<'_> {
             .mirror
             .map_or(format!("https://{channel}.release.flatcar-linux.net"), String::from);
         let board = format!("{site}/{}-usr", self.arch());
-        let about = self.text(&format!("{board}/{wanted}/version.txt"))?;
-        let version = about
-            .lines()
-            .find_map(|line| line.strip_prefix("FLATCAR_VERSION="))
-            .unwrap_or_default();
-        let is_plain = version.starts_with(|c: char| c.is_ascii_digit())
-            && version.chars().all(|c| c.is_ascii_digit() || c == '.');
-        ensure!(is_plain, "{board}/{wanted}/version.txt names no release; check --mirror");
-        let mut files = Vec::new();
-        for name in [
-            "flatcar_production_pxe.vmlinuz",
-            "flatcar_production_pxe_image.cpio.gz",
-            "flatcar_production_image.bin.bz2",
-        ] {
-            let url = format!("{board}/{version}/{name}");
-            let digests = self.text(&format!("{url}.DIGESTS"))?;
-            files.push((name, checked(url, sum_of(&digests, name))?));
+        let mut trust = self.trust(PublisherKeys::flatcar())?;
+        let url = format!("{board}/{wanted}/version.txt");
+        let about = signed::text(self.client, &mut trust, &url, ".sig")?;
+        let field = |name| about.lines().find_map(|line| line.strip_prefix(name));
+        let version = field("FLATCAR_VERSION=").filter(|version| is_numbered(version));
+        let version = version.with_context(|| format!("{url} names no release; check --mirror"))?;
+        if let Some(asked) = self.version.or(self.mirror.is_none().then_some(channel)) {
+            ensure!(
+                is_flatcar_release_of(version, asked),
+                "cannot trust {url}: it is of release {version}, not of {asked}; check --version and --mirror"
+            );
         }
-        files.extend(
-            ["flatcar_production_image.bin.bz2.sig", "version.txt"]
-                .map(|name| (name, Source::Small(format!("{board}/{version}/{name}")))),
-        );
-        Ok(Release { version: version.into(), files, in_own_directory: true })
+        let built = field("FLATCAR_BUILD_ID=")
+            .and_then(|id| id.trim_start_matches('"').get(.."2000-01-01".len())?.parse().ok());
+
+        let mut files = Vec::new();
+        for name in
+            ["flatcar_production_pxe.vmlinuz", "flatcar_production_pxe_image.cpio.gz", IMAGE]
+        {
+            let url = format!("{board}/{version}/{name}");
+            let digests = signed::text(self.client, &mut trust, &format!("{url}.DIGESTS"), ".sig")?;
+            let sum = sum_of(&digests, name).with_context(|| {
+                format!("cannot trust {url}.DIGESTS: it has no checksum of that file; use another mirror")
+            })?;
+            let signature = Detached::fetch(self.client, &format!("{url}.sig"), built)?;
+            let kept = (name == IMAGE).then(|| Source::Bytes(signature.bytes.clone()));
+            files.push((name, checked(url, Some(sum), Some(signature))?));
+            files.extend(kept.map(|kept| ("flatcar_production_image.bin.bz2.sig", kept)));
+        }
+        files.push(("version.txt", Source::Bytes(about.clone().into())));
+        Ok(Release { version: version.into(), files, in_own_directory: true, trust })
     }
 
     fn debian(&self) -> anyhow::Result<Release> {
@@ -168,46 +203,118 @@ impl Request<'_> {
             "apt names no Debian mirror here; pass --mirror, with a URL that ends in /debian",
         )?;
         let (suite, arch) = (self.version.unwrap_or("stable"), self.arch());
-        let images = format!("{mirror}/dists/{suite}/main/installer-{arch}/current/images");
-        let list = self.text(&format!("{images}/SHA256SUMS"))?;
-        let file = |name| {
-            let path = format!("netboot/debian-installer/{arch}/{name}");
-            Ok((name, checked(format!("{images}/{path}"), sum_of(&list, &path))?))
-        };
-        let files = ["linux", "initrd.gz"].into_iter().map(file).collect::<anyhow::Result<_>>()?;
-        Ok(Release { version: suite.into(), files, in_own_directory: false })
+        let (dist, mut trust) =
+            (format!("{mirror}/dists/{suite}"), self.trust(PublisherKeys::debian())?);
+        let release =
+            match signed::clearsigned(self.client, &mut trust, &format!("{dist}/InRelease"))? {
+                Some(release) => release,
+                None => signed::text(self.client, &mut trust, &format!("{dist}/Release"), ".gpg")
+                    .with_context(|| {
+                    format!("{dist} has no InRelease, which would sign the installer")
+                })?,
+            };
+        let images = format!("main/installer-{arch}/current/images");
+        let sum = check_debian_release(&release, suite, &format!("{images}/SHA256SUMS"))
+            .with_context(|| format!("cannot trust the Release file of {dist}"))?;
+
+        let url = format!("{dist}/{images}/SHA256SUMS");
+        let list = signed::fetch(self.client, &url)?;
+        ensure!(
+            hex::encode(digest(&SHA256, &list)).eq_ignore_ascii_case(sum),
+            "cannot trust {url}: it does not have the checksum that the signed Release file gives; \
+             the mirror may be part-way through an update, so try again later, or use another"
+        );
+        let list = String::from_utf8_lossy(&list);
+        let shim = format!("bootnet{}.efi", self.efi_arch());
+        let mut files = Vec::new();
+        for (name, published) in [("linux", "linux"), ("initrd.gz", "initrd.gz"), (SHIM, &shim)] {
+            let path = format!("netboot/debian-installer/{arch}/{published}");
+            let sum = sum_of(&list, &path);
+            if name != SHIM || sum.is_some() {
+                files.push((name, checked(format!("{dist}/{images}/{path}"), sum, None)?));
+            }
+        }
+        Ok(Release { version: suite.into(), files, in_own_directory: false, trust })
     }
 
     /// The kernel comes from the image, since it must match the modules there.
     fn ubuntu(&self) -> anyhow::Result<Release> {
-        let version = self.version.unwrap_or("24.04");
+        let wanted = self.version.unwrap_or("24.04");
+        // The signed list has only numbers, so nothing would tie it to a code name.
+        ensure!(is_numbered(wanted), "give Ubuntu's --version as a number, such as 24.04");
         let dir = match self.arch {
             Arch::Amd64 => {
-                format!("{}/{version}", self.mirror.unwrap_or("https://releases.ubuntu.com"))
+                format!("{}/{wanted}", self.mirror.unwrap_or("https://releases.ubuntu.com"))
             }
             Arch::Arm64 => format!(
-                "{}/releases/{version}/release",
+                "{}/releases/{wanted}/release",
                 self.mirror.unwrap_or("https://cdimage.ubuntu.com")
             ),
         };
-        let (list, end) =
-            (self.text(&format!("{dir}/SHA256SUMS"))?, format!("-live-server-{}.iso", self.arch()));
+        let mut trust = self.trust(PublisherKeys::ubuntu())?;
+        let list = signed::text(self.client, &mut trust, &format!("{dir}/SHA256SUMS"), ".gpg")?;
+        let end = format!("-live-server-{}.iso", self.arch());
         let images = sums(&list).filter_map(|(name, sum)| {
-            Some((name.strip_suffix(&end)?.strip_prefix("ubuntu-")?, name, sum))
+            let version = name.strip_suffix(&end)?.strip_prefix("ubuntu-")?;
+            let point = version.strip_prefix(wanted)?;
+            let point = if point.is_empty() { 0 } else { point.strip_prefix('.')?.parse().ok()? };
+            Some((point, version, name, sum))
         });
-        let latest = images.max_by_key(|it| {
-            it.0.split('.').map(|part| part.parse().unwrap_or(0)).collect::<Vec<u32>>()
-        });
-        let (version, name, sum) = latest
-            .with_context(|| format!("{dir}/SHA256SUMS lists no server image; check --version"))?;
+        let latest: Option<(u32, _, _, _)> = images.max();
+        let (_, version, name, sum) = latest.with_context(|| {
+            format!(
+                "{dir}/SHA256SUMS lists no server image of {wanted}; check --version and --mirror"
+            )
+        })?;
         let image = "live-server.iso";
+        let inside = |path: &str| Source::InImage { image, path: path.into() };
         let files = vec![
-            (image, checked(format!("{dir}/{name}"), Some(sum))?),
-            ("vmlinuz", Source::InImage { image, path: "casper/vmlinuz" }),
-            ("initrd", Source::InImage { image, path: "casper/initrd" }),
+            (image, checked(format!("{dir}/{name}"), Some(sum), None)?),
+            ("vmlinuz", inside("casper/vmlinuz")),
+            ("initrd", inside("casper/initrd")),
+            (SHIM, inside(&format!("EFI/boot/boot{}.efi", self.efi_arch()))),
         ];
-        Ok(Release { version: version.into(), files, in_own_directory: false })
+        Ok(Release { version: version.into(), files, in_own_directory: false, trust })
     }
+}
+
+fn is_numbered(version: &str) -> bool {
+    version.starts_with(|c: char| c.is_ascii_digit())
+        && version.chars().all(|c| c.is_ascii_digit() || c == '.')
+}
+
+/// `asked` is a release or a channel. The second number of a release is that of its channel.
+fn is_flatcar_release_of(version: &str, asked: &str) -> bool {
+    match ["alpha", "beta", "stable", "lts"].iter().position(|channel| *channel == asked) {
+        Some(number) => version.split('.').nth(1) == Some(&number.to_string()),
+        None => !is_numbered(asked) || version == asked,
+    }
+}
+
+/// The same keys sign every suite, past and present. Returns the SHA-256 of `path`.
+fn check_debian_release<'a>(release: &'a str, suite: &str, path: &str) -> anyhow::Result<&'a str> {
+    let field = |name: &str| release.lines().find_map(|line| Some(line.strip_prefix(name)?.trim()));
+    let names = Vec::from_iter(["Suite:", "Codename:"].into_iter().filter_map(field));
+    ensure!(
+        names.contains(&suite),
+        "it is for {names:?}, not for {suite:?}; check --version and --mirror"
+    );
+    if let Some(date) = field("Valid-Until:") {
+        let until = rfc2822::DateTimeParser::new().relaxed_weekday(true).parse_timestamp(date);
+        ensure!(
+            until.is_ok_and(|until| Timestamp::now() < until),
+            "it was valid until {date:?}; check this host's clock, or use a mirror that is up to date"
+        );
+    }
+    let section = release.lines().skip_while(|line| line.trim_end() != "SHA256:").skip(1);
+    let mut rows = section.take_while(|line| line.starts_with([' ', '\t']));
+    let sum = rows.find_map(|row| match row.split_whitespace().collect::<Vec<_>>()[..] {
+        [sum, _size, name] if name == path => Some(sum),
+        _ => None,
+    });
+    sum.with_context(|| {
+        format!("it has no SHA-256 of {path}; check --arch, or use a mirror that has the installer")
+    })
 }
 
 fn mirror_of_apt() -> Option<String> {

@@ -5,4 +5,6 @@ mod diagnosis;
 mod doctor;
 mod explain;
 mod inventory;
+mod mirror;
 mod placeholders;
+mod signatures;
