@@ -4,6 +4,7 @@ mod coder;
 mod guests;
 mod lifecycle;
 mod metal;
+mod placeholders;
 mod resources;
 mod tofu;
 
