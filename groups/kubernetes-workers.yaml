@@ -4,5 +4,5 @@ profile: kubernetes
 metadata:
   ssh_authorized_keys: []
   disk: /dev/sda
-  # The controller's reserved address.
-  k3s_command: agent --server https://192.0.2.10:6443
+  # In place of the name, put the controller's reserved address.
+  k3s_command: agent --server https://controller.example.com:6443

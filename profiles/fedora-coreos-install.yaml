@@ -1,5 +1,6 @@
 name: Fedora CoreOS, installed to disk
 ignition_id: fedora-coreos-installer.bu
+generic_id: fedora-coreos-install.sh
 boot:
   kernel: /assets/fedora-coreos/kernel
   initrd: [--name main /assets/fedora-coreos/initramfs.img]
@@ -15,3 +16,4 @@ rackboot:
   install: true
   agent: true
   disk_ignition_id: fedora-coreos-disk.bu
+  placeholders: {ssh_authorized_keys: []}

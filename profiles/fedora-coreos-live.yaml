@@ -11,3 +11,5 @@ boot:
     - ignition.config.url=${boot_url}/ignition
     - console=tty0
     - console=ttyS1,115200
+rackboot:
+  placeholders: {ssh_authorized_keys: []}

@@ -1,5 +1,6 @@
 name: Flatcar, installed to disk
 ignition_id: flatcar-installer.bu
+generic_id: flatcar-install.sh
 boot:
   kernel: /assets/flatcar/current/flatcar_production_pxe.vmlinuz
   initrd: [--name main /assets/flatcar/current/flatcar_production_pxe_image.cpio.gz]
@@ -13,3 +14,4 @@ rackboot:
   install: true
   agent: true
   disk_ignition_id: flatcar.bu
+  placeholders: {ssh_authorized_keys: []}

@@ -11,3 +11,4 @@ boot:
     - console=ttyS1,115200
 rackboot:
   agent: true
+  placeholders: {ssh_authorized_keys: []}

@@ -6,6 +6,7 @@
 #   done
 name: Kubernetes (k3s) on Flatcar, installed to disk
 ignition_id: flatcar-installer.bu
+generic_id: flatcar-install.sh
 boot:
   kernel: /assets/flatcar/current/flatcar_production_pxe.vmlinuz
   initrd: [--name main /assets/flatcar/current/flatcar_production_pxe_image.cpio.gz]
@@ -19,3 +20,10 @@ rackboot:
   install: true
   agent: true
   disk_ignition_id: kubernetes.bu
+  placeholders: {ssh_authorized_keys: [], k3s_command: controller.example.com}
+  hooks:
+    # So that "ready" means that the node has joined.
+    start:
+      - name: k3s
+        run: until systemctl is-active --quiet k3s.service; do sleep 2; done
+        timeout_seconds: 1800

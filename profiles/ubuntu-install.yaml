@@ -1,5 +1,6 @@
 name: Ubuntu Server, by autoinstall
 cloud_id: ubuntu.yaml.hbs
+generic_id: ubuntu-install.sh
 boot:
   kernel: /assets/ubuntu/vmlinuz
   initrd: [/assets/ubuntu/initrd]
@@ -15,3 +16,5 @@ boot:
 rackboot:
   install: true
   agent: true
+  shim: /assets/ubuntu/shim.efi
+  placeholders: {ssh_authorized_keys: []}

@@ -26,10 +26,11 @@ resource "rackboot_profile" "this" {
     "console=tty0",
     "console=ttyS1,115200", # Supermicro's Serial-over-LAN
   ]
-  install     = true
-  agent       = true
-  butane      = file("${path.module}/installer.bu")
-  disk_butane = var.butane
+  install        = true
+  agent          = true
+  butane         = file("${path.module}/installer.bu")
+  generic_config = file("${path.module}/install.sh")
+  disk_butane    = var.butane
 }
 
 output "name" {

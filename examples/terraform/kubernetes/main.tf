@@ -37,8 +37,12 @@ variable "join_key" {
 }
 
 variable "ssh_authorized_keys" {
-  type    = list(string)
-  default = []
+  type = list(string)
+
+  validation {
+    condition     = length(var.ssh_authorized_keys) > 0
+    error_message = "Give a key, or nobody can log in to fetch the cluster's credentials."
+  }
 }
 
 variable "generation" {

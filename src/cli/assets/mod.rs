@@ -14,7 +14,8 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-use publishers::{Arch, Release, Request, SHIM, Source, System};
+pub use publishers::Arch;
+use publishers::{Release, Request, SHIM, Source, System};
 use serde_json::json;
 use trust::KeyOptions;
 

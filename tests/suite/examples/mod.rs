@@ -1,1 +1,3 @@
 //! The shipped examples, from `rackboot init` to a running system.
+
+mod configs;

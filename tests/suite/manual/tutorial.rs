@@ -29,7 +29,8 @@ fn play_server(board: &Board, number: u8, nic: &Mutex<Nic>) -> Node {
     let get = |target: &str| ask(HTTP, "GET", target, "").expect(target);
     let script = get(&format!("/ipxe?mac={}", hex::encode(mac)));
     let boot = ticket_of(&script).unwrap().trim_end_matches("/ignition");
-    assert_has(&get(&format!("{boot}/ignition")), &["flatcar-install -d /dev/sda"]);
+    assert_has(&get(&format!("{boot}/ignition")), &[&format!("{boot}/generic")]);
+    assert_has(&get(&format!("{boot}/generic")), &["flatcar-install -d", r#"disk is "/dev/sda""#]);
     let disk = get(&format!("{boot}/disk-ignition"));
     assert_has(&disk, &["you@example.com", r#""name":"core""#]);
     ask(HTTP, "POST", &format!("{boot}/installed"), "").unwrap();

@@ -227,13 +227,19 @@ resource "terraform_data" "late" {
         };
         let passwords = json!({"n1": "password", "n2": "password", "n3": "password"});
         let nodes = Value::from_iter((1..).zip(&all).map(node));
-        tofu.set(json!({"nodes": nodes, "bmc_passwords": passwords, "join_key": "the-join-key"}));
+        let mut variables =
+            json!({"nodes": nodes, "bmc_passwords": passwords, "join_key": "the-join-key"});
+        variables["ssh_authorized_keys"] = json!([]);
+        tofu.set(variables.clone());
+        tofu.fails("plan", &["nobody can log in"]);
+        variables["ssh_authorized_keys"] = json!([HOST_KEY]);
+        tofu.set(variables);
         tofu.edit("\"ADMIN\"", "\"admin\"");
 
         assert!(!tofu.apply([11, 0, 0]).contains("Warning"));
         tofu.assert_settled();
-        assert_has(&all[0].host().ignition, &["k3s server --token-file"]);
-        assert_has(&all[2].host().ignition, &["k3s agent --server https://192.0.2.1:6443"]);
+        assert_has(&all[0].host().ignition, &["data:,server"]);
+        assert_has(&all[2].host().ignition, &["agent%20--server%20https%3A%2F%2F192.0.2.1%3A6443"]);
         for metal in &all {
             assert_eq!(metal.read("run/secrets/join_key"), "the-join-key");
             metal.wait_for("calls", "restart k3s.service");

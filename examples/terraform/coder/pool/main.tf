@@ -28,6 +28,10 @@ module "profile" {
   butane = yamlencode({
     variant = "flatcar"
     version = "1.0.0"
+    storage = {
+      # An update waits for the workspace's next start, and never reboots it.
+      files = [{ path = "/etc/flatcar/update.conf", overwrite = true, contents = { inline = "REBOOT_STRATEGY=off\n" } }]
+    }
     systemd = {
       units = [{ name = "coder-agent.service", contents = file("${path.module}/coder-agent.service") }]
     }
