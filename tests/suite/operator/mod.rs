@@ -6,5 +6,6 @@ mod doctor;
 mod explain;
 mod inventory;
 mod mirror;
+mod near_misses;
 mod placeholders;
 mod signatures;
