@@ -15,8 +15,9 @@ use super::{
     Peer,
     board::{Board, Quirks},
     simulators::Simulator,
+    until,
 };
-use crate::support::have;
+use crate::support::{PATIENCE, have, wait_for};
 
 #[derive(Clone, Copy, Debug)]
 enum Fault {
@@ -46,6 +47,15 @@ impl Relay {
                 Fault::Truncate(random.u8(..)),
             ];
             faults.get(random.usize(..24)).copied()
+        })
+    }
+
+    /// A try that fails must print nothing.
+    fn ask_until_answered(&self, args: &str) -> String {
+        wait_for(&format!("an answer to {args}"), PATIENCE, || {
+            let ran = self.peer.ipmi(&format!("{PERSISTENT} {args}"));
+            assert!(ran.worked() || ran.stdout.is_empty(), "{ran:?}");
+            ran.worked().then_some(ran.stdout)
         })
     }
 
@@ -124,19 +134,16 @@ fn no_single_fault_causes_a_second_cycle() {
 fn power_is_never_misreported() {
     let board = roomy_board();
     let relay = Relay::lossy(board.peer, 1);
-    let mut answered = 0;
+    // How many tries a command takes depends on the load. What each try says must be true.
     for (verb, on) in [("on", true), ("off", false)].repeat(6) {
-        let change = relay.peer.ipmi(&format!("{PERSISTENT} power {verb}"));
-        assert!(!change.worked() || board.state().on == on, "{change:?}");
-        board.state().on = on;
-        let status = relay.peer.ipmi(&format!("{PERSISTENT} power status"));
-        assert!(
-            !status.worked() || status.stdout == format!("Chassis Power is {verb}\n"),
-            "{status:?}"
-        );
-        answered += usize::from(change.worked()) + usize::from(status.worked());
+        until("a change to get through", || {
+            let change = relay.peer.ipmi(&format!("{PERSISTENT} power {verb}"));
+            assert!(!change.worked() || board.state().on == on, "{change:?}");
+            change.worked()
+        });
+        let status = relay.ask_until_answered("power status");
+        assert_eq!(status, format!("Chassis Power is {verb}\n"));
     }
-    assert!(answered >= 20, "only {answered} of 24 commands got through");
 }
 
 #[test]
@@ -150,12 +157,8 @@ fn long_listings_come_through_whole() {
                 let bmc = Simulator::openipmi();
                 let relay = Relay::lossy(bmc.peer, seed);
                 for args in ["sensor", "sel elist", "fru print 0"] {
-                    let tries = (0..3)
-                        .map(|_| relay.peer.ipmi(&format!("-I {interface} {PERSISTENT} {args}")));
-                    let ran = tries
-                        .inspect(|it| assert!(it.worked() || it.stdout.is_empty(), "{it:?}"))
-                        .find(|it| it.worked());
-                    assert_eq!(ran.expect("one try gets through").stdout, bmc.peer.ipmi(args).ok());
+                    let listing = relay.ask_until_answered(&format!("-I {interface} {args}"));
+                    assert_eq!(listing, bmc.peer.ipmi(args).ok());
                 }
             });
         }

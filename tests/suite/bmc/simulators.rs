@@ -9,8 +9,8 @@ use std::{
 
 use tempfile::TempDir;
 
-use super::{Peer, program, until};
-use crate::support::{Process, have};
+use super::{Peer, program};
+use crate::support::{PATIENCE, Process, ReservedPort, have, wait_for};
 
 const DATA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/bmc");
 /// Get Channel Authentication Capabilities, which needs no login.
@@ -32,7 +32,10 @@ impl Simulator {
     pub fn openipmi_with_serial(serial: Option<u16>) -> Self {
         let sol =
             serial.map_or(String::new(), |it| format!("sol \"telnet:127.0.0.1:{it}\" 115200\n"));
-        Self::start(|Peer { port, user, password }, dir| {
+        // With port 0 it would tell a client that the console is there.
+        let reserved = ReservedPort::new();
+        let port = reserved.port;
+        Self::start(|Peer { user, password, .. }, dir| {
             let auths = ["callback", "user", "operator", "admin"]
                 .map(|it| format!("allowed_auths_{it} md5 straight\n"));
             let config = format!(
@@ -52,11 +55,12 @@ impl Simulator {
 
     /// Its own `fakebmc` command would listen on every address.
     pub fn pyghmi() -> Self {
-        Self::start(|Peer { port, user, password }, _| {
+        Self::start(|Peer { user, password, .. }, _| {
             let script = format!(
                 "from pyghmi.cmd.fakebmc import FakeBmc, bmc\n\
                  it = FakeBmc.__new__(FakeBmc)\n\
-                 bmc.Bmc.__init__(it, {{'{user}': '{password}'}}, {port}, address='::ffff:127.0.0.1')\n\
+                 bmc.Bmc.__init__(it, {{'{user}': '{password}'}}, 0, address='::ffff:127.0.0.1')\n\
+                 it.port = it.serversocket.getsockname()[1]\n\
                  it.powerstate, it.bootdevice = 'off', 'default'\n\
                  it.listen()"
             );
@@ -67,22 +71,23 @@ impl Simulator {
     }
 
     fn start(command: impl Fn(Peer, &TempDir) -> Command) -> Self {
-        let bind = || UdpSocket::bind("127.0.0.1:0").unwrap();
-        let (probe, dir) = (bind(), TempDir::new().unwrap());
-        let peer = Peer::at(bind().local_addr().unwrap().port());
-        let child = command(peer, &dir)
+        let (probe, dir) = (UdpSocket::bind("127.0.0.1:0").unwrap(), TempDir::new().unwrap());
+        let child = command(Peer::at(0), &dir)
             .current_dir(&dir)
             .stdin(Stdio::null())
             .stdout(Stdio::null())
             .spawn();
         let mut process = Process(child.unwrap());
         probe.set_read_timeout(Some(Duration::from_millis(100))).unwrap();
-        until("the simulator to answer", || {
+        let port = wait_for("the simulator to answer", PATIENCE, || {
             assert_eq!(process.0.try_wait().unwrap(), None, "the simulator has stopped");
-            probe.send_to(PROBE, ("127.0.0.1", peer.port)).unwrap();
-            probe.recv(&mut [0; 64]).is_ok()
+            let ports = process.ports("udp");
+            ports.first()?;
+            ports.iter().for_each(|port| _ = probe.send_to(PROBE, ("127.0.0.1", *port)).unwrap());
+            let port = probe.recv_from(&mut [0; 64]).ok()?.1.port();
+            ports.contains(&port).then_some(port)
         });
-        Self { peer, _process: process, _dir: dir }
+        Self { peer: Peer::at(port), _process: process, _dir: dir }
     }
 }
 

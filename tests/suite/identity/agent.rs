@@ -67,7 +67,7 @@ fn a_diskless_key_spends_its_ticket_and_lasts_one_boot() {
 fn tokens_are_renewed_and_the_agent_outlasts_its_server() {
     // An address of its own, so that no other test takes the port between two runs.
     let pid = std::process::id().to_be_bytes();
-    let address = format!("--agent-address=127.66.{}.{}:18082", pid[2], pid[3] | 1);
+    let address = format!("--agent-address=127.{}.{}.{}:18082", 64 + pid[1], pid[2], pid[3]);
     let mut server = data(json!({"install": true})).serve(&["--token-lifetime=4", &address]);
     let mut node = Node::provisioned(&server);
     let boot = server.machine("node1")["boot_id"].clone();

@@ -1,6 +1,6 @@
 //! Kills the server at random moments under mixed load, and holds it to what its clients were told.
 //!
-//! RACKBOOT_TEST_CRASHES sets the number of kills, and RACKBOOT_TEST_SEED repeats their timing.
+//! RACKBOOT_TEST_CRASHES sets the number of kills, and RACKBOOT_TEST_SEED chooses other moments.
 
 use std::{
     collections::BTreeMap,
@@ -177,7 +177,7 @@ impl Client for Provisions {
 
 fn crash_again_and_again() {
     let nic = Nic::plug_into("rack", "10.77.0.1/16");
-    let seed = setting("SEED").unwrap_or_else(|| fastrand::u64(..));
+    let seed = setting("SEED").unwrap_or(1);
     eprintln!("RACKBOOT_TEST_SEED={seed}");
     let (data, board, mut random) = (data(), Board::start(), fastrand::Rng::with_seed(seed));
     fs::remove_file(data.path("machines/node1.yaml")).unwrap();

@@ -2,6 +2,7 @@
 
 pub mod grpc;
 pub mod http;
+mod ports;
 mod postgres;
 mod server;
 
@@ -15,6 +16,7 @@ use std::{
 };
 
 pub use http::Reply;
+pub use ports::ReservedPort;
 pub use postgres::Postgres;
 pub use server::{Data, Server};
 

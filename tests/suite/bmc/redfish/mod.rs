@@ -4,7 +4,7 @@ mod media;
 mod quirks;
 mod service;
 
-use std::{fs, net::TcpListener, process::Stdio};
+use std::{fs, process::Stdio};
 
 use rcgen::generate_simple_self_signed;
 use ring::digest::{SHA256, digest};
@@ -14,9 +14,8 @@ use tempfile::TempDir;
 use super::{
     program,
     site::{Site, with},
-    until,
 };
-use crate::support::{Process, have, http};
+use crate::support::{PATIENCE, Process, have, http, wait_for};
 
 struct Sushy {
     port: u16,
@@ -25,13 +24,16 @@ struct Sushy {
 
 impl Sushy {
     fn start(dir: &TempDir, flags: &[&str]) -> Self {
-        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-        fs::write(dir.path().join("conf"), format!("SUSHY_EMULATOR_STATE_DIR = {:?}", dir.path()))
-            .unwrap();
+        // Its `--port` takes a zero for no port at all. A change of power takes it a random 1 to
+        // 11 seconds, which the last line makes 1.
+        let config = format!(
+            "SUSHY_EMULATOR_STATE_DIR = {:?}\nSUSHY_EMULATOR_LISTEN_PORT = 0\n\
+             import random; random.randint = min\n",
+            dir.path()
+        );
+        fs::write(dir.path().join("conf"), config).unwrap();
         let mut command = program("sushy-emulator");
-        command
-            .args(["--fake", "-i", "127.0.0.1", "-p", &port.to_string(), "--config"])
-            .arg(dir.path().join("conf"));
+        command.args(["--fake", "-i", "127.0.0.1", "--config"]).arg(dir.path().join("conf"));
         command
             .args(flags)
             .current_dir(dir)
@@ -40,9 +42,9 @@ impl Sushy {
             .stdout(Stdio::null())
             .stderr(Stdio::null());
         let mut process = Process(command.spawn().unwrap());
-        until("sushy to listen", || {
+        let port = wait_for("sushy to listen", PATIENCE, || {
             assert_eq!(process.0.try_wait().unwrap(), None, "sushy has stopped");
-            std::net::TcpStream::connect(("127.0.0.1", port)).is_ok()
+            process.ports("tcp").pop()
         });
         Self { port, _process: process }
     }
