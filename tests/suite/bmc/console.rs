@@ -49,7 +49,7 @@ fn viewers_share_one_stream_until_the_last_leaves() {
 }
 
 #[test]
-fn it_reconnects_after_a_power_change_and_after_a_silent_drop() {
+fn it_reconnects_after_a_power_change() {
     let board = Board::with(Quirks { shared_nic: true, ..Quirks::default() });
     let site = site_of(&board, json!({"timeout_ms": 150, "tries": 5}));
     let mut viewer = join(&site, "");
@@ -57,11 +57,6 @@ fn it_reconnects_after_a_power_change_and_after_a_silent_drop() {
     board.print("first boot");
     viewer.expect("reconnecting after a power change");
     viewer.expect("first boot");
-
-    board.state().forget_logins();
-    board.print("still here");
-    viewer.expect("the link dropped");
-    viewer.expect("still here");
     viewer.press("typed");
     board.wait("the typing", |it| it.typed == b"typed");
 }
@@ -135,4 +130,25 @@ fn recording_can_be_turned_off() {
     site.run("power status node01").ok();
     assert!(!board.state().has_console());
     site.run("console node01 --log").refuses("has no console log");
+}
+
+mod full {
+    use super::*;
+
+    /// The server checks an idle console only every 15 seconds.
+    #[test]
+    fn it_reconnects_after_a_silent_drop() {
+        let board = Board::start();
+        let site = site_of(&board, json!({"timeout_ms": 150, "tries": 5}));
+        let mut viewer = join(&site, "");
+        board.print("first boot");
+        viewer.expect("first boot");
+
+        board.state().forget_logins();
+        board.print("still here");
+        viewer.expect("the link dropped");
+        viewer.expect("still here");
+        viewer.press("typed");
+        board.wait("the typing", |state| state.typed == b"typed");
+    }
 }

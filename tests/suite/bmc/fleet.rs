@@ -175,7 +175,7 @@ fn a_change_of_power_is_polled_until_it_shows() {
     // A Dell refuses "off" when it is off, and a shared NIC loses the login at each change.
     let dell =
         Quirks { vendor: DELL, refuses_off_when_off: true, power_lag: 2, ..Quirks::default() };
-    for quirks in [dell, Quirks { shared_nic: true, ..Quirks::default() }] {
+    let switch = |quirks| {
         let board = Board::with(quirks);
         let site = Site::start([board.peer.config(json!({"timeout_ms": 150, "tries": 5}))]);
         for (action, said, on) in [
@@ -191,7 +191,11 @@ fn a_change_of_power_is_polled_until_it_shows() {
             assert_eq!(board.state().on, on);
         }
         assert_eq!(board.state().power_log, ["on", "off", "on", "soft"]);
-    }
+    };
+    std::thread::scope(|scope| {
+        scope.spawn(|| switch(dell));
+        switch(Quirks { shared_nic: true, ..Quirks::default() });
+    });
 }
 
 #[test]

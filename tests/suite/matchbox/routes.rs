@@ -177,6 +177,8 @@ fn gnupg_verifies_every_signature() {
         let [home, ring, body, signature] =
             ["gpg", "ring", "body", "signature"].map(|name| data.scratch(name));
         fs::DirBuilder::new().mode(0o700).create(&home).unwrap();
+        // The default count of rounds takes an unoptimised server seconds.
+        fs::write(home.join("gpg-agent.conf"), "s2k-count 65536\n").unwrap();
         let gpg = || {
             let mut command = Command::new("gpg");
             command.env("GNUPGHOME", &home).args([

@@ -15,7 +15,7 @@ const MAKE: &str = r#"
 common='subjectKeyIdentifier=hash
 basicConstraints=CA:FALSE
 nsComment="generated"'
-openssl req -x509 -newkey rsa:4096 -nodes -keyout ca.key -out ca.crt -subj /CN=fake-ca -config /dev/null \
+openssl req -x509 -newkey "rsa:$1" -nodes -keyout ca.key -out ca.crt -subj /CN=fake-ca -config /dev/null \
     -addext basicConstraints=critical,CA:true,pathlen:0 -addext keyUsage=critical,digitalSignature,cRLSign,keyCertSign \
     -addext subjectKeyIdentifier=hash
 issue() {
@@ -29,9 +29,9 @@ issue server keyUsage=critical,digitalSignature,keyEncipherment authorityKeyIden
 issue client keyUsage=critical,nonRepudiation,digitalSignature,keyEncipherment authorityKeyIdentifier=keyid
 "#;
 
-fn make_certificates(dir: &Path) {
+fn make_certificates(dir: &Path, ca_bits: &str) {
     fs::create_dir_all(dir).unwrap();
-    run(Command::new("sh").args(["-ec", MAKE]).current_dir(dir)).ok();
+    run(Command::new("sh").args(["-ec", MAKE, "sh", ca_bits]).current_dir(dir)).ok();
 }
 
 #[test]
@@ -41,8 +41,8 @@ fn matchboxs_certificates_work_and_are_replaced_with_no_restart() {
     }
     let data = data();
     let [live, old, new] = ["live", "old", "new"].map(|name| data.scratch(name));
-    make_certificates(&old);
-    make_certificates(&new);
+    make_certificates(&old, "4096");
+    make_certificates(&new, "2048");
     fs::create_dir(&live).unwrap();
     let install = |from: &Path, files: &[&str]| {
         files.iter().for_each(|file| _ = fs::copy(from.join(file), live.join(file)).unwrap())

@@ -1,4 +1,4 @@
-use std::{net::TcpListener, process::Command};
+use std::{net::TcpListener, process::Command, thread};
 
 use serde_json::{Value, json};
 
@@ -85,19 +85,25 @@ fn before_a_start_it_finds_a_busy_port_a_missing_loader_and_an_old_certificate()
 
 #[test]
 fn it_finds_the_other_dhcp_server_of_a_link() {
-    let Some(rack) = Rack::new(&["dnsmasq"]) else { return };
-    let data = data();
-    let doctor = |flags: &[&str]| {
-        findings(
-            rack.serve(&data, &[&["--dhcp-interface=rack"], flags].concat())
-                .cli(&["doctor", "--json"]),
-        )
+    let doctor = |has_other: bool, flags: &[&str], finding: &str| {
+        let Some(rack) = Rack::new(&["dnsmasq"]) else { return };
+        let _dnsmasq = has_other.then(|| {
+            rack.add_host("other", &["10.77.0.3/24"]);
+            dnsmasq(&rack, rack.command_on("other", "dnsmasq"), "")
+        });
+        let server = rack.serve(&data(), &[&["--dhcp-interface=rack"], flags].concat());
+        assert_has(&findings(server.cli(&["doctor", "--json"])), &[finding]);
     };
-    let as_server = ["--dhcp=server", "--dhcp-range=10.77.0.100-10.77.0.110"];
-    assert_has(&doctor(&as_server), &["ok other dhcp no other server answers on rack"]);
-    assert_has(&doctor(&["--dhcp=proxy"]), &["warning other dhcp nothing offered"]);
-    rack.add_host("other", &["10.77.0.3/24"]);
-    let _dnsmasq = dnsmasq(&rack, rack.command_on("other", "dnsmasq"), "");
-    assert_has(&doctor(&as_server), &["error other dhcp 10.77.0.3 also gives addresses on rack"]);
-    assert_has(&doctor(&["--dhcp=proxy"]), &["ok other dhcp 10.77.0.3 gives addresses"]);
+    let as_server = &["--dhcp=server", "--dhcp-range=10.77.0.100-10.77.0.110"][..];
+    // Each listens for some seconds, so each has a rack of its own.
+    thread::scope(|scope| {
+        for (has_other, flags, finding) in [
+            (false, as_server, "ok other dhcp no other server answers on rack"),
+            (false, &["--dhcp=proxy"], "warning other dhcp nothing offered"),
+            (true, as_server, "error other dhcp 10.77.0.3 also gives addresses on rack"),
+            (true, &["--dhcp=proxy"], "ok other dhcp 10.77.0.3 gives addresses"),
+        ] {
+            scope.spawn(move || doctor(has_other, flags, finding));
+        }
+    });
 }
