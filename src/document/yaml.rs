@@ -10,12 +10,22 @@ use super::{Entry, MAX_DEPTH, Node, Problem, Value};
 /// Bounds the bytes that anchors and aliases may copy, far above any real file.
 const MAX_COPIED: usize = 8 << 20;
 const MAX_EVENTS: usize = 1 << 20;
+/// Bounds the repeats that are noted, and the lines of each.
+const MAX_REPEATS: usize = 100;
+
+/// A key that one map gives more than once. What `<<` merges does not count.
+pub struct Repeat {
+    pub key: String,
+    pub lines: Vec<usize>,
+}
 
 #[derive(Default)]
 pub struct Stream {
     pub first: Option<Node>,
     /// Where a second document starts, if it holds anything.
     pub second_line: Option<usize>,
+    /// Those of the first document.
+    pub repeats: Vec<Repeat>,
     /// Where a tag that YAML does not define was passed over.
     tag_line: Option<usize>,
 }
@@ -68,6 +78,7 @@ fn invalid(error: &ScanError) -> Problem {
 struct Open {
     line: usize,
     anchor: usize,
+    is_map: bool,
     items: Vec<Node>,
 }
 
@@ -109,20 +120,29 @@ impl Builder {
                     Problem::new(line, "an alias refers to itself; move it out of its anchor")
                 })?;
                 self.charge(&node, line)?;
-                self.add(node, 0)
+                let is_key = |open: &Open| open.is_map && open.items.len().is_multiple_of(2);
+                let line = if self.open.last().is_some_and(is_key) { line } else { node.line };
+                self.add(Node { line, ..node }, 0)
             }
             Event::SequenceStart { anchor_id, .. } | Event::MappingStart { anchor_id, .. } => {
-                self.open.push(Open { line, anchor: anchor_id, items: Vec::new() });
+                let is_map = matches!(event, Event::MappingStart { .. });
+                self.open.push(Open { line, anchor: anchor_id, is_map, items: Vec::new() });
                 self.check_depth(0, line)
             }
             Event::SequenceEnd { .. } => self.close(|items| Ok(Value::List(items))),
-            Event::MappingEnd { .. } => self.close(pair_up),
+            Event::MappingEnd { .. } => {
+                if let (Some(map), None) = (self.open.last(), &self.stream.first) {
+                    let room = MAX_REPEATS - self.stream.repeats.len();
+                    self.stream.repeats.extend(repeats(&map.items).into_iter().take(room));
+                }
+                self.close(pair_up)
+            }
             _ => Ok(()),
         }
     }
 
     fn close(&mut self, finish: fn(Vec<Node>) -> Result<Value, Problem>) -> Result<(), Problem> {
-        let Some(Open { line, anchor, items }) = self.open.pop() else { return Ok(()) };
+        let Some(Open { line, anchor, items, .. }) = self.open.pop() else { return Ok(()) };
         self.add(Node { line, value: finish(items)? }, anchor)
     }
 
@@ -175,6 +195,41 @@ fn measure(node: &Node) -> (usize, usize) {
     }
 }
 
+/// A key as YAML 1.1 reads it, where `"a"` is `a`, but `"1"` is not `1`.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Key<'a> {
+    Text(&'a str),
+    Flag(bool),
+    Integer(i64),
+}
+
+fn repeats(items: &[Node]) -> Vec<Repeat> {
+    let keys = items.iter().step_by(2).filter_map(|node| {
+        let Value::Scalar { text, plain } = &node.value else { return None };
+        let key = match text.as_str() {
+            _ if !plain => Key::Text(text),
+            "<<" => return None,
+            "true" | "True" | "TRUE" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" => {
+                Key::Flag(true)
+            }
+            "false" | "False" | "FALSE" | "no" | "No" | "NO" | "off" | "Off" | "OFF" => {
+                Key::Flag(false)
+            }
+            _ => text.parse().map_or(Key::Text(text), Key::Integer),
+        };
+        Some((key, node.line, text))
+    });
+    let mut keys: Vec<_> = keys.collect();
+    keys.sort_unstable();
+    let alike = keys.chunk_by(|one, next| one.0 == next.0).filter(|alike| alike.len() > 1);
+    alike
+        .map(|alike| Repeat {
+            key: alike[0].2.clone(),
+            lines: alike.iter().map(|(_, line, _)| *line).take(MAX_REPEATS).collect(),
+        })
+        .collect()
+}
+
 fn pair_up(items: Vec<Node>) -> Result<Value, Problem> {
     let (mut entries, mut merged) = (Vec::<Entry>::new(), Vec::new());
     let mut items = items.into_iter();
@@ -204,7 +259,9 @@ fn pair_up(items: Vec<Node>) -> Result<Value, Problem> {
             }
         }
     }
-    let mut taken: HashSet<_> = entries.iter().map(|it| it.key.clone()).collect();
-    entries.extend(merged.into_iter().filter(|entry| taken.insert(entry.key.clone())));
+    if !merged.is_empty() {
+        let mut taken: HashSet<_> = entries.iter().map(|entry| entry.key.clone()).collect();
+        entries.extend(merged.into_iter().filter(|entry| taken.insert(entry.key.clone())));
+    }
     Ok(Value::Map(entries))
 }

@@ -74,7 +74,7 @@ impl From<document::Problem> for Problem {
 pub(super) struct Warnings(pub Vec<Problem>);
 
 impl Warnings {
-    const MAX: usize = 50;
+    pub const MAX: usize = 50;
 
     pub fn add(&mut self, problem: Problem) {
         if self.0.len() < Self::MAX {

@@ -13,7 +13,7 @@ use super::{
     RenderError, Template,
     expansion::{Expansion, MAX_OUTPUT, Output, STEP, SyntaxError, TOO_LONG, Uses, check_depth},
     go::Val,
-    helpers, nesting,
+    helpers, nesting, spell_out_numbers,
 };
 
 /// The library takes about this many times the stack of the Go engine for one level.
@@ -150,6 +150,8 @@ impl Survey<'_> {
                     }));
                 }
                 Parameter::Subexpression(inner) => self.element(&mut inner.element, line)?,
+                // `eq` compares numbers by their spelling.
+                Parameter::Literal(value) => spell_out_numbers(value),
                 _ => {}
             }
         }

@@ -18,6 +18,7 @@ mod ignition;
 mod labels;
 mod metadata;
 mod nesting;
+mod number;
 mod resources;
 mod stray_bytes;
 mod template;
@@ -34,6 +35,7 @@ pub use self::{
     agent::{AGENT_UNIT, AgentFiles, agent_unit},
     error::RenderError,
     metadata::metadata,
+    number::spell_out_numbers,
     template::Template,
 };
 use crate::model::TemplateKind;

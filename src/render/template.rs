@@ -6,7 +6,8 @@ use bytes::Bytes;
 use serde_json::{Map, Value};
 
 use super::{
-    Files, RenderError, Rendered, cloud,
+    Files, RenderError, Rendered,
+    cloud::{self, Duplicate, Search},
     error::{Problem, Warnings},
     expansion::{Expansion, Output, Uses},
     go::{self, Val},
@@ -135,18 +136,19 @@ impl Template {
         answer
     }
 
-    /// The template step alone, for YAML that is served as it comes out.
+    /// The template step alone, for cloud-init's YAML that is served as it comes out.
     pub fn expand(
         &self,
         variables: &Map<String, Value>,
         files: &dyn Files,
-    ) -> Result<String, RenderError> {
+    ) -> Result<Rendered, RenderError> {
         if self.stray_bytes {
             return Err(self.error(0, "is not UTF-8 or UTF-16 text; save the file as UTF-8"));
         }
         let output = self.run(variables, files)?;
         self.check_labels(&output, variables, files)?;
-        Ok(output.text)
+        let warnings = self.locate_duplicates(&Search::in_yaml(&output.text), &output);
+        Ok(Rendered { body: output.text.into(), warnings })
     }
 
     fn check_labels(
@@ -223,7 +225,7 @@ impl Template {
     }
 
     fn finish(&self, output: &Output, resources: &Resources) -> Result<Rendered, RenderError> {
-        let mut warnings = Warnings::default();
+        let (mut warnings, mut duplicates) = (Warnings::default(), Vec::new());
         let text = &output.text;
         let bytes =
             || if self.stray_bytes { stray_bytes::restore(text) } else { text.as_bytes().to_vec() };
@@ -231,7 +233,10 @@ impl Template {
             TemplateKind::Generic => Ok(bytes()),
             TemplateKind::Cloud => {
                 let body = bytes();
-                cloud::check(&body, &mut warnings).map(|()| body)
+                cloud::check(&body, &mut warnings).map(|found| {
+                    duplicates = self.locate_duplicates(&found, output);
+                    body
+                })
             }
             TemplateKind::Ignition => {
                 translate::to_ignition(&self.name, text, resources, &mut warnings)
@@ -239,10 +244,25 @@ impl Template {
             }
         };
         let locate = |problem: &Problem| self.locate(problem, output);
+        let warnings = warnings.0.iter().map(|problem| locate(problem).to_string());
         Ok(Rendered {
             body: Bytes::from(body.map_err(|problem| locate(&problem))?),
-            warnings: warnings.0.iter().map(|problem| locate(problem).to_string()).collect(),
+            warnings: warnings.chain(duplicates).collect(),
         })
+    }
+
+    fn locate_duplicates(&self, duplicates: &[Duplicate], output: &Output) -> Vec<String> {
+        let warning = |duplicate: &Duplicate| {
+            let source_lines = match &self.engine {
+                Engine::None => Some(duplicate.lines),
+                Engine::Go(_) if duplicate.within.is_none() => {
+                    Some(duplicate.lines.map(|line| output.source_line(line, &self.source)))
+                }
+                _ => None,
+            };
+            self.error(0, &duplicate.describe(&self.source, source_lines)).to_string()
+        };
+        duplicates.iter().map(warning).collect()
     }
 
     /// Turns a line of the rendered text into the line of the template that wrote it.

@@ -264,9 +264,7 @@ impl Service {
             variables.insert("rackboot".into(), self.rackboot_variable(scene, template, grant)?);
         }
         let rendered = match part {
-            Part::NetworkConfig => template
-                .expand(&variables, &*scene.snapshot)
-                .map(|text| Rendered { body: text.into(), warnings: Vec::new() }),
+            Part::NetworkConfig => template.expand(&variables, &*scene.snapshot),
             _ => template.render(&variables, &*scene.snapshot),
         };
         if !needs.boot || !matches!(grant, Grant::Boot { .. }) {

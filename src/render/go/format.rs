@@ -1,7 +1,10 @@
 //! One verb of Go's `fmt`, applied to one value.
 
 use super::{Val, value::sorted};
-use crate::render::expansion::{MAX_OUTPUT, TOO_LONG};
+use crate::render::{
+    expansion::{MAX_OUTPUT, TOO_LONG},
+    number::Whole,
+};
 
 #[derive(Clone, Copy, Default)]
 pub struct Directive {
@@ -24,11 +27,23 @@ impl Directive {
             (_, 'T') => self.pad(self.cut(type_name(value))),
             (Val::List(_) | Val::Map(_), _) => return self.write_items(verb, value, out),
             (Val::Bool(flag), 'v' | 't') => self.pad(&flag.to_string()),
-            (Val::Int(n), 'v' | 'd' | 'b' | 'o' | 'O' | 'x' | 'X') => self.integer(verb, *n),
+            (Val::Int(n), 'v' | 'd' | 'b' | 'o' | 'O' | 'x' | 'X') => {
+                self.integer(verb, &(*n).into())?
+            }
             (Val::Int(n), 'c' | 'q' | 'U') => self.character(verb, *n),
-            (Val::Float(n, _), 'v' | 'e' | 'E' | 'f' | 'F' | 'g' | 'G') => self.float(verb, *n),
+            (Val::Float(..), 'd' | 'b' | 'o' | 'O' | 'x' | 'X')
+                if let Some(whole) = value.whole() =>
+            {
+                self.integer(verb, &whole)?
+            }
+            (Val::Float(..), 's') if let Some(whole) = value.whole() => {
+                self.pad(&whole.to_string())
+            }
+            (Val::Float(n, _), 'v' | 'e' | 'E' | 'f' | 'F' | 'g' | 'G') => {
+                self.float(verb, *n, value.whole())
+            }
             (Val::Float(..), 'b' | 'x' | 'X') => {
-                return Err(format!("printf cannot write a float with %{verb}; use %v or %.0f"));
+                return Err(format!("printf cannot write a fraction with %{verb}; use %v or %.0f"));
             }
             (Val::Text(text), 'v' | 's') if !self.source => self.pad(self.cut(text)),
             (Val::Text(text), 'v' | 'q') => self.pad(&self.quote(self.cut(text), '"')),
@@ -96,22 +111,26 @@ impl Directive {
         (sign, filled.saturating_sub(sign.len()))
     }
 
-    fn integer(&self, verb: char, n: i64) -> String {
-        if n == 0 && self.precision == Some(0) {
-            return self.pad_with_spaces("");
+    fn integer(&self, verb: char, whole: &Whole) -> Result<String, String> {
+        if whole.digits == "0" && self.precision == Some(0) {
+            return Ok(self.pad_with_spaces(""));
         }
-        let (sign, filled) = self.sign(n < 0);
-        let (least, n) = (self.precision.unwrap_or(filled), n.unsigned_abs());
+        let (sign, filled) = self.sign(whole.negative);
+        let least = self.precision.unwrap_or(filled);
+        let size = || {
+            let too_large = |_| format!("printf writes up to 128 bits with %{verb}; use %d");
+            whole.digits.parse::<u128>().map_err(too_large)
+        };
         let (base, digits) = match verb {
-            'b' => ("0b", format!("{n:0least$b}")),
-            'o' | 'O' => ("0", format!("{n:0least$o}")),
-            'x' => ("0x", format!("{n:0least$x}")),
-            'X' => ("0X", format!("{n:0least$X}")),
-            _ => ("", format!("{n:0least$}")),
+            'b' => ("0b", format!("{:0least$b}", size()?)),
+            'o' | 'O' => ("0", format!("{:0least$o}", size()?)),
+            'x' => ("0x", format!("{:0least$x}", size()?)),
+            'X' => ("0X", format!("{:0least$X}", size()?)),
+            _ => ("", format!("{:0>least$}", whole.digits)),
         };
         let base = if self.sharp && !(base == "0" && digits.starts_with('0')) { base } else { "" };
         let octal = if verb == 'O' { "0o" } else { "" };
-        self.pad_with_spaces(&[sign, octal, base, &digits].concat())
+        Ok(self.pad_with_spaces(&[sign, octal, base, &digits].concat()))
     }
 
     fn character(&self, verb: char, n: i64) -> String {
@@ -129,9 +148,14 @@ impl Directive {
         }
     }
 
-    fn float(&self, verb: char, n: f64) -> String {
+    fn float(&self, verb: char, n: f64, whole: Option<Whole>) -> String {
         let size = n.abs();
         let mut text = match verb {
+            'v' if let (Some(whole), None) = (&whole, self.precision) => whole.digits.clone(),
+            'f' | 'F' if let Some(whole) = &whole => {
+                let zero = format!("{:.*}", self.precision.unwrap_or(6), 0.0);
+                format!("{}{}", whole.digits, &zero[1..])
+            }
             'f' | 'F' => format!("{size:.*}", self.precision.unwrap_or(6)),
             'e' | 'E' => scientific(&format!("{size:.*e}", self.precision.unwrap_or(6))),
             _ => general(size, self.precision),

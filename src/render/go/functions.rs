@@ -74,18 +74,25 @@ fn equal(left: &Val, right: &Val) -> Result<bool, String> {
 }
 
 fn order(left: &Val, right: &Val) -> Result<Ordering, String> {
-    let advice = match (left, right) {
-        (Val::Int(left), Val::Int(right)) => return Ok(left.cmp(right)),
-        (Val::Text(left), Val::Text(right)) => return Ok(left.cmp(right)),
-        (Val::Float(left, _), Val::Float(right, _)) => {
-            return Ok(left.partial_cmp(right).unwrap_or(Ordering::Equal));
-        }
-        (Val::Float(..), Val::Int(_)) | (Val::Int(_), Val::Float(..)) => {
-            "numbers in metadata are floats, so write 3.0 for 3"
-        }
-        _ => "compare two texts or two numbers",
+    let float = |value: &Val| match *value {
+        Val::Int(n) => Some(n as f64),
+        Val::Float(n, _) => Some(n),
+        _ => None,
     };
-    Err(format!("{} cannot be compared with {}; {advice}", left.kind(), right.kind()))
+    // A float in the template is already rounded, so the other side has to be too.
+    let exact = |value: &Val| value.whole().filter(|_| !matches!(value, Val::Float(_, None)));
+    match (left, right) {
+        (Val::Int(left), Val::Int(right)) => Ok(left.cmp(right)),
+        (Val::Text(left), Val::Text(right)) => Ok(left.cmp(right)),
+        _ if let Some((left, right)) = exact(left).zip(exact(right)) => Ok(left.compare(&right)),
+        _ if let Some((left, right)) = float(left).zip(float(right)) => {
+            Ok(left.partial_cmp(&right).unwrap_or(Ordering::Equal))
+        }
+        _ => {
+            let (left, right) = (left.kind(), right.kind());
+            Err(format!("{left} cannot be compared with {right}; compare two texts or two numbers"))
+        }
+    }
 }
 
 fn index<'a>(

@@ -1,17 +1,19 @@
-//! Values as a Go template sees JSON: every number from the data is a float.
+//! Values as a Go template sees JSON: every number from the data is a float, but a whole one keeps
+//! its digits.
 
 use std::{borrow::Cow, fmt};
 
 use serde_json::{Map, Number, Value};
 
 use super::format::general;
+use crate::render::number::{Whole, spell_out_numbers};
 
 #[derive(Clone, Debug)]
 pub enum Val<'a> {
     Nil,
     Bool(bool),
     Int(i64),
-    /// With the number as written, if it came from the data, so that `toJson` loses no digits.
+    /// With the number as written, if it came from the data, so that no digit is lost.
     Float(f64, Option<&'a Number>),
     Text(Cow<'a, str>),
     List(&'a [Value]),
@@ -63,6 +65,15 @@ impl Val<'_> {
         }
     }
 
+    pub fn whole(&self) -> Option<Whole> {
+        match self {
+            Self::Int(n) => Some((*n).into()),
+            Self::Float(_, Some(written)) => Whole::parse(written.as_str()),
+            Self::Float(n, None) => Whole::parse(&n.to_string()),
+            _ => None,
+        }
+    }
+
     /// The bytes that copying the value costs.
     pub fn weight(&self) -> usize {
         if let Self::Text(Cow::Owned(text)) = self { text.len() } else { 0 }
@@ -74,7 +85,11 @@ impl Val<'_> {
             Self::Bool(flag) => Value::from(*flag),
             Self::Int(n) => Value::from(*n),
             Self::Float(_, Some(written)) => Value::Number(Number::clone(written)),
-            Self::Float(n, None) => Value::from(*n),
+            Self::Float(n, None) => {
+                let mut number = Value::from(*n);
+                spell_out_numbers(&mut number);
+                number
+            }
             Self::Text(text) => Value::from(&**text),
             Self::List(items) => Value::from(items.to_vec()),
             Self::Map(map) => Value::Object(Map::clone(map)),
@@ -82,7 +97,7 @@ impl Val<'_> {
     }
 }
 
-/// Go's `%v`.
+/// Go's `%v`, except that a whole number never has an exponent.
 impl fmt::Display for Val<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let gap = |index| if index > 0 { " " } else { "" };
@@ -90,6 +105,12 @@ impl fmt::Display for Val<'_> {
             Self::Nil => f.write_str("<nil>"),
             Self::Bool(flag) => write!(f, "{flag}"),
             Self::Int(n) => write!(f, "{n}"),
+            Self::Float(n, _)
+                if *n != 0.0
+                    && let Some(whole) = self.whole() =>
+            {
+                write!(f, "{whole}")
+            }
             Self::Float(n, _) => {
                 let sign = if n.is_sign_negative() { "-" } else { "" };
                 write!(f, "{sign}{}", general(n.abs(), None))

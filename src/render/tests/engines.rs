@@ -44,7 +44,7 @@ fn errors_give_the_file_the_line_and_the_key() {
         ("a", "{{if .name}}\n{{end}}\n{{end}}\n{{.name}}", "line 3: this {{end}} or {{else}}"),
         ("a", "\n\n{{.name", "line 3: an action has no closing }}"),
         ("a", "\n{{if .empty}}{{name}}{{end}}", "line 2: there is no function \"name\""),
-        ("a", "\n{{eq .size 3}}", "line 2: a float cannot be compared with an integer"),
+        ("a", "\n{{eq .name 3}}", "line 2: text cannot be compared with an integer"),
         ("a", "\n{{include \"b\"}}", "line 2: the included file \"b\" is not in generic/"),
         ("a.hbs", "\n{{request.query.foo}}", "line 2: the key \"request.query.foo\" is missing"),
         ("a.hbs", "{{#each keys}}\n\n{{quote gw}}{{/each}}", "line 3: the key \"gw\" is missing"),
@@ -111,5 +111,5 @@ fn a_generic_file_keeps_bytes_that_are_not_utf_8() {
 #[test]
 fn metadata_is_sorted_and_leaves_out_lists() {
     let variables = json!({"b": {"c-d": true, "e": [1], "f": null}, "a": 1_000_000, "ß": "x"});
-    assert_eq!(metadata(variables.as_object().unwrap()), "A=1e+06\nB_C-D=true\nß=x\n");
+    assert_eq!(metadata(variables.as_object().unwrap()), "A=1000000\nB_C-D=true\nß=x\n");
 }

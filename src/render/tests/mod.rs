@@ -1,10 +1,12 @@
 //! What the recorded cases in `tests/data/render` cannot show: messages, limits and additions.
 
 mod configs;
+mod duplicates;
 mod engines;
 mod labels;
 mod limits;
 mod mutations;
+mod numbers;
 
 use serde_json::{Value, json};
 

@@ -55,7 +55,7 @@ pub fn integer(text: &str) -> Option<i64> {
         Ok(number) if digits.starts_with(|c: char| c.is_ascii_hexdigit()) => {
             Some(if text.starts_with('-') { -number } else { number })
         }
-        // Go's readers take a float where an integer belongs, such as a template's `1e+06`.
+        // Go's readers take a float where an integer belongs, such as `1e+06`.
         _ => text.parse::<f64>().ok().filter(|it| it.abs() < 9e18).map(|it| it as i64),
     }
 }

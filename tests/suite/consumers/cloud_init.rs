@@ -61,3 +61,55 @@ fn a_seed_by_mac_carries_jinja_and_vendor_data() {
         assert_eq!(server.whoami(&machine.read("etc/token")), Ok("node1".into()));
     });
 }
+
+/// cloud-init applies the rest and says nothing, which is why rackboot serves it and warns.
+#[test]
+fn what_cloud_init_drops_is_what_the_timeline_names() {
+    Lab::run(|lab| {
+        let user_data = "\
+#cloud-config
+runcmd: [echo first >>/etc/runs]
+write_files:
+  - &file {path: /etc/lost, 'path': /etc/kept, content: merged}
+  - {<<: *file, path: /etc/override}
+\"runcmd\": [echo second >>/etc/runs]
+";
+        let vendor_data = "\
+Content-Type: multipart/mixed; boundary=b
+MIME-Version: 1.0
+
+--b
+Content-Type: text/jinja2
+
+## template: jinja
+#cloud-config
+bootcmd: [echo first >>/etc/boots]
+{% if v1.local_hostname %}
+bootcmd: [echo second >>/etc/boots]
+{% endif %}
+--b--
+";
+        let data = Data::with(&[
+            MACHINE,
+            GROUP,
+            ("profiles/os.yaml", "cloud_id: user\nrackboot: {vendor_data_id: vendor}\n"),
+            ("cloud/user", user_data),
+            ("cloud/vendor", vendor_data),
+        ]);
+        let (server, machine) = (data.serve(&[]), lab.machine());
+        let seed = server.url(&format!("/cloud-init/{MAC}/"));
+        machine.cloud_init(&format!("ds=nocloud-net;s={seed}"));
+        assert_eq!(["etc/runs", "etc/boots"].map(|path| machine.read(path)), ["second\n"; 2]);
+        assert_eq!(["etc/kept", "etc/override"].map(|path| machine.read(path)), ["merged"; 2]);
+        assert!(!machine.path("etc/lost").exists());
+
+        let timeline = server.cli(&["machine", "timeline", "node1"]).ok();
+        let warnings = [
+            "\"runcmd\" is given twice, on lines 2 and 6",
+            "\"path\" is given twice, on line 4",
+            "\"bootcmd\" is given twice, on lines 9 and 11",
+        ];
+        assert_has(&timeline, &warnings);
+        assert!(!timeline.contains("line 5"), "{timeline}");
+    });
+}

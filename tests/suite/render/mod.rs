@@ -1,5 +1,7 @@
 //! Templates and translations, through the server.
 
+mod duplicates;
+mod numbers;
 mod recorded;
 mod serving;
 

@@ -1,10 +1,14 @@
 //! Checks that a body is user-data that cloud-init takes.
 
-use super::{
-    error::{Problem, Warnings},
-    tree::{Data, read},
-};
+mod duplicates;
+mod jinja;
 
+pub use self::duplicates::{Duplicate, Search};
+use super::error::{Problem, Warnings};
+use crate::document::{Value, yaml};
+
+const CONFIG: &str = "#cloud-config";
+const ARCHIVE: &str = "#cloud-config-archive";
 pub const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 
 /// First lines whose body only the machine can judge.
@@ -17,21 +21,21 @@ pub fn is_jinja(text: &str) -> bool {
     squeezed.eq_ignore_ascii_case("##template:jinja")
 }
 
-pub fn check(body: &[u8], warnings: &mut Warnings) -> Result<(), Problem> {
+/// Gives the keys that cloud-init would drop.
+pub fn check(body: &[u8], warnings: &mut Warnings) -> Result<Vec<Duplicate>, Problem> {
     let lossy = String::from_utf8_lossy(body);
     let first = lossy.lines().next().unwrap_or_default().trim_end();
     if first.starts_with("#!") && lossy.split('\n').next().is_some_and(|it| it.ends_with('\r')) {
         warnings
             .add(Problem::new(1, "a script with CRLF line ends will not start; save it with LF"));
     }
-    if body.starts_with(GZIP_MAGIC)
-        || is_jinja(first)
-        || is_mime(&lossy)
-        || OPAQUE.iter().any(|start| first.starts_with(start))
-    {
-        return Ok(());
+    if body.starts_with(GZIP_MAGIC) || is_jinja(first) || is_mime(&lossy) {
+        return Ok(Search::in_user_data(body));
     }
-    if first != "#cloud-config" && first != "#cloud-config-archive" {
+    if OPAQUE.iter().any(|start| first.starts_with(start)) {
+        return Ok(Vec::new());
+    }
+    if first != CONFIG && first != ARCHIVE {
         return Err(Problem::new(
             1,
             "this is not user-data; make the very first line #cloud-config, #!, #include, \
@@ -40,14 +44,16 @@ pub fn check(body: &[u8], warnings: &mut Warnings) -> Result<(), Problem> {
     }
     let text = str::from_utf8(body)
         .map_err(|_| Problem::new(0, "the cloud config is not UTF-8 text; save it as UTF-8"))?;
-    let (root, more) = read::yaml(text)?;
-    if let Some(line) = more {
+    let stream = yaml::parse(text)?;
+    if let Some(line) = stream.second_line {
         return Err(Problem::new(line, "cloud-init takes one YAML document; remove this one"));
     }
-    match (first, &root.data) {
-        ("#cloud-config", Data::Map(_)) | ("#cloud-config-archive", Data::List(_)) => Ok(()),
-        _ if root.is_null() => Ok(()),
-        ("#cloud-config", _) => {
+    let Some(root) = &stream.first else { return Ok(Vec::new()) };
+    match (first, &root.value) {
+        (CONFIG, Value::Map(_)) | (ARCHIVE, Value::List(_)) | (_, Value::Null) => {
+            Ok(Search::in_stream(&stream))
+        }
+        (CONFIG, _) => {
             Err(Problem::new(root.line, "a cloud config is a map; write \"key: value\" lines"))
         }
         _ => Err(Problem::new(root.line, "an archive is a list; start each part with \"- \"")),
