@@ -11,7 +11,10 @@ impl Service {
     /// For whoever has just saved the profile.
     pub fn advice(&self, profile: &str) -> Vec<Fault> {
         let snapshot = self.snapshot();
-        snapshot.profiles.get(profile).map(|profile| advice(&snapshot, profile)).unwrap_or_default()
+        let Some(profile) = snapshot.profiles.get(profile) else { return Vec::new() };
+        let mut faults = advice(&snapshot, profile);
+        faults.extend(self.cloud_warnings_of_profile(&snapshot, profile));
+        faults
     }
 }
 

@@ -35,6 +35,7 @@ impl Service {
         for profile in snapshot.profiles.values() {
             faults.extend(self.profile_faults(&snapshot, profile));
         }
+        faults.extend(self.cloud_warnings_of_machines(&snapshot));
         faults.extend(ties(&snapshot));
         faults.extend(hidden_second_stages(&snapshot));
         faults.extend(shared_addresses(&snapshot));

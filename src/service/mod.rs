@@ -9,6 +9,7 @@ mod audit;
 mod board;
 mod boots;
 mod check;
+mod cloud_warnings;
 mod configs;
 mod console;
 mod credentials;

@@ -64,3 +64,28 @@ fn the_config_is_served_and_the_timeline_warns() {
     let profile = server.data.path("profiles/os.yaml");
     assert_has(&server.cli(&["try", "os", profile.to_str().unwrap()]).ok(), &WARNINGS);
 }
+
+#[test]
+fn a_profile_put_warns() {
+    let server = data().serve(&[]);
+    let file = server.data.scratch("os.yaml");
+    std::fs::write(&file, PROFILE).unwrap();
+    assert_has(&server.cli(&["profile", "put", file.to_str().unwrap()]).ok(), &WARNINGS);
+}
+
+#[test]
+fn check_names_the_one_machine_whose_labels_give_the_key_twice() {
+    let data = data();
+    data.write(
+        "machines/node3.yaml",
+        "macs: [\"52:54:00:00:00:03\"]\nlabels: {role: cpu, ib: a}\n",
+    );
+    data.write("profiles/os.yaml", "cloud_id: user\n");
+    data.write(
+        "cloud/user",
+        "#cloud-config\na: 1\n{{if index .rackboot.labels \"ib\"}}a: 2{{end}}\n",
+    );
+    let checked = data.cli(&["check", "--strict"]);
+    assert_eq!(checked.code, Some(1));
+    assert_has(&checked.stdout, &["machine \"node3\": cloud/user: the key \"a\"", " 1 warning"]);
+}
