@@ -7,14 +7,19 @@ use serde_json::Value;
 
 use super::expansion::{MAX_OUTPUT, TOO_LONG};
 
-pub const NAMES: [&str; 7] =
-    ["b64enc", "default", "indent", "nindent", "quote", "toJson", "toYaml"];
+pub const NAMES: [&str; 9] =
+    ["b64enc", "default", "fail", "indent", "nindent", "quote", "regexMatch", "toJson", "toYaml"];
 
 pub fn call(name: &str, args: &[&Value]) -> Result<Value, String> {
     let text = match (name, args) {
         ("default", [fallback, value]) => {
             return Ok(Value::clone(if is_empty(value) { fallback } else { value }));
         }
+        ("fail", [message]) => return Err(scalar(name, message)?.into()),
+        ("regexMatch", [pattern, value]) => {
+            return regex_match(&scalar(name, pattern)?, value).map(Value::Bool);
+        }
+        ("regexMatch", _) => return Err("regexMatch takes a pattern and then a value".into()),
         ("b64enc", [value]) => STANDARD.encode(scalar(name, value)?.as_bytes()),
         ("quote", [Value::Null]) => quote(""),
         ("quote", [value]) => quote(&scalar(name, value)?),
@@ -40,6 +45,19 @@ pub fn call(name: &str, args: &[&Value]) -> Result<Value, String> {
         _ => return Err(format!("{name} takes one value")),
     };
     Ok(Value::String(text))
+}
+
+/// A list, a map or no value matches nothing.
+fn regex_match(pattern: &str, value: &Value) -> Result<bool, String> {
+    // The work is the product of the two sizes.
+    const MAX_PATTERN: usize = 16 * 1024;
+    const MAX_TEXT: usize = 64 * 1024;
+    let regex = regex_lite::RegexBuilder::new(pattern).size_limit(MAX_PATTERN).build();
+    let regex = regex.map_err(|error| format!("regexMatch cannot use {pattern:?}: {error}"))?;
+    match scalar("regexMatch", value) {
+        Ok(text) if text.len() > MAX_TEXT => Err("regexMatch takes at most 64 KiB of text".into()),
+        text => Ok(text.is_ok_and(|text| regex.is_match(&text))),
+    }
 }
 
 fn is_empty(value: &Value) -> bool {

@@ -54,6 +54,7 @@ pub fn call<'a>(
             let values: Vec<Value> = args.iter().map(Val::to_json).collect();
             match helpers::call(name, &values.iter().collect::<Vec<_>>())? {
                 Value::String(text) => text.into(),
+                Value::Bool(answer) => Val::Bool(answer),
                 other => other.to_string().into(),
             }
         }

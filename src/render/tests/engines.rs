@@ -18,10 +18,25 @@ fn both_engines_have_the_helpers() {
         (r#"{{.no.such | default "x"}}"#, r#"{{default "x" no.such}}"#, "x"),
         (r#"{{default "x" .empty}}"#, r#"{{default empty "x"}}"#, "x"),
         (r#"{{default "x" .name}}"#, r#"{{default name "x"}}"#, "node1"),
+        (
+            r#"{{if regexMatch `^n.*\d$` .name}}a{{end}}{{if regexMatch "k" .keys}}b{{end}}"#,
+            r#"{{#if (regexMatch "^n.*[0-9]$" name)}}a{{/if}}{{#if (regexMatch "k" keys)}}b{{/if}}"#,
+            "a",
+        ),
         (r#"{{"{{"}}.ID}} {{"<&>"}}"#, r#"\{{.ID}} {{default "<&>" empty}}"#, "{{.ID}} <&>"),
     ] {
         assert_eq!(render("generic/a", go).unwrap(), wanted, "{go}");
         assert_eq!(render("generic/a.hbs", handlebars).unwrap(), wanted, "{handlebars}");
+    }
+}
+
+#[test]
+fn a_template_can_fail_in_its_own_words() {
+    for name in ["generic/a", "generic/a.hbs"] {
+        let error = render(name, "\n{{fail \"set the zone\"}}").unwrap_err().to_string();
+        assert!(error.starts_with(&format!("{name}, line 2: ")), "{error}");
+        assert!(error.contains("set the zone"), "{error}");
+        assert!(render(name, r#"{{regexMatch "(" "a"}}"#).is_err());
     }
 }
 
