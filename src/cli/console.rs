@@ -16,7 +16,7 @@ use crate::{
         Client,
         v1::{ConsoleRequest, GetConsoleLogRequest, console_response::Kind},
     },
-    model::text::{one_line, without_escapes},
+    model::{screen, text::one_line},
 };
 
 #[derive(clap::Args)]
@@ -42,8 +42,8 @@ impl Console {
         if self.log {
             let log =
                 client.fleet().get_console_log(GetConsoleLogRequest { name: self.name }).await?;
-            let mut text = without_escapes(&String::from_utf8_lossy(&log.get_ref().text));
-            text.retain(|c| !c.is_control() || c == '\n' || c == '\t');
+            let lines = screen::transcript(&log.get_ref().text);
+            let text: String = lines.iter().flat_map(|line| [line, "\n"]).collect();
             return output
                 .either(&json!({"text": text}), || io::stdout().write_all(text.as_bytes()));
         }

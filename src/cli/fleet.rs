@@ -44,7 +44,7 @@ fn parse_milliseconds(seconds: &str) -> Result<u32, &'static str> {
 
 /// The machines that a command will act on.
 pub struct Batch {
-    names: Vec<String>,
+    pub names: Vec<String>,
     pub pace: Option<Pace>,
 }
 

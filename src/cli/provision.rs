@@ -3,9 +3,15 @@
 use super::{
     Output,
     fleet::{Selection, Style},
-    output,
+    output, timeline,
 };
-use crate::client::{Client, v1::ProvisionRequest};
+use crate::{
+    boot::diagnosis::{BOOT_STOPPED, INSTALL_FAILED},
+    client::{
+        Client,
+        v1::{GetTimelineRequest, ProvisionRequest},
+    },
+};
 
 #[derive(clap::Args)]
 pub struct Provision {
@@ -46,7 +52,11 @@ impl Provision {
             owner: owner.unwrap_or_default(),
         };
         let progress = client.fleet().provision(request).await?.into_inner();
-        batch.report(progress, Style::Stages, output).await?;
+        let outcome = batch.report(progress, Style::Stages, output).await;
+        if outcome.is_err() && !output.json {
+            show_stops(client, &batch.names).await?;
+        }
+        outcome?;
         if no_wait && !output.json {
             output::line(format_args!(
                 "`rackboot machine timeline NAME` shows whether its request comes"
@@ -54,4 +64,24 @@ impl Provision {
         }
         Ok(())
     }
+}
+
+/// Draws the screens at which the first few machines stopped.
+async fn show_stops(client: &Client, names: &[String]) -> anyhow::Result<()> {
+    const SHOWN: usize = 3;
+    let mut shown = 0;
+    for name in names {
+        let request = GetTimelineRequest { name: name.clone(), limit: 1 };
+        let Ok(timeline) = client.machines().get_timeline(request).await else { break };
+        let Some(diagnosis) = timeline.into_inner().diagnosis else { continue };
+        if [INSTALL_FAILED, BOOT_STOPPED].contains(&&*diagnosis.code) {
+            output::line(format_args!("{name} has stopped: {}", diagnosis.next))?;
+            timeline::show_console(&diagnosis.console)?;
+            shown += 1;
+        }
+        if shown == SHOWN {
+            break;
+        }
+    }
+    Ok(())
 }

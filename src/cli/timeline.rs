@@ -134,8 +134,12 @@ fn show_diagnosis(name: &str, it: &Diagnosis, output: &Output) -> anyhow::Result
     let [cause, next] =
         if it.overdue { ["Diagnosis", "Next"] } else { ["So far", "If that lasts"] };
     output::fields(&[(cause, &it.cause), (next, &it.next)])?;
-    if !it.console.is_empty() {
+    Ok(show_console(&it.console)?)
+}
+
+pub(super) fn show_console(lines: &[String]) -> io::Result<()> {
+    if !lines.is_empty() {
         output::line("Its console last showed:")?;
     }
-    Ok(it.console.iter().try_for_each(|line| output::line(format_args!("  | {line}")))?)
+    lines.iter().try_for_each(|line| output::line(format_args!("  | {line}")))
 }

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     boot::{Refusal, Request},
-    model::text,
+    model::{screen, text},
     service::{Part, Via},
 };
 
@@ -78,7 +78,8 @@ pub(super) async fn install_outcome(
     let body = call.read_body().await?;
     Ok(match word {
         "installed" => Ok(()),
-        _ => Err(text::masked(String::from_utf8_lossy(&body).trim()).chars().take(200).collect()),
+        // What an installer printed has colours and progress bars.
+        _ => Err(text::quotation(&screen::transcript(&body))),
     })
 }
 

@@ -48,6 +48,10 @@ pub enum Mark {
     Retry,
     /// The tries of an install ran out.
     GaveUp,
+    /// Its console shows a panic or an emergency shell, outside an install.
+    Stopped,
+    /// Its console has left the screen at which it had stopped.
+    Resumed,
     BadTemplate,
     AwaitsApproval,
     Enrolled,
@@ -70,9 +74,10 @@ impl From<Mark> for Topic {
         use Mark::*;
         let stage = match mark {
             Asked | NetworkNext | DiskNext | Refused | MissingAsset | NetworkStart | Start
-            | PoweredOff => Stage::Power,
+            | PoweredOff | Resumed => Stage::Power,
             Offer | BootFile | NoOffer => Stage::Dhcp,
             NoGroup | LocalDisk | Install | Retry | GaveUp => Stage::Script,
+            Stopped => Stage::Kernel,
             BadTemplate | AwaitsApproval => Stage::Config,
             Enrolled | DiskBoot => Stage::Agent,
         };

@@ -14,6 +14,7 @@ mod machine;
 mod name;
 pub mod network;
 mod profile;
+pub mod screen;
 mod sensitive;
 pub mod text;
 mod time;

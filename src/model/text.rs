@@ -47,14 +47,16 @@ pub fn one_line(text: &str) -> Cow<'_, str> {
     text.chars().map(escape).collect::<String>().into()
 }
 
-/// Drops the escape sequences of a console, which would clear the screen that shows it.
-pub fn without_escapes(text: &str) -> String {
-    let mut pieces = text.split("\x1b[");
-    let first = pieces.next().unwrap_or_default().to_owned();
-    pieces.fold(first, |all, piece| {
-        let rest = piece.trim_start_matches(|c| (' '..='?').contains(&c));
-        all + rest.get(1..).unwrap_or(rest)
-    })
+/// A machine's own lines as one, for a timeline. The last are kept, since a cause comes last.
+pub fn quotation(lines: &[String]) -> String {
+    const MOST: usize = 800;
+    let lines: Vec<_> =
+        lines.iter().map(|line| line.trim()).filter(|line| !line.is_empty()).collect();
+    let all = masked(&lines.join(" "));
+    match all.char_indices().nth_back(MOST) {
+        Some((cut, _)) => format!("...{}", &all[cut..]),
+        None => all,
+    }
 }
 
 /// Hides what may be a token or a ticket, even one that a console has wrapped.
@@ -92,6 +94,14 @@ mod tests {
     #[test]
     fn latin_1_is_refused_with_its_line() {
         assert_eq!(decode(b"a\nb: caf\xe9\n"), Err(NotText { line: 2 }));
+    }
+
+    #[test]
+    fn a_long_quotation_keeps_its_end_and_loses_its_credentials() {
+        let lines = ["é ".repeat(900), " eyJa.b.c".into(), String::new(), "the cause".into()];
+        let quoted = quotation(&lines);
+        assert!(quoted.starts_with("...") && quoted.ends_with("é <hidden> the cause"), "{quoted}");
+        assert!(quoted.chars().count() < 810);
     }
 
     #[test]

@@ -8,18 +8,23 @@ use crate::{
         Lifecycle, Subject,
         diagnosis::{self, Diagnosis, Outlook},
     },
-    model::{Event, Outcome, Role, Stage, Timestamp, text},
+    model::{
+        Event, Outcome, Role, Stage, Timestamp,
+        screen::{self, Screen},
+        text,
+    },
 };
 
 /// Enough for a diagnosis to see a few boots, however few are shown.
 const EVENTS_READ: u32 = 500;
-const CONSOLE_LINES: usize = 12;
+/// Enough for the last screen to have been drawn from scratch.
+const CONSOLE_BYTES: usize = 64 * 1024;
 
 pub struct Story {
     /// Oldest first.
     pub boots: Vec<Chapter>,
     pub diagnosis: Option<Diagnosis>,
-    /// The end of what the console showed since the machine was last provisioned, if something is wrong
+    /// The last screen that the console showed since the machine was last provisioned, if something is wrong
     /// and the reader's role may see consoles.
     pub console: Vec<String>,
 }
@@ -45,10 +50,7 @@ impl Service {
             events.iter().any(|it| it.stage == Stage::Config && it.outcome == Outcome::Done);
         let diagnosis = diagnosis::diagnose(&subject.name, &boots, outlook, Timestamp::now());
         let console = match diagnosis.as_ref().filter(|_| reader >= Role::Operator) {
-            Some(_) => console_lines(
-                &self.console_log(&subject.name).await.unwrap_or_default(),
-                CONSOLE_LINES,
-            ),
+            Some(_) => last_screen(&self.console_log(&subject.name).await.unwrap_or_default()),
             None => Vec::new(),
         };
 
@@ -98,20 +100,33 @@ impl Service {
     }
 }
 
-/// As plain text, and without the ticket that a kernel prints or a token that a script does.
+/// The end of a recording, without the notices that the server put in it.
+fn recent_output(log: &[u8]) -> Vec<u8> {
+    let text = String::from_utf8_lossy(&log[log.len().saturating_sub(CONSOLE_BYTES)..]);
+    let mut pieces = text.split("\r\n[rackboot: ");
+    let first = pieces.next().unwrap_or_default();
+    let rest = pieces.map(|piece| piece.split_once("]\r\n").map_or("", |(_notice, rest)| rest));
+    [first].into_iter().chain(rest).collect::<String>().into_bytes()
+}
+
+/// Without the ticket that a kernel prints, or a token that a script does.
+fn safe_line(line: &str) -> String {
+    text::masked(line).chars().take(300).collect()
+}
+
+fn last_screen(log: &[u8]) -> Vec<String> {
+    let lines = Screen::of(&recent_output(log)).lines();
+    if lines.is_empty() {
+        return console_lines(log, 12);
+    }
+    lines.iter().map(|line| safe_line(line)).collect()
+}
+
+/// The last `count` lines that are not blank.
 pub fn console_lines(log: &[u8], count: usize) -> Vec<String> {
-    let text = String::from_utf8_lossy(&log[log.len().saturating_sub(16 * 1024)..]);
-    let plain = text::without_escapes(&text);
-    let lines = plain
-        .split(['\r', '\n'])
-        .filter(|line| !line.trim().is_empty() && !line.starts_with("[rackboot: "));
-    let mut last: Vec<_> = lines
-        .rev()
-        .take(count)
-        .map(|line| text::one_line(&text::masked(line)).chars().take(300).collect())
-        .collect();
-    last.reverse();
-    last
+    let mut lines = screen::transcript(&recent_output(log));
+    lines.retain(|line| !line.is_empty());
+    lines[lines.len().saturating_sub(count)..].iter().map(|line| safe_line(line)).collect()
 }
 
 #[cfg(test)]
@@ -120,11 +135,19 @@ mod tests {
 
     #[test]
     fn console_lines_lose_their_escapes_and_credentials() {
+        // The token is wrapped at the edge of the screen.
         let log = format!(
-            "\x1b[2J\x1b[1;32mok\x1b[0m\r\n\r\nurl=/boot/{}/ignition t=eyJa.b-c.d \x07\x1b]0;x\x1b[é",
+            "\x1b[2J\x1b[1;32mok\x1b[0m\r\n\r\nurl=/boot/{}/ignition t=eyJa.b-c.ddddddddddddd \x07\x1b]0;x\x07é",
             "ab".repeat(24)
         );
-        let want = ["ok", "url=/boot/<hidden>/ignition t=<hidden> \\u{7}\\u{1b}]0;xé"];
-        assert_eq!(console_lines(log.as_bytes(), CONSOLE_LINES), want);
+        let want = ["ok", "url=/boot/<hidden>/ignition t=<hidden> é"];
+        assert_eq!(console_lines(log.as_bytes(), 12), want);
+        assert_eq!(last_screen(log.as_bytes()), want);
+    }
+
+    #[test]
+    fn the_last_screen_is_not_moved_by_a_reconnection_or_lost_to_a_clear() {
+        assert_eq!(last_screen(b"old\x1b[2J\x1b[Hab\r\n[rackboot: connected]\r\ncd"), ["abcd"]);
+        assert_eq!(last_screen(b"old\x1b[2J"), ["old"]);
     }
 }

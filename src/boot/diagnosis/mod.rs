@@ -1,14 +1,19 @@
 //! Splitting a timeline into boots, and saying why the last one is not finished.
 
 mod refusals;
+mod screen;
 mod stalls;
 
 use std::time::Duration;
 
 use refusals::{refusal, reinstalls};
+pub use screen::{Stop, stop};
 use stalls::stall;
 
 use crate::model::{Event, Mark, Outcome, Stage, Timestamp};
+
+pub const INSTALL_FAILED: &str = "install_failed";
+pub const BOOT_STOPPED: &str = "boot_stopped";
 
 /// Firmware that is heard from after this long has started again.
 const NEW_START: Duration = Duration::from_secs(600);
@@ -194,6 +199,22 @@ mod tests {
         assert_eq!(code("asked start offer", old), Some("offer_not_taken"));
         assert_eq!(code("script config asked start script config", old), None);
         assert_eq!(code("script bad_template! config", old), Some("template_error"));
+    }
+
+    #[test]
+    fn a_stop_stands_until_the_console_moves_on_or_the_machine_is_heard_from() {
+        let outlook = Outlook { config: true, agent: true, ..Outlook::default() };
+        let cases = [
+            ("install config _install! dhcp", INSTALL_FAILED),
+            ("install config _install! resumed", "install_silent"),
+            ("install config _install! resumed _install!", INSTALL_FAILED),
+            ("script kernel stopped! dhcp", BOOT_STOPPED),
+            ("script kernel stopped! resumed", "config_not_fetched"),
+            ("script config stopped! enrolled", "hooks_running"),
+        ];
+        for (case, code) in cases {
+            assert_eq!(verdict(case, outlook, 0).unwrap().0, code, "{case}");
+        }
     }
 
     #[test]

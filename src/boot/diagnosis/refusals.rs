@@ -1,6 +1,6 @@
 //! Boots in which something went wrong.
 
-use super::{Diagnosis, Outlook, has, is, is_done};
+use super::{BOOT_STOPPED, Diagnosis, INSTALL_FAILED, Outlook, has, is, is_done};
 use crate::model::{Event, Mark, Outcome, Stage};
 use std::time::Duration;
 
@@ -13,6 +13,10 @@ pub(super) fn refusal(boot: &[Event]) -> Option<Diagnosis> {
         let mut progress = later.iter().filter(|it| it.outcome == Outcome::Done);
         match (event.outcome, event.stage) {
             (Outcome::Done, _) | (Outcome::Warning, Stage::Power | Stage::Token) => false,
+            _ if is(event, Mark::Stopped) => {
+                !progress.any(|later| later.stage > Stage::Dhcp || is(later, Mark::Resumed))
+            }
+            (_, Stage::Install) if has(later, Mark::Resumed) => false,
             (_, Stage::Power) => progress.next().is_none(),
             // A config with a warning is served all the same.
             (Outcome::Warning, Stage::Config | Stage::Agent)
@@ -63,6 +67,10 @@ pub(super) fn refusal(boot: &[Event]) -> Option<Diagnosis> {
             "awaits_approval",
             "check its address, and run `rackboot machine approve {name}`".into(),
         ),
+        (_, Some(Mark::Stopped)) => (
+            BOOT_STOPPED,
+            format!("look with `rackboot console {{name}}`, and fix the cause; {again}"),
+        ),
         (_, Some(Mark::Refused)) => {
             ("provision_refused", "`rackboot explain {name}` shows every fault ahead".into())
         }
@@ -84,8 +92,10 @@ pub(super) fn refusal(boot: &[Event]) -> Option<Diagnosis> {
             ("config_refused", "`rackboot render {name}` shows what it would get now".into())
         }
         (Stage::Install, _) => (
-            "install_failed",
-            "see its console; its next network boot is the next try, if it has one left".into(),
+            INSTALL_FAILED,
+            format!(
+                "answer a question with `rackboot console {{name}}`, or fix the cause; {again}. Its next network boot is also a try, if it has one left"
+            ),
         ),
         (Stage::Agent, _) => {
             ("agent_refused", "`journalctl -u rackboot-agent` on the machine shows its side".into())

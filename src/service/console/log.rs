@@ -1,8 +1,8 @@
 //! The console of each machine's latest provision, kept in the state directory.
 
-use std::{io, path::PathBuf, sync::Arc, time::Duration};
+use std::{future::pending, io, path::PathBuf, sync::Arc, time::Duration};
 
-use tokio::{fs, io::AsyncWriteExt, time::timeout};
+use tokio::{fs, io::AsyncWriteExt, time::sleep};
 
 use super::{ConsoleOutput, Relayed, Viewer};
 use crate::{
@@ -13,8 +13,9 @@ use crate::{
 
 /// The size of each of a log's two files. When the newer fills, it replaces the older.
 const FILE_SIZE: usize = 256 * 1024;
-/// As long as a boot can stay open.
-const DURATION: Duration = Duration::from_secs(3600);
+const HOUR: Duration = Duration::from_secs(3600);
+/// A boot stays open for an hour, and an install may take this many.
+const INSTALL_HOURS: u32 = 6;
 
 impl Service {
     /// The older file, then the newer.
@@ -24,24 +25,41 @@ impl Service {
     }
 
     /// Starts the machine's log afresh, on every replica. A console that cannot be had never fails
-    /// a provision.
+    /// a provision. Only this replica reports what it shows, so that it is reported once.
     pub(in crate::service) fn record_console(self: &Arc<Self>, name: &str) {
-        self.record_here(name);
+        self.record_here(name, true);
         self.relay(name, Relayed::Record);
     }
 
-    pub(super) fn record_here(self: &Arc<Self>, name: &str) {
+    pub(super) fn record_here(self: &Arc<Self>, name: &str, reports_stops: bool) {
         let Ok(files) = self.console_files(name) else { return };
         let (service, machine, viewer) =
             (self.clone(), name.to_owned(), self.join_console(name, false));
+        let watcher = reports_stops.then(|| self.join_console(name, false));
         let recorder = tokio::spawn(async move {
-            if let Ok(Err(error)) = timeout(DURATION, record(viewer, files)).await {
-                service.record_for(
+            let watch = async {
+                if let Some(watcher) = watcher {
+                    service.watch_for_stops(&machine, watcher).await;
+                }
+                pending::<()>().await
+            };
+            let time_up = async {
+                for _ in 0..INSTALL_HOURS {
+                    sleep(HOUR).await;
+                    if !service.is_installing(&machine) {
+                        break;
+                    }
+                }
+            };
+            tokio::select! {
+                Err(error) = record(viewer, files) => service.record_for(
                     &machine,
                     Stage::Power,
                     Outcome::Warning,
                     format_args!("its console is not recorded: {error}"),
-                );
+                ),
+                () = watch => {}
+                () = time_up => {}
             }
         });
         let mut recorders = self.consoles.recorders.lock();

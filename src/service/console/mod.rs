@@ -2,6 +2,7 @@
 
 mod log;
 mod relay;
+mod stops;
 
 use std::{
     collections::HashMap,

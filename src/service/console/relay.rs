@@ -92,7 +92,7 @@ impl Service {
     pub(in crate::service) fn hear_of_console(self: &Arc<Self>, name: &str, relayed: Relayed) {
         let stream = self.consoles.streams.lock().get(name).cloned();
         match (relayed, stream) {
-            (Relayed::Record, _) => self.record_here(name),
+            (Relayed::Record, _) => self.record_here(name, false),
             (Relayed::StopRecording, _) => self.stop_recording_here(name),
             (asked, Some(stream)) if stream.is_ours.load(Ordering::Relaxed) => {
                 let mut relay = stream.relay.lock();

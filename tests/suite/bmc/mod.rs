@@ -12,6 +12,7 @@ mod redfish;
 mod simulators;
 pub mod site;
 mod sol;
+mod stops;
 pub mod terminal;
 mod usage;
 

@@ -43,7 +43,7 @@ fn a_machine_that_is_on_and_silent_shows_its_console_even_after_a_restart() {
         "ab".repeat(24)
     ));
     wait_for("the console's lines", PATIENCE, || {
-        diagnosis(&server, "node1")["console"][1].as_str()?.ends_with("\\u{7}").then_some(())
+        diagnosis(&server, "node1")["console"][1].as_str()?.ends_with("<hidden>").then_some(())
     });
     server.crash_and_restart();
     let words = [
@@ -51,7 +51,7 @@ fn a_machine_that_is_on_and_silent_shows_its_console_even_after_a_restart() {
         "no request came from it",
         "cable",
         "| PXE-E61: Media test failure\n",
-        "| /boot/<hidden>\\u{7}",
+        "| /boot/<hidden>\n",
     ];
     assert_diagnosed(&server, "no_dhcp", &words);
     server.cli(&["power", "off", "node1"]).ok();
