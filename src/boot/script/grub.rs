@@ -5,7 +5,7 @@ use percent_encoding::percent_decode_str;
 use super::{Image, Target, boot_interface};
 use crate::{
     boot::{Refusal, Request},
-    model::Labels,
+    model::{Labels, LocalBoot},
 };
 
 /// `grub.cfg`. TFTP has no query, so what GRUB finds out goes in the next file's name.
@@ -16,7 +16,37 @@ source "/rackboot/machine.cfg|$net_default_mac|$grub_cpu|$uuid|$serial|$board"
 exit 1
 "#;
 
-pub(super) const LOCAL_DISK: &str = "echo \"rackboot: booting from the local disk\"\nexit 1\n";
+/// GRUB reports success whatever follows `exit`, unless a distribution has patched it, and firmware
+/// then opens its menu. So this starts the disk's own loader: of several, the one written last.
+const FIND_LOADER: &str = r#"if [ "$grub_platform" = efi ]; then
+  insmod part_gpt
+  insmod part_msdos
+  insmod fat
+  insmod regexp
+  insmod chain
+  set cpu=x64
+  if [ "$grub_cpu" = arm64 ]; then set cpu=aa64; fi
+  set best=
+  for partition in (hd*,*); do
+    set loader=
+    for file in $partition/EFI/*/grub$cpu.efi $partition/EFI/BOOT/BOOT$cpu.EFI $partition/EFI/*/shim$cpu.efi; do
+      if [ -f "$file" ]; then set loader="$file"; fi
+    done
+    if [ -n "$loader" ]; then
+      if [ -z "$best" -o "$loader" -nt "$best" ]; then set best="$loader"; set root="$partition"; fi
+    fi
+  done
+  if [ -n "$best" ]; then
+    regexp --set=root '^\((.*)\)$' "$root"
+    if chainloader "$best"; then boot; fi
+  fi
+fi
+"#;
+
+pub(super) fn local_disk(way: LocalBoot) -> String {
+    let search = if way == LocalBoot::Exit { "" } else { FIND_LOADER };
+    format!("echo \"rackboot: booting from the local disk\"\n{search}exit 1\n")
+}
 
 /// The labels in the name that [`START`] asks for.
 pub fn facts_in(name: &str) -> Option<Labels> {

@@ -183,13 +183,14 @@ mod full {
     #[test]
     fn secure_boot_goes_through_shim_and_a_grub_that_has_only_tftp() {
         let Some(rack) = Rack::new(&PEERS) else { return };
-        assert!(secure_boot(&rack, "secure-boot") >= 4);
+        assert_eq!(secure_boot(&rack, "secure-boot"), 6);
     }
 
     #[test]
     fn a_grub_that_has_http_uses_it() {
         let Some(rack) = Rack::new(&PEERS) else { return };
-        secure_boot(&rack, "recent");
+        // shim, GRUB and its two configs; the other GRUB adds the kernel and the initrd.
+        assert_eq!(secure_boot(&rack, "recent"), 4);
     }
 
     /// Boots on a link that has radvd and no DHCPv4. Returns what the provision printed.

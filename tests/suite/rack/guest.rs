@@ -85,6 +85,8 @@ pub struct Hardware {
     pub server_board: bool,
     /// More for QEMU, such as `-m 1024`.
     pub qemu: Vec<&'static str>,
+    /// A raw image that is `/dev/sdb` on a server board, and last in the boot order.
+    pub second_disk: Option<PathBuf>,
 }
 
 pub struct Guest {
@@ -118,6 +120,9 @@ impl Rack {
         if hardware.firmware == Firmware::BiosChainload {
             add.args(vendor_rom::disguise(&self.dir().join(format!("{name}-rom"))));
         }
+        if let Some(disk) = &hardware.second_disk {
+            add.env("SECOND_DISK", disk);
+        }
         if let Some(System { kernel, initrd, args }) = &hardware.direct {
             add.arg("-kernel").arg(kernel).arg("-initrd").arg(initrd);
             add.args(["-append", &args.join(" ")]);
@@ -145,7 +150,6 @@ impl Guest {
     }
 
     /// The file in which its UEFI firmware keeps its variables.
-    #[allow(dead_code)]
     pub fn variables(&self) -> PathBuf {
         self.home.join("vars.fd")
     }

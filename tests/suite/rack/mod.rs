@@ -5,6 +5,7 @@
 mod boots;
 mod demo;
 mod fixture;
+mod grub_to_disk;
 mod guest;
 mod shim;
 mod vendor_rom;
