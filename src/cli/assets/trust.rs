@@ -53,10 +53,7 @@ impl PublisherKeys {
                 "B8B80B5B623EAB6AD8775C45B7C5D7D6350947F8",
                 "1F89983E0081FDE018F3CC9673A4F27B8DD47936",
             ],
-            urls: &[
-                "https://ftp-master.debian.org/keys/archive-key-13.asc",
-                "https://ftp-master.debian.org/keys/archive-key-12.asc",
-            ],
+            urls: &[],
         }
     }
 
