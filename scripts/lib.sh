@@ -66,6 +66,21 @@ install_conda() {
     echo "$*" >"$prefix/installed"
 }
 
+# The test runner: conda-forge's build if that can be had, or else one built here.
+require_nextest() {
+    local prefix=$cache/nextest installer
+    PATH=$PATH:$prefix/bin
+    ! cargo nextest show-config version >/dev/null 2>&1 || return 0
+    say "Installing cargo-nextest in $prefix"
+    PATH=$prefix/bin:$PATH
+    if installer=$(type -P micromamba || type -P mamba || type -P conda); then
+        rm -rf "$prefix"
+        "$installer" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge cargo-nextest >/dev/null
+    else
+        cargo install --locked --quiet --root "$prefix" cargo-nextest
+    fi
+}
+
 # Rust, and the C compiler that SQLite and ring need.
 require_toolchain() {
     command -v cargo >/dev/null || die "cargo is missing; install Rust 1.95 or later with rustup."

@@ -2,6 +2,7 @@
 
 use std::{
     cell::OnceCell,
+    env,
     ffi::OsStr,
     fs::{self, File},
     io::{BufRead, BufReader},
@@ -141,6 +142,10 @@ struct Turn;
 
 impl Turn {
     fn wait() -> Self {
+        // nextest gives each test a process, so there the queue is its own.
+        if let Ok(group) = env::var("NEXTEST_TEST_GROUP") {
+            assert_eq!(group, "guests", "name this test's module in .config/nextest.toml");
+        }
         let limit = thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2));
         let mut racks = RACKS_WITH_GUESTS.lock();
         TURN_ENDED.wait_while(&mut racks, |racks| *racks >= limit);

@@ -62,9 +62,14 @@ pub fn python(modules: &str) -> Option<PathBuf> {
 pub fn skip(why: &str) -> bool {
     let test = thread::current().name().unwrap_or("a test").to_owned();
     assert!(env::var_os("CI").is_none(), "{test} cannot run: {why}");
-    // The harness captures `eprintln!`, but not a direct write.
-    let notice = format!("\n*** SKIPPED {test}: {why}; run scripts/test ***\n");
+    // `cargo test` captures `eprintln!`, but not a direct write. nextest hides both, so
+    // `scripts/test` prints this file.
+    let notice = format!("*** SKIPPED {test}: {why}; run scripts/test ***\n");
     io::stderr().write_all(notice.as_bytes()).unwrap();
+    if let Some(path) = env::var_os("RACKBOOT_SKIPPED") {
+        let mut list = fs::File::options().create(true).append(true).open(path).unwrap();
+        list.write_all(notice.as_bytes()).unwrap();
+    }
     false
 }
 
