@@ -1,7 +1,16 @@
 selector: {system: debian-install}
 profile: debian-install
 metadata:
+  # root logs in with these, and has no password.
   ssh_authorized_keys: []
-  disk: /dev/sda
-  # The host name of your Debian mirror.
+  # The host name of your Debian mirror, and its port if that is not 80.
   mirror: mirror.example.com
+  # It is wiped. No other disk is touched.
+  disk: /dev/sda
+  # Installed beside the SSH server, as in [vim, htop].
+  packages: []
+  # With none, the disk gets one root partition and swap.
+  # partitions:
+  #   - {mount: /, size_mb: 20000}
+  #   - {mount: swap, size_mb: 4000}
+  #   - {mount: /srv, size_mb: rest, filesystem: xfs}

@@ -10,8 +10,18 @@ boot:
     - interface=auto
     - BOOTIF=01-${mac:hexhyp}
     - preseed/url=${boot_url}/generic
+    # These are asked before the preseed is fetched, if the lease names no router or no DNS server.
+    - netcfg/no_default_route=true
+    - netcfg/get_nameservers=
+    # A switch may keep a port closed for 30 s after its link comes up.
+    - netcfg/link_wait_timeout=30
+    - netcfg/dhcp_timeout=60
+    # The installed system keeps what follows this.
+    - "---"
     - console=tty0
     - console=ttyS1,115200
 rackboot:
   install: true
   agent: true
+  shim: /assets/debian/shim.efi
+  placeholders: {ssh_authorized_keys: [], mirror: mirror.example.com}

@@ -56,7 +56,8 @@ const EXAMPLES: [Example; 7] = [
         "generic/flatcar-install.sh", "generic/parts/install.sh",
         "ignition/flatcar-installer.bu", "ignition/kubernetes.bu", "ignition/parts/flatcar-updates.bu",
         "ignition/parts/install-to-disk.bu", "ignition/parts/login.bu", "ignition/parts/hostname.bu"),
-    example!("debian-install", "debian", "groups/debian-install.yaml", "generic/debian.preseed"),
+    example!("debian-install", "debian", "groups/debian-install.yaml", "generic/debian.preseed",
+        "generic/debian/settings", "generic/debian/installer.sh"),
     example!("ubuntu-install", "ubuntu", "groups/ubuntu-install.yaml", "cloud/ubuntu.yaml.hbs",
         "generic/ubuntu-install.sh", "generic/parts/install.sh"),
 ];
