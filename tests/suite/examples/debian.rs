@@ -186,6 +186,9 @@ fn a_setting_that_the_installer_would_misread_is_refused_before_a_provision() {
     for (setting, advice) in refused {
         render(setting).fails_with(&[advice]);
     }
+    ["assets/debian/linux", "assets/debian/initrd.gz"]
+        .iter()
+        .for_each(|path| data.write(path, "x"));
     data.serve(&[]).cli(&["machine", "provision", "node1"]).fails_with(&["`mount: /`"]);
 
     let taken = [
@@ -240,7 +243,8 @@ mod systems {
     #[test]
     fn with_no_serial_console_the_installer_reports_its_question_itself() {
         let Some(rack) = Rack::new(&PEERS) else { return };
-        let site = Site::new(&rack, "bare", Hardware::default(), "");
+        let hardware = Hardware { firmware: Firmware::SecureBoot, ..Hardware::default() };
+        let site = Site::new(&rack, "bare", hardware, "");
         let file = site.server.data.path("machines/node1.yaml");
         let machine = fs::read_to_string(&file).unwrap();
         fs::write(&file, machine.replace("secret}", "secret, record_console: false}")).unwrap();

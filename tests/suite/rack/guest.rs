@@ -64,7 +64,8 @@ impl System {
 
     fn of_image(dir: &Path, args: &[&str]) -> Self {
         // Each of these saves seconds under emulation.
-        let quick = ["quiet", "cryptomgr.notests", "mitigations=off", "no_timer_check"];
+        let quick =
+            ["quiet", "cryptomgr.notests", "mitigations=off", "no_timer_check", "norandmaps"];
         let args = quick.iter().chain(args).map(ToString::to_string).collect();
         Self { kernel: dir.join("vmlinuz"), initrd: dir.join("initrd.img"), args }
     }
