@@ -10,13 +10,10 @@ call() { curl -gfsS --retry 1000 --retry-delay 3 --retry-connrefused "$@"; }
 
 fail() { echo "$1" >&2 && return 1; }
 
-# Posts the last lines of its input that fit in the 200 characters that the server keeps.
+# Posts the last lines of its input.
 report_failure() {
-    local line reason=
-    while read -r line; do
-        [[ -z $reason || $((${#line} + ${#reason})) -lt 200 ]] || break
-        reason=$line${reason:+ $reason}
-    done < <(tr '\r' '\n' | grep -a '[^[:space:]]' | tac)
+    local reason
+    reason=$(sed 's/^[[:space:]]*//; /^$/d' | tail -n 5 | paste -sd' ' | tail -c 800)
     call --data-raw "${reason:-it printed nothing}" "$boot_url/failed"
 }
 
@@ -52,7 +49,7 @@ clear_disk() {
     local top parts said
     udevadm settle
     if [[ ! -b $disk || $(lsblk -ndo TYPE "$disk") == part ]]; then
-        fail "$disk is not a whole disk; set disk in the group to one of: $(lsblk -ndpo NAME -e 1,7,11 | tr '\n' ' ')"
+        fail "$disk is not a whole disk; set disk in the group to one of: $(lsblk -ndpo NAME,TYPE | sed -n 's/ *disk$//p' | paste -sd' ')"
         return
     fi
     top=$(basename "$(realpath "$disk")")
@@ -88,8 +85,8 @@ add_boot_entry() {
         return 0
     fi
     order=$(efibootmgr | sed -n 's/^BootOrder: //p')
-    [[ ${order:5:4} == "${current:-none}" ]] || return 0
-    efibootmgr --quiet --bootorder "$current,${order:0:4}${order:9}" || true
+    [[ ${order:5:4} != "${current:-none}" ]] || efibootmgr --quiet --bootorder "$current,${order:0:4}${order:9}"
+    echo "$1 is boot entry ${order:0:4}, and this boot was $current. $(efibootmgr | grep ^BootOrder)"
 }
 
 # install_with FUNCTION NOISE: gives it a free disk and the file of the disk's Ignition config, and reports

@@ -75,7 +75,7 @@ fn init_names_each_setting_with_its_file() {
 
 #[test]
 fn no_example_is_provisioned_until_its_settings_are_made() {
-    for (name, _) in EXAMPLES.into_iter().filter(|(_, assets)| *assets != "debian") {
+    for (name, _) in EXAMPLES {
         let data = Data::with(&[]);
         let printed = run(data.command(&["init", "--example", name]).arg(data.path(""))).ok();
         assert_has(&printed, &["Set ssh_authorized_keys in groups/"]);

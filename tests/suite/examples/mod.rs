@@ -2,3 +2,6 @@
 
 mod configs;
 mod debian;
+mod ignition;
+mod installers;
+mod stand_in;
