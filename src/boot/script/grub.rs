@@ -5,7 +5,7 @@ use percent_encoding::percent_decode_str;
 use super::{Image, Target, boot_interface};
 use crate::{
     boot::{Refusal, Request},
-    model::{Labels, LocalBoot},
+    model::{Labels, LocalBoot, MacAddr},
 };
 
 /// `grub.cfg`. TFTP has no query, so what GRUB finds out goes in the next file's name.
@@ -17,8 +17,10 @@ exit 1
 "#;
 
 /// GRUB reports success whatever follows `exit`, unless a distribution has patched it, and firmware
-/// then opens its menu. So this starts the disk's own loader: of several, the one written last.
-const FIND_LOADER: &str = r#"if [ "$grub_platform" = efi ]; then
+/// then opens its menu. So this starts the disk's own loader, if there can be no doubt which that is:
+/// one partition has `EFI`, and in it one system's shim. A stick with an installer has only `EFI/BOOT`.
+/// Debian 12's GRUB tells shim that it came from `$root`.
+const START_DISK: &str = r#"if [ "$grub_platform" = efi ]; then
   insmod part_gpt
   insmod part_msdos
   insmod fat
@@ -26,26 +28,41 @@ const FIND_LOADER: &str = r#"if [ "$grub_platform" = efi ]; then
   insmod chain
   set cpu=x64
   if [ "$grub_cpu" = arm64 ]; then set cpu=aa64; fi
-  set best=
+  set found=
+  set loader=
   for partition in (hd*,*); do
-    set loader=
-    for file in $partition/EFI/*/grub$cpu.efi $partition/EFI/BOOT/BOOT$cpu.EFI $partition/EFI/*/shim$cpu.efi; do
-      if [ -f "$file" ]; then set loader="$file"; fi
+    set here=
+    for file in $partition/EFI/*/shim$cpu.efi; do
+      if [ -f "$file" ]; then set here="x$here"; set loader="$file"; fi
     done
-    if [ -n "$loader" ]; then
-      if [ -z "$best" -o "$loader" -nt "$best" ]; then set best="$loader"; set root="$partition"; fi
-    fi
+    if [ -z "$here" -a -d "$partition/EFI" ]; then set here=xx; fi
+    set found="$found$here"
   done
-  if [ -n "$best" ]; then
-    regexp --set=root '^\((.*)\)$' "$root"
-    if chainloader "$best"; then boot; fi
+  if [ "$found" = x ]; then
+    set network="$root"
+    regexp --set=root '^\(([^)]*)\)' "$loader"
+    if chainloader "$loader"; then boot; fi
+    set root="$network"
   fi
 fi
 "#;
+/// The server answers this with [`RESTART`], and then keeps the machine from GRUB once.
+const ASK_FOR_FIRMWARE: &str = "source \"/rackboot/firmware.cfg|$net_default_mac\"\n";
+pub const RESTART: &str =
+    "echo \"rackboot: restarting, for the firmware to choose the disk\"\nreboot\n";
 
-pub(super) fn local_disk(way: LocalBoot) -> String {
-    let search = if way == LocalBoot::Exit { "" } else { FIND_LOADER };
-    format!("echo \"rackboot: booting from the local disk\"\n{search}exit 1\n")
+/// `has_our_tftp` is false for a GRUB that came from elsewhere to matchbox's route.
+pub(super) fn local_disk(way: LocalBoot, has_our_tftp: bool) -> String {
+    let ways = match way {
+        LocalBoot::Exit => ["", ""],
+        _ => [START_DISK, if has_our_tftp { ASK_FOR_FIRMWARE } else { "" }],
+    };
+    format!("echo \"rackboot: booting from the local disk\"\n{}exit 1\n", ways.concat())
+}
+
+/// The MAC in the name that [`ASK_FOR_FIRMWARE`] asks for.
+pub fn asks_for_firmware(name: &str) -> Option<MacAddr> {
+    name.trim_start_matches('/').strip_prefix("rackboot/firmware.cfg|")?.parse().ok()
 }
 
 /// The labels in the name that [`START`] asks for.

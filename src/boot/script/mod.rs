@@ -128,6 +128,8 @@ pub fn write(
         (Flavour::Ipxe, Some(target)) => ipxe::boot(target, request),
         (Flavour::Grub, Some(target)) => grub::boot(target, request)?,
         (Flavour::MatchboxIpxe | Flavour::Ipxe, None) => ipxe::local_disk(local_boot),
-        (Flavour::MatchboxGrub | Flavour::Grub, None) => grub::local_disk(local_boot),
+        (Flavour::MatchboxGrub | Flavour::Grub, None) => {
+            grub::local_disk(local_boot, flavour == Flavour::Grub)
+        }
     })
 }

@@ -4,16 +4,17 @@ use std::{
     fs::{File, Metadata},
     net::IpAddr,
     sync::Arc,
+    time::Instant,
 };
 
 use tokio::sync::Semaphore;
 
 use crate::{
     boot::{
-        Refusal,
+        Action, Refusal, Request,
         script::{Flavour, grub, ipxe},
     },
-    model::{Outcome, Stage},
+    model::{Mark, Outcome, Stage},
     service::{Result, Service},
 };
 
@@ -67,8 +68,21 @@ impl Service {
             let request = self.identify(facts, peer, base_url)?;
             return self.script(&request, Flavour::Grub).await.map(script);
         }
+        if let Some(mac) = grub::asks_for_firmware(&String::from_utf8_lossy(name)) {
+            let is_expected = self.network.firmware_boots.expect(peer, mac, Instant::now());
+            return Ok(script(if is_expected { grub::RESTART } else { "" }.into()));
+        }
         let path =
             path_of(name).ok_or_else(|| Refusal::absent("that is no path below the root"))?;
+        if ["shimx64.efi", "shimaa64.efi"].contains(&path.as_str())
+            && let Some(mac) = self.network.firmware_boots.arrived(peer, Instant::now())
+            // It may have been provisioned meanwhile.
+            && !matches!(self.decide(&Request::for_mac(mac)).action, Action::Boot(_))
+        {
+            let detail = "local disk: it gets no loader, so that its firmware chooses the disk";
+            self.record(mac, Mark::LocalDisk, Outcome::Done, detail);
+            return Err(Refusal::absent("it boots its own disk"));
+        }
         let _reader = readers.acquire().await;
         self.blocking(move |service| {
             let file =

@@ -2,6 +2,7 @@
 
 mod counters;
 mod files;
+mod firmware_boot;
 mod identity;
 mod leases;
 mod loaders;
@@ -37,6 +38,7 @@ pub struct Network {
     pub settings: ArcSwap<NetworkSettings>,
     pub counters: Counters,
     leases: Mutex<LeaseTable>,
+    firmware_boots: firmware_boot::FirmwareBoots,
 }
 
 /// Replaced whole while the server runs.

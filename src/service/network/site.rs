@@ -140,7 +140,10 @@ impl Site for Live<'_> {
         if proxy && client.mac.is_some_and(|mac| !self.service.may_boot(mac)) {
             return Err(NoBoot::NoGroup);
         }
-        if let Some(mac) = client.mac.filter(|_| options.local_boot == LocalBoot::NoOffer) {
+        let file = self.service.next_file(client, &options.loader, server);
+        // On its way to the disk, firmware may try a kind of network boot that we have no loader for.
+        let may_do_without = options.local_boot == LocalBoot::NoOffer || file.is_err();
+        if let Some(mac) = client.mac.filter(|_| may_do_without) {
             let mut request = Request::for_mac(mac);
             request.labels.extend(client.uuid.map(|uuid| ("uuid".into(), uuid.to_string())));
             let decision = self.service.decide(&request);
@@ -148,7 +151,7 @@ impl Site for Live<'_> {
                 return Err(NoBoot::LocalDisk(decision.reason));
             }
         }
-        self.service.next_file(client, &options.loader, server)
+        file
     }
 
     fn notice(&self, mac: Option<MacAddr>, notice: Notice<'_>) {
