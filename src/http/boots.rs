@@ -25,7 +25,8 @@ impl Routes {
             ["cloud-init", file] => self.seed(Via::Ticket(ticket), file, call).await,
             ["installed" | "failed"] if call.method != Method::POST => Ok(post_only()),
             [word @ ("installed" | "failed")] => {
-                self.service.report_by_ticket(ticket, install_outcome(word, call).await?).await?;
+                let boot = self.service.boot_of_installer(ticket)?;
+                self.service.report(&boot, None, install_outcome(word, call).await?).await?;
                 Ok(reply::text("ok\n"))
             }
             ["approved", "ignition"] => {
@@ -78,8 +79,8 @@ pub(super) async fn install_outcome(
     let body = call.read_body().await?;
     Ok(match word {
         "installed" => Ok(()),
-        // What an installer printed has colours and progress bars.
-        _ => Err(text::quotation(&screen::transcript(&body))),
+        // What an installer printed has colours and progress bars. Drawing is slow, and only the end is kept.
+        _ => Err(text::quotation(&screen::transcript(&body[body.len().saturating_sub(2048)..]))),
     })
 }
 

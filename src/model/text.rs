@@ -65,7 +65,11 @@ pub fn masked(line: &str) -> String {
     let mask = |piece: &str| {
         let word = piece.trim_end_matches(|c| !is_part(c));
         let has_tag = word.split(|c: char| !c.is_ascii_hexdigit()).any(|run| run.len() >= 20);
-        if has_tag || word.starts_with("eyJ") {
+        // The rest of a token that a dialog has broken is base64, which no name or number looks like.
+        let kinds = [u8::is_ascii_uppercase, u8::is_ascii_lowercase, u8::is_ascii_digit];
+        let is_random =
+            |run: &str| run.len() >= 20 && kinds.iter().all(|is| run.as_bytes().iter().any(is));
+        if has_tag || word.split(['-', '_', '.']).any(is_random) || word.starts_with("eyJ") {
             format!("<hidden>{}", &piece[word.len()..])
         } else {
             piece.into()
@@ -102,6 +106,13 @@ mod tests {
         let quoted = quotation(&lines);
         assert!(quoted.starts_with("...") && quoted.ends_with("é <hidden> the cause"), "{quoted}");
         assert!(quoted.chars().count() < 810);
+    }
+
+    #[test]
+    fn the_rest_of_a_broken_token_is_hidden_and_a_disks_name_is_not() {
+        let disk = "ata-Samsung_SSD_860_EVO_500GB_S3Z1NB0K";
+        let line = format!("JuMSIs.x7Qp2LmZ9vRt4KwB8nYc1HdF-a {disk}");
+        assert_eq!(masked(&line), format!("<hidden> {disk}"));
     }
 
     #[test]

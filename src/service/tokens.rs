@@ -126,13 +126,9 @@ impl Service {
         Err(refusal)
     }
 
-    /// An installer's report, under its ticket. An install may outlast the ticket's configs.
-    pub async fn report_by_ticket(
-        &self,
-        ticket: &str,
-        outcome: std::result::Result<(), String>,
-    ) -> Result<()> {
-        self.report(&self.boot_of(Purpose::Config, ticket)?.0.id, None, outcome).await
+    /// The id of the boot that an installer reports on. An install may outlast its ticket's configs.
+    pub fn boot_of_installer(&self, ticket: &str) -> Result<String> {
+        Ok(self.boot_of(Purpose::Config, ticket)?.0.id)
     }
 
     /// `bearer` is the address of one who has shown a token, and not the ticket.
