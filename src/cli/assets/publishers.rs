@@ -130,6 +130,10 @@ impl Request<'_> {
         let mut parts = version.split('.');
         let fedora = parts.next().and_then(|number| number.parse().ok()).unwrap_or_default();
         let built = parts.next().and_then(|date| Date::strptime("%Y%m%d", date).ok());
+        ensure!(
+            built.is_some(),
+            "cannot trust {url}: release {version} has no date; use another mirror"
+        );
         let trust = self.trust(PublisherKeys::fedora(fedora))?;
         let file = |(name, key): (&'static str, &str)| {
             let entry = &metal["formats"]["pxe"][key];

@@ -162,6 +162,8 @@ fn a_good_signature_on_the_wrong_thing_is_refused() {
         mirror.write("streams/stable.json", stream.replace(real, claimed));
         refused(&mirror, &["fedora-coreos"], &["as the kernel of"]);
     }
+    mirror.write("streams/stable.json", stream.replace("42.20250705", "42.20250799"));
+    refused(&mirror, &["fedora-coreos"], &["has no date"]);
     mirror.coreos_stream();
     let kernel = format!("{COREOS}-kernel.x86_64");
     mirror.sign_as(&kernel, &format!("{kernel}.sig"), &old);
