@@ -16,6 +16,8 @@ boot:
     # A switch may keep a port closed for 30 s after its link comes up.
     - netcfg/link_wait_timeout=30
     - netcfg/dhcp_timeout=60
+    # With no framebuffer, the installer can read a question off its own screen, and report it.
+    - fb=false
     # The installed system keeps what follows this.
     - "---"
     - console=tty0

@@ -16,14 +16,23 @@ fail() {
     exit 1
 }
 
+# On a serial line the installer runs in GNU screen, and otherwise on the first virtual console.
+# Either copy has unprintable characters for a dialog's frame.
+copy_screen() {
+    if screen -p installer -X hardcopy /tmp/screen; then
+        sleep 1
+        tr -cd ' -~\n' </tmp/screen
+    else
+        size=$(stty size </dev/tty1)
+        tr -c ' -~' ' ' </dev/vcs1 | sed "s/.\{${size#* }\}/&\n/g"
+    fi
+}
+
 # rackboot sees a question itself if it has the serial console, and sooner. This is for when it has not.
 report_questions() {
     before='' told=''
     while sleep 15; do
-        screen -p installer -X hardcopy /tmp/screen || continue
-        sleep 1
-        # The copy has control characters for the dialog's frame.
-        now=$(tr -cd ' -~\n' </tmp/screen | sed -n '/^[ $]*\[[!?.]!*\] /,/<Tab> moves/p' |
+        now=$(copy_screen | sed -n '/^[ $]*\[[!?.]!*\] /,/<Tab> moves/p' |
             sed '/<Tab> moves/d; s/^[ $]*//; s/  */ /g')
         if [ -n "$now" ] && [ "$now" = "$before" ] && [ "$now" != "$told" ] && [ ! -e /tmp/failure ]; then
             wget -q -O /dev/null --post-data "it asks: $now" "$(cat /tmp/boot_url)/failed" && told=$now
@@ -69,6 +78,11 @@ prepare_disk() {
     name=${disk#/dev/}
     [ -d "/sys/block/$name" ] ||
         fail "there is no disk $wanted; set disk to one of: $(list-devices disk | tr '\n' ' ')"
+    needed=$(debconf-get partman-auto/expert_recipe |
+        awk '{ for (at = 2; at <= NF; at++) if ($(at - 1) == "." || $(at - 1) == "::") sum += $at } END { print sum + 0 }')
+    megabytes=$(($(cat "/sys/block/$name/size") * 512 / 1000000))
+    [ "$needed" -le $megabytes ] ||
+        fail "the partitions need $needed MB, and $wanted has $megabytes MB; make them smaller"
     debconf-set partman-auto/disk "$disk"
     debconf-set grub-installer/bootdev "$disk"
 

@@ -7,8 +7,18 @@ use serde_json::Value;
 
 use super::expansion::{MAX_OUTPUT, TOO_LONG};
 
-pub const NAMES: [&str; 9] =
-    ["b64enc", "default", "fail", "indent", "nindent", "quote", "regexMatch", "toJson", "toYaml"];
+pub const NAMES: [&str; 10] = [
+    "b64enc",
+    "default",
+    "fail",
+    "indent",
+    "nindent",
+    "quote",
+    "regexMatch",
+    "sshKeys",
+    "toJson",
+    "toYaml",
+];
 
 pub fn call(name: &str, args: &[&Value]) -> Result<Value, String> {
     let text = match (name, args) {
@@ -23,6 +33,7 @@ pub fn call(name: &str, args: &[&Value]) -> Result<Value, String> {
         ("b64enc", [value]) => STANDARD.encode(scalar(name, value)?.as_bytes()),
         ("quote", [Value::Null]) => quote(""),
         ("quote", [value]) => quote(&scalar(name, value)?),
+        ("sshKeys", [value]) => ssh_keys(value)?,
         ("toJson", [value]) => value.to_string(),
         ("toYaml", [value]) => {
             let mut yaml = String::new();
@@ -45,6 +56,30 @@ pub fn call(name: &str, args: &[&Value]) -> Result<Value, String> {
         _ => return Err(format!("{name} takes one value")),
     };
     Ok(Value::String(text))
+}
+
+/// A system whose only key is a slip, such as a file's name, can be entered by nobody.
+fn ssh_keys(value: &Value) -> Result<String, String> {
+    let is_key = |line: &str| {
+        let words: Vec<_> = line.split_whitespace().collect();
+        words.windows(2).any(|pair| {
+            ["ssh-", "ecdsa-", "sk-"].iter().any(|kind| pair[0].starts_with(kind))
+                && pair[1].starts_with("AAAA")
+        })
+    };
+    let advice =
+        r#"write them as in ["ssh-ed25519 AAAA... comment"], each the text of a .pub file"#;
+    match value {
+        Value::Null => Ok("[]".into()),
+        Value::Array(keys) => match keys.iter().position(|key| !key.as_str().is_some_and(is_key)) {
+            // It may be a private key, so it is not shown.
+            Some(at) => {
+                Err(format!("SSH key {} of the list is not a public key; {advice}", at + 1))
+            }
+            None => Ok(value.to_string()),
+        },
+        _ => Err(format!("the SSH keys are not a list; {advice}")),
+    }
 }
 
 /// A list, a map or no value matches nothing.

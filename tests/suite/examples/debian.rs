@@ -155,7 +155,11 @@ fn a_setting_that_the_installer_would_misread_is_refused_before_a_provision() {
     let data = Data::with(&[("machines/node1.yaml", "macs: [52-54-00-77-00-01]")]);
     run(Command::new(RACKBOOT).args(["init", "--example=debian-install"]).arg(data.path(""))).ok();
     let render = |setting: &str| {
-        let defaults = ["ssh_authorized_keys: [key]", "mirror: mirror.lan:8000", "disk: /dev/sda"];
+        let defaults = [
+            "ssh_authorized_keys: [ssh-ed25519 AAAA]",
+            "mirror: mirror.lan:8000",
+            "disk: /dev/sda",
+        ];
         let others =
             defaults.iter().filter(|line| line.split(':').next() != setting.split(':').next());
         let metadata = Vec::from_iter(others.copied().chain([setting])).join("\n  ");
@@ -171,7 +175,12 @@ fn a_setting_that_the_installer_would_misread_is_refused_before_a_provision() {
         ("mirror_key: site.gpg", "gpg --armor --export"),
         ("disk: sda", "disk is not a device"),
         ("disk: /dev/sda /dev/sdb", "disk is not a device"),
-        ("ssh_authorized_keys: ssh-ed25519 AAAA", "ssh_authorized_keys is not a list"),
+        ("ssh_authorized_keys: ssh-ed25519 AAAA", "SSH keys are not a list"),
+        ("mirror: mirror.lan/debian", "and no /debian"),
+        ("partitions: [{mount: /, size_mb: 20}]", "too small"),
+        ("partitions: [{mount: /, size_mb: 1999}]", "too small"),
+        ("partitions: [{mount: /etc, size_mb: 500}]", "on the root partition"),
+        ("partitions: [{mount: /, size_mb: 5000}, {mount: /, size_mb: rest}]", "has / twice"),
         ("packages: vim, htop", "packages is not a list"),
         ("packages: [\"vim; reboot\"]", "not one package's name"),
         ("partitions: [/]", "only mount, size_mb and filesystem"),
@@ -181,7 +190,7 @@ fn a_setting_that_the_installer_would_misread_is_refused_before_a_provision() {
         ("partitions: [{size_mb: 9}]", "its mount is a path"),
         ("partitions: [{mount: /boot/efi, size_mb: 500}]", "added for you"),
         ("partitions: [{mount: /, size_mb: rest, filesystem: zfs}]", "ext4, xfs or btrfs"),
-        ("partitions: [{mount: /srv, size_mb: rest}]", "exactly one entry with `mount: /`"),
+        ("partitions: [{mount: /srv, size_mb: rest}]", "an entry with `mount: /`"),
     ];
     for (setting, advice) in refused {
         render(setting).fails_with(&[advice]);
@@ -240,16 +249,39 @@ mod full {
 mod systems {
     use super::*;
 
-    #[test]
-    fn with_no_serial_console_the_installer_reports_its_question_itself() {
+    /// Edits a file of the running server's, and then expects the installer to report a question itself.
+    fn reports_its_question(firmware: Firmware, file: &str, old: &str, new: &str) {
         let Some(rack) = Rack::new(&PEERS) else { return };
-        let hardware = Hardware { firmware: Firmware::SecureBoot, ..Hardware::default() };
-        let site = Site::new(&rack, "bare", hardware, "");
-        let file = site.server.data.path("machines/node1.yaml");
-        let machine = fs::read_to_string(&file).unwrap();
-        fs::write(&file, machine.replace("secret}", "secret, record_console: false}")).unwrap();
-        site.server.logged("machines/node1.yaml");
+        let site = Site::new(&rack, "bare", Hardware { firmware, ..Hardware::default() }, "");
+        let text = fs::read_to_string(site.server.data.path(file)).unwrap();
+        site.server.data.write(file, text.replace(old, new));
+        site.server.logged(file);
         site.provision().fails_with(&["it asks: [!!] Download", "No kernel modules were found"]);
+    }
+
+    #[test]
+    fn with_no_serial_over_lan_the_installer_reports_its_question() {
+        let unrecorded = "secret, record_console: false}";
+        reports_its_question(Firmware::SecureBoot, "machines/node1.yaml", "secret}", unrecorded);
+    }
+
+    #[test]
+    fn with_no_serial_port_the_installer_reports_its_question() {
+        let profile = "profiles/debian-install.yaml";
+        reports_its_question(Firmware::Bios, profile, "- console=ttyS1,115200", "");
+    }
+
+    #[test]
+    fn partitions_that_do_not_fit_are_reported_before_the_disk_is_written() {
+        let Some(rack) = Rack::new(&PEERS) else { return };
+        let hardware = Hardware { disk: disk(&rack, "used", "sdb.img"), ..Hardware::default() };
+        let site = Site::new(&rack, "whole", hardware, "partitions: [{mount: /, size_mb: 4000}]");
+        site.provision().fails_with(&["the partitions need 4539 MB, and /dev/sda has 268 MB"]);
+        assert_unchanged(&rack, "sdb.img");
+    }
+
+    fn assert_unchanged(rack: &Rack, file: &str) {
+        run(Command::new("cmp").arg(part("used").join(file)).arg(rack.dir().join(file))).ok();
     }
 
     #[test]
@@ -289,7 +321,6 @@ mod systems {
         assert_eq!(mounts.collect::<Vec<_>>(), want);
         assert_has(&site.ssh("efibootmgr; ls /boot/efi/EFI/BOOT"), &["shimx64.efi", "BOOTX64.EFI"]);
         site.cycle_power(&token);
-        let [before, after] = [part("used"), rack.dir().into()].map(|dir| dir.join("sdb.img"));
-        run(Command::new("cmp").args([before, after])).ok();
+        assert_unchanged(&rack, "sdb.img");
     }
 }
