@@ -58,6 +58,21 @@ fn file_in(config: &str, path: &str) -> String {
 }
 
 #[test]
+fn no_example_takes_what_is_not_an_ssh_key() {
+    let slips = ["[~/.ssh/id_ed25519.pub]", "[AAAAC3Nz]", "[ssh-ed25519 AAAA my: laptop]", KEY];
+    for (name, _) in EXAMPLES {
+        let data = example(name);
+        let group = if name == "kubernetes" { "kubernetes-workers" } else { name };
+        let path = data.path(&format!("groups/{group}.yaml"));
+        let sound = fs::read_to_string(&path).unwrap();
+        for slip in slips {
+            fs::write(&path, sound.replace(&format!("[{KEY}]"), slip)).unwrap();
+            data.cli(&["render", "node1"]).fails_with(&["SSH key", "the text of a .pub file"]);
+        }
+    }
+}
+
+#[test]
 fn init_names_each_setting_with_its_file() {
     let data = Data::with(&[]);
     let printed = init(&data, "kubernetes", &[]);

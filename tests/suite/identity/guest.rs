@@ -24,7 +24,7 @@ echo \"rack: token$(wc -l </var/boots)=$(cat /run/rackboot/tokens/default)\" >/d
         let Some(rack) = Rack::new(&PEERS) else { return };
         let image =
             run(&mut Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/rack/disk"))).ok();
-        let args = "rdinit=/installer install=${boot_url} console=ttyS0 quiet cryptomgr.notests mitigations=off no_timer_check";
+        let args = "rdinit=/installer install=${boot_url} console=ttyS0 quiet cryptomgr.notests mitigations=off no_timer_check norandmaps";
         let hook = |run| json!([{"run": run, "timeout_seconds": 300}]);
         let profile = json!({
             "boot": {"kernel": "/assets/disk/vmlinuz", "initrd": ["/assets/disk/initrd.img"], "args": args.split(' ').collect::<Vec<_>>()},

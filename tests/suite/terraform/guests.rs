@@ -21,7 +21,7 @@ resource "rackboot_profile" "os" {
   name           = "os"
   kernel         = "/assets/disk/vmlinuz"
   initrd         = ["/assets/disk/initrd.img"]
-  args           = split(" ", "rdinit=/installer install=$${boot_url} console=ttyS0 quiet cryptomgr.notests mitigations=off no_timer_check")
+  args           = split(" ", "rdinit=/installer install=$${boot_url} console=ttyS0 quiet cryptomgr.notests mitigations=off no_timer_check norandmaps")
   install        = true
   agent          = true
   generic_config = "first for {{.rackboot.machine}}"
