@@ -199,3 +199,18 @@ fn the_terraform_examples_serve_what_the_kubernetes_example_does() {
         assert_eq!(render(&copies), render(&ours), "{copy} is no longer {template}");
     }
 }
+
+/// They are templates, so only what is served can be linted.
+#[test]
+fn the_installers_scripts_pass_shellcheck() {
+    if !have(&["shellcheck"]) {
+        return;
+    }
+    for name in ["fedora-coreos-install", "flatcar-install", "ubuntu-install"] {
+        let data = example(name);
+        let script = data.scratch("script");
+        fs::write(&script, data.cli(&["render", "node1", "generic"]).ok()).unwrap();
+        // Each uses only some of what they share.
+        run(Command::new("shellcheck").arg("--exclude=SC2034,SC2317").arg(script)).ok();
+    }
+}
