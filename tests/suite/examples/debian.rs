@@ -249,13 +249,13 @@ mod full {
 mod systems {
     use super::*;
 
-    /// Edits a file of the running server's, and then expects the installer to report a question itself.
+    /// Edits a file, and then expects the installer to report a question itself.
     fn reports_its_question(firmware: Firmware, file: &str, old: &str, new: &str) {
         let Some(rack) = Rack::new(&PEERS) else { return };
-        let site = Site::new(&rack, "bare", Hardware { firmware, ..Hardware::default() }, "");
+        let mut site = Site::new(&rack, "bare", Hardware { firmware, ..Hardware::default() }, "");
         let text = fs::read_to_string(site.server.data.path(file)).unwrap();
         site.server.data.write(file, text.replace(old, new));
-        site.server.logged(file);
+        site.server.crash_and_restart();
         site.provision().fails_with(&["it asks: [!!] Download", "No kernel modules were found"]);
     }
 
