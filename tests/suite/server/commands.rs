@@ -9,7 +9,11 @@ use crate::support::{Data, RACKBOOT, assert_has, grpc::RPC, run};
 fn the_examples_pass_check() {
     let found = run(Command::new(RACKBOOT).args(["check", "--json"])).json();
     for fault in found["faults"].as_array().unwrap() {
-        assert_has(fault["message"].as_str().unwrap(), &["is missing; put it there"]);
+        // They lack only what a user fetches or sets.
+        let message = fault["message"].as_str().unwrap();
+        let is_expected =
+            ["is missing; put it there", "is not ready: "].map(|words| message.contains(words));
+        assert!(is_expected.contains(&true), "{message}");
     }
 }
 
