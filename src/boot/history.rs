@@ -49,6 +49,9 @@ pub struct MachineState {
     pub reason: String,
     /// The installer fetched the disk's config, but nobody said that it finished.
     pub unconfirmed: bool,
+    /// The install that is under way has failed, or waits at a question.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub stopped: bool,
     /// Tries of the install under way.
     pub attempts: u32,
     /// The profile of the install under way, or the live one that an operator provisioned over an
@@ -129,6 +132,7 @@ impl MachineState {
             since: now,
             reason: "first seen".into(),
             unconfirmed: false,
+            stopped: false,
             attempts: 0,
             profile: None,
             arming: None,

@@ -19,7 +19,7 @@ pub struct NewBoot {
 impl MachineState {
     pub(super) fn enter(&mut self, lifecycle: Lifecycle, reason: &str, now: Timestamp) {
         (self.lifecycle, self.since, self.reason) = (lifecycle, now, reason.to_owned());
-        self.unconfirmed = false;
+        (self.unconfirmed, self.stopped) = (false, false);
         if lifecycle != Lifecycle::Installing {
             self.profile = None;
         }
@@ -150,6 +150,14 @@ impl History {
         }
     }
 
+    /// Someone has answered the installer's question.
+    pub fn install_resumed(&mut self, now: Timestamp) {
+        if self.machine.stopped {
+            let reason = format!("try {} went on after a stop", self.machine.attempts);
+            self.machine.enter(Lifecycle::Installing, &reason, now);
+        }
+    }
+
     /// The installer of the latest boot says how it went. It may say so twice.
     pub fn report(&mut self, outcome: Result<(), &str>, now: Timestamp) -> Result<(), Refusal> {
         let machine = &mut self.machine;
@@ -168,6 +176,7 @@ impl History {
                 let reason = format!("try {} failed: {why}", machine.attempts);
                 machine.enter(Lifecycle::Installing, &reason, now);
                 machine.profile = Some(boot.profile.clone());
+                machine.stopped = true;
             }
         }
         Ok(())

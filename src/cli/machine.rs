@@ -161,6 +161,7 @@ fn state(status: &MachineStatus) -> String {
     let lifecycle = if status.lifecycle.is_empty() { "never seen" } else { &status.lifecycle };
     let notes = [
         (status.unconfirmed, " (unconfirmed)"),
+        (status.stopped, " (stopped)"),
         (status.armed, " (armed)"),
         (status.awaits_approval, " (awaits approval)"),
         (status.allocation.is_some(), " (allocated)"),

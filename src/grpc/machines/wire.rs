@@ -166,6 +166,7 @@ impl From<service::MachineStatus> for MachineStatus {
             lifecycle: learnt.lifecycle.name().into(),
             since: learnt.since.to_string(),
             unconfirmed: learnt.unconfirmed,
+            stopped: learnt.stopped,
             armed: learnt.arming_at(Timestamp::now()).is_some(),
             boot_mode: word(&json!(learnt.boot_mode)),
             boot_id: boot.map(|boot| boot.id.clone()).unwrap_or_default(),

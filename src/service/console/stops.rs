@@ -87,8 +87,17 @@ impl Service {
     }
 
     async fn note_resumed(&self, name: &str) {
-        if self.is_known_to_have_stopped(name).await == Some(true) {
-            self.record_for(name, Mark::Resumed, Outcome::Done, "its console has moved on");
+        if self.is_known_to_have_stopped(name).await != Some(true) {
+            return;
         }
+        if let Ok(subject) = Subject::find(&self.snapshot(), name) {
+            let resumed = self.update(&subject, |history, now| {
+                history.install_resumed(now);
+                Ok(())
+            });
+            // The store has logged the cause, and the installer's own report will replace this.
+            drop(resumed.await);
+        }
+        self.record_for(name, Mark::Resumed, Outcome::Done, "its console has moved on");
     }
 }

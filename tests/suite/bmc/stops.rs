@@ -39,11 +39,13 @@ fn an_installers_question_ends_the_wait_and_an_answer_lets_the_install_go_on() {
     let drawn = ["┌──┤ [!!] Pick a disk ├──┐", "│ Wipe it, <hidden>? <No>│"];
     assert_has(&provision.screen(), &[words, drawn[0], drawn[1], "rackboot console node01"]);
     assert_has(&site.run("machine show node01").ok(), &["try 1 failed", words]);
+    assert_has(&site.run("machine list").ok(), &["installing (stopped)"]);
     assert_eq!(diagnosis(&site)["code"], "install_failed");
     assert_eq!(diagnosis(&site)["console"][0].as_str().unwrap().trim(), drawn[0]);
 
     board.print("\x1b[2JInstalling the base system");
     until("the stop to pass", || diagnosis(&site)["code"] == "install_silent");
+    assert_eq!(site.0.machine("node01")["stopped"], false);
     site.0.request("POST", &config.replace("generic", "installed"), &[], "").ok();
     assert_eq!(site.0.machine("node01")["lifecycle"], "installed");
 }
