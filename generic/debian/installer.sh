@@ -57,7 +57,16 @@ choose_archives() {
     mirror=$(debconf-get mirror/http/hostname)$(debconf-get mirror/http/directory)
     answers() { wget -q -T 10 -t 2 -O /dev/null "http://$1/Release"; }
     services=
-    ! answers "$(debconf-get apt-setup/security_host)/debian-security/dists/$release-security" || services=security
+    security=$(debconf-get apt-setup/security_host)/debian-security
+    if answers "$security/dists/$release-security"; then
+        services=security
+    else
+        # The system must still get security updates once it can reach them. This runs after the last use of apt.
+        echo "deb http://$security $release-security main" >/tmp/security.list
+        hook=/usr/lib/finish-install.d/06security-archive
+        printf '%s\n' '#!/bin/sh' 'cp /tmp/security.list /target/etc/apt/sources.list.d/' >$hook
+        chmod +x $hook
+    fi
     ! answers "$mirror/dists/$release-updates" || services=${services:+$services, }updates
     debconf-set apt-setup/services-select "$services"
 }
