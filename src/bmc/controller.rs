@@ -9,9 +9,9 @@ use super::{
     address::{Address, Scheme},
     backoff::Backoff,
     ipmi::{BootFlags, CD, Control, DISK, Ipmi, NETWORK},
+    lock::BmcLock,
     log_in,
     redfish::Redfish,
-    turn::Turn,
 };
 use crate::model::{BmcConfig, BootDevice, BootMode, PowerAction, PowerState};
 
@@ -36,11 +36,11 @@ enum Driver {
     Redfish(Redfish),
 }
 
-/// A login to one BMC. It holds that BMC's turn, and logs out when dropped.
+/// A login to one BMC. It holds that BMC's lock, and logs out when dropped.
 pub struct Bmc {
     config: BmcConfig,
     address: Address,
-    turn: Arc<Turn>,
+    lock: Arc<BmcLock>,
     driver: Driver,
     /// When the machine will have been off for long enough to be switched on.
     rested: Instant,
@@ -52,14 +52,14 @@ impl Bmc {
     pub(super) async fn connect(
         config: &BmcConfig,
         address: Address,
-        turn: Arc<Turn>,
+        lock: Arc<BmcLock>,
     ) -> Result<Self, Cause> {
         let driver = match address.scheme {
-            Scheme::Ipmi => Driver::Ipmi(log_in(config, &address, turn.clone()).await?),
+            Scheme::Ipmi => Driver::Ipmi(log_in(config, &address, lock.clone()).await?),
             Scheme::Redfish { .. } => {
-                match Redfish::connect(config, &address, turn.clone()).await {
+                match Redfish::connect(config, &address, lock.clone()).await {
                     Err(licence @ Cause::Licence(_)) => {
-                        fall_back(config, &address, &turn, licence).await?
+                        fall_back(config, &address, &lock, licence).await?
                     }
                     outcome => Driver::Redfish(outcome?),
                 }
@@ -68,7 +68,7 @@ impl Bmc {
         Ok(Self {
             config: config.clone(),
             address,
-            turn,
+            lock,
             driver,
             rested: Instant::now(),
             was_heard: false,
@@ -113,7 +113,7 @@ impl Bmc {
 
     /// Lets other commands have the BMC for a while.
     pub async fn stand_aside(&mut self, time: Duration) -> Result<(), BmcError> {
-        let back = self.turn.stand_aside(sleep_until(Instant::now() + time)).await;
+        let back = self.lock.stand_aside(sleep_until(Instant::now() + time)).await;
         back.map_err(|cause| cause.at(&self.config.address))
     }
 
@@ -143,7 +143,7 @@ impl Bmc {
     /// Puts the image at a URL in the virtual CD drive, or with `None` empties it, and reads that
     /// back. Returns whether anything changed.
     pub async fn set_media(&mut self, image: Option<&str>) -> Result<bool, BmcError> {
-        self.turn.check().map_err(|cause| cause.at(&self.config.address))?;
+        self.lock.check().map_err(|cause| cause.at(&self.config.address))?;
         let outcome = match (&self.driver, self.address.scheme) {
             (Driver::Redfish(redfish), _) => {
                 redfish.set_media(image, self.limit(POWER_TIMEOUT)).await
@@ -173,7 +173,7 @@ impl Bmc {
         &mut self,
         wanted: Option<(BootDevice, Option<BootMode>, bool)>,
     ) -> Result<(), Cause> {
-        self.turn.check()?;
+        self.lock.check()?;
         let flags = wanted.map_or_else(BootFlags::default, |(device, mode, persistent)| {
             let selector = match device {
                 BootDevice::Network => NETWORK,
@@ -208,7 +208,7 @@ impl Bmc {
             Driver::Redfish(redfish) => redfish.power_state().await?,
         };
         self.was_heard = true;
-        let (mut memory, system) = (self.turn.memory(), self.address.system.clone());
+        let (mut memory, system) = (self.lock.memory(), self.address.system.clone());
         match state {
             Some(state) => memory.power.insert(system, (state, Instant::now())),
             None => memory.power.remove(&system),
@@ -240,8 +240,8 @@ impl Bmc {
     }
 
     async fn send(&mut self, switch: Switch) -> Result<(), Cause> {
-        self.turn.check()?;
-        self.turn.memory().power.remove(&self.address.system);
+        self.lock.check()?;
+        self.lock.memory().power.remove(&self.address.system);
         let command = match switch {
             Switch::On => Control::On,
             Switch::Off => Control::Off,
@@ -259,7 +259,7 @@ impl Bmc {
     }
 
     async fn fall_back(&mut self, licence: Cause) -> Result<(), Cause> {
-        self.driver = fall_back(&self.config, &self.address, &self.turn, licence).await?;
+        self.driver = fall_back(&self.config, &self.address, &self.lock, licence).await?;
         Ok(())
     }
 
@@ -323,7 +323,7 @@ impl Bmc {
             };
             let has_time = match switch {
                 // A shutdown can take minutes, and must not hold up the "off" that forces it.
-                Switch::Soft => self.turn.stand_aside(backoff.wait()).await?,
+                Switch::Soft => self.lock.stand_aside(backoff.wait()).await?,
                 _ => backoff.wait().await,
             };
             if !has_time {
@@ -350,10 +350,10 @@ async fn recovered<T>(ipmi: &mut Ipmi, outcome: &Result<T, Cause>) -> Result<boo
 async fn fall_back(
     config: &BmcConfig,
     address: &Address,
-    turn: &Arc<Turn>,
+    lock: &Arc<BmcLock>,
     licence: Cause,
 ) -> Result<Driver, Cause> {
-    match log_in(config, address, turn.clone()).await {
+    match log_in(config, address, lock.clone()).await {
         Ok(ipmi) => {
             tracing::info!(bmc = config.address, "Redfish needs a licence here; using IPMI");
             Ok(Driver::Ipmi(ipmi))

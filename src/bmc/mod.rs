@@ -6,9 +6,9 @@ mod config;
 mod controller;
 mod error;
 pub mod ipmi;
+mod lock;
 mod redfish;
 pub mod rmcp;
-mod turn;
 
 use std::{sync::Arc, time::Duration};
 
@@ -18,12 +18,12 @@ pub use config::read_secret;
 pub use controller::Bmc;
 pub use error::{BmcError, Cause, completion_text};
 pub use ipmi::{Console, ConsoleInput};
-pub use turn::{Arbiter, Hold};
+pub use lock::{Arbiter, Hold};
 
 use self::{
     address::{Address, Scheme, shown},
     ipmi::Ipmi,
-    turn::{Queues, Turn},
+    lock::{BmcLock, Queues},
 };
 use crate::model::{BmcConfig, PowerState};
 
@@ -44,26 +44,26 @@ impl Bmcs {
         Self { arbiter, ..Self::default() }
     }
 
-    /// Waits for this BMC's turn and logs in.
+    /// Waits for this BMC's lock and logs in.
     pub async fn connect(&self, config: &BmcConfig) -> Result<Bmc, BmcError> {
         let address = check(config)?;
-        let turn = self.turn(config, &address).await?;
-        Bmc::connect(config, address, turn).await.map_err(|cause| cause.at(&config.address))
+        let lock = self.lock(config, &address).await?;
+        Bmc::connect(config, address, lock).await.map_err(|cause| cause.at(&config.address))
     }
 
-    /// Opens the serial console, over IPMI whatever the address's scheme. It holds the BMC's turn
+    /// Opens the serial console, over IPMI whatever the address's scheme. It holds the BMC's lock
     /// only while it logs in. Someone else's console is closed only if `take_over` is set.
     pub async fn console(&self, config: &BmcConfig, take_over: bool) -> Result<Console, BmcError> {
         let address = check(config)?;
-        let turn = self.turn(config, &address).await?;
+        let lock = self.lock(config, &address).await?;
         let open = async {
-            let mut ipmi = log_in(config, &address, turn.clone()).await?;
+            let mut ipmi = log_in(config, &address, lock.clone()).await?;
             let console = ipmi.activate_sol(&config.address, take_over).await;
             ipmi.close().await;
             console
         };
         let console = open.await.map_err(|cause| cause.at(&config.address));
-        turn.release();
+        lock.release();
         console
     }
 
@@ -82,16 +82,16 @@ impl Bmcs {
         }
     }
 
-    async fn turn(&self, config: &BmcConfig, address: &Address) -> Result<Arc<Turn>, BmcError> {
+    async fn lock(&self, config: &BmcConfig, address: &Address) -> Result<Arc<BmcLock>, BmcError> {
         let (Address { host, port, .. }, arbiter) = (address, self.arbiter.clone());
         let arbiter = arbiter.map(|it| (it, format!("{}:{port}", host.to_ascii_lowercase())));
         let pacing = Duration::from_millis(config.pacing_ms.unwrap_or(0).into());
-        let turn = Turn::wait(self.queues.entry(host, *port), pacing, arbiter).await;
-        turn.map_err(|cause| cause.at(&config.address))
+        let lock = BmcLock::wait(self.queues.entry(host, *port), pacing, arbiter).await;
+        lock.map_err(|cause| cause.at(&config.address))
     }
 }
 
-async fn log_in(config: &BmcConfig, address: &Address, turn: Arc<Turn>) -> Result<Ipmi, Cause> {
+async fn log_in(config: &BmcConfig, address: &Address, lock: Arc<BmcLock>) -> Result<Ipmi, Cause> {
     let port = match address.scheme {
         Scheme::Ipmi => address.port,
         // IPMI knows one machine, and a guess could switch off or type on another.
@@ -103,7 +103,7 @@ async fn log_in(config: &BmcConfig, address: &Address, turn: Arc<Turn>) -> Resul
         Scheme::Redfish { .. } => config.ipmi_port.unwrap_or(IPMI_PORT),
     };
     let login = config::read_login(config).await?;
-    let mut ipmi = Ipmi::remote(&address.host, port, login).with_turn(turn);
+    let mut ipmi = Ipmi::remote(&address.host, port, login).with_lock(lock);
     ipmi.uefi_disk_selector = config.uefi_disk_selector;
     ipmi.log_in().await?;
     Ok(ipmi)

@@ -124,7 +124,7 @@ impl Ipmi {
         if let Some(selector) = self.uefi_disk_selector {
             return Ok(selector);
         }
-        let known = self.turn.memory().vendor;
+        let known = self.lock.memory().vendor;
         let vendor = match known {
             Some(vendor) => vendor,
             None => {
@@ -132,7 +132,7 @@ impl Ipmi {
                 u32::from_le_bytes([id[6], id[7], id[8] & 0x0f, 0])
             }
         };
-        self.turn.memory().vendor = Some(vendor);
+        self.lock.memory().vendor = Some(vendor);
         Ok(if SUPERMICRO.contains(&vendor) { SUPERMICRO_UEFI_DISK } else { DISK })
     }
 }

@@ -24,8 +24,8 @@ pub use console::{Console, ConsoleInput};
 use super::{
     Cause,
     backoff::{Backoff, PATIENCE},
+    lock::BmcLock,
     rmcp::{Login, Reply, Request, Suite},
-    turn::Turn,
 };
 use crate::model::text::one_line;
 
@@ -45,7 +45,7 @@ pub struct Ipmi {
     /// The host and port, unless the BMC is local.
     remote: Option<((String, u16), Login)>,
     link: Option<Link>,
-    turn: Arc<Turn>,
+    lock: Arc<BmcLock>,
     suite: Option<Suite>,
     /// How long to keep trying while the BMC is busy or has no free login slot.
     pub patience: Duration,
@@ -81,12 +81,12 @@ impl Ipmi {
     }
 
     fn new(remote: Option<((String, u16), Login)>, link: Option<Link>) -> Self {
-        let turn = Arc::default();
-        Self { remote, link, turn, suite: None, patience: PATIENCE, uefi_disk_selector: None }
+        let lock = Arc::default();
+        Self { remote, link, lock, suite: None, patience: PATIENCE, uefi_disk_selector: None }
     }
 
-    pub(super) fn with_turn(self, turn: Arc<Turn>) -> Self {
-        Self { turn, ..self }
+    pub(super) fn with_lock(self, lock: Arc<BmcLock>) -> Self {
+        Self { lock, ..self }
     }
 
     /// The cipher suite of the login, under IPMI 2.0.
@@ -98,25 +98,25 @@ impl Ipmi {
     pub async fn log_in(&mut self) -> Result<(), Cause> {
         let Some((peer, mut login)) = self.remote.clone() else { return Ok(()) };
         login.check()?;
-        let known = self.turn.memory().suite;
+        let known = self.lock.memory().suite;
         login.suites.sort_by_key(|suite| Some(*suite) != known);
         let mut backoff = Backoff::new(self.patience);
         loop {
             self.close().await;
-            self.turn.pace().await;
+            self.lock.pace().await;
             let (commands, receiver) = mpsc::channel(1);
             let (ready, outcome) = oneshot::channel();
             let driver = lan::run(peer.clone(), login.clone(), ready, receiver);
             // The next in the queue waits until this login is closed, even if we are dropped.
-            let turn = self.turn.clone();
+            let lock = self.lock.clone();
             let task = tokio::spawn(async move {
                 driver.await;
-                drop(turn);
+                drop(lock);
             });
             self.link = Some(Link { commands, task });
             match outcome.await.unwrap_or(Err(Cause::NoAnswer)) {
                 Ok(suite) => {
-                    (self.suite, self.turn.memory().suite) = (suite, suite);
+                    (self.suite, self.lock.memory().suite) = (suite, suite);
                     return Ok(());
                 }
                 Err(cause) if cause.is_busy() && backoff.wait().await => {}
@@ -127,7 +127,7 @@ impl Ipmi {
 
     /// Sends a request and returns the reply, whatever its completion code.
     pub async fn send(&mut self, request: &Request) -> Result<Reply, Cause> {
-        self.turn.pace().await;
+        self.lock.pace().await;
         let (answer, outcome) = oneshot::channel();
         self.tell(Command::Request(request.clone(), answer)).await?;
         outcome.await.unwrap_or(Err(Cause::NoAnswer))

@@ -16,7 +16,7 @@ use super::{
     address::Address,
     backoff::{Backoff, PATIENCE},
     controller::Switch,
-    turn::Turn,
+    lock::BmcLock,
 };
 use crate::model::{BmcConfig, BootDevice, BootMode, PowerState, Workaround};
 
@@ -28,7 +28,7 @@ const SETTLE: Duration = Duration::from_secs(3);
 
 pub struct Redfish {
     http: Http,
-    turn: Arc<Turn>,
+    lock: Arc<BmcLock>,
     username: String,
     omit_mode: bool,
     system: String,
@@ -39,11 +39,11 @@ impl Redfish {
     pub async fn connect(
         config: &BmcConfig,
         address: &Address,
-        turn: Arc<Turn>,
+        lock: Arc<BmcLock>,
     ) -> Result<Self, Cause> {
         let mut redfish = Self {
             http: Http::new(config, address).await?,
-            turn,
+            lock,
             username: config.username.clone(),
             omit_mode: config.workarounds.contains(&Workaround::OmitBootMode),
             system: String::new(),
@@ -170,7 +170,7 @@ impl Redfish {
     ) -> Result<Response, Cause> {
         let (mut backoff, mut moved) = (Backoff::new(PATIENCE), None);
         loop {
-            self.turn.pace().await;
+            self.lock.pace().await;
             let path = moved.as_deref().unwrap_or(path);
             let response = self.http.send(method.clone(), path, body, etag).await?;
             // HPE's BMCs redirect to the same path with a slash at its end. After a 302 or a 303,

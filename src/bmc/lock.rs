@@ -51,21 +51,21 @@ pub type Arbiter = Arc<dyn Fn(String) -> BoxFuture<'static, Result<Hold, Cause>>
 
 /// The right to talk to one BMC. The default belongs to no queue.
 #[derive(Default)]
-pub struct Turn {
+pub struct BmcLock {
     entry: Arc<Entry>,
     pacing: Duration,
     arbiter: Option<(Arbiter, String)>,
     place: Mutex<Option<(Option<Hold>, OwnedMutexGuard<()>)>>,
 }
 
-impl Turn {
+impl BmcLock {
     pub async fn wait(
         entry: Arc<Entry>,
         pacing: Duration,
         arbiter: Option<(Arbiter, String)>,
     ) -> Result<Arc<Self>, Cause> {
-        let turn = Self { entry, pacing, arbiter, place: Mutex::default() };
-        turn.queue().await.map(|()| Arc::new(turn))
+        let lock = Self { entry, pacing, arbiter, place: Mutex::default() };
+        lock.queue().await.map(|()| Arc::new(lock))
     }
 
     async fn queue(&self) -> Result<(), Cause> {
