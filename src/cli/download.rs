@@ -1,7 +1,6 @@
 //! Fetching from other servers.
 
 use std::{
-    env,
     fs::{self, File},
     io::{self, IsTerminal, Read, Seek, Write},
     path::Path,
@@ -12,23 +11,18 @@ use anyhow::{Context, bail, ensure};
 use ring::digest;
 use ureq::{
     Agent,
-    tls::{PemItem, RootCerts, TlsConfig, parse_pem},
+    tls::{Certificate, RootCerts, TlsConfig},
 };
 
 use super::output;
-use crate::transport::{SYSTEM_BUNDLES, provider};
+use crate::transport::{provider, system_roots};
 
 /// In a row, with nothing gained.
 const TRIES: u32 = 3;
 
 /// `patience` is for each silence. `proxied` obeys HTTPS_PROXY and its kin.
 pub fn client(patience: Duration, proxied: bool) -> Agent {
-    let bundles = env::var("SSL_CERT_FILE").into_iter().chain(SYSTEM_BUNDLES.map(String::from));
-    let pem: Vec<u8> = bundles.flat_map(fs::read).flatten().collect();
-    let roots = parse_pem(&pem).filter_map(|item| match item {
-        Ok(PemItem::Certificate(certificate)) => Some(certificate),
-        _ => None,
-    });
+    let roots = system_roots().into_iter().map(|root| Certificate::from_der(&root).to_owned());
     let tls = TlsConfig::builder()
         .root_certs(RootCerts::from(roots))
         .unversioned_rustls_crypto_provider(provider());

@@ -7,7 +7,6 @@ use tonic::{Request, Response, Status, transport::Server};
 
 use super::{
     Answer, Api,
-    census::Census,
     server::{Connection, handshakes},
 };
 use crate::{
@@ -15,7 +14,7 @@ use crate::{
     model::{self, Phase},
     proto::v1::{self, report_request::News, *},
     service::{self, Service},
-    transport::{Listener, Shutdown, TlsServer, pinned::key_fingerprint},
+    transport::{Listener, PerAddressLimit, Shutdown, TlsServer, pinned::key_fingerprint},
 };
 
 /// Anyone can make a key and connect, so all that a connection can hold is bounded.
@@ -37,7 +36,7 @@ pub async fn serve_agents(
     service: Arc<Service>,
     shutdown: Shutdown,
 ) {
-    let census = Census::new(CONNECTIONS, CONNECTIONS_EACH);
+    let limit = PerAddressLimit::new(CONNECTIONS, CONNECTIONS_EACH);
     let connections = handshakes(listener, tls).filter_map(move |(shaken, peer)| {
         let connection = shaken
             .inspect_err(|error| tracing::debug!("{peer} agent: {error}"))
@@ -45,7 +44,7 @@ pub async fn serve_agents(
             .and_then(|io| {
                 let fingerprint = key_fingerprint(io.get_ref().1.peer_certificates()?.first()?)?;
                 let caller = Arc::new(Peer { fingerprint, address: peer.ip() });
-                Some(Connection::new(io, caller).holding(census.admit(peer.ip())?))
+                Some(Connection::new(io, caller).holding(limit.admit(peer.ip())?))
             });
         std::future::ready(connection.map(io::Result::Ok))
     });

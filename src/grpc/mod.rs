@@ -3,7 +3,6 @@
 mod agent;
 mod allocations;
 mod catalog;
-mod census;
 mod fleet;
 mod gate;
 mod identity;

@@ -16,14 +16,11 @@ use tokio::net::TcpStream;
 use tokio_rustls::server::TlsStream;
 use tonic::transport::{Server, server::Connected};
 
-use super::{
-    census::{Census, Place},
-    gate, routes,
-};
+use super::{gate, routes};
 use crate::{
     model::ClientCertificate,
     service::{Actor, Service},
-    transport::{ControlSocket, Listener, Shutdown, TlsServer},
+    transport::{ControlSocket, Listener, PerAddressLimit, Permit, Shutdown, TlsServer},
 };
 
 /// Handshakes under way. Until one ends, its peer is a stranger.
@@ -60,9 +57,9 @@ pub async fn serve_tls(
     service: Arc<Service>,
     shutdown: Shutdown,
 ) {
-    let census = Census::new(CONNECTIONS, CONNECTIONS_EACH);
+    let limit = PerAddressLimit::new(CONNECTIONS, CONNECTIONS_EACH);
     let connections = handshakes(listener, tls)
-        .filter_map(|(shaken, peer)| std::future::ready(operator(&service, &census, shaken, peer)));
+        .filter_map(|(shaken, peer)| std::future::ready(operator(&service, &limit, shaken, peer)));
     serve(connections, service.clone(), shutdown).await;
 }
 
@@ -80,7 +77,7 @@ pub(super) fn handshakes(
 
 fn operator(
     service: &Service,
-    census: &Census,
+    limit: &PerAddressLimit,
     shaken: io::Result<TlsStream<TcpStream>>,
     peer: SocketAddr,
 ) -> Option<Connection<TlsStream<TcpStream>>> {
@@ -96,7 +93,7 @@ fn operator(
     let certificate = certificate
         .inspect_err(|error| tracing::warn!("gRPC client {peer} was refused: {error:#}"))
         .ok()?;
-    let Some(place) = census.admit(peer.ip()) else {
+    let Some(place) = limit.admit(peer.ip()) else {
         tracing::warn!(
             "gRPC client {peer} was refused: there are too many connections; close some"
         );
@@ -161,7 +158,7 @@ async fn serve<Io>(
 pub(super) struct Connection<Io, Who = Caller> {
     io: Io,
     caller: Who,
-    _place: Option<Place>,
+    _place: Option<Permit>,
 }
 
 impl<Io, Who> Connection<Io, Who> {
@@ -169,7 +166,7 @@ impl<Io, Who> Connection<Io, Who> {
         Self { io, caller, _place: None }
     }
 
-    pub fn holding(self, place: Place) -> Self {
+    pub fn holding(self, place: Permit) -> Self {
         Self { _place: Some(place), ..self }
     }
 }

@@ -1,4 +1,4 @@
-//! What several layers need of the host: its name, its addresses, and private files.
+//! What several layers need of the host: its name, its addresses, randomness and private files.
 
 use std::{
     fs::File,
@@ -6,6 +6,8 @@ use std::{
     net::IpAddr,
     path::Path,
 };
+
+use ring::rand::{SecureRandom, SystemRandom};
 
 pub fn name() -> Option<String> {
     nix::unistd::gethostname().ok()?.into_string().ok()
@@ -18,6 +20,18 @@ pub fn addresses() -> impl Iterator<Item = IpAddr> {
         let v4 = address.as_sockaddr_in().map(|it| IpAddr::from(it.ip()));
         v4.or(address.as_sockaddr_in6().map(|it| it.ip().into()))
     })
+}
+
+/// The source of every key, nonce, password and session id.
+pub fn random_bytes<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    fill_random(&mut bytes);
+    bytes
+}
+
+pub fn fill_random(buffer: &mut [u8]) {
+    // Linux waits until it is seeded, and then never fails.
+    SystemRandom::new().fill(buffer).expect("the kernel gives random bytes");
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -8,7 +8,6 @@ pub mod fuzz;
 mod request;
 mod server;
 mod session;
-mod share;
 mod source;
 #[cfg(test)]
 mod tests;

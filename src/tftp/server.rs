@@ -20,14 +20,13 @@ use super::{
     MAX_REQUEST, error_packet,
     request::{NotARequest, Request},
     session::{Message, Session},
-    share::Shares,
 };
 use crate::{
-    model::Line,
     service::{
         Service,
         network::{Envelope, ServerSocket},
     },
+    transport::{PerAddressLimit, RequestQueue},
 };
 
 /// Transfers to one address that it has not answered. Forged requests can aim no more at it.
@@ -51,7 +50,7 @@ pub struct Options {
     pub interfaces: Vec<String>,
 }
 
-type Waiting = Line<SocketAddr, (Request, IpAddr)>;
+type Waiting = RequestQueue<SocketAddr, (Request, IpAddr)>;
 type Sessions = HashMap<SocketAddr, mpsc::Sender<Message>>;
 
 pub struct Server {
@@ -61,8 +60,8 @@ pub struct Server {
     sessions: Mutex<Sessions>,
     /// Locked after `sessions`.
     line: Mutex<Waiting>,
-    pub(super) unanswered: Shares,
-    pub(super) transfers: Shares,
+    pub(super) unanswered: PerAddressLimit,
+    pub(super) transfers: PerAddressLimit,
     stopping: AtomicBool,
 }
 
@@ -70,10 +69,11 @@ impl Server {
     pub fn bind(address: SocketAddr, options: Options, service: Arc<Service>) -> io::Result<Self> {
         let socket = ServerSocket::bind(address, None)?;
         let (sessions, stopping) = Default::default();
-        let unanswered = Shares::of(UNANSWERED_PER_ADDRESS);
+        let unanswered = PerAddressLimit::each(UNANSWERED_PER_ADDRESS);
         // One address may hide a whole hall, but must not shut the others out.
-        let transfers = Shares::of((options.max_transfers / 2).max(UNANSWERED_PER_ADDRESS));
-        let line = Mutex::new(Line::new(PATIENCE));
+        let transfers =
+            PerAddressLimit::each((options.max_transfers / 2).max(UNANSWERED_PER_ADDRESS));
+        let line = Mutex::new(RequestQueue::new(PATIENCE));
         Ok(Self { socket, options, service, sessions, line, unanswered, transfers, stopping })
     }
 

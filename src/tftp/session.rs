@@ -21,11 +21,10 @@ use tokio::{
 use super::{
     Server, error_packet,
     request::{Limits, Request},
-    share::Share,
     source::{READERS, Source, to_netascii},
     transfer::{Burst, End, Step, Transfer},
 };
-use crate::boot::RefusalKind;
+use crate::{boot::RefusalKind, transport::Permit};
 
 /// What the listening socket received from a session's client.
 pub enum Message {
@@ -106,11 +105,11 @@ impl Session {
         local: IpAddr,
     ) -> io::Result<Option<(Request, IpAddr)>> {
         let (server, peer) = (self.server.clone(), self.peer.ip());
-        let Some(stranger) = server.unanswered.take(peer) else {
+        let Some(stranger) = server.unanswered.admit(peer) else {
             server.count("too_many_unanswered");
             return Ok(None);
         };
-        let Some(_share) = server.transfers.take(peer) else {
+        let Some(_permit) = server.transfers.admit(peer) else {
             let what =
                 format_args!("{peer} has half of TFTP's transfers; raise --tftp-max-transfers");
             server.warn("too_many_from_one", what);
@@ -168,7 +167,7 @@ impl Session {
         request: &Request,
         mut transfer: Transfer,
         mut source: Source,
-        stranger: &mut Option<Share>,
+        stranger: &mut Option<Permit>,
     ) -> io::Result<Finish> {
         let start = Instant::now();
         // An ACK, or the start of an ERROR, is all that we read.

@@ -1,10 +1,12 @@
-//! Listening sockets, TLS and the certificate authority, for every TCP protocol.
+//! Listening sockets and their limits, TLS, and the certificate authority.
 
 mod authority;
 mod client_certificate;
 pub mod http;
 mod listen;
+mod per_address_limit;
 pub mod pinned;
+mod request_queue;
 mod shutdown;
 mod socket;
 mod tls;
@@ -12,7 +14,9 @@ mod trust;
 
 pub use authority::{Authority, Identity};
 pub use listen::{Listener, explain_bind_error};
+pub use per_address_limit::{PerAddressLimit, Permit};
+pub use request_queue::RequestQueue;
 pub use shutdown::Shutdown;
 pub use socket::{ControlSocket, connect_control};
-pub use tls::{SYSTEM_BUNDLES, TlsFiles, TlsServer, provider};
+pub use tls::{TlsFiles, TlsServer, provider, system_roots};
 pub use trust::client_trusting;

@@ -14,12 +14,6 @@ use tokio_rustls::{TlsAcceptor, server::TlsStream};
 
 use super::Identity;
 
-/// Where Debian, Fedora and SUSE keep the system's authorities.
-pub const SYSTEM_BUNDLES: [&str; 3] = [
-    "/etc/ssl/certs/ca-certificates.crt",
-    "/etc/pki/tls/certs/ca-bundle.crt",
-    "/etc/ssl/ca-bundle.pem",
-];
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 
 pub struct TlsFiles {
@@ -105,6 +99,16 @@ impl TlsServer {
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds with cc alone")]
 pub fn provider() -> Arc<rustls::crypto::CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
+}
+
+/// The authorities that this host trusts, or those that `SSL_CERT_FILE` and `SSL_CERT_DIR` name.
+/// It reads them each time, and blocks.
+pub fn system_roots() -> Vec<CertificateDer<'static>> {
+    let found = rustls_native_certs::load_native_certs();
+    if let Some(error) = found.errors.first().filter(|_| found.certs.is_empty()) {
+        tracing::warn!("no certificate authority is trusted: {error}");
+    }
+    found.certs
 }
 
 fn certificates(pem: &[u8], what: &str) -> anyhow::Result<Vec<CertificateDer<'static>>> {

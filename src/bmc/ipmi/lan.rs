@@ -7,7 +7,6 @@ use std::{
     time::Instant,
 };
 
-use ring::rand::{SecureRandom, SystemRandom};
 use tokio::{
     net::{UdpSocket, lookup_host},
     sync::{mpsc, oneshot},
@@ -15,9 +14,12 @@ use tokio::{
 };
 
 use super::{Command, console};
-use crate::bmc::{
-    Cause,
-    rmcp::{Event, Login, Reply, Session, Sol, SolInput, Suite},
+use crate::{
+    bmc::{
+        Cause,
+        rmcp::{Event, Login, Reply, Session, Sol, SolInput, Suite},
+    },
+    host::fill_random,
 };
 
 pub type Ready = oneshot::Sender<Result<Option<Suite>, Cause>>;
@@ -41,7 +43,7 @@ pub async fn run(
         Ok(socket) => socket,
         Err(error) => return drop(ready.send(Err(Cause::Unreachable(error.to_string())))),
     };
-    let session = Session::new(login, random, now());
+    let session = Session::new(login, fill_random, now());
     Driver { socket, session, ready: Some(ready), waiting: VecDeque::new(), serial: None }
         .run(commands)
         .await;
@@ -57,10 +59,6 @@ async fn connect(host: &str, port: u16) -> io::Result<UdpSocket> {
     };
     socket.connect(peer).await?;
     Ok(socket)
-}
-
-fn random(buffer: &mut [u8]) {
-    SystemRandom::new().fill(buffer).expect("the kernel gives random bytes");
 }
 
 fn now() -> Instant {

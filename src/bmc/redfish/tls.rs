@@ -12,7 +12,7 @@ use rustls::{
 use crate::{
     bmc::Cause,
     model::BmcConfig,
-    transport::{SYSTEM_BUNDLES, client_trusting, provider},
+    transport::{client_trusting, provider, system_roots},
 };
 
 /// Reads a SHA-256 fingerprint, with or without the colons that OpenSSL prints.
@@ -59,20 +59,17 @@ pub async fn client_config(config: &BmcConfig) -> Result<Arc<ClientConfig>, Caus
 
 async fn roots(file: Option<&Path>) -> Result<RootCertStore, Cause> {
     let mut roots = RootCertStore::empty();
-    let mut add = |pem: Vec<u8>| {
-        roots.add_parsable_certificates(CertificateDer::pem_slice_iter(&pem).flatten()).0
-    };
     if let Some(file) = file {
         let fault = |why: String| {
             Cause::Config(format!("tls_ca_file {}: {why}; check the file", file.display()))
         };
-        if add(tokio::fs::read(file).await.map_err(|error| fault(error.to_string()))?) == 0 {
+        let pem = tokio::fs::read(file).await.map_err(|error| fault(error.to_string()))?;
+        if roots.add_parsable_certificates(CertificateDer::pem_slice_iter(&pem).flatten()).0 == 0 {
             return Err(fault("it holds no PEM certificate".into()));
         }
     } else {
-        for bundle in SYSTEM_BUNDLES {
-            add(tokio::fs::read(bundle).await.unwrap_or_default());
-        }
+        let system = tokio::task::spawn_blocking(system_roots).await;
+        roots.add_parsable_certificates(system.unwrap_or_default());
     }
     Ok(roots)
 }

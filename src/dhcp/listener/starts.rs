@@ -5,11 +5,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::{
-    dhcp::v4,
-    model::{Line, MacAddr},
-    service::network::Envelope,
-};
+use crate::{dhcp::v4, model::MacAddr, service::network::Envelope, transport::RequestQueue};
 
 /// The longest that firmware waits between two tries.
 const PATIENCE: Duration = Duration::from_secs(32);
@@ -18,11 +14,11 @@ const MAX_DISCOVER: usize = 576;
 /// A few seconds of work, even for one slow core.
 const TFTP_CROWD: usize = 4096;
 
-pub struct Starts(Line<MacAddr, (Box<[u8]>, Envelope)>);
+pub struct Starts(RequestQueue<MacAddr, (Box<[u8]>, Envelope)>);
 
 impl Starts {
     pub fn new() -> Self {
-        Self(Line::new(PATIENCE))
+        Self(RequestQueue::new(PATIENCE))
     }
 
     pub fn is_empty(&self) -> bool {

@@ -5,15 +5,14 @@ mod columns;
 #[cfg(test)]
 mod tests;
 
-use std::{borrow::Cow, collections::BTreeSet};
+use std::collections::BTreeSet;
 
 use columns::Column;
+use encoding_rs::WINDOWS_1252;
 
 use crate::model::{BmcConfig, Machine, text};
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
-/// The characters from 0x80 to 0x9f. The rest are as in Unicode.
-const WINDOWS_1252: &str = "€\u{81}‚ƒ„…†‡ˆ‰Š‹Œ\u{8d}Ž\u{8f}\u{90}‘’“”•–—˜™š›œ\u{9d}žŸ";
 
 pub struct Sheet {
     /// With the number that a spreadsheet gives each row. What a row leaves out is empty.
@@ -33,7 +32,7 @@ pub fn read(bytes: &[u8]) -> Result<Sheet, String> {
     let (text, guessed_encoding) = match text::decode(bytes) {
         Ok(text) => (text, false),
         Err(error) if bytes.contains(&0) => return Err(error.to_string()),
-        Err(_) => (Cow::Owned(bytes.iter().map(|byte| windows_1252(*byte)).collect()), true),
+        Err(_) => (WINDOWS_1252.decode_without_bom_handling(bytes).0, true),
     };
     // The delimiter is the one under which some row is a header.
     let tables = DELIMITERS.map(|delimiter| split(&text, delimiter));
@@ -74,10 +73,6 @@ pub fn read(bytes: &[u8]) -> Result<Sheet, String> {
         return Err(format!("no machine follows the headings in row {number}"));
     }
     Ok(Sheet { rows, guessed_encoding, reading })
-}
-
-fn windows_1252(byte: u8) -> char {
-    byte.checked_sub(0x80).and_then(|at| WINDOWS_1252.chars().nth(at.into())).unwrap_or(byte.into())
 }
 
 fn split(text: &str, delimiter: u8) -> Rows {

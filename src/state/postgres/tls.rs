@@ -12,7 +12,7 @@ use rustls::{
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::url::{Tls, Verify};
-use crate::transport::{SYSTEM_BUNDLES, client_trusting, provider};
+use crate::transport::{client_trusting, provider, system_roots};
 
 fn certificates(file: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
     let pem = fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
@@ -27,7 +27,7 @@ pub fn connector(tls: &Tls) -> anyhow::Result<MakeRustlsConnect> {
     roots.add_parsable_certificates(match &tls.roots {
         _ if verify == Verify::Nothing => Vec::new(),
         Some(file) => certificates(file)?,
-        None => SYSTEM_BUNDLES.iter().flat_map(|it| certificates(it.as_ref())).flatten().collect(),
+        None => system_roots(),
     });
     let algorithms = provider().signature_verification_algorithms.all;
     let builder = client_trusting(move |certificate, chain, name, now| {

@@ -2,10 +2,6 @@
 
 use std::io::{self, Write};
 
-use rand::{
-    distributions::{Alphanumeric, DistString},
-    rngs::OsRng,
-};
 use serde_json::json;
 
 use super::user_id;
@@ -15,6 +11,7 @@ use crate::{
         ipmi::{Context, Failure, Outcome, Report, Words},
         terminal,
     },
+    host,
 };
 
 // The operations of Set User Password.
@@ -82,7 +79,9 @@ pub async fn set_random(cx: &mut Context, mut words: Words<'_>) -> Outcome {
 fn random_password() -> String {
     let kinds = [u8::is_ascii_digit, u8::is_ascii_lowercase, u8::is_ascii_uppercase];
     loop {
-        let password = Alphanumeric.sample_string(&mut OsRng, 16);
+        let bytes = std::iter::repeat_with(host::random_bytes::<64>).flatten();
+        let password: String =
+            bytes.filter(u8::is_ascii_alphanumeric).take(16).map(char::from).collect();
         if kinds.iter().all(|is_of_kind| password.as_bytes().iter().any(is_of_kind)) {
             return password;
         }

@@ -1,4 +1,4 @@
-//! Requests that wait their turn, so that a hall need not wait out its firmware's timers.
+//! Queues requests under load, because firmware retries dropped packets slowly.
 
 use std::{
     collections::{HashMap, VecDeque},
@@ -9,14 +9,14 @@ use std::{
 const LONGEST: usize = 1 << 17;
 
 /// One request for each client, first come first served.
-pub struct Line<Client, Request> {
+pub struct RequestQueue<Client, Request> {
     /// A client that has not asked again within this time is taken to have gone.
     patience: Duration,
     order: VecDeque<Client>,
     requests: HashMap<Client, (Request, Instant)>,
 }
 
-impl<Client: Copy + Eq + Hash, Request> Line<Client, Request> {
+impl<Client: Copy + Eq + Hash, Request> RequestQueue<Client, Request> {
     pub fn new(patience: Duration) -> Self {
         Self { patience, order: VecDeque::new(), requests: HashMap::new() }
     }
@@ -57,21 +57,21 @@ mod tests {
 
     #[test]
     fn a_client_keeps_its_place_for_as_long_as_it_keeps_asking() {
-        let (mut line, start) = (Line::new(PATIENCE), Instant::now());
+        let (mut queue, start) = (RequestQueue::new(PATIENCE), Instant::now());
         let later = start + PATIENCE;
         for (client, name, at) in
             [(1, "a", start), (2, "b", start), (3, "c", later), (1, "d", later)]
         {
-            assert!(line.join(client, name, at));
+            assert!(queue.join(client, name, at));
         }
-        assert_eq!(Vec::from_iter(std::iter::from_fn(|| line.next(later))), [(1, "d"), (3, "c")]);
+        assert_eq!(Vec::from_iter(std::iter::from_fn(|| queue.next(later))), [(1, "d"), (3, "c")]);
     }
 
     #[test]
-    fn a_full_line_takes_only_those_who_are_in_it() {
-        let (mut line, now) = (Line::new(PATIENCE), Instant::now());
-        assert!((0..LONGEST).all(|client| line.join(client, (), now)));
-        assert!(!line.join(LONGEST, (), now) && line.join(0, (), now));
-        assert_eq!(line.waiting(), LONGEST);
+    fn a_full_queue_takes_only_those_who_are_in_it() {
+        let (mut queue, now) = (RequestQueue::new(PATIENCE), Instant::now());
+        assert!((0..LONGEST).all(|client| queue.join(client, (), now)));
+        assert!(!queue.join(LONGEST, (), now) && queue.join(0, (), now));
+        assert_eq!(queue.waiting(), LONGEST);
     }
 }
