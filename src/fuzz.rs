@@ -14,7 +14,7 @@ pub const TARGETS: [Target; 9] = [
     crate::dhcp::fuzz::V6,
     crate::tftp::fuzz::TARGET,
     crate::bmc::rmcp::fuzz::TARGET,
-    crate::cli::ipmi::fuzz::TARGET,
+    crate::ipmitool::fuzz::TARGET,
     crate::render::fuzz::BUTANE,
     crate::render::fuzz::TEMPLATES,
     crate::token::fuzz::TARGET,

@@ -5,11 +5,8 @@ use std::path::PathBuf;
 use serde_json::json;
 use tracing::level_filters::LevelFilter;
 
-use super::{
-    Output,
-    catalog::read_input,
-    logging::{self, LogFormat},
-};
+use super::{Output, catalog::read_input, logging};
+use crate::server::LogFormat;
 use crate::{
     agent::{self, Paths},
     model::AgentConfig,

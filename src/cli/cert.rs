@@ -1,25 +1,15 @@
 //! `cert`. Issuing works on the state directory, and so needs no certificate itself.
 
-use std::{
-    fs::{self, OpenOptions},
-    io::Write,
-    os::unix::fs::OpenOptionsExt,
-    path::PathBuf,
-};
+use std::{fs, path::PathBuf};
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use serde_json::json;
 
-use super::{Output, Server, connect::require_directory, output};
+use super::{Output, Server, output};
 use crate::{
-    client::v1::{
-        Certificate, Certificates, ListCertificatesRequest, NoteCertificateRequest,
-        RevokeCertificateRequest,
-    },
-    model::{AuditEntry, AuditResult, ClientCertificate, Role, Timestamp},
-    service::Actor,
-    state::{StateDir, StateError, Store},
-    transport::Authority,
+    client::v1::{Certificate, Certificates, ListCertificatesRequest, RevokeCertificateRequest},
+    maintenance::certificates,
+    model::{ClientCertificate, Role},
 };
 
 #[derive(clap::Subcommand)]
@@ -95,62 +85,11 @@ impl Command {
     }
 }
 
-/// Puts a certificate in the list and the audit log: through the server, or with none, directly.
-async fn note(server: &Server, pem: &str) -> anyhow::Result<()> {
-    if let Some(client) = server.find_local().await? {
-        client.operations().note_certificate(NoteCertificateRequest { pem: pem.into() }).await?;
-        return Ok(());
-    }
-    let store = match StateDir::lock(&server.state_path()) {
-        Ok(dir) if StateDir::is_replica(dir.path()) => {
-            output::note(
-                "this replica is not running, so it will list this certificate once it is used",
-            );
-            return Ok(());
-        }
-        Err(StateError::Locked(_)) => {
-            output::note(
-                "the server has no control socket, so it will list this certificate once it is used",
-            );
-            return Ok(());
-        }
-        locked => Store::open(locked?)?,
-    };
-    let (certificate, now) = (ClientCertificate::from_pem(pem.as_bytes())?, Timestamp::now());
-    let (who, what) =
-        (Actor::local(nix::unistd::Uid::current()).to_string(), certificate.to_string());
-    let entry = AuditEntry::new(now, &who, ClientCertificate::ISSUE, &what, AuditResult::Done);
-    Ok(store
-        .write(move |tx| tx.add_audit(&entry).and_then(|_| tx.put_certificate(&certificate, now)))
-        .await?)
-}
-
 impl Issue {
     async fn run(self, server: &Server, output: &Output) -> anyhow::Result<()> {
         let Self { name, role, out, days, force } = self;
-        let state = server.state_path();
-        require_directory("--state-path", &state)
-            .context("the authority is in a server's state, so start the server first")?;
-        let authority = Authority::open(&state)?;
-        let identity = authority.issue_client(&name, role, days)?;
-        let paths = ["ca.crt", "client.crt", "client.key"].map(|file| out.join(file));
-        if let Some(path) = paths.iter().find(|path| !force && path.exists()) {
-            bail!("{} exists; pass another --out, or --force to overwrite it", path.display());
-        }
-        fs::create_dir_all(&out).with_context(|| format!("cannot create {}", out.display()))?;
-        note(server, &identity.certificate).await?;
-        let contents = [
-            (&*authority.certificate, 0o644),
-            (&identity.certificate, 0o644),
-            (identity.key.expose(), 0o600),
-        ];
-        for (path, (text, mode)) in paths.iter().zip(contents) {
-            // A file that is there keeps its old mode, which may be too open for a key.
-            let _ = fs::remove_file(path);
-            let file = OpenOptions::new().write(true).create_new(true).mode(mode).open(path);
-            file.and_then(|mut file| file.write_all(text.as_bytes()))
-                .with_context(|| format!("cannot write {}", path.display()))?;
-        }
+        let issue = certificates::Issue { name: &name, role, days, out: &out, force };
+        let paths = issue.run(&server.state_path(), server.find_local(), output::note).await?;
         let [ca, certificate, key] = paths.map(|path| path.display().to_string());
         let files = json!({"ca_file": ca, "cert_file": certificate, "key_file": key});
         output.done(

@@ -1,10 +1,6 @@
 //! Finding the server that a command is for.
 
-use std::{
-    io::ErrorKind,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{io::ErrorKind, path::PathBuf, sync::Arc};
 
 use anyhow::{anyhow, ensure};
 
@@ -12,12 +8,12 @@ use crate::{
     catalog::Catalog,
     client::{Client, Credentials},
     grpc,
+    host::{default_data_path, require_directory},
+    maintenance::Directories,
     service::{Service, Settings},
     state::StateDir,
     transport::connect_control,
 };
-
-const SYSTEM_DATA_PATH: &str = "/var/lib/rackboot";
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Finding the server")]
@@ -60,16 +56,6 @@ pub struct Server {
     key_file: PathBuf,
 }
 
-pub fn default_data_path() -> PathBuf {
-    let is_here = ["groups", "profiles"].iter().any(|dir| Path::new(dir).is_dir());
-    if is_here { "." } else { SYSTEM_DATA_PATH }.into()
-}
-
-pub fn require_directory(flag: &str, path: &Path) -> anyhow::Result<()> {
-    ensure!(path.is_dir(), "{} is not a directory; create it, or change {flag}", path.display());
-    Ok(())
-}
-
 impl Server {
     pub fn data_path(&self) -> PathBuf {
         self.data_path.clone().unwrap_or_else(default_data_path)
@@ -80,12 +66,12 @@ impl Server {
     }
 
     /// The data directory and the state directory, for a command that needs them itself.
-    pub fn directories(&self) -> anyhow::Result<(PathBuf, PathBuf)> {
+    pub fn directories(&self) -> anyhow::Result<Directories> {
         ensure!(
             !self.is_remote(),
             "this works on the server's own directories; run it there, without --endpoint"
         );
-        Ok((self.data_path(), self.state_path()))
+        Ok(Directories { data: self.data_path(), state: self.state_path() })
     }
 
     pub fn is_remote(&self) -> bool {

@@ -7,16 +7,14 @@ use serde_json::json;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
-use super::{
-    Output, Server,
-    terminal::{self, Key, Keyboard, Mode},
-};
+use super::{Output, Server};
 use crate::{
     client::{
         Client,
         v1::{ConsoleRequest, GetConsoleLogRequest, console_response::Kind},
     },
     model::{screen, text::one_line},
+    terminal::{self, Key, Keyboard, Mode},
 };
 
 #[derive(clap::Args)]

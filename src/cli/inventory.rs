@@ -1,7 +1,6 @@
 //! `machine import`, `export` and `hosts`.
 
 use std::{
-    collections::HashMap,
     io::{self, Write},
     path::PathBuf,
 };
@@ -13,13 +12,10 @@ use super::{Output, catalog::read_input, output};
 use crate::{
     client::{
         Client,
-        v1::{
-            Bmc, ImportMachinesRequest, ImportedMachine, ListLeasesRequest, ListMachinesRequest,
-            Machine,
-        },
+        inventory::{addresses, declared, from_wire, is_host_name, to_wire},
+        v1::{ImportMachinesRequest, ImportedMachine},
     },
     document::sheet,
-    model::{self, BmcConfig},
 };
 
 #[derive(clap::Subcommand)]
@@ -55,24 +51,11 @@ Other columns become labels. A row's MACs replace the machine's; any other empty
     },
 }
 
-fn is_host_name(name: &str) -> bool {
-    name.split('.').all(|label| {
-        (1..=63).contains(&label.len())
-            && !label.starts_with('-')
-            && label.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
-    })
-}
-
 fn domain(text: &str) -> Result<String, &'static str> {
     Some(text.trim_matches('.'))
         .filter(|it| is_host_name(it))
         .map(String::from)
         .ok_or("give it as in example.com")
-}
-
-async fn declared(client: &Client) -> anyhow::Result<Vec<Machine>> {
-    let all = client.machines().list_machines(ListMachinesRequest {}).await?.into_inner().machines;
-    Ok(all.into_iter().filter(|it| it.declared).filter_map(|it| it.machine).collect())
 }
 
 impl Command {
@@ -130,7 +113,8 @@ impl Command {
                 output.either(&machines, || io::stdout().write_all(&bytes))
             }
             Self::Hosts { domain, zone } => {
-                let hosts = addresses(client, is_server).await?;
+                let (hosts, left_out) = addresses(client, is_server).await?;
+                left_out.iter().for_each(|why| output::note(format_args!("note: {why}")));
                 let full = |name: &str| {
                     domain.as_ref().map_or(name.to_owned(), |domain| format!("{name}.{domain}"))
                 };
@@ -151,74 +135,5 @@ impl Command {
                 })
             }
         }
-    }
-}
-
-/// Names are the declared ones, and never what a client calls itself.
-async fn addresses(client: &Client, is_server: bool) -> anyhow::Result<Vec<(String, String)>> {
-    let mut leased = HashMap::<_, Vec<_>>::new();
-    if is_server {
-        let leases = client
-            .leases()
-            .list_leases(ListLeasesRequest { all: false })
-            .await?
-            .into_inner()
-            .leases;
-        leases
-            .into_iter()
-            .filter(|it| it.state == "bound")
-            .for_each(|it| leased.entry(it.machine).or_default().push(it.address));
-    }
-    let mut hosts = Vec::new();
-    for Machine { name, ip, .. } in declared(client).await? {
-        let leases = leased
-            .remove(&name)
-            .unwrap_or_default()
-            .into_iter()
-            .filter(|it| ip.is_empty() || it.contains(':'));
-        let all: Vec<_> =
-            [ip.clone()].into_iter().filter(|ip| !ip.is_empty()).chain(leases).collect();
-        match (is_host_name(&name), all.is_empty()) {
-            (false, _) => output::note(format_args!(
-                "note: {name:?} is left out, since it is not a host name"
-            )),
-            (_, true) => {
-                output::note(format_args!("note: {name} is left out, since it has no address"))
-            }
-            _ => hosts.extend(all.into_iter().map(|address| (name.clone(), address))),
-        }
-    }
-    Ok(hosts)
-}
-
-fn to_wire(model::Machine { name, macs, ip, labels, bmc, .. }: model::Machine) -> Machine {
-    let bmc = bmc.map(|it| Bmc {
-        address: it.address,
-        username: it.username,
-        password: it.password.unwrap_or_default().expose().into(),
-        password_file: it.password_file.unwrap_or_default().display().to_string(),
-        ..Bmc::default()
-    });
-    let (macs, ip) = (
-        macs.iter().map(ToString::to_string).collect(),
-        ip.map(|ip| ip.to_string()).unwrap_or_default(),
-    );
-    Machine { name, macs, ip, labels, bmc, ..Machine::default() }
-}
-
-fn from_wire(Machine { name, macs, ip, labels, bmc, .. }: Machine) -> model::Machine {
-    let bmc = bmc.map(|it| BmcConfig {
-        address: it.address,
-        username: it.username,
-        password_file: Some(it.password_file.into()),
-        ..Default::default()
-    });
-    model::Machine {
-        name,
-        macs: macs.iter().flat_map(|mac| mac.parse()).collect(),
-        ip: ip.parse().ok(),
-        labels,
-        bmc,
-        ..Default::default()
     }
 }

@@ -9,16 +9,10 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
 use super::output;
-use crate::model::text::one_line;
+use crate::{model::text::one_line, server::LogFormat};
 
 /// A timeline's message already says these, so only JSON repeats them.
 const FOR_PROGRAMS: [&str; 3] = ["machine", "stage", "outcome"];
-
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub enum LogFormat {
-    Text,
-    Json,
-}
 
 struct OneLine<W>(W);
 

@@ -13,7 +13,8 @@ use anyhow::Context;
 use clap::{Command, CommandFactory};
 use clap_complete::Shell;
 
-use super::{Cli, ipmi, serve};
+use super::{Cli, serve};
+use crate::ipmitool;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:
@@ -38,7 +39,7 @@ fn commands() -> Command {
     let whole = whole.mut_args(|flag| flag.global(false)).disable_help_subcommand(true);
     whole.mut_subcommands(|command| match command.get_name() {
         "serve" => serve::command().name("serve").no_binary_name(false),
-        "ipmi" => command.after_help(ipmi::HELP),
+        "ipmi" => command.after_help(ipmitool::HELP),
         _ => command.args(&shared),
     })
 }

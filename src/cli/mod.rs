@@ -11,13 +11,11 @@ mod console;
 mod database;
 mod dhcp;
 mod doctor;
-mod download;
 mod enrolment;
 mod fleet;
 mod init;
 mod inspect;
 mod inventory;
-pub(crate) mod ipmi;
 mod lease;
 mod logging;
 mod machine;
@@ -28,7 +26,6 @@ mod power;
 mod provision;
 mod secret;
 mod serve;
-mod terminal;
 mod timeline;
 mod token;
 mod trial;
@@ -39,6 +36,8 @@ use std::{env, ffi::OsString, io, path::Path, process::ExitCode};
 use clap::{Parser, Subcommand};
 use connect::Server;
 use output::Output;
+
+use crate::ipmitool;
 
 /// Boots bare-metal servers from the network: DHCP, TFTP, HTTP, gRPC and IPMI in one binary.
 #[derive(Parser)]
@@ -196,9 +195,9 @@ pub fn main() -> ExitCode {
     let program = args.first().and_then(|path| Path::new(path).file_name()?.to_str());
     // These have the syntax of the programs that they replace, which clap cannot express.
     let result = match (program, args.get(1).and_then(|word| word.to_str())) {
-        (Some("ipmitool"), _) => return ipmi::main(args[1..].to_vec()),
+        (Some("ipmitool"), _) => return ipmitool::main(args[1..].to_vec()),
         (Some("matchbox"), _) => serve::main(serve::Persona::Matchbox, &args[1..]),
-        (_, Some("ipmi")) => return ipmi::main(args[2..].to_vec()),
+        (_, Some("ipmi")) => return ipmitool::main(args[2..].to_vec()),
         (_, Some("serve")) => serve::main(serve::Persona::Rackboot, &args[2..]),
         _ => run(Cli::parse_from(args)),
     };

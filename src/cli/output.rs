@@ -8,6 +8,7 @@ use std::{
 
 use serde::Serialize;
 
+pub use crate::terminal::note;
 use crate::{client::v1, model::text::one_line};
 
 #[derive(clap::Args)]
@@ -75,11 +76,6 @@ pub fn graded(grade: &str, text: impl Display) -> io::Result<()> {
         _ => return line(text),
     };
     writeln!(io::stdout(), "\x1b[{colour}m{}\x1b[0m", one_line(&text.to_string()))
-}
-
-/// A remark on standard error, which a pipe does not take in.
-pub fn note(text: impl Display) {
-    let _ = writeln!(io::stderr(), "{}", one_line(&text.to_string()));
 }
 
 pub fn table<const N: usize>(

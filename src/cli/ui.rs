@@ -4,7 +4,8 @@ use anyhow::Context;
 use serde_json::json;
 use url::{Host, Url};
 
-use super::{Output, Server, output, serve::public_url};
+use super::{Output, Server, output};
+use crate::server::public_url;
 use crate::{client::v1::CreateSignInRequest, host, model::Role};
 
 #[derive(clap::Args)]

@@ -1,5 +1,8 @@
 //! Calling a server: over its control socket, over mutual TLS, or through a pipe.
 
+pub mod inventory;
+pub mod known_hosts;
+
 use std::{
     fs, io,
     path::{Path, PathBuf},

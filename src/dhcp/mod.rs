@@ -10,6 +10,7 @@ pub mod fuzz;
 mod interface;
 mod listener;
 mod probe;
+pub mod snippet;
 #[cfg(any(test, fuzzing))]
 pub mod testing;
 mod v4;

@@ -1,5 +1,7 @@
 //! What several layers need of the host: its name, its addresses, randomness and private files.
 
+mod directories;
+
 use std::{
     fs::File,
     io::{self, ErrorKind, Write},
@@ -8,6 +10,8 @@ use std::{
 };
 
 use ring::rand::{SecureRandom, SystemRandom};
+
+pub use directories::{default_data_path, require_directory};
 
 pub fn name() -> Option<String> {
     nix::unistd::gethostname().ok()?.into_string().ok()

@@ -2,6 +2,7 @@
 
 mod authority;
 mod client_certificate;
+pub mod fetch;
 pub mod http;
 mod listen;
 mod per_address_limit;

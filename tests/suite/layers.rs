@@ -3,16 +3,17 @@
 use std::{collections::BTreeSet, fs, path::Path};
 
 /// From the bottom. A module may import only from rows below its own.
-const ROWS: [&[&str]; 10] = [
+const ROWS: [&[&str]; 11] = [
     &["model", "proto", "host"],
-    &["document", "transport"],
+    &["document", "transport", "terminal"],
     &["render", "token"],
     &["snapshot"],
     &["boot"],
     &["state", "bmc"],
-    &["catalog"],
+    &["catalog", "publishers"],
     &["service", "client"],
-    &["dhcp", "tftp", "http", "grpc", "web", "agent"],
+    &["dhcp", "tftp", "http", "grpc", "web", "agent", "maintenance"],
+    &["server", "ipmitool"],
     &["cli"],
 ];
 const PURE: [&str; 5] = ["document", "render", "token", "snapshot", "boot"];

@@ -1,53 +1,19 @@
-//! `serve`: wires the listeners to the service, and shuts them down.
+//! `serve`.
 
-mod admin;
-mod agents;
-mod certificates;
-pub(super) mod doctor;
-mod flags;
-mod network;
 mod sources;
 
 use std::{
-    env,
     ffi::OsString,
-    io::{self, ErrorKind, Write},
-    net::SocketAddr,
-    path::{Path, PathBuf},
+    io::{self, Write},
     process::ExitCode,
-    sync::Arc,
-    time::Duration,
 };
 
-use anyhow::{Context, ensure};
 use clap::CommandFactory;
-use flags::Flags;
-pub(super) use flags::{host_and_port, public_url};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use sd_notify::NotifyState;
-use sources::{ConfigFile, Gathered, Usage};
-use tokio::signal::unix::{SignalKind, signal};
+use sources::{Gathered, Usage};
+pub use sources::{Persona, gather};
 
-use super::{
-    connect::{default_data_path, require_directory},
-    logging::{self, LogFormat},
-    output,
-};
-use crate::{
-    boot::Policy,
-    catalog::Catalog,
-    grpc, http,
-    service::{HttpEndpoint, Service, Settings, Signer},
-    state::{StateDir, StateError, Store},
-    transport::{self, ControlSocket, Listener, Shutdown},
-};
-
-/// The name that the binary was run under, which chooses the defaults.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Persona {
-    Rackboot,
-    Matchbox,
-}
+use super::{logging, output};
+use crate::server::{self, Flags, LogFormat};
 
 /// Its flags, for the manual.
 pub fn command() -> clap::Command {
@@ -55,7 +21,7 @@ pub fn command() -> clap::Command {
 }
 
 pub fn main(persona: Persona, args: &[OsString]) -> anyhow::Result<ExitCode> {
-    let Gathered { flags, config, ignored } = match sources::gather(persona, args) {
+    let Gathered { flags, config, ignored } = match gather(persona, args) {
         Err(error) if error.is::<Usage>() => {
             output::note(format_args!("rackboot: {error}"));
             return Ok(ExitCode::from(2));
@@ -73,15 +39,7 @@ pub fn main(persona: Persona, args: &[OsString]) -> anyhow::Result<ExitCode> {
         if let Some(word) = ignored.first() {
             tracing::warn!("{word:?} is not a flag, so it and all that follows it are ignored");
         }
-        // Each download holds two descriptors, and the usual soft limit is 1024.
-        let _ = getrlimit(Resource::RLIMIT_NOFILE)
-            .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
-        let runtime = tokio::runtime::Builder::new_multi_thread()
-            .enable_all()
-            .max_blocking_threads(64)
-            .build()?;
-        let served = runtime.block_on(serve(&flags, config.as_ref()));
-        runtime.shutdown_timeout(Duration::from_secs(1));
+        let served = server::run(&flags, config.as_ref());
         if let (Err(error), LogFormat::Json) = (&served, flags.log_format) {
             tracing::error!("{error:#}");
             return Ok(ExitCode::FAILURE);
@@ -89,177 +47,4 @@ pub fn main(persona: Persona, args: &[OsString]) -> anyhow::Result<ExitCode> {
         served?;
     }
     Ok(ExitCode::SUCCESS)
-}
-
-async fn serve(flags: &Flags, config: Option<&ConfigFile>) -> anyhow::Result<()> {
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    // Files and certificates reload by themselves, so a habitual SIGHUP has nothing to do.
-    let _hangup = signal(SignalKind::hangup())?;
-    let shutdown = Shutdown::default();
-    let service = start(flags, config, &shutdown).await?;
-    tracing::info!("ready");
-    tell_systemd(NotifyState::Ready);
-
-    let mut signalled =
-        async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
-    tokio::select! {
-        () = signalled() => {}
-        () = service.keep_house() => {}
-    }
-    tracing::info!("stopping, once what is under way has ended");
-    tell_systemd(NotifyState::Stopping);
-    service.stop();
-    let drained = tokio::select! {
-        drained = shutdown.drain(Duration::from_secs(flags.stop_timeout.into())) => drained,
-        () = signalled() => false,
-    };
-    if !drained {
-        tracing::warn!("cut off what was still under way");
-    }
-    service.flush().await;
-    Ok(())
-}
-
-/// Does nothing unless the unit is of `Type=notify`.
-fn tell_systemd(state: NotifyState<'_>) {
-    if let Err(error) = sd_notify::notify(&[state]) {
-        tracing::warn!("cannot notify systemd: {error}; check NOTIFY_SOCKET");
-    }
-}
-
-async fn start(
-    flags: &Flags,
-    config: Option<&ConfigFile>,
-    shutdown: &Shutdown,
-) -> anyhow::Result<Arc<Service>> {
-    let data_path = flags.data_path.clone().unwrap_or_else(default_data_path);
-    require_directory("--data-path", &data_path)?;
-    let assets_path = assets_path(flags, &data_path)?;
-    let (signer, web_tls) = (signer(flags)?, certificates::for_http(flags)?);
-
-    // Ports come before the state, so that a second server is told of the likelier mistake.
-    let web = Listener::bind("HTTP", "--address", &flags.address).await?;
-    let rpc = match flags.rpc_address.as_deref() {
-        None | Some("") => None,
-        Some(address) => Some(Listener::bind("gRPC", "--rpc-address", address).await?),
-    };
-    let state_path = flags.state_path.clone().unwrap_or_else(|| data_path.join("state"));
-    let store = match flags.database.as_deref().filter(|url| !url.is_empty()) {
-        Some(url) => {
-            Some(Store::join(StateDir::lock(&state_path)?, super::database::connect(url)?)?)
-        }
-        None => open_state(&state_path)?,
-    };
-    let state_dir = store.as_ref().map(|store| store.dir().to_owned());
-    let is_replica = store.as_ref().is_some_and(|store| store.shared().is_some());
-
-    let catalog = Arc::new(Catalog::open(&data_path, store.clone())?);
-    catalog.watch().context("cannot watch the data directory")?;
-    let service = Service::new(settings(flags, web.address, assets_path), catalog, store).await?;
-    // After the service, which gives a replica the authority that all of them share.
-    let rpc = rpc
-        .map(|it| anyhow::Ok((it, certificates::for_grpc(flags, state_dir.as_deref())?)))
-        .transpose()?;
-    service.issuer_advice().iter().for_each(|advice| tracing::warn!("{advice}"));
-    service.fail_interrupted_provisions().await;
-    doctor::attend(flags, &service, state_dir.clone());
-    let snapshot = service.snapshot();
-    let (groups, profiles, machines) =
-        (snapshot.groups.list().len(), snapshot.profiles.len(), snapshot.machines.iter().count());
-    let source = if is_replica { "the database".into() } else { data_path.display().to_string() };
-    tracing::info!("loaded {source}: groups {groups}, profiles {profiles}, machines {machines}");
-    if is_replica && groups == 0 && data_path.join("groups").exists() {
-        tracing::warn!(
-            "a replica does not read its data directory; `rackboot database sync` loads one"
-        );
-    }
-
-    if let Some(state_dir) = &state_dir {
-        agents::start(flags, state_dir, &service, shutdown).await?;
-    }
-    admin::start(&flags.admin, &service, shutdown).await?;
-    network::start(&flags.network, config, &service, shutdown).await?;
-    tracing::info!("serving {} on {}", if flags.web_ssl { "HTTPS" } else { "HTTP" }, web.address);
-    let routes =
-        http::Routes { service: service.clone(), signer, list_assets: !flags.no_asset_listing };
-    shutdown.spawn(transport::http::serve(web, web_tls, routes, shutdown.clone()));
-    if let Some((listener, tls)) = rpc {
-        tracing::info!("serving gRPC on {}", listener.address);
-        shutdown.spawn(grpc::serve_tls(listener, tls, service.clone(), shutdown.clone()));
-    }
-    match state_dir.as_deref().map(ControlSocket::bind) {
-        Some(Ok(socket)) => {
-            shutdown.spawn(grpc::serve_control(socket, service.clone(), shutdown.clone()))
-        }
-        // Some network file systems hold no sockets, and machines can boot without one.
-        Some(Err(error)) => {
-            tracing::warn!("cannot make the control socket: {error}; commands will need --endpoint")
-        }
-        None => {}
-    }
-    Ok(service)
-}
-
-fn assets_path(flags: &Flags, data_path: &Path) -> anyhow::Result<Option<PathBuf>> {
-    match flags.assets_path.as_deref() {
-        None => Ok(Some(data_path.join("assets"))),
-        Some("") => Ok(None),
-        Some(path) => require_directory("--assets-path", path.as_ref()).map(|()| Some(path.into())),
-    }
-}
-
-fn signer(flags: &Flags) -> anyhow::Result<Option<Arc<Signer>>> {
-    let passphrase =
-        env::var("RACKBOOT_PASSPHRASE").or(env::var("MATCHBOX_PASSPHRASE")).unwrap_or_default();
-    let ring = flags.key_ring_path.as_ref().filter(|path| !path.is_empty());
-    ring.map(|path| Signer::open(path.as_ref(), &passphrase).map(Arc::new)).transpose()
-}
-
-/// `None` where the directory is read-only, as matchbox's may be, and has never held state.
-fn open_state(path: &Path) -> anyhow::Result<Option<Store>> {
-    match StateDir::lock(path) {
-        Err(StateError::Directory { cause, .. })
-            if matches!(
-                cause.kind(),
-                ErrorKind::ReadOnlyFilesystem | ErrorKind::PermissionDenied
-            ) =>
-        {
-            ensure!(
-                !StateDir::may_hold_state(path),
-                "cannot write to the state in {}: {cause}. Without it the server cannot know which disks are installed; mend the disk, run as the directory's owner, or copy it to a writable --state-path",
-                path.display()
-            );
-            tracing::warn!(
-                "{} is read-only, so the server keeps no state, and refuses tokens, installs and leases; pass a writable --state-path to have them",
-                path.display()
-            );
-            Ok(None)
-        }
-        locked => Ok(Some(Store::open(locked?)?)),
-    }
-}
-
-fn settings(flags: &Flags, web: SocketAddr, assets_path: Option<PathBuf>) -> Settings {
-    let mut settings = Settings {
-        public_url: flags.public_url.clone(),
-        http: HttpEndpoint { address: web, tls: flags.web_ssl },
-        assets_path,
-        default_issuer: String::new(),
-        issuer: flags.issuer.clone(),
-        token_lifetime: Duration::from_secs(flags.token_lifetime.into()),
-        policy: Policy { track_installs: flags.track_installs },
-        trust: flags.trust,
-        max_discovered: flags.max_discovered,
-        public_agent_address: flags.public_agent_address.clone(),
-        secret_key_file: flags.secret_key_file.clone(),
-        discard_secrets: flags.discard_secrets,
-    };
-    settings.default_issuer = match crate::host::name() {
-        Some(host) if flags.public_url.is_none() && web.ip().is_unspecified() => {
-            format!("{}://{host}:{}", if flags.web_ssl { "https" } else { "http" }, web.port())
-        }
-        _ => settings.base_url(web.ip()),
-    };
-    settings
 }

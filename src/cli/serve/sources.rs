@@ -1,13 +1,21 @@
 //! Gathers the flags from a config file, the environment and a command line in Go's syntax.
 
-use std::{collections::BTreeMap, env, error::Error, ffi::OsString, fs};
+use std::{collections::BTreeMap, env, error::Error, ffi::OsString};
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{anyhow, bail};
 use clap::{Arg, ArgAction, Command, CommandFactory, Parser, error::ContextKind};
-use serde::de::DeserializeOwned;
 
-use super::{Persona, flags::Flags, network};
-use crate::document::{Document, Entry, Format, Problem, Value};
+use crate::{
+    document::{Entry, Problem, Value},
+    server::{ConfigFile, Flags, MATCHBOX_TLS},
+};
+
+/// The name that the binary was run under, which chooses the defaults.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Persona {
+    Rackboot,
+    Matchbox,
+}
 
 /// The flags that matchbox reads from its variables, with its defaults where they are not ours.
 /// `version` is left out, because images set `MATCHBOX_VERSION` to a release's name.
@@ -26,8 +34,6 @@ const MATCHBOX: [(&str, Option<&str>); 13] = [
     ("web-key-file", None),
     ("help", None),
 ];
-pub const MATCHBOX_TLS: [&str; 3] =
-    ["/etc/matchbox/server.crt", "/etc/matchbox/server.key", "/etc/matchbox/ca.crt"];
 
 /// A command line that cannot be read at all. Go exits with 2 for it, and with 1 for a bad value.
 #[derive(Debug, thiserror::Error)]
@@ -67,7 +73,7 @@ pub fn gather(persona: Persona, args: &[OsString]) -> anyhow::Result<Gathered> {
         })
         .collect();
     all.extend(
-        config.as_ref().map(|config| config.layer(&command)).transpose()?.unwrap_or_default(),
+        config.as_ref().map(|config| from_file(config, &command)).transpose()?.unwrap_or_default(),
     );
     all.extend(given);
     Ok(Gathered { flags: parse(&command, &all)?, config, ignored })
@@ -182,54 +188,28 @@ fn parse(command: &Command, layer: &Layer) -> anyhow::Result<Flags> {
     })
 }
 
-pub struct ConfigFile {
-    pub path: String,
-    document: Document,
-}
-
-impl ConfigFile {
-    pub fn read(path: &str) -> anyhow::Result<Self> {
-        let bytes =
-            fs::read(path).with_context(|| format!("cannot read the config file {path}"))?;
-        let document = Document::parse(&bytes, Format::of(path).unwrap_or(Format::Yaml));
-        Ok(Self {
-            path: path.into(),
-            document: document.map_err(|problem| anyhow!("{path}, {problem}"))?,
-        })
-    }
-
-    fn complain(&self, problem: Problem) -> anyhow::Error {
-        anyhow!("{}, {problem}", self.path)
-    }
-
-    /// A part of the file that no flag can express.
-    pub fn section<T: DeserializeOwned>(&self, name: &str) -> anyhow::Result<Option<T>> {
-        let section = self.document.root.get(name).map(|entry| self.document.read(&entry.node));
-        section.transpose().map_err(|problem| self.complain(problem))
-    }
-
-    fn layer(&self, command: &Command) -> anyhow::Result<Layer> {
-        let mut layer = Layer::new();
-        for Entry { key, line, node } in self.document.root.entries() {
-            let name = key.to_ascii_lowercase().replace('_', "-");
-            if network::SECTIONS.contains(&name.as_str()) || matches!(node.value, Value::Null) {
-                continue;
-            }
-            let refuse = |cause: String| self.complain(Problem::new(*line, cause));
-            let arg = find(command, &name)
-                .filter(|_| !["config", "help", "version"].contains(&name.as_str()));
-            let arg = arg.ok_or_else(|| {
-                refuse(format!("{key:?} is not a setting; `rackboot serve --help` lists them"))
-            })?;
-            let values = match node.value {
-                Value::List(_) if repeats(arg) => self.document.read(node),
-                _ => self.document.read(node).map(|value| vec![value]),
-            };
-            let values = values.map_err(|problem| self.complain(problem))?;
-            if layer.insert(name, (values, format!("{}, line {line}", self.path))).is_some() {
-                return Err(refuse(format!("{key:?} is set twice; remove one")));
-            }
+/// The flags that the config file sets.
+fn from_file(config: &ConfigFile, command: &Command) -> anyhow::Result<Layer> {
+    let mut layer = Layer::new();
+    for Entry { key, line, node } in config.document.root.entries() {
+        let name = key.to_ascii_lowercase().replace('_', "-");
+        if ConfigFile::SECTIONS.contains(&name.as_str()) || matches!(node.value, Value::Null) {
+            continue;
         }
-        Ok(layer)
+        let refuse = |cause: String| config.complain(Problem::new(*line, cause));
+        let arg = find(command, &name)
+            .filter(|_| !["config", "help", "version"].contains(&name.as_str()));
+        let arg = arg.ok_or_else(|| {
+            refuse(format!("{key:?} is not a setting; `rackboot serve --help` lists them"))
+        })?;
+        let values = match node.value {
+            Value::List(_) if repeats(arg) => config.document.read(node),
+            _ => config.document.read(node).map(|value| vec![value]),
+        };
+        let values = values.map_err(|problem| config.complain(problem))?;
+        if layer.insert(name, (values, format!("{}, line {line}", config.path))).is_some() {
+            return Err(refuse(format!("{key:?} is set twice; remove one")));
+        }
     }
+    Ok(layer)
 }

@@ -1,0 +1,79 @@
+//! `assets fetch`.
+
+use std::path::PathBuf;
+
+use serde_json::json;
+
+use super::{Output, Server, output};
+use crate::{
+    host::require_directory,
+    publishers::{self, Arch, KeyOptions, Stored, System, Wanted},
+};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Download a system's boot files to where the examples look for them, and verify their signatures
+    #[command(after_help = "Examples:
+  rackboot assets fetch fedora-coreos
+  rackboot assets fetch debian --version trixie --mirror https://mirror.example.com/debian
+  rackboot assets fetch debian --mirror http://mirror.example.com/debian --keyring site.gpg")]
+    Fetch {
+        system: System,
+        /// A stream of Fedora CoreOS, a channel or release of Flatcar, a suite of Debian, or a release of Ubuntu [default: stable; for Ubuntu, 24.04]
+        #[arg(long)]
+        version: Option<String>,
+        /// arm64's files go in a directory whose name ends in -arm64
+        #[arg(long, default_value = "amd64")]
+        arch: Arch,
+        /// Stands for the root of the publisher's site [default for Debian: the mirror that apt uses]
+        #[arg(long, value_name = "URL")]
+        mirror: Option<String>,
+        #[command(flatten)]
+        keys: KeyFlags,
+        /// [default: assets/ in the data directory]
+        #[arg(long, env = "RACKBOOT_ASSETS_PATH", value_name = "DIR")]
+        assets_path: Option<PathBuf>,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct KeyFlags {
+    /// Trust only the public keys in this file, binary or armoured, in place of the publisher's. May be repeated
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["fingerprint", "key_server"])]
+    keyring: Vec<PathBuf>,
+    /// Trust only the primary key that has this fingerprint, and fetch it as the publisher's would be
+    #[arg(long, value_name = "HEX", value_parser = parse_fingerprint)]
+    fingerprint: Option<String>,
+    /// Fetch a key that this host lacks only from this key server [default: the publisher's site, then Ubuntu's key server]
+    #[arg(long, value_name = "URL")]
+    key_server: Option<String>,
+}
+
+fn parse_fingerprint(text: &str) -> Result<String, &'static str> {
+    let digits = text.trim_start_matches("0x").replace(' ', "").to_ascii_uppercase();
+    let is_whole = [40, 64].contains(&digits.len()) && hex::decode(&digits).is_ok();
+    is_whole.then_some(digits).ok_or("give all 40 or 64 hexadecimal digits")
+}
+
+impl Command {
+    pub fn run(self, server: &Server, output: &Output) -> anyhow::Result<()> {
+        let Self::Fetch { system, version, arch, mirror, keys, assets_path } = self;
+        if assets_path.is_none() {
+            require_directory("--data-path", &server.data_path())?;
+        }
+        let KeyFlags { keyring, fingerprint, key_server } = keys;
+        let keys = KeyOptions { keyring, fingerprint, key_server };
+        let assets = assets_path.unwrap_or(server.data_path().join("assets"));
+        let Stored { version, dir, files, fetched, signed } =
+            publishers::fetch(Wanted { system, version, arch, mirror, keys }, &assets)?;
+        let (key, at) = (signed.key, signed.at);
+        output.either(
+            &json!({"version": version, "files": files, "fetched": fetched, "signed_by": key, "signed_at": at.to_string()}),
+            || {
+                let did = if fetched { "is now" } else { "was already" };
+                let (dir, day) = (dir.display(), at.strftime("%F"));
+                output::line(format_args!("{version} {did} in {dir}, signed on {day} by {key}"))
+            },
+        )
+    }
+}

@@ -1,0 +1,135 @@
+//! The commands under `machine` that concern trust and the agent.
+
+use super::{
+    Output,
+    fleet::{Selection, Style},
+    output,
+};
+use crate::client::{
+    Client, known_hosts,
+    v1::{ApproveRequest, CancelProvisionRequest, CreateJoinTokenRequest, ReleaseRequest},
+};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Let a boot that nobody started, or its agent, have tokens and secrets
+    Approve {
+        #[arg(value_name = "MAC|NAME")]
+        name: String,
+        /// The start of the boot's id or the key's fingerprint, as `machine show` gives them
+        #[arg(long)]
+        id: Option<String>,
+    },
+    /// Take back a provision whose boot has not begun
+    Cancel {
+        #[arg(value_name = "MAC|NAME")]
+        name: String,
+    },
+    /// Print a single-use token with which `rackboot agent join` enrols an installed machine
+    JoinToken {
+        #[arg(value_name = "MAC|NAME")]
+        name: String,
+        /// How long it is good for
+        #[arg(long, value_name = "SECONDS", default_value_t = 3600, value_parser = clap::value_parser!(u32).range(1..))]
+        lifetime: u32,
+        /// Where the machine reaches the agents' listener [default: as the server knows itself]
+        #[arg(long, value_name = "HOST:PORT", value_parser = crate::server::host_and_port)]
+        server: Option<String>,
+    },
+    /// Print the SSH host keys that agents reported, as a known_hosts file
+    KnownHosts {
+        /// With none, every machine
+        #[arg(value_name = "MAC|NAME")]
+        names: Vec<String>,
+        /// Also those of agents that nobody started or approved, which may be impostors
+        #[arg(long)]
+        unapproved: bool,
+    },
+    /// Run machines' delete hooks, stop them, and end their tokens, keys and secrets
+    Release {
+        #[command(flatten)]
+        selection: Selection,
+        /// Start a machine that is off, to run its delete hooks
+        #[arg(long)]
+        power_on: bool,
+        /// Do not run the delete hooks
+        #[arg(long, conflicts_with = "power_on")]
+        skip_hooks: bool,
+        /// The owner of a machine that is allocated; the allocation ends
+        #[arg(long)]
+        owner: Option<String>,
+        /// Leave its own secrets for its next provision
+        #[arg(long, conflicts_with = "owner")]
+        keep_secrets: bool,
+    },
+}
+
+impl Command {
+    pub async fn run(self, client: &Client, output: &Output) -> anyhow::Result<()> {
+        match self {
+            Self::Approve { name, id } => {
+                let it = client
+                    .identity()
+                    .approve(ApproveRequest { name, id: id.unwrap_or_default() })
+                    .await?
+                    .into_inner();
+                output.done(&it, format_args!("approved {}", it.approved))
+            }
+            Self::Cancel { name } => {
+                let it = client
+                    .identity()
+                    .cancel_provision(CancelProvisionRequest { name: name.clone() })
+                    .await?
+                    .into_inner();
+                let said = if it.cancelled {
+                    "its provision is cancelled"
+                } else {
+                    "no provision was waiting for its boot"
+                };
+                output.done(&it, format_args!("{name}: {said}"))
+            }
+            Self::JoinToken { name, lifetime, server } => {
+                let request = CreateJoinTokenRequest {
+                    name,
+                    lifetime_seconds: lifetime,
+                    server: server.unwrap_or_default(),
+                };
+                let it = client.identity().create_join_token(request).await?.into_inner();
+                output.either(&it, || {
+                    output::note(format_args!(
+                        "Before {}, give this to `rackboot agent join` as root on the machine. It must reach {}.",
+                        it.expires, it.server
+                    ));
+                    output::line(&it.token)
+                })
+            }
+            Self::KnownHosts { names, unapproved } => {
+                let (lines, left_out) = known_hosts::list(client, &names, unapproved).await?;
+                left_out.iter().for_each(output::note);
+                output.either(&lines, || {
+                    lines.iter().try_for_each(|host| {
+                        output::line(format_args!("{} {}", host.hosts.join(","), host.key))
+                    })
+                })
+            }
+            Self::Release { selection, power_on, skip_hooks, owner, keep_secrets } => {
+                let batch = selection.resolve(client, Some("stop and release")).await?;
+                let request = ReleaseRequest {
+                    targets: batch.targets(),
+                    pace: batch.pace,
+                    power_on,
+                    skip_hooks,
+                    owner: owner.unwrap_or_default(),
+                    keep_secrets,
+                };
+                batch
+                    .report(
+                        client.fleet().release(request).await?.into_inner(),
+                        Style::Stages,
+                        output,
+                    )
+                    .await
+            }
+        }
+    }
+}

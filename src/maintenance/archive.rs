@@ -1,0 +1,17 @@
+//! What a backup holds, and where.
+
+use std::{
+    io::{self, ErrorKind},
+    path::{Path, PathBuf},
+};
+
+use crate::service::SECRET_KEY_FILE;
+
+pub const KEY_FILES: [&str; 2] = ["authority.pem", SECRET_KEY_FILE];
+/// The archive's two directories.
+pub const CATALOG: &str = "catalog";
+pub const STATE: &str = "state";
+
+pub fn parent_of(path: &Path) -> io::Result<PathBuf> {
+    Ok(std::path::absolute(path)?.parent().ok_or(ErrorKind::InvalidInput)?.to_owned())
+}

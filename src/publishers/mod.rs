@@ -1,0 +1,13 @@
+//! Fetching a system's boot files from its publisher, and verifying their signatures.
+
+mod download;
+mod fetch;
+mod iso;
+mod openpgp;
+mod releases;
+mod signed;
+mod trust;
+
+pub use fetch::{Stored, Wanted, fetch};
+pub use releases::{Arch, System};
+pub use trust::KeyOptions;

@@ -1,0 +1,61 @@
+//! Which certificates the listeners use.
+
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
+
+use anyhow::Context;
+
+use super::flags::Flags;
+use crate::{
+    host,
+    transport::{Authority, TlsFiles, TlsServer},
+};
+
+pub const MATCHBOX_TLS: [&str; 3] =
+    ["/etc/matchbox/server.crt", "/etc/matchbox/server.key", "/etc/matchbox/ca.crt"];
+
+pub fn for_http(flags: &Flags) -> anyhow::Result<Option<TlsServer>> {
+    let files = TlsFiles {
+        certificate: flags.web_cert_file.clone(),
+        key: flags.web_key_file.clone(),
+        client_roots: None,
+    };
+    flags.web_ssl.then(|| TlsServer::from_files(files)).transpose()
+}
+
+pub fn for_grpc(flags: &Flags, state_dir: Option<&Path>) -> anyhow::Result<TlsServer> {
+    let given = [&flags.cert_file, &flags.key_file, &flags.ca_file];
+    if given.iter().any(|path| path.is_some()) {
+        let [certificate, key, roots] =
+            [0, 1, 2].map(|at| given[at].clone().unwrap_or(PathBuf::from(MATCHBOX_TLS[at])));
+        return TlsServer::from_files(TlsFiles { certificate, key, client_roots: Some(roots) });
+    }
+    let state_dir = state_dir.context(
+        "gRPC needs certificates; pass --cert-file, --key-file and --ca-file, or a writable --state-path for the server's own",
+    )?;
+    let authority = Authority::open(state_dir)?;
+    let identity = authority
+        .issue_server(own_names(flags))
+        .context("cannot make a certificate; check --server-name")?;
+    TlsServer::from_identity(&identity, &authority.certificate)
+}
+
+/// Every name by which a client may reach this host. The certificate is made at each start.
+fn own_names(flags: &Flags) -> Vec<String> {
+    let mut names = BTreeSet::from(["localhost", "127.0.0.1", "::1"].map(String::from));
+    names.extend(host::name());
+    names.extend(host::addresses().map(|address| address.to_string()));
+    let urls = flags
+        .public_url
+        .iter()
+        .cloned()
+        .chain(flags.rpc_address.iter().map(|it| format!("https://{it}")));
+    names.extend(urls.filter_map(|url| {
+        Some(url::Url::parse(&url).ok()?.host_str()?.trim_matches(['[', ']']).to_owned())
+    }));
+    names.retain(|name| !name.is_empty() && name.is_ascii());
+    names.extend(flags.server_name.iter().cloned());
+    names.into_iter().collect()
+}

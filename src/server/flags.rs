@@ -1,0 +1,176 @@
+//! What `serve` can be told.
+
+use std::path::PathBuf;
+
+use tracing::level_filters::LevelFilter;
+
+use super::{admin::AdminFlags, network::NetworkFlags};
+use crate::model::Trust;
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+/// Run the server.
+///
+/// Flags take one dash or two. Each is also a key of the config file and a RACKBOOT_* variable,
+/// and matchbox's are MATCHBOX_* variables too. A flag beats a variable, which beats the file.
+#[derive(Clone, clap::Parser)]
+#[command(
+    name = "rackboot serve",
+    no_binary_name = true,
+    disable_help_flag = true,
+    max_term_width = 100,
+    after_help = "Examples:
+  rackboot serve --address 0.0.0.0:8080 --dhcp proxy --dhcp-interface eth1
+  rackboot serve --rpc-address 0.0.0.0:8081 --admin-address 127.0.0.1:8090 --log-format json"
+)]
+pub struct Flags {
+    /// A YAML or JSON file whose keys are these flags
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// The HTTP listener
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:8080")]
+    pub address: String,
+    /// What machines are told [default: the local address that their request reached]
+    #[arg(long, value_name = "URL", value_parser = public_url)]
+    pub public_url: Option<String>,
+    /// Groups, profiles, machines and templates [default: this directory if it has groups/ or profiles/, else /var/lib/rackboot]
+    #[arg(long, value_name = "DIR")]
+    pub data_path: Option<PathBuf>,
+    /// Kernels and initrds; empty turns /assets/ off [default: assets/ in the data directory]
+    #[arg(long, value_name = "DIR")]
+    pub assets_path: Option<String>,
+    /// Answer 404 for a directory of assets, and not a list of its files
+    #[arg(long)]
+    pub no_asset_listing: bool,
+    /// The database, keys, authority and control socket [default: state/ in the data directory]
+    #[arg(long, value_name = "DIR")]
+    pub state_path: Option<PathBuf>,
+    /// PostgreSQL, for replicas that share the catalog and the state: postgres://USER@HOST[,HOST]/NAME [default: an embedded database]
+    #[arg(long, value_name = "URL")]
+    pub database: Option<String>,
+    /// error, warn, info, debug or trace
+    #[arg(long, value_name = "LEVEL", default_value = "info", value_parser = log_level)]
+    pub log_level: LevelFilter,
+    /// Lines for people, or one JSON object a line
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    pub log_format: LogFormat,
+    /// How long a stop waits for downloads and calls that are under way
+    #[arg(long, value_name = "SECONDS", default_value_t = 25)]
+    pub stop_timeout: u32,
+    /// Print the version
+    #[arg(long)]
+    pub version: bool,
+    /// Print this help
+    #[arg(long)]
+    pub help: bool,
+
+    /// The gRPC listener [default: off]
+    #[arg(long, value_name = "HOST:PORT", help_heading = "gRPC")]
+    pub rpc_address: Option<String>,
+    /// Its certificate [default: one from the server's own authority]
+    #[arg(long, value_name = "FILE", help_heading = "gRPC")]
+    pub cert_file: Option<PathBuf>,
+    /// The key of that certificate
+    #[arg(long, value_name = "FILE", help_heading = "gRPC")]
+    pub key_file: Option<PathBuf>,
+    /// The authorities whose clients are let in
+    #[arg(long, value_name = "FILE", help_heading = "gRPC")]
+    pub ca_file: Option<PathBuf>,
+    /// A name or address for the server's own certificate, beyond this host's; it repeats
+    #[arg(long, value_name = "HOST", help_heading = "gRPC")]
+    pub server_name: Vec<String>,
+
+    /// Speak HTTPS on --address
+    #[arg(long, help_heading = "HTTPS and signatures")]
+    pub web_ssl: bool,
+    /// The HTTPS certificate
+    #[arg(
+        long,
+        value_name = "FILE",
+        default_value = "/etc/matchbox/ssl/server.crt",
+        help_heading = "HTTPS and signatures"
+    )]
+    pub web_cert_file: PathBuf,
+    /// Its key
+    #[arg(
+        long,
+        value_name = "FILE",
+        default_value = "/etc/matchbox/ssl/server.key",
+        help_heading = "HTTPS and signatures"
+    )]
+    pub web_key_file: PathBuf,
+    /// An OpenPGP secret key for .sig and .asc; RACKBOOT_PASSPHRASE or MATCHBOX_PASSPHRASE unlocks it
+    #[arg(long, value_name = "FILE", help_heading = "HTTPS and signatures")]
+    pub key_ring_path: Option<String>,
+
+    /// How long a token lives
+    #[arg(long, value_name = "SECONDS", default_value_t = 3600, value_parser = clap::value_parser!(u32).range(1..), help_heading = "Identity")]
+    pub token_lifetime: u32,
+    /// The tokens' iss, which is then kept in the state [default: the server's URL at its first start]
+    #[arg(long, value_name = "URL", value_parser = public_url, help_heading = "Identity")]
+    pub issuer: Option<String>,
+    /// Who gets a config that holds a token: network (whoever has the MAC) or armed (only a boot that an operator started)
+    #[arg(long, value_name = "MODE", default_value = "network", help_heading = "Identity")]
+    pub trust: Trust,
+    /// The agents' TLS listener [default: two ports above --address, once an agent needs it]
+    #[arg(long, value_name = "HOST:PORT", help_heading = "Identity")]
+    pub agent_address: Option<String>,
+    /// What agents are told [default: that port, on the host that their config came from]
+    #[arg(long, value_name = "HOST:PORT", value_parser = host_and_port, help_heading = "Identity")]
+    pub public_agent_address: Option<String>,
+    /// The key that encrypts secrets, which is made if it is absent [default: secret.key in the state directory]
+    #[arg(long, value_name = "FILE", help_heading = "Identity")]
+    pub secret_key_file: Option<PathBuf>,
+    /// If that key is lost, delete the secrets and stored BMC passwords, and start
+    #[arg(long, help_heading = "Identity")]
+    pub discard_secrets: bool,
+    /// How many undeclared machines are remembered; as many again with a token in use, and as many installed
+    #[arg(long, value_name = "COUNT", default_value_t = 100_000, value_parser = clap::value_parser!(u32).range(1..), help_heading = "Identity")]
+    pub max_discovered: u32,
+    /// Install only once where a group waits for os=installed, as in Typhoon
+    #[arg(long, help_heading = "Identity")]
+    pub track_installs: bool,
+
+    #[command(flatten)]
+    pub admin: AdminFlags,
+    #[command(flatten)]
+    pub network: NetworkFlags,
+}
+
+/// Takes every level that matchbox takes or documents.
+fn log_level(name: &str) -> Result<LevelFilter, &'static str> {
+    match name.to_ascii_lowercase().as_str() {
+        "panic" | "fatal" | "critical" | "error" => Ok(LevelFilter::ERROR),
+        "warn" | "warning" => Ok(LevelFilter::WARN),
+        "notice" | "info" => Ok(LevelFilter::INFO),
+        "debug" => Ok(LevelFilter::DEBUG),
+        "trace" => Ok(LevelFilter::TRACE),
+        _ => Err("choose error, warn, info, debug or trace"),
+    }
+}
+
+/// It goes into scripts and kernel command lines, so it is held to plain characters.
+pub fn public_url(text: &str) -> Result<String, &'static str> {
+    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "-._~:/[]%".contains(c));
+    match url::Url::parse(text) {
+        Ok(url)
+            if is_plain && ["http", "https"].contains(&url.scheme()) && text.contains("://") =>
+        {
+            Ok(text.trim_end_matches('/').to_owned())
+        }
+        _ => Err("give it as http://HOST[:PORT][/PREFIX]"),
+    }
+}
+
+pub fn host_and_port(text: &str) -> Result<String, &'static str> {
+    let parts =
+        text.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok_and(|it| it != 0));
+    parts
+        .filter(|(host, _)| url::Host::parse(host).is_ok())
+        .map(|_| text.into())
+        .ok_or("give it as HOST:PORT")
+}

@@ -1,0 +1,16 @@
+//! The server's process: its settings, its listeners, and its start and stop.
+
+mod admin;
+mod agents;
+mod certificates;
+mod config_file;
+pub mod doctor;
+mod flags;
+mod network;
+mod run;
+mod settings;
+
+pub use certificates::MATCHBOX_TLS;
+pub use config_file::ConfigFile;
+pub use flags::{Flags, LogFormat, host_and_port, public_url};
+pub use run::run;

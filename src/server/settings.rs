@@ -1,0 +1,46 @@
+//! The service's settings, from the flags.
+
+use std::{
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use super::flags::Flags;
+use crate::{
+    boot::Policy,
+    host::require_directory,
+    service::{HttpEndpoint, Settings},
+};
+
+pub fn assets_path(flags: &Flags, data_path: &Path) -> anyhow::Result<Option<PathBuf>> {
+    match flags.assets_path.as_deref() {
+        None => Ok(Some(data_path.join("assets"))),
+        Some("") => Ok(None),
+        Some(path) => require_directory("--assets-path", path.as_ref()).map(|()| Some(path.into())),
+    }
+}
+
+pub fn settings(flags: &Flags, web: SocketAddr, assets_path: Option<PathBuf>) -> Settings {
+    let mut settings = Settings {
+        public_url: flags.public_url.clone(),
+        http: HttpEndpoint { address: web, tls: flags.web_ssl },
+        assets_path,
+        default_issuer: String::new(),
+        issuer: flags.issuer.clone(),
+        token_lifetime: Duration::from_secs(flags.token_lifetime.into()),
+        policy: Policy { track_installs: flags.track_installs },
+        trust: flags.trust,
+        max_discovered: flags.max_discovered,
+        public_agent_address: flags.public_agent_address.clone(),
+        secret_key_file: flags.secret_key_file.clone(),
+        discard_secrets: flags.discard_secrets,
+    };
+    settings.default_issuer = match crate::host::name() {
+        Some(host) if flags.public_url.is_none() && web.ip().is_unspecified() => {
+            format!("{}://{host}:{}", if flags.web_ssl { "https" } else { "http" }, web.port())
+        }
+        _ => settings.base_url(web.ip()),
+    };
+    settings
+}
