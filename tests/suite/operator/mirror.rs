@@ -29,7 +29,7 @@ pub struct Mirror {
 
 impl Mirror {
     pub fn new() -> Option<Self> {
-        if !have(&["gpg", "gpgconf", "xorriso"]) {
+        if !have(&["gpg", "gpgconf", "genisoimage"]) {
             return None;
         }
         let data = Data::with(&[]);
@@ -194,9 +194,10 @@ impl Mirror {
             disc.write("EFI/boot/bootx64.efi", "the disc's shim");
         }
         (0..80).for_each(|number| disc.write(&format!("casper/filler{number}.squashfs"), ""));
-        let mut xorriso = Command::new("xorriso");
-        xorriso.args(["-as", "mkisofs", "-r", "-J", "-o"]).arg(disc.scratch("iso"));
-        run(xorriso.arg(disc.path(""))).ok();
+        // Not xorriso, which has threads and on a busy machine can crash as it exits.
+        let mut mkisofs = Command::new("genisoimage");
+        mkisofs.args(["-r", "-J", "-o"]).arg(disc.scratch("iso"));
+        run(mkisofs.arg(disc.path(""))).ok();
         let name = "ubuntu-24.04.10-live-server-amd64.iso";
         self.write(&format!("24.04/{name}"), fs::read(disc.scratch("iso")).unwrap());
         let sum = self.sum(&format!("24.04/{name}"), "sha256sum");
