@@ -2,7 +2,6 @@
 
 mod actions;
 mod files;
-mod masking;
 mod reply;
 mod session;
 mod views;

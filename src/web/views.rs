@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Answer, Call, Web, masking, reply};
+use super::{Answer, Call, Web, reply};
 use crate::{
     boot::{Refusal, RefusalKind, Subject, diagnosis::Diagnosis},
     model::{Labels, MacAddr, PowerState, Stage, TemplateKind, Timestamp},
@@ -97,6 +97,14 @@ fn step(Step { event, took }: &Step) -> Value {
     json!({"at": event.at, "took": took.as_millis() as u64, "stage": stage, "outcome": outcome, "detail": event.detail})
 }
 
+/// Ignition's JSON is served on one line.
+fn readable(config: &[u8]) -> String {
+    match serde_json::from_slice(config) {
+        Ok(value @ Value::Object(_)) => format!("{value:#}"),
+        _ => String::from_utf8_lossy(config).into_owned(),
+    }
+}
+
 fn listing(snapshot: &Snapshot) -> Value {
     let groups = snapshot.groups.list().into_iter().map(
         |it| json!({"name": it.key, "selector": it.group.selector, "profile": it.group.profile}),
@@ -105,7 +113,7 @@ fn listing(snapshot: &Snapshot) -> Value {
         let sources = Part::TEMPLATED.into_iter().filter_map(|part| part.source(it));
         json!({
             "name": it.key,
-            "kernel": it.profile.boot.as_ref().map(|boot| masking::text(&boot.kernel)),
+            "kernel": it.profile.boot.as_ref().map(|boot| &boot.kernel),
             "templates": sources.map(|(kind, name)| format!("{kind}/{name}")).collect::<Vec<_>>(),
             "install": it.profile.rackboot.install,
         })
@@ -190,7 +198,7 @@ impl Web {
         }
         let render = self.service.blocking(move |service| {
             let rendered = service.preview(&name, &Labels::new(), &part)?;
-            Ok(json!({"text": masking::config(&rendered.body), "warnings": rendered.warnings}))
+            Ok(json!({"text": readable(&rendered.body), "warnings": rendered.warnings}))
         });
         Ok(reply::json(&render.await?))
     }

@@ -149,14 +149,22 @@ function configPanel(name, signal) {
   const [tabs, body] = [h("div.tabs", { role: "group", "aria-label": "Config" }), h("div")];
   let chosen;
 
-  async function load(part) {
+  function show(part, content) {
     chosen = part;
     for (const tab of tabs.children) tab.ariaPressed = tab.textContent === part;
+    fill(body, content);
+  }
+
+  // A template may hold a password, so nothing is on the screen until it is asked for.
+  const hide = () => show(null, h("p.note.padded", "Choose a config to show it. It may hold passwords from its template or group."));
+
+  async function load(part) {
+    show(part, h("p.note.padded", "Rendering"));
     const shown = await call(query("config", { name, part }), { signal }).then(
       ({ text, warnings }) => [
         warnings.map((warning) => h("p.fault.warning", prose(warning))),
         h("pre.config", { tabindex: 0, "aria-label": part }, text),
-        h("p.note.padded", "As it would be rendered now, with credentials masked."),
+        h("p.note.padded", `As rendered at ${when(Date.now())}, with placeholders for rackboot's tokens and secrets.`),
       ],
       (error) => h("p.fault.failed", prose(error.message)),
     );
@@ -165,11 +173,12 @@ function configPanel(name, signal) {
 
   const element = panel("Config", tabs, body);
   let drawn;
-  function update({ configs, profile, boots }) {
+  function update({ configs, profile }) {
     element.hidden = !configs.length;
-    draw(tabs, configs, () => configs.map((part) => h("button.quiet", { onclick: () => load(part) }, part)));
-    const from = JSON.stringify([configs, profile, boots.length]);
-    if (from !== drawn && configs.length) load(configs.includes(chosen) ? chosen : configs[0]);
+    const toggle = (part) => (chosen === part ? hide() : load(part));
+    draw(tabs, configs, () => configs.map((part) => h("button.quiet", { onclick: () => toggle(part) }, part)));
+    const from = JSON.stringify([configs, profile]);
+    if (from !== drawn) hide();
     drawn = from;
   }
   return { element, update };

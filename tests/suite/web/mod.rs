@@ -2,6 +2,7 @@
 
 mod board;
 mod browser;
+mod config;
 mod metrics;
 mod routes;
 mod sessions;
