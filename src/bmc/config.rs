@@ -6,22 +6,21 @@ use tokio::task::spawn_blocking;
 
 use super::{
     Cause,
-    address::{Address, Scheme},
     ipmi::is_selector,
     redfish,
     rmcp::{Login, Suite},
 };
-use crate::model::{BmcConfig, IpmiInterface, Workaround, text};
+use crate::model::{BmcAddress, BmcConfig, BmcScheme, IpmiInterface, Workaround, text};
 
-pub fn check(config: &BmcConfig) -> Result<Address, Cause> {
-    let address = Address::parse(&config.address)?;
+pub fn check(config: &BmcConfig) -> Result<BmcAddress, Cause> {
+    let address = BmcAddress::parse(&config.address).map_err(Cause::Config)?;
     let password = config.password.as_ref().map_or("", |it| it.expose());
     let login = login(config, password)?;
-    if address.scheme == Scheme::Ipmi {
+    if address.scheme == BmcScheme::Ipmi {
         login.check()?;
     }
     config.tls_pin.as_deref().map(redfish::parse_pin).transpose()?;
-    let has_tls = address.scheme == Scheme::Redfish { tls: true };
+    let has_tls = address.scheme == BmcScheme::Redfish { tls: true };
     let has_plus_options = config.cipher_suite.is_some() || config.kg_file.is_some();
     let faults = [
         (

@@ -6,14 +6,15 @@ use tokio::time::{Instant, sleep_until};
 
 use super::{
     BmcError, Cause,
-    address::{Address, Scheme},
     backoff::Backoff,
     ipmi::{BootFlags, CD, Control, DISK, Ipmi, NETWORK},
     lock::BmcLock,
     log_in,
     redfish::Redfish,
 };
-use crate::model::{BmcConfig, BootDevice, BootMode, PowerAction, PowerState};
+use crate::model::{
+    BmcAddress, BmcConfig, BmcScheme, BootDevice, BootMode, PowerAction, PowerState,
+};
 
 const POWER_TIMEOUT: Duration = Duration::from_secs(60);
 /// A clean shutdown takes as long as the operating system likes.
@@ -39,7 +40,7 @@ enum Driver {
 /// A login to one BMC. It holds that BMC's lock, and logs out when dropped.
 pub struct Bmc {
     config: BmcConfig,
-    address: Address,
+    address: BmcAddress,
     lock: Arc<BmcLock>,
     driver: Driver,
     /// When the machine will have been off for long enough to be switched on.
@@ -51,12 +52,12 @@ pub struct Bmc {
 impl Bmc {
     pub(super) async fn connect(
         config: &BmcConfig,
-        address: Address,
+        address: BmcAddress,
         lock: Arc<BmcLock>,
     ) -> Result<Self, Cause> {
         let driver = match address.scheme {
-            Scheme::Ipmi => Driver::Ipmi(log_in(config, &address, lock.clone()).await?),
-            Scheme::Redfish { .. } => {
+            BmcScheme::Ipmi => Driver::Ipmi(log_in(config, &address, lock.clone()).await?),
+            BmcScheme::Redfish { .. } => {
                 match Redfish::connect(config, &address, lock.clone()).await {
                     Err(licence @ Cause::Licence(_)) => {
                         fall_back(config, &address, &lock, licence).await?
@@ -148,7 +149,7 @@ impl Bmc {
             (Driver::Redfish(redfish), _) => {
                 redfish.set_media(image, self.limit(POWER_TIMEOUT)).await
             }
-            (_, Scheme::Redfish { .. }) => Err(Cause::Licence(String::new())),
+            (_, BmcScheme::Redfish { .. }) => Err(Cause::Licence(String::new())),
             _ => Err(Cause::Config("IPMI has no virtual media; use a redfish:// address".into())),
         };
         outcome.map_err(|cause| {
@@ -349,7 +350,7 @@ async fn recovered<T>(ipmi: &mut Ipmi, outcome: &Result<T, Cause>) -> Result<boo
 /// IPMI needs no licence. If it fails too, the licence is still the cause to report.
 async fn fall_back(
     config: &BmcConfig,
-    address: &Address,
+    address: &BmcAddress,
     lock: &Arc<BmcLock>,
     licence: Cause,
 ) -> Result<Driver, Cause> {

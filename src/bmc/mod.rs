@@ -1,6 +1,5 @@
 //! Management controllers: IPMI and Redfish behind one interface, with one queue for each BMC.
 
-mod address;
 mod backoff;
 mod config;
 mod controller;
@@ -12,7 +11,6 @@ pub mod rmcp;
 
 use std::{sync::Arc, time::Duration};
 
-pub use address::IPMI_PORT;
 pub use backoff::PATIENCE;
 pub use config::read_secret;
 pub use controller::Bmc;
@@ -21,15 +19,17 @@ pub use ipmi::{Console, ConsoleInput};
 pub use lock::{Arbiter, Hold};
 
 use self::{
-    address::{Address, Scheme, shown},
     ipmi::Ipmi,
     lock::{BmcLock, Queues},
 };
-use crate::model::{BmcConfig, PowerState};
+pub use crate::model::IPMI_PORT;
+use crate::model::{BmcAddress, BmcConfig, BmcScheme, PowerState};
 
 /// Checks the address and the options, with no I/O.
-pub fn check(config: &BmcConfig) -> Result<Address, BmcError> {
-    config::check(config).map_err(|cause| cause.at(shown(&config.address)))
+pub fn check(config: &BmcConfig) -> Result<BmcAddress, BmcError> {
+    // Without a password that was put there by mistake.
+    let shown = config.address.rsplit('@').next().unwrap_or_default();
+    config::check(config).map_err(|cause| cause.at(shown))
 }
 
 /// Every BMC that this process talks to: one at a time each, and any number at once.
@@ -69,7 +69,7 @@ impl Bmcs {
 
     /// The power state that was last read and its age, without asking the BMC.
     pub fn last_power_state(&self, config: &BmcConfig) -> Option<(PowerState, Duration)> {
-        let address = Address::parse(&config.address).ok()?;
+        let address = BmcAddress::parse(&config.address).ok()?;
         let entry = self.queues.entry(&address.host, address.port);
         let power = entry.memory.lock().power.get(&address.system).copied();
         power.map(|(state, read)| (state, read.elapsed()))
@@ -77,13 +77,17 @@ impl Bmcs {
 
     /// Another replica has changed the power.
     pub fn forget_power_state(&self, config: &BmcConfig) {
-        if let Ok(Address { host, port, system, .. }) = Address::parse(&config.address) {
+        if let Ok(BmcAddress { host, port, system, .. }) = BmcAddress::parse(&config.address) {
             self.queues.entry(&host, port).memory.lock().power.remove(&system);
         }
     }
 
-    async fn lock(&self, config: &BmcConfig, address: &Address) -> Result<Arc<BmcLock>, BmcError> {
-        let (Address { host, port, .. }, arbiter) = (address, self.arbiter.clone());
+    async fn lock(
+        &self,
+        config: &BmcConfig,
+        address: &BmcAddress,
+    ) -> Result<Arc<BmcLock>, BmcError> {
+        let (BmcAddress { host, port, .. }, arbiter) = (address, self.arbiter.clone());
         let arbiter = arbiter.map(|it| (it, format!("{}:{port}", host.to_ascii_lowercase())));
         let pacing = Duration::from_millis(config.pacing_ms.unwrap_or(0).into());
         let lock = BmcLock::wait(self.queues.entry(host, *port), pacing, arbiter).await;
@@ -91,16 +95,20 @@ impl Bmcs {
     }
 }
 
-async fn log_in(config: &BmcConfig, address: &Address, lock: Arc<BmcLock>) -> Result<Ipmi, Cause> {
+async fn log_in(
+    config: &BmcConfig,
+    address: &BmcAddress,
+    lock: Arc<BmcLock>,
+) -> Result<Ipmi, Cause> {
     let port = match address.scheme {
-        Scheme::Ipmi => address.port,
+        BmcScheme::Ipmi => address.port,
         // IPMI knows one machine, and a guess could switch off or type on another.
-        Scheme::Redfish { .. } if address.system.is_some() && config.ipmi_port.is_none() => {
+        BmcScheme::Redfish { .. } if address.system.is_some() && config.ipmi_port.is_none() => {
             return Err(Cause::Config(
                 "IPMI may reach another system than the one in the address; set ipmi_port if it reaches this one".into(),
             ));
         }
-        Scheme::Redfish { .. } => config.ipmi_port.unwrap_or(IPMI_PORT),
+        BmcScheme::Redfish { .. } => config.ipmi_port.unwrap_or(IPMI_PORT),
     };
     let login = config::read_login(config).await?;
     let mut ipmi = Ipmi::remote(&address.host, port, login).with_lock(lock);

@@ -124,6 +124,9 @@ fn choose(
     };
     let first_stage = policy.track_installs && has_second_stage(snapshot, &group, request, now)?;
     let install = !boot.kernel.is_empty() && (profile.profile.rackboot.install || first_stage);
+    if install {
+        super::select::check_install(snapshot, request)?;
+    }
     let auto_install = group.group.rackboot.auto_install || first_stage;
     Ok(Choice { plan: Plan { group, profile, install, retry: false }, auto_install })
 }

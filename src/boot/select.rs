@@ -52,13 +52,7 @@ pub fn select(
     now: Timestamp,
 ) -> Result<Arc<GroupEntry>, Refusal> {
     let sets = label_sets(snapshot, request)?;
-    let mut unread = snapshot.unread.values();
-    if let Some(unread) = unread.find(|file| sets.iter().any(|labels| file.mentions(labels))) {
-        return Err(Refusal::unavailable(format!(
-            "{} mentions this machine but does not load; mend or remove it (see `rackboot check`)",
-            unread.file
-        )));
-    }
+    check_unread(snapshot, &sets, false)?;
     if let Some(group) = selected_by_placeholder(snapshot, request, &sets, now) {
         return Err(Refusal::unavailable(format!(
             "group {:?} selects this machine by a placeholder that many boards share; select it by its MAC",
@@ -85,6 +79,27 @@ pub fn select(
                 pairs.join(", ")
             )))
         }
+    }
+}
+
+/// Refuses an install that a file which is not loaded may have been meant to prevent.
+pub(super) fn check_install(snapshot: &Snapshot, request: &Request) -> Result<(), Refusal> {
+    check_unread(snapshot, &label_sets(snapshot, request)?, true)
+}
+
+fn check_unread(
+    snapshot: &Snapshot,
+    sets: &[Cow<'_, Labels>],
+    install: bool,
+) -> Result<(), Refusal> {
+    let mut unread = snapshot.unread.values();
+    match unread.find(|file| sets.iter().any(|labels| file.holds_back(labels, install))) {
+        None => Ok(()),
+        Some(unread) => Err(Refusal::unavailable(format!(
+            "{} {} this machine but does not load; mend or remove it (see `rackboot check`)",
+            unread.file,
+            if unread.is_opaque { "may be about" } else { "mentions" }
+        ))),
     }
 }
 

@@ -1,23 +1,27 @@
 //! Listing and reading the data directory.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeSet, HashMap},
     fs::{self, File, Metadata},
     hash::{DefaultHasher, Hash, Hasher},
     io::{self, ErrorKind, Read},
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use bytes::Bytes;
 use nix::sys::statfs::{NFS_SUPER_MAGIC, statfs};
+use parking_lot::Mutex;
 
-use super::key::{Key, Kind, is_litter};
+use super::{
+    key::{Key, Kind, MAX_DEPTH, is_litter},
+    stray::intended_kind,
+};
 use crate::render::LocalFile;
 
 /// Four times what gRPC can put.
 const MAX_FILE: u64 = 16 << 20;
-const MAX_DEPTH: usize = 8;
 
 /// Changes whenever one of a key's files does. It is 0 when there is none.
 pub type Stamp = u64;
@@ -27,6 +31,8 @@ pub struct Disk {
     pub root: PathBuf,
     /// NFS answers `stat` from a cache for up to a minute, but asks the server on `open`.
     on_nfs: bool,
+    /// The paths seen so far whose extension is not in lower case. There are too many to try.
+    spellings: Arc<Mutex<HashMap<Key, BTreeSet<String>>>>,
 }
 
 #[derive(Default)]
@@ -46,50 +52,116 @@ pub struct Found {
 impl Disk {
     pub fn new(root: &Path) -> Self {
         let on_nfs = statfs(root).is_ok_and(|it| it.filesystem_type() == NFS_SUPER_MAGIC);
-        Self { root: root.to_owned(), on_nfs }
+        Self { root: root.to_owned(), on_nfs, spellings: Arc::default() }
     }
 
     /// Fails, and so changes nothing, unless it saw every directory.
     pub fn list(&self) -> Result<Listing, String> {
         let mut listing = Listing::default();
-        for kind in Kind::all() {
-            self.walk(kind, kind.dir().to_owned(), &mut listing)?;
+        let mut tops: Vec<_> = Kind::all().map(|kind| (kind, kind.dir().to_owned())).collect();
+        for name in self.names("").unwrap_or_default() {
+            let kind = intended_kind(&name).filter(|kind| kind.dir() != name);
+            // A link, or a file system that ignores case, gives one directory two names.
+            if let Some(kind) = kind.filter(|kind| !self.is_same(kind.dir(), &name)) {
+                tops.push((kind, name));
+            }
         }
+        for (kind, path) in tops {
+            self.walk(kind, path, &mut listing)?;
+        }
+        self.spellings.lock().retain(|_, paths| {
+            paths.retain(|path| self.stat(Kind::Stray, path).is_some());
+            !paths.is_empty()
+        });
         Ok(listing)
     }
 
-    fn walk(&self, kind: Kind, dir: String, listing: &mut Listing) -> Result<(), String> {
-        let fail = |error| format!("cannot list {}: {error}", self.root.join(&dir).display());
-        let entries = match fs::read_dir(self.root.join(&dir)) {
-            Err(error) if is_absent(&error) => return Ok(()),
-            entries => entries.map_err(fail)?,
+    fn walk(&self, kind: Kind, path: String, listing: &mut Listing) -> Result<(), String> {
+        let is_top = !path.contains('/');
+        // `files` may itself be a link, though none inside it is followed.
+        let Some(found) = self.stat(if is_top { Kind::Stray } else { kind }, &path) else {
+            return Ok(());
         };
-        for entry in entries {
-            let name = entry.map_err(fail)?.file_name();
-            let Some(name) = name.to_str().filter(|name| !is_litter(name)) else { continue };
-            let path = format!("{dir}/{name}");
-            match self.stat(kind, &path) {
-                Some(Ok(found)) if found.is_dir() => {
-                    let enters = kind.has_subdirectories() && path.matches('/').count() < MAX_DEPTH;
-                    if enters {
-                        self.walk(kind, path, listing)?;
-                    }
-                }
-                Some(found) => {
-                    if let Some(key) = Key::of_path(&path) {
-                        *listing.stamps.entry(key).or_default() ^= stamp(&path, &found);
-                    }
-                }
-                None => {}
+        let key = if found.as_ref().is_ok_and(Metadata::is_dir) {
+            let stray = Key::stray(&path);
+            let may_load =
+                path.split('/').next() == Some(kind.dir()) && (is_top || kind.has_subdirectories());
+            if !may_load && stray.is_none() {
+                return Ok(());
             }
+            match self.names(&path) {
+                Ok(names) => {
+                    for name in names {
+                        self.walk(kind, format!("{path}/{name}"), listing)?;
+                    }
+                    listing.dirs.push(path);
+                    return Ok(());
+                }
+                Err(error) if may_load && error.raw_os_error().is_some() => {
+                    return Err(format!("cannot list {}: {error}", self.locate(&path).display()));
+                }
+                Err(_) => stray,
+            }
+        } else if is_top && path != kind.dir() {
+            None
+        } else {
+            self.notice(&path)
+        };
+        if let Some(key) = key {
+            *listing.stamps.entry(key).or_default() ^= stamp(&path, &found);
         }
-        listing.dirs.push(dir);
         Ok(())
+    }
+
+    /// What a directory holds, less the litter.
+    fn names(&self, dir: &str) -> io::Result<Vec<String>> {
+        if dir.matches('/').count() >= MAX_DEPTH {
+            return Err(io::Error::other("it is too deep"));
+        }
+        let entries = match fs::read_dir(self.locate(dir)) {
+            Err(error) if is_absent(&error) => return Ok(Vec::new()),
+            entries => entries?,
+        };
+        let names = entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
+        let mut names = names.collect::<io::Result<Vec<_>>>()?;
+        names.retain(|name| !is_litter(name));
+        // Two names that are not UTF-8 may read alike.
+        names.sort_unstable();
+        names.dedup();
+        Ok(names)
+    }
+
+    /// The file behind a path, in which the bytes that are not UTF-8 were replaced.
+    fn locate(&self, path: &str) -> PathBuf {
+        if !path.contains(char::REPLACEMENT_CHARACTER) {
+            return self.root.join(path);
+        }
+        path.split('/').fold(self.root.clone(), |dir, name| {
+            let mut entries = fs::read_dir(&dir).into_iter().flatten().flatten();
+            let entry = entries.find(|entry| entry.file_name().to_string_lossy() == name);
+            entry.map_or_else(|| dir.join(name), |entry| entry.path())
+        })
+    }
+
+    fn is_same(&self, one: &str, two: &str) -> bool {
+        let identity =
+            |path| fs::metadata(self.locate(path)).ok().map(|file| (file.dev(), file.ino()));
+        identity(one).is_some_and(|one| Some(one) == identity(two))
+    }
+
+    /// The key of a path that was seen, whose spelling later reads will try.
+    pub fn notice(&self, path: &str) -> Option<Key> {
+        let key = Key::of_path(path)?;
+        let extension = path.rsplit('.').next().unwrap_or_default();
+        if key.kind.is_document() && extension.contains(char::is_uppercase) {
+            self.spellings.lock().entry(key.clone()).or_default().insert(path.to_owned());
+        }
+        Some(key)
     }
 
     /// `None` if nothing is there. A dangling link is there, and unreadable.
     fn stat(&self, kind: Kind, path: &str) -> Option<io::Result<Metadata>> {
-        let path = self.root.join(path);
+        let path = self.locate(path);
         let own = match fs::symlink_metadata(&path) {
             Err(error) if is_absent(&error) => return None,
             own => own,
@@ -110,9 +182,22 @@ impl Disk {
     }
 
     fn present(&self, key: &Key) -> impl Iterator<Item = (String, io::Result<Metadata>)> {
+        let (mut paths, others) = (key.paths(), self.spellings.lock().get(key).cloned());
+        for other in others.into_iter().flatten() {
+            // Where case is ignored, both are one file.
+            paths.retain(|path| !(path.eq_ignore_ascii_case(&other) && self.is_same(path, &other)));
+            paths.push(other);
+        }
         let stat = |path: String| self.stat(key.kind, &path).map(|found| (path, found));
-        let found = key.paths().into_iter().filter_map(stat);
-        found.filter(|(_, found)| !found.as_ref().is_ok_and(Metadata::is_dir))
+        paths.into_iter().filter_map(stat).filter(|(path, found)| {
+            !found.as_ref().is_ok_and(Metadata::is_dir)
+                || (key.kind == Kind::Stray && self.names(path).is_err())
+        })
+    }
+
+    /// The files that hold a key, with the one that counts first.
+    pub fn paths(&self, key: &Key) -> Vec<String> {
+        self.present(key).map(|(path, _)| path).collect()
     }
 
     pub fn stamp(&self, key: &Key) -> Stamp {
@@ -122,7 +207,7 @@ impl Disk {
     pub fn read(&self, key: &Key) -> Option<Found> {
         let mut present = self.present(key);
         let (path, found) = present.next()?;
-        let file = found.and_then(|found| self.contents(key.kind, &self.root.join(&path), &found));
+        let file = found.and_then(|found| self.contents(key.kind, &self.locate(&path), &found));
         Some(Found { path, file, shadowed: present.map(|(path, _)| path).collect() })
     }
 

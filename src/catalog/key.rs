@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::stray::{intended_kind, is_clutter};
 use crate::{
     document::Format,
     model::{TemplateKind, check_name, check_path},
@@ -9,6 +10,8 @@ use crate::{
 
 /// The start of the name under which a file is written, before it is renamed into place.
 pub const TEMP_PREFIX: &str = ".rackboot-";
+/// A file's path has at most this many slashes.
+pub const MAX_DEPTH: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Kind {
@@ -18,9 +21,12 @@ pub enum Kind {
     Profile,
     Machine,
     Group,
+    /// Among the others, but with a name or place that does not load. Its name is its whole path.
+    Stray,
 }
 
 impl Kind {
+    /// Those that have a directory.
     pub fn all() -> impl Iterator<Item = Self> {
         let rest = [Self::File, Self::Profile, Self::Machine, Self::Group];
         TemplateKind::ALL.into_iter().map(Self::Template).chain(rest)
@@ -33,6 +39,7 @@ impl Kind {
             Self::Profile => "profiles",
             Self::Machine => "machines",
             Self::Group => "groups",
+            Self::Stray => "stray",
         }
     }
 
@@ -71,6 +78,8 @@ impl Key {
     pub fn new(kind: Kind, name: &str) -> Result<Self, String> {
         let checked = if kind.has_subdirectories() { check_path(name) } else { check_name(name) };
         let reserved = "starts like a temporary file's (\".#\", \"._\" or \".rackboot-\")";
+        let is_text = !name.contains(char::REPLACEMENT_CHARACTER);
+        let checked = checked.and(if is_text { Ok(()) } else { Err("is not UTF-8") });
         match checked.and(if name.split('/').any(is_litter) { Err(reserved) } else { Ok(()) }) {
             Ok(()) => Ok(Self { kind, name: name.to_owned() }),
             Err(why) => Err(format!("the {kind} name {name:?} {why}; choose another")),
@@ -79,9 +88,17 @@ impl Key {
 
     /// What a path under the data directory holds, if anything.
     pub fn of_path(path: &str) -> Option<Self> {
+        if path.split('/').any(is_litter) {
+            return None;
+        }
+        Self::loaded_from(path).or_else(|| Self::stray(path))
+    }
+
+    fn loaded_from(path: &str) -> Option<Self> {
         let (dir, file) = path.split_once('/')?;
         let kind = Kind::from_dir(dir)?;
-        if file.split('/').any(is_litter) || (file.contains('/') && !kind.has_subdirectories()) {
+        let is_misplaced = file.contains('/') && !kind.has_subdirectories();
+        if is_misplaced || file.contains(char::REPLACEMENT_CHARACTER) {
             return None;
         }
         let name =
@@ -89,9 +106,26 @@ impl Key {
         Some(Self { kind, name: name.to_owned() })
     }
 
-    /// The paths that may hold it. The first that exists counts.
+    /// For a path that does not load, unless nobody would expect it to.
+    pub(super) fn stray(path: &str) -> Option<Self> {
+        let is_expected = intended_kind(path).is_some() && !path.split('/').any(is_clutter);
+        is_expected.then(|| Self { kind: Kind::Stray, name: path.to_owned() })
+    }
+
+    /// Where a put stores it.
+    pub(super) fn path(&self, format: Format) -> String {
+        match format {
+            _ if !self.kind.is_document() => self.to_string(),
+            Format::Json => format!("{self}.json"),
+            Format::Yaml => format!("{self}.yaml"),
+        }
+    }
+
+    /// The paths that may hold it, with extensions in lower case. The first that exists counts.
     pub fn paths(&self) -> Vec<String> {
-        if self.kind.is_document() {
+        if self.kind == Kind::Stray {
+            vec![self.name.clone()]
+        } else if self.kind.is_document() {
             Format::EXTENSIONS.iter().map(|(extension, _)| format!("{self}.{extension}")).collect()
         } else {
             vec![self.to_string()]
@@ -106,7 +140,6 @@ impl fmt::Display for Key {
 }
 
 /// Emacs's locks, macOS's resource forks, a ConfigMap's own directories, and our temporary files.
-/// Other editors' swap and backup files end in something other than `.json` or `.yaml`.
 pub fn is_litter(name: &str) -> bool {
     [".#", "._", "..", TEMP_PREFIX].iter().any(|prefix| name.starts_with(prefix))
 }

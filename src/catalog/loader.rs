@@ -1,7 +1,7 @@
 //! Takes changed files into the next snapshot. A file that stops loading changes nothing.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeSet, HashMap, HashSet},
     io::{self, ErrorKind},
     mem,
     sync::Arc,
@@ -11,11 +11,14 @@ use super::{
     disk::{Found, Stamp},
     key::{Key, Kind},
     parse::{Parsed, parse},
+    stray::{self, is_editors_copy},
 };
 use crate::{
     model::{ProfileOptions, TemplateKind, Timestamp},
     render::{LocalFile, RenderError, Template},
-    snapshot::{Fault, GroupEntry, ProfileEntry, Severity, Snapshot, TemplateEntry, Unread},
+    snapshot::{
+        BmcIdentity, Fault, GroupEntry, ProfileEntry, Severity, Snapshot, TemplateEntry, Unread,
+    },
     state::{LastGood, Store},
 };
 
@@ -29,16 +32,60 @@ pub struct Loader {
     pub remembered: HashMap<String, LastGood>,
     /// What the state has yet to hear. `None` forgets a key.
     unsaved: Vec<(String, Option<LastGood>)>,
+    /// What [`Self::review_bmcs`] has yet to look at.
+    changed_machines: BTreeSet<String>,
+    changed_bmcs: HashSet<BmcIdentity>,
 }
 
 impl Loader {
     pub fn apply(&mut self, key: &Key, stamp: Stamp, found: Option<Found>) {
+        self.note_bmc(key);
+        self.load(key, stamp, found);
+        self.note_bmc(key);
+    }
+
+    fn note_bmc(&mut self, key: &Key) {
+        let machine = self.next.machines.get(&key.name).filter(|_| key.kind == Kind::Machine);
+        if let Some(bmc) = machine.and_then(|machine| BmcIdentity::of(machine)) {
+            self.changed_machines.insert(key.name.clone());
+            self.changed_bmcs.insert(bmc);
+        }
+    }
+
+    /// Reports each machine that shares its BMC, since one file's change can fault or cure another.
+    pub fn review_bmcs(&mut self) {
+        let mut names = mem::take(&mut self.changed_machines);
+        for bmc in mem::take(&mut self.changed_bmcs) {
+            names.extend(self.next.machines.claiming_bmc(&bmc).map(String::from));
+        }
+        for name in names {
+            let machines = &self.next.machines;
+            let shared = machines.get(&name).and_then(|machine| machines.check_bmc(machine).err());
+            self.report(format!("bmc/{name}"), Vec::from_iter(shared.map(Fault::error)));
+        }
+    }
+
+    /// Replaces the faults under `id`, and logs the new ones.
+    fn report(&mut self, id: String, faults: Vec<Fault>) {
+        let before = self.next.faults.remove(&id).unwrap_or_default();
+        for fault in faults.iter().filter(|fault| !before.contains(fault)) {
+            match fault.severity {
+                Severity::Error => tracing::error!("{}", fault.message),
+                Severity::Warning => tracing::warn!("{}", fault.message),
+            }
+        }
+        if !faults.is_empty() {
+            self.next.faults.insert(id, faults);
+        }
+    }
+
+    fn load(&mut self, key: &Key, stamp: Stamp, found: Option<Found>) {
         let id = key.to_string();
         let remembered = self.remembered.remove(&id);
-        let before = self.next.faults.remove(&id).unwrap_or_default();
         self.next.unread.remove(&id);
         let Some(found) = found else {
             self.stamps.remove(key);
+            self.next.faults.remove(&id);
             return self.remove(key);
         };
         // Under another stamp, the next poll reads it again: the file may be sound, and the host not.
@@ -54,17 +101,10 @@ impl Loader {
         let faults = match key.kind {
             Kind::Template(kind) => self.template(kind, &key.name, found),
             Kind::File => self.file(&key.name, found),
+            Kind::Stray => self.stray(key, found),
             _ => self.document(key, found, remembered),
         };
-        for fault in faults.iter().filter(|fault| !before.contains(fault)) {
-            match fault.severity {
-                Severity::Error => tracing::error!("{}", fault.message),
-                Severity::Warning => tracing::warn!("{}", fault.message),
-            }
-        }
-        if !faults.is_empty() {
-            self.next.faults.insert(id, faults);
-        }
+        self.report(id, faults);
     }
 
     fn template(&mut self, kind: TemplateKind, name: &str, found: Found) -> Vec<Fault> {
@@ -78,7 +118,8 @@ impl Loader {
                 TemplateEntry { compiled: Err(error), source: None }
             }
         };
-        let fault = entry.compiled.as_ref().err().filter(|_| !is_backup(name)).map(Fault::error);
+        let fault =
+            entry.compiled.as_ref().err().filter(|_| !is_editors_copy(name)).map(Fault::error);
         self.next.templates[kind].insert(name.to_owned(), Arc::new(entry));
         fault.into_iter().collect()
     }
@@ -86,7 +127,7 @@ impl Loader {
     fn file(&mut self, name: &str, found: Found) -> Vec<Fault> {
         self.next.files.remove(name);
         match found.file {
-            Ok(_) if is_backup(name) => {}
+            Ok(_) if is_editors_copy(name) => {}
             Ok(file) => _ = self.next.files.insert(name.to_owned(), Arc::new(file)),
             Err(error) => {
                 return vec![Fault::error(format!("cannot read {}: {error}", found.path))];
@@ -95,10 +136,20 @@ impl Loader {
         Vec::new()
     }
 
+    fn stray(&mut self, key: &Key, Found { path, file, .. }: Found) -> Vec<Fault> {
+        let Some(kind) = stray::intended_kind(&path) else { return Vec::new() };
+        if matches!(kind, Kind::Group | Kind::Machine) {
+            let unread = Unread::new(&path, file.as_ref().ok().map(|file| &*file.contents));
+            let unread = unread.only_installs(stray::may_be_matchboxs(&path));
+            self.next.unread.insert(key.to_string(), Arc::new(unread));
+        }
+        vec![Fault::error(stray::complaint(&path, kind))]
+    }
+
     fn document(&mut self, key: &Key, found: Found, remembered: Option<LastGood>) -> Vec<Fault> {
         let Found { path, file, shadowed } = found;
         let bytes = file.as_ref().map(|file| file.contents.clone()).unwrap_or_default();
-        let parsed = match file {
+        let parsed = match &file {
             Ok(_) => parse(key, &path, &bytes).map_err(|problem| format!("{path}, {problem}")),
             Err(error) => Err(format!("cannot read {path}: {error}")),
         };
@@ -119,7 +170,8 @@ impl Loader {
             Err(cause) => {
                 let kept = self.holds(key) || remembered.is_some_and(|old| self.restore(key, &old));
                 if !kept && key.kind != Kind::Profile {
-                    self.next.unread.insert(key.to_string(), Arc::new(Unread::new(&path, &bytes)));
+                    let unread = Unread::new(&path, file.is_ok().then_some(&bytes));
+                    self.next.unread.insert(key.to_string(), Arc::new(unread));
                 }
                 vec![Fault::error(if kept {
                     format!("{cause} (its last good version stays in use)")
@@ -183,7 +235,7 @@ impl Loader {
             Kind::Profile => _ = self.next.profiles.remove(name),
             Kind::Machine => self.next.machines.remove(name),
             Kind::Group if was_live => self.next.groups.remove(name),
-            Kind::Group => {}
+            Kind::Group | Kind::Stray => {}
         }
         if was_live {
             self.unsaved.push((key.to_string(), None));
@@ -196,7 +248,7 @@ impl Loader {
         let json = match key.kind {
             Kind::Group => self.next.groups.get(&key.name).cloned().map(|entry| {
                 self.next.groups.insert(entry.deleted(until));
-                serde_json::to_vec(&entry.group)
+                serde_json::to_vec(&entry.group.as_file())
             }),
             Kind::Profile => self.next.profiles.remove(&key.name).map(|entry| {
                 let options = entry.profile.rackboot.clone();
@@ -250,12 +302,4 @@ impl Loader {
             })
         });
     }
-}
-
-/// What editors leave beside a file.
-fn is_backup(path: &str) -> bool {
-    let name = path.rsplit('/').next().unwrap_or(path);
-    let is_swap =
-        name.starts_with('.') && [".swp", ".swo", ".swx"].iter().any(|end| name.ends_with(end));
-    is_swap || name.ends_with('~') || (name.starts_with('#') && name.ends_with('#'))
 }

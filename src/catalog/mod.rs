@@ -6,6 +6,8 @@ mod loader;
 mod parse;
 mod replace;
 mod shared;
+mod stray;
+mod strictness;
 mod watch;
 mod write;
 
@@ -18,6 +20,7 @@ use loader::Loader;
 use parking_lot::Mutex;
 pub use parse::{Parsed, check_machine, parse};
 use shared::Shared;
+pub use stray::intended_kind;
 
 use crate::{boot::Refusal, model::Timestamp, render::LocalFile, snapshot::Snapshot, state::Store};
 
@@ -33,6 +36,8 @@ pub struct Catalog {
     home: Home,
     /// Held from reading a file to publishing it, so that an older version never follows a newer.
     loader: Mutex<Loader>,
+    /// Held from checking a machine against the others to publishing it.
+    machine_puts: Mutex<()>,
     current: ArcSwap<Snapshot>,
     /// Remembers the last good version of each file.
     store: Option<Store>,
@@ -62,12 +67,18 @@ impl Catalog {
     }
 
     fn new(home: Home, loader: Loader, store: Option<Store>) -> Self {
-        let catalog = Self { home, loader: Mutex::new(loader), current: ArcSwap::default(), store };
+        let catalog = Self {
+            home,
+            loader: Mutex::new(loader),
+            machine_puts: Mutex::default(),
+            current: ArcSwap::default(),
+            store,
+        };
         catalog.publish(&mut catalog.loader.lock());
         catalog
     }
 
-    /// Every file that a load would read, by its path. It fails on one that cannot be read.
+    /// Every file that a load would read or report, by its path. It fails on one that cannot be read.
     pub fn files(root: &Path) -> Result<Vec<(String, LocalFile)>, String> {
         let disk = Disk::new(root);
         let mut keys: Vec<_> = disk.list()?.stamps.into_keys().collect();
@@ -96,6 +107,7 @@ impl Catalog {
     }
 
     fn publish(&self, loader: &mut Loader) {
+        loader.review_bmcs();
         self.current.store(Arc::new(loader.next.clone()));
         loader.save(self.store.as_ref());
     }

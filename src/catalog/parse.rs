@@ -2,7 +2,10 @@
 
 use std::collections::HashSet;
 
-use super::key::{Key, Kind};
+use super::{
+    key::{Key, Kind},
+    strictness::is_matchboxs,
+};
 use crate::{
     bmc,
     document::{Document, Format, Node, Problem, Value},
@@ -18,9 +21,10 @@ pub enum Parsed {
 /// The value and its warnings. `path` ends in one of [`Format::EXTENSIONS`].
 pub fn parse(key: &Key, path: &str, bytes: &[u8]) -> Result<(Parsed, Vec<Problem>), Problem> {
     let format = Format::of(path).unwrap_or(Format::Json);
-    let document = Document::parse(bytes, format)?;
+    let mut document = Document::parse(bytes, format)?;
+    document.is_lenient &= is_matchboxs(key.kind, &document.root);
     let parsed = match key.kind {
-        Kind::Group => Parsed::Group(group(&document, format)?),
+        Kind::Group => Parsed::Group(group(&document)?),
         Kind::Profile => Parsed::Profile(profile(&document)?),
         _ => Parsed::Machine(machine(&document, &key.name)?),
     };
@@ -37,13 +41,14 @@ fn line_of(node: &Node, keys: &[&str]) -> usize {
     line
 }
 
-fn group(document: &Document, format: Format) -> Result<Group, Problem> {
+fn group(document: &Document) -> Result<Group, Problem> {
     let root = &document.root;
     let group: Group = document.read(root)?;
     let has_selector =
         root.get("selector").is_some_and(|it| matches!(it.node.value, Value::Map(_)));
-    if format == Format::Yaml && !has_selector {
-        let cause = "a YAML group needs a selector; to match every machine, write `selector: {}`";
+    // A file that was cut short or mistyped would otherwise match every machine.
+    if !document.is_lenient && !has_selector {
+        let cause = "this group needs a selector; to match every machine, write `\"selector\": {}`";
         return Err(Problem::new(line_of(root, &["selector"]), cause));
     }
     for (key, value) in group.selector.iter().filter(|(key, _)| key.eq_ignore_ascii_case("mac")) {

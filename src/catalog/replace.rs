@@ -22,6 +22,9 @@ impl Catalog {
         path: &str,
         bytes: &[u8],
     ) -> io::Result<()> {
+        let existing = disk.paths(key);
+        let spelt = existing.iter().find(|other| other.eq_ignore_ascii_case(path));
+        let path = spelt.map_or(path, String::as_str);
         let target = disk.root.join(path);
         let dir = target.parent().unwrap_or(&disk.root);
         create_dir_durably(dir)?;
@@ -40,7 +43,7 @@ impl Catalog {
 
         let mut loader = self.loader.lock();
         temp.persist(&target)?;
-        let removed = remove_files(disk, key.paths().iter().filter(|other| *other != path));
+        let removed = remove_files(disk, existing.iter().filter(|other| *other != path));
         loader.apply(key, disk.stamp(key), disk.read(key));
         self.publish(&mut loader);
         drop(loader);
@@ -57,7 +60,7 @@ impl Catalog {
         let mut loader = self.loader.lock();
         let existed = disk.stamp(key) != 0;
         if existed {
-            remove_files(disk, key.paths().iter().rev()).map_err(fail)?;
+            remove_files(disk, disk.paths(key).iter().rev()).map_err(fail)?;
         }
         if let Some(until) = until {
             loader.retire(key, until);

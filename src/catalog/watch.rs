@@ -17,6 +17,7 @@ use super::{
     Catalog, Home,
     disk::{Disk, Stamp},
     key::{Key, Kind},
+    stray::intended_kind,
 };
 use crate::model::{AuditEntry, AuditResult, Timestamp};
 
@@ -126,14 +127,14 @@ impl Watcher {
         };
         // A directory came or went, or a ConfigMap swapped its `..data` link.
         let structural = match dir {
-            "" => name.is_empty() || Kind::from_dir(name).is_some(),
+            "" => name.is_empty() || intended_kind(name).is_some(),
             _ => name.is_empty() || mask.contains(EventMask::ISDIR),
         };
         if structural || name.starts_with("..") {
             (self.rescan, self.prompted) = (now, true);
             return None;
         }
-        let key = Key::of_path(&path)?;
+        let key = self.disk.notice(&path)?;
         let created = mask.contains(EventMask::CREATE);
         if mask.contains(EventMask::MODIFY) || (created && !is_link()) {
             self.writing.insert(key.clone(), now);
@@ -141,7 +142,13 @@ impl Watcher {
         } else if !(mask.contains(EventMask::ATTRIB) && self.writing.contains_key(&key)) {
             self.writing.remove(&key);
             let removed = mask.intersects(EventMask::DELETE | EventMask::MOVED_FROM);
-            let due = if removed { now + QUIET } else { now };
+            let due = match key.kind {
+                _ if removed => now + QUIET,
+                // It may be an editor's temporary file. If it is a group that was renamed, it must
+                // count before that group's removal does.
+                Kind::Stray => now + QUIET / 2,
+                _ => now,
+            };
             self.pending.insert(key.clone(), Pending { due, seen: None });
         }
         Some(key)
@@ -224,7 +231,8 @@ impl Watcher {
         for (found, stamp, key) in read.into_iter().filter(|(.., key)| !touched.contains(key)) {
             self.writing.remove(&key);
             // A write through the API is heard too, but its stamp is known, and it has its entry.
-            if loader.stamps.get(&key) != found.as_ref().map(|_| &stamp) {
+            let is_new = loader.stamps.get(&key) != found.as_ref().map(|_| &stamp);
+            if is_new && key.kind != Kind::Stray {
                 let action = if found.is_some() { "put" } else { "delete" };
                 let (now, target) = (Timestamp::now(), key.to_string());
                 edits.push(AuditEntry::new(

@@ -10,8 +10,9 @@ use serde_json::ser::{PrettyFormatter, Serializer};
 use super::{
     Catalog, Home,
     key::{Key, Kind},
-    parse::parse,
+    parse::{Parsed, parse},
     replace::refusal,
+    stray::is_editors_copy,
 };
 use crate::{
     boot::Refusal,
@@ -26,16 +27,42 @@ const REPLACEMENT_TIME: Duration = Duration::from_secs(60);
 impl Catalog {
     /// Stores a file as given. A group, profile or machine must load; a template need not.
     pub fn put(&self, key: &Key, format: Format, bytes: &[u8]) -> Result<(), Refusal> {
-        let path = match format {
-            _ if !key.kind.is_document() => key.to_string(),
-            Format::Json => format!("{key}.json"),
-            Format::Yaml => format!("{key}.yaml"),
-        };
-        if key.kind.is_document() {
-            let Key { kind, name } = key;
-            let refuse = |problem| Refusal::invalid(format!("{kind} {name:?}, {problem}"));
-            parse(key, &path, bytes).map_err(refuse)?;
+        self.put_all(&[(key, format, bytes)])
+    }
+
+    /// Checks them all against the catalog as it would then be, so that two machines can swap their
+    /// BMCs, and then stores each in turn.
+    pub fn put_all(&self, files: &[(&Key, Format, &[u8])]) -> Result<(), Refusal> {
+        let (mut paths, mut machines) = (Vec::new(), Vec::new());
+        for &(key, format, bytes) in files {
+            let (path, Key { kind, name }) = (key.path(format), key);
+            if kind.is_document() {
+                let refuse = |problem| Refusal::invalid(format!("{kind} {name:?}, {problem}"));
+                if let (Parsed::Machine(machine), _) = parse(key, &path, bytes).map_err(refuse)? {
+                    machines.push(machine);
+                }
+            } else if *kind == Kind::File && is_editors_copy(name) {
+                return Err(Refusal::invalid(format!(
+                    "the file name {name:?} is like an editor's backup, which never loads; choose another"
+                )));
+            }
+            paths.push(path);
         }
+        let exclusive =
+            machines.iter().any(|machine| machine.bmc.is_some()).then(|| self.machine_puts.lock());
+        if exclusive.is_some() {
+            self.catch_up();
+            let mut next = self.snapshot().machines.clone();
+            machines.iter().for_each(|machine| next.insert(machine.clone()));
+            machines
+                .iter()
+                .try_for_each(|machine| next.check_bmc(machine))
+                .map_err(Refusal::invalid)?;
+        }
+        files.iter().zip(paths).try_for_each(|((key, _, bytes), path)| self.store(key, path, bytes))
+    }
+
+    fn store(&self, key: &Key, path: String, bytes: &[u8]) -> Result<(), Refusal> {
         match &self.home {
             Home::Directory(disk) => {
                 self.replace_file(disk, key, &path, bytes).map_err(|error| refusal(&path, &error))
@@ -58,7 +85,7 @@ impl Catalog {
         if let Some(old) = self.snapshot().groups.get_even_if_deleted(&key.name) {
             group.rackboot = old.group.rackboot.clone();
         }
-        self.put(key, Format::Json, &to_json(&group)?)
+        self.put(key, Format::Json, &to_json(&group.as_file())?)
     }
 
     pub fn put_matchbox_profile(&self, key: &Key, mut profile: Profile) -> Result<(), Refusal> {

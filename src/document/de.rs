@@ -8,11 +8,43 @@ use serde::de::{
 };
 use serde_json::Value as Json;
 
-use super::{Document, Entry, Format, Node, Problem, Value};
+use super::{Document, Entry, Node, Problem, Value};
 
 pub fn read<T: DeserializeOwned>(document: &Document, node: &Node) -> Result<T, Problem> {
     let reader = Reader { document, node, key: "the file" };
     T::deserialize(reader).map_err(|problem| reader.place(problem))
+}
+
+/// The keys that a struct takes.
+pub fn field_names<T: DeserializeOwned>() -> &'static [&'static str] {
+    let mut names = &[][..];
+    drop(T::deserialize(FieldNames(&mut names)));
+    names
+}
+
+struct FieldNames<'a>(&'a mut &'static [&'static str]);
+
+impl<'de> Deserializer<'de> for FieldNames<'_> {
+    type Error = Problem;
+
+    fn deserialize_any<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Problem> {
+        Err(de::Error::custom("only the names were asked for"))
+    }
+
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        _: &'static str,
+        fields: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Problem> {
+        *self.0 = fields;
+        self.deserialize_any(visitor)
+    }
+
+    serde::forward_to_deserialize_any! {
+        bool i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char str string bytes byte_buf option unit
+        unit_struct newtype_struct seq tuple tuple_struct map enum identifier ignored_any
+    }
 }
 
 impl de::Error for Problem {
@@ -54,7 +86,7 @@ impl<'a> Reader<'a> {
         match &self.node.value {
             Value::Scalar { text, .. } => Ok(text),
             // Go reads a null inside a map or list as empty text.
-            Value::Null if self.document.format == Format::Json => Ok(""),
+            Value::Null if self.document.is_lenient => Ok(""),
             _ => Err(self.expected(what)),
         }
     }
@@ -179,13 +211,7 @@ impl<'de> Deserializer<'de> for Reader<'_> {
             let field = fields.iter().find(|field| field.eq_ignore_ascii_case(&entry.key));
             if field.is_none() {
                 let cause = format!("unknown key {:?}; use {}", entry.key, fields.join(", "));
-                let problem = Problem::new(entry.line, cause);
-                // matchbox never read our own section, so nothing there needs leniency, and a
-                // mistyped `install` must not pass for a profile that leaves the disk alone.
-                if self.key.eq_ignore_ascii_case("rackboot") {
-                    return Err(problem);
-                }
-                self.document.doubt(problem)?;
+                self.document.doubt(Problem::new(entry.line, cause))?;
             }
             Ok(field.copied().filter(|_| !matches!(entry.node.value, Value::Null)))
         })?;

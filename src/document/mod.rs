@@ -10,6 +10,7 @@ pub mod yaml;
 
 use std::cell::RefCell;
 
+pub use de::field_names;
 use serde::de::DeserializeOwned;
 
 use crate::model::text;
@@ -28,8 +29,14 @@ impl Format {
         [("json", Self::Json), ("yaml", Self::Yaml), ("yml", Self::Yaml)];
 
     pub fn of(file_name: &str) -> Option<Self> {
-        let (_, extension) = file_name.rsplit_once('.')?;
-        Self::EXTENSIONS.iter().find(|(known, _)| *known == extension).map(|(_, format)| *format)
+        Self::of_extension(file_name.rsplit_once('.')?.1)
+    }
+
+    /// In any case.
+    pub fn of_extension(extension: &str) -> Option<Self> {
+        let known =
+            Self::EXTENSIONS.iter().find(|(known, _)| known.eq_ignore_ascii_case(extension));
+        known.map(|(_, format)| *format)
     }
 }
 
@@ -95,7 +102,8 @@ impl Node {
 /// One parsed file.
 pub struct Document {
     pub root: Node,
-    format: Format,
+    /// Lets pass, with a warning, what matchbox does. JSON starts out so, and YAML does not.
+    pub is_lenient: bool,
     warnings: RefCell<Vec<Problem>>,
 }
 
@@ -117,7 +125,7 @@ impl Document {
                 "the top level is not a map; write keys and values",
             ));
         }
-        Ok(Self { root, format, warnings: RefCell::default() })
+        Ok(Self { root, is_lenient: format == Format::Json, warnings: RefCell::default() })
     }
 
     /// Reads a node of this file as `T`. Field names match in any case.
@@ -129,13 +137,11 @@ impl Document {
         self.warnings.into_inner()
     }
 
-    /// What matchbox lets pass in JSON is a warning there. YAML that was cut short or mistyped
-    /// still parses, so there it is an error.
     fn doubt(&self, problem: Problem) -> Result<(), Problem> {
-        match self.format {
-            Format::Yaml => return Err(problem),
-            Format::Json => self.warnings.borrow_mut().push(problem),
+        if !self.is_lenient {
+            return Err(problem);
         }
+        self.warnings.borrow_mut().push(problem);
         Ok(())
     }
 }

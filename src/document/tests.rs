@@ -53,7 +53,6 @@ fn doubts_warn_in_json_and_refuse_in_yaml() {
 
     assert!(refusal::<Group>("id: a\nselectr: {}", Yaml).starts_with("line 2: unknown key"));
     assert!(refusal::<Group>("id: a\nid: b", Yaml).starts_with("line 2: \"id\" is given twice"));
-    assert!(refusal::<Profile>(r#"{"rackboot": {"instal": true}}"#, Json).contains("unknown key"));
 }
 
 #[test]

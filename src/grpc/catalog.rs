@@ -88,7 +88,7 @@ fn entries(snapshot: &Snapshot, kind: Kind) -> Vec<Entry> {
         Kind::File => {
             snapshot.files.iter().map(|(name, it)| sized(name, it.contents.len())).collect()
         }
-        Kind::Machine => Vec::new(),
+        Kind::Machine | Kind::Stray => Vec::new(),
     };
     let mut all: BTreeMap<_, _> =
         loaded.into_iter().map(|entry| (entry.name.clone(), entry)).collect();
@@ -122,7 +122,7 @@ impl v1::catalog_server::Catalog for Api {
         let (path, contents) =
             self.0.blocking(move |service| service.catalog.source(&wanted)).await?;
         let json = match key.kind.is_document().then(|| parse(&key, &path, &contents)) {
-            Some(Ok((Parsed::Group(group), _))) => serde_json::json!(group).to_string(),
+            Some(Ok((Parsed::Group(group), _))) => serde_json::json!(group.as_file()).to_string(),
             Some(Ok((Parsed::Profile(profile), _))) => serde_json::json!(profile).to_string(),
             _ => String::new(),
         };

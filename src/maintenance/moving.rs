@@ -12,7 +12,7 @@ use super::{
     directories::{Directories, secret_key},
 };
 use crate::{
-    catalog::{Catalog, Key},
+    catalog::{Catalog, Key, Kind},
     host::require_directory,
     model::{AuditEntry, AuditResult, Timestamp},
     service::{AUTHORITY, Actor},
@@ -67,8 +67,8 @@ pub fn run(
     }
     // Such a file may be standing on its last good version, which does not come along.
     let snapshot = Catalog::of_rows(rows.clone()).snapshot();
-    let documents =
-        rows.iter().filter(|it| Key::of_path(&it.path).is_some_and(|it| it.kind.is_document()));
+    let must_load = |key: Key| key.kind.is_document() || key.kind == Kind::Stray;
+    let documents = rows.iter().filter(|row| Key::of_path(&row.path).is_some_and(must_load));
     let mut faults = documents.flat_map(|row| snapshot.faults.get(&row.key)).flatten();
     if let Some(fault) = faults.find(|it| it.severity == Severity::Error) {
         bail!("nothing was moved, since a file does not load: {}", fault.message);

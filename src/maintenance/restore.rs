@@ -6,13 +6,14 @@ use super::{
 };
 use crate::{
     boot::MachineState,
-    catalog::{Catalog, Kind},
+    catalog::{Catalog, Kind, intended_kind},
     model::Timestamp,
     state::{DATABASE, StateDir, Store, copy_database},
 };
 use anyhow::{Context, bail, ensure};
 use flate2::read::GzDecoder;
 use std::{
+    collections::BTreeSet,
     fs::{self, File},
     io::{self},
     os::unix::fs::MetadataExt,
@@ -88,10 +89,15 @@ impl Restore {
             .into_iter()
             .filter(|name| keys.join(name).exists())
             .map(|name| (name.to_owned(), &state));
+        // A misnamed directory comes along, since what is in it holds installs back.
+        let unpacked = fs::read_dir(&catalog).into_iter().flatten().flatten();
+        let unpacked = unpacked.flat_map(|entry| entry.file_name().into_string());
+        let mut dirs: BTreeSet<_> = Kind::all().map(|kind| kind.dir().to_owned()).collect();
+        dirs.extend(unpacked.filter(|dir| intended_kind(dir).is_some()));
         let in_the_way = journals
             .into_iter()
             .chain(key_files)
-            .chain(Kind::all().map(|kind| (kind.dir().to_owned(), &data)));
+            .chain(dirs.iter().map(|dir| (dir.clone(), &data)));
         let in_the_way: Vec<_> =
             in_the_way.filter(|(name, dir)| dir.join(name).symlink_metadata().is_ok()).collect();
         if let Some((name, dir)) = in_the_way.first().filter(|_| !self.force) {
@@ -105,7 +111,7 @@ impl Restore {
             .iter()
             .map(|(name, dir)| (dir.join(name), dir.join(&aside).join(name)))
             .collect();
-        moves.extend(Kind::all().map(|kind| (catalog.join(kind.dir()), data.join(kind.dir()))));
+        moves.extend(dirs.iter().map(|dir| (catalog.join(dir), data.join(dir))));
         moves.extend(KEY_FILES.map(|name| (keys.join(name), state.join(name))));
         moves.push((new_state.path().join(DATABASE), state.join(DATABASE)));
         for (from, to) in moves.iter().filter(|(from, _)| from.symlink_metadata().is_ok()) {

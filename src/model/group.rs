@@ -23,7 +23,7 @@ pub struct Group {
 }
 
 /// The stock Terraform provider can set only metadata, and only as text.
-const AGENT_KEY: &str = "rackboot_agent";
+pub const AGENT_KEY: &str = "rackboot_agent";
 
 impl Group {
     /// Whether the group turns the agent on or off, if it does either.
@@ -37,6 +37,19 @@ impl Group {
             }
         };
         Ok(self.rackboot.agent.or(in_metadata))
+    }
+
+    /// Its form in a file, where a group with any of our own keys must spell out an empty selector.
+    pub fn as_file(&self) -> impl Serialize {
+        #[derive(Serialize)]
+        struct File<'a> {
+            #[serde(flatten)]
+            group: &'a Group,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            selector: Option<Labels>,
+        }
+        let is_ours = !self.rackboot.is_default() || self.metadata.contains_key(AGENT_KEY);
+        File { group: self, selector: (is_ours && self.selector.is_empty()).then(Labels::new) }
     }
 
     /// The selector with each MAC in its normal form.

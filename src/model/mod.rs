@@ -3,6 +3,7 @@
 mod access;
 mod agent;
 mod bmc;
+mod bmc_address;
 mod event;
 mod firmware;
 mod group;
@@ -23,9 +24,10 @@ pub use agent::{AgentConfig, DEFAULT_AGENT, Disk, Facts, Hook, Hooks, Phase, Tru
 pub use bmc::{
     BmcConfig, BootDevice, BootMode, IpmiInterface, PowerAction, PowerState, Privilege, Workaround,
 };
+pub use bmc_address::{BmcAddress, BmcScheme, IPMI_PORT};
 pub use event::{Event, Mark, Outcome, Stage, Topic};
 pub use firmware::{Architecture, BootClient, Firmware, SystemUuid, identifies_nobody};
-pub use group::Group;
+pub use group::{AGENT_KEY, Group, GroupOptions};
 pub use labels::Labels;
 pub use loader::{BootOptions, Loader, LocalBoot};
 pub use mac::MacAddr;

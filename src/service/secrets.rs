@@ -286,6 +286,8 @@ impl Service {
 
     /// A machine's BMC, with the password that the API was given if its file names none.
     pub(super) fn bmc_of(&self, subject: &Subject) -> Result<BmcConfig> {
+        let check = |machine: &_| self.snapshot().machines.check_bmc(machine);
+        subject.declared.as_deref().map_or(Ok(()), check).map_err(Refusal::invalid)?;
         let config = subject.declared.as_ref().and_then(|machine| machine.bmc.clone());
         let mut config = config
             .ok_or_else(|| Refusal::invalid("it has no BMC; add a bmc section to its file"))?;

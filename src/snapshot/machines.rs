@@ -1,16 +1,29 @@
-//! Declared machines, by name, MAC and reserved address.
+//! Declared machines, by name, MAC, reserved address and BMC.
 
 use std::{hash::Hash, net::Ipv4Addr, sync::Arc};
 
+use super::bmcs::{BmcIdentity, BmcOwners};
 use crate::model::{MacAddr, Machine};
 
 type Owners<K> = imbl::HashMap<K, Vec<Arc<Machine>>>;
+
+/// An order for either machine could switch off the other.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "machine {machine:?} has the BMC {address}, which machine {other:?} declares too; correct the address of one"
+)]
+pub struct SharedBmc {
+    machine: String,
+    address: String,
+    other: String,
+}
 
 #[derive(Clone, Default)]
 pub struct Machines {
     by_name: imbl::OrdMap<String, Arc<Machine>>,
     by_mac: Owners<MacAddr>,
     by_ip: Owners<Ipv4Addr>,
+    by_bmc: BmcOwners,
 }
 
 impl Machines {
@@ -40,6 +53,23 @@ impl Machines {
         }
     }
 
+    /// The names of the machines that declare this BMC. More than one is a fault.
+    pub fn claiming_bmc<'a>(&'a self, bmc: &'a BmcIdentity) -> impl Iterator<Item = &'a str> {
+        self.by_bmc.of(bmc)
+    }
+
+    /// Refuses a machine whose BMC one of another name declares. It need not be among these.
+    pub fn check_bmc(&self, machine: &Machine) -> Result<(), SharedBmc> {
+        let Some((bmc, config)) = BmcIdentity::of(machine).zip(machine.bmc.as_ref()) else {
+            return Ok(());
+        };
+        let other = self.claiming_bmc(&bmc).find(|name| *name != machine.name);
+        other.map_or(Ok(()), |other| {
+            let (machine, address) = (machine.name.clone(), config.address.clone());
+            Err(SharedBmc { machine, address, other: other.into() })
+        })
+    }
+
     pub fn insert(&mut self, machine: Machine) {
         self.remove(&machine.name);
         let machine = Arc::new(machine);
@@ -49,6 +79,7 @@ impl Machines {
         if let Some(ip) = machine.ip {
             self.by_ip.entry(ip).or_default().push(machine.clone());
         }
+        self.by_bmc.insert(&machine);
         self.by_name.insert(machine.name.clone(), machine);
     }
 
@@ -56,6 +87,7 @@ impl Machines {
         let Some(machine) = self.by_name.remove(name) else { return };
         machine.macs.iter().for_each(|mac| disown(&mut self.by_mac, mac, name));
         machine.ip.iter().for_each(|ip| disown(&mut self.by_ip, ip, name));
+        self.by_bmc.remove(&machine);
     }
 }
 

@@ -3,12 +3,14 @@
 //! A snapshot never changes once it is published. Its maps are persistent, so the next one costs
 //! a copy of only what changed.
 
+mod bmcs;
 mod groups;
 mod index;
 mod machines;
 
 use std::{fmt, sync::Arc};
 
+pub use bmcs::BmcIdentity;
 use bytes::Bytes;
 pub use groups::{GroupEntry, Groups, Selection};
 pub use machines::Machines;
@@ -27,7 +29,7 @@ pub struct Snapshot {
     /// What Butane's `local` and `trees` may read.
     pub files: imbl::OrdMap<String, Arc<LocalFile>>,
     /// What is wrong with each file, under its path less a group's, profile's or machine's
-    /// extension.
+    /// extension. A stray file is under `stray/PATH`, and a shared BMC under `bmc/MACHINE`.
     pub faults: imbl::OrdMap<String, Vec<Fault>>,
     /// Group and machine files that have never loaded, under the same keys as `faults`.
     pub unread: imbl::OrdMap<String, Arc<Unread>>,
@@ -95,17 +97,35 @@ pub struct Unread {
     text: String,
     /// In lower case and without separators, so that a MAC is found in any spelling.
     folded: String,
+    /// It cannot be read as text, and so may be about any machine.
+    pub is_opaque: bool,
+    only_installs: bool,
 }
 
 impl Unread {
-    pub fn new(file: &str, bytes: &[u8]) -> Self {
+    /// `bytes` is `None` if the file cannot be read.
+    pub fn new(file: &str, bytes: Option<&[u8]>) -> Self {
+        let (is_unreadable, bytes) = (bytes.is_none(), bytes.unwrap_or_default());
         let text = text::decode(bytes).unwrap_or_else(|_| String::from_utf8_lossy(bytes));
         // UTF-16 that was cut short is ASCII with zeros in between.
         let text = text.replace('\0', "");
-        Self { file: file.to_owned(), folded: fold(&text), text }
+        let is_opaque = is_unreadable || text.contains(|c: char| c < '\t');
+        Self { file: file.to_owned(), folded: fold(&text), text, is_opaque, only_installs: false }
     }
 
-    pub fn mentions(&self, labels: &Labels) -> bool {
+    /// Lets its machines boot whatever leaves their disks alone.
+    pub fn only_installs(self, only_installs: bool) -> Self {
+        Self { only_installs, ..self }
+    }
+
+    pub fn holds_back(&self, labels: &Labels, install: bool) -> bool {
+        if install && self.is_opaque {
+            return true;
+        }
+        (install || !self.only_installs) && self.mentions(labels)
+    }
+
+    fn mentions(&self, labels: &Labels) -> bool {
         labels.iter().filter(|(_, value)| !value.is_empty()).any(|(key, value)| {
             if key.eq_ignore_ascii_case("mac") {
                 self.folded.contains("mac") && self.folded.contains(&fold(value))

@@ -4,6 +4,7 @@
 //! under `scripts/test --systems`.
 
 mod bmc;
+mod catalog;
 mod consumers;
 mod examples;
 mod identity;

@@ -29,13 +29,15 @@ fn metadata(group: &Value) -> Result<Object<String, Value>> {
 
 fn document(group: &Value) -> Result<Value> {
     let options = json!({"auto_install": group["auto_install"], "agent": group["agent"]});
-    Ok(sparse(json!({
+    let mut document = sparse(json!({
         "id": group["name"],
         "profile": group["profile"],
-        "selector": group["selector"].labels(),
         "metadata": metadata(group)?,
         "rackboot": sparse(with(&options, duties::document(group))),
-    })))
+    }));
+    // Even an empty one, or the server would take it for forgotten.
+    document["selector"] = json!(group["selector"].labels());
+    Ok(document)
 }
 
 fn attributes(document: &Value) -> Value {

@@ -18,12 +18,8 @@ use tokio_rustls::TlsConnector;
 
 use super::tls;
 use crate::{
-    bmc::{
-        Cause,
-        address::{Address, Scheme},
-        config::read_password,
-    },
-    model::BmcConfig,
+    bmc::{Cause, config::read_password},
+    model::{BmcAddress, BmcConfig, BmcScheme},
 };
 
 const MAX_BODY: usize = 1 << 20;
@@ -31,7 +27,7 @@ const MAX_BODY: usize = 1 << 20;
 const TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Http {
-    address: Address,
+    address: BmcAddress,
     tls: Option<Arc<ClientConfig>>,
     authorization: String,
     timeout: Duration,
@@ -46,9 +42,9 @@ pub struct Response {
 }
 
 impl Http {
-    pub async fn new(config: &BmcConfig, address: &Address) -> Result<Self, Cause> {
+    pub async fn new(config: &BmcConfig, address: &BmcAddress) -> Result<Self, Cause> {
         let credentials = format!("{}:{}", config.username, read_password(config).await?);
-        let secure = address.scheme == Scheme::Redfish { tls: true };
+        let secure = address.scheme == BmcScheme::Redfish { tls: true };
         Ok(Self {
             address: address.clone(),
             tls: if secure { Some(tls::client_config(config).await?) } else { None },
@@ -65,7 +61,7 @@ impl Http {
         body: Option<&Value>,
         etag: Option<&str>,
     ) -> Result<Response, Cause> {
-        let Address { host, port, .. } = &self.address;
+        let BmcAddress { host, port, .. } = &self.address;
         let uri: hyper::Uri = target.parse().map_err(|_| Cause::Malformed("a Redfish request"))?;
         let authority =
             if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
@@ -90,7 +86,7 @@ impl Http {
     }
 
     async fn connect_and_send(&self, request: Request<Full<Bytes>>) -> Result<Response, Cause> {
-        let Address { host, port, .. } = &self.address;
+        let BmcAddress { host, port, .. } = &self.address;
         let stream = TcpStream::connect((host.as_str(), *port)).await.map_err(unreachable)?;
         let Some(config) = &self.tls else { return exchange(stream, request).await };
         let name = ServerName::try_from(host.clone())

@@ -13,12 +13,11 @@ pub use tls::parse_pin;
 use self::http::{Http, Response};
 use super::{
     Cause,
-    address::Address,
     backoff::{Backoff, PATIENCE},
     controller::Switch,
     lock::BmcLock,
 };
-use crate::model::{BmcConfig, BootDevice, BootMode, PowerState, Workaround};
+use crate::model::{BmcAddress, BmcConfig, BootDevice, BootMode, PowerState, Workaround};
 
 const TARGET: &str = "BootSourceOverrideTarget";
 const ENABLED: &str = "BootSourceOverrideEnabled";
@@ -38,7 +37,7 @@ impl Redfish {
     /// Finds the system, and proves the password by reading it.
     pub async fn connect(
         config: &BmcConfig,
-        address: &Address,
+        address: &BmcAddress,
         lock: Arc<BmcLock>,
     ) -> Result<Self, Cause> {
         let mut redfish = Self {

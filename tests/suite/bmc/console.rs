@@ -64,7 +64,8 @@ fn it_reconnects_after_a_power_change() {
 #[test]
 fn it_waits_for_what_may_pass_and_fails_on_what_will_not() {
     let board = Board::with(Quirks { console_refusal: Some(0x81), ..Quirks::default() });
-    let wrong = board.peer.config(json!({"password": "wrong"}));
+    let locked = Board::start();
+    let wrong = locked.peer.config(json!({"password": "wrong"}));
     let mut site = Site::start([board.peer.config(json!({})), wrong, Value::Null]);
     site.run("console node02").refuses("wrong password");
     site.run("console node03").refuses("node03 has no console");

@@ -254,11 +254,14 @@ fn a_lossy_network_gives_one_cycle_for_each_that_is_asked() {
 #[test]
 fn a_bmc_is_spared_by_one_queue_pacing_and_memory() {
     let board = Board::with(Quirks { suites: vec![3], slots: 1, ..Quirks::default() });
-    // Four machines behind one BMC, and no repeats of slow packets to confuse the counts.
-    let site =
-        Site::start(vec![board.peer.config(json!({"pacing_ms": 200, "timeout_ms": 60_000})); 4]);
+    // No repeats of slow packets to confuse the counts.
+    let site = Site::start([board.peer.config(json!({"pacing_ms": 200, "timeout_ms": 60_000}))]);
     let start = Instant::now();
-    site.run("power status node[01-04]").ok();
+    std::thread::scope(|scope| {
+        for mut command in [(); 4].map(|()| site.command("power status node01")) {
+            scope.spawn(move || crate::support::run(&mut command).ok());
+        }
+    });
     assert!(start.elapsed() >= Duration::from_millis(7 * 200));
     assert_eq!(site.run("power status node01 --max-age 3600 --json").json()[0]["power"], "off");
     let state = board.state();

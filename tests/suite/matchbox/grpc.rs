@@ -177,6 +177,22 @@ fn while_terraform_replaces_a_group_its_machine_waits_and_our_section_is_kept() 
 }
 
 #[test]
+fn a_group_for_every_machine_keeps_our_keys_through_matchboxs_calls() {
+    if !have_grpcio() {
+        return;
+    }
+    let data = data();
+    data.write("groups/default.json", r#"{"selector": {}, "rackboot": {"agents": ["a"]}}"#);
+    let mut server = data.serve(&[RPC]);
+    Grpc::to(&server).ok("Groups/GroupDelete", json!({"id": "default"}));
+    server.crash_and_restart();
+    let group = json!({"group": {"id": "default", "profile": "other"}});
+    Grpc::to(&server).ok("Groups/GroupPut", group);
+    let shown = server.cli(&["group", "show", "default"]).ok();
+    assert_has(&shown, &["\"agents\"", "\"selector\": {}", "\"other\""]);
+}
+
+#[test]
 fn health_and_reflection_describe_the_services() {
     if !have_grpcio() {
         return;

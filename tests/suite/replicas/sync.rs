@@ -97,3 +97,35 @@ fn the_database_holds_no_catalog_that_a_directory_could_not() {
     }
     put("os.yaml/install").fails_with(&["in the way"]);
 }
+
+#[test]
+fn a_stray_file_or_a_shared_bmc_stays_out_of_the_database() {
+    let (true, Some(db), repository) = (have(&["git"]), Postgres::new(), data()) else { return };
+    let (database, source, host) = (flag(&db.url()), repository.scratch(""), data());
+    let sync = || {
+        commit(&repository);
+        host.cli(&["database", "sync", source.to_str().unwrap(), &database, "--dir=data"])
+    };
+    let group = "profile: live\nselector: {a: b}\n";
+    stop(host.serve(&[]));
+    host.write("groups/moved.yaml.txt", group);
+    host.cli(&["database", "move", &database]).fails_with(&["moved.yaml.txt is not loaded"]);
+    fs::rename(host.path("groups/moved.yaml.txt"), host.path("groups/moved.YAML")).unwrap();
+    host.cli(&["database", "move", &database]).ok();
+
+    let machine = |number: u8, address: &str| {
+        format!("macs: ['02:00:00:00:09:0{number}']\nbmc: {{address: '{address}', username: a}}")
+    };
+    repository.write("machines/a.Yml", machine(1, "ipmi://localhost"));
+    repository.write("machines/b.yaml", machine(2, "redfish://LOCALHOST"));
+    sync().fails_with(&["nothing was changed", "declares too"]);
+    fs::rename(repository.path("machines/b.yaml"), repository.path("machines/b.txt")).unwrap();
+    sync().fails_with(&["nothing was changed", "machines/b.txt is not loaded"]);
+    fs::remove_file(repository.path("machines/b.txt")).unwrap();
+    sync().ok();
+
+    let server = host.serve(&[&database]);
+    assert_has(&server.cli(&["group", "list"]).ok(), &["moved"]);
+    let add = "machine add b --mac=02:00:00:00:09:02 --bmc=localhost --bmc-username=a";
+    server.cli(&Vec::from_iter(add.split(' '))).fails_with(&["machine \"a\" declares too"]);
+}

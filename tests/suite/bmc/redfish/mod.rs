@@ -106,11 +106,13 @@ fn a_certificate_must_be_signed_or_pinned() {
         json!({"tls_pin": other_pin}),
         json!({"tls_ca_file": dir.path().join("other")}),
     ];
-    let site =
-        Site::start(options.map(|it| config(&format!("redfish://127.0.0.1:{}", sushy.port), it)));
-    site.run("power status node[01-02]").ok();
-    for name in ["node03", "node04", "node05"] {
-        site.run(&format!("power status {name}"))
-            .fails_with(&["certificate is not trusted", &format!("tls_pin: sha256:{pin}")]);
+    for (options, is_trusted) in options.into_iter().zip([true, true, false, false, false]) {
+        let site = Site::start([config(&format!("redfish://127.0.0.1:{}", sushy.port), options)]);
+        let ran = site.run("power status node01");
+        if is_trusted {
+            ran.ok();
+        } else {
+            ran.fails_with(&["certificate is not trusted", &format!("tls_pin: sha256:{pin}")]);
+        }
     }
 }

@@ -22,13 +22,12 @@ fn boot(service: &Service) -> String {
 #[test]
 fn all_three_fields_are_sent_and_an_unknown_mode_is_kept() {
     let service = Service::start(|_, _| None);
-    let site = Site::start(
-        [json!({}), json!({"boot_mode": "bios"})].map(|it| config(&service.address, it)),
-    );
-    for (args, expected) in [
-        ("pxe node01", "Pxe Once UEFI"),
-        ("clear node01", "None Disabled UEFI"),
-        ("disk node02 --persistent", "Hdd Continuous Legacy"),
+    let [any, bios] =
+        [json!({}), json!({"boot_mode": "bios"})].map(|options| site_of(&service, options));
+    for (site, args, expected) in [
+        (&any, "pxe node01", "Pxe Once UEFI"),
+        (&any, "clear node01", "None Disabled UEFI"),
+        (&bios, "disk node01 --persistent", "Hdd Continuous Legacy"),
     ] {
         site.run(&format!("bootdev {args}")).ok();
         assert_eq!(boot(&service), expected);
@@ -54,12 +53,9 @@ fn the_mode_can_be_left_out() {
         request.body["Boot"].get("BootSourceOverrideMode")?;
         Some((400, json!({"error": {"message": "BootSourceOverrideMode is read-only"}})))
     });
-    let site = Site::start(
-        [json!({}), json!({"workarounds": ["omit_boot_mode"]})]
-            .map(|it| config(&service.address, it)),
-    );
+    let site = site_of(&service, json!({}));
     site.run("bootdev pxe node01").refuses("try the omit_boot_mode workaround");
-    site.run("bootdev pxe node02").ok();
+    site_of(&service, json!({"workarounds": ["omit_boot_mode"]})).run("bootdev pxe node01").ok();
 }
 
 #[test]
@@ -98,13 +94,12 @@ fn ipmi_stands_in_for_one_of_several_systems_only_at_a_port_that_is_named() {
         (request.method != "GET").then_some((403, json!({"error": "OemLicenseNotPassed"})))
     });
     let (board, address) = (Board::start(), format!("{}{SYSTEM}", service.address));
-    let site = Site::start(
-        [json!({}), json!({"ipmi_port": board.peer.port})].map(|it| config(&address, it)),
-    );
+    let [site, with_port] = [json!({}), json!({"ipmi_port": board.peer.port})]
+        .map(|options| Site::start([config(&address, options)]));
     for args in ["bootdev pxe node01", "power on node01", "console node01"] {
         site.run(args).refuses("set ipmi_port if it reaches this one");
     }
-    site.run("power on node02").ok();
+    with_port.run("power on node01").ok();
 }
 
 #[test]
@@ -172,15 +167,12 @@ fn a_wrong_login_several_systems_and_nonsense_are_named() {
         _ => None,
     });
     let at = |path: &str, options| config(&format!("{}{path}", service.address), options);
-    let site = Site::start([
-        at(SYSTEM, json!({})),
-        at(SYSTEM, json!({"password": "wrong"})),
-        at("", json!({})),
-        at("/redfish/v1/Systems/2", json!({})),
-    ]);
+    let site = Site::start([at(SYSTEM, json!({})), at("/redfish/v1/Systems/2", json!({}))]);
     site.run("power on node01").ok();
-    site.run("power on node02").refuses("wrong password, or unknown user \"admin\"");
-    site.run("power off node03").refuses("it manages 2 systems");
+    Site::start([at(SYSTEM, json!({"password": "wrong"}))])
+        .run("power on node01")
+        .refuses("wrong password, or unknown user \"admin\"");
+    Site::start([at("", json!({}))]).run("power off node01").refuses("it manages 2 systems");
     // The first system's state is no answer for the second.
-    site.run("power status node04 --max-age 3600").refuses("is malformed");
+    site.run("power status node02 --max-age 3600").refuses("is malformed");
 }

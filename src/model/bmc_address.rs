@@ -2,19 +2,27 @@
 
 use url::{Host, Url};
 
-use super::Cause;
-
 pub const IPMI_PORT: u16 = 623;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Scheme {
+pub enum BmcScheme {
     Ipmi,
     Redfish { tls: bool },
 }
 
+impl BmcScheme {
+    pub fn default_port(self) -> u16 {
+        match self {
+            Self::Ipmi => IPMI_PORT,
+            Self::Redfish { tls: true } => 443,
+            Self::Redfish { tls: false } => 80,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Address {
-    pub scheme: Scheme,
+pub struct BmcAddress {
+    pub scheme: BmcScheme,
     /// An IPv6 address has no brackets here.
     pub host: String,
     pub port: u16,
@@ -22,18 +30,16 @@ pub struct Address {
     pub system: Option<String>,
 }
 
-impl Address {
-    pub fn parse(text: &str) -> Result<Self, Cause> {
-        let fault = |why: &str| {
-            Cause::Config(format!("{why}; write ipmi://HOST[:PORT] or redfish://HOST[:PORT]"))
-        };
+impl BmcAddress {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let fault = |why: &str| format!("{why}; write ipmi://HOST[:PORT] or redfish://HOST[:PORT]");
         if text.contains('@') {
             return Err(fault("the user name and password do not belong in the address"));
         }
-        let (scheme, default_port) = match text.split_once("://").map(|parts| parts.0) {
-            Some("ipmi") => (Scheme::Ipmi, IPMI_PORT),
-            Some("redfish" | "redfish+https") => (Scheme::Redfish { tls: true }, 443),
-            Some("redfish+http") => (Scheme::Redfish { tls: false }, 80),
+        let scheme = match text.split_once("://").map(|parts| parts.0) {
+            Some("ipmi") => BmcScheme::Ipmi,
+            Some("redfish" | "redfish+https") => BmcScheme::Redfish { tls: true },
+            Some("redfish+http") => BmcScheme::Redfish { tls: false },
             _ => return Err(fault("the address has no known scheme")),
         };
         let url = Url::parse(text).map_err(|error| fault(&format!("bad address: {error}")))?;
@@ -42,8 +48,8 @@ impl Address {
             host => host.to_string(),
         };
         let path = url.path().trim_end_matches('/');
-        let fits =
-            path.is_empty() || (scheme != Scheme::Ipmi && path.starts_with("/redfish/v1/Systems/"));
+        let fits = path.is_empty()
+            || (scheme != BmcScheme::Ipmi && path.starts_with("/redfish/v1/Systems/"));
         if !fits || url.query().is_some() || url.fragment().is_some() {
             return Err(fault("only a Redfish system's path may follow the host"));
         }
@@ -51,13 +57,8 @@ impl Address {
             return Err(fault("the port is 0"));
         }
         let system = (!path.is_empty()).then(|| path.to_owned());
-        Ok(Self { scheme, host, port: url.port().unwrap_or(default_port), system })
+        Ok(Self { scheme, host, port: url.port().unwrap_or(scheme.default_port()), system })
     }
-}
-
-/// The address as errors show it: without a password that was put there by mistake.
-pub fn shown(text: &str) -> &str {
-    text.rsplit('@').next().unwrap_or(text)
 }
 
 #[cfg(test)]
@@ -66,7 +67,7 @@ mod tests {
 
     #[test]
     fn hosts_ports_and_systems_are_read() {
-        let parts = |text| Address::parse(text).map(|it| (it.host, it.port, it.system)).unwrap();
+        let parts = |text| BmcAddress::parse(text).map(|it| (it.host, it.port, it.system)).unwrap();
         assert_eq!(parts("ipmi://192.0.2.1"), ("192.0.2.1".into(), 623, None));
         assert_eq!(parts("ipmi://[2001:db8::1]:6230/"), ("2001:db8::1".into(), 6230, None));
         let system = Some("/redfish/v1/Systems/2".into());
@@ -87,7 +88,7 @@ mod tests {
             "redfish://bmc?x",
             "ipmi://root:hunter2@bmc",
         ] {
-            let error = Address::parse(text).unwrap_err().at(shown(text)).to_string();
+            let error = BmcAddress::parse(text).unwrap_err();
             assert!(error.contains("write ipmi://") && !error.contains("hunter2"), "{error}");
         }
     }
