@@ -10,10 +10,10 @@ use std::{
 };
 
 use anyhow::Context;
-use clap::{Command, CommandFactory};
+use clap::Command;
 use clap_complete::Shell;
 
-use super::{Cli, serve};
+use super::serve;
 use crate::ipmitool;
 
 #[derive(clap::Args)]
@@ -33,8 +33,7 @@ pub struct ManPages {
 }
 
 /// Every command. `serve` and `ipmi` read their own arguments, and take none of the shared flags.
-fn commands() -> Command {
-    let whole = Cli::command();
+fn commands(whole: Command) -> Command {
     let shared = Vec::from_iter(whole.get_arguments().cloned());
     let whole = whole.mut_args(|flag| flag.global(false)).disable_help_subcommand(true);
     whole.mut_subcommands(|command| match command.get_name() {
@@ -45,18 +44,18 @@ fn commands() -> Command {
 }
 
 impl Completions {
-    pub fn run(self) -> anyhow::Result<()> {
+    pub fn run(self, whole: Command) -> anyhow::Result<()> {
         // The generator panics at a closed pipe.
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut commands(), "rackboot", &mut script);
+        clap_complete::generate(self.shell, &mut commands(whole), "rackboot", &mut script);
         Ok(io::stdout().write_all(&script)?)
     }
 }
 
 impl ManPages {
-    pub fn run(self) -> anyhow::Result<()> {
+    pub fn run(self, whole: Command) -> anyhow::Result<()> {
         fs::create_dir_all(&self.dir)
-            .and_then(|()| clap_mangen::generate_to(commands(), &self.dir))
+            .and_then(|()| clap_mangen::generate_to(commands(whole), &self.dir))
             .with_context(|| format!("cannot write in {}", self.dir.display()))
     }
 }

@@ -33,9 +33,9 @@ mod ui;
 
 use std::{env, ffi::OsString, io, path::Path, process::ExitCode};
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use connect::Server;
-use output::Output;
+use output::{Output, Reported};
 
 use crate::ipmitool;
 
@@ -184,11 +184,6 @@ enum Command {
     ManPages(manual::ManPages),
 }
 
-/// The command has already said what went wrong, and only the exit status is left.
-#[derive(Debug, thiserror::Error)]
-#[error("failed")]
-struct Reported;
-
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
     let args: Vec<OsString> = env::args_os().collect();
@@ -212,8 +207,8 @@ fn run(Cli { command, server, output }: Cli) -> anyhow::Result<ExitCode> {
                 anyhow::bail!("`serve` and `ipmi` must be the first word")
             }
             Command::Init(command) => command.run(output),
-            Command::Completions(command) => command.run(),
-            Command::ManPages(command) => command.run(),
+            Command::Completions(command) => command.run(Cli::command()),
+            Command::ManPages(command) => command.run(Cli::command()),
             Command::Assets(command) => command.run(server, output),
             Command::Doctor(command) => command.run(server, output).await,
             Command::Backup(command) => command.run(server, output),
@@ -276,8 +271,6 @@ fn describe(error: &anyhow::Error) -> String {
 
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory;
-
     use super::*;
 
     fn examples(command: &clap::Command) -> String {

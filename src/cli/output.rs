@@ -11,6 +11,11 @@ use serde::Serialize;
 pub use crate::terminal::note;
 use crate::{client::v1, model::text::one_line};
 
+/// The command has already said what went wrong, and only the exit status is left.
+#[derive(Debug, thiserror::Error)]
+#[error("failed")]
+pub struct Reported;
+
 #[derive(clap::Args)]
 pub struct Output {
     /// Print JSON; a stream gives one object a line

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::{Interface, Mode, Silence};
+use super::{Interface, Silence};
 use crate::{
     model::{
         BootClient, MacAddr, Timestamp,
@@ -12,6 +12,15 @@ use crate::{
         BootFile, Claim, Envelope, Grant, LeaseTable, NetworkSettings, Notice, Site,
     },
 };
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Server,
+    /// Another server gives addresses, and we add the boot file.
+    Proxy,
+    /// As `Proxy`, on a host where that other server holds port 67.
+    Proxy4011,
+}
 
 /// Everything that an answer depends on, besides the datagram and the leases.
 pub(super) struct Context<'a> {

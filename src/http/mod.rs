@@ -2,50 +2,28 @@
 
 mod assets;
 mod boots;
+mod call;
 mod content;
 mod identity;
 mod matchbox;
 mod network;
 mod reply;
+mod routes;
 mod sniff;
 
-use std::{borrow::Cow, net::IpAddr, sync::Arc, time::Instant};
+use std::{borrow::Cow, time::Instant};
 
 use bytes::Bytes;
-use hyper::{HeaderMap, Method, body::Incoming};
+use call::{Answer, Call};
+use hyper::{Method, body::Incoming};
 use percent_encoding::percent_decode_str;
 use reply::Reply;
+pub use routes::Routes;
 
 use crate::{
-    boot::{self, Refusal},
-    service::{Service, Signer},
-    transport::http::{Handler, Link, Outbox, read_body},
+    boot,
+    transport::http::{Handler, Link},
 };
-
-type Answer = Result<Reply, Refusal>;
-
-pub struct Routes {
-    pub service: Arc<Service>,
-    pub signer: Option<Arc<Signer>>,
-    pub list_assets: bool,
-}
-
-/// One request, and the two ends of its connection.
-struct Call {
-    method: Method,
-    query: String,
-    headers: HeaderMap,
-    body: Incoming,
-    peer: IpAddr,
-    local: IpAddr,
-    outbox: Option<Outbox>,
-}
-
-impl Call {
-    async fn read_body(&mut self) -> Result<Bytes, Refusal> {
-        read_body(&mut self.body).await.map_err(Refusal::invalid)
-    }
-}
 
 impl Handler for Routes {
     const MAX_CONNECTIONS: usize = 20_000;
@@ -92,16 +70,6 @@ impl Routes {
             [name] => self.matchbox(name, call).await,
             _ => Err(reply::no_route()),
         }
-    }
-
-    /// What a request says about its machine.
-    fn labels(&self, call: &Call) -> Result<boot::Request, Refusal> {
-        Ok(self.located(boot::Request::from_query(&call.query)?, call))
-    }
-
-    fn located(&self, request: boot::Request, call: &Call) -> boot::Request {
-        let base_url = self.service.settings.base_url(call.local);
-        boot::Request { peer: Some(call.peer), base_url, ..request }
     }
 }
 

@@ -7,7 +7,7 @@ use std::{
 
 use serde_json::{Map, Value};
 
-use super::Files;
+use super::{RenderError, go::Val};
 
 /// The longest text that a template, or any one function in it, may give.
 pub const MAX_OUTPUT: usize = 16 << 20;
@@ -22,16 +22,32 @@ pub const TOO_LONG: &str = "the output is longer than 16 MiB; serve large files 
 /// A line of a template, and what is wrong there.
 pub type SyntaxError = (usize, String);
 
+/// The template that an engine is running.
+pub trait Source: Sync {
+    fn error(&self, line: usize, cause: &str) -> RenderError;
+
+    /// Whether its text has `c` at that offset.
+    fn spells(&self, c: char, offset: usize) -> bool;
+
+    /// What another file gives, or its fault; or else what is wrong with the `include` itself.
+    fn include(
+        &self,
+        name: &str,
+        data: Val<'_>,
+        expansion: &Expansion<'_>,
+        depth: usize,
+    ) -> Result<Result<Output, RenderError>, String>;
+}
+
 /// One run of a template and all that it includes.
 pub struct Expansion<'a> {
     pub variables: &'a Map<String, Value>,
-    pub files: &'a dyn Files,
     work: AtomicUsize,
 }
 
 impl<'a> Expansion<'a> {
-    pub fn new(variables: &'a Map<String, Value>, files: &'a dyn Files) -> Self {
-        Self { variables, files, work: AtomicUsize::new(0) }
+    pub fn new(variables: &'a Map<String, Value>) -> Self {
+        Self { variables, work: AtomicUsize::new(0) }
     }
 
     pub fn spend(&self, work: usize) -> Result<(), &'static str> {

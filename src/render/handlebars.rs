@@ -10,8 +10,10 @@ use handlebars::{
 use serde_json::Value;
 
 use super::{
-    RenderError, Template,
-    expansion::{Expansion, MAX_OUTPUT, Output, STEP, SyntaxError, TOO_LONG, Uses, check_depth},
+    RenderError,
+    expansion::{
+        Expansion, MAX_OUTPUT, Output, STEP, Source, SyntaxError, TOO_LONG, Uses, check_depth,
+    },
     go::Val,
     helpers, nesting, spell_out_numbers,
 };
@@ -58,7 +60,7 @@ impl Program {
 
     pub fn run(
         &self,
-        template: &Template,
+        template: &dyn Source,
         data: &Val,
         expansion: &Expansion,
         depth: usize,
@@ -80,7 +82,7 @@ impl Program {
     }
 }
 
-fn explain(template: &Template, error: &handlebars::RenderError) -> RenderError {
+fn explain(template: &dyn Source, error: &handlebars::RenderError) -> RenderError {
     let cause = match error.reason() {
         RenderErrorReason::MissingVariable(Some(key)) => format!(
             "the key \"{key}\" is missing; add it to the group's metadata, or test it with #if"
@@ -168,7 +170,7 @@ impl Survey<'_> {
 
 #[derive(Clone, Copy)]
 struct Functions<'a> {
-    template: &'a Template,
+    template: &'a dyn Source,
     expansion: &'a Expansion<'a>,
     depth: usize,
 }
@@ -203,10 +205,10 @@ impl HelperDef for Functions<'_> {
             ("include", [Value::String(file), rest @ ..]) if rest.len() < 2 => {
                 let root = Val::Map(self.expansion.variables);
                 let data = rest.first().map_or(root, |value| Val::from(*value));
-                let file = self.template.included(file, self.expansion.files);
-                let output = file
-                    .map_err(RenderErrorReason::Other)?
-                    .and_then(|file| file.expand_with(data, self.expansion, self.depth));
+                let output = self
+                    .template
+                    .include(file, data, self.expansion, self.depth)
+                    .map_err(RenderErrorReason::Other)?;
                 Value::from(output.map_err(io::Error::other)?.text)
             }
             ("include", _) => {

@@ -7,7 +7,7 @@ use flate2::{Compression, write::GzEncoder};
 use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
-use super::{Files, LocalFile, error::Problem, ignition::clean_path, tree::Node};
+use super::{LocalFile, LocalFiles, error::Problem, ignition::clean_path, tree::Node};
 use crate::model::text;
 
 /// Below this, starting the compressor costs more than the rest of a request.
@@ -44,14 +44,14 @@ struct Remembered {
 }
 
 pub struct Resources<'a> {
-    files: &'a dyn Files,
+    files: &'a dyn LocalFiles,
     encodings: &'a Encodings,
     read_files: Cell<bool>,
     embedded: Cell<usize>,
 }
 
 impl<'a> Resources<'a> {
-    pub fn new(files: &'a dyn Files, encodings: &'a Encodings) -> Self {
+    pub fn new(files: &'a dyn LocalFiles, encodings: &'a Encodings) -> Self {
         Self { files, encodings, read_files: Cell::new(false), embedded: Cell::new(0) }
     }
 

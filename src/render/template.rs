@@ -6,16 +6,29 @@ use bytes::Bytes;
 use serde_json::{Map, Value};
 
 use super::{
-    Files, RenderError, Rendered,
+    LocalFiles, RenderError,
     cloud::{self, Duplicate, Search},
     error::{Problem, Warnings},
-    expansion::{Expansion, Output, Uses},
+    expansion::{Expansion, Output, Source, Uses},
     go::{self, Val},
     handlebars, labels,
     resources::{Encodings, Resources},
     stray_bytes, translate,
 };
 use crate::model::{TemplateKind, text};
+
+/// A body to serve, and what is doubtful about it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rendered {
+    pub body: Bytes,
+    pub warnings: Vec<String>,
+}
+
+/// The other files that a template may reach.
+pub trait Files: LocalFiles + Sync {
+    /// Another template, or the reason that it did not compile.
+    fn template(&self, kind: TemplateKind, name: &str) -> Option<Result<&Template, &RenderError>>;
+}
 
 /// One file of `ignition/`, `cloud/` or `generic/`, compiled once.
 #[derive(Debug)]
@@ -169,19 +182,21 @@ impl Template {
         variables: &Map<String, Value>,
         files: &dyn Files,
     ) -> Result<Output, RenderError> {
-        self.expand_with(Val::Map(variables), &Expansion::new(variables, files), 0)
+        self.expand_with(Val::Map(variables), files, &Expansion::new(variables), 0)
     }
 
-    pub(super) fn expand_with<'a>(
+    fn expand_with<'a>(
         &'a self,
         data: Val<'a>,
+        files: &dyn Files,
         expansion: &Expansion<'a>,
         depth: usize,
     ) -> Result<Output, RenderError> {
+        let source = Running { template: self, files };
         match &self.engine {
             Engine::None => Ok(Output { text: self.source.clone(), marks: Vec::new() }),
-            Engine::Go(program) => program.run(self, data, expansion, depth),
-            Engine::Handlebars(program) => program.run(self, &data, expansion, depth),
+            Engine::Go(program) => program.run(&source, data, expansion, depth),
+            Engine::Handlebars(program) => program.run(&source, &data, expansion, depth),
         }
     }
 
@@ -198,7 +213,7 @@ impl Template {
     }
 
     /// The file to include, compiled or not, or else what is wrong with the `include` itself.
-    pub(super) fn included<'a>(
+    fn included<'a>(
         &self,
         name: &str,
         files: &'a dyn Files,
@@ -216,11 +231,7 @@ impl Template {
         Err(Problem::new(0, message).about(name).describe(&self.source))
     }
 
-    pub(super) fn spells(&self, c: char, offset: usize) -> bool {
-        self.source.get(offset..).is_some_and(|rest| rest.starts_with(c))
-    }
-
-    pub(super) fn error(&self, line: usize, cause: &str) -> RenderError {
+    fn error(&self, line: usize, cause: &str) -> RenderError {
         RenderError::new(&format!("{}/{}", self.kind, self.name), line, cause)
     }
 
@@ -275,6 +286,33 @@ impl Template {
                 self.error(0, &format!("line {line} as rendered: {cause}"))
             }
         }
+    }
+}
+
+/// A template, with the files that it may include.
+struct Running<'a> {
+    template: &'a Template,
+    files: &'a dyn Files,
+}
+
+impl Source for Running<'_> {
+    fn error(&self, line: usize, cause: &str) -> RenderError {
+        self.template.error(line, cause)
+    }
+
+    fn spells(&self, c: char, offset: usize) -> bool {
+        self.template.source.get(offset..).is_some_and(|rest| rest.starts_with(c))
+    }
+
+    fn include(
+        &self,
+        name: &str,
+        data: Val<'_>,
+        expansion: &Expansion<'_>,
+        depth: usize,
+    ) -> Result<Result<Output, RenderError>, String> {
+        let other = self.template.included(name, self.files)?;
+        Ok(other.and_then(|other| other.expand_with(data, self.files, expansion, depth)))
     }
 }
 

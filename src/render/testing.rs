@@ -4,7 +4,10 @@ use std::{collections::BTreeMap, sync::LazyLock};
 
 use serde_json::Value;
 
+use bytes::Bytes;
+
 use super::*;
+use crate::model::TemplateKind;
 
 /// Each recorded input, with a name that chooses its kind.
 pub static RECORDED: LazyLock<Vec<(&str, String)>> = LazyLock::new(|| {
@@ -62,7 +65,9 @@ impl Files for Catalog {
     fn template(&self, kind: TemplateKind, name: &str) -> Option<Result<&Template, &RenderError>> {
         self.templates.get(&format!("{kind}/{name}")).map(Result::as_ref)
     }
+}
 
+impl LocalFiles for Catalog {
     fn local(&self, path: &str) -> Option<&LocalFile> {
         self.locals.get(path)
     }

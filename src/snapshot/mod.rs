@@ -17,7 +17,7 @@ pub use machines::Machines;
 
 use crate::{
     model::{Labels, Profile, TemplateKind, text},
-    render::{Files, LocalFile, RenderError, Template},
+    render::{Files, LocalFile, LocalFiles, RenderError, Template},
 };
 
 #[derive(Clone, Default)]
@@ -153,7 +153,9 @@ impl Files for Snapshot {
     fn template(&self, kind: TemplateKind, name: &str) -> Option<Result<&Template, &RenderError>> {
         self.templates[kind].get(name).map(|entry| entry.compiled.as_ref())
     }
+}
 
+impl LocalFiles for Snapshot {
     fn local(&self, path: &str) -> Option<&LocalFile> {
         self.files.get(path).map(Arc::as_ref)
     }

@@ -8,12 +8,14 @@ pub mod fuzz;
 mod request;
 mod server;
 mod session;
+mod shared;
 mod source;
 #[cfg(test)]
 mod tests;
 mod transfer;
 
-pub use server::{Options, Server};
+pub use server::Server;
+pub use shared::Options;
 use tftpd::{ErrorCode, Packet};
 
 /// The most that a request may hold (RFC 2347 says 512), with room for a generated file's query.

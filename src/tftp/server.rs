@@ -20,65 +20,40 @@ use super::{
     MAX_REQUEST, error_packet,
     request::{NotARequest, Request},
     session::{Message, Session},
+    shared::{Options, Shared},
 };
 use crate::{
-    service::{
-        Service,
-        network::{Envelope, ServerSocket},
-    },
-    transport::{PerAddressLimit, RequestQueue},
+    service::{Service, network::Envelope},
+    transport::RequestQueue,
 };
 
-/// Transfers to one address that it has not answered. Forged requests can aim no more at it.
-const UNANSWERED_PER_ADDRESS: usize = 64;
 const INBOX: usize = 32;
 /// EDK2 asks every 4 s. A client in line that has been silent for longer has probably gone.
 const PATIENCE: Duration = Duration::from_secs(5);
 /// With the length of the line, this bounds its memory. A longer name must be asked for again.
 const MAX_WAITING_NAME: usize = 128;
 
-#[derive(Clone, Debug)]
-pub struct Options {
-    pub max_block_size: u16,
-    pub max_window: u16,
-    pub max_transfers: usize,
-    /// Answer from the listening port, for firewalls that block a reply from any other.
-    pub single_port: bool,
-    /// A name as the log shows it, and the file to serve for it.
-    pub aliases: Vec<(String, String)>,
-    /// Serve only these, and the host itself. With none, serve all.
-    pub interfaces: Vec<String>,
-}
-
 type Waiting = RequestQueue<SocketAddr, (Request, IpAddr)>;
 type Sessions = HashMap<SocketAddr, mpsc::Sender<Message>>;
 
 pub struct Server {
-    pub(super) socket: ServerSocket,
-    pub(super) options: Options,
-    pub(super) service: Arc<Service>,
+    shared: Arc<Shared>,
     sessions: Mutex<Sessions>,
     /// Locked after `sessions`.
     line: Mutex<Waiting>,
-    pub(super) unanswered: PerAddressLimit,
-    pub(super) transfers: PerAddressLimit,
     stopping: AtomicBool,
 }
 
 impl Server {
     pub fn bind(address: SocketAddr, options: Options, service: Arc<Service>) -> io::Result<Self> {
-        let socket = ServerSocket::bind(address, None)?;
+        let shared = Arc::new(Shared::bind(address, options, service)?);
         let (sessions, stopping) = Default::default();
-        let unanswered = PerAddressLimit::each(UNANSWERED_PER_ADDRESS);
-        // One address may hide a whole hall, but must not shut the others out.
-        let transfers =
-            PerAddressLimit::each((options.max_transfers / 2).max(UNANSWERED_PER_ADDRESS));
         let line = Mutex::new(RequestQueue::new(PATIENCE));
-        Ok(Self { socket, options, service, sessions, line, unanswered, transfers, stopping })
+        Ok(Self { shared, sessions, line, stopping })
     }
 
     pub fn address(&self) -> io::Result<SocketAddr> {
-        self.socket.inner().local_addr()
+        self.shared.socket.inner().local_addr()
     }
 
     /// Serves until `stop`, and then until the transfers that are under way have ended.
@@ -94,25 +69,17 @@ impl Server {
         let listen = async {
             let mut buffer = vec![0; MAX_REQUEST + 1];
             loop {
-                match server.socket.receive(&mut buffer).await {
+                match server.shared.socket.receive(&mut buffer).await {
                     Ok((length, envelope)) => server.handle(&buffer[..length], envelope),
-                    Err(error) => server.warn("socket_error", format_args!("TFTP: {error}")),
+                    Err(error) => server.shared.warn("socket_error", format_args!("TFTP: {error}")),
                 }
             }
         };
         tokio::select! { () = drained => {}, () = listen => {} }
     }
 
-    pub(super) fn count(&self, what: &'static str) {
-        self.service.network.counters.add("tftp", what);
-    }
-
-    pub(super) fn warn(&self, what: &'static str, message: std::fmt::Arguments<'_>) {
-        self.service.network.counters.warn("tftp", what, message);
-    }
-
     fn serves(&self, envelope: Envelope) -> bool {
-        let names = &self.options.interfaces;
+        let names = &self.shared.options.interfaces;
         let named = |name: &String| if_nametoindex(name.as_str()) == Ok(envelope.interface);
         let here = names.is_empty() || envelope.local.is_loopback() || names.iter().any(named);
         here && envelope.unicast && envelope.from.port() != 0
@@ -122,31 +89,31 @@ impl Server {
         let Envelope { from, local, .. } = envelope;
         let message = match Request::parse(datagram) {
             Ok(_) | Err(NotARequest::Write) if !self.serves(envelope) => {
-                return self.count("not_served_here");
+                return self.shared.count("not_served_here");
             }
             Ok(request) => Message::Request(request, local),
             Err(NotARequest::Other) => Message::Datagram(datagram.into()),
-            Err(NotARequest::Malformed) => return self.count("malformed"),
+            Err(NotARequest::Malformed) => return self.shared.count("malformed"),
             Err(NotARequest::Write) => {
                 let refusal = error_packet(ErrorCode::AccessViolation, "read-only server");
-                let _ = self.socket.send(&refusal, local, from);
-                return self.count("write_refused");
+                let _ = self.shared.socket.send(&refusal, local, from);
+                return self.shared.count("write_refused");
             }
         };
         let mut sessions = self.sessions.lock();
         match (sessions.get(&from).filter(|inbox| !inbox.is_closed()), message) {
             // A full inbox loses the datagram, as a full socket would.
             (Some(inbox), message) => _ = inbox.try_send(message),
-            (None, Message::Datagram(_)) => self.count("no_transfer"),
+            (None, Message::Datagram(_)) => self.shared.count("no_transfer"),
             (None, _) if self.stopping.load(Ordering::Relaxed) => {}
             // An error would end the boot.
             (None, Message::Request(request, local))
-                if sessions.len() >= self.options.max_transfers =>
+                if sessions.len() >= self.shared.options.max_transfers =>
             {
                 if request.name.len() <= MAX_WAITING_NAME {
                     self.with_line(|line| line.join(from, (request, local), Instant::now()));
                 }
-                self.warn(
+                self.shared.warn(
                     "overloaded",
                     format_args!("TFTP clients are waiting their turn; raise --tftp-max-transfers"),
                 );
@@ -161,7 +128,12 @@ impl Server {
     fn with_line<T>(&self, change: impl FnOnce(&mut Waiting) -> T) -> T {
         let mut line = self.line.lock();
         let result = change(&mut line);
-        self.service.network.counters.waiting_for_tftp.store(line.waiting(), Ordering::Relaxed);
+        self.shared
+            .service
+            .network
+            .counters
+            .waiting_for_tftp
+            .store(line.waiting(), Ordering::Relaxed);
         result
     }
 
@@ -174,12 +146,14 @@ impl Server {
     ) {
         let (sender, inbox) = mpsc::channel(INBOX);
         sessions.insert(peer, sender);
-        tokio::spawn(Session { server: self.clone(), peer, inbox }.run(request, local));
+        let (session, server) =
+            (Session { shared: self.shared.clone(), peer, inbox }, self.clone());
+        tokio::spawn(session.run(request, local, move |inbox| server.next_request(peer, inbox)));
     }
 
     /// Ends a session, unless its client has asked for something more. Firmware asks for the file
     /// right after it has asked for the size, and may do so from the same port.
-    pub(super) fn next_request(
+    fn next_request(
         self: &Arc<Self>,
         peer: SocketAddr,
         inbox: &mut mpsc::Receiver<Message>,

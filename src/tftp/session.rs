@@ -19,8 +19,9 @@ use tokio::{
 };
 
 use super::{
-    Server, error_packet,
+    error_packet,
     request::{Limits, Request},
+    shared::Shared,
     source::{READERS, Source, to_netascii},
     transfer::{Burst, End, Step, Transfer},
 };
@@ -34,7 +35,7 @@ pub enum Message {
 }
 
 pub struct Session {
-    pub server: Arc<Server>,
+    pub shared: Arc<Shared>,
     pub peer: SocketAddr,
     pub inbox: mpsc::Receiver<Message>,
 }
@@ -53,16 +54,22 @@ enum Finish {
 }
 
 impl Session {
-    pub async fn run(mut self, request: Request, local: IpAddr) {
+    /// Serves `request`, and then whatever `next_request` finds, until that finds nothing.
+    pub async fn run(
+        mut self,
+        request: Request,
+        local: IpAddr,
+        next_request: impl Fn(&mut mpsc::Receiver<Message>) -> Option<(Request, IpAddr)>,
+    ) {
         let mut next = Some((request, local));
         while let Some((request, local)) = next {
             next = self.serve(&request, local).await.unwrap_or_else(|error| {
                 let (name, peer) = (request.name.escape_ascii(), self.peer.ip());
                 let what = format_args!("cannot send {name} to {peer} over TFTP: {error}");
-                self.server.warn("failed", what);
+                self.shared.warn("failed", what);
                 None
             });
-            next = next.or_else(|| self.server.next_request(self.peer, &mut self.inbox));
+            next = next.or_else(|| next_request(&mut self.inbox));
         }
     }
 
@@ -78,7 +85,7 @@ impl Session {
         // Much firmware cannot reassemble fragments. Linux answers this for IPv6 sockets too.
         let fits =
             u16::try_from(getsockopt(&socket, sockopt::IpMtu)? - headers).unwrap_or(u16::MAX);
-        let options = &self.server.options;
+        let options = &self.shared.options;
         let limits = Limits { block: options.max_block_size.min(fits), window: options.max_window };
         let port = (!options.single_port).then(|| Port::new(socket));
         Ok(Link { local, port, limits })
@@ -87,7 +94,7 @@ impl Session {
     /// What cannot be sent is lost like any other datagram, and sent again.
     async fn send(&self, link: &mut Link, burst: &Burst) {
         let Some(port) = &mut link.port else {
-            let send = |datagram| _ = self.server.socket.send(datagram, link.local, self.peer);
+            let send = |datagram| _ = self.shared.socket.send(datagram, link.local, self.peer);
             return burst.datagrams().for_each(send);
         };
         port.send(burst).await;
@@ -104,26 +111,26 @@ impl Session {
         request: &Request,
         local: IpAddr,
     ) -> io::Result<Option<(Request, IpAddr)>> {
-        let (server, peer) = (self.server.clone(), self.peer.ip());
-        let Some(stranger) = server.unanswered.admit(peer) else {
-            server.count("too_many_unanswered");
+        let (shared, peer) = (self.shared.clone(), self.peer.ip());
+        let Some(stranger) = shared.unanswered.admit(peer) else {
+            shared.count("too_many_unanswered");
             return Ok(None);
         };
-        let Some(_permit) = server.transfers.admit(peer) else {
+        let Some(_permit) = shared.transfers.admit(peer) else {
             let what =
                 format_args!("{peer} has half of TFTP's transfers; raise --tftp-max-transfers");
-            server.warn("too_many_from_one", what);
+            shared.warn("too_many_from_one", what);
             return Ok(None);
         };
         let mut link = self.connect(local).await?;
         let shown = request.name.escape_ascii().to_string();
-        let alias = server.options.aliases.iter().find(|(name, _)| *name == shown);
+        let alias = shared.options.aliases.iter().find(|(name, _)| *name == shown);
         let name = alias.map_or(&request.name[..], |(_, file)| file.as_bytes());
-        let file = match server.service.tftp_file(name, peer, local, &READERS).await {
+        let file = match shared.service.tftp_file(name, peer, local, &READERS).await {
             Ok(file) => file,
             // The client will ask again.
             Err(refusal) if refusal.kind == RefusalKind::Unavailable => {
-                server.count("unavailable");
+                shared.count("unavailable");
                 return Ok(None);
             }
             Err(refusal) => {
@@ -133,7 +140,7 @@ impl Session {
                     RefusalKind::Absent => (ErrorCode::FileNotFound, "not_found", "file not found"),
                     _ => (ErrorCode::AccessViolation, "refused", "refused; see the server's log"),
                 };
-                server.count(counter);
+                shared.count(counter);
                 self.refuse(&mut link, code, text).await;
                 return Ok(None);
             }
@@ -151,12 +158,12 @@ impl Session {
         match finish? {
             Finish::Replaced(request, local) => return Ok(Some((request, local))),
             Finish::Ended(End::Complete) => {
-                server.service.note_download(peer, &file.role, size);
-                server.count("sent");
+                shared.service.note_download(peer, &file.role, size);
+                shared.count("sent");
             }
-            Finish::Ended(End::Aborted) => server.count("ended_by_client"),
-            Finish::Ended(End::TimedOut) if stranger.is_some() => server.count("never_answered"),
-            Finish::Ended(End::TimedOut) => server.count("timed_out"),
+            Finish::Ended(End::Aborted) => shared.count("ended_by_client"),
+            Finish::Ended(End::TimedOut) if stranger.is_some() => shared.count("never_answered"),
+            Finish::Ended(End::TimedOut) => shared.count("timed_out"),
         }
         Ok(None)
     }
@@ -212,7 +219,7 @@ impl Session {
                 () = &mut timer => true,
             };
             if !understood {
-                self.server.count("malformed");
+                self.shared.count("malformed");
             }
             stranger.take_if(|_| transfer.answered());
         }

@@ -1,55 +1,22 @@
 //! The admin listener: the web page, the calls behind it, and the metrics.
 
 mod actions;
+mod call;
 mod files;
 mod reply;
+mod routes;
 mod session;
 mod views;
 
-use std::{net::IpAddr, sync::Arc, time::Duration};
-
-use hyper::{HeaderMap, Method, Request, StatusCode, body::Incoming};
-use serde::de::DeserializeOwned;
-use tokio::sync::Mutex;
+use call::{Answer, Call};
+use hyper::{Method, Request, StatusCode, body::Incoming};
+pub use routes::Web;
 
 use crate::{
     boot::Refusal,
-    service::{Board, PowerPoll, Service},
-    transport::http::{Amend, Handler, Link, Reply, read_body},
+    service::Service,
+    transport::http::{Amend, Handler, Link, Reply},
 };
-
-type Answer = Result<Reply, Refusal>;
-
-pub struct Web {
-    service: Arc<Service>,
-    poll: Arc<PowerPoll>,
-    board: Arc<Mutex<Board>>,
-}
-
-struct Call {
-    query: String,
-    headers: HeaderMap,
-    body: Incoming,
-    peer: IpAddr,
-}
-
-impl Call {
-    fn header(&self, name: &str) -> Option<&str> {
-        self.headers.get(name)?.to_str().ok()
-    }
-
-    /// Empty if it is absent.
-    fn parameter(&self, name: &str) -> String {
-        let mut pairs = url::form_urlencoded::parse(self.query.as_bytes());
-        pairs.find(|(key, _)| key == name).map(|(_, value)| value.into()).unwrap_or_default()
-    }
-
-    async fn form<T: DeserializeOwned>(&mut self) -> Result<T, Refusal> {
-        let body = read_body(&mut self.body).await.map_err(Refusal::invalid)?;
-        serde_json::from_slice(&body)
-            .map_err(|error| Refusal::invalid(format!("the request is malformed: {error}")))
-    }
-}
 
 impl Handler for Web {
     const MAX_CONNECTIONS: usize = 1024;
@@ -69,13 +36,6 @@ impl Handler for Web {
 }
 
 impl Web {
-    /// `power_poll` is how old a reading may grow while a page is open. With none, no BMC is asked.
-    pub fn new(service: Arc<Service>, power_poll: Option<Duration>) -> Self {
-        let poll = PowerPoll::new(service.clone(), power_poll);
-        let board = Arc::new(Mutex::new(Board::new(service.clone(), poll.clone())));
-        Self { service, poll, board }
-    }
-
     async fn route(&self, method: &Method, path: &str, call: &mut Call) -> Answer {
         if let Some(name) = path.strip_prefix("/api/") {
             return self.api(method.as_str(), name, call).await;

@@ -1,6 +1,7 @@
 //! Being a plugin: the handshake, the socket, and the end.
 
 mod provider;
+mod wire;
 
 use std::{env, fs::Permissions, os::unix::fs::PermissionsExt, time::Duration};
 
@@ -20,10 +21,6 @@ use tonic::{
     Request, Response, Status,
     transport::{Identity, Server, ServerTlsConfig},
 };
-
-mod wire {
-    tonic::include_proto!("tfplugin6");
-}
 
 mod control {
     tonic::include_proto!("plugin");

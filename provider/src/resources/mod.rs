@@ -2,6 +2,7 @@
 
 mod allocation;
 mod catalog;
+mod common;
 mod duties;
 mod group;
 mod machine;
@@ -10,13 +11,9 @@ mod profile;
 mod provision;
 mod secret;
 
-use anyhow::{Result, ensure};
-use serde_json::Value;
+use common::{at_most_one, machine_field, name_field, owner_field, refuse_other};
 
-use crate::{
-    resource::Resource,
-    schema::{Field, Kind, Role},
-};
+use crate::resource::Resource;
 
 pub const ALL: [(&str, &dyn Resource); 7] = [
     ("rackboot_allocation", &allocation::Allocation),
@@ -27,34 +24,3 @@ pub const ALL: [(&str, &dyn Resource); 7] = [
     ("rackboot_provision", &provision::Provision),
     ("rackboot_secret", &secret::Secret),
 ];
-
-fn name_field() -> Field {
-    Role::Required.field("name", Kind::Text, "Its name on the server.").identifying()
-}
-
-fn machine_field() -> Field {
-    Role::Required.field("machine", Kind::Text, "The machine's name.")
-}
-
-fn owner_field() -> Field {
-    Role::Optional.field(
-        "owner",
-        Kind::Text,
-        "The owner of an allocated machine. Once it is another's, it is left alone.",
-    )
-}
-
-fn at_most_one(config: &Value, names: &[&str]) -> Result<()> {
-    let set = names.iter().filter(|name| config[name].as_str().is_some_and(|it| !it.is_empty()));
-    ensure!(set.count() <= 1, "set only one of {}", names.join(", "));
-    Ok(())
-}
-
-/// Creating takes over what an interrupted apply left, but never overwrites someone else's.
-fn refuse_other(name: &Value, found: Option<Value>, expected: &Value) -> Result<()> {
-    ensure!(
-        found.is_none_or(|it| it == *expected),
-        "the server has a different one named {name}; import it, or choose another name"
-    );
-    Ok(())
-}

@@ -1,8 +1,11 @@
 //! `docs/commands.md`, from the definitions of the commands.
 
-use clap::{Arg, Command};
+use clap::{Arg, Command, CommandFactory};
 
-use crate::reference::{assert_current, cell};
+use crate::{
+    cli::Cli,
+    reference::{assert_current, cell},
+};
 
 const PREAMBLE: &str = "# Commands
 
@@ -55,7 +58,7 @@ fn describe(page: &mut String, path: &str, command: &Command, shared: &[&Arg]) {
 
 #[test]
 fn the_manual_has_every_flag() {
-    let whole = super::commands();
+    let whole = super::commands(Cli::command());
     let shared = Vec::from_iter(whole.get_arguments());
     let mut page = PREAMBLE.to_owned() + &table(shared.iter().copied());
     whole.get_subcommands().for_each(|command| describe(&mut page, "", command, &shared));

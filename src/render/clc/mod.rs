@@ -1,8 +1,10 @@
 //! Container Linux Configs, which become Ignition 2.2.
 
 mod options;
+mod quantity;
 mod services;
 
+use self::quantity::quantities;
 use super::{
     error::{Problem, Warnings},
     ignition::{self, Spec, merge, refuse, spec2},
@@ -152,20 +154,6 @@ fn sectors(text: &str) -> Option<i64> {
         bytes += amount * 1024_f64.powi(power as i32);
     }
     (bytes < 9e18).then_some((bytes.trunc() / SECTOR).ceil() as i64)
-}
-
-/// Splits text such as `1h30m` into numbers and their units. A lone 0 needs no unit.
-fn quantities(text: &str) -> Option<Vec<(f64, &str)>> {
-    let is_number = |c: char| c.is_ascii_digit() || c == '.';
-    let mut rest = text.strip_prefix('+').unwrap_or(text);
-    let mut parts = Vec::new();
-    while !rest.is_empty() && text != "0" {
-        let (amount, tail) = rest.split_at(rest.find(|c| !is_number(c))?);
-        let (unit, tail) = tail.split_at(tail.find(is_number).unwrap_or(tail.len()));
-        parts.push((amount.parse().ok()?, unit));
-        rest = tail;
-    }
-    Some(parts)
 }
 
 fn drop_zeros(node: &mut Node) {

@@ -2,24 +2,19 @@
 
 mod duplicates;
 mod jinja;
+mod kinds;
 
-pub use self::duplicates::{Duplicate, Search};
+use self::kinds::{ARCHIVE, CONFIG};
+pub use self::{
+    duplicates::{Duplicate, Search},
+    kinds::{GZIP_MAGIC, is_jinja, is_mime},
+};
 use super::error::{Problem, Warnings};
 use crate::document::{Value, yaml};
-
-const CONFIG: &str = "#cloud-config";
-const ARCHIVE: &str = "#cloud-config-archive";
-pub const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 
 /// First lines whose body only the machine can judge.
 const OPAQUE: [&str; 6] =
     ["#!", "#include", "#cloud-boothook", "#part-handler", "#upstart-job", "#cloud-config-jsonp"];
-
-pub fn is_jinja(text: &str) -> bool {
-    let first = text.lines().next().unwrap_or_default();
-    let squeezed: String = first.split_whitespace().collect();
-    squeezed.eq_ignore_ascii_case("##template:jinja")
-}
 
 /// Gives the keys that cloud-init would drop.
 pub fn check(body: &[u8], warnings: &mut Warnings) -> Result<Vec<Duplicate>, Problem> {
@@ -58,15 +53,4 @@ pub fn check(body: &[u8], warnings: &mut Warnings) -> Result<Vec<Duplicate>, Pro
         }
         _ => Err(Problem::new(root.line, "an archive is a list; start each part with \"- \"")),
     }
-}
-
-/// cloud-init reads a message as MIME if it has a `MIME-Version` header.
-pub fn is_mime(text: &str) -> bool {
-    let is_header = |line: &&str| {
-        line.starts_with([' ', '\t'])
-            || line.starts_with("From ")
-            || line.split_once(':').is_some_and(|(name, _)| !name.contains([' ', '#']))
-    };
-    let mut headers = text.lines().take_while(is_header);
-    headers.any(|line| line.to_ascii_lowercase().starts_with("mime-version:"))
 }

@@ -6,8 +6,8 @@ use gotmpl::parse::{BranchNode, Expr, ListNode, Node, Number, PipeNode, Pos, Smo
 
 use super::{Program, Val, functions, value::sorted};
 use crate::render::{
-    RenderError, Template,
-    expansion::{Expansion, MAX_OUTPUT, Mark, Output, STEP, TOO_LONG, check_depth},
+    RenderError,
+    expansion::{Expansion, MAX_OUTPUT, Mark, Output, STEP, Source, TOO_LONG, check_depth},
 };
 
 type Result<T> = std::result::Result<T, RenderError>;
@@ -15,7 +15,7 @@ type Result<T> = std::result::Result<T, RenderError>;
 impl Program {
     pub fn run<'a>(
         &'a self,
-        template: &'a Template,
+        template: &'a dyn Source,
         data: Val<'a>,
         expansion: &Expansion<'a>,
         depth: usize,
@@ -36,7 +36,7 @@ enum Flow {
 
 struct Run<'a, 'e> {
     program: &'a Program,
-    template: &'a Template,
+    template: &'a dyn Source,
     expansion: &'e Expansion<'a>,
     depth: usize,
     variables: Vec<(&'a str, Val<'a>)>,
@@ -289,9 +289,8 @@ impl<'a> Run<'a, '_> {
             _ => return Err(self.error(pos, "include takes a file name, and may take data")),
         };
         let Some(body) = self.program.defined.get(&**name) else {
-            let other = self.template.included(name, self.expansion.files);
-            let other = other.map_err(|cause| self.error(pos, &cause))??;
-            return Ok(other.expand_with(data, self.expansion, self.depth)?.text);
+            let output = self.template.include(name, data, self.expansion, self.depth);
+            return Ok(output.map_err(|cause| self.error(pos, &cause))??.text);
         };
         let outer = mem::take(&mut self.output);
         self.body(body, data)?;

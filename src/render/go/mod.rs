@@ -4,6 +4,7 @@
 //! than Go does, and cannot lend a function the files to include.
 
 mod exec;
+mod float;
 mod format;
 mod functions;
 mod printf;
@@ -57,9 +58,8 @@ impl Program {
                 _ => drop(defined.insert(name.to_string(), body)),
             }
         }
-        let program = Self { body, defined };
-        survey::survey(&program, uses)?;
-        Ok(program)
+        survey::survey(&body, &defined, uses)?;
+        Ok(Self { body, defined })
     }
 }
 

@@ -1,20 +1,26 @@
 //! The checks that Go makes while it parses, and the record of what a template uses.
 
+use std::collections::BTreeMap;
+
 use gotmpl::parse::{BranchNode, Expr, ListNode, Node, PipeNode};
 
-use super::{Program, functions};
+use super::functions;
 use crate::render::expansion::{SyntaxError, Uses};
 
-pub fn survey(program: &Program, uses: &mut Uses) -> Result<(), SyntaxError> {
-    for body in program.defined.values().chain([&program.body]) {
+pub fn survey(
+    body: &ListNode,
+    defined: &BTreeMap<String, ListNode>,
+    uses: &mut Uses,
+) -> Result<(), SyntaxError> {
+    for body in defined.values().chain([body]) {
         let scope = Scope { dot_may_be_root: true, in_loop: false };
-        Survey { program, uses, variables: vec!["$"] }.list(body, scope)?;
+        Survey { defined, uses, variables: vec!["$"] }.list(body, scope)?;
     }
     Ok(())
 }
 
 struct Survey<'a> {
-    program: &'a Program,
+    defined: &'a BTreeMap<String, ListNode>,
     uses: &'a mut Uses,
     variables: Vec<&'a str>,
 }
@@ -106,7 +112,7 @@ impl<'a> Survey<'a> {
 
     fn include(&mut self, args: &[Expr], scope: Scope) {
         match args {
-            [Expr::String(_, name), ..] if self.program.defined.contains_key(&**name) => {}
+            [Expr::String(_, name), ..] if self.defined.contains_key(&**name) => {}
             [Expr::String(_, name), ..] => drop(self.uses.includes.insert(name.to_string())),
             [_, data] if !may_be_root(data, scope) => {}
             _ => self.uses.anything(),

@@ -5,7 +5,7 @@ use std::{borrow::Cow, fmt};
 
 use serde_json::{Map, Number, Value};
 
-use super::format::general;
+use super::float::general;
 use crate::render::number::{Whole, spell_out_numbers};
 
 #[derive(Clone, Debug)]

@@ -1,6 +1,7 @@
 //! Finds what Ignition would refuse at boot, when nobody is there to read its message.
 
 mod accounts;
+mod checker;
 mod disks;
 mod keys;
 mod nodes;
@@ -9,7 +10,12 @@ pub mod spec3;
 mod units;
 mod urls;
 
-pub use self::{keys::merge, nodes::clean_path};
+use self::checker::{Checked, Checker};
+pub use self::{
+    checker::{Spec, refuse},
+    keys::merge,
+    nodes::clean_path,
+};
 use super::{
     error::{Problem, Warnings},
     tree::{
@@ -18,20 +24,7 @@ use super::{
     },
 };
 
-type Checked = Result<(), Problem>;
-
-/// A version of Ignition's config specification: major and minor.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Spec(pub u64, pub u64);
-
 const NEWEST: Spec = Spec(3, 6);
-
-struct Checker<'a> {
-    spec: Spec,
-    /// Written by hand or by another tool, and so perhaps for a distribution's own Ignition.
-    raw: bool,
-    warnings: &'a mut Warnings,
-}
 
 /// Whether a JSON document means to be Ignition.
 pub fn is_config(root: &Node) -> bool {
@@ -79,11 +72,6 @@ fn in_any_case<'a>(node: &'a Node, key: &str) -> &'a Node {
     found.map_or(node.get(key), |(_, value)| value)
 }
 
-/// Fails with a problem at `node` if `faulty`.
-pub fn refuse(faulty: bool, node: &Node, message: &str) -> Checked {
-    if faulty { Err(node.problem(message)) } else { Ok(()) }
-}
-
 impl Checker<'_> {
     fn config(&mut self, config: &Node) -> Checked {
         if self.is_v3() {
@@ -94,15 +82,5 @@ impl Checker<'_> {
         self.devices(config.get("storage"))?;
         self.units(config)?;
         self.accounts(config.get("passwd"))
-    }
-
-    fn is_v3(&self) -> bool {
-        self.spec.0 >= 3
-    }
-
-    fn warn(&mut self, doubtful: bool, node: &Node, message: &str) {
-        if doubtful {
-            self.warnings.add(node.problem(message));
-        }
     }
 }

@@ -1,0 +1,3 @@
+//! The plugin protocol's generated types.
+
+tonic::include_proto!("tfplugin6");
