@@ -45,8 +45,8 @@ pub struct Listing {
 pub struct Found {
     pub path: String,
     pub file: io::Result<LocalFile>,
-    /// Files of the same stem that this one outranks.
-    pub shadowed: Vec<String>,
+    /// Files of the same stem that this one outranks, with their bytes if they can be read.
+    pub shadowed: Vec<(String, Option<Bytes>)>,
 }
 
 impl Disk {
@@ -205,10 +205,13 @@ impl Disk {
     }
 
     pub fn read(&self, key: &Key) -> Option<Found> {
-        let mut present = self.present(key);
-        let (path, found) = present.next()?;
-        let file = found.and_then(|found| self.contents(key.kind, &self.locate(&path), &found));
-        Some(Found { path, file, shadowed: present.map(|(path, _)| path).collect() })
+        let mut files = self.present(key).map(|(path, found)| {
+            let file = found.and_then(|found| self.contents(key.kind, &self.locate(&path), &found));
+            (path, file)
+        });
+        let (path, file) = files.next()?;
+        let shadowed = files.map(|(path, file)| (path, file.ok().map(|file| file.contents)));
+        Some(Found { path, file, shadowed: shadowed.collect() })
     }
 
     fn contents(&self, kind: Kind, path: &Path, found: &Metadata) -> io::Result<LocalFile> {

@@ -83,6 +83,11 @@ impl Loader {
         let id = key.to_string();
         let remembered = self.remembered.remove(&id);
         self.next.unread.remove(&id);
+        for rank in 0.. {
+            if self.next.unread.remove(&shadowed_id(key, rank)).is_none() {
+                break;
+            }
+        }
         let Some(found) = found else {
             self.stamps.remove(key);
             self.next.faults.remove(&id);
@@ -180,10 +185,15 @@ impl Loader {
                 })]
             }
         };
-        let ignored = |other| {
-            Fault::warning(format!("{other} is ignored, because {path} exists; remove one"))
-        };
-        faults.extend(shadowed.iter().map(ignored));
+        for (rank, (other, bytes)) in shadowed.iter().enumerate() {
+            faults.push(Fault::warning(format!(
+                "{other} is ignored, because {path} exists; remove one"
+            )));
+            if key.kind != Kind::Profile {
+                let unread = Unread::new(other, bytes.as_deref()).only_installs(true);
+                self.next.unread.insert(shadowed_id(key, rank), Arc::new(unread));
+            }
+        }
         faults
     }
 
@@ -302,4 +312,8 @@ impl Loader {
             })
         });
     }
+}
+
+fn shadowed_id(key: &Key, rank: usize) -> String {
+    format!("shadowed/{key}/{rank}")
 }

@@ -31,7 +31,7 @@ pub struct Snapshot {
     /// What is wrong with each file, under its path less a group's, profile's or machine's
     /// extension. A stray file is under `stray/PATH`, and a shared BMC under `bmc/MACHINE`.
     pub faults: imbl::OrdMap<String, Vec<Fault>>,
-    /// Group and machine files that have never loaded, under the same keys as `faults`.
+    /// Group and machine files that have never loaded, are strays, or are outranked by a namesake.
     pub unread: imbl::OrdMap<String, Arc<Unread>>,
 }
 

@@ -117,6 +117,17 @@ fn stray_profiles_and_templates_and_names_that_are_not_utf8_are_reported() {
 }
 
 #[test]
+fn a_file_that_a_namesake_outranks_still_keeps_its_machine_from_the_installer() {
+    let data = data();
+    data.write("groups/keep.json", KEEP.replace(MAC, OTHER_MAC));
+    data.write("groups/keep.YAML", KEEP);
+    let server = data.serve(&[]);
+    assert_eq!([MAC, OTHER_MAC].map(|mac| boots(&server, mac)), ["503", "live"]);
+    fs::remove_file(data.path("groups/keep.YAML")).unwrap();
+    until("the installer", || boots(&server, MAC) == "installer");
+}
+
+#[test]
 fn backups_and_notes_hold_nothing_back() {
     let data = data();
     for name in [
