@@ -9,8 +9,9 @@ use super::{
     backoff::Backoff,
     ipmi::{BootFlags, CD, Control, DISK, Ipmi, NETWORK},
     lock::BmcLock,
-    log_in,
+    login::log_in,
     redfish::Redfish,
+    switch::Switch,
 };
 use crate::model::{
     BmcAddress, BmcConfig, BmcScheme, BootDevice, BootMode, PowerAction, PowerState,
@@ -23,14 +24,6 @@ const SOFT_TIMEOUT: Duration = Duration::from_secs(300);
 const TIME_OFF: Duration = Duration::from_secs(1);
 /// Some boards drop an "on" that comes too soon after an "off".
 const ASK_AGAIN: Duration = Duration::from_secs(20);
-
-/// The power commands whose effect can be seen. A cycle is two of them.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Switch {
-    On,
-    Off,
-    Soft,
-}
 
 enum Driver {
     Ipmi(Ipmi),

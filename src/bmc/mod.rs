@@ -6,8 +6,10 @@ mod controller;
 mod error;
 pub mod ipmi;
 mod lock;
+mod login;
 mod redfish;
 pub mod rmcp;
+mod switch;
 
 use std::{sync::Arc, time::Duration};
 
@@ -19,11 +21,11 @@ pub use ipmi::{Console, ConsoleInput};
 pub use lock::{Arbiter, Hold};
 
 use self::{
-    ipmi::Ipmi,
     lock::{BmcLock, Queues},
+    login::log_in,
 };
 pub use crate::model::IPMI_PORT;
-use crate::model::{BmcAddress, BmcConfig, BmcScheme, PowerState};
+use crate::model::{BmcAddress, BmcConfig, PowerState};
 
 /// Checks the address and the options, with no I/O.
 pub fn check(config: &BmcConfig) -> Result<BmcAddress, BmcError> {
@@ -93,26 +95,4 @@ impl Bmcs {
         let lock = BmcLock::wait(self.queues.entry(host, *port), pacing, arbiter).await;
         lock.map_err(|cause| cause.at(&config.address))
     }
-}
-
-async fn log_in(
-    config: &BmcConfig,
-    address: &BmcAddress,
-    lock: Arc<BmcLock>,
-) -> Result<Ipmi, Cause> {
-    let port = match address.scheme {
-        BmcScheme::Ipmi => address.port,
-        // IPMI knows one machine, and a guess could switch off or type on another.
-        BmcScheme::Redfish { .. } if address.system.is_some() && config.ipmi_port.is_none() => {
-            return Err(Cause::Config(
-                "IPMI may reach another system than the one in the address; set ipmi_port if it reaches this one".into(),
-            ));
-        }
-        BmcScheme::Redfish { .. } => config.ipmi_port.unwrap_or(IPMI_PORT),
-    };
-    let login = config::read_login(config).await?;
-    let mut ipmi = Ipmi::remote(&address.host, port, login).with_lock(lock);
-    ipmi.uefi_disk_selector = config.uefi_disk_selector;
-    ipmi.log_in().await?;
-    Ok(ipmi)
 }

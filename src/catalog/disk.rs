@@ -15,7 +15,8 @@ use nix::sys::statfs::{NFS_SUPER_MAGIC, statfs};
 use parking_lot::Mutex;
 
 use super::{
-    key::{Key, Kind, MAX_DEPTH, is_litter},
+    key::{Key, is_litter},
+    kind::{Kind, MAX_DEPTH},
     stray::intended_kind,
 };
 use crate::render::LocalFile;

@@ -2,69 +2,17 @@
 
 use std::fmt;
 
-use super::stray::{intended_kind, is_clutter};
+use super::{
+    kind::Kind,
+    stray::{intended_kind, is_clutter},
+};
 use crate::{
     document::Format,
-    model::{TemplateKind, check_name, check_path},
+    model::{check_name, check_path},
 };
 
 /// The start of the name under which a file is written, before it is renamed into place.
 pub const TEMP_PREFIX: &str = ".rackboot-";
-/// A file's path has at most this many slashes.
-pub const MAX_DEPTH: usize = 8;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Kind {
-    Template(TemplateKind),
-    /// What Butane's `local` and `trees` may read.
-    File,
-    Profile,
-    Machine,
-    Group,
-    /// Among the others, but with a name or place that does not load. Its name is its whole path.
-    Stray,
-}
-
-impl Kind {
-    /// Those that have a directory.
-    pub fn all() -> impl Iterator<Item = Self> {
-        let rest = [Self::File, Self::Profile, Self::Machine, Self::Group];
-        TemplateKind::ALL.into_iter().map(Self::Template).chain(rest)
-    }
-
-    pub fn dir(self) -> &'static str {
-        match self {
-            Self::Template(kind) => kind.name(),
-            Self::File => "files",
-            Self::Profile => "profiles",
-            Self::Machine => "machines",
-            Self::Group => "groups",
-            Self::Stray => "stray",
-        }
-    }
-
-    pub fn from_dir(dir: &str) -> Option<Self> {
-        Self::all().find(|kind| kind.dir() == dir)
-    }
-
-    /// JSON or YAML, named by its file's stem.
-    pub fn is_document(self) -> bool {
-        matches!(self, Self::Group | Self::Profile | Self::Machine)
-    }
-
-    pub fn has_subdirectories(self) -> bool {
-        !matches!(self, Self::Group | Self::Machine)
-    }
-}
-
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Template(kind) => write!(f, "{kind} template"),
-            other => f.write_str(other.dir().trim_end_matches('s')),
-        }
-    }
-}
 
 /// One thing in the catalog. It prints as its path, less a document's extension.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -9,7 +9,8 @@ use std::{
 
 use super::{
     disk::{Found, Stamp},
-    key::{Key, Kind},
+    key::Key,
+    kind::Kind,
     parse::{Parsed, parse},
     stray::{self, is_editors_copy},
 };

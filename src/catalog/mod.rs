@@ -1,10 +1,14 @@
 //! Loads, watches and writes what the operator declares, and publishes snapshots of it.
 
 mod disk;
+mod errors;
 mod key;
+mod kind;
 mod loader;
+mod open;
 mod parse;
 mod replace;
+mod rows;
 mod shared;
 mod stray;
 mod strictness;
@@ -15,14 +19,15 @@ use std::{path::Path, sync::Arc};
 
 use arc_swap::ArcSwap;
 use disk::Disk;
-pub use key::{Key, Kind};
+pub use key::Key;
+pub use kind::Kind;
 use loader::Loader;
 use parking_lot::Mutex;
 pub use parse::{Parsed, check_machine, parse};
 use shared::Shared;
 pub use stray::intended_kind;
 
-use crate::{boot::Refusal, model::Timestamp, render::LocalFile, snapshot::Snapshot, state::Store};
+use crate::{model::Timestamp, render::LocalFile, snapshot::Snapshot, state::Store};
 
 /// Where the catalog is kept.
 enum Home {
@@ -44,28 +49,6 @@ pub struct Catalog {
 }
 
 impl Catalog {
-    /// Loads the whole directory, or a replica's database in its place. With a store, a broken file
-    /// falls back on its last good version.
-    pub fn open(root: &Path, store: Option<Store>) -> Result<Self, Refusal> {
-        if let Some(store) = store.as_ref().filter(|store| store.shared().is_some()) {
-            let catalog = Self::new(Home::Database(Shared::new(store)), Loader::default(), None);
-            return catalog.reload().map(|()| catalog);
-        }
-        let disk = Disk::new(root);
-        let mut loader = Loader::default();
-        if let Some(store) = &store {
-            let remembered = store.read(|tx| tx.last_good())?;
-            loader.remembered = remembered.into_iter().map(|old| (old.key.clone(), old)).collect();
-        }
-        let mut files: Vec<_> = disk.list().map_err(Refusal::broken)?.stamps.into_iter().collect();
-        files.sort();
-        for (key, stamp) in files {
-            loader.apply(&key, stamp, disk.read(&key));
-        }
-        loader.finish_first_load(Timestamp::now());
-        Ok(Self::new(Home::Directory(disk), loader, store))
-    }
-
     fn new(home: Home, loader: Loader, store: Option<Store>) -> Self {
         let catalog = Self {
             home,

@@ -2,10 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{
-    key::{Key, Kind},
-    strictness::is_matchboxs,
-};
+use super::{key::Key, kind::Kind, strictness::is_matchboxs};
 use crate::{
     bmc,
     document::{Document, Format, Node, Problem, Value},

@@ -10,7 +10,9 @@ use std::{
 use super::{
     Catalog,
     disk::Disk,
-    key::{Key, Kind, TEMP_PREFIX},
+    errors::refusal,
+    key::{Key, TEMP_PREFIX},
+    kind::Kind,
 };
 use crate::{boot::Refusal, model::Timestamp};
 
@@ -87,21 +89,4 @@ fn create_dir_durably(dir: &Path) -> io::Result<()> {
     create_dir_durably(parent)?;
     DirBuilder::new().recursive(true).mode(0o755).create(dir)?;
     File::open(parent)?.sync_all()
-}
-
-/// Names the file by its place in the data directory, and never by the server's own path.
-pub(super) fn refusal(path: &str, error: &io::Error) -> Refusal {
-    match error.kind() {
-        ErrorKind::ReadOnlyFilesystem | ErrorKind::PermissionDenied => Refusal::broken(format!(
-            "cannot change {path}: the server may not write to its data directory"
-        )),
-        ErrorKind::IsADirectory | ErrorKind::NotADirectory | ErrorKind::AlreadyExists => {
-            Refusal::invalid(format!(
-                "cannot change {path}: a directory or file of that name is in the way"
-            ))
-        }
-        kind => {
-            Refusal::unavailable(format!("cannot change {path}: {kind}; check the server's disk"))
-        }
-    }
 }

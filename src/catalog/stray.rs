@@ -1,6 +1,6 @@
 //! Files that lie among the catalog's, and whose name or place keeps them from loading.
 
-use super::key::{Kind, MAX_DEPTH};
+use super::kind::{Kind, MAX_DEPTH};
 use crate::document::Format;
 
 /// What editors, patches and package managers add to a name, in lower case and less any number.

@@ -16,7 +16,8 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use super::{
     Catalog, Home,
     disk::{Disk, Stamp},
-    key::{Key, Kind},
+    key::Key,
+    kind::Kind,
     stray::intended_kind,
 };
 use crate::model::{AuditEntry, AuditResult, Timestamp};

@@ -9,9 +9,10 @@ use serde_json::ser::{PrettyFormatter, Serializer};
 
 use super::{
     Catalog, Home,
-    key::{Key, Kind},
+    errors::refusal,
+    key::Key,
+    kind::Kind,
     parse::{Parsed, parse},
-    replace::refusal,
     stray::is_editors_copy,
 };
 use crate::{

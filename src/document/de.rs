@@ -10,9 +10,12 @@ use serde_json::Value as Json;
 
 use super::{Document, Entry, Node, Problem, Value};
 
-pub fn read<T: DeserializeOwned>(document: &Document, node: &Node) -> Result<T, Problem> {
-    let reader = Reader { document, node, key: "the file" };
-    T::deserialize(reader).map_err(|problem| reader.place(problem))
+impl Document {
+    /// Reads a node of this file as `T`. Field names match in any case.
+    pub fn read<T: DeserializeOwned>(&self, node: &Node) -> Result<T, Problem> {
+        let reader = Reader { document: self, node, key: "the file" };
+        T::deserialize(reader).map_err(|problem| reader.place(problem))
+    }
 }
 
 /// The keys that a struct takes.

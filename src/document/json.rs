@@ -2,7 +2,7 @@
 
 use serde::de::IgnoredAny;
 
-use super::{Entry, MAX_DEPTH, Node, Problem, Value};
+use super::node::{Entry, MAX_DEPTH, Node, Problem, Value};
 
 pub fn parse(text: &str) -> Result<Node, Problem> {
     serde_json::from_str::<IgnoredAny>(text).map_err(|error| invalid(error.line(), &error))?;

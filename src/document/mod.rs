@@ -5,17 +5,16 @@
 
 mod de;
 pub mod json;
+mod node;
 pub mod sheet;
 pub mod yaml;
 
 use std::cell::RefCell;
 
 pub use de::field_names;
-use serde::de::DeserializeOwned;
+pub use node::{Entry, Node, Problem, Value};
 
 use crate::model::text;
-
-const MAX_DEPTH: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -37,65 +36,6 @@ impl Format {
         let known =
             Self::EXTENSIONS.iter().find(|(known, _)| known.eq_ignore_ascii_case(extension));
         known.map(|(_, format)| *format)
-    }
-}
-
-/// A complaint about one line.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("line {line}: {cause}")]
-pub struct Problem {
-    pub line: usize,
-    pub cause: String,
-}
-
-impl Problem {
-    pub fn new(line: usize, cause: impl Into<String>) -> Self {
-        Self { line, cause: cause.into() }
-    }
-
-    fn too_deep(line: usize) -> Self {
-        Self::new(line, format!("values nest deeper than {MAX_DEPTH} levels; flatten them"))
-    }
-}
-
-#[derive(Clone, Debug)]
-pub struct Node {
-    pub line: usize,
-    pub value: Value,
-}
-
-#[derive(Clone, Debug)]
-pub enum Value {
-    Null,
-    /// `plain` is unquoted, and so may also be a number or a boolean.
-    Scalar {
-        text: String,
-        plain: bool,
-    },
-    /// YAML's `!!binary`.
-    Binary(Vec<u8>),
-    List(Vec<Node>),
-    Map(Vec<Entry>),
-}
-
-#[derive(Clone, Debug)]
-pub struct Entry {
-    pub key: String,
-    pub line: usize,
-    pub node: Node,
-}
-
-impl Node {
-    /// The entry of a map under `key`, in any case.
-    pub fn get(&self, key: &str) -> Option<&Entry> {
-        self.entries().iter().rfind(|entry| entry.key.eq_ignore_ascii_case(key))
-    }
-
-    pub fn entries(&self) -> &[Entry] {
-        match &self.value {
-            Value::Map(entries) => entries,
-            _ => &[],
-        }
     }
 }
 
@@ -126,11 +66,6 @@ impl Document {
             ));
         }
         Ok(Self { root, is_lenient: format == Format::Json, warnings: RefCell::default() })
-    }
-
-    /// Reads a node of this file as `T`. Field names match in any case.
-    pub fn read<T: DeserializeOwned>(&self, node: &Node) -> Result<T, Problem> {
-        de::read(self, node)
     }
 
     pub fn into_warnings(self) -> Vec<Problem> {

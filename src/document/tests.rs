@@ -1,4 +1,5 @@
 use proptest::prelude::*;
+use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use super::{Format::*, *};

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_saphyr::granit_parser::{Event, Options, Parser, ScalarStyle, ScanError};
 
-use super::{Entry, MAX_DEPTH, Node, Problem, Value};
+use super::node::{Entry, MAX_DEPTH, Node, Problem, Value};
 
 /// Bounds the bytes that anchors and aliases may copy, far above any real file.
 const MAX_COPIED: usize = 8 << 20;

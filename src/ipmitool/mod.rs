@@ -2,14 +2,13 @@
 
 mod boot;
 mod chassis;
+mod context;
 mod dcmi;
-mod events;
 mod fru;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod lan;
 mod mc;
-mod names;
 mod options;
 mod process_list;
 mod raw;
@@ -27,14 +26,14 @@ use std::{
 };
 
 use self::{
-    options::{Options, Password, Target},
+    context::Context,
+    options::Options,
     report::{Failure, Outcome, Report},
     words::Words,
 };
-use crate::terminal;
 use crate::{
-    bmc::{ipmi::Ipmi, read_secret, rmcp::Login},
-    model::text::one_line,
+    bmc::ipmi::{event_names as events, names},
+    terminal::{self, note},
 };
 
 pub const HELP: &str = include_str!("help.txt");
@@ -56,14 +55,9 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
         (_, Err(error)) => Err(format!("cannot start: {error}")),
     };
     outcome.unwrap_or_else(|message| {
-        note(&format!("error: {message}"));
+        note(format_args!("error: {message}"));
         ExitCode::FAILURE
     })
-}
-
-/// Says something on standard error, which scripts do not parse.
-fn note(text: &str) {
-    drop(writeln!(io::stderr(), "{}", one_line(text)));
 }
 
 async fn run(options: Options) -> Result<ExitCode, String> {
@@ -127,40 +121,5 @@ async fn dispatch(cx: &mut Context, mut words: Words<'_>) -> Outcome {
         "dcmi" => dcmi::run(cx, words).await,
         "sol" => sol::run(cx, words).await,
         _ => raw::run(cx, words).await,
-    }
-}
-
-/// What a command works with. The logins live here so that they are closed after a signal too.
-struct Context {
-    options: Options,
-    ipmi: Option<Ipmi>,
-    console: Option<crate::bmc::Console>,
-}
-
-impl Context {
-    /// Logs in on first use, which each command puts after it has checked its arguments.
-    async fn ipmi(&mut self) -> Result<&mut Ipmi, Failure> {
-        let options = &self.options;
-        let ipmi = match &mut self.ipmi {
-            Some(ipmi) => return Ok(ipmi),
-            empty => empty.insert(match &options.target {
-                Target::Local(path) => Ipmi::local(path)?,
-                Target::Remote { host, port } => {
-                    let password = match &options.password {
-                        Password::Given(bytes) => bytes.clone(),
-                        Password::File(path) => read_secret(path, "password").await?.into(),
-                        Password::Ask => terminal::ask_secret("Password: ").await?.into(),
-                    };
-                    Ipmi::remote(host, *port, Login { password, ..options.login.clone() })
-                }
-            }),
-        };
-        (ipmi.patience, ipmi.uefi_disk_selector) = (options.patience, options.uefi_disk_selector);
-        ipmi.log_in().await?;
-        if options.verbose {
-            let suite = ipmi.suite().map(|suite| format!(" with cipher suite {}", suite.id));
-            note(&format!("connected to {}{}", options.address(), suite.unwrap_or_default()));
-        }
-        Ok(ipmi)
     }
 }

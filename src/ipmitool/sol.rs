@@ -10,6 +10,7 @@ use tokio::{io::AsyncWriteExt, time::timeout};
 
 use super::{
     Context, Failure, Outcome, Report, Words, names,
+    options::Target,
     report::Sheet,
     terminal::{Key, Keyboard, Mode},
 };
@@ -90,8 +91,8 @@ async fn type_into(input: ConsoleInput, escape: u8) {
 
 async fn info(cx: &mut Context, channel: u8) -> Outcome {
     let fallback_port = match cx.options.target {
-        super::Target::Remote { port, .. } => port,
-        super::Target::Local(_) => crate::bmc::IPMI_PORT,
+        Target::Remote { port, .. } => port,
+        Target::Local(_) => crate::bmc::IPMI_PORT,
     };
     let mut values = [[0; 2]; 9];
     (values[7], values[8]) = ([channel, 0], fallback_port.to_le_bytes());

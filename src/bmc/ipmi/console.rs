@@ -7,7 +7,10 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use super::{Command, Ipmi, lan::Serial};
+use super::{
+    Ipmi,
+    command::{Command, Serial, deactivation},
+};
 use crate::bmc::{
     BmcError, Cause,
     rmcp::{Reply, Request, Sol, SolInput},
@@ -17,10 +20,6 @@ use crate::bmc::{
 const CHECK_EVERY: Duration = Duration::from_secs(15);
 /// Packets of output that wait for a slow reader before the BMC is made to hold them.
 const BACKLOG: usize = 1024;
-
-pub(super) fn deactivation() -> Request {
-    Request::app("Deactivate Payload", 0x49, &[1, 1, 0, 0, 0, 0])
-}
 
 /// A machine's serial console, on a login of its own. Dropping it logs out.
 pub struct Console {

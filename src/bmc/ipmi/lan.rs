@@ -13,7 +13,7 @@ use tokio::{
     time::{self, sleep_until},
 };
 
-use super::{Command, console};
+use super::command::{Command, Serial, deactivation};
 use crate::{
     bmc::{
         Cause,
@@ -23,14 +23,6 @@ use crate::{
 };
 
 pub type Ready = oneshot::Sender<Result<Option<Suite>, Cause>>;
-
-/// The driver's ends of a Serial-over-LAN stream.
-pub struct Serial {
-    pub sol: Sol,
-    pub input: mpsc::Receiver<SolInput>,
-    pub output: mpsc::Sender<Vec<u8>>,
-    pub dropped: oneshot::Sender<Cause>,
-}
 
 /// Logs in, serves `commands` until their sender is dropped, and logs out.
 pub async fn run(
@@ -110,7 +102,7 @@ impl Driver {
                     Some(Command::Detach) => self.serial = None,
                     None => {
                         wanted = false;
-                        let last = self.serial.take().map(|_| console::deactivation());
+                        let last = self.serial.take().map(|_| deactivation());
                         self.session.close(last, now());
                     }
                 },

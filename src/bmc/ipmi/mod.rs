@@ -1,10 +1,13 @@
 //! An IPMI client, for a BMC on the network or in this machine.
 
 mod chassis;
+mod command;
 mod console;
+pub mod event_names;
 pub mod fru;
 mod lan;
 mod local;
+pub mod names;
 pub mod sdr;
 pub mod sel;
 
@@ -19,6 +22,7 @@ pub use chassis::{
     BootFlags, CD, Control, DISK, GET_BOOT_OPTIONS, NETWORK, get_boot_option, is_selector,
     set_boot_option,
 };
+use command::Command;
 pub use console::{Console, ConsoleInput};
 
 use super::{
@@ -28,12 +32,6 @@ use super::{
     rmcp::{Login, Reply, Request, Suite},
 };
 use crate::model::text::one_line;
-
-enum Command {
-    Request(Request, oneshot::Sender<Result<Reply, Cause>>),
-    Attach(Box<lan::Serial>),
-    Detach,
-}
 
 /// A task that talks to the BMC. It logs out once `commands` is dropped.
 struct Link {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use hyper::Method;
 use serde_json::{Value, json};
 
-use super::{Backoff, Cause, Redfish, TARGET, link, list};
+use super::{Backoff, Cause, Redfish, link, list};
 
 /// A BMC has a handful, and a longer list is not searched.
 const MAX_DRIVES: usize = 16;
@@ -76,13 +76,4 @@ impl Redfish {
         }
         Ok(())
     }
-}
-
-/// Most Supermicro boards call the virtual drive `UsbCd`, and keep `Cd` for a real one.
-pub(super) fn boot_target(system: &Value) -> &'static str {
-    let allowed = list(&system["Boot"][format!("{TARGET}@Redfish.AllowableValues")]);
-    let allows = |target: &str| allowed.iter().any(|it| it == target);
-    let vendor = system["Manufacturer"].as_str().unwrap_or_default();
-    let is_supermicro = vendor.eq_ignore_ascii_case("supermicro");
-    if allows("UsbCd") && (is_supermicro || !allows("Cd")) { "UsbCd" } else { "Cd" }
 }

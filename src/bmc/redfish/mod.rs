@@ -14,8 +14,8 @@ use self::http::{Http, Response};
 use super::{
     Cause,
     backoff::{Backoff, PATIENCE},
-    controller::Switch,
     lock::BmcLock,
+    switch::Switch,
 };
 use crate::model::{BmcAddress, BmcConfig, BootDevice, BootMode, PowerState, Workaround};
 
@@ -111,7 +111,7 @@ impl Redfish {
             boot[TARGET] = match device {
                 BootDevice::Network => "Pxe",
                 BootDevice::Disk => "Hdd",
-                BootDevice::Cd => media::boot_target(&system.body),
+                BootDevice::Cd => cd_boot_target(&system.body),
             }
             .into();
             boot[ENABLED] = if persistent { "Continuous" } else { "Once" }.into();
@@ -226,6 +226,15 @@ fn difference(sent: &Value, kept: &Value) -> Option<&'static str> {
 }
 
 /// Bounds a BMC's text for use in an error.
+/// Most Supermicro boards call the virtual drive `UsbCd`, and keep `Cd` for a real one.
+fn cd_boot_target(system: &Value) -> &'static str {
+    let allowed = list(&system["Boot"][format!("{TARGET}@Redfish.AllowableValues")]);
+    let allows = |target: &str| allowed.iter().any(|it| it == target);
+    let vendor = system["Manufacturer"].as_str().unwrap_or_default();
+    let is_supermicro = vendor.eq_ignore_ascii_case("supermicro");
+    if allows("UsbCd") && (is_supermicro || !allows("Cd")) { "UsbCd" } else { "Cd" }
+}
+
 fn clip(text: &str) -> &str {
     &text[..text.floor_char_boundary(200)]
 }

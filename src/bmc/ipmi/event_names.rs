@@ -4,8 +4,7 @@ use std::fmt;
 
 use ipmi_rs_core::storage::sdr::decode_event;
 
-use super::names::nth;
-use crate::bmc::ipmi::sdr::Record;
+use super::{names::nth, sdr::Record};
 
 const SENSOR_SPECIFIC: u8 = 0x6f;
 

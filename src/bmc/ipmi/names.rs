@@ -1,6 +1,6 @@
 //! The names of IPMI's numbered things, spelt as scripts expect them from ipmitool.
 
-use crate::bmc::ipmi::sdr::Record;
+use super::sdr::Record;
 
 /// Table 43-15.
 const UNITS: &str = "unspecified|degrees C|degrees F|degrees K|Volts|Amps|Watts|Joules|Coulombs|VA|\
