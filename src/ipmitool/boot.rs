@@ -9,7 +9,7 @@ use super::{
 };
 use crate::bmc::{
     Cause,
-    ipmi::{BootFlags, CD, DISK, GET_BOOT_OPTIONS, NETWORK, get_boot_option, set_boot_option},
+    ipmi::{BootFlags, BootOption, CD, DISK, GET_BOOT_OPTIONS, NETWORK},
 };
 
 /// The name, the selector, and how `bootparam get` describes it.
@@ -133,20 +133,19 @@ pub async fn parameter(cx: &mut Context, mut words: Words<'_>) -> Outcome {
     words.end()?;
     let report = set(cx, &name, flags).await?;
     if let Some(bits) = keep {
-        cx.ipmi().await?.call(set_boot_option(&[3, bits])).await?;
+        cx.ipmi().await?.keep_boot_flags_through(bits).await?;
     }
     Ok(report)
 }
 
 async fn get(cx: &mut Context, request @ [number, ..]: [u8; 3]) -> Outcome {
-    let reply = cx.ipmi().await?.call(get_boot_option(request)).await?;
-    let [version, state, ref data @ ..] = reply[..] else {
-        return Err(Cause::Malformed(GET_BOOT_OPTIONS).into());
-    };
+    let BootOption { version, number: given, is_locked, data } =
+        cx.ipmi().await?.boot_option(request).await?;
+    let data = &data[..];
     let mut sheet = Sheet::new(0);
     sheet.add("Boot parameter version", version);
-    let locked = if state & 0x80 != 0 { "invalid/locked" } else { "valid/unlocked" };
-    sheet.line(&format!("Boot parameter {} is {locked}", state & 0x7f));
+    let locked = if is_locked { "invalid/locked" } else { "valid/unlocked" };
+    sheet.line(&format!("Boot parameter {given} is {locked}"));
     sheet.add("Boot parameter data", hex::encode(data));
     let byte = |at: usize| data.get(at).copied().unwrap_or(0);
     let mut list = |title: &str, indent: usize, items: Vec<&str>| {
@@ -207,7 +206,11 @@ async fn get(cx: &mut Context, request @ [number, ..]: [u8; 3]) -> Outcome {
                 "    Session Id     ",
                 format!("{:08X}h", u32::from_le_bytes([1, 2, 3, 4].map(byte))),
             );
-            let time = Time::at(data, 5);
+            let time = Time(
+                data.get(5..)
+                    .and_then(<[u8]>::first_chunk)
+                    .map_or(u32::MAX, |seconds| u32::from_le_bytes(*seconds)),
+            );
             sheet.add_as("    Timestamp      ", &time.numeric(&cx.options.zone), time.json());
         }
         _ => sheet.line(&format!(" Unsupported parameter {number}")),

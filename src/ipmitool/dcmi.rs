@@ -2,33 +2,30 @@
 
 use super::{
     Context, Outcome, Words,
-    report::{Sheet, Time, short},
+    report::{Sheet, Time},
 };
-use crate::bmc::rmcp::Request;
+use crate::bmc::ipmi::dcmi::Period;
 
-/// The rolling averages of a power reading. The top two bits of each code are its unit.
-const PERIODS: [(&str, u8); 9] = [
-    ("5_sec", 0x05),
-    ("15_sec", 0x0f),
-    ("30_sec", 0x1e),
-    ("1_min", 0x41),
-    ("3_min", 0x43),
-    ("7_min", 0x47),
-    ("15_min", 0x4f),
-    ("30_min", 0x5e),
-    ("1_hour", 0x81),
+/// The rolling averages of a power reading.
+const PERIODS: [(&str, Period); 9] = [
+    ("5_sec", Period::Seconds(5)),
+    ("15_sec", Period::Seconds(15)),
+    ("30_sec", Period::Seconds(30)),
+    ("1_min", Period::Minutes(1)),
+    ("3_min", Period::Minutes(3)),
+    ("7_min", Period::Minutes(7)),
+    ("15_min", Period::Minutes(15)),
+    ("30_min", Period::Minutes(30)),
+    ("1_hour", Period::Hours(1)),
 ];
 
 pub async fn run(cx: &mut Context, mut words: Words<'_>) -> Outcome {
     words.keyword(&["power"])?;
     words.keyword(&["reading"])?;
-    let request = match words.peek() {
-        None => [0xdc, 1, 0, 0],
-        Some(_) => [0xdc, 2, PERIODS[usize::from(words.choice(&PERIODS.map(|it| it.0))?)].1, 0],
-    };
+    let chosen = words.peek().map(|_| words.choice(&PERIODS.map(|(name, _)| name))).transpose()?;
+    let (name, period) = chosen.map(|at| PERIODS[usize::from(at)]).unzip();
     words.end()?;
-    let data: [u8; 18] =
-        cx.ipmi().await?.fetch(Request::new("Get Power Reading", 0x2c, 0x02, &request)).await?;
+    let reading = cx.ipmi().await?.power_reading(period).await?;
     let mut sheet = Sheet::new(0);
     sheet.line("");
     let mut add = |label: &str, text: String, value: serde_json::Value| {
@@ -41,17 +38,17 @@ pub async fn run(cx: &mut Context, mut words: Words<'_>) -> Outcome {
         "Maximum during sampling period",
         "Average power reading over sample period",
     ];
-    for (label, watts) in labels.into_iter().zip([1, 3, 5, 7].map(|at| short(&data, at))) {
+    let figures = [reading.current, reading.minimum, reading.maximum, reading.average];
+    for (label, watts) in labels.into_iter().zip(figures) {
         add(label, format!("{watts:8} Watts"), watts.into());
     }
-    let (time, period) =
-        (Time::at(&data, 9), u32::from_le_bytes([data[13], data[14], data[15], data[16]]) / 1000);
+    let (time, period) = (Time(reading.time), reading.period_ms / 1000);
     add("IPMI timestamp", time.numeric(&cx.options.zone), time.json());
-    match PERIODS.iter().find(|it| it.1 == request[2]) {
-        Some((name, _)) => add("Sampling period", format!("{name} "), (*name).into()),
+    match name {
+        Some(name) => add("Sampling period", format!("{name} "), name.into()),
         None => add("Sampling period", format!("{period:08} Seconds."), period.into()),
     }
-    let state = if data[17] & 0x40 != 0 { "activated" } else { "deactivated" };
+    let state = if reading.is_measuring { "activated" } else { "deactivated" };
     add("Power reading state is", state.into(), state.into());
     sheet.line("\n");
     Ok(sheet.finish())

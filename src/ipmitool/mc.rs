@@ -6,9 +6,9 @@ use serde_json::json;
 
 use super::{
     Context, Outcome, Report, Words,
-    report::{Sheet, Time, set_bits, short},
+    report::{Sheet, Time, set_bits},
 };
-use crate::bmc::{Cause, rmcp::Request};
+use crate::bmc::ipmi::mc::{ByteOrder, Reset};
 
 /// Where distributions keep IANA's list of enterprise numbers.
 const REGISTRIES: [&str; 2] =
@@ -24,23 +24,21 @@ pub async fn run(cx: &mut Context, mut words: Words<'_>) -> Outcome {
 
 async fn info(cx: &mut Context, words: Words<'_>) -> Outcome {
     words.end()?;
-    let data = cx.ipmi().await?.call(Request::device_id()).await?;
-    let (id, auxiliary) =
-        data.split_first_chunk::<11>().ok_or(Cause::Malformed("Get Device ID"))?;
-    let (maker, product) = (u32::from_le_bytes([id[6], id[7], id[8] & 0x0f, 0]), short(id, 9));
+    let device = cx.ipmi().await?.device_id().await?;
+    let (maker, product) = (device.manufacturer, device.product);
     let mut sheet = Sheet::new(26);
-    sheet.add("Device ID", id[0]);
-    sheet.add("Device Revision", id[1] & 0x0f);
-    sheet.add("Firmware Revision", format!("{}.{:02x}", id[2] & 0x7f, id[3]));
-    sheet.add("IPMI Version", format!("{:x}.{:x}", id[4] & 0x0f, id[4] >> 4));
+    sheet.add("Device ID", device.id);
+    sheet.add("Device Revision", device.revision);
+    sheet.add("Firmware Revision", device.firmware);
+    sheet.add("IPMI Version", device.ipmi_version);
     sheet.add("Manufacturer ID", maker);
     sheet.add("Manufacturer Name", maker_name(maker).unwrap_or(format!("Unknown (0x{maker:02X})")));
     sheet.add_as("Product ID", &format!("{product} ({product:#06x})"), product);
     sheet.row("Product Name", &format!("Unknown (0x{product:02X})"));
-    sheet.flag("Device Available", id[2] & 0x80 == 0, ["yes", "no"]);
-    sheet.flag("Provides Device SDRs", id[1] & 0x80 != 0, ["yes", "no"]);
+    sheet.flag("Device Available", device.is_available, ["yes", "no"]);
+    sheet.flag("Provides Device SDRs", device.has_device_records, ["yes", "no"]);
     let devices = set_bits(
-        id[5],
+        device.roles,
         &[
             "Sensor Device",
             "SDR Repository Device",
@@ -55,8 +53,8 @@ async fn info(cx: &mut Context, words: Words<'_>) -> Outcome {
     sheet.line("Additional Device Support :");
     devices.iter().for_each(|device| sheet.line(&format!("    {device}")));
     sheet.key("Additional Device Support", devices);
-    if auxiliary.len() == 4 {
-        sheet.add_as("Aux Firmware Rev Info", "", auxiliary);
+    if let Some(auxiliary) = device.auxiliary_firmware {
+        sheet.add_as("Aux Firmware Rev Info", "", &auxiliary[..]);
         auxiliary.iter().for_each(|byte| sheet.line(&format!("    {byte:#04x}")));
     }
     Ok(sheet.finish())
@@ -83,38 +81,27 @@ fn maker_name(maker: u32) -> Option<String> {
 
 async fn guid(cx: &mut Context, words: Words<'_>) -> Outcome {
     words.end()?;
-    let bytes: [u8; 16] =
-        cx.ipmi().await?.fetch(Request::app("Get System GUID", 0x37, &[])).await?;
-    // BMCs use three byte orders. The right one shows a version, and for version 1 a past time.
-    let swapped = [3, 2, 1, 0, 5, 4, 7, 6, 8, 9, 10, 11, 12, 13, 14, 15].map(|at| bytes[at]);
-    let orders = [
-        ("RFC4122", u128::from_be_bytes(bytes)),
-        ("IPMI", u128::from_le_bytes(bytes)),
-        ("SMBIOS", u128::from_be_bytes(swapped)),
-    ];
-    let version = |guid: u128| (guid >> 76) as usize & 0xf;
-    let seconds = |guid: u128| {
-        let ticks = (guid >> 64 & 0xfff) << 48 | (guid >> 80 & 0xffff) << 32 | guid >> 96;
-        (ticks / 10_000_000) as i64 - 12_219_292_800
-    };
-    let is_past = |guid| {
-        version(guid) == 1 && (0..jiff::Timestamp::now().as_second()).contains(&seconds(guid))
-    };
-    let likely = orders
-        .iter()
-        .find(|it| is_past(it.1))
-        .or(orders.iter().rfind(|it| (1..=5).contains(&version(it.1))));
+    let raw = cx.ipmi().await?.system_guid().await?;
     let mut sheet = Sheet::new(14);
-    let Some(&(order, guid)) = likely else {
-        sheet.add("System GUID", hex::encode_upper(bytes));
+    let Some(guid) = raw.decode(jiff::Timestamp::now().as_second()) else {
+        sheet.add("System GUID", hex::encode_upper(raw.0));
         return Ok(sheet.finish());
     };
-    let digits = format!("{guid:032x}");
+    let digits = format!("{:032x}", guid.value);
     sheet.add(
         "System GUID",
         [0..8, 8..12, 12..16, 16..20, 20..32].map(|part| &digits[part]).join("-"),
     );
-    let warning = if order == "IPMI" { "" } else { " (WARNING: IPMI Specification violation!)" };
+    let order = match guid.order {
+        ByteOrder::Rfc4122 => "RFC4122",
+        ByteOrder::Ipmi => "IPMI",
+        ByteOrder::Smbios => "SMBIOS",
+    };
+    let warning = if guid.order == ByteOrder::Ipmi {
+        ""
+    } else {
+        " (WARNING: IPMI Specification violation!)"
+    };
     sheet.add_as("GUID Encoding", &format!("{order}{warning}"), order);
     let versions = [
         "Time-based",
@@ -123,9 +110,9 @@ async fn guid(cx: &mut Context, words: Words<'_>) -> Outcome {
         "Random or pseudo-random",
         "Name-based using SHA-1",
     ];
-    sheet.add("GUID Version", versions[version(guid) - 1]);
-    if version(guid) == 1 {
-        let time = Time(seconds(guid) as u32);
+    sheet.add("GUID Version", versions[guid.version() - 1]);
+    if let Some(made) = guid.made() {
+        let time = Time(made as u32);
         sheet.add_as("Timestamp", &time.numeric(&cx.options.zone), time.json());
     }
     Ok(sheet.finish())
@@ -134,11 +121,6 @@ async fn guid(cx: &mut Context, words: Words<'_>) -> Outcome {
 async fn reset(cx: &mut Context, mut words: Words<'_>) -> Outcome {
     let kind = words.keyword(&["warm", "cold"])?;
     words.end()?;
-    let request = Request::app("The BMC's reset", if kind == "cold" { 0x02 } else { 0x03 }, &[]);
-    match cx.ipmi().await?.call(request).await {
-        // A cold reset often comes before its own reply.
-        Err(Cause::Unconfirmed) if kind == "cold" => {}
-        outcome => drop(outcome?),
-    }
+    cx.ipmi().await?.reset_bmc(if kind == "cold" { Reset::Cold } else { Reset::Warm }).await?;
     Ok(Report::new(format!("Sent {kind} reset command to MC\n"), json!({"reset": kind})))
 }

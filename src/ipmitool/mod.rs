@@ -32,7 +32,7 @@ use self::{
     words::Words,
 };
 use crate::{
-    bmc::ipmi::{event_names as events, names},
+    bmc::ipmi::names,
     terminal::{self, note},
 };
 

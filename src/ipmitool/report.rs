@@ -3,7 +3,7 @@
 use jiff::{Timestamp, tz::TimeZone};
 use serde_json::{Map, Value};
 
-use crate::bmc::Cause;
+use crate::bmc::{Cause, ipmi::passwords::TooLong};
 
 pub type Outcome = Result<Report, Failure>;
 
@@ -22,6 +22,12 @@ impl From<String> for Failure {
 impl From<&str> for Failure {
     fn from(message: &str) -> Self {
         Self::Usage(message.into())
+    }
+}
+
+impl From<TooLong> for Failure {
+    fn from(error: TooLong) -> Self {
+        Self::Usage(error.to_string())
     }
 }
 
@@ -119,15 +125,6 @@ pub struct Time(pub u32);
 impl Time {
     pub const SET: u32 = 0x2000_0000;
 
-    pub fn at(bytes: &[u8], at: usize) -> Self {
-        Self(
-            bytes
-                .get(at..)
-                .and_then(<[u8]>::first_chunk)
-                .map_or(u32::MAX, |it| u32::from_le_bytes(*it)),
-        )
-    }
-
     pub fn format(self, pattern: &str, zone: &TimeZone) -> String {
         match Timestamp::from_second(self.0.into()) {
             Ok(time) if self.0 != u32::MAX => {
@@ -150,11 +147,6 @@ impl Time {
         let known = (Self::SET..u32::MAX).contains(&self.0);
         known.then(|| self.format("%Y-%m-%dT%H:%M:%SZ", &TimeZone::UTC)).into()
     }
-}
-
-/// The little-endian number at `at`, in a reply whose length is known.
-pub fn short<const N: usize>(bytes: &[u8; N], at: usize) -> u16 {
-    u16::from_le_bytes([bytes[at], bytes[at + 1]])
 }
 
 /// A number with `places` decimals, or none if it is whole.

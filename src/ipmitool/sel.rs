@@ -3,15 +3,12 @@
 use serde_json::json;
 
 use super::{
-    Context, Options, Outcome, Report, Words, events, names, note,
-    report::{Sheet, Time, figure, set_bits, short},
+    Context, Options, Outcome, Report, Words, names, note,
+    report::{Sheet, Time, figure},
 };
-use crate::bmc::{
-    ipmi::{
-        latin1,
-        sdr::{self, Record},
-    },
-    rmcp::Request,
+use crate::bmc::ipmi::{
+    sdr::Record,
+    sel::{Crossing, Entry, Event},
 };
 
 pub async fn run(cx: &mut Context, mut words: Words<'_>) -> Outcome {
@@ -31,9 +28,8 @@ pub async fn run(cx: &mut Context, mut words: Words<'_>) -> Outcome {
 
 async fn info(cx: &mut Context, words: Words<'_>) -> Outcome {
     words.end()?;
-    let data: [u8; 14] =
-        cx.ipmi().await?.fetch(Request::storage("Get SEL Info", 0x40, &[])).await?;
-    let (version, entries, free, flags) = (data[0], short(&data, 1), short(&data, 3), data[13]);
+    let info = cx.ipmi().await?.event_log_info().await?;
+    let (version, entries, free) = (info.version, info.entries, info.free_bytes);
     let mut sheet = Sheet::new(17);
     sheet.line("SEL Information");
     let compliance = if matches!(version, 0x51 | 0x02) { "v1.5, v2 compliant" } else { "Unknown" };
@@ -54,7 +50,7 @@ async fn info(cx: &mut Context, words: Words<'_>) -> Outcome {
         ),
     }
     for (label, time) in
-        [("Last Add Time", Time::at(&data, 5)), ("Last Del Time", Time::at(&data, 9))]
+        [("Last Add Time", Time(info.last_addition)), ("Last Del Time", Time(info.last_erasure))]
     {
         let text = if matches!(time.0, 0 | u32::MAX) {
             "Not Available".into()
@@ -63,22 +59,24 @@ async fn info(cx: &mut Context, words: Words<'_>) -> Outcome {
         };
         sheet.add_as(label, &text, time.json());
     }
-    sheet.add("Overflow", flags & 0x80 != 0);
-    let commands = set_bits(flags, &["Get Alloc Info", "Reserve", "Partial Add", "Delete"]);
+    sheet.add("Overflow", info.has_overflowed);
+    let commands = [
+        ("Get Alloc Info", info.has_allocation_info),
+        ("Reserve", info.can_reserve),
+        ("Partial Add", info.can_add_in_parts),
+        ("Delete", info.can_delete),
+    ];
+    let commands =
+        Vec::from_iter(commands.into_iter().filter_map(|(name, has)| has.then_some(name)));
     let quoted: String = commands.iter().rev().map(|name| format!("'{name}' ")).collect();
     sheet.add_as("Supported Cmds", if quoted.is_empty() { "None" } else { &quoted }, commands);
-    if flags & 1 == 1 {
-        let data: [u8; 9] =
-            cx.ipmi().await?.fetch(Request::storage("Get SEL Allocation Info", 0x41, &[])).await?;
-        for (label, at) in [
-            ("# of Alloc Units", 0),
-            ("Alloc Unit Size", 2),
-            ("# Free Units", 4),
-            ("Largest Free Blk", 6),
-        ] {
-            sheet.add(label, short(&data, at));
-        }
-        sheet.add("Max Record Size", data[8]);
+    if info.has_allocation_info {
+        let allocation = cx.ipmi().await?.event_log_allocation().await?;
+        sheet.add("# of Alloc Units", allocation.units);
+        sheet.add("Alloc Unit Size", allocation.unit_bytes);
+        sheet.add("# Free Units", allocation.free_units);
+        sheet.add("Largest Free Blk", allocation.largest_free_block);
+        sheet.add("Max Record Size", allocation.largest_record);
     }
     Ok(sheet.finish())
 }
@@ -100,33 +98,37 @@ async fn list(cx: &mut Context, mut words: Words<'_>, extended: bool) -> Outcome
     Ok(Report::list(shown.iter().map(|entry| row(entry, &records, &cx.options))))
 }
 
-fn row(entry: &[u8; 16], records: &[Record], options: &Options) -> Report {
-    let (id, kind, time) = (short(entry, 0), entry[2], Time::at(entry, 3));
-    let mut json = json!({"id": id, "record_type": kind, "raw": hex::encode(entry)});
-    let cells = match kind {
-        0xf0 => vec![format!("Linux kernel panic: {}", latin1(&entry[5..]))],
-        0xe0.. => vec![format!("OEM record {kind:02x}"), hex::encode(&entry[3..])],
-        0xc0.. => vec![format!("OEM record {kind:02x}"), maker(entry), hex::encode(&entry[10..])],
-        _ => {
-            let cells = event(entry, records);
-            (json["sensor"], json["event"]) = (cells[0].as_str().into(), cells[1].trim().into());
-            (json["asserted"], json["reading"]) =
-                ((entry[12] & 0x80 == 0).into(), cells.get(3).cloned().into());
-            cells
-        }
+fn row(entry: &Entry, records: &[Record], options: &Options) -> Report {
+    let (id, kind, time) = (entry.id(), entry.kind(), entry.time().map(Time));
+    let mut json = json!({"id": id, "record_type": kind, "raw": hex::encode(entry.0)});
+    let cells = if let Some(event) = entry.event() {
+        let cells = cells(&event, records);
+        (json["sensor"], json["event"]) = (cells[0].as_str().into(), cells[1].trim().into());
+        (json["asserted"], json["reading"]) =
+            (event.is_asserted.into(), cells.get(3).cloned().into());
+        cells
+    } else if let Some(text) = entry.panic_text() {
+        vec![format!("Linux kernel panic: {text}")]
+    } else {
+        let cells = [
+            Some(format!("OEM record {kind:02x}")),
+            maker(entry),
+            Some(hex::encode(entry.oem_data())),
+        ];
+        cells.into_iter().flatten().collect()
     };
     let (bar, zone) = (if options.csv { "," } else { " | " }, &options.zone);
-    let when = match (kind, time.0 < Time::SET, options.csv) {
-        (0xe0.., _, csv) => if csv { ",," } else { "" }.to_owned(),
-        (_, true, true) => format!(" Pre-Init ,{:010},", time.0),
-        (_, true, false) => format!(" Pre-Init  |{:010}| ", time.0),
-        _ => format!(
+    let when = match (time, options.csv) {
+        (None, csv) => if csv { ",," } else { "" }.to_owned(),
+        (Some(Time(seconds @ ..Time::SET)), true) => format!(" Pre-Init ,{seconds:010},"),
+        (Some(Time(seconds @ ..Time::SET)), false) => format!(" Pre-Init  |{seconds:010}| "),
+        (Some(time), _) => format!(
             "{}{bar}{}{bar}",
             time.format("%m/%d/%y", zone),
             time.format("%H:%M:%S %Z", zone)
         ),
     };
-    json["time"] = (kind < 0xe0).then(|| time.json()).into();
+    json["time"] = time.map(Time::json).into();
     if options.verbose && !options.csv {
         return Report::new(in_detail(entry, options), json);
     }
@@ -134,40 +136,41 @@ fn row(entry: &[u8; 16], records: &[Record], options: &Options) -> Report {
     Report::new(format!("{id:width$x}{bar}{when}{}\n", cells.join(bar)), json)
 }
 
-/// The enterprise number in a vendor's record.
-fn maker(entry: &[u8; 16]) -> String {
-    hex::encode([entry[9], entry[8], entry[7]])
+fn maker(entry: &Entry) -> Option<String> {
+    entry.manufacturer().map(|number| format!("{number:06x}"))
 }
 
-fn in_detail(entry: &[u8; 16], options: &Options) -> String {
-    let (kind, mut sheet) = (entry[2], Sheet::new(23));
+fn in_detail(entry: &Entry, options: &Options) -> String {
+    let (kind, mut sheet) = (entry.kind(), Sheet::new(23));
     let vendors = |bytes: &[u8]| {
         let letters =
             bytes.iter().map(|it| if (0x40..0x7f).contains(it) { char::from(*it) } else { '.' });
         format!("{} [{}]", hex::encode(bytes), letters.collect::<String>())
     };
-    sheet.row("SEL Record ID", &format!("{:04x}", short(entry, 0)));
-    if kind >= 0xe0 {
-        sheet.row(" Record Type", &format!("{kind:02x}  (OEM non-timestamped)"));
-        sheet.row(" OEM Defined", &vendors(&entry[3..]));
-        return sheet.finish().text + "\n";
-    }
-    let aside = if kind >= 0xc0 { "  (OEM timestamped)" } else { "" };
+    sheet.row("SEL Record ID", &format!("{:04x}", entry.id()));
+    let aside = match (entry.time(), entry.event()) {
+        (None, _) => "  (OEM non-timestamped)",
+        (_, None) => "  (OEM timestamped)",
+        _ => "",
+    };
     sheet.row(" Record Type", &format!("{kind:02x}{aside}"));
-    sheet.row(" Timestamp", &Time::at(entry, 3).numeric(&options.zone));
-    if kind >= 0xc0 {
-        sheet.row(" Manufactacturer ID", &maker(entry));
-        sheet.row(" OEM Defined", &vendors(&entry[10..]));
-        return sheet.finish().text + "\n";
+    if let Some(time) = entry.time() {
+        sheet.row(" Timestamp", &Time(time).numeric(&options.zone));
     }
-    let cells = event(entry, &[]);
-    sheet.row(" Generator ID", &format!("{:04x}", short(entry, 7)));
-    sheet.row(" EvM Revision", &hex::encode([entry[9]]));
-    sheet.row(" Sensor Type", names::sensor_type(entry[10]));
-    sheet.row(" Sensor Number", &hex::encode([entry[11]]));
+    if let Some(maker) = maker(entry) {
+        sheet.row(" Manufactacturer ID", &maker);
+    }
+    let Some(event) = entry.event() else {
+        sheet.row(" OEM Defined", &vendors(entry.oem_data()));
+        return sheet.finish().text + "\n";
+    };
+    sheet.row(" Generator ID", &format!("{:04x}", event.generator));
+    sheet.row(" EvM Revision", &hex::encode([event.revision]));
+    sheet.row(" Sensor Type", names::sensor_type(event.sensor_type));
+    sheet.row(" Sensor Number", &hex::encode([event.sensor_number]));
     sheet.row(
         " Event Type",
-        match entry[12] & 0x7f {
+        match event.event_type {
             0 => "Unspecified",
             1 => "Threshold",
             2..=0x0c => "Generic Discrete",
@@ -178,41 +181,34 @@ fn in_detail(entry: &[u8; 16], options: &Options) -> String {
     );
     sheet.row(
         " Event Direction",
-        if entry[12] & 0x80 == 0 { "Assertion Event" } else { "Deassertion Event" },
+        if event.is_asserted { "Assertion Event" } else { "Deassertion Event" },
     );
-    sheet.row(" Event Data", &hex::encode(&entry[13..]));
-    sheet.row(" Description", &cells[1]);
+    sheet.row(" Event Data", &hex::encode(event.data));
+    sheet.row(" Description", &event.description());
     sheet.finish().text + "\n"
 }
 
 /// The sensor, what happened, its direction, and for a known threshold sensor the reading.
-fn event(entry: &[u8; 16], records: &[Record]) -> Vec<String> {
-    let [.., owner, _, _, sensor_type, number, kind, first, second, third] = *entry;
-    let (deasserted, event_type, offset) = (kind & 0x80 != 0, kind & 0x7f, first & 0x0f);
-    let mut sensors = records.iter().filter(|record| record.kind() <= sdr::EVENT_ONLY);
-    let record = sensors
-        .find(|it| (it.owner(), it.number(), it.sensor_type()) == (owner, number, sensor_type));
-    let name = match record {
-        Some(record) => format!(" {}", record.name()),
-        None if number == 0 => String::new(),
-        None => format!(" #{number:#04x}"),
+fn cells(event: &Event, records: &[Record]) -> Vec<String> {
+    let record = event.sensor(records);
+    let name = match (record, event.sensor_number) {
+        (Some(record), _) => format!(" {}", record.name()),
+        (None, 0) => String::new(),
+        (None, number) => format!(" #{number:#04x}"),
     };
     let mut cells = vec![
-        format!("{}{name}", names::sensor_type(sensor_type)),
-        events::describe(sensor_type, event_type, offset, (first & 0xc0 != 0).then_some(second)),
-        if deasserted { "Deasserted" } else { "Asserted" }.into(),
+        format!("{}{name}", names::sensor_type(event.sensor_type)),
+        event.description(),
+        if event.is_asserted { "Asserted" } else { "Deasserted" }.into(),
     ];
-    if let Some(record) = record.filter(|_| event_type == 1) {
-        let shown = |given: bool, raw| {
-            Some(figure((record.convert(raw).filter(|_| given)? as f32).into(), 2))
-        };
-        let sign = if (offset % 2 == 1) != deasserted { '>' } else { '<' };
-        let threshold = shown(first >> 4 & 3 == 1, third)
-            .map(|it| format!(" {sign} Threshold {it} {}", names::unit(record)));
-        cells.extend(
-            shown(first >> 6 == 1, second)
-                .map(|it| format!("Reading {it}{}", threshold.unwrap_or_default())),
-        );
+    if let Some(record) = record
+        && let Some(Crossing { reading, threshold, is_above }) = event.crossing(record)
+    {
+        let shown = |value: f64| figure((value as f32).into(), 2);
+        let sign = if is_above { '>' } else { '<' };
+        let threshold =
+            threshold.map(|value| format!(" {sign} Threshold {} {}", shown(value), record.unit()));
+        cells.push(format!("Reading {}{}", shown(reading), threshold.unwrap_or_default()));
     }
     cells
 }

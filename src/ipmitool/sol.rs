@@ -14,7 +14,7 @@ use super::{
     report::Sheet,
     terminal::{Key, Keyboard, Mode},
 };
-use crate::bmc::{Cause, Console, ConsoleInput, rmcp::Request};
+use crate::bmc::{Cause, Console, ConsoleInput};
 
 /// How long what was typed gets to reach the BMC, once the queue is full or `~.` has come.
 const FLUSH: Duration = Duration::from_secs(10);
@@ -94,55 +94,34 @@ async fn info(cx: &mut Context, channel: u8) -> Outcome {
         Target::Remote { port, .. } => port,
         Target::Local(_) => crate::bmc::IPMI_PORT,
     };
-    let mut values = [[0; 2]; 9];
-    (values[7], values[8]) = ([channel, 0], fallback_port.to_le_bytes());
-    for (number, value) in (0..).zip(&mut values) {
-        let request =
-            Request::new("Get SOL Configuration Parameters", 0x0c, 0x22, &[channel, number, 0, 0]);
-        match cx.ipmi().await?.call(request).await {
-            Ok(data) => {
-                value.iter_mut().zip(data.iter().skip(1)).for_each(|(to, from)| *to = *from)
-            }
-            Err(Cause::Refused { code: 0x80, .. }) => {}
-            Err(cause) => return Err(cause.into()),
-        }
-    }
-    let [
-        [progress, _],
-        [enabled, _],
-        [security, _],
-        [wait, threshold],
-        [retries, interval],
-        [stored, _],
-        [live, _],
-        [channel, _],
-        port,
-    ] = values;
+    let sol = cx.ipmi().await?.sol_settings(channel).await?;
+    let channel = sol.channel;
     let rate = |code: u8| {
         names::or_unknown(
-            names::nth("IPMI-Over-Serial-Setting||||||9.6|19.2|38.4|57.6|115.2", code & 0x0f),
-            code & 0x0f,
+            names::nth("IPMI-Over-Serial-Setting||||||9.6|19.2|38.4|57.6|115.2", code),
+            code,
         )
     };
     let mut sheet = Sheet::new(32);
     sheet.add(
         "Set in progress",
-        names::or_unknown(names::nth("set-complete|set-in-progress|commit-write", progress & 3), 3),
+        ["set-complete", "set-in-progress", "commit-write", "Unknown (0x03)"]
+            [sol.progress as usize],
     );
-    sheet.add("Enabled", enabled & 1 != 0);
-    sheet.add("Force Encryption", security & 0x80 != 0);
-    sheet.add("Force Authentication", security & 0x40 != 0);
-    sheet.add("Privilege Level", names::privilege(security & 0x0f));
-    sheet.add("Character Accumulate Level (ms)", u16::from(wait) * 5);
-    sheet.add("Character Send Threshold", threshold);
-    sheet.add("Retry Count", retries & 7);
-    sheet.add("Retry Interval (ms)", u16::from(interval) * 10);
-    sheet.add("Volatile Bit Rate (kbps)", rate(live));
-    sheet.add("Non-Volatile Bit Rate (kbps)", rate(stored));
+    sheet.add("Enabled", sol.is_enabled);
+    sheet.add("Force Encryption", sol.forces_encryption);
+    sheet.add("Force Authentication", sol.forces_authentication);
+    sheet.add("Privilege Level", sol.privilege.to_string());
+    sheet.add("Character Accumulate Level (ms)", sol.accumulate_ms);
+    sheet.add("Character Send Threshold", sol.send_threshold);
+    sheet.add("Retry Count", sol.retries);
+    sheet.add("Retry Interval (ms)", sol.retry_ms);
+    sheet.add("Volatile Bit Rate (kbps)", rate(sol.live_rate));
+    sheet.add("Non-Volatile Bit Rate (kbps)", rate(sol.stored_rate));
     let text =
         if cx.options.csv { channel.to_string() } else { format!("{channel} ({channel:#04x})") };
     sheet.add_as("Payload Channel", &text, channel);
-    sheet.add("Payload Port", u16::from_le_bytes(port));
+    sheet.add("Payload Port", sol.port.unwrap_or(fallback_port));
     let mut report = sheet.finish();
     if cx.options.csv {
         let values: Vec<_> =

@@ -1,6 +1,7 @@
 //! The words of a command, taken one at a time.
 
 use super::Failure;
+use crate::bmc::ipmi::Privilege;
 
 pub struct Words<'a> {
     rest: &'a [String],
@@ -55,6 +56,10 @@ impl<'a> Words<'a> {
         value.ok_or_else(|| format!("{what} must be from {low} to {high}").into())
     }
 
+    pub fn user_id(&mut self) -> Result<u8, Failure> {
+        self.within("a user id", 1, 63)
+    }
+
     pub fn channel(&mut self) -> Result<u8, Failure> {
         self.within("a channel", 0, 15)
     }
@@ -106,4 +111,15 @@ pub fn number<T: TryFrom<u64>>(text: &str, what: &str) -> Result<T, String> {
     };
     let value = parsed.ok().and_then(|value| T::try_from(value).ok());
     value.ok_or_else(|| format!("{text:?} is not a number that fits {what}"))
+}
+
+pub fn privilege(word: &str) -> Result<Privilege, Failure> {
+    let names = ["callback", "user", "operator", "administrator", "oem", "no_access"];
+    match number(word, "").map(Privilege) {
+        Ok(level @ (Privilege(1..=5) | Privilege::NO_ACCESS)) => Ok(level),
+        _ => Ok(match pick(word, &names, "the privilege level")? {
+            "no_access" => Privilege::NO_ACCESS,
+            name => Privilege(1 + position(name, &names)),
+        }),
+    }
 }

@@ -1,4 +1,4 @@
-//! Power and boot options (IPMI 2.0, chapter 28).
+//! Power, and the state of the chassis (IPMI 2.0, chapter 28).
 
 use super::Ipmi;
 use crate::{
@@ -6,17 +6,7 @@ use crate::{
     model::PowerState,
 };
 
-pub const GET_BOOT_OPTIONS: &str = "Get System Boot Options";
-
-// Boot device selectors, as they sit in the second byte of the boot flags.
-pub const NETWORK: u8 = 0x04;
-pub const DISK: u8 = 0x08;
-pub const CD: u8 = 0x14;
-const SELECTOR: u8 = 0x3c;
-/// The standard gives this value to a remote disk. Supermicro's UEFI ignores `DISK`.
-const SUPERMICRO_UEFI_DISK: u8 = 0x24;
-/// Supermicro's two enterprise numbers.
-const SUPERMICRO: [u32; 2] = [10876, 47488];
+const GET_STATUS: &str = "Get Chassis Status";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Control {
@@ -28,111 +18,133 @@ pub enum Control {
     Soft = 5,
 }
 
-/// Boot parameter 5.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct BootFlags(pub [u8; 5]);
-
-impl BootFlags {
-    pub fn new(selector: u8, uefi: bool, persistent: bool) -> Self {
-        Self([0x80 | u8::from(persistent) << 6 | u8::from(uefi) << 5, selector, 0, 0, 0])
-    }
-
-    pub fn is_valid(self) -> bool {
-        self.0[0] & 0x80 != 0
-    }
-
-    pub fn is_persistent(self) -> bool {
-        self.0[0] & 0x40 != 0
-    }
-
-    pub fn is_uefi(self) -> bool {
-        self.0[0] & 0x20 != 0
-    }
-
-    pub fn selector(self) -> u8 {
-        self.0[1] & SELECTOR
-    }
-
-    pub fn with_selector(mut self, selector: u8) -> Self {
-        self.0[1] = self.0[1] & !SELECTOR | selector;
-        self
-    }
+/// What the machine does when the mains come back.
+#[derive(Clone, Copy)]
+pub enum RestorePolicy {
+    AlwaysOff,
+    Previous,
+    AlwaysOn,
 }
 
-/// Whether a byte names a boot device and nothing else.
-pub fn is_selector(byte: u8) -> bool {
-    byte != 0 && byte & !SELECTOR == 0
+impl RestorePolicy {
+    pub const ALL: [Self; 3] = [Self::AlwaysOff, Self::Previous, Self::AlwaysOn];
 }
 
-/// `selectors` are the parameter's number, a set and a block.
-pub fn get_boot_option(selectors: [u8; 3]) -> Request {
-    Request::chassis(GET_BOOT_OPTIONS, 0x09, &selectors)
+/// How long the identifying light shines.
+#[derive(Clone, Copy)]
+pub enum Identify {
+    Default,
+    /// 0 turns it off.
+    Seconds(u8),
+    Indefinitely,
 }
 
-/// `data` begins with the parameter's number.
-pub fn set_boot_option(data: &[u8]) -> Request {
-    Request::chassis("Set System Boot Options", 0x08, data)
+/// One of the front panel's buttons.
+#[derive(Clone, Copy)]
+pub struct Button {
+    pub may_be_disabled: bool,
+    pub is_disabled: bool,
+}
+
+pub struct ChassisStatus {
+    pub power: PowerState,
+    pub overload: bool,
+    pub interlock: bool,
+    pub main_power_fault: bool,
+    pub control_fault: bool,
+    pub restore_policy: Option<RestorePolicy>,
+    /// From bit 0: the mains failed, an overload, the interlock, a fault, and a command.
+    pub last_power_events: u8,
+    pub intrusion: bool,
+    pub panel_lockout: bool,
+    pub drive_fault: bool,
+    pub cooling_fault: bool,
+    /// Sleep, diagnostic interrupt, reset and power, if the BMC tells.
+    pub buttons: Option<[Button; 4]>,
+}
+
+fn power_of(byte: u8) -> PowerState {
+    if byte & 1 == 1 { PowerState::On } else { PowerState::Off }
 }
 
 impl Ipmi {
     pub async fn power_state(&mut self) -> Result<PowerState, Cause> {
-        let [state] = self.fetch(Request::chassis("Get Chassis Status", 0x01, &[])).await?;
-        Ok(if state & 1 == 1 { PowerState::On } else { PowerState::Off })
+        let [state] = self.fetch(Request::chassis(GET_STATUS, 0x01, &[])).await?;
+        Ok(power_of(state))
     }
 
     pub async fn control(&mut self, control: Control) -> Result<(), Cause> {
         self.call(Request::chassis("Chassis Control", 0x02, &[control as u8])).await.map(drop)
     }
 
-    /// Reads boot parameter 5's data, with a vendor's own selector for a disk made standard.
-    pub async fn read_boot_flags(&mut self, data: &[u8]) -> Result<BootFlags, Cause> {
-        let flags = BootFlags(*data.first_chunk().ok_or(Cause::Malformed(GET_BOOT_OPTIONS))?);
-        let may_be_disk =
-            flags.selector() == self.uefi_disk_selector.unwrap_or(SUPERMICRO_UEFI_DISK);
-        if may_be_disk && flags.selector() == self.uefi_disk().await? {
-            return Ok(flags.with_selector(DISK));
-        }
-        Ok(flags)
+    /// What to send in place of `control`. When off, Supermicro refuses a cycle, and accepts a reset
+    /// but does nothing.
+    pub async fn workable_control(&mut self, control: Control) -> Result<Control, Cause> {
+        let is_futile = matches!(control, Control::Cycle | Control::Reset)
+            && self.power_state().await? == PowerState::Off;
+        Ok(if is_futile { Control::On } else { control })
     }
 
-    /// Writes the boot flags, and checks that the BMC kept the device.
-    pub async fn set_boot_flags(&mut self, mut flags: BootFlags) -> Result<(), Cause> {
-        if flags.is_uefi() && flags.selector() == DISK {
-            flags = flags.with_selector(self.uefi_disk().await?);
-        }
-        if flags.is_valid() {
-            // Stop the BMC from clearing the flags after a minute, and mark them as unread by the
-            // firmware. Not every BMC has these two parameters.
-            self.call_optional(set_boot_option(&[3, 0x08])).await?;
-            self.call_optional(set_boot_option(&[4, 0x01, 0x01])).await?;
-        }
-        self.call(set_boot_option(&[&[5], &flags.0[..]].concat())).await?;
-
-        // Many BMCs do not keep the flags in the first byte, so only the device is compared.
-        let [_, _, _, kept] = self.fetch(get_boot_option([5, 0, 0])).await?;
-        let kept = kept & SELECTOR;
-        if kept == flags.selector() {
-            return Ok(());
-        }
-        Err(Cause::NotDone(format!(
-            "it accepted boot device {:#04x} but reports {kept:#04x}; reset the BMC and try again",
-            flags.selector()
-        )))
-    }
-
-    async fn uefi_disk(&mut self) -> Result<u8, Cause> {
-        if let Some(selector) = self.uefi_disk_selector {
-            return Ok(selector);
-        }
-        let known = self.lock.memory().vendor;
-        let vendor = match known {
-            Some(vendor) => vendor,
-            None => {
-                let id: [u8; 9] = self.fetch(Request::device_id()).await?;
-                u32::from_le_bytes([id[6], id[7], id[8] & 0x0f, 0])
-            }
+    /// As `control`, but some BMCs refuse to do what is already so, and that is no failure.
+    pub async fn ensure_control(&mut self, control: Control) -> Result<(), Cause> {
+        let goal = match control {
+            Control::On => Some(PowerState::On),
+            Control::Off | Control::Soft => Some(PowerState::Off),
+            _ => None,
         };
-        self.lock.memory().vendor = Some(vendor);
-        Ok(if SUPERMICRO.contains(&vendor) { SUPERMICRO_UEFI_DISK } else { DISK })
+        match self.control(control).await {
+            Err(Cause::Refused { .. })
+                if goal.is_some() && self.power_state().await.ok() == goal =>
+            {
+                Ok(())
+            }
+            outcome => outcome,
+        }
+    }
+
+    pub async fn chassis_status(&mut self) -> Result<ChassisStatus, Cause> {
+        let data = self.call(Request::chassis(GET_STATUS, 0x01, &[])).await?;
+        let [power, last_power_events, state, ref panel @ ..] = data[..] else {
+            return Err(Cause::Malformed(GET_STATUS));
+        };
+        let buttons = |panel: &u8| {
+            [8, 4, 2, 1].map(|bit| Button {
+                may_be_disabled: panel >> 4 & bit != 0,
+                is_disabled: panel & bit != 0,
+            })
+        };
+        Ok(ChassisStatus {
+            power: power_of(power),
+            overload: power & 2 != 0,
+            interlock: power & 4 != 0,
+            main_power_fault: power & 8 != 0,
+            control_fault: power & 0x10 != 0,
+            restore_policy: RestorePolicy::ALL.get(usize::from(power >> 5 & 3)).copied(),
+            last_power_events,
+            intrusion: state & 1 != 0,
+            panel_lockout: state & 2 != 0,
+            drive_fault: state & 4 != 0,
+            cooling_fault: state & 8 != 0,
+            buttons: panel.first().map(buttons),
+        })
+    }
+
+    pub async fn identify(&mut self, time: Identify) -> Result<(), Cause> {
+        let data: &[u8] = match time {
+            Identify::Default => &[],
+            Identify::Seconds(seconds) => &[seconds],
+            Identify::Indefinitely => &[0, 1],
+        };
+        self.call(Request::chassis("Chassis Identify", 0x04, data)).await.map(drop)
+    }
+
+    /// With `None` it changes nothing. Returns whether the BMC has each of [`RestorePolicy::ALL`].
+    pub async fn set_restore_policy(
+        &mut self,
+        policy: Option<RestorePolicy>,
+    ) -> Result<[bool; 3], Cause> {
+        let code = policy.map_or(3, |policy| policy as u8);
+        let reply = self.call(Request::chassis("Set Power Restore Policy", 0x06, &[code])).await?;
+        Ok([1, 2, 4].map(|bit| reply.first().is_some_and(|supported| supported & bit != 0)))
     }
 }

@@ -1,18 +1,50 @@
 //! Inventory data (the Platform Management FRU Information Storage Definition, version 1.0).
 
-use super::{Ipmi, latin1};
+use super::{
+    Ipmi, latin1,
+    sdr::{self, Record},
+};
 use crate::bmc::{Cause, rmcp::Request};
 
 const END_OF_FIELDS: u8 = 0xc1;
+/// A board's date counts minutes from the start of 1996.
+const EPOCH: u32 = 820_454_400;
 
 /// The chassis, board or product area.
 pub struct Area {
     /// What comes before the text: the chassis type, or a language and the board's date.
-    pub fixed: Vec<u8>,
+    fixed: Vec<u8>,
     pub fields: Vec<String>,
 }
 
+impl Area {
+    pub fn chassis_type(&self) -> Option<u8> {
+        let [kind] = self.fixed[..] else { return None };
+        Some(kind)
+    }
+
+    /// A board's date in seconds since 1970, or `u32::MAX` if it was left out.
+    pub fn made(&self) -> Option<u32> {
+        let [_, low, middle, high] = self.fixed[..] else { return None };
+        let minutes = u32::from_le_bytes([low, middle, high, 0]);
+        Some(if minutes == 0 { u32::MAX } else { EPOCH + minutes * 60 })
+    }
+}
+
 impl Ipmi {
+    /// The id and name of each device that the BMC itself can read.
+    pub async fn fru_devices(&mut self) -> Result<Vec<(u8, String)>, Cause> {
+        let [.., roles] = self.fetch::<6>(Request::device_id()).await?;
+        let builtin = (roles & 0x08 != 0).then(|| (0, "Builtin FRU Device".to_owned()));
+        // A device behind another controller would need a bridged request.
+        let is_ours = |record: &&Record| {
+            record.kind() == sdr::FRU_LOCATOR && record.owner() == sdr::BMC && record.is_logical()
+        };
+        let records = self.sensor_records().await?;
+        let others = records.iter().filter(is_ours).map(|record| (record.address(), record.name()));
+        Ok(builtin.into_iter().chain(others.filter(|(id, _)| *id != 0)).collect())
+    }
+
     /// The chassis, board and product areas of a FRU device, in that order.
     pub async fn inventory(&mut self, device: u8) -> Result<[Option<Area>; 3], Cause> {
         let info = Request::storage("Get FRU Inventory Area Info", 0x10, &[device]);

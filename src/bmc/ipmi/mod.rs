@@ -1,15 +1,27 @@
 //! An IPMI client, for a BMC on the network or in this machine.
 
-mod chassis;
+mod boot_options;
+mod channels;
+pub mod chassis;
 mod command;
 mod console;
+pub mod dcmi;
 pub mod event_names;
+mod fields;
 pub mod fru;
 mod lan;
+pub mod lan_settings;
 mod local;
+pub mod mc;
 pub mod names;
+pub mod passwords;
+pub mod repository;
 pub mod sdr;
 pub mod sel;
+pub mod sensors;
+pub mod sol_settings;
+pub mod thresholds;
+pub mod users;
 
 use std::{path::Path, sync::Arc, time::Duration};
 
@@ -18,12 +30,11 @@ use tokio::{
     task::JoinHandle,
 };
 
-pub use chassis::{
-    BootFlags, CD, Control, DISK, GET_BOOT_OPTIONS, NETWORK, get_boot_option, is_selector,
-    set_boot_option,
-};
+pub use boot_options::{BootFlags, BootOption, CD, DISK, GET_BOOT_OPTIONS, NETWORK, is_selector};
+pub use chassis::Control;
 use command::Command;
 pub use console::{Console, ConsoleInput};
+pub use fields::{Privilege, Progress, latin1};
 
 use super::{
     Cause,
@@ -31,7 +42,6 @@ use super::{
     lock::BmcLock,
     rmcp::{Login, Reply, Request, Suite},
 };
-use crate::model::text::one_line;
 
 /// A task that talks to the BMC. It logs out once `commands` is dropped.
 struct Link {
@@ -175,11 +185,4 @@ impl Ipmi {
             drop(task.await);
         }
     }
-}
-
-/// A BMC's text up to its first NUL, made safe to print.
-pub fn latin1(bytes: &[u8]) -> String {
-    let text: String =
-        bytes.iter().take_while(|byte| **byte != 0).map(|byte| char::from(*byte)).collect();
-    one_line(&text).into_owned()
 }

@@ -1,9 +1,7 @@
 //! The names of IPMI's numbered things, spelt as scripts expect them from ipmitool.
 
-use super::sdr::Record;
-
 /// Table 43-15.
-const UNITS: &str = "unspecified|degrees C|degrees F|degrees K|Volts|Amps|Watts|Joules|Coulombs|VA|\
+pub(super) const UNITS: &str = "unspecified|degrees C|degrees F|degrees K|Volts|Amps|Watts|Joules|Coulombs|VA|\
     Nits|lumen|lux|Candela|kPa|PSI|Newton|CFM|RPM|Hz|microsecond|millisecond|second|minute|hour|\
     day|week|mil|inches|feet|cu in|cu feet|mm|cm|m|cu cm|cu m|liters|fluid ounce|radians|\
     steradians|revolutions|cycles|gravities|ounce|pound|ft-lb|oz-in|gauss|gilberts|henry|\
@@ -52,11 +50,6 @@ pub fn or_unknown(name: Option<&str>, code: u8) -> String {
     name.map_or_else(|| format!("Unknown (0x{code:02X})"), str::to_owned)
 }
 
-pub fn privilege(level: u8) -> String {
-    let name = nth("|CALLBACK|USER|OPERATOR|ADMINISTRATOR|OEM", level);
-    or_unknown(name.or((level == 0x0f).then_some("NO ACCESS")), level)
-}
-
 pub fn sensor_type(code: u8) -> &'static str {
     nth(SENSOR_TYPES, code).unwrap_or("Unknown")
 }
@@ -67,15 +60,4 @@ pub fn entity(id: u8) -> String {
 
 pub fn chassis_type(code: u8) -> &'static str {
     nth(CHASSIS_TYPES, code).unwrap_or("Unknown")
-}
-
-pub fn unit(record: &Record) -> String {
-    let [base, modifier] = [21, 22].map(|at| nth(UNITS, record.byte(at)).unwrap_or("invalid"));
-    let percent = if record.byte(20) & 1 == 1 { "% " } else { "" };
-    match record.byte(20) >> 1 & 3 {
-        1 => format!("{percent}{base}/{modifier}"),
-        2 => format!("{percent}{base}*{modifier}"),
-        _ if record.byte(21) == 0 && !percent.is_empty() => "percent".into(),
-        _ => format!("{percent}{base}"),
-    }
 }

@@ -1,15 +1,17 @@
-//! Sensor data records and readings (IPMI 2.0, chapters 33, 35 and 43).
+//! Sensor data records (IPMI 2.0, chapters 33 and 43).
 //!
 //! The fields are read here, since ipmi-rs-core's parser panics on short records, and its
 //! conversion ignores linearisation and misreads one's complement.
 
 use std::collections::HashSet;
 
-use super::{Ipmi, latin1};
-use crate::bmc::{
-    Cause,
-    rmcp::{Reply, Request},
+use super::{
+    Ipmi, latin1,
+    names::{UNITS, nth},
+    repository::RepositoryInfo,
+    thresholds::{Threshold, ThresholdSet},
 };
+use crate::bmc::{Cause, rmcp::Request};
 
 pub const FULL: u8 = 0x01;
 pub const COMPACT: u8 = 0x02;
@@ -17,37 +19,31 @@ pub const EVENT_ONLY: u8 = 0x03;
 pub const GENERIC_LOCATOR: u8 = 0x10;
 pub const FRU_LOCATOR: u8 = 0x11;
 pub const CONTROLLER_LOCATOR: u8 = 0x12;
-const BMC: u8 = 0x20;
+/// The address of the BMC itself, as a sensor's owner.
+pub const BMC: u8 = 0x20;
 const HEADER: usize = 5;
 
 /// One record, header included. A field beyond its end reads as zero.
 #[derive(Clone)]
 pub struct Record(Vec<u8>);
 
-pub struct Reading {
-    pub raw: u8,
-    /// The asserted states, or the thresholds that are crossed.
-    pub states: [u8; 2],
-    /// In the sensor's unit, if it measures something.
-    pub value: Option<f64>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Unread {
-    Disabled,
-    Absent,
-}
-
-/// A reply about a sensor's events.
+/// How finely a sensor's events can be turned off.
 #[derive(Clone, Copy)]
-pub struct EventMasks {
-    pub flags: u8,
-    /// The assertions, then the deassertions.
-    pub masks: [u16; 2],
+pub enum EventControl {
+    PerThreshold,
+    WholeSensor,
+    GlobalOnly,
+    NoEvents,
+}
+
+pub enum ThresholdAccess {
+    None,
+    Fixed,
+    Open { readable: ThresholdSet, settable: ThresholdSet },
 }
 
 impl Record {
-    pub fn byte(&self, at: usize) -> u8 {
+    fn byte(&self, at: usize) -> u8 {
         self.0.get(at).copied().unwrap_or(0)
     }
 
@@ -98,6 +94,110 @@ impl Record {
         };
         let rest = self.0.get(at + 1..).unwrap_or_default();
         latin1(&rest[..rest.len().min(usize::from(self.byte(at) & 0x1f))])
+    }
+
+    pub fn unit(&self) -> String {
+        let [base, modifier] = [21, 22].map(|at| nth(UNITS, self.byte(at)).unwrap_or("invalid"));
+        let percent = if self.byte(20) & 1 == 1 { "% " } else { "" };
+        match self.byte(20) >> 1 & 3 {
+            1 => format!("{percent}{base}/{modifier}"),
+            2 => format!("{percent}{base}*{modifier}"),
+            _ if self.byte(21) == 0 && !percent.is_empty() => "percent".into(),
+            _ => format!("{percent}{base}"),
+        }
+    }
+
+    /// A locator's device: the id of a FRU, or an address on a bus.
+    pub fn address(&self) -> u8 {
+        self.byte(6)
+    }
+
+    /// Whether a FRU is read through its owner's commands.
+    pub fn is_logical(&self) -> bool {
+        self.byte(7) & 0x80 != 0
+    }
+
+    /// Whether a controller is expected to be there at all times.
+    pub fn is_static(&self) -> bool {
+        self.byte(6) & 1 == 1
+    }
+
+    pub fn oem(&self) -> u8 {
+        self.byte(match self.kind() {
+            FULL => 46,
+            GENERIC_LOCATOR => 14,
+            _ => 30,
+        })
+    }
+
+    pub fn event_control(&self) -> EventControl {
+        use EventControl::{GlobalOnly, NoEvents, PerThreshold, WholeSensor};
+        [PerThreshold, WholeSensor, GlobalOnly, NoEvents][usize::from(self.byte(11) & 3)]
+    }
+
+    pub fn threshold_access(&self) -> ThresholdAccess {
+        let [readable, settable] = [18, 19].map(|at| ThresholdSet(self.byte(at)));
+        match self.byte(11) >> 2 & 3 {
+            0 => ThresholdAccess::None,
+            3 => ThresholdAccess::Fixed,
+            _ => ThresholdAccess::Open { readable, settable },
+        }
+    }
+
+    /// Those that each reading is compared with.
+    pub fn compared_thresholds(&self) -> ThresholdSet {
+        ThresholdSet(self.byte(15) >> 4 & 7 | (self.byte(17) >> 4 & 7) << 3)
+    }
+
+    /// The raw value that a full record starts the sensor with.
+    pub fn initial_threshold(&self, threshold: Threshold) -> Option<u8> {
+        let is_given = self.byte(10) & 0x10 != 0 && ThresholdSet(self.byte(18)).contains(threshold);
+        is_given.then(|| self.byte(41 - threshold.bit()))
+    }
+
+    /// A full record's raw nominal reading, and its normal minimum and maximum.
+    pub fn normal_readings(&self) -> [Option<u8>; 3] {
+        [(31, 1), (33, 4), (32, 2)]
+            .map(|(at, flag)| (self.byte(30) & flag != 0).then(|| self.byte(at)))
+    }
+
+    /// The least and the greatest raw reading of a full record.
+    pub fn range(&self) -> [u8; 2] {
+        [self.byte(35), self.byte(34)]
+    }
+
+    /// The same, where they are limits. The end of the raw scale stands for none.
+    pub fn range_limits(&self) -> [Option<u8>; 2] {
+        let ends = [[0, 0xff], [0xff, 0], [0x80, 0x7f]].get(usize::from(self.byte(20) >> 6));
+        [0, 1].map(|side| {
+            let raw = self.range()[side];
+            let is_open =
+                ends.is_some_and(|ends| ends[side] == raw) || self.convert(raw) == Some(0.0);
+            (!is_open).then_some(raw)
+        })
+    }
+
+    /// Raw, going up and going down.
+    pub fn hysteresis(&self) -> [Option<u8>; 2] {
+        let first = if self.kind() == FULL { 42 } else { 25 };
+        let is_given = |raw: &u8| !matches!(raw, 0 | 0xff) && self.span(*raw) != Some(0.0);
+        [first, first + 1].map(|at| Some(self.byte(at)).filter(is_given))
+    }
+
+    pub(super) fn lun(&self) -> u8 {
+        self.byte(6) & 3
+    }
+
+    /// Whether it has other factors for each reading.
+    pub(super) fn is_non_linear(&self) -> bool {
+        self.is_analog() && self.byte(23) & 0x7f >= 0x70
+    }
+
+    /// `None` if the record is too short to have any.
+    pub(super) fn with_factors(&self, factors: [u8; 6]) -> Option<Self> {
+        let mut record = self.clone();
+        record.0.get_mut(24..30)?.copy_from_slice(&factors);
+        Some(record)
     }
 
     /// Converts a raw reading or threshold to the sensor's unit (section 36.3).
@@ -168,74 +268,10 @@ impl Ipmi {
         Ok(reply.and_then(|data| data.first_chunk().copied()).unwrap_or_default())
     }
 
-    /// Asks about one sensor. `None` if the BMC has nothing to say, as for an empty socket.
-    async fn ask_sensor(
-        &mut self,
-        record: &Record,
-        what: &'static str,
-        command: u8,
-        extra: &[u8],
-    ) -> Result<Option<Vec<u8>>, Cause> {
-        // The BMC would answer for its own sensor of that number.
-        if record.owner() != BMC {
-            return Ok(None);
-        }
-        let data = [&[record.number()], extra].concat();
-        let request =
-            Request { lun: record.byte(6) & 3, ..Request::new(what, 0x04, command, &data) };
-        let Reply { code, data } = self.send(&request).await?;
-        Ok((code == 0).then_some(data))
-    }
-
-    pub async fn read_sensor(&mut self, record: &Record) -> Result<Result<Reading, Unread>, Cause> {
-        let reply = self.ask_sensor(record, "Get Sensor Reading", 0x2d, &[]).await?;
-        let Some(&[raw, flags, ref states @ ..]) = reply.as_deref() else {
-            return Ok(Err(Unread::Absent));
-        };
-        if flags & 0x40 == 0 {
-            return Ok(Err(Unread::Disabled));
-        } else if flags & 0x20 != 0 {
-            return Ok(Err(Unread::Absent));
-        }
-        let mut record = record.clone();
-        // A non-linear sensor has other factors for each reading.
-        if record.is_analog() && record.byte(23) & 0x7f >= 0x70 {
-            let reply =
-                self.ask_sensor(&record, "Get Sensor Reading Factors", 0x23, &[raw]).await?;
-            match (reply.as_ref().and_then(|data| data.get(1..7)), record.0.get_mut(24..30)) {
-                (Some(factors), Some(place)) => place.copy_from_slice(factors),
-                _ => return Ok(Err(Unread::Absent)),
-            }
-        }
-        let states = [0, 1].map(|at| states.get(at).copied().unwrap_or(0));
-        Ok(Ok(Reading { raw, states, value: record.convert(raw) }))
-    }
-
-    /// The raw thresholds, from lower non-recoverable up to upper non-recoverable.
-    pub async fn thresholds(&mut self, record: &Record) -> Result<Option<[Option<u8>; 6]>, Cause> {
-        let reply = self.ask_sensor(record, "Get Sensor Thresholds", 0x27, &[]).await?;
-        let Some([given, values @ ..]) = reply.as_deref() else { return Ok(None) };
-        Ok(Some(
-            [2, 1, 0, 3, 4, 5]
-                .map(|bit| values.get(bit).copied().filter(|_| given >> bit & 1 == 1)),
-        ))
-    }
-
-    /// The events that a sensor has raised, and those that it may raise.
-    pub async fn sensor_events(
-        &mut self,
-        record: &Record,
-    ) -> Result<[Option<EventMasks>; 2], Cause> {
-        let raised = self.ask_sensor(record, "Get Sensor Event Status", 0x2b, &[]).await?;
-        let enabled = self.ask_sensor(record, "Get Sensor Event Enable", 0x29, &[]).await?;
-        Ok([raised, enabled].map(|reply| {
-            let (&flags, rest) = reply.as_deref()?.split_first()?;
-            let byte = |at: usize| rest.get(at).copied().unwrap_or(0);
-            Some(EventMasks {
-                flags,
-                masks: [0, 2].map(|at| u16::from_le_bytes([byte(at), byte(at + 1)])),
-            })
-        }))
+    pub async fn repository_info(&mut self) -> Result<RepositoryInfo, Cause> {
+        self.fetch(Request::storage("Get SDR Repository Info", 0x20, &[]))
+            .await
+            .map(RepositoryInfo::of)
     }
 }
 

@@ -3,29 +3,13 @@
 mod detail;
 mod rows;
 
-use self::rows::{Sensor, locator};
+use self::rows::{Layout, Sensor, locator};
 use super::{
     Context, Outcome, Report, Words, names, note,
-    report::{Sheet, Time, figure, short},
+    report::{Sheet, Time, figure},
     words::number,
 };
-use crate::bmc::{
-    ipmi::sdr::{self, Record},
-    rmcp::Request,
-};
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Layout {
-    Brief,
-    Extended,
-    /// `sensor list`, with thresholds.
-    Table,
-    /// `sensor get`.
-    Settings,
-    /// `sdr get`.
-    Record,
-    Value,
-}
+use crate::bmc::ipmi::sdr::{self, Record};
 
 pub async fn sdr(cx: &mut Context, mut words: Words<'_>) -> Outcome {
     let verb = words.keyword_or_first(&["list", "elist", "type", "entity", "get", "info"])?;
@@ -169,15 +153,13 @@ fn sensor_types() -> Report {
 
 async fn info(cx: &mut Context, words: Words<'_>) -> Outcome {
     words.end()?;
-    let data: [u8; 14] =
-        cx.ipmi().await?.fetch(Request::storage("Get SDR Repository Info", 0x20, &[])).await?;
-    let (flags, yes_no) = (data[13], ["yes", "no"]);
+    let (info, yes_no) = (cx.ipmi().await?.repository_info().await?, ["yes", "no"]);
     let mut sheet = Sheet::new(36);
-    sheet.add("SDR Version", format!("{:#x}", data[0]));
-    sheet.add("Record Count", short(&data, 1));
+    sheet.add("SDR Version", format!("{:#x}", info.version));
+    sheet.add("Record Count", info.entries);
     sheet.add(
         "Free Space",
-        match short(&data, 3) {
+        match info.free_bytes {
             0 => "none (full)".into(),
             0xffff => "unspecified".into(),
             0xfffe => "> 64Kb - 2 bytes".into(),
@@ -185,26 +167,29 @@ async fn info(cx: &mut Context, words: Words<'_>) -> Outcome {
         },
     );
     // ipmitool gives each time only if the repository can add, or delete.
-    for (label, at, bit) in [("Most recent Addition", 5, 4), ("Most recent Erase", 9, 8)] {
-        let time = Time::at(&data, at);
+    for (label, time, is_shown) in [
+        ("Most recent Addition", Time(info.last_addition), info.can_add_in_parts),
+        ("Most recent Erase", Time(info.last_erasure), info.can_delete),
+    ] {
         sheet.add_as(
             label,
-            &if flags & bit != 0 { time.numeric(&cx.options.zone) } else { "NA".into() },
+            &if is_shown { time.numeric(&cx.options.zone) } else { "NA".into() },
             time.json(),
         );
     }
-    sheet.flag("SDR overflow", flags & 0x80 != 0, yes_no);
+    sheet.flag("SDR overflow", info.has_overflowed, yes_no);
     sheet.add(
         "SDR Repository Update Support",
-        ["unspecified", "non-modal", "modal", "modal and non-modal"][usize::from(flags >> 5 & 3)],
+        ["unspecified", "non-modal", "modal", "modal and non-modal"]
+            [usize::from(info.update_modes)],
     );
-    for (label, bit) in [
-        ("Delete SDR", 8),
-        ("Partial Add SDR", 4),
-        ("Reserve SDR repository", 2),
-        ("SDR Repository Alloc info", 1),
+    for (label, is_supported) in [
+        ("Delete SDR", info.can_delete),
+        ("Partial Add SDR", info.can_add_in_parts),
+        ("Reserve SDR repository", info.can_reserve),
+        ("SDR Repository Alloc info", info.has_allocation_info),
     ] {
-        sheet.flag(&format!("{label} supported"), flags & bit != 0, yes_no);
+        sheet.flag(&format!("{label} supported"), is_supported, yes_no);
     }
     Ok(sheet.finish())
 }

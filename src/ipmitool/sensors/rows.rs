@@ -2,15 +2,32 @@
 
 use serde_json::{Value, json};
 
-use super::Layout;
 use crate::{
-    bmc::ipmi::sdr::{self, EventMasks, Reading, Record, Unread},
+    bmc::ipmi::{
+        sdr::{self, Record},
+        sensors::{EventMasks, Reading, Unread},
+    },
     ipmitool::{
-        Report, events, names,
+        Report, names,
         report::{Sheet, figure},
     },
 };
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Layout {
+    Brief,
+    Extended,
+    /// `sensor list`, with thresholds.
+    Table,
+    /// `sensor get`.
+    Settings,
+    /// `sdr get`.
+    Record,
+    Value,
+}
+
+/// In the order of `Threshold::ALL`, as are the names that follow.
+pub const LEVELS: [&str; 6] = ["lnr", "lcr", "lnc", "unc", "ucr", "unr"];
 pub const THRESHOLDS: [&str; 6] = [
     "Lower Non-Recoverable",
     "Lower Critical",
@@ -35,9 +52,7 @@ impl Sensor<'_> {
     /// The worst threshold that is crossed, such as `ucr`; or `ok`, or `ns` with no reading.
     pub fn status(&self) -> &'static str {
         let Ok(reading) = &self.reading else { return "ns" };
-        let worst_first = [(2, "lnr"), (5, "unr"), (1, "lcr"), (4, "ucr"), (0, "lnc"), (3, "unc")];
-        let crossed = worst_first.into_iter().find(|(bit, _)| reading.states[0] >> bit & 1 == 1);
-        crossed.filter(|_| self.record.has_thresholds()).map_or("ok", |it| it.1)
+        reading.crossed.map_or("ok", |threshold| LEVELS[threshold as usize])
     }
 
     fn short_status(&self) -> &'static str {
@@ -45,8 +60,7 @@ impl Sensor<'_> {
     }
 
     pub fn states(&self) -> Vec<String> {
-        let reading = self.reading.as_ref().ok().filter(|it| it.value.is_none());
-        events::asserted(self.record, reading.map_or(0, |it| u16::from_le_bytes(it.states)))
+        self.reading.as_ref().map(|reading| reading.asserted(self.record)).unwrap_or_default()
     }
 
     /// The reading's byte. That of a discrete sensor means nothing, so its states stand in.
@@ -57,10 +71,7 @@ impl Sensor<'_> {
 
     fn measured(&self) -> Option<String> {
         // ipmitool has room for 15 characters here.
-        Some(format!(
-            "{:.15}",
-            format!("{} {}", figure(self.value()?, 2), names::unit(self.record))
-        ))
+        Some(format!("{:.15}", format!("{} {}", figure(self.value()?, 2), self.record.unit())))
     }
 
     pub fn in_words(&self) -> String {
@@ -91,7 +102,7 @@ impl Sensor<'_> {
             Some(value) => format!(
                 "{name},{},{},{}\n",
                 figure(value, 3),
-                names::unit(record),
+                record.unit(),
                 if extended { self.status() } else { self.short_status() }
             ),
             None if record.has_thresholds() && self.reading.is_err() => format!("{name},,,ns\n"),
@@ -118,7 +129,7 @@ impl Sensor<'_> {
         let value = self.value().map_or(self.raw_in_units(raw), |it| format!("{it:.3}"));
         let unit = match record.has_thresholds() {
             false => "discrete".into(),
-            true if record.is_analog() && self.reading.is_ok() => names::unit(record),
+            true if record.is_analog() && self.reading.is_ok() => record.unit(),
             true => String::new(),
         };
         let status = match &self.reading {
@@ -153,7 +164,7 @@ impl Sensor<'_> {
             "entity": record.entity(),
             "status": self.status(),
             "value": self.value().map(rounded),
-            "unit": record.is_analog().then(|| names::unit(record)),
+            "unit": record.is_analog().then(|| record.unit()),
             "states": self.states(),
             "thresholds": limits.finish().json,
         })
@@ -167,7 +178,7 @@ fn extended(record: &Record, number: u8, status: &str, text: &str) -> String {
 
 /// A record that has no reading. `None` for the kinds that have no name either.
 pub(super) fn locator(record: &Record, layout: Layout, csv: bool) -> Option<Report> {
-    let (name, (id, instance), address) = (record.name(), record.entity(), record.byte(6));
+    let (name, (id, instance), address) = (record.name(), record.entity(), record.address());
     let (number, status, brief, long) = match record.kind() {
         sdr::EVENT_ONLY => {
             (record.number(), "ns", "Event-Only        | ns".into(), "Event-Only".into())
@@ -175,13 +186,13 @@ pub(super) fn locator(record: &Record, layout: Layout, csv: bool) -> Option<Repo
         sdr::CONTROLLER_LOCATOR => {
             let long = format!(
                 "{} MC @ {:02X}h",
-                if address & 1 == 1 { "Static" } else { "Dynamic" },
+                if record.is_static() { "Static" } else { "Dynamic" },
                 record.owner()
             );
             (0, "ok", format!("{long:17} | ok"), long)
         }
         sdr::FRU_LOCATOR => {
-            let kind = if record.byte(7) & 0x80 != 0 { "Logical" } else { "Physical" };
+            let kind = if record.is_logical() { "Logical" } else { "Physical" };
             (
                 0,
                 "ns",
@@ -190,7 +201,7 @@ pub(super) fn locator(record: &Record, layout: Layout, csv: bool) -> Option<Repo
             )
         }
         sdr::GENERIC_LOCATOR => {
-            let (owner, oem) = (record.owner(), record.byte(14));
+            let (owner, oem) = (record.owner(), record.oem());
             let brief = format!("Generic @{owner:02X}:{address:02X}.{oem:<2} | ok");
             (0, "ns", brief, format!("Generic Device @{owner:02X}h:{address:02X}h.{oem}"))
         }

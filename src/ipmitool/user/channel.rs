@@ -2,33 +2,38 @@
 
 use serde_json::json;
 
-use super::{
-    CALLBACK_ONLY, LINK_AUTH, MESSAGING, NO_ACCESS, User, get_access, level, set_access, user_id,
-    users,
-};
-use crate::ipmitool::{
-    Context, Outcome, Report, Words, names::privilege, report::Sheet, words::pick,
+use crate::{
+    bmc::ipmi::users::{AccessChange, User, UserCounts},
+    ipmitool::{
+        Context, Outcome, Report, Words,
+        report::Sheet,
+        words::{pick, privilege},
+    },
 };
 
 pub async fn run(cx: &mut Context, mut words: Words<'_>) -> Outcome {
     let verb = words.keyword(&["setaccess", "getaccess"])?;
     let channel = words.channel()?;
     if verb == "getaccess" {
-        let only = words.peek().map(|_| user_id(&mut words)).transpose()?;
+        let only = words.peek().map(|_| words.user_id()).transpose()?;
         words.end()?;
-        return Ok(describe_access(&users(cx.ipmi().await?, channel, only).await?));
+        let ipmi = cx.ipmi().await?;
+        return Ok(describe_access(&match only {
+            Some(id) => vec![ipmi.user(channel, id).await?],
+            None => ipmi.users(channel).await?,
+        }));
     }
-    let id = user_id(&mut words)?;
-    let (mut changed, mut flags, mut limit) = (0, 0, None);
+    let id = words.user_id()?;
+    let mut change = AccessChange::default();
     let first = words.text("a setting such as privilege=4 or ipmi=on")?;
     for word in std::iter::once(first).chain(std::iter::from_fn(|| words.take())) {
         let (name, value) = word.split_once('=').ok_or(format!("write {word:?} as NAME=VALUE"))?;
         let flag = match pick(name, &["callin", "link", "ipmi", "privilege"], "the setting")? {
-            "callin" => CALLBACK_ONLY,
-            "link" => LINK_AUTH,
-            "ipmi" => MESSAGING,
+            "callin" => &mut change.call_in,
+            "link" => &mut change.link_auth,
+            "ipmi" => &mut change.messaging,
             _ => {
-                limit = Some(level(value)?);
+                change.limit = Some(privilege(value)?);
                 continue;
             }
         };
@@ -36,19 +41,11 @@ pub async fn run(cx: &mut Context, mut words: Words<'_>) -> Outcome {
             pick(value, &["on", "off", "yes", "no", "enable", "disable"], "the value")?,
             "on" | "yes" | "enable"
         );
-        changed |= flag;
-        flags = if on != (flag == CALLBACK_ONLY) { flags | flag } else { flags & !flag };
+        *flag = Some(on);
     }
-    let ipmi = cx.ipmi().await?;
-    let [.., old] = get_access(ipmi, channel, id).await?;
-    // Supermicro wants the limit set before messaging is, and refuses its own reserved default.
-    if let Some(limit) = limit {
-        set_access(ipmi, [channel, id, limit]).await?;
-    }
-    let limit = limit.or(Some(old & 0x0f).filter(|it| *it != 0)).unwrap_or(NO_ACCESS);
-    set_access(ipmi, [0x80 | old & 0x70 & !changed | flags | channel, id, limit]).await?;
+    let limit = cx.ipmi().await?.change_access(channel, id, change).await?;
     let text = format!("Set User Access (channel {channel} id {id}) successful.\n");
-    Ok(Report::new(text, json!({"channel": channel, "id": id, "privilege": privilege(limit)})))
+    Ok(Report::new(text, json!({"channel": channel, "id": id, "privilege": limit.to_string()})))
 }
 
 fn describe_access(users: &[User]) -> Report {
@@ -57,21 +54,22 @@ fn describe_access(users: &[User]) -> Report {
         sheet.line("");
         sheet.add("User ID", user.id);
         sheet.add("User Name", user.name.as_str());
-        sheet.flag("Fixed Name", user.id <= user.access[2] & 0x3f, ["Yes", "No"]);
+        sheet.flag("Fixed Name", user.id <= user.access.counts.fixed_names, ["Yes", "No"]);
         sheet.add(
             "Access Available",
-            if user.has(CALLBACK_ONLY) { "callback" } else { "call-in / callback" },
+            if user.access.call_in { "call-in / callback" } else { "callback" },
         );
-        sheet.flag("Link Authentication", user.has(LINK_AUTH), ["enabled", "disabled"]);
-        sheet.flag("IPMI Messaging", user.has(MESSAGING), ["enabled", "disabled"]);
-        sheet.add("Privilege Level", user.limit());
+        sheet.flag("Link Authentication", user.access.link_auth, ["enabled", "disabled"]);
+        sheet.flag("IPMI Messaging", user.access.messaging, ["enabled", "disabled"]);
+        sheet.add("Privilege Level", user.access.limit.to_string());
         sheet.add(
             "Enable Status",
-            ["unknown", "enabled", "disabled", "reserved"][usize::from(user.access[1] >> 6)],
+            ["unknown", "enabled", "disabled", "reserved"][user.access.status as usize],
         );
         sheet.finish()
     }));
-    let [most, enabled, ..] = users.first().map_or([0; 4], |user| user.access.map(|it| it & 0x3f));
+    let UserCounts { slots: most, enabled, .. } =
+        users.first().map(|user| user.access.counts).unwrap_or_default();
     report.text.insert_str(
         0,
         &format!("Maximum User IDs     : {most}\nEnabled User IDs     : {enabled}\n"),
