@@ -1,5 +1,8 @@
 //! The rules of `docs/architecture.md` that the compiler does not check.
 
+mod circles;
+mod imports;
+
 use std::{collections::BTreeSet, fs, path::Path};
 
 /// From the bottom. A module may import only from rows below its own.
@@ -102,4 +105,13 @@ fn pure_modules_touch_no_file_clock_or_randomness() {
     for (file, code) in PURE.iter().flat_map(|module| sources(&Path::new("src").join(module))) {
         assert_eq!(IMPURE.iter().find(|word| code.contains(**word)), None, "{file}");
     }
+}
+
+/// Whatever else wants an IPMI command must find it in `bmc`.
+#[test]
+fn the_ipmitool_front_end_builds_no_request_but_a_raw_one() {
+    let sources = sources(Path::new("src/ipmitool")).into_iter();
+    let builds_one = |code: &str| code.contains("Request::") || code.contains("Request {");
+    let files = sources.filter(|(_, code)| builds_one(code)).map(|(file, _)| file);
+    assert_eq!(Vec::from_iter(files), ["src/ipmitool/raw.rs"]);
 }
