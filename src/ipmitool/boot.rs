@@ -94,7 +94,7 @@ pub async fn device(cx: &mut Context, mut words: Words<'_>) -> Outcome {
 async fn set(cx: &mut Context, name: &str, flags: BootFlags) -> Outcome {
     match cx.ipmi().await?.set_boot_flags(flags).await {
         Err(cause @ Cause::Refused { what: GET_BOOT_OPTIONS, .. }) => {
-            note(&format!("the boot device was accepted, but cannot be read back: {cause}"));
+            note(format_args!("the boot device was accepted, but cannot be read back: {cause}"));
         }
         outcome => outcome?,
     }

@@ -96,7 +96,7 @@ async fn named(cx: &mut Context, mut words: Words<'_>, layout: Layout) -> Outcom
         match records.iter().find(|record| record.is_readable() && record.name() == name) {
             Some(record) => rows.push(row(cx, record, layout).await?),
             None => {
-                note(&format!("error: there is no sensor {name:?}; see sensor list"));
+                note(format_args!("error: there is no sensor {name:?}; see sensor list"));
                 failed = true;
             }
         }
