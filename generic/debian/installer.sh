@@ -35,7 +35,7 @@ report_questions() {
         now=$(copy_screen | sed -n '/^[ $]*\[[!?.]!*\] /,/<Tab> moves/p' |
             sed '/<Tab> moves/d; s/^[ $]*//; s/  */ /g')
         if [ -n "$now" ] && [ "$now" = "$before" ] && [ "$now" != "$told" ] && [ ! -e /tmp/failure ]; then
-            wget -q -O /dev/null --post-data "it asks: $now" "$(cat /tmp/boot_url)/failed" && told=$now
+            wget -q -O /dev/null --post-data "it asks: $now" "$(cat /tmp/boot_url)/stopped" && told=$now
         fi
         before=$now
     done

@@ -13,7 +13,7 @@ use crate::{
         Client,
         v1::{Assignment, CheckInRequest, ReportRequest, report_request::News},
     },
-    model::{AgentConfig, Sensitive},
+    model::{AgentConfig, Phase, Sensitive},
     transport::pinned,
 };
 
@@ -66,6 +66,8 @@ impl Link {
             credential: self.credential.lock().clone().unwrap_or_default().expose().into(),
             kernel_boot_id: self.kernel_boot_id.clone(),
             revision: revision.into(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            orders: Phase::ORDERS.map(|phase| phase.name().into()).into(),
         };
         let call = self.call(async |client| client.agent().check_in(request).await);
         let Some(assignment) = self.left.run_until_cancelled(call).await else {

@@ -15,7 +15,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use files::RunDir;
 pub use join::join;
 use link::{Backoff, Link};
@@ -129,7 +129,7 @@ impl Agent {
     async fn apply(&self, new: &Assignment, restarts: &mut BTreeSet<String>) -> anyhow::Result<()> {
         // What is stopping may still need the secret that it started with.
         let stopping = self.stopping.load(Ordering::Relaxed) || new.order.is_some();
-        self.dir.write(new, !stopping, restarts)?;
+        self.dir.write(new, !stopping && !new.secrets_withheld, restarts)?;
         let old = self.known.send_replace(Some(new.clone()));
         if old.is_none_or(|old| old.boot_id != new.boot_id) {
             tracing::info!("checked in as {}, in boot {}", new.machine, new.boot_id);
@@ -196,6 +196,19 @@ impl Agent {
     /// Runs the start hooks once in each boot, however often the agent restarts.
     async fn start(&self) {
         self.checked_in().await;
+        // A start hook may need the secrets, and an approval will bring them.
+        let must_wait = |known: &Option<Assignment>| {
+            let has_hooks = |known: &Assignment| {
+                known.hooks.as_ref().is_some_and(|hooks| !hooks.start.is_empty())
+            };
+            known.as_ref().is_some_and(|known| known.secrets_withheld && has_hooks(known))
+        };
+        if !self.dir.is_marked(files::STARTED) && must_wait(&self.known.borrow()) {
+            self.trouble(anyhow!(
+                "its secrets are withheld, so its start hooks wait for `rackboot machine approve`"
+            ));
+            let _ = self.known.subscribe().wait_for(|known| !must_wait(known)).await;
+        }
         let ok = self.dir.is_marked(files::STARTED) || self.run_hooks(Phase::Start).await;
         if ok {
             self.dir.mark(files::STARTED);
@@ -207,13 +220,23 @@ impl Agent {
         let (mut known, mut last) = (self.known.subscribe(), String::new());
         while known.changed().await.is_ok() {
             let order = known.borrow_and_update().as_ref().and_then(|it| it.order.clone());
-            let Some(Order { id, delete }) = order.filter(|order| order.id != last) else {
+            let Some(Order { id, kind, .. }) = order.filter(|order| order.id != last) else {
                 continue;
             };
             last.clone_from(&id);
-            let ok = if delete { self.run_hooks(Phase::Delete).await } else { self.stop().await };
+            let phase = Phase::of_order(&kind);
+            let ok = match phase {
+                Some(Phase::Stop) => self.stop().await,
+                Some(phase) => self.run_hooks(phase).await,
+                None => {
+                    self.trouble(anyhow!(
+                        "this agent does not know the order {kind:.64?}; upgrade it"
+                    ));
+                    false
+                }
+            };
             self.tell(News::Order(OrderResult { id, ok }));
-            if !delete {
+            if phase == Some(Phase::Stop) {
                 self.flush().await;
                 if let Err(error) = system::systemctl(&["--no-block", "poweroff"]).await {
                     self.dir.unmark(files::STOPPED);
@@ -242,11 +265,12 @@ impl Agent {
         self.flush().await;
     }
 
-    /// A hook that fails ends a start or a delete. A stop goes on, since the power will go anyway.
+    /// A hook that fails ends a start, a drain or a delete. A stop goes on, since the power will go anyway.
     async fn run_hooks(&self, phase: Phase) -> bool {
         let all = self.dir.hooks();
         let hooks = match phase {
             Phase::Start => all.start,
+            Phase::Drain => all.drain,
             Phase::Stop => all.stop,
             Phase::Delete => all.delete,
         };

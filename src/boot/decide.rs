@@ -1,25 +1,19 @@
 //! What a machine boots, and why.
 
-use std::{sync::Arc, time::Duration};
-
 use super::{
-    History, Lifecycle, Refusal, RefusalKind, Request, check_placeholders, profile_of, select,
+    Cause, History, Lifecycle, Lookup, Operation, OperationKind, Plan, Policy, Refusal,
+    RefusalKind, Request, Step, check_placeholders,
+    hardware::shared_hardware,
+    installers::{is_plain, looks_like_an_installer},
+    select,
+    select::{check_install, label_sets},
 };
 use crate::{
-    model::Timestamp,
-    snapshot::{GroupEntry, ProfileEntry, Snapshot},
+    model::{Machine, Timestamp},
+    snapshot::Snapshot,
 };
 
-const DEFAULT_ATTEMPTS: u32 = 3;
-/// An install that is silent this long may have worked, and its disk may hold data by now.
-const INSTALL_PATIENCE: Duration = Duration::from_secs(6 * 3600);
-
-/// The server's settings that bear on a decision.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Policy {
-    /// Treats the first stage of matchbox's two-stage flow as an install that starts by itself.
-    pub track_installs: bool,
-}
+const DEFAULT_TRIES: u32 = 3;
 
 #[derive(Clone, Debug)]
 pub struct Decision {
@@ -31,78 +25,18 @@ pub struct Decision {
 pub enum Action {
     Boot(Plan),
     LocalDisk,
-    /// Mark the install as failed, and boot the local disk.
+    /// The install has no try left. Fail it, and boot the local disk.
     GiveUp,
+    /// The request's labels choose a group that the order did not list. Fail it, and boot the disk.
+    Unapproved,
     /// A second address asked for an armed boot. Revoke it, and refuse.
     Contested,
-    Refuse(RefusalKind),
-}
-
-#[derive(Clone, Debug)]
-pub struct Plan {
-    pub group: Arc<GroupEntry>,
-    pub profile: Arc<ProfileEntry>,
-    pub install: bool,
-    /// The same boot, asking again.
-    pub retry: bool,
+    Refuse(RefusalKind, Option<Cause>),
 }
 
 impl From<Refusal> for Decision {
     fn from(refusal: Refusal) -> Self {
-        Self { action: Action::Refuse(refusal.kind), reason: refusal.message }
-    }
-}
-
-/// Decides a request for the boot script.
-///
-/// `history` is `None` when the request has no MAC, and an error when state cannot be read.
-/// `twin` names an installed machine that has the request's UUID.
-pub fn decide(
-    snapshot: &Snapshot,
-    policy: Policy,
-    history: Result<Option<&History>, &Refusal>,
-    twin: Option<&str>,
-    request: &Request,
-    now: Timestamp,
-) -> Decision {
-    let choice = choose(snapshot, policy, request, now);
-    match (history, choice) {
-        (Ok(Some(history)), choice) => with_history(snapshot, choice, history, twin, request, now),
-        (_, Err(refusal)) => refusal.into(),
-        (Err(refusal), Ok(choice)) if choice.plan.install => {
-            Refusal::unavailable(format!("{choice} installs, which needs state: {refusal}")).into()
-        }
-        (_, Ok(choice)) if choice.plan.install => {
-            local(format!("{choice} installs, and a request with no MAC cannot be tracked"))
-        }
-        (_, Ok(choice)) => choice.boot(""),
-    }
-}
-
-/// What the catalog alone says.
-struct Choice {
-    plan: Plan,
-    auto_install: bool,
-}
-
-impl Choice {
-    /// Only an install waits for its placeholders, so that an example can be tried as it is.
-    fn check(&self) -> Result<(), Refusal> {
-        let Plan { group, profile, install, .. } = &self.plan;
-        if *install { check_placeholders(group, profile) } else { Ok(()) }
-    }
-
-    fn boot(self, note: &str) -> Decision {
-        match self.check() {
-            Ok(()) => Decision { reason: format!("{self}{note}"), action: Action::Boot(self.plan) },
-            Err(refusal) => local(refusal.message),
-        }
-    }
-}
-
-impl std::fmt::Display for Choice {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "profile {:?} of group {:?}", self.plan.profile.key, self.plan.group.key)
+        Self { action: Action::Refuse(refusal.kind, refusal.cause), reason: refusal.message }
     }
 }
 
@@ -110,124 +44,237 @@ fn local(reason: String) -> Decision {
     Decision { action: Action::LocalDisk, reason }
 }
 
-fn choose(
+fn boot(plan: Plan, note: &str) -> Decision {
+    Decision { reason: format!("{plan}{note}"), action: Action::Boot(plan) }
+}
+
+/// Decides a request for the boot script where there is no record: `lack` says that the server keeps
+/// no state, and otherwise the request has no MAC.
+pub fn decide_without_state(
     snapshot: &Snapshot,
     policy: Policy,
-    request: &Request,
-    now: Timestamp,
-) -> Result<Choice, Refusal> {
-    let group = select(snapshot, request, now)?;
-    let profile = profile_of(snapshot, &group)?;
-    let Some(boot) = &profile.profile.boot else {
-        let key = &profile.key;
-        return Err(Refusal::absent(format!("profile {key:?} has no \"boot\"; give it a kernel")));
-    };
-    let first_stage = policy.track_installs && has_second_stage(snapshot, &group, request, now)?;
-    let install = !boot.kernel.is_empty() && (profile.profile.rackboot.install || first_stage);
-    if install {
-        super::select::check_install(snapshot, request)?;
-    }
-    let auto_install = group.group.rackboot.auto_install || first_stage;
-    Ok(Choice { plan: Plan { group, profile, install, retry: false }, auto_install })
-}
-
-/// Whether another group waits for this machine to add `os=installed`.
-fn has_second_stage(
-    snapshot: &Snapshot,
-    group: &GroupEntry,
-    request: &Request,
-    now: Timestamp,
-) -> Result<bool, Refusal> {
-    let mut later = request.clone();
-    later.labels.insert("os".into(), "installed".into());
-    match select(snapshot, &later, now) {
-        Ok(second) => Ok(second.key != group.key && second.selector.contains_key("os")),
-        Err(refusal) if refusal.kind == RefusalKind::Absent => Ok(false),
-        Err(refusal) => Err(refusal),
-    }
-}
-
-fn with_history(
-    snapshot: &Snapshot,
-    choice: Result<Choice, Refusal>,
-    history: &History,
-    twin: Option<&str>,
+    lack: Option<&Refusal>,
     request: &Request,
     now: Timestamp,
 ) -> Decision {
-    let machine = &history.machine;
-    let open = history.open_boot(now);
-    let installed = machine.lifecycle == Lifecycle::Installed;
+    match (Plan::choose(snapshot, policy, request, now).and_then(Plan::require_boot), lack) {
+        (Err(refusal), _) => refusal.into(),
+        (Ok(plan), _) if !plan.install => boot(plan, ""),
+        (Ok(plan), Some(lack)) => {
+            Refusal::unavailable(format!("{plan} installs, which needs state: {lack}")).into()
+        }
+        (Ok(plan), None) => {
+            local(format!("{plan} installs, and a request with no MAC cannot be tracked"))
+        }
+    }
+}
 
-    // Once its token is in use or its install is over, an armed boot has nothing left to steal,
-    // and a stranger must not be able to revoke it.
-    let guarded = open.filter(|boot| {
-        boot.armed.is_some() && machine.presented < boot.number && !(boot.install && installed)
-    });
-    if let Some(boot) = guarded.filter(|boot| boot.claimant != request.peer) {
-        let [first, second] = [boot.claimant, request.peer]
+/// Decides a machine's request for the boot script. It fails only if `lookup` does.
+pub fn decide(
+    snapshot: &Snapshot,
+    policy: Policy,
+    history: &History,
+    lookup: &dyn Lookup,
+    request: &Request,
+    now: Timestamp,
+) -> Result<Decision, Refusal> {
+    let declared = request.mac().and_then(|mac| snapshot.machines.by_mac(mac));
+    let case = Case { snapshot, history, declared: declared.map(AsRef::as_ref), request, now };
+    let decision = match case.contested().or_else(|| case.under_operation()) {
+        Some(decision) => decision,
+        None => case.unordered(policy, lookup)?,
+    };
+    let Action::Boot(plan) = &decision.action else { return Ok(decision) };
+    if let Some(refusal) = shared_hardware(snapshot, lookup, &plan.group, request)? {
+        return Ok(refusal.into());
+    }
+    // Only an install waits for its placeholders, so that an example can be tried as it is.
+    Ok(match plan.install.then(|| check_placeholders(&plan.group, &plan.profile)) {
+        // A refusal ends the wait of whoever provisioned it, which the local disk would not.
+        Some(Err(refusal)) if history.machine.is_armed(now) => refusal.into(),
+        Some(Err(refusal)) => local(refusal.message),
+        _ => decision,
+    })
+}
+
+struct Case<'a> {
+    snapshot: &'a Snapshot,
+    history: &'a History,
+    declared: Option<&'a Machine>,
+    request: &'a Request,
+    now: Timestamp,
+}
+
+impl Case<'_> {
+    fn contested(&self) -> Option<Decision> {
+        let machine = &self.history.machine;
+        let installed = machine.lifecycle == Lifecycle::Installed;
+        // Once its token is in use or its install is over, an armed boot has nothing left to steal,
+        // and a stranger must not be able to revoke it.
+        let boot = self.history.open_boot(self.now).filter(|boot| {
+            boot.armed.is_some() && machine.presented < boot.number && !(boot.install && installed)
+        })?;
+        let [first, second] = [boot.claimant, self.request.peer]
             .map(|peer| peer.map_or("an unknown address".into(), |peer| peer.to_string()));
         let reason = format!(
             "both {first} and {second} claim this machine's MAC, so its boot is revoked; find out \
              which is the impostor, then provision again"
         );
-        return Decision { action: Action::Contested, reason };
-    }
-    if machine.arming_at(now).is_some() {
-        // A refusal ends the wait of whoever provisioned it, which the local disk would not.
-        let choice = choice.and_then(|choice| choice.check().map(|()| choice));
-        return choice.map_or_else(Decision::from, |choice| choice.boot(", as provisioned"));
+        (boot.claimant != self.request.peer)
+            .then_some(Decision { action: Action::Contested, reason })
     }
 
-    let same_profile = |choice: &Choice| machine.profile.as_ref() == Some(&choice.plan.profile.key);
-    if installed && !choice.as_ref().is_ok_and(|it| same_profile(it) && !it.plan.install) {
-        let since = machine.since;
-        return local(format!("installed since {since}; provision it to boot from the network"));
-    }
-    let declared = request.mac().and_then(|mac| snapshot.machines.by_mac(mac));
-    let may_wipe = choice.as_ref().is_ok_and(|it| it.plan.install);
-    let stranger = machine.lifecycle == Lifecycle::Discovered && (declared.is_none() || may_wipe);
-    if let Some(twin) = twin.filter(|_| stranger) {
-        return local(format!("it has the UUID of the installed machine {twin}"));
+    /// `None` if no operation has a say in this boot.
+    fn under_operation(&self) -> Option<Decision> {
+        let Self { snapshot, history, request, now, .. } = *self;
+        let operation = history.machine.live_operation(now);
+        let installing = operation.filter(|operation| operation.is_installing());
+        let repeated = history.boot().filter(|boot| boot.may_repeat(request.peer, now));
+        let repeated = repeated.filter(|boot| !boot.install || installing.is_some());
+        let decided = match (repeated.and_then(|boot| boot.approved.clone()), operation) {
+            (Some(approved), _) => Plan::of_approved(snapshot, *approved)
+                .map(|plan| boot(Plan { retry: true, ..plan }, ", asked again")),
+            (None, Some(operation)) if operation.awaits_script() => self.first_script(operation),
+            (None, _) => self.next_try(installing?),
+        };
+        Some(decided.unwrap_or_else(Decision::from))
     }
 
-    let mut choice = match choice {
-        Ok(choice) => choice,
-        Err(refusal) => return refusal.into(),
-    };
-    choice.plan.retry = open.is_some_and(|boot| {
-        let Plan { group, profile, install, .. } = &choice.plan;
-        let same = boot.group == group.key && boot.profile == profile.key;
-        same && boot.install == *install && boot.may_repeat(request.peer, now)
-    });
-    let tries = choice.plan.profile.profile.rackboot.max_attempts.unwrap_or(DEFAULT_ATTEMPTS);
-    let give_up = |reason| Decision { action: Action::GiveUp, reason };
-    match machine.lifecycle {
-        _ if !choice.plan.install => choice.boot(""),
-        Lifecycle::Installing if choice.plan.retry => choice.boot(", asked again"),
-        Lifecycle::Installing if !same_profile(&choice) => {
-            local(format!("{choice} installs, but is not the install that is under way"))
+    /// Fixes the candidate that the request's own labels choose. Later edits have no say.
+    fn first_script(&self, operation: &Operation) -> Result<Decision, Refusal> {
+        let Self { snapshot, request, now, .. } = *self;
+        let sets = label_sets(snapshot, request)?;
+        let chosen = operation.approval.candidates.iter().find(|candidate| {
+            sets.iter().any(|labels| {
+                let label = |key| labels.get(key).map_or("", String::as_str);
+                candidate.requires.iter().all(|(key, wanted)| label(key) == wanted)
+            })
+        });
+        // A group that only the request's own labels choose must not yield to a broader one.
+        let group =
+            |request: &Request| select(snapshot, request, now).ok().map(|group| group.key.clone());
+        let by_mac = request.mac().and_then(|mac| group(&Request::for_mac(mac)));
+        let claimed = group(request).filter(|claimed| {
+            operation.kind == OperationKind::Provision && Some(claimed) != by_mac.as_ref()
+        });
+        let Some(candidate) =
+            chosen.filter(|chosen| claimed.as_ref().is_none_or(|claimed| *claimed == chosen.group))
+        else {
+            let choice = claimed.map_or("no group that was approved".into(), |group| {
+                format!("group {group:?}, which was not approved")
+            });
+            let reason = format!(
+                "the labels of its request choose {choice}; see `rackboot explain`, and provision it again"
+            );
+            return Ok(Decision { action: Action::Unapproved, reason });
+        };
+        let plan = Plan::of_candidate(snapshot, &operation.approval, candidate, self.declared)?;
+        Ok(boot(
+            plan,
+            if operation.kind == OperationKind::Boot { ", as ordered" } else { ", as provisioned" },
+        ))
+    }
+
+    fn next_try(&self, operation: &Operation) -> Result<Decision, Refusal> {
+        let Operation { approval, tries, .. } = operation;
+        let candidate =
+            approval.shown().ok_or_else(|| Refusal::broken("its operation is damaged"))?;
+        let plan = Plan::of_candidate(self.snapshot, approval, candidate, self.declared)?;
+        let most = plan.profile.profile.rackboot.max_attempts.unwrap_or(DEFAULT_TRIES);
+        if *tries < most && !operation.is_last_try {
+            return Ok(boot(plan, &format!(", try {} of {most}", tries + 1)));
         }
-        Lifecycle::Installing if machine.attempts >= tries => give_up(format!(
-            "the install did not report success in {tries} tries; mend it and provision again"
-        )),
-        Lifecycle::Installing if !now.is_within(machine.since, INSTALL_PATIENCE) => give_up(
-            "the install reported nothing for six hours; check the disk, then provision again"
-                .into(),
-        ),
-        Lifecycle::Installing => choice.boot(&format!(", try {} of {tries}", machine.attempts + 1)),
-        // Anyone could have sent the labels that chose this group.
-        Lifecycle::Discovered
-            if machine.key.as_ref().is_some_and(|key| key.role.cleared.is_some() || !key.ended) =>
+        let count = if *tries == 1 { "1 try".into() } else { format!("{tries} tries") };
+        let name = self.declared.map_or(&self.history.machine.name, |machine| &machine.name);
+        let reason = format!(
+            "the install did not report success in {count}; check `rackboot console {name} --log`, then run `rackboot machine provision {name}`"
+        );
+        Ok(Decision { action: Action::GiveUp, reason })
+    }
+
+    /// A boot that nobody asked for.
+    fn unordered(&self, policy: Policy, lookup: &dyn Lookup) -> Result<Decision, Refusal> {
+        let Self { snapshot, history, request, now, .. } = *self;
+        let machine = &history.machine;
+        let plan = Plan::choose(snapshot, policy, request, now).and_then(Plan::require_boot);
+        let is_own_live_profile =
+            |plan: &Plan| machine.profile.as_ref() == Some(&plan.profile.key) && !plan.install;
+        if machine.lifecycle == Lifecycle::Installed
+            && !plan.as_ref().is_ok_and(is_own_live_profile)
         {
-            local(format!(
-                "{choice} installs, and the machine has an agent; run `rackboot machine provision`"
-            ))
+            let since = machine.since;
+            return Ok(local(format!(
+                "installed since {since}; provision it to boot from the network"
+            )));
         }
-        Lifecycle::Discovered if choice.auto_install => choice.boot(", which installs by itself"),
-        Lifecycle::Failed => local(format!("its install failed: {}", machine.reason)),
-        Lifecycle::Discovered | Lifecycle::Installed => local(format!(
-            "{choice} installs, and nobody asked for it; run `rackboot machine provision`"
-        )),
+        let may_wipe = plan.as_ref().is_ok_and(|plan| plan.install);
+        if machine.lifecycle == Lifecycle::Discovered
+            && (self.declared.is_none() || may_wipe)
+            && let Some(uuid) = request.uuid()
+            && let Some(twin) = lookup.installed_with_uuid(uuid)?
+        {
+            return Ok(local(format!("it has the UUID of the installed machine {twin}")));
+        }
+        let mut plan = match plan {
+            Ok(plan) => plan,
+            Err(refusal) => return Ok(refusal.into()),
+        };
+        let could_install = |plan: &Plan| {
+            plan.install
+                || is_plain(&plan.profile)
+                || looks_like_an_installer(snapshot, &plan.profile)
+        };
+        if machine.locked && could_install(&plan) {
+            return Ok(local(format!(
+                "it is locked, and {plan} could install; `rackboot machine boot` boots it once"
+            )));
+        }
+        if !plan.install {
+            plan.retry = history.boot().is_some_and(|boot| {
+                let is_same = boot.group == plan.group.key && boot.profile == plan.profile.key;
+                is_same && !boot.install && boot.may_repeat(request.peer, now)
+            });
+            return Ok(boot(plan, ""));
+        }
+        if let Err(refusal) = check_install(snapshot, request) {
+            return Ok(refusal.into());
+        }
+        if let Some(why) = self.obstacle(&plan) {
+            return Ok(local(why));
+        }
+        if lookup.is_automation_paused()? {
+            return Ok(local(format!(
+                "{plan} would install by itself, and automation is paused; run `rackboot automation resume`"
+            )));
+        }
+        plan.approved = Some(plan.fix(snapshot, self.declared).into());
+        Ok(boot(plan, ", which installs by itself"))
+    }
+
+    /// Why an installer may not start by itself.
+    fn obstacle(&self, plan: &Plan) -> Option<String> {
+        let machine = &self.history.machine;
+        let refuse =
+            |why: &str| format!("{plan} installs, and {why}; run `rackboot machine provision`");
+        // Anyone could have sent the labels that chose this group.
+        let has_agent =
+            machine.key.as_ref().is_some_and(|key| key.role.cleared.is_some() || !key.ended);
+        Some(match (machine.lifecycle, machine.operation.as_deref()) {
+            (Lifecycle::Failed, _) => format!("its install failed: {}", machine.reason),
+            (_, Some(operation))
+                if operation.is_live(self.now) && operation.step < Step::Booting =>
+            {
+                format!(
+                    "{plan} installs, and its {} is not waiting for a boot",
+                    operation.kind.name()
+                )
+            }
+            (_, Some(operation)) => refuse(&format!("its {} is over", operation.kind.name())),
+            _ if has_agent => refuse("the machine has an agent"),
+            (Lifecycle::Discovered, None) if plan.auto_install => {
+                format!("{plan} would install by itself, but {}", machine.held.as_ref()?)
+            }
+            _ => refuse("nobody asked for it"),
+        })
     }
 }

@@ -1,29 +1,46 @@
-//! The decision and the lifecycle. Pure.
+//! What a machine boots, and how its record changes. Pure.
 //!
-//! DHCP, HTTP, TFTP and `rackboot explain` all ask [`decide`], so they cannot disagree.
+//! DHCP, HTTP, TFTP and `rackboot explain` all ask [`decide`], so they cannot disagree. Every change
+//! to a machine's record is a [`MachineEvent`] given to [`apply`].
 
+mod approve;
+mod configs;
 mod decide;
 pub mod diagnosis;
-mod enrolment;
-mod history;
-mod lifecycle;
+mod hardware;
+mod installers;
 mod near_misses;
+mod part;
 mod placeholders;
+mod plan;
+mod recognise;
+mod record;
 mod refusal;
 mod request;
 pub mod script;
 mod select;
-mod tenancy;
+mod subject;
+#[cfg(test)]
+mod tests;
+mod transition;
 mod variables;
 
-pub use decide::{Action, Decision, Plan, Policy, decide};
-pub use enrolment::{Clearance, Enrolment, Invitation, Posting, Visit, unknown_key};
-pub use history::{Arming, Boot, History, Lifecycle, MachineState};
-pub use lifecycle::NewBoot;
+pub use approve::{approve_provision, approve_rescue, likely_request};
+pub use configs::{plan_for_config, plan_for_ticket};
+pub use decide::{Action, Decision, decide, decide_without_state};
+pub use hardware::{HARDWARE_LABELS, Lookup, reported_hardware};
+pub use installers::{Policy, looks_like_an_installer};
 pub use near_misses::{NearMiss, near_misses};
+pub use part::Part;
 pub use placeholders::check_placeholders;
-pub use refusal::{Refusal, RefusalKind};
-pub use request::{Request, Subject};
+pub use plan::{Plan, templates_hash};
+pub use recognise::{Found, recognise};
+pub use record::*;
+pub use refusal::{Cause, Refusal, RefusalKind};
+pub use request::Request;
 pub use select::{may_boot, profile_of, select};
-pub use tenancy::{Allocation, KeyedProvision, Tenancy};
+pub use subject::Subject;
+pub use transition::{
+    Applied, Cancellation, ConfigByMac, Effect, InstallerReport, MachineEvent, NewBoot, apply,
+};
 pub use variables::variables;

@@ -1,11 +1,33 @@
 use std::fmt::Display;
 
+use crate::render::{MissingKey, RenderError};
+
 /// Why a request was not carried out. The message names the object, the cause and the next step.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 pub struct Refusal {
     pub kind: RefusalKind,
+    /// Set where other code acts on the cause. Nothing reads the message.
+    pub cause: Option<Cause>,
     pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    NoGroup,
+    MissingAsset,
+    BadTemplate,
+    /// A template looks up a key that it was not given.
+    MissingKey(MissingKey),
+    /// The operation was cancelled or replaced, or ran out of time.
+    OperationEnded,
+}
+
+impl From<RenderError> for Refusal {
+    fn from(error: RenderError) -> Self {
+        let cause = error.missing_key().map_or(Cause::BadTemplate, Cause::MissingKey);
+        Self::broken(error).because(cause)
+    }
 }
 
 /// Each protocol has its own status for these, and clients act on the difference: Ignition gives
@@ -24,7 +46,16 @@ pub enum RefusalKind {
 
 impl Refusal {
     pub fn new(kind: RefusalKind, message: impl Display) -> Self {
-        Self { kind, message: message.to_string() }
+        Self { kind, cause: None, message: message.to_string() }
+    }
+
+    pub fn because(self, cause: Cause) -> Self {
+        Self { cause: Some(cause), ..self }
+    }
+
+    /// The same refusal in other words.
+    pub fn reworded(&self, message: impl Display) -> Self {
+        Self { kind: self.kind, cause: self.cause, message: message.to_string() }
     }
 
     pub fn absent(message: impl Display) -> Self {

@@ -1,14 +1,11 @@
-//! What a request says, and whom it is about.
+//! What a request says.
 
-use std::{net::IpAddr, sync::Arc};
+use std::net::IpAddr;
 
 use percent_encoding::percent_decode_str;
 
-use super::{MachineState, Refusal};
-use crate::{
-    model::{Labels, MacAddr, Machine, SystemUuid, identifies_nobody},
-    snapshot::Snapshot,
-};
+use super::Refusal;
+use crate::model::{Labels, MacAddr, SystemUuid, identifies_nobody};
 
 /// Labels are stored with a boot, so a peer must not choose their size.
 const MAX_QUERY: usize = 8192;
@@ -76,59 +73,6 @@ fn unescape(text: &str) -> Option<String> {
     let is_escape = |rest: &str| rest.get(..2).is_some_and(|it| hex::decode(it).is_ok());
     let sound = text.split('%').skip(1).all(is_escape);
     sound.then(|| percent_decode_str(&text.replace('+', " ")).decode_utf8_lossy().into_owned())
-}
-
-/// The machine that a request is about.
-#[derive(Clone, Debug)]
-pub struct Subject {
-    /// The declared name, or else the MAC.
-    pub name: String,
-    pub macs: Vec<MacAddr>,
-    pub declared: Option<Arc<Machine>>,
-}
-
-impl Subject {
-    pub fn of_mac(snapshot: &Snapshot, mac: MacAddr) -> Self {
-        match snapshot.machines.by_mac(mac) {
-            Some(machine) => Self::of_machine(machine),
-            None => Self { name: mac.into(), macs: vec![mac], declared: None },
-        }
-    }
-
-    pub fn of_machine(machine: &Arc<Machine>) -> Self {
-        let (name, macs) = (machine.name.clone(), machine.macs.clone());
-        Self { name, macs, declared: Some(machine.clone()) }
-    }
-
-    /// The machine that a record is about, as the catalog has it now.
-    pub fn of_record(snapshot: &Snapshot, record: &MachineState) -> Self {
-        let by_mac = || record.macs.iter().find_map(|mac| snapshot.machines.by_mac(*mac));
-        match (snapshot.machines.get(&record.name).or_else(by_mac), record.macs.first()) {
-            (Some(machine), _) => Self::of_machine(machine),
-            (None, mac) => {
-                let name = mac.map_or_else(|| record.name.clone(), MacAddr::to_string);
-                Self { name, macs: record.macs.clone(), declared: None }
-            }
-        }
-    }
-
-    /// Finds a machine by its name, or by a MAC in any spelling.
-    pub fn find(snapshot: &Snapshot, name: &str) -> Result<Self, Refusal> {
-        if let Some(machine) = snapshot.machines.get(name) {
-            return Ok(Self::of_machine(machine));
-        }
-        if let Some([fault, ..]) =
-            snapshot.faults.get(&format!("machines/{name}")).map(Vec::as_slice)
-        {
-            return Err(Refusal::broken(&fault.message));
-        }
-        name.parse().map(|mac| Self::of_mac(snapshot, mac)).map_err(|_| {
-            Refusal::absent(format!(
-                "no machine is named {name:?}; see `rackboot machine list`, or add it with \
-                 `rackboot machine add`"
-            ))
-        })
-    }
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! Which group and profile a request gets.
 
-use super::{Refusal, Request};
+use super::{Cause, Refusal, Request};
 use crate::{
     model::{Labels, SystemUuid, Timestamp, identifies_nobody},
     snapshot::{GroupEntry, ProfileEntry, Selection, Snapshot},
@@ -77,7 +77,8 @@ pub fn select(
             Err(Refusal::absent(format!(
                 "no group matches the labels {{{}}}; add a group whose selector does",
                 pairs.join(", ")
-            )))
+            ))
+            .because(Cause::NoGroup))
         }
     }
 }

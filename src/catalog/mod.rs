@@ -7,6 +7,7 @@ mod kind;
 mod loader;
 mod open;
 mod parse;
+mod rename;
 mod replace;
 mod rows;
 mod shared;

@@ -56,6 +56,19 @@ impl Shared {
         is_stored.then_some(()).ok_or(obstructed)
     }
 
+    /// Returns `false`, and changes nothing, if a sync owns it.
+    pub fn rename(&self, from: &Key, to: &Key, path: String) -> Result<bool, Refusal> {
+        let (from, key) = (from.to_string(), to.to_string());
+        self.write(move |tx| {
+            let Some(old) = tx.catalog_row(&from)?.filter(|old| !old.synced) else {
+                return Ok(false);
+            };
+            let new = CatalogRow { key, path, ..old.clone() };
+            let old = CatalogRow { deleted_until: Some(Timestamp(0)), ..old };
+            tx.put_catalog(&[old, new], Timestamp::now()).map(|()| true)
+        })
+    }
+
     pub fn delete(&self, key: &Key, until: Option<Timestamp>) -> Result<bool, Refusal> {
         let (key, deleted_until) = (key.to_string(), until.or(Some(Timestamp(0))));
         self.write(move |tx| {

@@ -2,17 +2,24 @@
 
 use super::{
     Output,
-    fleet::{Selection, Style},
+    fleet::{Batch, Selection, Style},
+    order::{self, OrderFlags},
+    orders::cancelled,
     output,
 };
 use crate::client::{
     Client, known_hosts,
-    v1::{ApproveRequest, CancelProvisionRequest, CreateJoinTokenRequest, ReleaseRequest},
+    v1::{
+        ApproveRequest, CancelProvisionRequest, CreateJoinTokenRequest, GetOperationRequest,
+        ReleaseRequest, dry_run_request::Order,
+    },
 };
+
+use crate::model::MachineAction;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Let a boot that nobody started, or its agent, have tokens and secrets
+    /// Let a boot that nobody started, or its agent, have tokens and secrets; or give new hardware the id of the machine whose name it took
     Approve {
         #[arg(value_name = "MAC|NAME")]
         name: String,
@@ -20,7 +27,7 @@ pub enum Command {
         #[arg(long)]
         id: Option<String>,
     },
-    /// Take back a provision whose boot has not begun
+    /// Cancel a machine's live operation; no installer is served for it afterwards
     Cancel {
         #[arg(value_name = "MAC|NAME")]
         name: String,
@@ -45,14 +52,16 @@ pub enum Command {
         #[arg(long)]
         unapproved: bool,
     },
-    /// Run machines' delete hooks, stop them, and end their tokens, keys and secrets
+    /// Run machines' drain and delete hooks, stop them, and end their tokens, keys and secrets
     Release {
         #[command(flatten)]
         selection: Selection,
+        #[command(flatten)]
+        flags: OrderFlags,
         /// Start a machine that is off, to run its delete hooks
         #[arg(long)]
         power_on: bool,
-        /// Do not run the delete hooks
+        /// Do not run the drain and delete hooks
         #[arg(long, conflicts_with = "power_on")]
         skip_hooks: bool,
         /// The owner of a machine that is allocated; the allocation ends
@@ -81,12 +90,17 @@ impl Command {
                     .cancel_provision(CancelProvisionRequest { name: name.clone() })
                     .await?
                     .into_inner();
-                let said = if it.cancelled {
-                    "its provision is cancelled"
-                } else {
-                    "no provision was waiting for its boot"
+                let said = match it.cancelled {
+                    true => cancelled(
+                        client
+                            .orders()
+                            .get_operation(GetOperationRequest { id: name })
+                            .await?
+                            .get_ref(),
+                    ),
+                    false => format!("{name}: no provision or other operation was live"),
                 };
-                output.done(&it, format_args!("{name}: {said}"))
+                output.done(&it, format_args!("{said}"))
             }
             Self::JoinToken { name, lifetime, server } => {
                 let request = CreateJoinTokenRequest {
@@ -112,23 +126,20 @@ impl Command {
                     })
                 })
             }
-            Self::Release { selection, power_on, skip_hooks, owner, keep_secrets } => {
-                let batch = selection.resolve(client, Some("stop and release")).await?;
-                let request = ReleaseRequest {
-                    targets: batch.targets(),
-                    pace: batch.pace,
-                    power_on,
-                    skip_hooks,
-                    owner: owner.unwrap_or_default(),
-                    keep_secrets,
+            Self::Release { selection, flags, power_on, skip_hooks, owner, keep_secrets } => {
+                let describe = |batch: &Batch| {
+                    Order::Release(ReleaseRequest {
+                        targets: batch.targets(),
+                        pace: batch.pace,
+                        power_on,
+                        skip_hooks,
+                        owner: owner.unwrap_or_default(),
+                        keep_secrets,
+                        force: flags.force,
+                    })
                 };
-                batch
-                    .report(
-                        client.fleet().release(request).await?.into_inner(),
-                        Style::Stages,
-                        output,
-                    )
-                    .await
+                let order = (MachineAction::Release, selection, flags.dry_run);
+                order::send(client, order, describe, (Style::Stages, output)).await?.1
             }
         }
     }

@@ -9,16 +9,19 @@ use anyhow::{bail, ensure};
 use tonic::Streaming;
 
 use super::{Output, output};
-use crate::client::{
-    Client,
-    v1::{Event, MachineResult, Pace, Progress, Targets, progress::Kind},
+use crate::{
+    client::{
+        Client,
+        v1::{Event, MachineResult, Pace, Progress, Targets, progress::Kind},
+    },
+    model::MachineAction,
 };
 
 /// Names beyond this many are only counted.
 const LISTED: usize = 20;
 
 #[derive(clap::Args)]
-pub struct Selection {
+pub struct Machines {
     /// Machines' names or MACs, or ranges such as 'node[01-40]'
     #[arg(value_name = "NAME", required_unless_present = "selector")]
     names: Vec<String>,
@@ -26,15 +29,27 @@ pub struct Selection {
     #[arg(long, short = 'l', value_name = "KEY=VALUE", conflicts_with = "names")]
     #[arg(value_delimiter = ',', value_parser = output::parse_pair)]
     selector: Vec<(String, String)>,
+}
+
+impl Machines {
+    pub fn targets(self) -> anyhow::Result<Targets> {
+        Ok(Targets { names: self.names, selector: labels(self.selector)? })
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Selection {
+    #[command(flatten)]
+    machines: Machines,
     /// The most machines at once [default: 64, or 1024 for status]
     #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..))]
     parallel: Option<u32>,
     /// The least time between two machines being powered on [default: 1]
     #[arg(long, value_name = "SECONDS", value_parser = parse_milliseconds)]
     stagger: Option<u32>,
-    /// Do not ask before switching off or provisioning several machines
+    /// Do not ask before switching off several machines, or wiping an installed one
     #[arg(long, short)]
-    yes: bool,
+    pub yes: bool,
 }
 
 fn parse_milliseconds(seconds: &str) -> Result<u32, &'static str> {
@@ -49,9 +64,13 @@ pub struct Batch {
 }
 
 impl Selection {
-    /// `harm` is the verb of an action that must be confirmed for several machines.
-    pub async fn resolve(self, client: &Client, harm: Option<&str>) -> anyhow::Result<Batch> {
-        let targets = Targets { names: self.names, selector: labels(self.selector)? };
+    /// It asks first, if the `action` needs consent for several machines.
+    pub async fn resolve(
+        self,
+        client: &Client,
+        action: Option<MachineAction>,
+    ) -> anyhow::Result<Batch> {
+        let (targets, harm) = (self.machines.targets()?, action.and_then(MachineAction::harm));
         let names = client.fleet().find_machines(targets).await?.into_inner().names;
         if let Some(verb) = harm.filter(|_| names.len() > 1 && !self.yes) {
             confirm(&format!("{verb} {} machines ({})", names.len(), list(&names)))?;
@@ -73,7 +92,7 @@ pub fn labels(pairs: Vec<(String, String)>) -> anyhow::Result<BTreeMap<String, S
     Ok(selector)
 }
 
-fn confirm(action: &str) -> anyhow::Result<()> {
+pub fn confirm(action: &str) -> anyhow::Result<()> {
     ensure!(io::stdin().is_terminal(), "this would {action}; pass --yes to do it");
     write!(io::stderr(), "This will {action}. Go on? [y/N] ")?;
     let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
@@ -81,7 +100,7 @@ fn confirm(action: &str) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn list(names: &[String]) -> String {
+pub fn list(names: &[String]) -> String {
     match names.split_at_checked(LISTED) {
         Some((listed, rest @ [_, ..])) => format!("{} and {} more", listed.join(", "), rest.len()),
         _ => names.join(", "),

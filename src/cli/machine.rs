@@ -5,13 +5,19 @@ use std::{io, path::PathBuf};
 use anyhow::Context;
 
 use super::{
-    Output, Server, catalog::read_input, enrolment, inventory, output, provision::Provision,
+    Output, Server,
+    catalog::read_input,
+    enrolment,
+    fleet::Machines,
+    inventory, output,
+    provision::{Boot, Provision},
     timeline::Timeline,
 };
 use crate::{
+    client::Client,
     client::v1::{
-        Bmc, DeleteMachineRequest, Disk, GetMachineRequest, ListMachinesRequest, Machine,
-        MachineStatus, PutMachineRequest,
+        Bmc, DeleteMachineRequest, Disk, GetMachineRequest, ListMachinesRequest,
+        LockMachinesRequest, Machine, MachineStatus, PutMachineRequest, RenameMachineRequest,
     },
     model::text,
 };
@@ -35,8 +41,21 @@ pub enum Command {
         #[arg(long)]
         forget: bool,
     },
-    /// Restart machines from the network
+    /// Rename a machine; it keeps its id, secrets, key, BMC password and history
+    Rename {
+        #[arg(value_name = "OLD")]
+        name: String,
+        #[arg(value_name = "NEW")]
+        new_name: String,
+    },
+    /// Keep every installer from machines, and cancel their provisions
+    Lock(Machines),
+    /// Let machines be installed again
+    Unlock(Machines),
+    /// Restart machines from the network, into the profile of their group
     Provision(Provision),
+    /// Restart machines into a profile once, as for a rescue; the disk keeps its agent's key
+    Boot(Boot),
     #[command(flatten)]
     Enrolment(enrolment::Command),
     /// Show each stage of a machine's boots, and why the last one stalled
@@ -149,6 +168,15 @@ impl Command {
                     .await?;
                 output.done(deleted.get_ref(), format_args!("deleted {name}"))
             }
+            Self::Rename { name, new_name } => {
+                let said = format!("renamed {name} to {new_name}");
+                let status =
+                    machines.rename_machine(RenameMachineRequest { name, new_name }).await?;
+                output.done(status.get_ref(), format_args!("{said}"))
+            }
+            Self::Lock(machines) => lock(machines, true, &client, output).await,
+            Self::Unlock(machines) => lock(machines, false, &client, output).await,
+            Self::Boot(boot) => boot.run(&client, output).await,
             Self::Provision(provision) => provision.run(&client, output).await,
             Self::Enrolment(command) => command.run(&client, output).await,
             Self::Timeline(timeline) => timeline.run(&client, output).await,
@@ -157,30 +185,19 @@ impl Command {
     }
 }
 
-fn state(status: &MachineStatus) -> String {
-    let lifecycle = if status.lifecycle.is_empty() { "never seen" } else { &status.lifecycle };
-    let notes = [
-        (status.unconfirmed, " (unconfirmed)"),
-        (status.stopped, " (stopped)"),
-        (status.armed, " (armed)"),
-        (status.awaits_approval, " (awaits approval)"),
-        (status.allocation.is_some(), " (allocated)"),
-        (status.used, " (used)"),
-    ];
-    notes
-        .iter()
-        .filter(|(holds, _)| *holds)
-        .fold(lifecycle.to_owned(), |text, (_, note)| text + note)
-}
-
-fn agent_state(status: &MachineStatus) -> String {
-    let Some(agent) = &status.agent else { return String::new() };
-    let state = match (agent.ready, agent.online) {
-        (true, _) => "ready",
-        (_, true) => "online",
-        _ => "offline",
-    };
-    format!("{state}{}", if agent.approved { "" } else { " (not approved)" })
+async fn lock(
+    machines: Machines,
+    locked: bool,
+    client: &Client,
+    output: &Output,
+) -> anyhow::Result<()> {
+    let request = LockMachinesRequest { targets: Some(machines.targets()?), locked };
+    let results = client.orders().lock_machines(request).await?.into_inner().results;
+    output.either(&results, || {
+        results.iter().try_for_each(|result| {
+            output::line(format_args!("{}: {}", result.machine, result.detail))
+        })
+    })
 }
 
 fn row(status: &MachineStatus) -> [String; 7] {
@@ -188,11 +205,11 @@ fn row(status: &MachineStatus) -> [String; 7] {
     let mac = macs.into_iter().next().unwrap_or_default();
     [
         name,
-        state(status),
+        status.status.clone(),
         status.group.clone(),
         mac,
         ip,
-        agent_state(status),
+        status.agent.as_ref().map(|agent| agent.status.clone()).unwrap_or_default(),
         status.boot_started.clone(),
     ]
 }
@@ -214,8 +231,13 @@ fn show(status: &MachineStatus) -> io::Result<()> {
             if it.on_disk { "its disk" } else { "one boot" }
         )
     });
+    let operation = status
+        .operation
+        .as_ref()
+        .map(|live| format!("{} {}, at the step {}", live.kind, live.id, live.step));
     output::fields(&[
         ("name", &machine.name),
+        ("id", &status.id),
         ("macs", &machine.macs.join(", ")),
         ("ip", &machine.ip),
         ("labels", &output::pairs(&machine.labels)),
@@ -227,7 +249,9 @@ fn show(status: &MachineStatus) -> io::Result<()> {
                 .unwrap_or_default(),
         ),
         ("group", if status.group.is_empty() { "none matches" } else { &status.group }),
-        ("state", &state(status)),
+        ("state", &status.status),
+        ("operation", &operation.unwrap_or_default()),
+        ("held", &status.held),
         ("owner", status.allocation.as_ref().map_or("", |it| &it.owner)),
         ("since", &status.since),
         ("reason", &status.reason),
@@ -237,7 +261,8 @@ fn show(status: &MachineStatus) -> io::Result<()> {
         ("booted", &status.boot_started),
         ("booted from", &status.boot_address),
         ("trust", &machine.trust),
-        ("agent", &agent_state(status)),
+        ("agent", &agent.status),
+        ("agent version", &agent.version),
         ("key", &key.unwrap_or_default()),
         ("secrets of", &agent.secrets_group),
         ("addresses", &facts.addresses.join(", ")),

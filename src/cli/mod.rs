@@ -21,6 +21,8 @@ mod logging;
 mod machine;
 mod manual;
 mod operations;
+mod order;
+mod orders;
 mod output;
 mod power;
 mod provision;
@@ -89,6 +91,18 @@ enum Command {
   rackboot machine provision 'node[01-40]' --wait
   rackboot machine timeline node1 --follow")]
     Machine(machine::Command),
+    /// List and cancel what machines were ordered to do
+    #[command(subcommand)]
+    #[command(after_help = "Examples:
+  rackboot operation list --live
+  rackboot operation cancel node1")]
+    Operation(orders::OperationCommand),
+    /// Pause or resume automatic installs and new allocations
+    #[command(subcommand)]
+    #[command(after_help = "Examples:
+  rackboot automation status
+  rackboot automation resume")]
+    Automation(orders::AutomationCommand),
     /// Give each machine of a pool to one owner at a time
     #[command(subcommand)]
     #[command(after_help = "Examples:
@@ -218,6 +232,8 @@ fn run(Cli { command, server, output }: Cli) -> anyhow::Result<ExitCode> {
             Command::Explain(command) => command.run(server, output).await,
             Command::Render(command) => command.run(server, output).await,
             Command::Machine(command) => command.run(server, output).await,
+            Command::Operation(command) => command.run(server, output).await,
+            Command::Automation(command) => command.run(server, output).await,
             Command::Try(command) => command.run(server, output).await,
             Command::Allocation(command) => command.run(server, output).await,
             Command::Power(command) => command.run(server, output).await,

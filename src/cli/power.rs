@@ -1,10 +1,16 @@
 //! `power`, `bootdev` and `media`.
 
+use anyhow::{Context, ensure};
+
 use super::{
     Output, Server,
-    fleet::{Selection, Style},
+    fleet::{Batch, Selection, Style},
+    order,
 };
-use crate::client::v1::{PowerRequest, SetBootDeviceRequest, SetMediaRequest};
+use crate::{
+    client::v1::{PowerRequest, SetBootDeviceRequest, SetMediaRequest, dry_run_request::Order},
+    model::MachineAction,
+};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -25,31 +31,49 @@ pub struct Power {
     /// With status: do not ask a BMC whose state was read this recently
     #[arg(long, value_name = "SECONDS", default_value_t = 0)]
     max_age: u32,
+    /// With soft: say what would happen to each machine, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// With soft: run no hook, and cut the power
+    #[arg(long)]
+    force: bool,
 }
 
 impl Power {
     pub async fn run(self, server: &Server, output: &Output) -> anyhow::Result<()> {
-        let (harm, style) = match self.action.as_str() {
-            "status" => (None, Style::Table),
-            "on" => (None, Style::Results),
-            "off" => (Some("power off"), Style::Results),
-            "cycle" => (Some("power cycle"), Style::Results),
-            _ => (Some("shut down"), Style::Results),
-        };
+        let action = MachineAction::of_power(&self.action).context("there is no such action")?;
+        let is_stored = action == MachineAction::Shutdown;
+        ensure!(
+            is_stored || !(self.dry_run || self.force),
+            "--dry-run and --force go only with soft; nothing was changed"
+        );
+        let style = if action == MachineAction::Status { Style::Table } else { Style::Results };
         // A wait of minutes is shown step by step.
         let style =
             if self.boot.as_deref() == Some("pxe") && !output.json { Style::Stages } else { style };
         let client = server.connect().await?;
-        let batch = self.selection.resolve(&client, harm).await?;
-        let request = PowerRequest {
+        let request = |batch: &Batch| PowerRequest {
             targets: batch.targets(),
             pace: batch.pace,
             action: self.action,
             boot_device: self.boot.unwrap_or_default(),
             timeout_seconds: self.timeout.unwrap_or(0),
             max_age_seconds: self.max_age,
+            force: self.force,
         };
-        batch.report(client.fleet().power(request).await?.into_inner(), style, output).await
+        if is_stored {
+            let describe = |batch: &Batch| Order::Power(request(batch));
+            return order::send(
+                &client,
+                (action, self.selection, self.dry_run),
+                describe,
+                (style, output),
+            )
+            .await?
+            .1;
+        }
+        let batch = self.selection.resolve(&client, Some(action)).await?;
+        batch.report(client.fleet().power(request(&batch)).await?.into_inner(), style, output).await
     }
 }
 

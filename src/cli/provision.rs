@@ -1,22 +1,26 @@
-//! `machine provision`.
+//! `machine provision` and `machine boot`.
 
 use super::{
     Output,
-    fleet::{Selection, Style},
+    fleet::{Batch, Selection, Style},
+    order::{self, OrderFlags},
     output, timeline,
 };
 use crate::{
     boot::diagnosis::{BOOT_STOPPED, INSTALL_FAILED},
     client::{
         Client,
-        v1::{GetTimelineRequest, ProvisionRequest},
+        v1::{BootRequest, GetTimelineRequest, ProvisionRequest, dry_run_request::Order},
     },
+    model::MachineAction,
 };
 
 #[derive(clap::Args)]
-pub struct Provision {
+struct Start {
     #[command(flatten)]
     selection: Selection,
+    #[command(flatten)]
+    flags: OrderFlags,
     /// Show each stage as it happens, until each machine has fetched its config
     #[arg(long)]
     wait: bool,
@@ -29,35 +33,79 @@ pub struct Provision {
     /// How long to wait [default: 600 for the request, 1800 for a stage]
     #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
     timeout: Option<u32>,
-    /// Name this provision; a machine that has begun one of this name is only waited for
-    #[arg(long)]
-    key: Option<String>,
     /// The owner of a machine that is allocated
     #[arg(long)]
     owner: Option<String>,
 }
 
+#[derive(clap::Args)]
+pub struct Provision {
+    #[command(flatten)]
+    start: Start,
+    /// Name this provision; a machine that has begun one of this name is only waited for
+    #[arg(long)]
+    key: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Boot {
+    #[command(flatten)]
+    start: Start,
+    /// The profile to boot; it may not install
+    #[arg(long, value_name = "NAME")]
+    profile: String,
+}
+
 impl Provision {
     pub async fn run(self, client: &Client, output: &Output) -> anyhow::Result<()> {
-        let Self { selection, wait, until, no_wait, timeout, key, owner } = self;
-        let batch = selection.resolve(client, Some("restart and provision")).await?;
-        let request = ProvisionRequest {
-            targets: batch.targets(),
-            pace: batch.pace,
-            wait,
-            until: until.unwrap_or_default(),
-            wait_for_request: !no_wait,
-            timeout_seconds: timeout.unwrap_or(0),
-            key: key.unwrap_or_default(),
-            owner: owner.unwrap_or_default(),
+        let key = self.key.unwrap_or_default();
+        let order = |request| Order::Provision(ProvisionRequest { key, ..request });
+        self.start.run(MachineAction::Provision, order, client, output).await
+    }
+}
+
+impl Boot {
+    pub async fn run(self, client: &Client, output: &Output) -> anyhow::Result<()> {
+        let order =
+            |request| Order::Boot(BootRequest { start: Some(request), profile: self.profile });
+        self.start.run(MachineAction::Boot, order, client, output).await
+    }
+}
+
+impl Start {
+    async fn run(
+        self,
+        action: MachineAction,
+        order: impl FnOnce(ProvisionRequest) -> Order,
+        client: &Client,
+        output: &Output,
+    ) -> anyhow::Result<()> {
+        let Self { selection, flags, wait, until, no_wait, timeout, owner } = self;
+        let describe = |batch: &Batch| {
+            order(ProvisionRequest {
+                targets: batch.targets(),
+                pace: batch.pace,
+                wait,
+                until: until.unwrap_or_default(),
+                wait_for_request: !no_wait,
+                timeout_seconds: timeout.unwrap_or(0),
+                owner: owner.unwrap_or_default(),
+                force: flags.force,
+                ..ProvisionRequest::default()
+            })
         };
-        let progress = client.fleet().provision(request).await?.into_inner();
-        let outcome = batch.report(progress, Style::Stages, output).await;
+        let (batch, outcome) = order::send(
+            client,
+            (action, selection, flags.dry_run),
+            describe,
+            (Style::Stages, output),
+        )
+        .await?;
         if outcome.is_err() && !output.json {
             show_stops(client, &batch.names).await?;
         }
         outcome?;
-        if no_wait && !output.json {
+        if no_wait && !output.json && !flags.dry_run {
             output::line(format_args!(
                 "`rackboot machine timeline NAME` shows whether its request comes"
             ))?;

@@ -53,6 +53,7 @@ services! {
     fleet: v1::fleet_client::FleetClient<Channel>,
     leases: v1::leases_client::LeasesClient<Channel>,
     machines: v1::machines_client::MachinesClient<Channel>,
+    orders: v1::orders_client::OrdersClient<Channel>,
     operations: v1::operations_client::OperationsClient<Channel>,
 }
 

@@ -10,7 +10,7 @@ use super::{
     server::{Connection, handshakes},
 };
 use crate::{
-    boot::Visit,
+    boot::{AgentBuild, Visit},
     model::{self, Phase},
     proto::v1::{self, report_request::News, *},
     service::{self, Service},
@@ -78,9 +78,17 @@ fn visit<T>(request: &Request<T>, kernel_boot: &str) -> Result<Visit, Status> {
 #[tonic::async_trait]
 impl v1::agent_server::Agent for Api {
     async fn check_in(&self, request: Request<CheckInRequest>) -> Answer<Assignment> {
-        let CheckInRequest { credential, kernel_boot_id, revision } = request.get_ref();
+        let CheckInRequest { credential, kernel_boot_id, revision, version, orders } =
+            request.get_ref();
+        let build = AgentBuild {
+            version: version.chars().filter(char::is_ascii_graphic).take(64).collect(),
+            orders: Phase::ORDERS
+                .into_iter()
+                .filter(|phase| orders.iter().any(|kind| kind == phase.name()))
+                .collect(),
+        };
         let visit = visit(&request, kernel_boot_id)?;
-        let Some(it) = self.0.check_in(&visit, credential, revision).await? else {
+        let Some(it) = self.0.check_in(&visit, &build, credential, revision).await? else {
             return Ok(Response::new(Assignment {
                 revision: revision.clone(),
                 ..Default::default()
@@ -95,15 +103,19 @@ impl v1::agent_server::Agent for Api {
                 .into_iter()
                 .map(|(name, token)| (name, token.expose().into()))
                 .collect(),
+            secrets_withheld: it.secrets.is_none(),
             secrets: it
                 .secrets
                 .into_iter()
+                .flatten()
                 .map(|it| DeliveredSecret { name: it.name, value: it.value, restart: it.restart })
                 .collect(),
             hooks: Some(it.hooks.into()),
-            order: it
-                .order
-                .map(|order| Order { id: order.id, delete: order.phase == Phase::Delete }),
+            order: it.order.map(|order| Order {
+                id: order.id,
+                delete: order.phase == Phase::Delete,
+                kind: order.phase.name().into(),
+            }),
         }))
     }
 
@@ -133,9 +145,9 @@ impl From<model::Hooks> for Hooks {
             run: it.run,
             timeout_seconds: it.timeout_seconds.get(),
         };
-        let [start, stop, delete] =
-            [hooks.start, hooks.stop, hooks.delete].map(|all| all.into_iter().map(one).collect());
-        Self { start, stop, delete }
+        let [start, drain, stop, delete] = [hooks.start, hooks.drain, hooks.stop, hooks.delete]
+            .map(|all| all.into_iter().map(one).collect());
+        Self { start, drain, stop, delete }
     }
 }
 
@@ -149,9 +161,9 @@ impl From<Hooks> for model::Hooks {
                 .try_into()
                 .unwrap_or(model::Hook::default_timeout()),
         };
-        let [start, stop, delete] =
-            [hooks.start, hooks.stop, hooks.delete].map(|all| all.into_iter().map(one).collect());
-        Self { start, stop, delete }
+        let [start, drain, stop, delete] = [hooks.start, hooks.drain, hooks.stop, hooks.delete]
+            .map(|all| all.into_iter().map(one).collect());
+        Self { start, drain, stop, delete }
     }
 }
 

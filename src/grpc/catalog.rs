@@ -6,11 +6,11 @@ use tonic::{Request, Response};
 
 use super::{Answer, Api, Caller};
 use crate::{
+    boot::Part,
     boot::{Action, Refusal},
     catalog::{Catalog, Key, Kind, Parsed, parse},
     document::Format,
     proto::v1::{self, *},
-    service::Part,
     snapshot::{self, Severity, Snapshot},
 };
 
@@ -195,8 +195,8 @@ impl v1::catalog_server::Catalog for Api {
         let action = match &it.decision.action {
             Action::Boot(plan) if plan.install => "install",
             Action::Boot(_) => "boot",
-            Action::LocalDisk | Action::GiveUp => "local_disk",
-            Action::Contested | Action::Refuse(_) => "refuse",
+            Action::LocalDisk | Action::GiveUp | Action::Unapproved => "local_disk",
+            Action::Contested | Action::Refuse(..) => "refuse",
         };
         let group =
             it.group.map(|it| (it.key.clone(), it.group.profile.clone(), it.selector.clone()));

@@ -10,57 +10,51 @@ use tokio::{
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{Answer, Api, Caller};
+use super::{
+    Answer, Api, Caller,
+    order_requests::{DEFAULT_PARALLEL, IntoOrder, batch, choose, seconds},
+};
 use crate::{
     boot::Subject,
-    model::{BootDevice, PowerAction, Stage},
+    model::{BootDevice, PowerAction},
     proto::v1::{self, *},
-    service::{self, Behalf, ConsoleKeys, ConsoleOutput, FIRST_REQUEST, Order, Task, Wait},
+    service::{self, ConsoleKeys, ConsoleOutput, Task},
 };
 
-const DEFAULT_WAIT: Duration = Duration::from_secs(1800);
-const DEFAULT_PARALLEL: u32 = 64;
 /// Reading harms nothing, and a dead BMC holds its place for seconds.
 const DEFAULT_PARALLEL_READS: u32 = 1024;
-const DEFAULT_STAGGER_MS: u32 = 1000;
 /// How long a leaving viewer's last keys get to reach the BMC.
 const FLUSH: Duration = Duration::from_secs(10);
 
 type Flow<T> = BoxStream<'static, Result<T, Status>>;
 
-impl From<service::Progress> for Progress {
-    fn from(progress: service::Progress) -> Self {
-        let kind = match progress {
-            service::Progress::Event(event) => progress::Kind::Event(event.into()),
-            service::Progress::Result(machine, Ok(done)) => progress::Kind::Result(MachineResult {
-                machine,
-                ok: true,
-                power: done.power.map_or("", |state| state.name()).into(),
-                changed: done.changed,
-                detail: done.detail,
-                unclean: done.unclean,
-            }),
-            service::Progress::Result(machine, Err(refusal)) => {
-                progress::Kind::Result(MachineResult {
-                    machine,
-                    detail: refusal.message,
-                    ..Default::default()
-                })
+impl MachineResult {
+    pub(super) fn new(
+        machine: String,
+        operation: Option<String>,
+        result: service::Result<service::Done>,
+    ) -> Self {
+        let operation = operation.unwrap_or_default();
+        match result {
+            Ok(service::Done { power, changed, detail, unclean }) => {
+                let power = power.map_or("", |state| state.name()).into();
+                Self { machine, ok: true, power, changed, detail, unclean, operation }
             }
-        };
-        Self { kind: Some(kind) }
+            Err(refusal) => Self { machine, detail: refusal.message, operation, ..Self::default() },
+        }
     }
 }
 
-fn choose<T: Copy>(what: &str, word: &str, choices: &[(&str, T)]) -> Result<T, Status> {
-    choices.iter().find(|choice| choice.0 == word).map(|choice| choice.1).ok_or_else(|| {
-        let names: Vec<_> =
-            choices.iter().map(|choice| choice.0).filter(|it| !it.is_empty()).collect();
-        Status::invalid_argument(format!(
-            "there is no {what} called {word:?}; choose from {}",
-            names.join(", ")
-        ))
-    })
+fn flow(progress: mpsc::Receiver<service::Progress>) -> Answer<Flow<Progress>> {
+    let convert = |progress| match progress {
+        service::Progress::Event(event) => progress::Kind::Event(event.into()),
+        service::Progress::Result(machine, operation, result) => {
+            progress::Kind::Result(MachineResult::new(machine, operation, result))
+        }
+    };
+    let all =
+        ReceiverStream::new(progress).map(convert).map(|kind| Ok(Progress { kind: Some(kind) }));
+    Ok(Response::new(all.boxed()))
 }
 
 /// `none` is the word for no device.
@@ -77,35 +71,27 @@ fn device(word: &str, none: &str) -> Result<Option<BootDevice>, Status> {
     )
 }
 
-fn seconds(count: u32) -> Option<Duration> {
-    (count != 0).then(|| Duration::from_secs(count.into()))
-}
-
 impl Api {
-    fn subjects(&self, targets: Option<Targets>) -> Result<Vec<Subject>, Status> {
+    pub(super) fn subjects(&self, targets: Option<Targets>) -> Result<Vec<Subject>, Status> {
         let Targets { names, selector } = targets.unwrap_or_default();
         Ok(self.0.find_machines(&names, &selector)?)
     }
 
-    fn order(
+    fn command(
         &self,
         caller: Caller,
         targets: Option<Targets>,
         pace: Option<Pace>,
         task: Task,
     ) -> Answer<Flow<Progress>> {
-        let (subjects, Pace { parallel, stagger_ms }) =
-            (self.subjects(targets)?, pace.unwrap_or_default());
-        let parallel = match (parallel, &task) {
-            (0, Task::Status { .. }) => DEFAULT_PARALLEL_READS,
-            (0, _) => DEFAULT_PARALLEL,
-            _ => parallel,
-        };
-        let parallel = subjects.len().min(parallel as usize);
-        let stagger = Duration::from_millis(stagger_ms.unwrap_or(DEFAULT_STAGGER_MS).into());
-        let progress =
-            self.0.order(subjects, Order { task, caller: caller.to_string(), parallel, stagger });
-        Ok(Response::new(ReceiverStream::new(progress).map(|it| Ok(it.into())).boxed()))
+        let is_read = matches!(task, Task::Status { .. });
+        let pace = batch(pace, if is_read { DEFAULT_PARALLEL_READS } else { DEFAULT_PARALLEL });
+        flow(self.0.command(self.subjects(targets)?, task, (&caller.to_string(), pace)))
+    }
+
+    async fn order(&self, caller: Caller, request: impl IntoOrder) -> Answer<Flow<Progress>> {
+        let (targets, order) = request.into_order(caller.to_string())?;
+        flow(self.0.order(self.subjects(targets)?, order, self.0.cut_off(&caller.0)).await?)
     }
 }
 
@@ -115,6 +101,7 @@ impl v1::fleet_server::Fleet for Api {
     type SetMediaStream = Flow<Progress>;
     type SetBootDeviceStream = Flow<Progress>;
     type ProvisionStream = Flow<Progress>;
+    type BootStream = Flow<Progress>;
     type ReleaseStream = Flow<Progress>;
     type ConsoleStream = Flow<ConsoleResponse>;
 
@@ -141,14 +128,17 @@ impl v1::fleet_server::Fleet for Api {
                 "a boot device goes only with on or cycle; leave it out",
             ));
         }
+        if action == Some(Soft) {
+            return self.order(caller, request).await;
+        }
         let status = Task::Status { max_age: Duration::from_secs(request.max_age_seconds.into()) };
         let task = action.map_or(status, |action| Task::Power { action, boot, timeout });
-        self.order(caller, request.targets, request.pace, task)
+        self.command(caller, request.targets, request.pace, task)
     }
 
     async fn set_media(&self, request: Request<SetMediaRequest>) -> Answer<Flow<Progress>> {
         let (caller, request) = (Caller::of(&request), request.into_inner());
-        self.order(caller, request.targets, request.pace, Task::Media(request.image))
+        self.command(caller, request.targets, request.pace, Task::Media(request.image))
     }
 
     async fn set_boot_device(
@@ -160,37 +150,19 @@ impl v1::fleet_server::Fleet for Api {
             device: device(&request.device, "clear")?,
             persistent: request.persistent,
         };
-        self.order(caller, request.targets, request.pace, task)
+        self.command(caller, request.targets, request.pace, task)
     }
 
     async fn provision(&self, request: Request<ProvisionRequest>) -> Answer<Flow<Progress>> {
-        let (caller, request) = (Caller::of(&request), request.into_inner());
-        let stages = Stage::ALL.map(|stage| (stage.name(), Some(stage)));
-        let until = choose("stage", &request.until, &[&stages[..], &[("", None)]].concat())?;
-        let wait = match request.wait || until.is_some() {
-            true => Some(Wait { until, timeout: DEFAULT_WAIT, without_bmc: true, ..FIRST_REQUEST }),
-            false => request.wait_for_request.then_some(FIRST_REQUEST),
-        };
-        let timeout = seconds(request.timeout_seconds);
-        let wait = wait.map(|it| Wait { timeout: timeout.unwrap_or(it.timeout), ..it });
-        let task = Task::Provision(wait, Behalf { key: request.key, owner: request.owner });
-        self.order(caller, request.targets, request.pace, task)
+        self.order(Caller::of(&request), request.into_inner()).await
+    }
+
+    async fn boot(&self, request: Request<BootRequest>) -> Answer<Flow<Progress>> {
+        self.order(Caller::of(&request), request.into_inner()).await
     }
 
     async fn release(&self, request: Request<ReleaseRequest>) -> Answer<Flow<Progress>> {
-        let (caller, ReleaseRequest { targets, pace, power_on, skip_hooks, owner, keep_secrets }) =
-            (Caller::of(&request), request.into_inner());
-        if keep_secrets && !owner.is_empty() {
-            return Err(Status::invalid_argument(
-                "an owner's secrets cannot be kept for the next owner; leave that out",
-            ));
-        }
-        self.order(
-            caller,
-            targets,
-            pace,
-            Task::Release { power_on, skip_hooks, owner, keep_secrets },
-        )
+        self.order(Caller::of(&request), request.into_inner()).await
     }
 
     async fn console(

@@ -6,6 +6,7 @@ use tonic::{Request, Response, Status};
 
 use super::{Answer, Api, Caller};
 use crate::{
+    boot::Cancellation,
     proto::v1::{self, *},
     service,
 };
@@ -44,9 +45,9 @@ impl v1::identity_server::Identity for Api {
         request: Request<CancelProvisionRequest>,
     ) -> Answer<CancelProvisionResponse> {
         let (caller, CancelProvisionRequest { name }) = open(request);
-        Ok(Response::new(CancelProvisionResponse {
-            cancelled: self.0.cancel_provision(&name, &caller).await?,
-        }))
+        let wanted = vec![((&self.0.machine(&name).await?.subject).into(), None)];
+        let ended = self.0.cancel(wanted, Cancellation::Ordered, &caller).await?;
+        Ok(Response::new(CancelProvisionResponse { cancelled: !ended.is_empty() }))
     }
 
     async fn revoke_tokens(

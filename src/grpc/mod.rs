@@ -10,6 +10,8 @@ mod leases;
 mod machines;
 mod matchbox;
 mod operations;
+mod order_requests;
+mod orders;
 #[cfg(test)]
 mod reference_tests;
 mod rules;
@@ -66,6 +68,7 @@ async fn routes(service: Arc<Service>) -> anyhow::Result<Routes> {
         .add_service(v1::secrets_server::SecretsServer::new(api.clone()))
         .add_service(v1::fleet_server::FleetServer::new(api.clone()))
         .add_service(v1::operations_server::OperationsServer::new(api.clone()))
+        .add_service(v1::orders_server::OrdersServer::new(api.clone()))
         .add_service(v1::leases_server::LeasesServer::new(api.clone()))
         .add_service(v1::machines_server::MachinesServer::new(api.clone())))
 }

@@ -5,6 +5,7 @@ use prost::Message;
 use crate::{
     model::{
         AuditEntry, ClientCertificate,
+        MachineAction::{self, Boot, BootDevice, Cancel, Lock, Media, Provision, Release, Unlock},
         Role::{self, Admin, Operator, ReadOnly},
     },
     proto::{serverpb as matchbox, v1},
@@ -25,7 +26,7 @@ fn read<T: Message + Default>(bytes: &[u8]) -> T {
 
 /// `changes!(ROLE, REQUEST, |it| (ACTION, TARGET))`
 macro_rules! changes {
-    ($role:ident, $request:ty, |$it:pat_param| $words:expr) => {
+    ($role:expr, $request:ty, |$it:pat_param| $words:expr) => {
         Rule::Changes(|bytes| {
             let $it: $request = read(bytes);
             let (action, target) = $words;
@@ -49,6 +50,7 @@ pub fn rule(service: &str, method: &str) -> Option<Rule> {
         | ("Catalog", "ListEntries" | "GetEntry" | "Check" | "Explain" | "Render")
         | ("Allocations", "GetAllocation")
         | ("Machines", "ListMachines" | "GetMachine" | "WatchTimeline" | "GetTimeline")
+        | ("Orders", "DryRun" | "ListOperations" | "GetOperation" | "GetAutomation")
         | ("Fleet", "FindMachines")
         | ("Leases", "ListLeases" | "GetNetworkStatus")
         | ("Secrets", "ListSecrets")
@@ -59,27 +61,35 @@ pub fn rule(service: &str, method: &str) -> Option<Rule> {
         ("Operations", "CreateSignIn") => changes!(ReadOnly, v1::CreateSignInRequest, |it| (AuditEntry::SIGN_IN, it.role)),
 
         ("Fleet", "Power") => Rule::Changes(power),
-        ("Fleet", "SetBootDevice") => changes!(Operator, v1::SetBootDeviceRequest, |it| {
+        ("Fleet", "SetBootDevice") => changes!(BootDevice.role(), v1::SetBootDeviceRequest, |it| {
             (flagged(&format!("bootdev {}", it.device), it.persistent, "persistent"), targets(it.targets))
         }),
-        ("Fleet", "Provision") => changes!(Operator, v1::ProvisionRequest, |it| ("provision", targets(it.targets))),
-        ("Fleet", "Release") => changes!(Operator, v1::ReleaseRequest, |it| (flagged("release", it.skip_hooks, "skip-hooks"), targets(it.targets))),
+        ("Fleet", "Provision") => changes!(Provision.role(), v1::ProvisionRequest, |it| (flagged(Provision.name(), it.force, "force"), targets(it.targets))),
+        ("Fleet", "Boot") => changes!(Boot.role(), v1::BootRequest, |it| {
+            let start = it.start.unwrap_or_default();
+            (flagged(&format!("{} --profile {}", Boot.name(), it.profile), start.force, "force"), targets(start.targets))
+        }),
+        ("Fleet", "Release") => changes!(Release.role(), v1::ReleaseRequest, |it| (flagged(&flagged(Release.name(), it.skip_hooks, "skip-hooks"), it.force, "force"), targets(it.targets))),
+        ("Orders", "CancelOperations") => changes!(Cancel.role(), v1::CancelOperationsRequest, |it| (Cancel.name(), targets(it.targets))),
+        ("Orders", "LockMachines") => Rule::Changes(lock),
+        ("Orders", "SetAutomation") => Rule::Changes(automation),
         ("Fleet", "Console") => changes!(Operator, v1::ConsoleRequest, |it| (flagged("console", it.force, "force"), it.name)),
         ("Allocations", "ClaimAllocation") => changes!(Operator, v1::ClaimAllocationRequest, |it| ("allocate", it.owner)),
         // It runs the caller's own templates.
         ("Catalog", "TryProfile") => Rule::Reads(Admin),
         // It logs in to every BMC.
         ("Catalog", "Doctor") => Rule::Reads(Operator),
-        ("Identity", "CancelProvision") => changes!(Operator, v1::CancelProvisionRequest, |it| ("cancel provision", it.name)),
+        ("Identity", "CancelProvision") => changes!(Cancel.role(), v1::CancelProvisionRequest, |it| ("cancel provision", it.name)),
         ("Identity", "Approve") => changes!(Operator, v1::ApproveRequest, |it| ("approve", it.name)),
         ("Identity", "RevokeTokens") => changes!(Operator, v1::RevokeTokensRequest, |it| (flagged("revoke tokens", it.keep_key, "keep-key"), it.name)),
 
         // Each of the rest chooses what machines run as root, or hands out a credential.
-        ("Fleet", "SetMedia") => changes!(Admin, v1::SetMediaRequest, |it| (media(it.image), targets(it.targets))),
+        ("Fleet", "SetMedia") => changes!(Media.role(), v1::SetMediaRequest, |it| (media(it.image), targets(it.targets))),
         ("Catalog", "PutEntry") => changes!(Admin, v1::PutEntryRequest, |it| ("put", path(&it.kind, &it.name))),
         ("Catalog", "DeleteEntry") => changes!(Admin, v1::DeleteEntryRequest, |it| ("delete", path(&it.kind, &it.name))),
         ("Machines", "PutMachine") => changes!(Admin, v1::PutMachineRequest, |it| ("put", path("machines", &it.machine.unwrap_or_default().name))),
         ("Machines", "ImportMachines") => changes!(Admin, v1::ImportMachinesRequest, |it| (flagged("import", it.dry_run, "dry-run"), imported(&it.machines))),
+        ("Machines", "RenameMachine") => changes!(Admin, v1::RenameMachineRequest, |it| (format!("rename to {}", it.new_name), path("machines", &it.name))),
         ("Machines", "DeleteMachine") => changes!(Admin, v1::DeleteMachineRequest, |it| (flagged("delete", it.forget, "forget"), path("machines", &it.name))),
         ("Identity", "CreateJoinToken") => changes!(Admin, v1::CreateJoinTokenRequest, |it| ("make a join token", it.name)),
         ("Identity", "RotateKey") => changes!(Admin, v1::RotateKeyRequest, |_| ("rotate", "the signing key")),
@@ -100,13 +110,30 @@ pub fn rule(service: &str, method: &str) -> Option<Rule> {
 }
 
 fn power(bytes: &[u8]) -> Option<Change> {
-    let v1::PowerRequest { action, boot_device, targets: machines, .. } = read(bytes);
+    let v1::PowerRequest { action, boot_device, targets: machines, force, .. } = read(bytes);
     let words = flagged(
         &format!("power {action}"),
         !boot_device.is_empty(),
         &format!("boot {boot_device}"),
     );
-    (action != "status").then(|| Change::new(Operator, words, targets(machines)))
+    let role = MachineAction::of_power(&action).map_or(Operator, MachineAction::role);
+    (role > ReadOnly).then(|| Change::new(role, flagged(&words, force, "force"), targets(machines)))
+}
+
+fn lock(bytes: &[u8]) -> Option<Change> {
+    let v1::LockMachinesRequest { targets: machines, locked } = read(bytes);
+    let action = if locked { Lock } else { Unlock };
+    Some(Change::new(action.role(), action.name(), targets(machines)))
+}
+
+/// Anyone who can provision may hold installs back. To resume them may wipe a rack.
+fn automation(bytes: &[u8]) -> Option<Change> {
+    let v1::SetAutomationRequest { paused } = read(bytes);
+    Some(if paused {
+        Change::new(Operator, "pause", "automation")
+    } else {
+        Change::new(Admin, "resume", "automation")
+    })
 }
 
 fn flagged(action: &str, is_set: bool, flag: &str) -> String {

@@ -10,9 +10,9 @@ use super::{
     sniff::sniff,
 };
 use crate::{
-    boot::{Refusal, Request},
+    boot::{InstallerReport, Part, Refusal, Request},
     model::{screen, text},
-    service::{Part, Via},
+    service::Via,
 };
 
 /// What a seed's directory lists, as a metadata service would.
@@ -23,21 +23,21 @@ impl Routes {
         match rest {
             ["cloud-init"] => self.seed(Via::Ticket(ticket), "", call).await,
             ["cloud-init", file] => self.seed(Via::Ticket(ticket), file, call).await,
-            ["installed" | "failed"] if call.method != Method::POST => Ok(post_only()),
-            [word @ ("installed" | "failed")] => {
+            ["installed" | "failed" | "stopped"] if call.method != Method::POST => Ok(post_only()),
+            [word @ ("installed" | "failed" | "stopped")] => {
                 let boot = self.service.boot_of_installer(ticket)?;
                 self.service.report(&boot, None, install_outcome(word, call).await?).await?;
                 Ok(reply::text("ok\n"))
             }
             ["approved", "ignition"] => {
-                let config = self.service.config(Via::PatientTicket(ticket), Part::Ignition);
+                let config = self.config(Via::PatientTicket(ticket), Part::Ignition, call);
                 Ok(config_reply(Part::Ignition, config.await?, call))
             }
             [name] => {
                 let part = Part::from_name(name)
                     .filter(|part| !part.is_seed())
                     .ok_or_else(reply::no_route)?;
-                Ok(config_reply(part, self.service.config(Via::Ticket(ticket), part).await?, call))
+                Ok(config_reply(part, self.config(Via::Ticket(ticket), part, call).await?, call))
             }
             _ => Err(reply::no_route()),
         }
@@ -60,7 +60,7 @@ impl Routes {
         }
         let part =
             Part::from_name(file).filter(|part| part.is_seed()).ok_or_else(reply::no_route)?;
-        Ok(config_reply(part, self.service.config(via, part).await?, call))
+        Ok(config_reply(part, self.config(via, part, call).await?, call))
     }
 }
 
@@ -75,12 +75,14 @@ pub(super) fn config_reply(part: Part, body: Bytes, call: &Call) -> Reply {
 pub(super) async fn install_outcome(
     word: &str,
     call: &mut Call,
-) -> Result<Result<(), String>, Refusal> {
+) -> Result<InstallerReport, Refusal> {
     let body = call.read_body().await?;
+    // What an installer printed has colours and progress bars. Drawing is slow, and only the end is kept.
+    let why = || text::quotation(&screen::transcript(&body[body.len().saturating_sub(2048)..]));
     Ok(match word {
-        "installed" => Ok(()),
-        // What an installer printed has colours and progress bars. Drawing is slow, and only the end is kept.
-        _ => Err(text::quotation(&screen::transcript(&body[body.len().saturating_sub(2048)..]))),
+        "installed" => InstallerReport::Installed,
+        "stopped" => InstallerReport::Stopped(why()),
+        _ => InstallerReport::Failed(why()),
     })
 }
 

@@ -25,6 +25,11 @@ pub struct Call {
 }
 
 impl Call {
+    /// Whether it only asks about the reply, and so must change nothing.
+    pub fn is_probe(&self) -> bool {
+        self.method.is_safe() && self.method != Method::GET
+    }
+
     pub async fn read_body(&mut self) -> Result<Bytes, Refusal> {
         read_body(&mut self.body).await.map_err(Refusal::invalid)
     }

@@ -9,10 +9,10 @@ use super::{
 };
 use crate::{
     boot::{
-        Refusal,
+        Part, Refusal,
         script::{BOOTSTRAP, Flavour},
     },
-    service::{Part, Via},
+    service::Via,
 };
 
 impl Routes {
@@ -43,14 +43,14 @@ impl Routes {
         let service = &self.service;
         Ok(match route {
             "boot.ipxe" | "boot.ipxe.0" => BOOTSTRAP.into(),
-            "ipxe" => service.script(&self.labels(call)?, Flavour::MatchboxIpxe).await?.into(),
-            "grub" => service.script(&self.labels(call)?, Flavour::MatchboxGrub).await?.into(),
+            "ipxe" => self.script(&self.labels(call)?, Flavour::MatchboxIpxe, call).await?.into(),
+            "grub" => self.script(&self.labels(call)?, Flavour::MatchboxGrub, call).await?.into(),
             "metadata" => service.metadata(&self.labels(call)?)?.into(),
             name => {
                 let part = Part::from_name(name)
                     .filter(|part| !part.is_seed())
                     .ok_or_else(reply::no_route)?;
-                service.config(Via::Labels(self.labels(call)?), part).await?
+                self.config(Via::Labels(self.labels(call)?), part, call).await?
             }
         })
     }

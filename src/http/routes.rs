@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
+
 use super::call::Call;
 use crate::{
-    boot::{self, Refusal},
-    service::{Service, Signer},
+    boot::{self, Part, Refusal, script::Flavour},
+    service::{Service, Signer, Via},
 };
 
 pub struct Routes {
@@ -15,6 +17,30 @@ pub struct Routes {
 }
 
 impl Routes {
+    pub(super) async fn script(
+        &self,
+        request: &boot::Request,
+        flavour: Flavour,
+        call: &Call,
+    ) -> Result<String, Refusal> {
+        match call.is_probe() {
+            true => self.service.probe_script(request, flavour),
+            false => self.service.script(request, flavour).await,
+        }
+    }
+
+    pub(super) async fn config(
+        &self,
+        via: Via<'_>,
+        part: Part,
+        call: &Call,
+    ) -> Result<Bytes, Refusal> {
+        match call.is_probe() {
+            true => self.service.probe_config(via, part),
+            false => self.service.config(via, part).await,
+        }
+    }
+
     /// What a request says about its machine.
     pub(super) fn labels(&self, call: &Call) -> Result<boot::Request, Refusal> {
         Ok(self.located(boot::Request::from_query(&call.query)?, call))

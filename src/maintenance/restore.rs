@@ -74,8 +74,11 @@ impl Restore {
                 |all: &[MachineState]| all.iter().any(|it| it.may_hold_an_owners_data());
             let may_free =
                 has_owners(&store.read(|tx| tx.disks_at_stake())?) && !has_owners(&replaced);
-            store.write(move |tx| tx.keep_disks_safe(&replaced, Timestamp::now())).await?;
-            let called_off = store.write(|tx| tx.call_off_installs(Timestamp::now())).await?;
+            let called_off = store.write(move |tx| {
+                let called_off = tx.stop_trusting("the state was restored", Timestamp::now())?;
+                tx.keep_disks_safe(&replaced, Timestamp::now()).map(|()| called_off)
+            });
+            let called_off = called_off.await?;
             copy_database(&keys.join(DATABASE), &new_state.path().join(DATABASE))?;
             Ok((called_off, may_free))
         };
@@ -131,25 +134,22 @@ impl Restore {
 
         let mut warnings = Vec::new();
         let snapshot = Catalog::open(&data, None)?.snapshot();
-        for group in snapshot.groups.list().iter().filter(|it| it.group.rackboot.auto_install) {
-            warnings.push(format!(
-                "group {:?} has auto_install, and would wipe a machine that this state does not know as installed; turn that off before you serve",
-                group.key
-            ));
-        }
-        if snapshot
-            .groups
-            .list()
-            .iter()
-            .any(|it| it.selector.get("os").is_some_and(|os| os == "installed"))
-        {
-            warnings.push(
-                "even with --track-installs, a machine that this state does not know as installed gets its installer at its next network boot".into(),
-            );
-        }
+        let mut groups = snapshot.groups.list();
+        groups.retain(|entry| entry.group.rackboot.auto_install);
+        let names: Vec<_> = groups.iter().map(|entry| format!("{:?}", entry.key)).collect();
+        let automatic = match names.is_empty() {
+            true => String::new(),
+            false => format!(
+                ", and the groups with auto_install ({}) would then wipe them",
+                names.join(", ")
+            ),
+        };
+        warnings.push(format!(
+            "automation is paused, so nothing is installed or allocated by itself. Before you run `rackboot automation resume`, lock the machines that were installed after the backup: this state may not know of them{automatic}"
+        ));
         if may_free {
             warnings.push(
-                "a machine that was allocated after the backup is free again, with its owner's data on it; compare `rackboot allocation list` with who has what".into(),
+                "a machine that was allocated after the backup will be free again, with its owner's data on it; compare `rackboot allocation list` with who has what".into(),
             );
         }
         Ok(Restored { called_off, aside: (!in_the_way.is_empty()).then_some(aside), warnings })

@@ -60,17 +60,33 @@ impl TryFrom<String> for Word {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Phase {
     Start,
+    /// Moves work off the machine before an order cuts its power. It may refuse.
+    Drain,
     Stop,
     Delete,
 }
 
-impl fmt::Display for Phase {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
+impl Phase {
+    /// Those that a server can order.
+    pub const ORDERS: [Self; 3] = [Self::Drain, Self::Stop, Self::Delete];
+
+    pub fn name(self) -> &'static str {
+        match self {
             Self::Start => "start",
+            Self::Drain => "drain",
             Self::Stop => "stop",
             Self::Delete => "delete",
-        })
+        }
+    }
+
+    pub fn of_order(name: &str) -> Option<Self> {
+        Self::ORDERS.into_iter().find(|phase| phase.name() == name)
+    }
+}
+
+impl fmt::Display for Phase {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
     }
 }
 
@@ -97,6 +113,8 @@ pub struct Hooks {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub start: Vec<Hook>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub drain: Vec<Hook>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub stop: Vec<Hook>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub delete: Vec<Hook>,
@@ -110,6 +128,7 @@ impl Hooks {
     pub fn of(&self, phase: Phase) -> &[Hook] {
         match phase {
             Phase::Start => &self.start,
+            Phase::Drain => &self.drain,
             Phase::Stop => &self.stop,
             Phase::Delete => &self.delete,
         }
@@ -117,6 +136,7 @@ impl Hooks {
 
     pub fn extend(&mut self, more: &Self) {
         self.start.extend_from_slice(&more.start);
+        self.drain.extend_from_slice(&more.drain);
         self.stop.extend_from_slice(&more.stop);
         self.delete.extend_from_slice(&more.delete);
     }

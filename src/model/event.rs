@@ -14,6 +14,15 @@ pub struct Event {
     pub mark: Option<Mark>,
     pub outcome: Outcome,
     pub detail: String,
+    /// The template that it is about, such as `ignition/worker.bu`.
+    pub template: Option<String>,
+}
+
+impl Event {
+    pub fn new(at: Timestamp, machine: &str, topic: Topic, outcome: Outcome, detail: &str) -> Self {
+        let (machine, detail, Topic(stage, mark)) = (machine.into(), detail.into(), topic);
+        Self { at, machine, stage, mark, outcome, detail, template: None }
+    }
 }
 
 /// What a diagnosis must know of an event beyond its stage.
@@ -60,7 +69,7 @@ pub enum Mark {
 }
 
 /// A stage, or a mark with the stage that it belongs to.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct Topic(pub Stage, pub Option<Mark>);
 
 impl From<Stage> for Topic {
@@ -86,7 +95,8 @@ impl From<Mark> for Topic {
 }
 
 /// The steps of a boot, in the order in which they happen.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Stage {
     Power,
     Dhcp,

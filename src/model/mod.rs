@@ -1,6 +1,7 @@
 //! The nouns that every other module shares.
 
 mod access;
+mod action;
 mod agent;
 mod bmc;
 mod bmc_address;
@@ -20,6 +21,7 @@ pub mod text;
 mod time;
 
 pub use access::{AuditEntry, AuditResult, ClientCertificate, Role};
+pub use action::MachineAction;
 pub use agent::{AgentConfig, DEFAULT_AGENT, Disk, Facts, Hook, Hooks, Phase, Trust, Word};
 pub use bmc::{
     BmcConfig, BootDevice, BootMode, IpmiInterface, PowerAction, PowerState, Privilege, Workaround,

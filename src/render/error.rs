@@ -9,8 +9,19 @@ use crate::{
 
 /// One line with the file, the line in it, the cause and the next step.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct RenderError(String);
+#[error("{text}")]
+pub struct RenderError {
+    text: String,
+    missing_key: Option<MissingKey>,
+}
+
+/// Where a key that a template looks up should have come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MissingKey {
+    Query,
+    Secrets,
+    Other,
+}
 
 impl RenderError {
     /// For a template that is there, but could not be read.
@@ -24,7 +35,22 @@ impl RenderError {
             0 => format!("{file}: {cause}"),
             _ => format!("{file}, line {line}: {cause}"),
         };
-        Self(one_line(&text).into_owned())
+        Self { text: one_line(&text).into_owned(), missing_key: None }
+    }
+
+    /// Marks it as the lack of the key at this path.
+    pub(super) fn lacking(self, path: &str) -> Self {
+        let keys: Vec<_> = path.split('.').collect();
+        let missing = match keys[..] {
+            ["request", "query", ..] | [.., "request", "query", _] => MissingKey::Query,
+            [.., "rackboot", "secrets", _] => MissingKey::Secrets,
+            _ => MissingKey::Other,
+        };
+        Self { missing_key: Some(missing), ..self }
+    }
+
+    pub fn missing_key(&self) -> Option<MissingKey> {
+        self.missing_key
     }
 }
 

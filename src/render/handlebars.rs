@@ -102,7 +102,11 @@ fn explain(template: &dyn Source, error: &handlebars::RenderError) -> RenderErro
         RenderErrorReason::Other(cause) => cause.clone(),
         reason => format!("{reason}; correct the template"),
     };
-    template.error(error.line_no.unwrap_or(0), &cause)
+    let explained = template.error(error.line_no.unwrap_or(0), &cause);
+    match error.reason() {
+        RenderErrorReason::MissingVariable(key) => explained.lacking(key.as_deref().unwrap_or("")),
+        _ => explained,
+    }
 }
 
 /// Walks a new template once: notes what it uses, and puts a meter in each block.

@@ -32,7 +32,7 @@ mod tree;
 
 pub use self::{
     agent::{AGENT_UNIT, AgentFiles, agent_unit},
-    error::RenderError,
+    error::{MissingKey, RenderError},
     local::{LocalFile, LocalFiles},
     metadata::metadata,
     number::spell_out_numbers,

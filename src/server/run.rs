@@ -108,7 +108,7 @@ async fn start(
         .map(|it| anyhow::Ok((it, certificates::for_grpc(flags, state_dir.as_deref())?)))
         .transpose()?;
     service.issuer_advice().iter().for_each(|advice| tracing::warn!("{advice}"));
-    service.fail_interrupted_provisions().await;
+    service.automation_advice().iter().for_each(|advice| tracing::warn!("{advice}"));
     doctor::attend(flags, &service, state_dir.clone());
     let snapshot = service.snapshot();
     let (groups, profiles, machines) =

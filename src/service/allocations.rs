@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use super::{MachineStatus, Result, Service};
 use crate::{
-    boot::{Allocation, History, Refusal, Subject},
-    model::{Labels, Outcome, Stage, Timestamp},
+    boot::{Allocation, History, MachineEvent, Refusal, Subject},
+    model::{Labels, Timestamp},
     snapshot::Snapshot,
-    state::Tx,
+    state::{Automation, Tx},
 };
 
 const LONGEST_WORD: usize = 256;
@@ -27,7 +27,7 @@ fn choose(tx: &Tx, snapshot: &Snapshot, pool: &[Subject], now: Timestamp) -> Res
     let mut hindered = BTreeMap::<_, usize>::new();
     for subject in pool {
         let history = tx.history(snapshot, subject, now)?;
-        match history.machine.hindrance(now) {
+        match history.machine().hindrance(now) {
             Some(why) => *hindered.entry(why).or_default() += 1,
             None => return Ok(history),
         }
@@ -54,53 +54,41 @@ impl Service {
             ));
         }
         let (snapshot, pool) = (self.snapshot(), self.find_machines(&[], &selector)?);
-        let wanted = owner.to_owned();
+        let (owner, by) = (owner.to_owned(), caller.to_owned());
         // Writes run one at a time, so two callers cannot both find one machine free.
-        let claimed = self.store()?.write(move |tx| -> Result<_> {
-            let (now, held) = (Timestamp::now(), tx.history_of_owner(&wanted)?);
-            let mut history = held.map_or_else(|| choose(tx, &snapshot, &pool, now), Ok)?;
-            let subject = Subject::of_record(&snapshot, &history.machine);
-            let (row, name) = (tx.history(&snapshot, &subject, now)?.machine.id, subject.name);
-            if row != history.machine.id {
+        let claimed = self.write(snapshot, move |writer| {
+            let (tx, snapshot, now) = (writer.tx, writer.snapshot, writer.now);
+            let history = match tx.history_of_owner(&owner)? {
+                Some(held) => held,
+                None => match tx.automation()? {
+                    Automation { paused: false, .. } => choose(tx, snapshot, &pool, now)?,
+                    Automation { reason, .. } => return Err(Refusal::broken(format!(
+                        "automation is paused ({reason}), so no machine is allocated; run `rackboot automation resume`"
+                    ))),
+                },
+            };
+            let subject = Subject::of_record(snapshot, history.machine());
+            let (current, name) = (writer.find(&subject)?, subject.name);
+            if current.id() != history.id() {
                 return Err(Refusal::invalid(format!(
-                    "the machine that {wanted:?} had was redeclared as {name}, which is another's; declare it as it was, or choose another owner"
+                    "the machine that {owner:?} had was redeclared as {name}, which is another's; declare it as it was, or choose another owner"
                 )));
             }
-            let since = history.machine.tenancy.allocation.as_ref().map(|it| it.since);
-            if pool.iter().all(|it| it.name != name) {
+            if pool.iter().all(|member| member.name != name) {
                 return Err(Refusal::invalid(format!(
-                    "{wanted:?} has {name}, which lacks those labels; release it first, or choose another owner"
+                    "{owner:?} has {name}, which lacks those labels; release it first, or choose another owner"
                 )));
             }
-            if since.is_none() {
-                // The owner's key may be the same as the one that the pool was installed with.
-                history.machine.tenancy.provision = None;
-            }
-            history.machine.tenancy.allocation =
-                Some(Allocation { owner: wanted, selector, since: since.unwrap_or(now) });
-            tx.save(&mut history)?;
-            Ok((name, since.is_none()))
+            let allocation = Allocation { owner, selector, since: now };
+            writer.apply(&current, MachineEvent::Allocated { allocation, by }).map(|_| name)
         });
-        let (name, is_new) = claimed.await?;
-        if is_new {
-            let said = format!("{caller} allocated it to {owner:?}");
-            self.record_for(&name, Stage::Power, Outcome::Done, said);
-        }
-        self.machine(&name).await
+        self.machine(&claimed.await?).await
     }
 
     pub async fn allocation(&self, owner: &str) -> Result<MachineStatus> {
         let held = self.store()?.read(|tx| tx.history_of_owner(owner))?.ok_or_else(|| {
             Refusal::absent(format!("{owner:?} has no machine; see `rackboot allocation list`"))
         })?;
-        self.status(Subject::of_record(&self.snapshot(), &held.machine))
-    }
-
-    /// Refuses to act for anyone but the machine's owner, if it has one.
-    pub(super) fn check_owner(&self, subject: &Subject, owner: &str) -> Result<()> {
-        if self.state.is_none() && owner.is_empty() {
-            return Ok(());
-        }
-        self.history(&self.snapshot(), subject)?.machine.check_owner(owner)
+        self.status(Subject::of_record(&self.snapshot(), held.machine()))
     }
 }

@@ -2,15 +2,14 @@
 
 use std::sync::Arc;
 
-use super::{
-    Result, Service, assets, credentials::Needs, keys::random, network, timeline::Visitor,
-};
+use super::{Result, Service, assets, credentials::Needs, timeline::Visitor};
 use crate::{
     boot::{
-        self, Action, Decision, History, Lifecycle, NewBoot, Plan, Policy, Refusal, RefusalKind,
-        Request, Subject,
+        self, Action, Cause, Decision, History, MachineEvent, NewBoot, Plan, Policy, Refusal,
+        RefusalKind, Request, Subject,
         script::{self, Flavour, Target},
     },
+    host,
     model::{BootMode, LocalBoot, MacAddr, Mark, Outcome, Stage, Timestamp, Topic},
     snapshot::Snapshot,
     state::Tx,
@@ -32,11 +31,23 @@ fn judge_in(
     now: Timestamp,
 ) -> Result<Judgement> {
     let history = subject.map(|subject| tx.history(snapshot, subject, now)).transpose()?;
-    let twin = request.uuid().map(|uuid| tx.installed_with_uuid(uuid)).transpose()?.flatten();
-    let decision =
-        boot::decide(snapshot, policy, Ok(history.as_ref()), twin.as_deref(), request, now);
-    let decision = network::refuse_shared(tx, snapshot, subject, request, decision)?;
+    let decision = match &history {
+        Some(history) => boot::decide(snapshot, policy, history, tx, request, now)?,
+        None => boot::decide_without_state(snapshot, policy, None, request, now),
+    };
     Ok(Judgement { decision, history })
+}
+
+/// What a decision gives a loader to run. `None` is the local disk.
+fn chosen(Decision { action, reason }: &Decision) -> Result<Option<&Plan>> {
+    match action {
+        Action::Boot(plan) => Ok(Some(plan)),
+        Action::LocalDisk | Action::GiveUp | Action::Unapproved => Ok(None),
+        Action::Contested => Err(Refusal::denied(reason)),
+        Action::Refuse(kind, cause) => {
+            Err(Refusal { kind: *kind, cause: *cause, message: reason.clone() })
+        }
+    }
 }
 
 impl Service {
@@ -49,7 +60,9 @@ impl Service {
     ) -> Judgement {
         let (policy, now) = (self.settings.policy, Timestamp::now());
         let decision = match self.store() {
-            Err(stateless) => boot::decide(snapshot, policy, Err(&stateless), None, request, now),
+            Err(stateless) => {
+                boot::decide_without_state(snapshot, policy, Some(&stateless), request, now)
+            }
             Ok(store) => {
                 let judge = |tx: &Tx<'_>| judge_in(tx, snapshot, policy, subject, request, now);
                 match (store.recall(judge), store.last_known()) {
@@ -81,9 +94,25 @@ impl Service {
     pub fn may_boot(&self, mac: MacAddr) -> bool {
         let request = Request::for_mac(mac);
         match self.decide(&request).action {
-            Action::Refuse(RefusalKind::Absent) => boot::may_boot(&self.snapshot(), &request),
+            Action::Refuse(RefusalKind::Absent, _) => boot::may_boot(&self.snapshot(), &request),
             _ => true,
         }
+    }
+
+    /// The script that a request would get, with a stand-in for its ticket. It begins no boot.
+    pub fn probe_script(&self, request: &Request, flavour: Flavour) -> Result<String> {
+        let (decision, base_url) = (self.decide(request), &request.base_url);
+        let target = chosen(&decision)?.and_then(|plan| {
+            let profile = &plan.profile.profile;
+            let target =
+                Target::new(profile.boot.as_ref()?, base_url, &format!("{base_url}/boot/TICKET"));
+            Some(target.with_shim(profile, base_url))
+        });
+        let local_boot = self.boot_options(&self.snapshot(), request.mac()).local_boot;
+        if target.is_none() && local_boot == LocalBoot::NotFound {
+            return Err(Refusal::absent("it boots its own disk"));
+        }
+        script::write(flavour, target.as_ref(), request, local_boot)
     }
 
     /// Answers a request for the boot script. A boot that it begins is on disk first.
@@ -97,19 +126,13 @@ impl Service {
         let answer = async {
             let Judgement { decision, history } =
                 self.settle(&snapshot, subject.as_ref(), request, fresh).await?;
-            let (target, outcome) = match &decision.action {
-                Action::Boot(plan) => {
-                    let target = self.target(plan, history.as_ref(), request)?;
-                    (
-                        Some(target.with_shim(&plan.profile.profile, &request.base_url)),
-                        Outcome::Done,
-                    )
-                }
-                Action::LocalDisk => (None, Outcome::Done),
-                Action::GiveUp => (None, Outcome::Failed),
-                Action::Contested => return Err(Refusal::denied(decision.reason)),
-                Action::Refuse(kind) => return Err(Refusal::new(*kind, decision.reason)),
-            };
+            let target = chosen(&decision)?.map(|plan| {
+                let target = self.target(plan, history.as_ref(), request)?;
+                Result::Ok(target.with_shim(&plan.profile.profile, &request.base_url))
+            });
+            let target = target.transpose()?;
+            let has_failed = matches!(decision.action, Action::GiveUp | Action::Unapproved);
+            let outcome = if has_failed { Outcome::Failed } else { Outcome::Done };
             let text = script::write(flavour, target.as_ref(), request, local_boot)?;
             let boot = history.as_ref().and_then(|history| history.open_boot(Timestamp::now()));
             let detail = match (&target, boot) {
@@ -121,6 +144,7 @@ impl Service {
                 Action::Boot(plan) if plan.retry => Mark::Retry.into(),
                 Action::Boot(plan) if plan.install => Mark::Install.into(),
                 Action::GiveUp => Mark::GaveUp.into(),
+                Action::Unapproved => Stage::Script.into(),
                 _ if target.as_ref().is_none_or(|it| it.kernel.is_empty()) => {
                     Mark::LocalDisk.into()
                 }
@@ -138,8 +162,7 @@ impl Service {
             Ok((target.is_some() || local_boot != LocalBoot::NotFound).then_some(text))
         };
         let text = answer.await.inspect_err(|refusal: &Refusal| {
-            let no_group = boot::select(&snapshot, request, Timestamp::now())
-                .is_err_and(|it| it.kind == RefusalKind::Absent);
+            let no_group = refusal.cause == Some(Cause::NoGroup);
             let topic = if no_group { Mark::NoGroup.into() } else { Topic::from(Stage::Script) };
             self.record_request(who, topic, outcome_of(refusal), refusal)
         })?;
@@ -157,20 +180,19 @@ impl Service {
     ) -> Result<Judgement> {
         let first = self.judge(snapshot, subject, request);
         let (Some(subject), Some(history)) = (subject, &first.history) else { return Ok(first) };
-        let now = Timestamp::now();
-        let (has_boot, is_armed) =
-            (history.open_boot(now).is_some(), history.machine.arming_at(now).is_some());
+        // Whether a boot that is on record must be told that the machine has moved on.
+        let has_history = history.open_boot(Timestamp::now()).is_some()
+            || history.machine().operation.is_some()
+            || history.boot().is_some_and(|boot| boot.called_off && !boot.left_behind);
         let (wanted, required) = match &first.decision.action {
-            Action::Refuse(_) => (false, false),
+            Action::Refuse(..) => (false, false),
             Action::Boot(plan) if plan.retry => (false, false),
             Action::Boot(plan) => {
-                let over_disk = history.machine.lifecycle == Lifecycle::Installed && is_armed;
-                let needs_state = plan.install || over_disk || Needs::of_plan(snapshot, plan).boot;
-                (has_boot || is_armed, needs_state)
+                (has_history, plan.approved.is_some() || Needs::of_plan(snapshot, plan).boot)
             }
-            Action::LocalDisk => (has_boot, false),
+            Action::LocalDisk => (has_history, false),
             Action::GiveUp => (true, false),
-            Action::Contested => (true, true),
+            Action::Contested | Action::Unapproved => (true, true),
         };
         let room = self.make_room(
             subject,
@@ -181,24 +203,21 @@ impl Service {
             fresh.and(room.clone())?;
         }
         if !wanted && !required {
-            if history.machine.id == 0 && room.is_ok() {
-                drop(self.update(subject, |_, _| Ok(())));
+            if history.known_lifecycle().is_none() && room.is_ok() {
+                drop(self.apply(subject.into(), MachineEvent::Seen));
             }
             return Ok(first);
         }
 
-        let mut new = self.new_boot()?;
-        let (snapshot, subject, request) = (snapshot.clone(), subject.clone(), request.clone());
-        let policy = self.settings.policy;
+        let (new, policy) = (self.new_boot()?, self.settings.policy);
+        let (subject, request) = (subject.clone(), request.clone());
         // Decided again inside the transaction: two requests at once must not begin two boots.
-        let written = self.store()?.write(move |tx| {
-            new.now = Timestamp::now();
-            let mut judgement = judge_in(tx, &snapshot, policy, Some(&subject), &request, new.now)?;
-            if let Some(history) = &mut judgement.history {
-                history.apply(&judgement.decision, &request, new);
-                tx.save(history)?;
-            }
-            Ok(judgement)
+        let written = self.write(snapshot.clone(), move |writer| {
+            let history = writer.find(&subject)?;
+            let decision =
+                boot::decide(writer.snapshot, policy, &history, writer.tx, &request, writer.now)?;
+            let event = MachineEvent::Script { decision: decision.clone().into(), request, new };
+            Ok(Judgement { decision, history: Some(writer.apply(&history, event)?.history) })
         });
         match written.await {
             Err(_) if !required => Ok(Judgement { history: None, ..first }),
@@ -208,9 +227,8 @@ impl Service {
 
     pub(super) fn new_boot(&self) -> Result<NewBoot> {
         Ok(NewBoot {
-            id: hex::encode(random::<8>()?),
+            id: hex::encode(host::random_bytes::<8>()),
             key_id: self.keys()?.signing.load().current.id.clone(),
-            now: Timestamp::now(),
             token_lifetime: self.settings.token_lifetime,
         })
     }
@@ -226,9 +244,7 @@ impl Service {
             return Ok(Target::new(boot, &request.base_url, ""));
         }
         self.state()?;
-        let this_boot = history
-            .and_then(|history| history.boot.as_ref())
-            .ok_or_else(|| no_mac(&plan.profile.key))?;
+        let this_boot = history.and_then(History::boot).ok_or_else(|| no_mac(&plan.profile.key))?;
         Ok(Target::new(boot, &request.base_url, &self.boot_url(&request.base_url, &this_boot.id)?))
     }
 
@@ -246,12 +262,9 @@ impl Service {
             None => self.history(&snapshot, &subject),
         };
         if known.is_ok_and(|it| {
-            it.machine.boot_mode != Some(mode) && self.make_room(&subject, &it, false).is_ok()
+            it.machine().boot_mode != Some(mode) && self.make_room(&subject, &it, false).is_ok()
         }) {
-            drop(self.update(&subject, move |history, _| {
-                history.machine.boot_mode = Some(mode);
-                Ok(())
-            }));
+            drop(self.apply((&subject).into(), MachineEvent::FirmwareSeen(mode)));
         }
     }
 }

@@ -7,22 +7,10 @@ use std::{
 
 use super::{Part, Service, advice::advice, scene::Scene};
 use crate::{
-    boot::{self, RefusalKind, Request, Subject, script::Target},
+    boot::{self, RefusalKind, Request, Subject},
     model::{Group, MacAddr, Timestamp},
     snapshot::{Fault, GroupEntry, ProfileEntry, Snapshot},
 };
-
-/// Kernel arguments with which well-known installers write to a disk unattended.
-const INSTALLER_ARGS: [&str; 6] = [
-    "coreos.inst.install_dev=",
-    "autoinstall",
-    "preseed/url=",
-    "auto=true",
-    "inst.ks=",
-    "autoyast=",
-];
-const INSTALLER_COMMANDS: [&str; 3] =
-    ["flatcar-install", "coreos-install", "coreos-installer install"];
 
 impl Service {
     /// Errors first, each once. It blocks.
@@ -58,8 +46,13 @@ impl Service {
             message: format!("group {:?}: {}", group.key, fault.message),
             ..fault
         };
-        let mut faults: Vec<_> =
-            self.template_faults(&scene, None).into_iter().filter(is_new).map(for_group).collect();
+        let mut faults: Vec<_> = self
+            .template_faults(&scene, None)
+            .into_iter()
+            .map(Fault::from)
+            .filter(is_new)
+            .map(for_group)
+            .collect();
         faults.extend(catch_all_install(&scene));
         faults.extend(homeless_agent(&scene));
         faults.extend(boot::check_placeholders(group, &scene.profile).err().map(Fault::warning));
@@ -68,7 +61,7 @@ impl Service {
             group.key
         ))));
         let missing = self.source_faults(&scene).into_iter().chain(self.agent_fault(&scene));
-        faults.extend(missing.map(|fault| Fault::warning(fault.message)));
+        faults.extend(missing.map(Fault::warning));
         faults
     }
 
@@ -93,7 +86,7 @@ impl Service {
         let subject = member
             .map(Subject::of_machine)
             .or(request.mac().map(|mac| Subject::of_mac(snapshot, mac)));
-        Scene { snapshot: snapshot.clone(), subject, request, group, profile }
+        Scene::new(snapshot.clone(), subject, request, group, profile)
     }
 
     fn profile_faults(&self, snapshot: &Arc<Snapshot>, profile: &Arc<ProfileEntry>) -> Vec<Fault> {
@@ -107,37 +100,11 @@ impl Service {
             ..Request::default()
         };
         let group = Arc::new(GroupEntry::new("", "", Group::default()));
-        let scene = Scene {
-            snapshot: snapshot.clone(),
-            subject: None,
-            request,
-            group,
-            profile: profile.clone(),
-        };
+        let scene = Scene::new(snapshot.clone(), None, request, group, profile.clone());
         // Kernels are large and seldom in the repository that a hook checks.
-        faults.extend(
-            self.asset_faults(&scene).into_iter().map(|fault| Fault::warning(fault.message)),
-        );
+        faults.extend(self.asset_faults(&scene).into_iter().map(Fault::warning));
         faults.extend(advice(snapshot, profile));
         faults
-    }
-}
-
-impl Scene {
-    pub(super) fn looks_like_an_installer(&self) -> bool {
-        let Self { snapshot, profile, .. } = self;
-        let Some(Target { args, .. }) = self.target() else { return false };
-        let by_argument = args
-            .iter()
-            .flat_map(|it| it.split_whitespace())
-            .any(|word| INSTALLER_ARGS.iter().any(|arg| word.starts_with(arg)));
-        let sources = Part::TEMPLATED.iter().filter_map(|part| part.source(profile));
-        let mut texts =
-            sources.filter_map(|(kind, name)| snapshot.templates[kind].get(name)?.source.as_ref());
-        let by_command = texts.any(|text| {
-            INSTALLER_COMMANDS.iter().any(|it| String::from_utf8_lossy(text).contains(it))
-        });
-        by_argument || by_command
     }
 }
 
@@ -175,7 +142,7 @@ fn catch_all_install(scene: &Scene) -> Option<Fault> {
             ))
         });
     }
-    scene.looks_like_an_installer().then(|| {
+    boot::looks_like_an_installer(&scene.snapshot, profile).then(|| {
         Fault::error(format!(
             "group {key:?} matches every machine, and profile {name:?} installs to disk, so it would wipe any machine that boots here; give the group a selector, or set `rackboot.install` in the profile"
         ))

@@ -1,5 +1,7 @@
 //! Ignition, cloud-init and generic configs, by labels or by ticket.
 
+use std::{fmt::Display, net::IpAddr};
+
 use bytes::Bytes;
 use serde_json::json;
 
@@ -7,12 +9,13 @@ use super::{
     Part, Result, Service,
     boots::{no_mac, outcome_of},
     credentials::{Grant, Needs},
+    records::Locator,
     scene::Scene,
 };
 use crate::{
     boot::{
-        self, Boot, History, Lifecycle, MachineState, Posting, Refusal, RefusalKind, Request,
-        Subject,
+        self, Boot, ConfigByMac, History, Lifecycle, MachineEvent, MachineState, Refusal,
+        RefusalKind, Request, Subject,
     },
     model::{Mark, Outcome, Stage, Timestamp, Topic},
     render::{self, Rendered},
@@ -27,6 +30,25 @@ pub enum Via<'a> {
     PatientTicket(&'a str),
 }
 
+struct Asked {
+    subject: Option<Subject>,
+    peer: Option<IpAddr>,
+    scene: Result<Scene>,
+    history: Option<History>,
+    /// The boot whose ticket was shown.
+    ticket: Option<Boot>,
+    /// Why the history is only this replica's copy.
+    outage: Option<Refusal>,
+}
+
+fn check_ticket(boot: &Boot, history: &History, now: Timestamp) -> Result<()> {
+    if history.is_current(boot) && boot.is_open(now) && !boot.ticket_spent {
+        return Ok(());
+    }
+    let end = if boot.ticket_spent { "its agent checked in" } else { "that boot ended" };
+    Err(Refusal::absent(format!("the ticket of boot {} was used after {end}", boot.id)))
+}
+
 impl Service {
     /// `/metadata`: matchbox's variables, and nothing of ours.
     pub fn metadata(&self, request: &Request) -> Result<String> {
@@ -34,65 +56,121 @@ impl Service {
         Ok(render::metadata(&boot::variables(&group, request)))
     }
 
-    pub async fn config(&self, via: Via<'_>, part: Part) -> Result<Bytes> {
+    /// Finds the machine, and the group and profile that answer it. It changes nothing.
+    fn locate(&self, via: Via<'_>, part: Part) -> Result<Asked> {
         self.catalog.catch_up();
-        let snapshot = self.snapshot();
-        let patient = matches!(via, Via::PatientTicket(_));
-        let (subject, peer, scene, boot) = match via {
-            Via::Labels(request) => {
-                let subject = request.mac().map(|mac| Subject::of_mac(&snapshot, mac));
-                (subject.clone(), request.peer, Scene::select(snapshot, subject, request), None)
-            }
+        let (snapshot, now) = (self.snapshot(), Timestamp::now());
+        let request = match via {
+            Via::Labels(request) => request,
             Via::Ticket(ticket) | Via::PatientTicket(ticket) => {
-                let (boot, history) = self.redeem(ticket)?;
-                let subject = Subject::of_record(&snapshot, &history.machine);
-                (Some(subject.clone()), None, Scene::of_boot(snapshot, subject, &boot), Some(boot))
+                let (boot, history) = self.boot_of(Purpose::Config, ticket)?;
+                let subject = Subject::of_record(&snapshot, history.machine());
+                let scene = check_ticket(&boot, &history, now)
+                    .and_then(|()| Scene::of_boot(snapshot, subject.clone(), &boot));
+                let (history, ticket) = (Some(history), Some(boot));
+                return Ok(Asked {
+                    subject: Some(subject),
+                    peer: None,
+                    scene,
+                    history,
+                    ticket,
+                    outage: None,
+                });
             }
         };
-        if let (Ok(scene), Some(boot)) = (&scene, &boot)
+        let subject = request.mac().map(|mac| Subject::of_mac(&snapshot, mac));
+        let (mut history, mut outage) = (None, None);
+        if let Some(subject) = subject.as_ref().filter(|_| self.state.is_some()) {
+            history = Some(self.history(&snapshot, subject).or_else(|cause| {
+                let copy = self.last_known().ok_or(cause.clone())?;
+                outage = Some(cause);
+                Result::Ok(copy.read(|tx| tx.history(&snapshot, subject, now))?)
+            })?);
+        }
+        let plan = boot::plan_for_config(
+            &snapshot,
+            self.settings.policy,
+            history.as_ref(),
+            part,
+            &request,
+            now,
+        );
+        let peer = request.peer;
+        let scene = plan.map(|plan| Scene::of_plan(snapshot, subject.clone(), request, plan));
+        Ok(Asked { subject, peer, scene, history, ticket: None, outage })
+    }
+
+    /// What a request would get, with stand-ins for credentials. It changes nothing.
+    pub fn probe_config(&self, via: Via<'_>, part: Part) -> Result<Bytes> {
+        let Asked { scene, history, .. } = self.locate(via, part)?;
+        Ok(self.rehearse(&scene?, part, history.as_ref().map(History::machine), None)?.body)
+    }
+
+    pub async fn config(&self, via: Via<'_>, part: Part) -> Result<Bytes> {
+        let patient = matches!(via, Via::PatientTicket(_));
+        let Asked { subject, peer, scene, history, ticket, outage } = self.locate(via, part)?;
+        if let (Ok(scene), Some(boot)) = (&scene, &ticket)
             && self.must_wait(scene, part, boot)
         {
             return self.hold(scene, part, boot, patient).await;
         }
-        let who = (subject.as_ref(), peer);
         let source = scene.as_ref().ok().and_then(|scene| part.source(&scene.profile));
         let source = source.map(|(kind, name)| format!("{kind}/{name}"));
+        let record = |topic: Topic, outcome, detail: &dyn Display| match &subject {
+            Some(subject) => {
+                self.record_about(&subject.name, source.clone(), topic, outcome, detail)
+            }
+            None => self.record_request((None, peer), topic, outcome, detail),
+        };
+        // Anyone can ask with an old ticket, or for a config that this boot has no use for.
+        let is_astray = match &scene {
+            Ok(_) => {
+                source.is_none()
+                    && history.as_ref().is_some_and(|history| {
+                        history.boot().is_some_and(|boot| boot.approved.is_some())
+                    })
+                    && ticket.is_none()
+            }
+            Err(refusal) => {
+                (ticket.is_some() && refusal.kind == RefusalKind::Absent)
+                    || refusal.kind == RefusalKind::Denied
+            }
+        };
         let answer = async {
-            let scene = scene?;
-            let Rendered { body, warnings } = self.serve(&scene, part, boot).await?;
-            warnings.iter().for_each(|warning| {
-                self.record_request(who, Stage::Config, Outcome::Warning, warning)
-            });
+            let Rendered { body, warnings } =
+                self.serve(&scene?, part, (history, outage), ticket).await?;
+            warnings
+                .iter()
+                .for_each(|warning| record(Stage::Config.into(), Outcome::Warning, warning));
             // cloud-init asks for its network config first, and has no use for that alone.
-            if let Some((kind, name)) =
-                part.source(&scene.profile).filter(|_| part != Part::NetworkConfig)
-            {
-                self.record_request(
-                    who,
-                    Stage::Config,
+            if let Some(source) = source.as_ref().filter(|_| part != Part::NetworkConfig) {
+                record(
+                    Stage::Config.into(),
                     Outcome::Done,
-                    format!("{kind}/{name}, {} bytes", body.len()),
+                    &format_args!("{source}, {} bytes", body.len()),
                 );
             }
             Ok(body)
         };
         answer.await.inspect_err(|refusal: &Refusal| {
-            let source = source.filter(|_| refusal.kind == RefusalKind::Broken);
-            let mark = source.as_ref().map(|_| Mark::BadTemplate);
-            let name = source
-                .filter(|it| !refusal.message.starts_with(it))
-                .map(|it| it + ": ")
-                .unwrap_or_default();
-            self.record_request(
-                who,
-                Topic(Stage::Config, mark),
-                outcome_of(refusal),
-                format_args!("{name}{refusal}"),
-            )
+            let source = source.as_ref().filter(|_| refusal.kind == RefusalKind::Broken);
+            let topic = Topic(Stage::Config, source.map(|_| Mark::BadTemplate));
+            let outcome = if is_astray { Outcome::Warning } else { outcome_of(refusal) };
+            // An error in a template names its own file and line.
+            match source.filter(|_| refusal.cause.is_none()) {
+                Some(source) => record(topic, outcome, &format_args!("{source}: {refusal}")),
+                None => record(topic, outcome, refusal),
+            }
         })
     }
 
-    async fn serve(&self, scene: &Scene, part: Part, ticket: Option<Boot>) -> Result<Rendered> {
+    async fn serve(
+        &self,
+        scene: &Scene,
+        part: Part,
+        (history, outage): (Option<History>, Option<Refusal>),
+        ticket: Option<Boot>,
+    ) -> Result<Rendered> {
         part.template(&scene.snapshot, &scene.profile)?;
         if part == Part::AgentScript && !scene.has_agent() {
             let key = &scene.profile.key;
@@ -101,12 +179,13 @@ impl Service {
             )));
         }
         let by_ticket = ticket.is_some();
-        let (history, purpose) = match (&scene.subject, ticket) {
-            (Some(subject), Some(boot)) => {
+        let (history, purpose) = match (history, ticket) {
+            (Some(history), Some(boot)) => {
                 let purpose = if boot.install { Purpose::Disk } else { Purpose::Boot };
-                (Some(self.fetch_by_ticket(subject, part, boot).await?), Some(purpose))
+                let event = MachineEvent::ConfigByTicket { boot: boot.id, part };
+                (Some(self.apply_if_news(history, event).await?), Some(purpose))
             }
-            _ => self.fetch_by_labels(scene, part).await?,
+            (history, _) => self.fetch_by_labels(scene, part, history, outage).await?,
         };
         let boot = history.as_ref().and_then(|history| history.open_boot(Timestamp::now()));
         let grant = match boot {
@@ -114,7 +193,7 @@ impl Service {
             Some(boot) => Grant::Boot { boot, by_ticket },
             None => Grant::Nothing,
         };
-        let machine = history.as_ref().map(|history| &history.machine);
+        let machine = history.as_ref().map(History::machine);
         let mut rendered = self.render(scene, part, machine, grant)?;
         let installer = match purpose {
             Some(Purpose::Disk) => true,
@@ -130,29 +209,30 @@ impl Service {
 
         let second_stage =
             !by_ticket && scene.request.labels.get("os").is_some_and(|os| os == "installed");
-        let installing = machine.is_some_and(|machine| machine.lifecycle == Lifecycle::Installing);
-        if let Some(subject) = scene.subject.as_ref().filter(|_| second_stage && installing) {
-            let note = self.update(subject, |history, now| {
-                history.second_stage_fetched(now);
-                Ok(())
-            });
-            note.await?;
+        if let Some(history) = &history {
+            let ordered = history.boot().filter(|_| scene.fixed_labels.is_some() && part.is_main());
+            let is_installing = history.machine().lifecycle == Lifecycle::Installing;
+            let event = match ordered.filter(|boot| boot.approved.is_some() && !boot.called_off) {
+                _ if second_stage && is_installing => Some(MachineEvent::SecondStageServed),
+                Some(boot) => {
+                    let templates = boot::templates_hash(&scene.snapshot, &scene.profile);
+                    Some(MachineEvent::ConfigServed { boot: boot.id.clone(), templates })
+                }
+                None => None,
+            };
+            if let Some(event) = event {
+                self.apply_if_needed(Locator::Id(history.id()), event).await?;
+            }
         }
         Ok(rendered)
     }
 
-    async fn fetch_by_ticket(&self, subject: &Subject, part: Part, boot: Boot) -> Result<History> {
-        let mut history = self.history(&self.snapshot(), subject)?;
-        let mark = move |history: &mut History| {
-            let current = history.boot.as_mut().filter(|latest| latest.id == boot.id);
-            current
-                .map(|boot| mark_fetched(boot, part))
-                .ok_or_else(|| Refusal::absent("the ticket's boot is over"))
-        };
-        if !mark(&mut history)? {
+    /// Applies an event, unless the record that was just read shows that it changes nothing.
+    async fn apply_if_news(&self, history: History, event: MachineEvent) -> Result<History> {
+        if !boot::apply(&history, event.clone(), Timestamp::now())?.changed {
             return Ok(history);
         }
-        self.update(subject, move |history, _| mark(history).map(|_| history.clone())).await
+        Ok(self.apply(Locator::Id(history.id()), event).await?.history)
     }
 
     /// Finds or begins the boot that a request by labels belongs to, if it needs one. Also says what
@@ -161,6 +241,8 @@ impl Service {
         &self,
         scene: &Scene,
         part: Part,
+        history: Option<History>,
+        outage: Option<Refusal>,
     ) -> Result<(Option<History>, Option<Purpose>)> {
         let parts = if part == Part::MetaData { part.fellows() } else { &[part] };
         let needs_boot = Needs::of_parts(&scene.snapshot, &scene.profile, parts).boot;
@@ -169,61 +251,35 @@ impl Service {
             let needs_mac = needs_boot || takes_agent;
             return if needs_mac { Err(no_mac(&scene.profile.key)) } else { Ok((None, None)) };
         };
-        if self.state.is_none() && !needs_boot {
-            return Ok((None, None));
-        }
-        let now = Timestamp::now();
-        let mut history = match (self.history(&scene.snapshot, subject), self.last_known()) {
-            (Err(_), Some(copy)) if !needs_boot && !takes_agent => {
-                copy.read(|tx| tx.history(&scene.snapshot, subject, now))?
-            }
-            (history, _) => history?,
+        let Some(history) = history else {
+            return if needs_boot { self.store().map(|_| (None, None)) } else { Ok((None, None)) };
         };
+        if let Some(outage) = outage.filter(|_| needs_boot || takes_agent) {
+            return Err(outage);
+        }
         let purpose = self.admit_by_mac(scene, part, &history)?.filter(|_| takes_agent);
         if history.is_keyed() {
             return Ok((Some(history), None));
         }
         let needs_boot = needs_boot || purpose == Some(Purpose::BootByMac);
         let invites = purpose == Some(Purpose::DiskByMac);
+        if !needs_boot && !invites && history.open_boot(Timestamp::now()).is_none() {
+            return Ok((Some(history), purpose));
+        }
 
-        // cloud-init asks for meta-data first, so asking again after user-data means a reboot. A
-        // stranger's asking must not end the ticket of a boot that an operator started.
-        let peer = scene.request.peer;
-        let is_current = move |boot: &Boot, now| {
-            let guarded = boot.armed.is_some() && !boot.ticket_spent && boot.claimant != peer;
-            boot.is_open(now) && (guarded || !(part == Part::MetaData && boot.user_data_fetched))
-        };
-        let current = history.boot.as_mut().filter(|boot| is_current(boot, now));
-        if !current.map_or(needs_boot, |boot| mark_fetched(boot, part)) && !invites {
+        let (group, profile) = (scene.group.key.clone(), scene.profile.key.clone());
+        let (request, new) = (scene.request.clone(), self.new_boot()?);
+        let config = ConfigByMac { part, request, group, profile, needs_boot, invites, new };
+        let event = MachineEvent::ConfigByMac(config.into());
+        if !boot::apply(&history, event.clone(), Timestamp::now())?.changed {
             return Ok((Some(history), purpose));
         }
         if needs_boot {
             self.make_room(subject, &history, false)?;
         }
-        let (group, profile) = (scene.group.key.clone(), scene.profile.key.clone());
-        let (request, new) = (scene.request.clone(), self.new_boot()?);
-        let written = self.update(subject, move |history, now| {
-            let id = new.id.clone();
-            let keyed = history.is_keyed();
-            match history.boot.as_mut().filter(|boot| is_current(boot, now)) {
-                Some(boot) => _ = mark_fetched(boot, part),
-                None if needs_boot && !keyed => {
-                    _ = mark_fetched(history.begin(&group, &profile, &request, new), part)
-                }
-                None => {}
-            }
-            if invites {
-                history.invite_disk_by_mac(Posting { group, profile, cleared: None }, id, now);
-            }
-            Ok(history.clone())
-        });
-        match written.await {
+        match self.apply(subject.into(), event).await {
             Err(_) if !needs_boot && !invites => Ok((Some(history), None)),
-            // It was copied before its first save gave it a row.
-            Ok(new) if new.machine.id == 0 => {
-                Ok((Some(self.history(&scene.snapshot, subject)?), purpose))
-            }
-            written => Ok((Some(written?), purpose)),
+            applied => Ok((Some(applied?.history), purpose)),
         }
     }
 
@@ -268,14 +324,12 @@ impl Service {
             _ => template.render(&variables, &*scene.snapshot),
         };
         if !needs.boot || !matches!(grant, Grant::Boot { .. }) {
-            return rendered.map_err(Refusal::broken);
+            return Ok(rendered?);
         }
         // A complaint may quote a value, so it is taken from a rendering that holds none.
         let rehearse = || {
             let secrets = match grant {
-                Grant::Boot { boot, .. } => {
-                    self.secret_names(scene, boot.armed.as_ref().map(Into::into))
-                }
+                Grant::Boot { boot, .. } => self.secret_names(scene, boot.armed.clone()),
                 _ => None,
             };
             self.render(scene, part, machine, Grant::Placeholders(secrets.as_deref()))
@@ -295,20 +349,12 @@ impl Service {
     }
 }
 
-/// Returns whether that is news.
-fn mark_fetched(boot: &mut Boot, part: Part) -> bool {
-    let before = (boot.config_fetched, boot.user_data_fetched);
-    boot.config_fetched = true;
-    boot.user_data_fetched |= part == Part::UserData;
-    before != (boot.config_fetched, boot.user_data_fetched)
-}
-
 /// YAML, with each value quoted as JSON so that it stays text.
 fn meta_data(scene: &Scene, machine: Option<&MachineState>) -> Bytes {
     let Some(subject) = &scene.subject else { return Bytes::new() };
     let instance = match machine {
         Some(machine) => machine.instance.clone(),
-        None => MachineState::new(subject, Timestamp::default()).instance,
+        None => MachineState::new(&subject.name, &subject.macs, Timestamp::default()).instance,
     };
     let mut text = format!("instance-id: {}\n", json!(instance));
     if subject.declared.is_some() {

@@ -77,12 +77,12 @@ impl Service {
         template: &Template,
         grant: Grant<'_>,
     ) -> Result<Value> {
-        let Scene { snapshot, subject, request, group, profile } = scene;
+        let Scene { snapshot, subject, request, group, profile, .. } = scene;
         let mut variable = json!({"url": request.base_url});
         let declared = subject.as_ref().and_then(|subject| subject.declared.as_deref());
         if let Some(subject) = subject {
             variable["machine"] = subject.name.as_str().into();
-            variable["labels"] = json!(declared.map(|it| it.labels.clone()).unwrap_or_default());
+            variable["labels"] = json!(scene.labels());
         }
         let token: &dyn Fn(&str) -> Result<String> = match (grant, subject) {
             (Grant::Placeholders(known), _) => {
@@ -107,8 +107,8 @@ impl Service {
                 if by_ticket {
                     variable["boot_url"] = self.boot_url(&request.base_url, &boot.id)?.into();
                 }
-                if let Some(arming) = boot.armed.as_ref().filter(|_| by_ticket) {
-                    let secrets = self.secrets_for(subject, &arming.into())?.into_iter();
+                if let Some(cleared) = boot.armed.as_ref().filter(|_| by_ticket) {
+                    let secrets = self.secrets_for(subject, cleared)?.into_iter();
                     let texts = secrets
                         .filter_map(|it| Some((it.name, String::from_utf8(it.value).ok()?.into())));
                     variable["secrets"] = Map::from_iter(texts).into();

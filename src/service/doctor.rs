@@ -52,6 +52,8 @@ impl Service {
         let (mut findings, clock, logins) =
             tokio::join!(own, self.examine_clock(), self.examine_bmcs());
         findings.push(clock);
+        findings
+            .extend(self.automation_advice().map(|advice| Finding::warning("automation", advice)));
         findings.extend(
             self.store()
                 .iter()

@@ -8,12 +8,12 @@ use serde_json::Value;
 use super::{Part, Result, Service, assets, boots::Judgement, scene::Scene};
 use crate::{
     boot::{
-        self, Decision, Lifecycle, NearMiss, Refusal, Request, Subject,
+        self, Cause, Decision, History, Lifecycle, NearMiss, Refusal, Request, Subject,
         script::{self, Flavour, Target},
     },
     model::{Labels, Loader, Timestamp},
-    render,
-    snapshot::{Fault, GroupEntry, Snapshot},
+    render::{self, MissingKey},
+    snapshot::{Fault, GroupEntry, Severity, Snapshot},
 };
 
 pub struct Explanation {
@@ -27,6 +27,33 @@ pub struct Explanation {
     pub faults: Vec<Fault>,
 }
 
+/// Something that would go wrong in a boot.
+pub struct Trouble {
+    pub severity: Severity,
+    pub refusal: Refusal,
+}
+
+impl Trouble {
+    fn error(refusal: Refusal) -> Self {
+        Self { severity: Severity::Error, refusal }
+    }
+
+    fn warning(refusal: Refusal) -> Self {
+        Self { severity: Severity::Warning, refusal }
+    }
+}
+
+impl From<Trouble> for Fault {
+    fn from(Trouble { severity, refusal }: Trouble) -> Self {
+        Self { severity, ..Self::error(refusal) }
+    }
+}
+
+fn missing_asset(scene: &Scene, cause: String) -> Refusal {
+    Refusal::broken(format!("profile {:?}: {cause}", scene.profile.key))
+        .because(Cause::MissingAsset)
+}
+
 impl Service {
     /// The request that a machine is likely to make: its MAC, and what it said at its last boot.
     pub(super) fn likely_request(
@@ -35,13 +62,8 @@ impl Service {
         subject: &Subject,
         extra: &Labels,
     ) -> Request {
-        let last = self.history(snapshot, subject).ok().and_then(|history| history.boot);
-        let last = last.filter(|boot| boot.scripted).map(|boot| boot.request());
-        let same_machine =
-            |request: &Request| request.mac().is_some_and(|mac| subject.macs.contains(&mac));
-        let first =
-            || subject.macs.first().map_or_else(Request::default, |mac| Request::for_mac(*mac));
-        self.with_labels(last.filter(same_machine).unwrap_or_else(first), extra)
+        let history = self.history(snapshot, subject).ok();
+        self.with_labels(boot::likely_request(subject, history.as_ref()), extra)
     }
 
     fn with_labels(&self, mut request: Request, extra: &Labels) -> Request {
@@ -79,7 +101,7 @@ impl Service {
         let snapshot = self.snapshot();
         let (subject, request) = self.imagine(&snapshot, machine, extra)?;
         let Judgement { decision, history } = self.judge(&snapshot, subject.as_ref(), &request);
-        let lifecycle = history.filter(|it| it.machine.id != 0).map(|it| it.machine.lifecycle);
+        let lifecycle = history.and_then(|history| history.known_lifecycle());
         let group = boot::select(&snapshot, &request, Timestamp::now()).ok();
         let near_misses = boot::near_misses(&snapshot, &request, group.as_deref());
         let mut labels = request.labels.clone();
@@ -88,6 +110,7 @@ impl Service {
         // What lies ahead of a machine that boots its disk is its next provision.
         let scene = Scene::select(snapshot, subject, request);
         let faults = scene.map(|scene| self.faults_ahead(&scene)).unwrap_or_default();
+        let faults = faults.into_iter().map(Fault::from).collect();
         Ok(Explanation { machine, labels, decision, group, near_misses, lifecycle, faults })
     }
 
@@ -125,23 +148,34 @@ impl Service {
             name => Part::from_name(name)
                 .ok_or_else(|| Refusal::invalid(format!("there is no config called {name:?}")))?,
         };
-        self.rehearse(&scene, part, history.as_ref().map(|it| &it.machine), None)
+        self.rehearse(&scene, part, history.as_ref().map(History::machine), None)
+    }
+
+    pub(super) fn first_error_ahead(&self, scene: &Scene) -> Result<()> {
+        let mut ahead = self.faults_ahead(scene).into_iter();
+        ahead
+            .find(|trouble| trouble.severity == Severity::Error)
+            .map_or(Ok(()), |first| Err(first.refusal))
     }
 
     /// Placeholders, missing assets, and templates that do not render.
-    pub(super) fn faults_ahead(&self, scene: &Scene) -> Vec<Fault> {
+    fn faults_ahead(&self, scene: &Scene) -> Vec<Trouble> {
         let unset = boot::check_placeholders(&scene.group, &scene.profile).err();
-        let mut faults = Vec::from_iter(unset.map(Fault::error));
-        faults.extend(self.asset_faults(scene));
+        let mut faults =
+            Vec::from_iter(unset.into_iter().chain(self.asset_faults(scene)).map(Trouble::error));
         let cleared = scene.subject.as_ref().and_then(|it| self.declared_role(it, false).cleared);
         faults.extend(self.template_faults(scene, self.secret_names(scene, cleared).as_deref()));
-        faults.extend(self.source_faults(scene));
-        faults.extend(self.agent_fault(scene));
+        faults.extend(
+            self.source_faults(scene)
+                .into_iter()
+                .chain(self.agent_fault(scene))
+                .map(Trouble::error),
+        );
         if self.needs_shim(scene) && scene.target().is_some_and(|target| target.shim.is_none()) {
-            faults.push(Fault::warning(format!(
+            faults.push(Trouble::warning(Refusal::broken(format!(
                 "profile {:?} names no shim, so under Secure Boot iPXE starts its kernel only if the firmware trusts that; set `rackboot.shim`",
                 scene.profile.key
-            )));
+            ))));
         }
         faults
     }
@@ -151,7 +185,7 @@ impl Service {
         self.boot_options(&scene.snapshot, scene.request.mac()).loader == Loader::IpxeShim
     }
 
-    pub(super) fn asset_faults(&self, scene: &Scene) -> Vec<Fault> {
+    pub(super) fn asset_faults(&self, scene: &Scene) -> Vec<Refusal> {
         let files = scene.target().map(|target| assets::expected(&target, &scene.request.base_url));
         let args = scene.target().unwrap_or_default().args;
         let named = args.iter().flat_map(|it| it.split_whitespace());
@@ -162,12 +196,12 @@ impl Service {
         causes
             .chain(shim.and_then(|path| self.assets.file_fault("shim", &path)))
             .chain(named.filter_map(|path| self.assets.absence(&path)))
-            .map(|cause| Fault::error(format!("profile {:?}: {cause}", scene.profile.key)))
+            .map(|cause| missing_asset(scene, cause))
             .collect()
     }
 
     /// The assets that its Ignition configs would fetch, and not find.
-    pub(super) fn source_faults(&self, scene: &Scene) -> Vec<Fault> {
+    pub(super) fn source_faults(&self, scene: &Scene) -> Vec<Refusal> {
         let configs =
             [Part::Ignition, Part::DiskIgnition].map(|part| self.rehearse(scene, part, None, None));
         let configs = configs.into_iter().flatten().flat_map(|it| serde_json::from_slice(&it.body));
@@ -177,10 +211,7 @@ impl Service {
                 .as_str()
                 .and_then(|url| assets::named_by(url, &scene.request.base_url));
             let cause = path.and_then(|path| self.assets.absence(&path));
-            faults
-                .extend(cause.map(|cause| {
-                    Fault::error(format!("profile {:?}: {cause}", scene.profile.key))
-                }));
+            faults.extend(cause.map(|cause| missing_asset(scene, cause)));
             match value {
                 Value::Array(items) => pending.extend(items),
                 Value::Object(fields) => pending.extend(fields.into_values()),
@@ -191,22 +222,26 @@ impl Service {
     }
 
     /// With no `secrets`, any that a template names is taken to exist.
-    pub(super) fn template_faults(&self, scene: &Scene, secrets: Option<&[String]>) -> Vec<Fault> {
+    pub(super) fn template_faults(
+        &self,
+        scene: &Scene,
+        secrets: Option<&[String]>,
+    ) -> Vec<Trouble> {
         let mut faults = Vec::new();
         for part in Part::TEMPLATED.into_iter().filter(|part| part.source(&scene.profile).is_some())
         {
             match self.rehearse(scene, part, None, secrets) {
-                Ok(rendered) => faults.extend(rendered.warnings.iter().map(Fault::warning)),
-                // What the machine will add to its query is not known yet.
-                Err(refusal) if refusal.message.contains("request.query") => {
-                    faults.push(Fault::warning(refusal))
-                }
-                Err(refusal)
-                    if secrets.is_none() && refusal.message.contains("rackboot.secrets.") =>
-                {
-                    faults.push(Fault::warning(refusal))
-                }
-                Err(refusal) => faults.push(Fault::error(refusal)),
+                Ok(rendered) => faults
+                    .extend(rendered.warnings.iter().map(Refusal::broken).map(Trouble::warning)),
+                Err(refusal) => faults.push(match refusal.cause {
+                    // What the machine will add to its query is not known yet.
+                    Some(Cause::MissingKey(MissingKey::Query)) => Trouble::warning(refusal),
+                    Some(Cause::MissingKey(MissingKey::Secrets)) if secrets.is_none() => {
+                        Trouble::warning(refusal)
+                    }
+                    Some(_) => Trouble::error(refusal),
+                    None => Trouble::error(refusal.because(Cause::BadTemplate)),
+                }),
             }
         }
         faults

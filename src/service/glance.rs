@@ -50,8 +50,9 @@ impl Service {
         let now = Timestamp::now();
         let request = self.likely_request(snapshot, subject, &Default::default());
         let group = boot::select(snapshot, &request, now).ok().map(|it| it.key.clone());
-        let machine = Some(self.history(snapshot, subject)?.machine).filter(|it| it.id != 0);
-        let events = self.stored_events(subject, EVENTS_READ)?;
+        let history = self.history(snapshot, subject)?;
+        let machine = history.known_lifecycle().map(|_| history.machine());
+        let events = self.stored_events(subject, &history, EVENTS_READ)?;
         let boots = diagnosis::boots(&events);
         let last = boots.last().copied().unwrap_or_default();
         let since_off =

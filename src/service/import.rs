@@ -87,7 +87,13 @@ fn check(snapshot: &Snapshot, rows: &[(String, Machine)]) -> Result<()> {
             }
         }
     }
-    Ok(())
+    let mut machines = snapshot.machines.clone();
+    rows.iter().for_each(|(_, machine)| machines.insert(machine.clone()));
+    rows.iter().try_for_each(|(origin, machine)| {
+        machines
+            .check_bmc(machine)
+            .map_err(|shared| Refusal::invalid(format!("{origin}: {shared}")))
+    })
 }
 
 impl Service {
@@ -126,17 +132,14 @@ impl Service {
                         "{origin} has a password, which only a server can keep encrypted; start `rackboot serve`"
                     )));
                 }
-                writes.push((origin, machine));
+                writes.push(machine);
             }
         }
-        for (origin, machine) in writes.into_iter().filter(|_| !dry_run) {
-            let half = |it: Refusal| {
-                Refusal::new(
-                    it.kind,
-                    format!("{origin}: {it}; the rows before it are in, so import again"),
-                )
+        if !dry_run {
+            let half = |refusal: Refusal| {
+                refusal.reworded(format_args!("{refusal}; some rows may be in, so import again"))
             };
-            self.write_machine(machine).await.map_err(half)?;
+            self.write_machines(writes).await.map_err(half)?;
         }
         Ok(imported)
     }

@@ -4,7 +4,6 @@ use std::{fs, io::ErrorKind, path::Path, sync::Arc, time::Duration};
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
-use ring::rand::{SecureRandom, SystemRandom};
 
 use super::{Result, Service, Settings};
 use crate::{
@@ -49,7 +48,7 @@ impl Keys {
         }
         let (issuer, lifetime) =
             (settings.default_issuer.clone(), settings.token_lifetime.as_secs());
-        let (secret, seed) = (random::<32>()?, random::<32>()?);
+        let (secret, seed) = (host::random_bytes::<32>(), host::random_bytes::<32>());
         let chosen = settings.issuer.clone();
         let load = store.write(move |tx| {
             chosen.iter().try_for_each(|issuer| tx.put_setting("issuer", issuer.as_bytes()))?;
@@ -135,7 +134,7 @@ async fn sealing_key(store: &Store, settings: &Settings) -> Result<SealingKey> {
     if let Some(key) = key {
         return Ok(key);
     }
-    let material = hex::encode(random::<32>()?) + "\n";
+    let material = hex::encode(host::random_bytes::<32>()) + "\n";
     host::write_private(&path, material.as_bytes(), IfThere::Keep).map_err(|error| {
         refuse_key(&path, &format!("cannot be made: {error}; check --secret-key-file"))
     })?;
@@ -145,7 +144,7 @@ async fn sealing_key(store: &Store, settings: &Settings) -> Result<SealingKey> {
 impl Service {
     /// Returns the new key's id.
     pub async fn rotate_key(&self) -> Result<String> {
-        let seed = random::<32>()?;
+        let seed = host::random_bytes::<32>();
         self.store()?.write(move |tx| tx.add_signing_key(&seed, Timestamp::now())).await?;
         self.reload_keyring()?;
         self.presence.wake_all();
@@ -179,10 +178,4 @@ impl Service {
         }
         Ok(())
     }
-}
-
-pub fn random<const N: usize>() -> Result<[u8; N]> {
-    let mut bytes = [0; N];
-    let filled = SystemRandom::new().fill(&mut bytes);
-    filled.map(|()| bytes).map_err(|_| Refusal::unavailable("the system gave no random bytes"))
 }

@@ -15,19 +15,16 @@ mod console;
 mod credentials;
 mod doctor;
 mod explain;
-mod fleet;
 mod fleet_targets;
 mod glance;
 pub(crate) mod import;
 mod keys;
 mod machines;
-mod media;
 mod metrics;
 pub mod network;
-mod part;
-mod power;
+mod operations;
 mod power_poll;
-mod provision;
+mod records;
 mod replicas;
 mod scene;
 mod secrets;
@@ -54,16 +51,14 @@ pub use board::Board;
 pub use configs::Via;
 pub use console::{ConsoleKeys, ConsoleOutput};
 pub use doctor::Finding;
-pub use fleet::{Order, Progress, Task};
 pub use glance::Glance;
 pub use import::Imported;
 use keys::Keys;
 pub use keys::{AUTHORITY, SECRET_KEY_FILE, read_secret_key};
 pub use machines::MachineStatus;
-pub use part::Part;
-pub use power::FIRST_REQUEST;
+pub use operations::{Done, FIRST_REQUEST, NamedOperation, Order, Progress, Proposal, Task};
 pub use power_poll::PowerPoll;
-pub use provision::{Behalf, Wait};
+pub use records::Locator;
 pub use secrets::{Scope, SecretInfo};
 pub use sessions::{LINK_LIFETIME, SESSION_LIFETIME, Session};
 pub use signing::Signer;
@@ -74,14 +69,14 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     bmc::Bmcs,
-    boot::{History, Policy, Refusal, Subject},
+    boot::{Part, Policy, Refusal},
     catalog::Catalog,
-    model::{Event, Timestamp, Trust},
+    model::{Event, Trust},
     snapshot::Snapshot,
     state::{LastKnown, Store},
 };
 
-type Result<T> = std::result::Result<T, Refusal>;
+pub type Result<T> = std::result::Result<T, Refusal>;
 
 /// Events that a watcher of every machine may fall behind by, before it misses some.
 const FEED_BACKLOG: usize = 16_384;
@@ -206,6 +201,7 @@ impl Service {
             binaries,
             stopping,
         });
+        service.give_secrets_ids().await?;
         service.follow_replicas().map(|()| service)
     }
 
@@ -231,33 +227,6 @@ impl Service {
         self.state().map(|(_, keys)| keys)
     }
 
-    fn history(&self, snapshot: &Snapshot, subject: &Subject) -> Result<History> {
-        Ok(self.store()?.read(|tx| tx.history(snapshot, subject, Timestamp::now()))?)
-    }
-
-    /// Changes one machine's history atomically and durably. A refusal changes nothing.
-    fn update<T, F>(
-        &self,
-        subject: &Subject,
-        change: F,
-    ) -> impl Future<Output = Result<T>> + use<T, F>
-    where
-        T: Send + 'static,
-        F: FnOnce(&mut History, Timestamp) -> Result<T> + Send + 'static,
-    {
-        let (snapshot, subject) = (self.snapshot(), subject.clone());
-        let queued = self.store().map(|store| {
-            store.write(move |tx| {
-                let now = Timestamp::now();
-                let mut history = tx.history(&snapshot, &subject, now)?;
-                let result = change(&mut history, now)?;
-                tx.save(&mut history)?;
-                Ok(result)
-            })
-        });
-        async { queued?.await }
-    }
-
     /// Every machine's events from now on.
     pub fn follow_all(&self) -> broadcast::Receiver<Event> {
         self.feed.subscribe()
@@ -273,17 +242,19 @@ impl Service {
     }
 
     /// Writes the timeline behind, and keeps the state within its bounds. It never returns.
-    pub async fn keep_house(&self) {
+    pub async fn keep_house(self: &Arc<Self>) {
         let mut often = tokio::time::interval(Duration::from_millis(250));
         let mut each_second = tokio::time::interval(Duration::from_secs(1));
         let mut seldom = tokio::time::interval(Duration::from_secs(10));
         loop {
             tokio::select! {
                 _ = often.tick() => self.flush().await,
-                _ = each_second.tick() => self.trim_strays().await,
+                _ = each_second.tick() => {
+                    self.trim_strays().await;
+                    drop(self.resume_operations().await);
+                }
                 _ = seldom.tick() => {
                     self.presence.trim();
-                    self.fail_interrupted_provisions().await;
                     // The store has logged any failure, and the next round tries again.
                     let _ = self.drop_old_keys().await;
                 },

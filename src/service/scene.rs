@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::{Part, Result};
 use crate::{
-    boot::{self, Boot, Refusal, Request, Subject, script},
-    model::Timestamp,
+    boot::{self, Boot, Plan, Request, Subject, script},
+    model::{Labels, Timestamp},
     snapshot::{GroupEntry, ProfileEntry, Snapshot},
 };
 
@@ -16,9 +16,32 @@ pub struct Scene {
     pub request: Request,
     pub group: Arc<GroupEntry>,
     pub profile: Arc<ProfileEntry>,
+    /// The machine's labels with the disk that an operation approved, if one is behind this.
+    pub fixed_labels: Option<Labels>,
 }
 
 impl Scene {
+    pub fn new(
+        snapshot: Arc<Snapshot>,
+        subject: Option<Subject>,
+        request: Request,
+        group: Arc<GroupEntry>,
+        profile: Arc<ProfileEntry>,
+    ) -> Self {
+        Self::of_plan(snapshot, subject, request, Plan::new(group, profile))
+    }
+
+    pub fn of_plan(
+        snapshot: Arc<Snapshot>,
+        subject: Option<Subject>,
+        request: Request,
+        plan: Plan,
+    ) -> Self {
+        let declared = subject.as_ref().and_then(|subject| subject.declared.as_deref());
+        let fixed_labels = plan.approved.as_ref().map(|_| plan.labels_of(declared));
+        Self { snapshot, subject, request, group: plan.group, profile: plan.profile, fixed_labels }
+    }
+
     pub fn select(
         snapshot: Arc<Snapshot>,
         subject: Option<Subject>,
@@ -26,24 +49,19 @@ impl Scene {
     ) -> Result<Self> {
         let group = boot::select(&snapshot, &request, Timestamp::now())?;
         let profile = boot::profile_of(&snapshot, &group)?;
-        Ok(Self { snapshot, subject, request, group, profile })
+        Ok(Self::new(snapshot, subject, request, group, profile))
     }
 
     /// A ticket's configs come from the group and profile that its script came from.
     pub fn of_boot(snapshot: Arc<Snapshot>, subject: Subject, boot: &Boot) -> Result<Self> {
-        let gone = |kind: &str, name: &str| {
-            Refusal::unavailable(format!(
-                "this boot's {kind} {name:?} no longer exists; restore it, or boot again"
-            ))
-        };
-        let group =
-            snapshot.groups.get(&boot.group).ok_or_else(|| gone("group", &boot.group))?.clone();
-        let profile = snapshot
-            .profiles
-            .get(&boot.profile)
-            .ok_or_else(|| gone("profile", &boot.profile))?
-            .clone();
-        Ok(Self { snapshot, subject: Some(subject), request: boot.request(), group, profile })
+        let plan = boot::plan_for_ticket(&snapshot, boot)?;
+        Ok(Self::of_plan(snapshot, Some(subject), boot.request(), plan))
+    }
+
+    /// The machine's declared labels.
+    pub fn labels(&self) -> Labels {
+        let declared = || Some(self.subject.as_ref()?.declared.as_ref()?.labels.clone());
+        self.fixed_labels.clone().or_else(declared).unwrap_or_default()
     }
 
     pub fn uses_ticket(&self) -> bool {

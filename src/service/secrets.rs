@@ -2,49 +2,31 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use super::{Result, Service, keys::random, scene::Scene};
+use super::{Result, Service, records::Writer, scene::Scene};
 use crate::{
-    boot::{Clearance, Refusal, Subject},
+    boot::{Clearance, History, MachineEvent, Refusal, Subject},
+    host,
     model::{BmcConfig, Outcome, Sensitive, Stage, Timestamp, Word},
-    state::StoredSecret,
+    state::{Owner, StoredSecret, Tx},
+    token::SealingKey,
 };
 
 const MAX_BYTES: usize = 256 * 1024;
 const MAX_EACH: usize = 64;
-const BMC: &str = "bmc";
 const PASSWORD: &str = "password";
 
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Scope {
-    Machine(String),
     Group(String),
-}
-
-impl Scope {
-    const MACHINE: &str = "machine";
-    const GROUP: &str = "group";
-
-    fn columns(&self) -> (&'static str, &str) {
-        match self {
-            Self::Machine(name) => (Self::MACHINE, name),
-            Self::Group(name) => (Self::GROUP, name),
-        }
-    }
-
-    /// `None` for a BMC's password.
-    fn of(secret: &StoredSecret) -> Option<Self> {
-        match secret.scope.as_str() {
-            Self::MACHINE => Some(Self::Machine(secret.owner.clone())),
-            Self::GROUP => Some(Self::Group(secret.owner.clone())),
-            _ => None,
-        }
-    }
+    Machine(String),
 }
 
 impl fmt::Display for Scope {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (scope, name) = self.columns();
-        write!(f, "{scope} {name:?}")
+        match self {
+            Self::Machine(name) => write!(f, "machine {name:?}"),
+            Self::Group(name) => write!(f, "group {name:?}"),
+        }
     }
 }
 
@@ -61,9 +43,51 @@ pub struct Secret {
     pub restart: String,
 }
 
-/// The names that a machine's secrets may be under. It keeps those of its MACs when it is adopted.
-fn aliases(subject: &Subject) -> Vec<String> {
-    subject.macs.iter().map(ToString::to_string).chain([subject.name.clone()]).collect()
+/// A machine's own secrets or BMC password, by name. Of two under different ids, the later holds.
+fn of_machine(
+    tx: &Tx<'_>,
+    history: &History,
+    owner: fn(i64) -> Owner,
+) -> Result<BTreeMap<String, StoredSecret>> {
+    let mut all = Vec::new();
+    for id in history.machine().ids().filter(|id| *id != 0) {
+        all.extend(tx.secrets_of(&owner(id))?);
+    }
+    all.sort_by_key(|secret| secret.changed);
+    Ok(all.into_iter().map(|secret| (secret.name.clone(), secret)).collect())
+}
+
+fn sealed(key: &SealingKey, secret: StoredSecret, value: &[u8]) -> Result<StoredSecret> {
+    let sealed = key.seal(&secret.place(), host::random_bytes(), value);
+    Ok(StoredSecret { sealed: sealed.ok_or_else(|| Refusal::broken("cannot encrypt"))?, ..secret })
+}
+
+/// Stores a value in place of the one of that name among `held`.
+fn store(
+    tx: &Tx<'_>,
+    key: &SealingKey,
+    (owner, held): (Owner, BTreeMap<String, StoredSecret>),
+    (name, value, restart): (String, &[u8], Option<String>),
+) -> Result<StoredSecret> {
+    let old = held.get(&name);
+    if old.is_none() && held.len() >= MAX_EACH {
+        return Err(Refusal::invalid(format!("it has {MAX_EACH} secrets; delete one")));
+    }
+    let same = old.filter(|old| key.open(&old.place(), &old.sealed).as_deref() == Some(value));
+    let changed = same.map_or_else(Timestamp::now, |old| old.changed);
+    let restart = restart.or(old.map(|old| old.restart.clone())).unwrap_or_default();
+    if let Some(old) = old {
+        tx.delete_secrets(&old.owner, Some(&name))?;
+    }
+    let new =
+        sealed(key, StoredSecret { owner, name, sealed: Vec::new(), restart, changed }, value)?;
+    tx.put_secret(&new)?;
+    Ok(new)
+}
+
+/// Gives a machine a record, and so an id, if it has none.
+fn with_id(writer: &mut Writer<'_>, subject: &Subject) -> Result<History> {
+    Ok(writer.apply(&writer.find(subject)?, MachineEvent::SecretStored)?.history)
 }
 
 fn check_unit(unit: &str) -> Result<()> {
@@ -91,45 +115,37 @@ impl Service {
 
     fn open(&self, secret: &StoredSecret) -> Result<Vec<u8>> {
         self.keys()?.sealing.open(&secret.place(), &secret.sealed).ok_or_else(|| {
-            let StoredSecret { scope, owner, name, .. } = secret;
-            Refusal::broken(format!(
-                "secret {name:?} of {scope} {owner:?} is damaged; put it again"
-            ))
+            Refusal::broken(format!("secret {:?} is damaged; put it again", secret.name))
         })
     }
 
-    async fn store_secret(
-        &self,
-        (scope, owner): (&str, &str),
-        name: &str,
-        value: &[u8],
-        restart: Option<String>,
-    ) -> Result<StoredSecret> {
-        let [scope, owner, name] = [scope, owner, name].map(String::from);
-        let (sealed, changed) = (Vec::new(), Timestamp::now());
-        let mut new = StoredSecret { scope, owner, name, sealed, restart: String::new(), changed };
-        let (key, value) = (self.keys()?.sealing.clone(), value.to_vec());
-        new.sealed = key
-            .seal(&new.place(), random()?, &value)
-            .ok_or_else(|| Refusal::broken("cannot encrypt"))?;
-        let written = self.store()?.write(move |tx| {
-            let all = tx.secrets_of(&new.scope, &new.owner)?;
-            let old = all.iter().find(|it| it.name == new.name);
-            if old.is_none() && all.len() >= MAX_EACH {
-                let StoredSecret { scope, owner, .. } = new;
-                return Err(Refusal::invalid(format!(
-                    "{scope} {owner:?} has {MAX_EACH} secrets; delete one"
-                )));
+    /// Seals the secrets that schema 1 stored under machines' names again, under their ids. It takes
+    /// the key and the catalog, which an upgrade of the schema has neither of.
+    pub(super) async fn give_secrets_ids(&self) -> Result<()> {
+        let Ok(store) = self.store() else { return Ok(()) };
+        if store.read(|tx| tx.named_secrets())?.is_empty() {
+            return Ok(());
+        }
+        let key = self.keys()?.sealing.clone();
+        let resealed = self.write(self.snapshot(), move |writer| {
+            for secret in writer.tx.named_secrets()? {
+                let Owner::Named { name, is_bmc } = &secret.owner else { continue };
+                let stored = writer.tx.history_of_name(name)?;
+                let subject = match (Subject::find(writer.snapshot, name), stored) {
+                    (Ok(subject), _) => subject,
+                    (Err(_), Some(stored)) => Subject::of_record(writer.snapshot, stored.machine()),
+                    // It stays under its name, where it can be listed and deleted.
+                    (Err(_), None) => continue,
+                };
+                let Some(value) = key.open(&secret.place(), &secret.sealed) else { continue };
+                let id = with_id(writer, &subject)?.id();
+                let owner = if *is_bmc { Owner::Bmc(id) } else { Owner::Machine(id) };
+                writer.tx.delete_secrets(&secret.owner, Some(&secret.name))?;
+                writer.tx.put_secret(&sealed(&key, StoredSecret { owner, ..secret }, &value)?)?;
             }
-            if let Some(old) = old.filter(|old| key.open(&old.place(), &old.sealed) == Some(value))
-            {
-                new.changed = old.changed;
-            }
-            new.restart = restart.or(old.map(|it| it.restart.clone())).unwrap_or_default();
-            tx.put_secret(&new)?;
-            Ok(new)
+            Ok(())
         });
-        written.await
+        resealed.await
     }
 
     /// With no `restart`, a secret keeps the unit that it had.
@@ -151,8 +167,24 @@ impl Service {
                 value.len()
             )));
         }
-        let StoredSecret { name, restart, changed, .. } =
-            self.store_secret(owner.columns(), name, value, restart).await?;
+        let (key, scope) = (self.keys()?.sealing.clone(), owner.clone());
+        let (name, value) = (name.to_owned(), value.to_vec());
+        let stored = self.write(self.snapshot(), move |writer| {
+            let held = match &scope {
+                Scope::Group(group) => {
+                    let owner = Owner::Group(group.clone());
+                    let held = writer.tx.secrets_of(&owner)?.into_iter();
+                    (owner, held.map(|secret| (secret.name.clone(), secret)).collect())
+                }
+                Scope::Machine(machine) => {
+                    let history = with_id(writer, &Subject::find(writer.snapshot, machine)?)?;
+                    (Owner::Machine(history.id()), of_machine(writer.tx, &history, Owner::Machine)?)
+                }
+            };
+            store(writer.tx, &key, held, (name, &value, restart))
+                .map_err(|refusal| refusal.reworded(format_args!("{scope}: {refusal}")))
+        });
+        let StoredSecret { name, restart, changed, .. } = stored.await?;
         self.secret_changed(&owner, format!("{caller} put secret {name:?}"));
         Ok(SecretInfo { scope: owner, name, restart, changed })
     }
@@ -160,12 +192,10 @@ impl Service {
     /// Returns whether it existed. Its owner need not.
     pub async fn delete_secret(&self, owner: Scope, name: String, caller: &str) -> Result<bool> {
         let said = format!("{caller} deleted secret {name:?}");
-        let (scope, owners) = (owner.columns().0, self.names_of(&owner));
+        let owners = self.owners_of(&owner)?;
         let deleted = self.store()?.write(move |tx| {
-            owners
-                .iter()
-                .map(|owner| tx.delete_secrets(scope, owner, Some(&name)))
-                .sum::<std::result::Result<usize, _>>()
+            let counts = owners.iter().map(|owner| tx.delete_secrets(owner, Some(&name)));
+            counts.sum::<std::result::Result<usize, _>>()
         });
         let existed = deleted.await? > 0;
         if existed {
@@ -174,13 +204,19 @@ impl Service {
         Ok(existed)
     }
 
-    fn names_of(&self, owner: &Scope) -> Vec<String> {
-        match owner {
-            Scope::Machine(name) if let Ok(subject) = Subject::find(&self.snapshot(), name) => {
-                aliases(&subject)
-            }
-            _ => vec![owner.columns().1.to_owned()],
-        }
+    fn owners_of(&self, scope: &Scope) -> Result<Vec<Owner>> {
+        let name = match scope {
+            Scope::Group(name) => return Ok(vec![Owner::Group(name.clone())]),
+            Scope::Machine(name) => name,
+        };
+        let snapshot = self.snapshot();
+        let history = match Subject::find(&snapshot, name) {
+            Ok(subject) => Some(self.history(&snapshot, &subject)?),
+            // Its file may have gone, and left its secrets.
+            Err(_) => self.store()?.read(|tx| tx.history_of_name(name))?,
+        };
+        let ids = history.iter().flat_map(|history| history.machine().ids()).map(Owner::Machine);
+        Ok(ids.chain([Owner::Named { name: name.clone(), is_bmc: false }]).collect())
     }
 
     fn secret_changed(&self, owner: &Scope, said: String) {
@@ -190,7 +226,7 @@ impl Service {
                 let snapshot = self.snapshot();
                 let history =
                     Subject::find(&snapshot, name).and_then(|it| self.history(&snapshot, &it));
-                history.iter().for_each(|history| self.presence.wake(history.machine.id));
+                history.iter().for_each(|history| self.presence.wake(history.id()));
             }
             Scope::Group(_) => {
                 tracing::info!("{said} of {owner}");
@@ -199,39 +235,48 @@ impl Service {
         }
     }
 
-    pub fn list_secrets(&self, owner: Option<&Scope>) -> Result<Vec<SecretInfo>> {
-        let wanted = owner.map(|owner| (owner.columns().0, self.names_of(owner)));
-        let all = self.store()?.read(|tx| tx.secrets())?.into_iter().filter(|it| {
-            wanted
-                .as_ref()
-                .is_none_or(|(scope, owners)| it.scope == *scope && owners.contains(&it.owner))
+    pub fn list_secrets(&self, scope: Option<&Scope>) -> Result<Vec<SecretInfo>> {
+        let (store, snapshot) = (self.store()?, self.snapshot());
+        let wanted = scope.map(|scope| self.owners_of(scope)).transpose()?;
+        let mut all = Vec::new();
+        for StoredSecret { owner, name, restart, changed, .. } in store.read(|tx| tx.secrets())? {
+            let scope = match owner {
+                _ if wanted.as_ref().is_some_and(|wanted| !wanted.contains(&owner)) => continue,
+                Owner::Bmc(_) | Owner::Named { is_bmc: true, .. } => continue,
+                Owner::Group(group) => Scope::Group(group),
+                Owner::Named { name, .. } => Scope::Machine(name),
+                Owner::Machine(id) => match store.read(|tx| tx.holder_of_id(id))? {
+                    Some(machine) => Scope::Machine(Subject::of_record(&snapshot, &machine).name),
+                    None => continue,
+                },
+            };
+            all.push(SecretInfo { scope, name, restart, changed });
+        }
+        all.sort_by(|one, two| {
+            (&one.scope, &one.name, two.changed).cmp(&(&two.scope, &two.name, one.changed))
         });
-        let info = |it: StoredSecret| {
-            Some(SecretInfo {
-                scope: Scope::of(&it)?,
-                name: it.name,
-                restart: it.restart,
-                changed: it.changed,
-            })
-        };
-        Ok(all.filter_map(info).collect())
+        all.dedup_by(|later, first| (&later.scope, &later.name) == (&first.scope, &first.name));
+        Ok(all)
     }
 
     /// A machine's own secrets outrank its group's.
-    fn stored_for(
+    pub(super) fn stored_for(
         &self,
         subject: &Subject,
         cleared: &Clearance,
     ) -> Result<BTreeMap<String, StoredSecret>> {
-        let groups = cleared.group.iter().map(|group| (Scope::GROUP, group.clone()));
-        let owners = groups.chain(aliases(subject).into_iter().map(|name| (Scope::MACHINE, name)));
+        let snapshot = self.snapshot();
         self.store()?.read(|tx| {
             let mut all = BTreeMap::new();
-            for (scope, owner) in owners {
-                all.extend(
-                    tx.secrets_of(scope, &owner)?.into_iter().map(|it| (it.name.clone(), it)),
-                );
+            if let Some(group) = &cleared.group {
+                let shared = tx.secrets_of(&Owner::Group(group.clone()))?;
+                all.extend(shared.into_iter().map(|secret| (secret.name.clone(), secret)));
             }
+            all.extend(of_machine(
+                tx,
+                &tx.history(&snapshot, subject, Timestamp::now())?,
+                Owner::Machine,
+            )?);
             Ok(all)
         })
     }
@@ -256,32 +301,26 @@ impl Service {
         Some(self.stored_for(scene.subject.as_ref()?, &cleared?).ok()?.into_keys().collect())
     }
 
-    /// So that the next machine of this name, or the next user of this one, inherits nothing.
-    pub(super) async fn drop_secrets_of(&self, subject: &Subject) -> Result<()> {
-        let (Ok(store), owners) = (self.store(), aliases(subject)) else { return Ok(()) };
-        let dropped = store.write(move |tx| {
-            owners
-                .iter()
-                .try_for_each(|owner| tx.delete_secrets(Scope::MACHINE, owner, None).map(drop))
-        });
-        Ok(dropped.await?)
-    }
-
     pub(super) async fn set_bmc_password(
         &self,
-        machine: &str,
+        subject: &Subject,
         password: Option<&Sensitive>,
     ) -> Result<()> {
-        match (password, self.store(), machine.to_owned()) {
-            (Some(it), ..) => self
-                .store_secret((BMC, machine), PASSWORD, it.expose().as_bytes(), None)
-                .await
-                .map(drop),
-            (None, Ok(store), owner) => {
-                Ok(store.write(move |tx| tx.delete_secrets(BMC, &owner, None).map(drop)).await?)
-            }
-            (None, Err(_), _) => Ok(()),
+        if password.is_none() && self.state.is_none() {
+            return Ok(());
         }
+        let (key, subject, password) =
+            (self.keys()?.sealing.clone(), subject.clone(), password.cloned());
+        let stored = self.write(self.snapshot(), move |writer| {
+            let Some(password) = password else {
+                return Ok(writer.tx.delete_bmc_password(writer.find(&subject)?.machine())?);
+            };
+            let history = with_id(writer, &subject)?;
+            let held = (Owner::Bmc(history.id()), of_machine(writer.tx, &history, Owner::Bmc)?);
+            store(writer.tx, &key, held, (PASSWORD.into(), password.expose().as_bytes(), None))
+                .map(drop)
+        });
+        stored.await
     }
 
     /// A machine's BMC, with the password that the API was given if its file names none.
@@ -292,7 +331,9 @@ impl Service {
         let mut config = config
             .ok_or_else(|| Refusal::invalid("it has no BMC; add a bmc section to its file"))?;
         if let (None, None, Ok(store)) = (&config.password, &config.password_file, self.store())
-            && let Some(stored) = store.read(|tx| tx.secrets_of(BMC, &subject.name))?.first()
+            && let history = self.history(&self.snapshot(), subject)?
+            && let Some(stored) =
+                store.read(|tx| of_machine(tx, &history, Owner::Bmc))?.get(PASSWORD)
         {
             config.password =
                 Some(String::from_utf8_lossy(&self.open(stored)?).into_owned().into());

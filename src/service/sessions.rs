@@ -14,6 +14,7 @@ use tokio::time::Instant;
 use super::{Actor, Change, Result, Service};
 use crate::{
     boot::Refusal,
+    host,
     model::{Role, Sensitive},
 };
 
@@ -44,7 +45,7 @@ fn hash(secret: &str) -> Vec<u8> {
 }
 
 fn random() -> String {
-    hex::encode(rand::random::<[u8; 16]>())
+    hex::encode(host::random_bytes::<16>())
 }
 
 impl Passes {

@@ -1,11 +1,11 @@
 //! A machine's timeline as boots, with a diagnosis of the last.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use super::{Part, Result, Service, scene::Scene};
 use crate::{
     boot::{
-        Lifecycle, Subject,
+        self, History, Lifecycle, Subject,
         diagnosis::{self, Diagnosis, Outlook},
     },
     model::{
@@ -44,7 +44,8 @@ impl Service {
     pub async fn story(&self, name: &str, limit: u32, reader: Role) -> Result<Story> {
         let subject = Subject::find(&self.snapshot(), name)?;
         self.flush().await;
-        let events = self.stored_events(&subject, limit.max(EVENTS_READ))?;
+        let history = self.refreshed(&subject).await?;
+        let events = self.stored_events(&subject, &history, limit.max(EVENTS_READ))?;
         let (boots, mut outlook) = (diagnosis::boots(&events), self.outlook(&subject));
         outlook.has_run |=
             events.iter().any(|it| it.stage == Stage::Config && it.outcome == Outcome::Done);
@@ -68,15 +69,37 @@ impl Service {
         Ok(Story { boots: boots.iter().filter_map(chapter).collect(), diagnosis, console })
     }
 
-    pub(super) fn stored_events(&self, subject: &Subject, limit: u32) -> Result<Vec<Event>> {
-        let mut events = self.store()?.read(|tx| tx.events(&subject.name, limit))?;
-        for mac in subject.macs.iter().map(ToString::to_string).filter(|mac| *mac != subject.name) {
-            let earlier = self.store()?.read(|tx| tx.events(&mac, limit))?;
+    /// The latest `limit` under each name that the machine's events may be stored under.
+    pub(super) fn stored_events(
+        &self,
+        subject: &Subject,
+        history: &History,
+        limit: u32,
+    ) -> Result<Vec<Event>> {
+        let mut names: BTreeSet<_> = subject.macs.iter().map(ToString::to_string).collect();
+        // Until hardware that took a name has a record, what is under that name is the old machine's.
+        if history.is_stored() || history.machine().predecessor.is_none() {
+            names.extend([history.stored_name().to_owned(), subject.name.clone()]);
+        }
+        let (mut events, mut sources) = (Vec::new(), 0);
+        for name in &names {
+            let found = self.store()?.read(|tx| tx.events(name, limit))?;
+            sources += usize::from(!found.is_empty());
             events.extend(
-                earlier.into_iter().map(|it| Event { machine: subject.name.clone(), ..it }),
+                found.into_iter().map(|event| Event { machine: subject.name.clone(), ..event }),
             );
+        }
+        if sources > 1 {
             events.sort_by_key(|event| event.at);
         }
+        Ok(events)
+    }
+
+    /// A machine's latest events, oldest first.
+    pub async fn machine_events(&self, subject: &Subject, limit: u32) -> Result<Vec<Event>> {
+        self.flush().await;
+        let mut events = self.stored_events(subject, &self.refreshed(subject).await?, limit)?;
+        events.drain(..events.len().saturating_sub(limit as usize));
         Ok(events)
     }
 
@@ -84,7 +107,7 @@ impl Service {
         let snapshot = self.snapshot();
         let history = self.history(&snapshot, subject).ok();
         let keyed = history.as_ref().is_some_and(|history| history.is_keyed());
-        let has_run = history.is_some_and(|it| it.machine.lifecycle == Lifecycle::Installed);
+        let has_run = history.is_some_and(|it| it.machine().lifecycle == Lifecycle::Installed);
         let request = self.likely_request(&snapshot, subject, &Default::default());
         // Its group may select on what only its own request says.
         let Ok(scene) = Scene::select(snapshot, Some(subject.clone()), request) else {
@@ -95,7 +118,8 @@ impl Service {
             agent: scene.has_agent(),
             keyed,
             has_run,
-            installs: scene.profile.profile.rackboot.install || scene.looks_like_an_installer(),
+            installs: scene.profile.profile.rackboot.install
+                || boot::looks_like_an_installer(&scene.snapshot, &scene.profile),
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering;
 
 use super::{Result, Service};
-use crate::boot::{History, Refusal, Subject};
+use crate::boot::{History, Lifecycle, Refusal, Subject};
 
 impl Service {
     pub(super) async fn trim_strays(&self) {
@@ -25,7 +25,7 @@ impl Service {
         history: &History,
         installs: bool,
     ) -> Result<()> {
-        if subject.declared.is_some() || history.machine.arming.is_some() {
+        if subject.declared.is_some() || history.machine().operation.is_some() {
             return Ok(());
         }
         if self.store()?.is_busy() {
@@ -33,7 +33,10 @@ impl Service {
                 "too many undeclared machines are asking at once; declare it to put it first",
             ));
         }
-        if installs && history.machine.attempts == 0 && self.is_full.load(Ordering::Relaxed) {
+        if installs
+            && history.machine().lifecycle == Lifecycle::Discovered
+            && self.is_full.load(Ordering::Relaxed)
+        {
             return Err(Refusal::unavailable(
                 "the state has no room to install another undeclared machine; declare it, or raise --max-discovered",
             ));

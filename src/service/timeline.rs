@@ -53,6 +53,17 @@ impl Service {
         outcome: Outcome,
         detail: impl Display,
     ) {
+        self.record_about(machine, None, topic, outcome, detail);
+    }
+
+    pub(super) fn record_about(
+        &self,
+        machine: &str,
+        template: Option<String>,
+        topic: impl Into<Topic>,
+        outcome: Outcome,
+        detail: impl Display,
+    ) {
         let mut detail = detail.to_string();
         if let Cow::Owned(escaped) = text::one_line(&detail) {
             detail = escaped;
@@ -62,8 +73,15 @@ impl Service {
         }
         let Topic(stage, mark) = topic.into();
         log(machine, stage, outcome, &detail);
-        let event =
-            Event { at: Timestamp::now(), machine: machine.into(), stage, mark, outcome, detail };
+        let event = Event {
+            at: Timestamp::now(),
+            machine: machine.into(),
+            stage,
+            mark,
+            outcome,
+            detail,
+            template,
+        };
         self.tell_watchers(&event);
         self.metrics.event(&event);
         let mut unsaved = self.timeline.unsaved.lock();

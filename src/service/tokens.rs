@@ -4,10 +4,10 @@ use std::{net::IpAddr, ops::Range};
 
 use serde_json::Value;
 
-use super::{Result, Service};
+use super::{Result, Service, records::Locator};
 use crate::{
-    boot::{Boot, History, Lifecycle, Refusal, Subject, script},
-    model::{Outcome, Sensitive, Stage, Timestamp},
+    boot::{self, Boot, History, InstallerReport, MachineEvent, Refusal, Subject, script},
+    model::{Sensitive, Timestamp},
     token::{Claims, Purpose, Rejection},
 };
 
@@ -64,66 +64,24 @@ impl Service {
         let Some((boot, history)) = self.store()?.read(|tx| tx.boot(&claims.boot))? else {
             return Ok(Err(Rejection::Revoked));
         };
-        let mut standing = history.machine.standing(&boot);
-        if standing.is_ok() && history.machine.presented < boot.number {
-            let first;
-            (standing, first) = self
-                .update_boot(&boot.id, |boot, history| {
-                    let standing = history.machine.standing(boot);
-                    let first = standing.is_ok() && history.machine.presented < boot.number;
-                    if first {
-                        history.machine.presented = boot.number;
-                    }
-                    Ok((standing, first))
-                })
-                .await?;
-            if first {
-                let detail =
-                    format!("the token of boot {} is in use, and earlier ones are not", boot.id);
-                self.record_for(&history.machine.name, Stage::Token, Outcome::Done, detail);
-                self.presence.wake(history.machine.id);
+        let mut machine = history.machine().clone();
+        if machine.standing(&boot).is_ok() && machine.presented < boot.number {
+            let event = MachineEvent::TokenPresented(boot.clone().into());
+            let history = self.apply(Locator::Id(machine.id), event).await?.history;
+            // The boot may have been revoked meanwhile.
+            if history.boot().is_some_and(|latest| latest.id == boot.id && latest.revoked) {
+                return Ok(Err(Rejection::Revoked));
             }
+            machine = history.machine().clone();
         }
-        Ok(standing.map(|()| claims))
-    }
-
-    /// Like [`Service::update`], for the machine that a boot belongs to.
-    pub(super) async fn update_boot<T: Send + 'static>(
-        &self,
-        id: &str,
-        change: impl FnOnce(&Boot, &mut History) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let id = id.to_owned();
-        let written = self.store()?.write(move |tx| {
-            let (boot, mut history) =
-                tx.boot(&id)?.ok_or_else(|| Refusal::absent(format!("boot {id} is over")))?;
-            let result = change(&boot, &mut history)?;
-            tx.save_but_macs(&mut history)?;
-            Ok(result)
-        });
-        written.await
+        Ok(machine.standing(&boot).map(|()| claims))
     }
 
     /// The boot that a genuine ticket names, whether or not it is over.
-    fn boot_of(&self, purpose: Purpose, ticket: &str) -> Result<(Boot, History)> {
+    pub(super) fn boot_of(&self, purpose: Purpose, ticket: &str) -> Result<(Boot, History)> {
         let unknown = || Refusal::absent("no boot has this ticket");
         let id = self.keys()?.tickets.check(purpose, ticket).ok_or_else(unknown)?;
         self.store()?.read(|tx| tx.boot(id))?.ok_or_else(unknown)
-    }
-
-    /// The open boot that a ticket names.
-    pub(super) fn redeem(&self, ticket: &str) -> Result<(Boot, History)> {
-        let (boot, history) = self.boot_of(Purpose::Config, ticket)?;
-        if history.is_current(&boot) && boot.is_open(Timestamp::now()) && !boot.ticket_spent {
-            return Ok((boot, history));
-        }
-        let refusal = Refusal::absent(format!(
-            "the ticket of boot {} was used after {}",
-            boot.id,
-            if boot.ticket_spent { "its agent checked in" } else { "that boot ended" }
-        ));
-        self.record_for(&history.machine.name, Stage::Config, Outcome::Warning, &refusal);
-        Err(refusal)
     }
 
     /// The id of the boot that an installer reports on. An install may outlast its ticket's configs.
@@ -136,43 +94,29 @@ impl Service {
         &self,
         boot_id: &str,
         bearer: Option<IpAddr>,
-        outcome: std::result::Result<(), String>,
+        report: InstallerReport,
     ) -> Result<()> {
-        let (said, snapshot) = (outcome.clone(), self.snapshot());
-        let reported = self.update_boot(boot_id, move |boot, history| {
-            if !history.is_current(boot) {
-                return Err(Refusal::absent(format!("boot {} is over", boot.id)));
-            }
+        let id = boot_id.to_owned();
+        let reported = self.write(self.snapshot(), move |writer| {
+            let history = writer.find(Locator::Boot(id.clone()))?;
             // Anyone can get a token by MAC, and the real installer has the ticket.
-            let profile =
-                snapshot.profiles.get(&boot.profile).and_then(|it| it.profile.boot.as_ref());
-            if bearer.is_some()
-                && bearer != boot.claimant
-                && profile.is_some_and(script::needs_ticket)
-            {
+            let needs_ticket = |boot: &Boot| {
+                let profile = boot::plan_for_ticket(writer.snapshot, boot).map(|plan| plan.profile);
+                profile.is_ok_and(|entry| {
+                    entry.profile.boot.as_ref().is_some_and(script::needs_ticket)
+                })
+            };
+            let latest = history.boot().filter(|boot| boot.id == id && history.is_current(boot));
+            if latest.is_some_and(|boot| {
+                bearer.is_some() && bearer != boot.claimant && needs_ticket(boot)
+            }) {
                 return Err(Refusal::invalid(
                     "this address did not begin the boot; post to ${boot_url}/installed or /failed",
                 ));
             }
-            history.report(said.as_ref().copied().map_err(String::as_str), Timestamp::now())?;
-            Ok(history.machine.clone())
+            writer.apply(&history, MachineEvent::InstallerReported { boot: id, report }).map(drop)
         });
-        let machine = reported.await?;
-        let (outcome, detail) = match outcome {
-            Ok(()) => (Outcome::Done, machine.reason),
-            Err(_) if machine.lifecycle == Lifecycle::Installing => {
-                (Outcome::Failed, machine.reason)
-            }
-            Err(why) => (
-                Outcome::Failed,
-                format!(
-                    "it is already {}, and its installer reports a failure: {why}",
-                    machine.lifecycle.name()
-                ),
-            ),
-        };
-        self.record_for(&machine.name, Stage::Install, outcome, detail);
-        Ok(())
+        reported.await
     }
 
     pub fn issuer(&self) -> Result<&str> {

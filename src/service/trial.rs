@@ -2,18 +2,18 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::{Result, Service};
+use super::{Result, Service, explain::Trouble};
 use crate::{
-    boot::Refusal,
+    boot::{Cause, Refusal},
     catalog::{Key, Kind},
     model::{Group, Profile},
     render::Template,
-    snapshot::{Fault, GroupEntry, ProfileEntry, Severity, TemplateEntry},
+    snapshot::{Fault, GroupEntry, ProfileEntry, TemplateEntry},
 };
 
 /// A group may gain the key together with the profile that uses it.
-fn lacks_key(fault: &Fault) -> bool {
-    ["\" is missing; ", "looks up is missing; "].iter().any(|it| fault.message.contains(it))
+fn lacks_key(trouble: &Trouble) -> bool {
+    matches!(trouble.refusal.cause, Some(Cause::MissingKey(_)))
 }
 
 impl Service {
@@ -43,11 +43,11 @@ impl Service {
         groups.retain(|it| it.group.profile == name);
         if groups.is_empty() {
             let faults = faults_for(Arc::new(GroupEntry::new("", "", Group::default())));
-            return Ok(faults.into_iter().filter(|it| !lacks_key(it)).collect());
+            return Ok(faults.into_iter().filter(|it| !lacks_key(it)).map(Fault::from).collect());
         }
-        let soften = |fault: Fault| match lacks_key(&fault) {
-            true => Fault { severity: Severity::Warning, ..fault },
-            false => fault,
+        let soften = |trouble: Trouble| match lacks_key(&trouble) {
+            true => Fault::warning(trouble.refusal),
+            false => trouble.into(),
         };
         Ok(groups.into_iter().flat_map(|group| faults_for(group.clone())).map(soften).collect())
     }

@@ -5,10 +5,12 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde_json::{Value, json};
 
-use super::{Part, Result, Service, credentials::Needs, scene::Scene};
+use super::{Part, Result, Service, credentials::Needs, records::Locator, scene::Scene};
 use crate::{
-    boot::{self, Boot, Clearance, History, Lifecycle, Posting, Refusal, Request, Subject},
-    model::{Mark, Outcome, Stage, Timestamp, Trust},
+    boot::{
+        self, Boot, Clearance, History, Lifecycle, MachineEvent, Posting, Refusal, Request, Subject,
+    },
+    model::{Outcome, Stage, Timestamp, Trust},
     token::Purpose,
 };
 
@@ -44,14 +46,9 @@ impl Service {
             boot.id
         ));
         let Some(since) = boot.waiting_since else {
-            let marked = self.update_boot(&boot.id, |boot, history| {
-                let latest =
-                    history.boot.as_mut().filter(|it| it.id == boot.id && it.armed.is_none());
-                Ok(latest.is_some_and(|it| it.waiting_since.replace(Timestamp::now()).is_none()))
-            });
-            if marked.await? {
-                self.record_for(name, Mark::AwaitsApproval, Outcome::Warning, &waits);
-            }
+            let event =
+                MachineEvent::ConfigHeld { boot: boot.id.clone(), why: waits.message.clone() };
+            self.apply(Locator::Boot(boot.id.clone()), event).await?;
             return Err(waits);
         };
         let is_ignition = part == Part::Ignition && scene.runs_ignition();
@@ -90,17 +87,19 @@ impl Service {
             );
         }
         let is_on_disk =
-            matches!(history.machine.lifecycle, Lifecycle::Installing | Lifecycle::Installed);
+            matches!(history.machine().lifecycle, Lifecycle::Installing | Lifecycle::Installed);
         let purpose = match scene.profile.profile.rackboot.install {
             _ if history.is_keyed() => return Ok(None),
             // Anyone can send os=installed, so it counts only during an install.
             _ if scene.is_second_stage() => {
-                let machine = &history.machine;
+                let machine = history.machine();
                 let is_installing =
                     machine.lifecycle == Lifecycle::Installing || machine.unconfirmed;
                 if !is_installing && scene.takes_agent(part) {
                     let cause = "no install is under way, so its agent will not enrol; serve with --track-installs";
-                    self.record_for(&machine.name, Stage::Config, Outcome::Warning, cause);
+                    let name =
+                        scene.subject.as_ref().map_or(&machine.name, |subject| &subject.name);
+                    self.record_for(name, Stage::Config, Outcome::Warning, cause);
                 }
                 is_installing.then_some(Purpose::DiskByMac)
             }
@@ -132,69 +131,74 @@ impl Service {
         Posting { group, profile, cleared }
     }
 
-    /// Returns what it approved.
+    /// Returns what it approved. With no `id`, hardware that took a name is given that machine's id.
     pub async fn approve(&self, name: &str, id: &str, caller: &str) -> Result<String> {
         let subject = self.machine(name).await?.subject;
-        let snapshot = self.snapshot();
-        let machine = self.history(&snapshot, &subject)?.machine;
-        let occupied = self.presence.may_be_online(machine.id);
-        let key = machine.key.filter(|key| key.on_disk);
-        let group = key.and_then(|key| snapshot.groups.get(&key.role.group));
-        let role =
-            self.declared_role(&subject, group.is_some_and(|it| it.selector.contains_key("os")));
-        let group = role.group.clone();
-        let (id, lifetime) = (id.to_owned(), self.settings.token_lifetime);
-        let approved = self.update(&subject, move |history, now| {
-            Ok((history.approve(&id, role, occupied, lifetime, now)?, history.machine.id))
-        });
-        let cannot =
-            |it: Refusal| Refusal::new(it.kind, format!("cannot approve {}: {it}", subject.name));
-        let (mut what, row) = approved.await.map_err(cannot)?;
-        if !group.is_empty() {
-            what += &format!(", for the secrets of group {group:?}");
+        let cannot = |refusal: Refusal| {
+            refusal.reworded(format_args!("cannot approve {}: {refusal}", subject.name))
+        };
+        if id.is_empty()
+            && let Some(what) = self.give_old_id(&subject, caller).await.map_err(cannot)?
+        {
+            return Ok(what);
         }
-        self.record_for(
-            &subject.name,
-            Stage::Token,
-            Outcome::Done,
-            format!("{caller} approved {what}"),
-        );
-        self.presence.wake(row);
-        Ok(what)
+        let snapshot = self.snapshot();
+        let history = self.history(&snapshot, &subject)?;
+        let key = history.machine().key.as_ref().filter(|key| key.on_disk);
+        let group = key.and_then(|key| snapshot.groups.get(&key.role.group));
+        let event = MachineEvent::Approved {
+            id: id.into(),
+            role: self.declared_role(
+                &subject,
+                group.is_some_and(|group| group.selector.contains_key("os")),
+            ),
+            occupied: self.presence.may_be_online(history.id()),
+            token_lifetime: self.settings.token_lifetime,
+            by: caller.into(),
+        };
+        let applied = self.apply((&subject).into(), event).await.map_err(cannot)?;
+        Ok(applied.approved().unwrap_or_default().into())
     }
 
-    /// Returns whether a provision was waiting for its boot.
-    pub async fn cancel_provision(&self, name: &str, caller: &str) -> Result<bool> {
-        let subject = self.machine(name).await?.subject;
-        let cancel = |history: &mut History, now| {
-            Ok(history.machine.arming.take().is_some_and(|it| it.holds(now)))
-        };
-        let cancelled = self.update(&subject, cancel).await?;
-        if cancelled {
-            self.record_for(
-                &subject.name,
-                Mark::PoweredOff,
-                Outcome::Done,
-                format!("{caller} cancelled its provision"),
-            );
-        }
-        Ok(cancelled)
+    /// `None` if it took no name, or the machine that had the name is still declared.
+    async fn give_old_id(&self, subject: &Subject, caller: &str) -> Result<Option<String>> {
+        let (subject, by) = (subject.clone(), caller.to_owned());
+        let moved = self.write(self.snapshot(), move |writer| {
+            let new = writer.find(&subject)?;
+            let old = new
+                .machine()
+                .predecessor
+                .map(|id| writer.tx.history_of_row(id))
+                .transpose()?
+                .flatten();
+            let is_gone = |old: &History| {
+                Subject::of_record(writer.snapshot, old.machine()).declared.is_none()
+            };
+            let Some(old) = old.filter(is_gone) else { return Ok(None) };
+            if let Some(live) = new.machine().live_operation(writer.now) {
+                let advice =
+                    format!("cancel that first with `rackboot operation cancel {}`", live.id);
+                return Err(Refusal::invalid(format!(
+                    "it has a {} under way; {advice}",
+                    live.kind.name()
+                )));
+            }
+            // It frees the name and the MACs. The events under that name stay, for the old id to take.
+            writer.tx.delete_record(new.id())?;
+            let event = MachineEvent::MovedTo { hardware: new.machine().clone().into(), by };
+            writer.apply(&old, event)?;
+            Ok(Some(format!(
+                "this hardware as machine {}, with its secrets, key and history",
+                old.id()
+            )))
+        });
+        moved.await
     }
 
     pub async fn revoke(&self, name: &str, keep_key: bool, caller: &str) -> Result<()> {
         let subject = self.machine(name).await?.subject;
-        let revoked = self.update(&subject, move |history, _| {
-            history.revoke(keep_key);
-            Ok(history.machine.id)
-        });
-        self.presence.wake(revoked.await?);
-        let what = if keep_key { "its tokens" } else { "its tokens and its key" };
-        self.record_for(
-            &subject.name,
-            Stage::Token,
-            Outcome::Warning,
-            format!("{caller} revoked {what}"),
-        );
-        Ok(())
+        self.apply((&subject).into(), MachineEvent::Revoked { keep_key, by: caller.into() })
+            .await
+            .map(drop)
     }
 }

@@ -150,6 +150,32 @@ impl Groups {
         in_the_way.map_or(Selection::Group(winner), |entry| Selection::Replacing(entry))
     }
 
+    /// The groups that would beat `best` if the machine reported the right UUID, serial and so on,
+    /// where the sets do not hold those yet. The best comes first.
+    pub fn could_outrank(
+        &self,
+        best: Option<&GroupEntry>,
+        label_sets: &[impl Borrow<Labels>],
+    ) -> Vec<&Arc<GroupEntry>> {
+        let sets = || label_sets.iter().map(Borrow::borrow);
+        if !sets().any(|labels| self.may_match_at_boot(labels)) {
+            return Vec::new();
+        }
+        let may_match = |entry: &GroupEntry, labels: &Labels| {
+            entry.selector.iter().all(|(key, want)| match labels.get(key) {
+                Some(value) => value == want,
+                None => want.is_empty() || REPORTED_AT_BOOT.contains(&key.as_str()),
+            })
+        };
+        let mut found = self.list();
+        found.retain(|entry| {
+            best.is_none_or(|best| entry.rank() > best.rank())
+                && sets().any(|labels| may_match(entry, labels))
+        });
+        found.sort_by_key(|entry| Reverse(entry.rank()));
+        found
+    }
+
     /// Whether a group could still match once the machine reports its UUID, serial and so on.
     pub fn may_match_at_boot(&self, labels: &Labels) -> bool {
         let mut any = false;

@@ -1,6 +1,7 @@
 //! The embedded database: SQLite, in the state directory.
 
 use std::{
+    fmt::Display,
     path::Path,
     sync::{
         Arc,
@@ -13,7 +14,7 @@ use parking_lot::Mutex;
 use rusqlite::{Connection, TransactionBehavior};
 
 use super::{
-    Result, StateDir, StateError, Tx,
+    Result, StateDir, StateError, Tx, copy_database,
     memo::{self, Memo},
     schema,
     tx::Db,
@@ -48,6 +49,9 @@ pub fn open(dir: &StateDir) -> Result<(Writer, Reader)> {
     if let Some(cause) = schema::damage(&db, dir.was_used())? {
         return Err(StateError::Damaged { path, cause });
     }
+    if let Some(version) = schema::outdated(&db)? {
+        keep_copy(&path, version)?;
+    }
     // Before anything else, so that state from a newer release is left untouched.
     schema::migrate(&mut db)?;
     db.execute_batch(WRITING)?;
@@ -63,6 +67,27 @@ pub fn open(dir: &StateDir) -> Result<(Writer, Reader)> {
     reader.pragma_update(None, "query_only", true)?;
     let memo = Arc::new(Mutex::new(Some(Memo::default())));
     Ok((Writer { db, outdates_memo, memo: memo.clone() }, Reader { db: Mutex::new(reader), memo }))
+}
+
+/// An upgrade goes one way, and this copy is what an earlier release can still open.
+fn keep_copy(path: &Path, version: i64) -> Result<()> {
+    let copy = path.with_extension(format!("db.schema-{version}"));
+    let failed = |cause: &dyn Display| {
+        StateError::Database(format!(
+            "cannot copy it to {} before its upgrade: {cause}",
+            copy.display()
+        ))
+    };
+    let draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path));
+    let draft = draft.map_err(|error| failed(&error))?;
+    copy_database(path, draft.path()).map_err(|error| failed(&error))?;
+    draft.as_file().sync_all().map_err(|error| failed(&error))?;
+    draft.persist(&copy).map_err(|error| failed(&error))?;
+    tracing::info!(
+        "upgrading the state from schema {version}; {} is a copy from before",
+        copy.display()
+    );
+    Ok(())
 }
 
 impl Writer {

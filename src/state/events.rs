@@ -27,6 +27,7 @@ pub struct EventCursor([i64; 2]);
 /// `None` for one that a newer release wrote, and this one cannot name.
 fn event(row: &Row<'_>) -> Result<Option<Event>> {
     let (at, machine, detail) = (Timestamp(row.get(1)?), row.get(2)?, row.get(6)?);
+    let template = row.get(8)?;
     let stage = Stage::from_name(&row.get::<String>(3)?);
     let mark = serde_json::from_value(json!(row.get::<Option<String>>(4)?)).ok();
     let outcome = Outcome::from_name(&row.get::<String>(5)?);
@@ -37,6 +38,7 @@ fn event(row: &Row<'_>) -> Result<Option<Event>> {
         mark,
         outcome,
         detail,
+        template,
     }))
 }
 
@@ -49,11 +51,21 @@ impl Tx<'_> {
         {
             let last = self.last_event(&ids)?;
             let rows = (last + 1..).zip(&events).map(|(id, event)| {
-                let Event { at, machine, stage, mark, outcome, detail } = event;
+                let Event { at, machine, stage, mark, outcome, detail, template } = event;
                 let mark = json!(mark).as_str().map(String::from);
-                (id, at.0, machine, stage.name(), mark, outcome.name(), detail, self.replica())
+                (
+                    id,
+                    at.0,
+                    machine,
+                    stage.name(),
+                    mark,
+                    outcome.name(),
+                    detail,
+                    self.replica(),
+                    template,
+                )
             });
-            self.execute_each("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)?;
+            self.execute_each("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)?;
             let sql = "DELETE FROM events WHERE machine = ?1 AND id <= \
                        (SELECT id FROM events WHERE machine = ?1 ORDER BY id DESC LIMIT 1 OFFSET ?2)";
             let sampled = events.iter().filter(|_| fastrand::u32(..TRIM_ODDS) == 0);

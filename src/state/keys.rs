@@ -2,6 +2,7 @@
 
 use super::{News, Result, StateError, Tx, tx::Db};
 use crate::{
+    host,
     model::Timestamp,
     token::{Keyring, SigningKey},
 };
@@ -22,12 +23,6 @@ impl Tx<'_> {
         Ok(self.execute("DELETE FROM settings WHERE name = ?", [name])? > 0)
     }
 
-    /// What follows `prefix` in the names that start with it.
-    pub fn settings_under(&self, prefix: &str) -> Result<Vec<String>> {
-        let sql = "SELECT substr(name, length(?1) + 1) FROM settings WHERE substr(name, 1, length(?1)) = ?1";
-        self.rows(sql, [prefix], |row| row.get(0))
-    }
-
     /// The setting's value, which is `first` if it had none.
     pub fn setting_or(&self, name: &str, first: &[u8]) -> Result<Vec<u8>> {
         match self.setting(name)? {
@@ -39,7 +34,7 @@ impl Tx<'_> {
     /// A database on another host, and its backups, get no key that can be read.
     pub(super) fn seal(&self, name: &str, key: &[u8]) -> Result<Vec<u8>> {
         let Db::Shared(db) = self.db else { return Ok(key.into()) };
-        db.key().and_then(|it| it.seal(name, rand::random(), key)).ok_or(StateError::Sealed)
+        db.key().and_then(|it| it.seal(name, host::random_bytes(), key)).ok_or(StateError::Sealed)
     }
 
     pub(super) fn unseal(&self, name: &str, stored: &[u8]) -> Result<Vec<u8>> {

@@ -42,13 +42,17 @@ impl LastKnown {
             News::Machine(id) => {
                 let records = database.read(|tx| tx.records(*id, *id))?;
                 embedded::write(&mut self.0.lock(), |copy| {
-                    copy.forget_machine(*id)?;
+                    copy.delete_record(*id)?;
                     copy.put_records(records)
                 })
             }
             News::Hardware(machine) => {
                 let hardware = database.read(|tx| tx.hardware_rows(Some(machine)))?;
                 embedded::write(&mut self.0.lock(), |copy| copy.put_hardware_rows(hardware))
+            }
+            News::Automation => {
+                let automation = database.read(|tx| tx.automation())?;
+                embedded::write(&mut self.0.lock(), |copy| copy.put_automation(&automation))
             }
             _ => Ok(()),
         }
@@ -67,6 +71,7 @@ fn copy_all(database: &Database) -> Result<rusqlite::Connection> {
                 first = last.id + 1;
                 copy.put_records(records)?;
             }
+            copy.put_automation(&tx.automation()?)?;
             copy.put_hardware_rows(tx.hardware_rows(None)?)
         })
     })?;
@@ -75,17 +80,18 @@ fn copy_all(database: &Database) -> Result<rusqlite::Connection> {
 
 impl Tx<'_> {
     fn records(&self, first: i64, last: i64) -> Result<Vec<Record>> {
-        let sql = "SELECT id, record, (SELECT string_agg(mac, ' ') FROM macs WHERE machine = id) \
+        let sql = "SELECT id, record, name, (SELECT string_agg(mac, ' ') FROM macs WHERE machine = id) \
                    FROM machines WHERE id BETWEEN ? AND ? AND stray IN (0, ?) ORDER BY id LIMIT ?";
         self.rows(sql, (first, last, Stray::Written as i64, PAGE), |row| {
-            let macs = row.get::<Option<String>>(2)?.unwrap_or_default();
+            let macs = row.get::<Option<String>>(3)?.unwrap_or_default();
             Ok((super::machines::machine(row)?, macs.split_whitespace().map(Into::into).collect()))
         })
     }
 
     fn put_records(&self, records: Vec<Record>) -> Result<()> {
-        records.into_iter().try_for_each(|(mut machine, macs)| {
-            self.save_record(&mut machine)?;
+        records.into_iter().try_for_each(|(machine, macs)| {
+            self.free_name(&machine.name, machine.id)?;
+            self.save_record(&machine)?;
             self.point_macs(macs, machine.id)
         })
     }

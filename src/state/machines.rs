@@ -1,19 +1,21 @@
 //! Machines and their boots.
 
-use super::{News, Result, Tx, strays::Stray, tx::Row};
+use super::{News, Result, Tx, params::Param, secrets::Owner, strays::Stray, tx::Row};
 use crate::{
-    boot::{Boot, History, MachineState, Subject},
-    model::{Facts, SystemUuid, Timestamp},
+    boot::{self, Boot, Found, History, Lookup, MachineState, Refusal, Subject},
+    model::{Facts, MacAddr, SystemUuid, Timestamp},
     snapshot::Snapshot,
     token::Purpose,
 };
 
 /// Anyone can begin a boot, so only so many are kept for each machine.
 const BOOTS_KEPT: i64 = 64;
+const PAGE: u32 = 500;
 
-/// From a row that starts with its id and its record.
+/// From a row that starts with its id, its record and its name.
 pub(super) fn machine(row: &Row<'_>) -> Result<MachineState> {
-    Ok(MachineState { id: row.get(0)?, ..serde_json::from_str(&row.get::<String>(1)?)? })
+    let record = serde_json::from_str(&row.get::<String>(1)?)?;
+    Ok(MachineState { id: row.get(0)?, name: row.get(2)?, ..record })
 }
 
 impl Tx<'_> {
@@ -29,61 +31,76 @@ impl Tx<'_> {
             Some(memo) => memo.records.get((subject.macs.clone(), subject.name.clone()), read)?,
             None => read()?,
         };
-        self.with_latest_boot(MachineState::recognise(snapshot, subject, found.into(), now))
+        self.with_latest_boot(boot::recognise(snapshot, subject, found, now))
     }
 
-    pub(super) fn records_of(&self, subject: &Subject) -> Result<Box<[MachineState]>> {
-        let by_mac =
-            "SELECT id, record, name FROM machines JOIN macs ON machine = id WHERE mac = ?";
-        let by_name = "SELECT id, record FROM machines WHERE name = ?";
-        let (mut found, mut has_name) = (Vec::with_capacity(1), false);
+    pub(super) fn records_of(&self, subject: &Subject) -> Result<Found> {
+        let sql = "SELECT id, record, name FROM machines JOIN macs ON machine = id WHERE mac = ?";
+        let mut by_mac = Vec::<MachineState>::with_capacity(1);
         for mac in &subject.macs {
-            found.extend(self.row(by_mac, [String::from(*mac)], |row| {
-                has_name |= row.get::<String>(2)? == subject.name;
-                machine(row)
-            })?);
+            let found = self.row(sql, [String::from(*mac)], machine)?;
+            by_mac.extend(found.filter(|found| by_mac.iter().all(|known| known.id != found.id)));
         }
         // Only one row has the name, and a MAC has usually led to it.
-        if !has_name {
-            found.extend(self.row(by_name, [&subject.name], machine)?);
-        }
-        Ok(found.into())
+        let by_name = match by_mac.iter().any(|record| record.name == subject.name) {
+            true => None,
+            false => self.history_of_name(&subject.name)?.map(|history| history.machine().clone()),
+        };
+        Ok(Found { by_mac, by_name })
     }
 
-    fn with_latest_boot(&self, machine: MachineState) -> Result<History> {
-        if machine.boots == 0 {
-            return Ok(History { machine, boot: None });
+    fn with_latest_boot(&self, history: History) -> Result<History> {
+        let MachineState { id, boots, .. } = *history.machine();
+        if boots == 0 {
+            return Ok(history);
         }
         let sql = "SELECT record FROM boots WHERE machine = ? AND number = ?";
-        let record: Option<String> =
-            self.row(sql, (machine.id, machine.boots), |row| row.get(0))?;
-        Ok(History { machine, boot: record.as_deref().map(serde_json::from_str).transpose()? })
+        let record: Option<String> = self.row(sql, (id, boots), |row| row.get(0))?;
+        Ok(history.with_latest_boot(record.as_deref().map(serde_json::from_str).transpose()?))
+    }
+
+    fn history_where(&self, sql: &str, value: impl Param) -> Result<Option<History>> {
+        let found = self.row(sql, [value], machine)?;
+        found.map(|machine| self.with_latest_boot(History::stored(machine))).transpose()
     }
 
     /// A boot, and the history of its machine. The boot need not be the latest.
     pub fn boot(&self, id: &str) -> Result<Option<(Boot, History)>> {
-        let sql = "SELECT machines.id, machines.record, boots.record \
+        let sql = "SELECT machines.id, machines.record, name, boots.record \
                    FROM boots JOIN machines ON machines.id = machine WHERE boots.id = ?";
-        let row = self.row(sql, [id], |row| Ok((machine(row)?, row.get::<String>(2)?)))?;
+        let row = self.row(sql, [id], |row| Ok((machine(row)?, row.get::<String>(3)?)))?;
         let Some((owner, boot)) = row else { return Ok(None) };
-        Ok(Some((serde_json::from_str(&boot)?, self.with_latest_boot(owner)?)))
+        Ok(Some((serde_json::from_str(&boot)?, self.with_latest_boot(History::stored(owner))?)))
     }
 
     pub fn history_of_row(&self, id: i64) -> Result<Option<History>> {
-        let row = self.row("SELECT id, record FROM machines WHERE id = ?", [id], machine)?;
-        row.map(|row| self.with_latest_boot(row)).transpose()
+        self.history_where("SELECT id, record, name FROM machines WHERE id = ?", id)
+    }
+
+    /// The machine that has this id, or has it among its former ones.
+    pub fn holder_of_id(&self, id: i64) -> Result<Option<MachineState>> {
+        let sql = "SELECT id, record, name FROM machines WHERE record LIKE '%\"former_ids\"%'";
+        let own = self.row("SELECT id, record, name FROM machines WHERE id = ?", [id], machine)?;
+        match own {
+            Some(own) => Ok(Some(own)),
+            None => Ok(self
+                .rows(sql, (), machine)?
+                .into_iter()
+                .find(|heir| heir.former_ids.contains(&id))),
+        }
+    }
+
+    /// The record that was last stored under a name.
+    pub fn history_of_name(&self, name: &str) -> Result<Option<History>> {
+        self.history_where("SELECT id, record, name FROM machines WHERE name = ?", name)
     }
 
     pub fn history_of_key(&self, fingerprint: &str) -> Result<Option<History>> {
-        let sql = "SELECT id, record FROM machines WHERE agent_key = ?";
-        let row = self.row(sql, [fingerprint], machine)?;
-        row.map(|row| self.with_latest_boot(row)).transpose()
+        self.history_where("SELECT id, record, name FROM machines WHERE agent_key = ?", fingerprint)
     }
 
     pub fn history_of_owner(&self, owner: &str) -> Result<Option<History>> {
-        let sql = "SELECT id, record FROM machines WHERE owner = ?";
-        let row = self.row(sql, [owner], machine)?;
-        row.map(|row| self.with_latest_boot(row)).transpose()
+        self.history_where("SELECT id, record, name FROM machines WHERE owner = ?", owner)
     }
 
     /// Whether any machine has a key, or is invited to enrol one by a join token.
@@ -104,39 +121,66 @@ impl Tx<'_> {
         self.execute(sql, (machine, serde_json::to_string(facts)?)).map(drop)
     }
 
-    pub fn save(&self, history: &mut History) -> Result<()> {
-        self.save_but_macs(history)?;
+    /// Returns its id.
+    pub(super) fn save(&self, history: &History) -> Result<i64> {
+        let (machine, old_name) = (history.machine(), history.stored_name());
+        if machine.name != old_name || !history.is_stored() || history.is_stale() {
+            self.free_name(&machine.name, machine.id)?;
+        }
+        if machine.name != old_name {
+            self.move_named_rows(old_name, &machine.name)?;
+        }
+        let id = self.save_record(machine)?;
         // A MAC that is no longer declared stays, so that the card it belongs to is still known
         // to sit in an installed machine.
-        self.point_macs(history.machine.macs.iter().map(ToString::to_string), history.machine.id)
+        if history.owns_macs() {
+            self.point_macs(machine.macs.iter().map(ToString::to_string), id)?;
+        }
+        history.boot().map_or(Ok(()), |boot| self.save_boot(id, machine, boot)).map(|()| id)
     }
 
-    /// For a history that was not found by its MACs, one of which may be another machine's by now.
-    pub fn save_but_macs(&self, history: &mut History) -> Result<()> {
-        self.save_record(&mut history.machine)?;
-        let (machine, Some(boot)) = (&history.machine, &history.boot) else { return Ok(()) };
+    /// Another record may hold a name, when two machines trade names or new hardware takes one. It
+    /// keeps its MACs and its events, and takes its own name again when it is next saved.
+    pub(super) fn free_name(&self, name: &str, for_id: i64) -> Result<()> {
+        let sql = "UPDATE machines SET name = '/' || id WHERE name = ? AND id != ? RETURNING id";
+        let Some(holder) = self.row(sql, (name, for_id), |row| row.get::<i64>(0))? else {
+            return Ok(());
+        };
+        self.announce(News::Machine(holder));
+        self.move_named_rows(name, &format!("/{holder}"))
+    }
+
+    /// Events are written behind with no look at the record, so they go by name, and move with it.
+    /// Those under a MAC stay there, where any machine with that MAC finds them.
+    fn move_named_rows(&self, from: &str, to: &str) -> Result<()> {
+        if from.parse::<MacAddr>().is_ok() {
+            return Ok(());
+        }
+        self.execute("UPDATE events SET machine = ? WHERE machine = ?", [to, from])?;
+        self.execute("DELETE FROM hardware WHERE machine = ?", [to])?;
+        self.announce(News::Hardware(to.into()));
+        self.execute("UPDATE hardware SET machine = ? WHERE machine = ?", [to, from]).map(drop)
+    }
+
+    fn save_boot(&self, id: i64, machine: &MachineState, boot: &Boot) -> Result<()> {
         let sql =
             "INSERT INTO boots VALUES (?1, ?2, ?3, ?4) ON CONFLICT (id) DO UPDATE SET record = ?4";
-        self.execute(sql, (&boot.id, machine.id, boot.number, serde_json::to_string(boot)?))?;
+        self.execute(sql, (&boot.id, id, boot.number, serde_json::to_string(boot)?))?;
         if machine.boots <= BOOTS_KEPT {
             return Ok(());
         }
         // The boot whose token is in use stays, however many others a stranger begins.
         let sql = "DELETE FROM boots WHERE machine = ? AND number <= ? AND number != ?";
-        self.execute(sql, (machine.id, machine.boots - BOOTS_KEPT, machine.presented)).map(drop)
+        self.execute(sql, (id, machine.boots - BOOTS_KEPT, machine.presented)).map(drop)
     }
 
-    pub(super) fn save_record(&self, machine: &mut MachineState) -> Result<()> {
-        // Another record may hold the name, when two machines trade names or become one. It keeps
-        // its other MACs, and takes its own name again when it is next saved.
-        let sql = "UPDATE machines SET name = '/' || id WHERE name = ? AND id != ?";
-        self.execute(sql, (&machine.name, machine.id))?;
-
+    pub(super) fn save_record(&self, machine: &MachineState) -> Result<i64> {
+        let mut id = machine.id;
         let stray = Stray::of(machine).map_or(0, |kind| kind as i64);
         let values = (
             &machine.name,
             &machine.uuid,
-            machine.lifecycle.name(),
+            if machine.unseen { "unseen" } else { machine.lifecycle.name() },
             stray,
             serde_json::to_string(machine)?,
             machine.macs.first().map(ToString::to_string),
@@ -147,9 +191,9 @@ impl Tx<'_> {
         if machine.id == 0 {
             let sql = "INSERT INTO machines (name, uuid, lifecycle, stray, record, first_mac, agent_key, invited, owner) \
                        VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING id";
-            machine.id = self.row(sql, values, |row| row.get(0))?.unwrap_or_default();
+            id = self.row(sql, values, |row| row.get(0))?.unwrap_or_default();
             if stray == Stray::Seen as i64 {
-                return Ok(());
+                return Ok(id);
             }
         } else {
             let sql = "INSERT INTO machines VALUES (?10, ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9) ON CONFLICT (id) \
@@ -158,8 +202,8 @@ impl Tx<'_> {
             let (a, b, c, d, e, f, g, h, i) = values;
             self.execute(sql, (a, b, c, d, e, f, g, h, i, machine.id))?;
         }
-        self.announce(News::Machine(machine.id));
-        Ok(())
+        self.announce(News::Machine(id));
+        Ok(id)
     }
 
     pub(super) fn point_macs(&self, macs: impl IntoIterator<Item = String>, id: i64) -> Result<()> {
@@ -168,26 +212,82 @@ impl Tx<'_> {
         self.execute_each(sql, macs.into_iter().map(|mac| (mac, id))).map(drop)
     }
 
-    /// The name of the installed machine with this UUID. One that two share identifies neither.
-    pub fn installed_with_uuid(&self, uuid: SystemUuid) -> Result<Option<String>> {
+    /// The next records that a MAC leads to, in order of name. The database has one reader, which a
+    /// long query would keep from the machines that are booting.
+    pub fn machines_after(&self, name: &str) -> Result<Vec<MachineState>> {
+        let sql = "SELECT id, record, name FROM machines WHERE name > ? \
+                   AND EXISTS (SELECT 1 FROM macs WHERE machine = id) ORDER BY name LIMIT ?";
+        self.rows(sql, (name, PAGE), machine)
+    }
+
+    /// Deletes a record, with its boots, operations and secrets.
+    pub fn forget_machine(&self, machine: &MachineState) -> Result<()> {
+        for id in machine.ids() {
+            self.delete_secrets(&Owner::Machine(id), None)?;
+        }
+        self.delete_bmc_password(machine)?;
+        self.delete_record(machine.id)
+    }
+
+    pub fn delete_bmc_password(&self, machine: &MachineState) -> Result<()> {
+        machine.ids().try_for_each(|id| self.delete_secrets(&Owner::Bmc(id), None).map(drop))
+    }
+
+    /// Deletes a record, and leaves its secrets to the machine that has its id among its own.
+    pub fn delete_record(&self, id: i64) -> Result<()> {
+        self.announce(News::Machine(id));
+        self.execute("DELETE FROM machines WHERE id = ?", [id]).map(drop)
+    }
+
+    /// How many machines are in each stage of their lifecycle.
+    pub fn lifecycles(&self) -> Result<Vec<(String, i64)>> {
+        let sql = "SELECT lifecycle, count(*) FROM machines GROUP BY lifecycle";
+        self.rows(sql, (), |row| Ok((row.get(0)?, row.get(1)?)))
+    }
+
+    /// The first MAC of each record, in order.
+    pub fn first_macs(&self, after: &str, limit: u32) -> Result<Vec<String>> {
+        let sql = "SELECT mac FROM macs JOIN machines ON id = machine \
+                   WHERE mac > ? AND mac = first_mac ORDER BY mac LIMIT ?";
+        self.rows(sql, (after, limit), |row| row.get(0))
+    }
+
+    /// In order. It steps from name to name in the index, where DISTINCT would read every event.
+    pub fn names_with_events(&self, after: &str, limit: u32) -> Result<Vec<String>> {
+        let sql = "WITH RECURSIVE names (name) AS ( \
+                       SELECT min(machine) FROM events WHERE machine > ? UNION ALL \
+                       SELECT (SELECT min(machine) FROM events WHERE machine > name) FROM names \
+                       WHERE name IS NOT NULL) \
+                   SELECT name FROM names WHERE name IS NOT NULL LIMIT ?";
+        self.rows(sql, (after, limit), |row| row.get(0))
+    }
+}
+
+impl Lookup for Tx<'_> {
+    /// A UUID that two share identifies neither.
+    fn installed_with_uuid(
+        &self,
+        uuid: SystemUuid,
+    ) -> std::result::Result<Option<String>, Refusal> {
         let sql =
             "SELECT name FROM machines WHERE uuid IN (?, ?) AND lifecycle = 'installed' LIMIT 2";
         let read = || {
-            let spellings = [uuid, uuid.swapped()].map(|it| it.to_string());
+            let spellings = [uuid, uuid.swapped()].map(|uuid| uuid.to_string());
             let names: Vec<String> = self.rows(sql, spellings, |row| row.get(0))?;
             Ok(<[String; 1]>::try_from(names).ok().map(|[name]| name))
         };
-        self.memo.map_or_else(read, |memo| memo.installed.get(uuid, read))
+        Ok(self.memo.map_or_else(read, |memo| memo.installed.get(uuid, read))?)
     }
 
-    pub fn machines(&self) -> Result<Vec<MachineState>> {
-        let sql =
-            "SELECT id, record FROM machines WHERE id IN (SELECT machine FROM macs) ORDER BY name";
-        self.rows(sql, (), machine)
+    fn machines_reporting(
+        &self,
+        label: &str,
+        value: &str,
+    ) -> std::result::Result<Vec<String>, Refusal> {
+        Ok(self.machines_with_hardware(label, value)?)
     }
 
-    pub fn forget_machine(&self, id: i64) -> Result<()> {
-        self.announce(News::Machine(id));
-        self.execute("DELETE FROM machines WHERE id = ?", [id]).map(drop)
+    fn is_automation_paused(&self) -> std::result::Result<bool, Refusal> {
+        Ok(self.automation()?.paused)
     }
 }

@@ -7,7 +7,7 @@ use std::{cell::RefCell, collections::HashMap, hash::Hash};
 
 use super::Result;
 use crate::{
-    boot::MachineState,
+    boot::Found,
     model::{MacAddr, SystemUuid},
 };
 
@@ -19,7 +19,7 @@ const MOST: usize = 16_384;
 #[derive(Default)]
 pub struct Memo {
     /// The records that have one of these MACs, or this name.
-    pub records: Answers<(Vec<MacAddr>, String), Box<[MachineState]>>,
+    pub records: Answers<(Vec<MacAddr>, String), Found>,
     pub installed: Answers<SystemUuid, Option<String>>,
 }
 

@@ -3,6 +3,7 @@
 //! Callers pass a closure over a [`Tx`]. All SQL is in this module, as methods of `Tx`.
 
 mod access;
+mod automation;
 mod backup;
 mod catalog;
 mod directory;
@@ -16,9 +17,10 @@ mod locks;
 mod machines;
 mod memo;
 mod news;
+mod operations;
 mod params;
 mod postgres;
-mod roll;
+mod restore;
 mod schema;
 mod secrets;
 mod store;
@@ -27,9 +29,12 @@ mod strays;
 mod tests;
 mod transfer;
 mod tx;
+mod upgrade;
+mod writer;
 
 use std::{io, path::PathBuf, sync::Arc};
 
+pub use automation::Automation;
 pub use backup::copy_database;
 pub use catalog::CatalogRow;
 pub use directory::{DATABASE, StateDir};
@@ -38,8 +43,9 @@ pub use last_good::LastGood;
 pub use last_known::LastKnown;
 pub use locks::Lock;
 pub use news::News;
+pub use operations::StoredOperation;
 pub use postgres::{Database, aside};
-pub use secrets::StoredSecret;
+pub use secrets::{Owner, StoredSecret};
 pub use store::Store;
 pub use tx::Tx;
 

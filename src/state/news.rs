@@ -2,7 +2,12 @@
 //!
 //! News only says what to read again. Whatever may have been missed is made up for by reading all.
 
-use std::{collections::BTreeSet, mem, net::IpAddr};
+use std::{
+    collections::BTreeSet,
+    mem,
+    net::IpAddr,
+    sync::atomic::{AtomicI64, Ordering},
+};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -24,6 +29,9 @@ pub enum News {
     Hardware(String),
     Lease(IpAddr),
     Machine(i64),
+    Automation,
+    /// The count of transactions that have changed a machine.
+    Revision(i64),
     /// From another replica's memory, and stored nowhere. These keep their order.
     Word(String),
 }
@@ -46,6 +54,8 @@ pub(super) fn pack(sender: i64, news: &[News]) -> Vec<String> {
 pub(super) struct Mailbox {
     waiting: Mutex<Vec<News>>,
     arrived: Notify,
+    /// The highest revision that this replica has written or heard of.
+    pub revision: AtomicI64,
 }
 
 impl Mailbox {
@@ -63,7 +73,11 @@ impl Mailbox {
         let mut lines = payload.lines();
         let sender = lines.next().and_then(|head| head.split(' ').next()?.parse().ok());
         // What a newer release added means nothing here.
-        let news = lines.flat_map(serde_json::from_str);
+        let news = lines.flat_map(serde_json::from_str).inspect(|news| {
+            if let News::Revision(revision) = news {
+                self.revision.fetch_max(*revision, Ordering::Relaxed);
+            }
+        });
         self.put(news.filter(|it| sender != Some(own_id) || !matches!(it, News::Word(_))));
     }
 

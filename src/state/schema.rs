@@ -2,15 +2,27 @@
 
 use rusqlite::{Connection, ErrorCode};
 
-use super::{Result, StateError, Tx, tx::Db};
+use super::{Result, StateError, Tx, tx::Db, upgrade};
 
 /// Entry N takes the database from version N to N + 1.
-const MIGRATIONS: &[&str] = &[concat!(
-    include_str!("schema/core.sql"),
-    include_str!("schema/access.sql"),
-    include_str!("schema/leases.sql"),
-    include_str!("schema/catalog.sql")
-)];
+const MIGRATIONS: &[Migration] = &[
+    Migration {
+        sql: concat!(
+            include_str!("schema/core.sql"),
+            include_str!("schema/access.sql"),
+            include_str!("schema/leases.sql"),
+            include_str!("schema/catalog.sql")
+        ),
+        convert: |_| Ok(()),
+    },
+    Migration { sql: include_str!("schema/operations.sql"), convert: upgrade::to_operations },
+];
+
+struct Migration {
+    sql: &'static str,
+    /// Rewrites what the version before stored. A new database has nothing, and is spared it.
+    convert: fn(&Tx<'_>) -> Result<()>,
+}
 
 /// The tables that decide what a machine boots, and who may ask. The large ones would slow the start.
 const EXAMINED: [&str; 9] = [
@@ -55,19 +67,31 @@ pub fn migrate(db: &mut Connection) -> Result<()> {
     run(db, MIGRATIONS)
 }
 
-fn run(db: &mut Connection, migrations: &[&str]) -> Result<()> {
+/// The version of a database that [`migrate`] would upgrade.
+pub fn outdated(db: &Connection) -> Result<Option<i64>> {
+    let found: i64 = db.pragma_query_value(None, "user_version", |row| row.get(0))?;
+    Ok((1..MIGRATIONS.len() as i64).contains(&found).then_some(found))
+}
+
+/// All that are due run in one transaction.
+fn run(db: &mut Connection, migrations: &[Migration]) -> Result<()> {
     let found: i64 = db.pragma_query_value(None, "user_version", |row| row.get(0))?;
     let known = migrations.len() as i64;
     if !(0..=known).contains(&found) {
         return Err(StateError::TooNew { found, known });
     }
-    for (version, sql) in (1..).zip(migrations).filter(|(version, _)| *version > found) {
-        let step = db.transaction()?;
-        step.execute_batch(sql)?;
-        step.pragma_update(None, "user_version", version)?;
-        step.commit()?;
+    if found == known {
+        return Ok(());
     }
-    Ok(())
+    let change = db.transaction()?;
+    for Migration { sql, convert } in &migrations[found as usize..] {
+        change.execute_batch(sql)?;
+        if found > 0 {
+            convert(&Tx::new(Db::Embedded(&change)))?;
+        }
+    }
+    change.pragma_update(None, "user_version", known)?;
+    Ok(change.commit()?)
 }
 
 /// SQLite's names, and PostgreSQL's. Text sorts by its bytes on both.
@@ -110,18 +134,40 @@ pub(super) fn migrate_shared(tx: &Tx<'_>) -> Result<()> {
     if is_blank(tx)? {
         db.batch("CREATE TABLE rackboot_schema (version BIGINT PRIMARY KEY); INSERT INTO rackboot_schema VALUES (0)")?;
     }
-    for (version, sql) in (1_i64..).zip(MIGRATIONS).skip(shared_version(tx)?) {
+    let found = shared_version(tx)?;
+    for (version, Migration { sql, convert }) in (1_i64..).zip(MIGRATIONS).skip(found) {
         db.batch(&DIALECT.iter().fold(sql.to_string(), |sql, (from, to)| sql.replace(from, to)))?;
+        if found > 0 {
+            convert(tx)?;
+        }
         tx.execute("UPDATE rackboot_schema SET version = ?", [version])?;
     }
+    if found < 2 {
+        db.batch("ALTER TABLE rackboot_schema ADD COLUMN revision BIGINT NOT NULL DEFAULT 0")?;
+    }
     Ok(())
+}
+
+/// How many transactions have changed a machine. It fails if the tables are another release's.
+pub(super) fn revision(tx: &Tx<'_>) -> Result<i64> {
+    let sql = "SELECT * FROM rackboot_schema";
+    let found = tx.row(sql, (), |row| match known(row.get(0)?)? == MIGRATIONS.len() {
+        true => row.get(1),
+        false => Err(StateError::TooOld),
+    });
+    found?.ok_or(StateError::TooOld)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    const ONE: &str = "CREATE TABLE t (a); INSERT INTO t VALUES (1);";
+    const ONE: Migration = only("CREATE TABLE t (a); INSERT INTO t VALUES (1);");
+    const TWO: Migration = only("INSERT INTO t VALUES (2)");
+
+    const fn only(sql: &'static str) -> Migration {
+        Migration { sql, convert: |_| Ok(()) }
+    }
 
     fn rows(db: &Connection) -> i64 {
         db.query_row("SELECT count(*) FROM t", [], |row| row.get(0)).unwrap()
@@ -131,10 +177,12 @@ mod tests {
     fn each_migration_runs_once_and_wholly_or_not_at_all() {
         let mut db = Connection::open_in_memory().unwrap();
         run(&mut db, &[ONE]).unwrap();
-        assert!(run(&mut db, &[ONE, "INSERT INTO t VALUES (2); nonsense"]).is_err());
+        let fails = Migration { sql: "", convert: |_| Err(StateError::Overloaded) };
+        assert!(run(&mut db, &[ONE, TWO, only("nonsense")]).is_err());
+        assert!(run(&mut db, &[ONE, TWO, fails]).is_err());
         assert_eq!(rows(&db), 1);
         for _ in 0..2 {
-            run(&mut db, &[ONE, "INSERT INTO t VALUES (2)"]).unwrap();
+            run(&mut db, &[ONE, TWO]).unwrap();
             assert_eq!(rows(&db), 2);
         }
     }
@@ -142,7 +190,7 @@ mod tests {
     #[test]
     fn newer_state_is_refused() {
         let mut db = Connection::open_in_memory().unwrap();
-        run(&mut db, &[ONE, ""]).unwrap();
+        run(&mut db, &[ONE, TWO]).unwrap();
         assert!(matches!(run(&mut db, &[ONE]), Err(StateError::TooNew { found: 2, known: 1 })));
     }
 }

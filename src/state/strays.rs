@@ -3,7 +3,6 @@
 use super::{News, Result, Tx};
 use crate::{
     boot::{Lifecycle, MachineState},
-    model::MacAddr,
     snapshot::Snapshot,
 };
 
@@ -28,13 +27,15 @@ impl Stray {
             .iter()
             .map(|it| &it.role)
             .chain(machine.key.iter().map(|it| &it.role));
-        let is_wanted = machine.arming.is_some() || roles.any(|role| role.cleared.is_some());
-        machine.name.parse::<MacAddr>().ok().filter(|_| !is_wanted).map(|_| {
-            match machine.lifecycle {
-                Lifecycle::Discovered if machine.presented == 0 => Self::Seen,
-                Lifecycle::Discovered => Self::Active,
-                _ => Self::Written,
-            }
+        let is_ordered = machine.operation.as_ref().is_some_and(|live| !live.is_automatic());
+        let is_kept = machine.locked
+            || machine.has_secrets
+            || machine.held.is_some() && machine.lifecycle == Lifecycle::Discovered;
+        let is_wanted = is_ordered || is_kept || roles.any(|role| role.cleared.is_some());
+        (machine.is_named_by_mac() && !is_wanted).then(|| match machine.lifecycle {
+            Lifecycle::Discovered if machine.presented == 0 => Self::Seen,
+            Lifecycle::Discovered => Self::Active,
+            _ => Self::Written,
         })
     }
 }

@@ -8,7 +8,7 @@ use super::{Database, Result, StateError, Tx, directory::private_file, embedded,
 
 /// In an order that keeps references whole, each with its primary key and its number of columns.
 /// `catalog` and `last_good` each belong to one engine.
-pub(super) const TABLES: [(&str, &str, usize); 13] = [
+pub(super) const TABLES: [(&str, &str, usize); 14] = [
     ("settings", "name", 2),
     ("private_keys", "name", 2),
     ("signing_keys", "id", 3),
@@ -16,7 +16,8 @@ pub(super) const TABLES: [(&str, &str, usize); 13] = [
     ("macs", "mac", 2),
     ("boots", "id", 4),
     ("facts", "machine", 2),
-    ("events", "id", 8),
+    ("operations", "id", 6),
+    ("events", "id", 9),
     ("leases", "address", 6),
     ("hardware", "machine, label", 3),
     ("secrets", "scope, owner, name", 6),

@@ -9,8 +9,8 @@ use tokio::time::{Instant, timeout_at};
 
 use super::{Answer, Call, Web, reply};
 use crate::{
-    boot::{Refusal, Subject},
-    model::{AuditResult, BmcConfig, Labels, MacAddr, Machine, PowerAction, Role},
+    boot::{OperationKind, Refusal, Subject},
+    model::{AuditResult, BmcConfig, Labels, MacAddr, Machine, MachineAction, PowerAction, Role},
     service::{Actor, Change, ConsoleOutput, Order, Progress, Session, Task, console_lines},
 };
 
@@ -30,6 +30,8 @@ struct Named {
 struct Ordered {
     name: String,
     action: String,
+    /// Names the profile and the disk that the page was showing.
+    approval: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -51,27 +53,37 @@ struct Login {
 impl Web {
     /// Answers once the power has changed. The page shows the boot as it goes on.
     pub(super) async fn order(&self, actor: &Actor, call: &mut Call) -> Answer {
-        let Ordered { name, action } = call.form().await?;
-        let power = |action| Task::Power { action, boot: None, timeout: None };
-        let task = match action.as_str() {
+        let Ordered { name, action, approval } = call.form().await?;
+        let power = |action: PowerAction| {
+            (action.into(), Ok(Task::Power { action, boot: None, timeout: None }))
+        };
+        let (known, work): (MachineAction, _) = match action.as_str() {
             "power on" => power(PowerAction::On),
             "power off" => power(PowerAction::Off),
             "power cycle" => power(PowerAction::Cycle),
-            "power soft" => power(PowerAction::Soft),
-            "provision" => Task::Provision(None, Default::default()),
+            "power soft" => (MachineAction::Shutdown, Err(OperationKind::Stop)),
+            "provision" => (MachineAction::Provision, Err(OperationKind::Provision)),
             _ => return Err(Refusal::invalid(format!("there is no action called {action:?}"))),
         };
         let begin = async {
-            let subject = Subject::find(&self.service.snapshot(), &name)?;
-            let order =
-                Order { task, caller: actor.to_string(), parallel: 1, stagger: Duration::ZERO };
-            Ok(self.service.order(vec![subject], order))
+            let (subject, caller) =
+                (Subject::find(&self.service.snapshot(), &name)?, actor.to_string());
+            match work {
+                Ok(task) => {
+                    Ok(self.service.command(vec![subject], task, (&caller, Default::default())))
+                }
+                Err(kind) => {
+                    let mut order = Order::new(kind, caller, Default::default());
+                    order.seen.extend(approval.map(|approval| (subject.name.clone(), approval)));
+                    self.service.order(vec![subject], order, std::future::pending()).await
+                }
+            }
         };
-        let change = Change::new(Role::Operator, action, &name);
+        let change = Change::new(known.role(), known.name(), &name);
         let mut progress =
             self.service.audited((actor, change), AuditResult::Accepted, begin).await?;
         while let Some(news) = progress.recv().await {
-            if let Progress::Result(_, result) = news {
+            if let Progress::Result(.., result) = news {
                 return Ok(reply::json(&json!({"detail": result?.detail})));
             }
         }

@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 
 use super::{Answer, Call, Web, reply};
 use crate::{
-    boot::{Refusal, RefusalKind, Subject, diagnosis::Diagnosis},
+    boot::{Part, Refusal, RefusalKind, Subject, diagnosis::Diagnosis},
     model::{Labels, MacAddr, PowerState, Stage, TemplateKind, Timestamp},
-    service::{Actor, Glance, MachineStatus, Part, Step},
+    service::{Actor, Glance, MachineStatus, Step},
     snapshot::{ProfileEntry, Severity, Snapshot},
 };
 
@@ -85,10 +85,10 @@ fn configs(profile: &ProfileEntry) -> Vec<&'static str> {
 fn facts(status: Option<&MachineStatus>) -> Value {
     let history = status.and_then(|it| it.history.as_ref());
     json!({
-        "uuid": history.and_then(|it| it.machine.uuid.as_ref()),
-        "firmware": history.and_then(|it| it.machine.boot_mode),
-        "address": history.and_then(|it| it.boot.as_ref()?.claimant),
-        "agent": history.and_then(|it| it.machine.key.as_ref()).map(|_| status.is_some_and(|it| it.online)),
+        "uuid": history.and_then(|it| it.machine().uuid.as_ref()),
+        "firmware": history.and_then(|it| it.machine().boot_mode),
+        "address": history.and_then(|it| it.boot()?.claimant),
+        "agent": history.and_then(|it| it.machine().key.as_ref()).map(|_| status.is_some_and(|it| it.online)),
     })
 }
 
@@ -182,6 +182,7 @@ impl Web {
             "summary": summary(&subject, Some(&glance), power, online),
             "facts": facts(status.as_ref()),
             "profile": profile.map(|it| &it.key),
+            "approval": service.approval_digest(&subject),
             "installs": service.outlook(&subject).installs,
             "configs": profile.map(|it| configs(it)).unwrap_or_default(),
             "bmc": subject.declared.as_ref().and_then(|it| Some(&it.bmc.as_ref()?.address)),

@@ -7,12 +7,12 @@ use crate::{
     value::{Read, sparse, with},
 };
 
-pub const PHASES: [&str; 3] = ["start", "stop", "delete"];
+pub const PHASES: [&str; 4] = ["start", "drain", "stop", "delete"];
 pub const DEFAULT_SECONDS: u64 = 60;
 
 pub fn fields() -> [Field; 2] {
     let hook = vec![
-        Required.field("on", Choice(&PHASES), "start, stop or delete."),
+        Required.field("on", Choice(&PHASES), "start, drain, stop or delete."),
         Required.field("run", Text, "Run as root by /bin/sh -c."),
         Optional.field("name", Text, "For the timeline."),
         Optional.field("timeout_seconds", Count, "60 unless set."),

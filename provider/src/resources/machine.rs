@@ -34,7 +34,7 @@ fn message(machine: &Value) -> v1::Machine {
             .try_into()
             .unwrap_or(u32::MAX),
     };
-    let [start, stop, delete] =
+    let [start, drain, stop, delete] =
         duties::PHASES.map(|phase| duties["hooks"][phase].items().iter().map(hook).collect());
     let address = bmc["address"].text();
     // A list is given as JSON, which the server writes with no spaces.
@@ -57,7 +57,7 @@ fn message(machine: &Value) -> v1::Machine {
         }),
         trust: machine["trust"].text(),
         agents: machine["agents"].texts(),
-        hooks: Some(v1::Hooks { start, stop, delete }),
+        hooks: Some(v1::Hooks { start, drain, stop, delete }),
     }
 }
 
@@ -73,9 +73,9 @@ fn attributes(machine: v1::Machine, known: &Value) -> Value {
             "options": it.options,
         }))
     });
-    let v1::Hooks { start, stop, delete } = hooks.unwrap_or_default();
+    let v1::Hooks { start, drain, stop, delete } = hooks.unwrap_or_default();
     let hook = |it: v1::Hook| json!({"name": it.name, "run": it.run, "timeout_seconds": it.timeout_seconds});
-    let hooks = [("start", start), ("stop", stop), ("delete", delete)];
+    let hooks = [("start", start), ("drain", drain), ("stop", stop), ("delete", delete)];
     let hooks = Value::from_iter(
         hooks.map(|(phase, all)| (phase, Value::from_iter(all.into_iter().map(hook)))),
     );

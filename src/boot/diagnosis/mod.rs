@@ -145,6 +145,7 @@ mod tests {
                 mark,
                 outcome,
                 detail: word.into(),
+                template: Some(word.into()),
             }
         };
         (0..).zip(words.split(' ').filter(|word| *word != "|")).map(event).collect()

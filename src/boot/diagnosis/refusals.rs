@@ -25,11 +25,8 @@ pub(super) fn refusal(boot: &[Event]) -> Option<Diagnosis> {
                 false
             }
             (_, Stage::Hook) => false,
-            // Both events start with the template's name.
-            (_, Stage::Config) if is(event, Mark::BadTemplate) => {
-                let name = |it: &Event| it.detail.split([',', ':']).next().map(String::from);
-                !progress.any(|it| it.stage == Stage::Config && name(it) == name(event))
-            }
+            (_, Stage::Config) if is(event, Mark::BadTemplate) => !progress
+                .any(|later| later.stage == Stage::Config && later.template == event.template),
             // A client may try a route that its profile has no use for.
             (Outcome::Failed, Stage::Config)
                 if boot.iter().any(|it| is_done(it, Stage::Config)) =>

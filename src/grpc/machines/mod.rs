@@ -8,7 +8,7 @@ use tonic::{Request, Response, Status};
 
 use super::{Answer, Api, Caller};
 use crate::{
-    boot::Refusal,
+    boot::{Refusal, Subject},
     proto::v1::{self, *},
     service,
 };
@@ -39,6 +39,16 @@ impl v1::machines_server::Machines for Api {
         self.0.put_machine(machine.try_into()?, replace).await?;
         tracing::info!("{caller} put machines/{name}");
         Ok(Response::new(self.0.machine(&name).await?.into()))
+    }
+
+    async fn rename_machine(
+        &self,
+        request: Request<RenameMachineRequest>,
+    ) -> Answer<MachineStatus> {
+        let (caller, RenameMachineRequest { name, new_name }) =
+            (Caller::of(&request), request.into_inner());
+        self.0.rename_machine(&name, &new_name, &caller.to_string()).await?;
+        Ok(Response::new(self.0.machine(&new_name).await?.into()))
     }
 
     async fn delete_machine(
@@ -86,9 +96,12 @@ impl v1::machines_server::Machines for Api {
 
     async fn watch_timeline(&self, request: Request<WatchTimelineRequest>) -> Answer<Events> {
         let WatchTimelineRequest { name, limit, follow } = request.into_inner();
-        let name = crate::boot::Subject::find(&self.0.snapshot(), &name)?.name;
-        let live = follow.then(|| self.0.follow(&name));
-        let past = self.0.events(&name, if limit == 0 { DEFAULT_EVENTS } else { limit }).await?;
+        let subject = Subject::find(&self.0.snapshot(), &name)?;
+        let live = follow.then(|| self.0.follow(&subject.name));
+        let past = self
+            .0
+            .machine_events(&subject, if limit == 0 { DEFAULT_EVENTS } else { limit })
+            .await?;
         // Watching began first, so an event may be in both.
         let shown = past.clone();
         let live = stream::iter(live)

@@ -114,9 +114,10 @@ impl TryFrom<Machine> for model::Machine {
 }
 
 impl From<service::MachineStatus> for MachineStatus {
-    fn from(
-        service::MachineStatus { subject, history, group, online, facts }: service::MachineStatus,
-    ) -> Self {
+    fn from(status: service::MachineStatus) -> Self {
+        let (words, agent_words) = (status.words(), status.agent_words());
+        let awaits_approval = status.awaits_approval();
+        let service::MachineStatus { subject, history, group, online, facts } = status;
         let declared = subject.declared.as_deref();
         let machine = Machine {
             macs: subject.macs.iter().map(ToString::to_string).collect(),
@@ -130,18 +131,35 @@ impl From<service::MachineStatus> for MachineStatus {
                 .map(|it| it.as_str().into())
                 .collect(),
             hooks: declared.filter(|it| !it.hooks.is_empty()).map(|it| it.hooks.clone().into()),
-            name: subject.name,
+            name: subject.name.clone(),
         };
         let status = Self {
             machine: Some(machine),
             declared: declared.is_some(),
             group: group.unwrap_or_default(),
+            status: words,
             ..Self::default()
         };
         let Some(history) = history else { return status };
-        let awaits_approval =
-            history.unapproved_boot(Timestamp::now()).is_some_and(|it| it.waiting_since.is_some());
-        let (learnt, boot) = (history.machine, history.boot.as_ref());
+        let (learnt, boot, now) = (history.machine(), history.boot(), Timestamp::now());
+        let status = Self {
+            id: if history.is_stored() { learnt.id.to_string() } else { String::new() },
+            locked: learnt.locked,
+            held: learnt.held.clone().unwrap_or_default(),
+            used: learnt.is_used(),
+            ..status
+        };
+        if learnt.unseen && !learnt.is_used() {
+            return status;
+        }
+        let operation = learnt.live_operation(now).map(|operation| {
+            service::NamedOperation {
+                machine: subject.name,
+                machine_id: learnt.id,
+                operation: operation.clone(),
+            }
+            .into()
+        });
         let agent = learnt.key.as_ref().map(|key| AgentStatus {
             key: key.fingerprint.clone(),
             address: word(&json!(key.claimant)),
@@ -151,6 +169,8 @@ impl From<service::MachineStatus> for MachineStatus {
             online,
             ready: online && key.ready,
             facts: Some(facts.into()),
+            version: key.build.version.clone(),
+            status: agent_words,
         });
         let allocation = learnt.tenancy.allocation.clone().map(|it| Allocation {
             owner: it.owner,
@@ -160,20 +180,56 @@ impl From<service::MachineStatus> for MachineStatus {
         Self {
             agent,
             allocation,
-            used: learnt.is_used(),
+            operation,
             awaits_approval,
             boot_address: word(&json!(boot.and_then(|boot| boot.claimant))),
             lifecycle: learnt.lifecycle.name().into(),
             since: learnt.since.to_string(),
             unconfirmed: learnt.unconfirmed,
             stopped: learnt.stopped,
-            armed: learnt.arming_at(Timestamp::now()).is_some(),
+            armed: learnt.is_armed(now),
             boot_mode: word(&json!(learnt.boot_mode)),
             boot_id: boot.map(|boot| boot.id.clone()).unwrap_or_default(),
             boot_started: boot.map(|boot| boot.started.to_string()).unwrap_or_default(),
-            reason: learnt.reason,
-            uuid: learnt.uuid.unwrap_or_default(),
+            reason: learnt.reason.clone(),
+            uuid: learnt.uuid.clone().unwrap_or_default(),
             ..status
+        }
+    }
+}
+
+impl From<service::NamedOperation> for Operation {
+    fn from(
+        service::NamedOperation { machine, machine_id, operation }: service::NamedOperation,
+    ) -> Self {
+        let (approval, outcome) = (&operation.approval, operation.outcome.as_ref());
+        let shown = approval.shown().cloned().unwrap_or_default();
+        Self {
+            machine,
+            machine_id: machine_id.to_string(),
+            kind: operation.kind.name().into(),
+            state: outcome.map_or("live", |outcome| outcome.ending.name()).into(),
+            step: operation.step.name().into(),
+            group: shown.group,
+            profile: shown.profile,
+            install: shown.install,
+            disk: if shown.install { shown.disk } else { String::new() },
+            candidates: approval
+                .candidates
+                .iter()
+                .map(|candidate| candidate.group.clone())
+                .collect(),
+            automatic: operation.is_automatic(),
+            tries: operation.tries,
+            created: operation.created.to_string(),
+            deadline: outcome.map_or_else(|| operation.deadline().to_string(), |_| String::new()),
+            ended: outcome.map(|outcome| outcome.at.to_string()).unwrap_or_default(),
+            reason: outcome.map(|outcome| outcome.reason.clone()).unwrap_or_default(),
+            templates_changed: operation.templates_changed,
+            id: operation.id,
+            ordered_by: operation.ordered_by,
+            key: operation.options.key,
+            owner: operation.options.owner,
         }
     }
 }

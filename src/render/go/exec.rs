@@ -242,7 +242,7 @@ impl<'a> Run<'a, '_> {
             value = match value {
                 Val::Map(map) if let Some(item) = map.get(field.as_str()) => item.into(),
                 Val::Map(_) | Val::Nil if optional => return Ok(Val::Nil),
-                Val::Map(_) => return Err(self.error(pos, &missing_key(&path()))),
+                Val::Map(_) => return Err(self.error(pos, &missing_key(&path())).lacking(&path())),
                 other => {
                     let (path, kind) = (path(), other.kind());
                     let cause = format!("the key \"{path}\" is looked up in {kind}; give it a map");

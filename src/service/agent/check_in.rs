@@ -10,9 +10,12 @@ use super::{
     presence::{Order, POLL, Signal},
 };
 use crate::{
-    boot::{Enrolment, History, Refusal, RefusalKind, Subject, Visit, unknown_key},
+    boot::{
+        AgentBuild, Clearance, Enrolment, History, MachineEvent, Refusal, RefusalKind, Subject,
+        Visit, unknown_key,
+    },
     model::{Facts, Hooks, Mark, Outcome, Sensitive, Stage, Timestamp, Topic},
-    service::{Result, Service, secrets::Secret},
+    service::{Result, Service, records::Locator, secrets::Secret},
     token::Purpose,
 };
 
@@ -20,7 +23,8 @@ pub struct Assignment {
     pub machine: String,
     pub boot_id: String,
     pub tokens: BTreeMap<String, Sensitive>,
-    pub secrets: Vec<Secret>,
+    /// `None` if it has secrets, and this key may not have them yet.
+    pub secrets: Option<Vec<Secret>>,
     pub hooks: Hooks,
     pub order: Option<Order>,
 }
@@ -30,12 +34,25 @@ impl Assignment {
     pub fn revision(&self) -> String {
         let mut hash = digest::Context::new(&digest::SHA256);
         let order = self.order.as_ref().map(|order| &order.id);
-        let sizes: Vec<_> =
-            self.secrets.iter().map(|it| (&it.name, &it.restart, it.value.len())).collect();
+        let sizes: Vec<_> = self
+            .secrets
+            .iter()
+            .flatten()
+            .map(|it| (&it.name, &it.restart, it.value.len()))
+            .collect();
         hash.update(
-            serde_json::json!([self.tokens, self.hooks, order, sizes]).to_string().as_bytes(),
+            serde_json::json!([
+                self.machine,
+                self.tokens,
+                self.hooks,
+                order,
+                sizes,
+                self.secrets.is_none()
+            ])
+            .to_string()
+            .as_bytes(),
         );
-        self.secrets.iter().for_each(|secret| hash.update(&secret.value));
+        self.secrets.iter().flatten().for_each(|secret| hash.update(&secret.value));
         hex::encode(hash.finish())
     }
 }
@@ -54,6 +71,7 @@ impl Service {
     pub async fn check_in(
         &self,
         visit: &Visit,
+        build: &AgentBuild,
         credential: &str,
         revision: &str,
     ) -> Result<Option<Assignment>> {
@@ -65,8 +83,10 @@ impl Service {
             let order = news.borrow_and_update().clone();
             let order = order
                 .filter(|it| it.kernel_boot == visit.kernel_boot && Timestamp::now() < it.until);
+            // An agent would take an order that it does not know for a shutdown.
+            let order = order.filter(|order| build.understands(order.phase));
             let history =
-                self.with_current_boot(visit).await.map_err(|it| self.refused(row, it))?;
+                self.with_current_boot(visit, build).await.map_err(|it| self.refused(row, it))?;
             if std::mem::take(&mut is_first) {
                 self.presence.signal(Signal::Arrived(row));
             }
@@ -95,7 +115,7 @@ impl Service {
             None => None,
         };
         match (self.store()?.read(|tx| tx.history_of_key(&visit.fingerprint))?, refusal) {
-            (Some(history), _) => Ok(history.machine.id),
+            (Some(history), _) => Ok(history.id()),
             (None, Some((row, refusal))) => {
                 let from =
                     Refusal::new(refusal.kind, format!("{refusal} (asked from {})", visit.peer));
@@ -115,42 +135,25 @@ impl Service {
 
     async fn enrol(&self, visit: &Visit, purpose: Purpose, row: i64, id: &str) -> Result<()> {
         let (visit, id, new) = (visit.clone(), id.to_owned(), self.new_boot()?);
-        let (occupied, peer) = (self.presence.may_be_online(row), visit.peer);
-        let enrolled = self.store()?.write(move |tx| {
+        let occupied = self.presence.may_be_online(row);
+        let enrolled = self.write(self.snapshot(), move |writer| {
             if let Some(other) =
-                tx.history_of_key(&visit.fingerprint)?.filter(|it| it.machine.id != row)
+                writer.tx.history_of_key(&visit.fingerprint)?.filter(|other| other.id() != row)
             {
-                let other = other.machine.name;
+                let other = Subject::of_record(writer.snapshot, other.machine()).name;
                 return Err(Refusal::denied(format!(
                     "its key is that of {other}; delete the key's file"
                 )));
             }
-            let mut history = tx.history_of_row(row)?.ok_or_else(unknown_key)?;
-            let before = (history.machine.lifecycle, history.machine.unconfirmed);
-            history.enrol((purpose, &id), &visit, occupied, new)?;
-            tx.save_but_macs(&mut history)?;
-            tx.put_facts(row, &Facts::default())?;
-            Ok((before != (history.machine.lifecycle, history.machine.unconfirmed), history))
+            let history = writer.tx.history_of_row(row)?.ok_or_else(unknown_key)?;
+            writer.apply(&history, MachineEvent::Enrolled { purpose, id, visit, occupied, new })?;
+            Ok(writer.tx.put_facts(row, &Facts::default())?)
         });
-        let (installed, history) = enrolled.await?;
-        let (name, key) = (self.name_of(&history), key_of(&history)?);
-        if installed {
-            self.record_for(&name, Stage::Install, Outcome::Done, &history.machine.reason);
-        }
-        let note = if key.role.cleared.is_some() {
-            ""
-        } else {
-            "; it gets no secrets until `rackboot machine approve`"
-        };
-        let said =
-            format!("enrolled key {:.16} from {peer} in boot {}{note}", key.fingerprint, key.boot);
-        self.record_for(&name, Mark::Enrolled, Outcome::Done, said);
-        self.presence.wake(row);
-        Ok(())
+        enrolled.await
     }
 
     fn name_of(&self, history: &History) -> String {
-        Subject::of_record(&self.snapshot(), &history.machine).name
+        Subject::of_record(&self.snapshot(), history.machine()).name
     }
 
     /// Tells the machine's timeline, unless it knows.
@@ -169,56 +172,28 @@ impl Service {
         refusal
     }
 
-    fn history_of_key(&self, visit: &Visit) -> Result<History> {
-        self.store()?.read(|tx| tx.history_of_key(&visit.fingerprint))?.ok_or_else(unknown_key)
-    }
-
-    /// Like [`Service::update`], for the machine that a key belongs to.
-    async fn update_by_key<T: Send + 'static>(
-        &self,
-        visit: &Visit,
-        change: impl FnOnce(&mut History, &Visit) -> Result<T> + Send + 'static,
-    ) -> Result<(History, T)> {
-        let visit = visit.clone();
-        let written = self.store()?.write(move |tx| {
-            let mut history = tx.history_of_key(&visit.fingerprint)?.ok_or_else(unknown_key)?;
-            let result = change(&mut history, &visit)?;
-            tx.save_but_macs(&mut history)?;
-            Ok((history, result))
-        });
-        written.await
-    }
-
-    async fn with_current_boot(&self, visit: &Visit) -> Result<History> {
-        let history = self.history_of_key(visit)?;
-        if !history.needs_boot(visit)? {
-            return Ok(history);
+    async fn with_current_boot(&self, visit: &Visit, build: &AgentBuild) -> Result<History> {
+        let key = Locator::Key(visit.fingerprint.clone());
+        let history = self.find_record(&key)?;
+        let subject = Subject::of_record(&self.snapshot(), history.machine());
+        // The agent keeps what it holds, since the file may come back.
+        if history.machine().declared && subject.declared.is_none() {
+            return Err(Refusal::denied(
+                "its machine is no longer declared, so it gets nothing new; restore the machine's file, or run `rackboot machine release` with its MAC",
+            ));
         }
-        let (old, new) = (key_of(&history)?, self.new_boot()?);
-        let (outcome, why) = match old.kernel_boot == visit.kernel_boot {
-            false => (Outcome::Done, "from its disk"),
-            true if old.number <= history.machine.revoked => {
-                (Outcome::Done, "since its tokens were revoked")
-            }
-            true => (
-                Outcome::Warning,
-                "since someone else used its MAC to get a token, which is now ended",
-            ),
+        if self.refreshed(&subject).await?.id() != history.id() {
+            return Err(Refusal::denied(format!(
+                "its network card now belongs to {}, which is another machine; provision it",
+                subject.name
+            )));
+        }
+        let event = MachineEvent::CheckedIn {
+            visit: visit.clone(),
+            build: build.clone(),
+            new: self.new_boot()?,
         };
-        let mark = (old.kernel_boot != visit.kernel_boot).then_some(Mark::DiskBoot);
-        let begun = self.update_by_key(visit, move |history, visit| {
-            let needed = history.needs_boot(visit)?;
-            if needed {
-                history.begin_for_key(visit, new);
-            }
-            Ok(needed)
-        });
-        let (history, began) = begun.await?;
-        if began {
-            let said = format!("began boot {} at {}, {why}", key_of(&history)?.boot, visit.peer);
-            self.record_for(&self.name_of(&history), Topic(Stage::Agent, mark), outcome, said);
-        }
-        Ok(history)
+        Ok(self.apply_if_needed(key, event).await?.history)
     }
 
     /// Also returns how long its tokens stay as they are.
@@ -228,7 +203,7 @@ impl Service {
         order: Option<Order>,
     ) -> Result<(Assignment, Duration)> {
         let (snapshot, key) = (self.snapshot(), key_of(history)?);
-        let subject = Subject::of_record(&snapshot, &history.machine);
+        let subject = Subject::of_record(&snapshot, history.machine());
         let Duties { agents, hooks } = Duties::of_role(&snapshot, &key.role, &subject);
 
         // A token is renewed at half its life. Its dates follow from the clock, so nothing is stored.
@@ -240,8 +215,13 @@ impl Service {
             let token = self.sign(&subject, &key.boot, &agent, None, issued..issued + lifetime)?;
             tokens.insert(agent, token);
         }
-        let secrets = key.role.cleared.as_ref().map(|cleared| self.secrets_for(&subject, cleared));
-        let secrets = secrets.transpose()?.unwrap_or_default();
+        let secrets = match &key.role.cleared {
+            Some(cleared) => Some(self.secrets_for(&subject, cleared)?),
+            None => {
+                let cleared = Clearance { group: Some(key.role.group.clone()) };
+                self.stored_for(&subject, &cleared)?.is_empty().then(Vec::new)
+            }
+        };
         let assignment = Assignment {
             machine: subject.name,
             boot_id: key.boot.clone(),
@@ -254,11 +234,12 @@ impl Service {
     }
 
     pub async fn hear(&self, visit: &Visit, news: News) -> Result<()> {
-        let history = self.history_of_key(visit)?;
+        let key = Locator::Key(visit.fingerprint.clone());
+        let history = self.find_record(&key)?;
         if key_of(&history)?.kernel_boot != visit.kernel_boot {
             return Err(Refusal::new(RefusalKind::Invalid, "check in before reporting"));
         }
-        let (name, row) = (self.name_of(&history), history.machine.id);
+        let (name, row) = (self.name_of(&history), history.id());
         let outcome = |ok| if ok { Outcome::Done } else { Outcome::Failed };
         match news {
             News::Facts(facts) => {
@@ -274,30 +255,14 @@ impl Service {
                     format!("{title} {ended}{output}"),
                 );
             }
-            News::Ready(ok) => {
-                let noted = self.update_by_key(visit, move |history, _| {
-                    history.machine.key.iter_mut().for_each(|key| key.ready = ok);
-                    Ok(())
-                });
-                noted.await?;
-                let said = if ok {
-                    "its tokens are written, and its start hooks have run"
-                } else {
-                    "a start hook failed"
-                };
-                self.record_for(&name, Stage::Ready, outcome(ok), said);
-            }
+            News::Ready(ok) => _ = self.apply(key, MachineEvent::AgentReady(ok)).await?,
             News::Order { id, ok } => {
                 // Whoever waits on another replica must hear of the hooks first.
                 self.flush().await;
                 self.presence.signal(Signal::Answered { machine: row, order: id, ok });
             }
             News::Leaving => {
-                let noted = self.update_by_key(visit, |history, _| {
-                    history.went_down();
-                    Ok(())
-                });
-                noted.await?;
+                self.apply(key, MachineEvent::AgentLeft).await?;
                 self.presence.left(row);
                 self.record_for(
                     &name,
@@ -313,5 +278,5 @@ impl Service {
 }
 
 fn key_of(history: &History) -> Result<&Enrolment> {
-    history.machine.key.as_ref().ok_or_else(unknown_key)
+    history.machine().key.as_ref().ok_or_else(unknown_key)
 }

@@ -2,7 +2,6 @@
 
 mod binaries;
 mod check_in;
-mod orders;
 mod presence;
 mod setup;
 
@@ -10,7 +9,7 @@ use std::collections::BTreeSet;
 
 pub(super) use binaries::Binaries;
 pub use check_in::News;
-pub(super) use presence::{Presence, Signal};
+pub(super) use presence::{Order, Presence, Signal};
 pub use setup::AgentEndpoint;
 pub(super) use setup::Door;
 
@@ -46,7 +45,7 @@ impl Duties {
         duties
     }
 
-    fn of_role(snapshot: &Snapshot, role: &Posting, subject: &Subject) -> Self {
+    pub fn of_role(snapshot: &Snapshot, role: &Posting, subject: &Subject) -> Self {
         // Terraform replaces a group by deleting it first.
         let group = snapshot.groups.get_even_if_deleted(&role.group);
         let profile = snapshot.profiles.get(&role.profile);

@@ -73,7 +73,7 @@ impl Presence {
         work(self.contacts.lock().entry(machine).or_insert_with(unknown))
     }
 
-    pub(super) fn signal(&self, signal: Signal) {
+    pub fn signal(&self, signal: Signal) {
         self.hear(signal.clone());
         self.replicas.say(|| Word::Agent(signal));
     }
@@ -129,7 +129,7 @@ impl Presence {
         self.with(machine, |it| std::mem::replace(&mut it.last_refusal, message.into()) != message)
     }
 
-    pub(super) fn line(&self, machine: i64) -> watch::Sender<Option<Order>> {
+    pub fn line(&self, machine: i64) -> watch::Sender<Option<Order>> {
         self.with(machine, |contact| contact.order.clone())
     }
 

@@ -8,11 +8,11 @@ use futures_util::future::BoxFuture;
 use tokio::sync::{Mutex, OnceCell};
 
 use crate::{
-    boot::{History, Invitation, Refusal, Subject},
+    boot::{History, Invitation, MachineEvent, Refusal, Subject},
+    host,
     model::{AgentConfig, Outcome, Sensitive, Stage, Timestamp},
     render::AgentFiles,
-    service::{Part, Result, Service, keys::random, scene::Scene},
-    snapshot::Fault,
+    service::{Part, Result, Service, scene::Scene},
     token::Purpose,
 };
 
@@ -90,9 +90,9 @@ impl Service {
         let credential = enrols.and_then(|(history, purpose)| {
             let id = match purpose {
                 Purpose::DiskByMac => &history.invitation(purpose, Timestamp::now())?.id,
-                _ => &history.boot.as_ref()?.id,
+                _ => &history.boot()?.id,
             };
-            Some(tickets.credential(purpose, history.machine.id, id))
+            Some(tickets.credential(purpose, history.id(), id))
         });
         let config = self.agent_config(&scene.request.base_url, credential).await?;
         let binaries = self.binaries.clone();
@@ -112,12 +112,12 @@ impl Service {
     }
 
     /// What would keep the agent from a machine that should have it.
-    pub(in crate::service) fn agent_fault(&self, scene: &Scene) -> Option<Fault> {
+    pub(in crate::service) fn agent_fault(&self, scene: &Scene) -> Option<Refusal> {
         let declared =
             scene.subject.as_ref().and_then(|it| it.declared.as_ref()?.labels.get("arch"));
         let arch = declared.or(scene.request.labels.get("arch")).map(String::as_str);
         let cause = scene.has_agent().then(|| self.binaries.find(arch).err())??;
-        Some(Fault::error(format!("profile {:?}: {cause}", scene.profile.key)))
+        Some(Refusal::broken(format!("profile {:?}: {cause}", scene.profile.key)))
     }
 
     /// Returns the token, the address in it, and when it expires.
@@ -130,15 +130,11 @@ impl Service {
     ) -> Result<(Sensitive, String, Timestamp)> {
         let subject = Subject::find(&self.snapshot(), name)?;
         let mut config = self.agent_config(&self.settings.default_issuer, None).await?;
-        let (id, until) = (hex::encode(random::<8>()?), Timestamp::now() + lifetime);
+        let (id, until) = (hex::encode(host::random_bytes::<8>()), Timestamp::now() + lifetime);
         let role = self.declared_role(&subject, false);
         let invitation = Invitation { purpose: Purpose::Join, id: id.clone(), until, role };
-        let invited = self.update(&subject, move |history, _| {
-            history.invite(invitation);
-            Ok(())
-        });
-        invited.await?;
-        let row = self.history(&self.snapshot(), &subject)?.machine.id;
+        let invited = MachineEvent::Invited { invitation, declared: subject.declared.is_some() };
+        let row = self.apply((&subject).into(), invited).await?.history.id();
         config.credential = Some(self.keys()?.tickets.credential(Purpose::Join, row, &id));
         config.server = server.unwrap_or(config.server);
         self.record_for(

@@ -76,6 +76,15 @@ impl Service {
         self.consoles.recorders.lock().remove(name).inspect(|recorder| recorder.abort());
     }
 
+    /// A log that cannot be moved is only missed.
+    pub(in crate::service) async fn rename_console_log(&self, old: &str, new: &str) {
+        let (Ok(old), Ok(new)) = (self.console_files(old), self.console_files(new)) else { return };
+        for (old, new) in old.iter().zip(&new) {
+            drop(fs::remove_file(new).await);
+            drop(fs::rename(old, new).await);
+        }
+    }
+
     pub async fn console_log(&self, name: &str) -> Result<Vec<u8>> {
         let name = Subject::find(&self.snapshot(), name)?.name;
         let mut parts = Vec::new();

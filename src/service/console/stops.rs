@@ -7,7 +7,7 @@ use tokio::time::interval;
 use super::{ConsoleOutput, Viewer};
 use crate::{
     boot::{
-        Lifecycle, Subject,
+        InstallerReport, Lifecycle, MachineEvent, Subject,
         diagnosis::{self, Stop},
     },
     model::{Mark, Outcome, Role, Timestamp, screen::Screen, text},
@@ -59,7 +59,7 @@ impl Service {
         let snapshot = self.snapshot();
         let history =
             Subject::find(&snapshot, name).and_then(|subject| self.history(&snapshot, &subject));
-        history.is_ok_and(|history| history.machine.lifecycle == Lifecycle::Installing)
+        history.is_ok_and(|history| history.machine().lifecycle == Lifecycle::Installing)
     }
 
     /// Whether its boot is known to have stopped. `None` means that it has finished.
@@ -74,12 +74,12 @@ impl Service {
         let history = self.history(&snapshot, &Subject::find(&snapshot, name)?)?;
         let known = self.is_known_to_have_stopped(name).await;
         // Before its boot begins, a BMC may still show the system that was switched off.
-        if known == Some(true) || history.machine.arming_at(Timestamp::now()).is_some() {
+        if known == Some(true) || history.machine().is_armed(Timestamp::now()) {
             return Ok(false);
         }
         let words = format!("its console shows: {}", text::quotation(&stop.lines));
-        match history.boot.filter(|_| history.machine.lifecycle == Lifecycle::Installing) {
-            Some(boot) => self.report(&boot.id, None, Err(words)).await?,
+        match history.boot().filter(|_| history.machine().lifecycle == Lifecycle::Installing) {
+            Some(boot) => self.report(&boot.id, None, InstallerReport::Stopped(words)).await?,
             None if known.is_some() => self.record_for(name, Mark::Stopped, Outcome::Failed, words),
             None => return Ok(false),
         }
@@ -91,10 +91,7 @@ impl Service {
             return;
         }
         if let Ok(subject) = Subject::find(&self.snapshot(), name) {
-            let resumed = self.update(&subject, |history, now| {
-                history.install_resumed(now);
-                Ok(())
-            });
+            let resumed = self.apply((&subject).into(), MachineEvent::InstallResumed);
             // The store has logged the cause, and the installer's own report will replace this.
             drop(resumed.await);
         }

@@ -15,7 +15,6 @@ use arc_swap::ArcSwap;
 pub use counters::Counters;
 pub use files::Contents;
 use futures_util::future::BoxFuture;
-pub(super) use identity::refuse_shared;
 pub use leases::{Asking, Claim, Grant, LeaseTable, Reservations, Verdict};
 pub use loaders::{SCRIPT_PATH, check_boot_url, loader_name, loader_path};
 use parking_lot::Mutex;

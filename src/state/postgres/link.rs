@@ -83,7 +83,7 @@ impl Epoch {
 impl Link {
     pub fn new(url: DatabaseUrl) -> Arc<Self> {
         let (installation, inbox, outbox) = Default::default();
-        let (id, epoch) = (rand::random::<i64>() | 1, Mutex::new(Err("not connected yet".into())));
+        let (id, epoch) = (fastrand::i64(..) | 1, Mutex::new(Err("not connected yet".into())));
         Arc::new(Self { url, id, epoch, installation, inbox, outbox })
     }
 

@@ -12,7 +12,7 @@ mod url;
 use std::{
     error::Error,
     path::Path,
-    sync::{Arc, OnceLock, mpsc},
+    sync::{Arc, OnceLock, atomic::Ordering, mpsc},
     thread,
     time::Duration,
 };
@@ -32,7 +32,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 pub use url::DatabaseUrl;
 
 use super::{News, Result, StateDir, StateError, Tx, news::pack, schema, tx::Db};
-use crate::token::SealingKey;
+use crate::{host, model::Timestamp, token::SealingKey};
 
 const CHANNEL: &str = "rackboot";
 /// Advisory locks with two keys. Named locks have one, which PostgreSQL keeps apart from these.
@@ -158,7 +158,7 @@ impl Database {
     /// what someone typed on a console.
     pub fn say(&self, word: &str) {
         let key = self.key.get().filter(|_| !self.is_away());
-        let sealed = key.and_then(|key| key.seal(CHANNEL, rand::random(), word.as_bytes()));
+        let sealed = key.and_then(|key| key.seal(CHANNEL, host::random_bytes(), word.as_bytes()));
         self.link.outbox.put(sealed.map(|it| News::Word(BASE64.encode(it))));
     }
 
@@ -237,11 +237,27 @@ impl Database {
         &self,
         work: impl FnOnce(&Tx<'_>) -> std::result::Result<T, E>,
     ) -> std::result::Result<T, E> {
-        self.transact(|tx| {
-            // A newer replica may have upgraded the tables since.
-            schema::require_current(tx)?;
-            work(tx)
-        })
+        let highest = &self.link.inbox.revision;
+        let (result, revision) = self.transact(|tx| {
+            // This also fails if a newer replica has upgraded the tables since.
+            let (stored, seen) = (schema::revision(tx)?, highest.load(Ordering::Relaxed));
+            if stored < seen {
+                let cause = "the database went back in time, as after a failover to a standby that was behind";
+                tx.stop_trusting(cause, Timestamp::now())?;
+                tracing::error!("{cause}, so automation is paused and every operation is cancelled; check the machines, then run `rackboot automation resume`");
+            }
+            let result = work(tx)?;
+            let counts = |news: &News| matches!(news, News::Machine(_) | News::Automation);
+            if !tx.news.borrow().iter().any(counts) {
+                return Ok((result, stored));
+            }
+            let revision = stored.max(seen) + 1;
+            tx.execute("UPDATE rackboot_schema SET revision = ?", [revision])?;
+            tx.announce(News::Revision(revision));
+            Ok::<_, E>((result, revision))
+        })?;
+        highest.fetch_max(revision, Ordering::Relaxed);
+        Ok(result)
     }
 
     fn transact<T, E: From<StateError>>(
@@ -313,7 +329,7 @@ impl Drop for AdvisoryLock {
 impl Tx<'_> {
     /// This installation's id, which is made if there is none.
     pub fn installation(&self) -> Result<Vec<u8>> {
-        self.setting_or(Database::INSTALLATION, hex::encode(rand::random::<[u8; 16]>()).as_bytes())
+        self.setting_or(Database::INSTALLATION, hex::encode(host::random_bytes::<16>()).as_bytes())
     }
 
     /// A move that was cut short can be finished only while the state is as it was then.

@@ -14,7 +14,7 @@ use tempfile::TempDir;
 
 use super::*;
 use crate::{
-    boot::{History, Subject},
+    boot::{History, MachineState, Subject},
     model::{
         MacAddr, Timestamp,
         network::{ClientId, Lease, LeaseChange, LeaseState},
@@ -69,11 +69,18 @@ fn history(tx: &Tx<'_>, name: &str, number: u8) -> Result<History> {
     tx.history(&Snapshot::default(), &subject, NOW)
 }
 
-/// Returns its row.
-fn save(tx: &Tx<'_>, name: &str, number: u8, change: impl FnOnce(&mut History)) -> Result<i64> {
-    let mut history = history(tx, name, number)?;
-    change(&mut history);
-    tx.save(&mut history).map(|()| history.machine.id)
+/// Stores a record under this name, with any fields. Returns its row.
+fn save(
+    tx: &Tx<'_>,
+    name: &str,
+    number: u8,
+    change: impl FnOnce(&mut MachineState),
+) -> Result<i64> {
+    let mut machine =
+        MachineState { name: name.into(), ..history(tx, name, number)?.machine().clone() };
+    change(&mut machine);
+    let id = tx.save_record(&machine)?;
+    tx.point_macs([mac(number).to_string()], id).map(|()| id)
 }
 
 fn lease(client: u8, state: LeaseState, expires: i64, known_until: i64) -> LeaseChange {

@@ -79,14 +79,14 @@ fn only_what_was_committed_is_news_and_it_keeps_the_copy_current() {
     let [a, b] = ["a", "b"].map(|name| site.open_as(name));
     let undone =
         a.write(|tx| tx.put_hardware("one", "uuid", "x").and(Err::<(), _>(StateError::Overloaded)));
-    let row = write(&a, |tx| save(tx, "one", 1, |it| it.machine.lifecycle = Lifecycle::Installed));
+    let row = write(&a, |tx| save(tx, "one", 1, |it| it.lifecycle = Lifecycle::Installed));
     assert!(block_on(undone).is_err());
     let (database, copy) = (b.shared().unwrap(), b.last_known().unwrap());
     for lifecycle in [Lifecycle::Installed, Lifecycle::Discovered] {
         assert_eq!(block_on(database.news()), [News::Machine(row)]);
         copy.hear(database, &News::Machine(row)).unwrap();
-        assert_eq!(copy.read(|tx| history(tx, "one", 1)).unwrap().machine.lifecycle, lifecycle);
-        write(&a, move |tx| tx.forget_machine(row));
+        assert_eq!(copy.read(|tx| history(tx, "one", 1)).unwrap().machine().lifecycle, lifecycle);
+        write(&a, move |tx| tx.delete_record(row));
     }
 }
 

@@ -98,8 +98,11 @@ fn a_read_sees_every_write_that_was_answered(site: &Site) {
     let look = || {
         let uuid = SystemUuid::parse(UUID).unwrap();
         let read = |tx: &Tx<'_>| {
-            let machine = history(tx, "one", 1)?.machine;
-            Result::Ok((machine.lifecycle == Lifecycle::Installed, tx.installed_with_uuid(uuid)?))
+            let machine = history(tx, "one", 1)?.machine().clone();
+            Result::Ok((
+                machine.lifecycle == Lifecycle::Installed,
+                crate::boot::Lookup::installed_with_uuid(tx, uuid).unwrap(),
+            ))
         };
         let (is_installed, twin) = store.recall(read).unwrap();
         assert_eq!(is_installed, twin.is_some());
@@ -116,12 +119,11 @@ fn a_read_sees_every_write_that_was_answered(site: &Site) {
         for _ in 0..20 {
             let id = write(&store, |tx| {
                 save(tx, "one", 1, |it| {
-                    (it.machine.lifecycle, it.machine.uuid) =
-                        (Lifecycle::Installed, Some(UUID.into()))
+                    (it.lifecycle, it.uuid) = (Lifecycle::Installed, Some(UUID.into()))
                 })
             });
             seen.push(look());
-            write(&store, move |tx| tx.forget_machine(id));
+            write(&store, move |tx| tx.delete_record(id));
             seen.push(look());
         }
         is_over.store(true, Ordering::Relaxed);
@@ -137,14 +139,14 @@ fn a_second_server_is_kept_out_of_the_directory(site: &Site) {
 fn a_machine_keeps_its_row_and_no_row_is_used_twice(site: &Site) {
     write(&site.open(), |tx| {
         let awkward = "a NUL \0, a ? and a ' in it";
-        let first = save(tx, "one", 1, |it| it.machine.reason = awkward.into())?;
+        let first = save(tx, "one", 1, |it| it.reason = awkward.into())?;
         assert_eq!(save(tx, "renamed", 1, |_| ())?, first);
-        assert_eq!(history(tx, "renamed", 1)?.machine.reason, awkward);
-        assert_eq!(history(tx, awkward, 9)?.machine.id, 0);
-        let second = save(tx, "two", 2, |it| it.machine.lifecycle = Lifecycle::Installed)?;
+        assert_eq!(history(tx, "renamed", 1)?.machine().reason, awkward);
+        assert_eq!(history(tx, awkward, 9)?.machine().id, 0);
+        let second = save(tx, "two", 2, |it| it.lifecycle = Lifecycle::Installed)?;
         assert_eq!(tx.first_macs(&mac(1).to_string(), 9)?, [mac(2).to_string()]);
         assert!(tx.lifecycles()?.contains(&("installed".into(), 1)) && !tx.has_agents()?);
-        tx.forget_machine(second)?;
+        tx.delete_record(second)?;
         assert!(save(tx, "two", 2, |_| ())? > second);
         Ok(())
     });
@@ -156,20 +158,18 @@ fn an_owner_has_one_machine(site: &Site) {
         let allocation =
             Allocation { owner: "me".into(), since: NOW, selector: Default::default() };
         block_on(store.write(move |tx| {
-            save(tx, &number.to_string(), number, |it| {
-                it.machine.tenancy.allocation = Some(allocation)
-            })
+            save(tx, &number.to_string(), number, |it| it.tenancy.allocation = Some(allocation))
         }))
     };
     let first = allocate(1).unwrap();
     assert!(allocate(2).is_err());
-    assert_eq!(store.read(|tx| tx.history_of_owner("me")).unwrap().unwrap().machine.id, first);
+    assert_eq!(store.read(|tx| tx.history_of_owner("me")).unwrap().unwrap().machine().id, first);
 }
 
 fn only_the_oldest_strays_are_forgotten(site: &Site) {
     write(&site.open(), |tx| {
         save(tx, "declared", 1, |_| ())?;
-        save(tx, &mac(2).to_string(), 2, |it| it.machine.lifecycle = Lifecycle::Installed)?;
+        save(tx, &mac(2).to_string(), 2, |it| it.lifecycle = Lifecycle::Installed)?;
         (3..9).try_for_each(|it| save(tx, &mac(it).to_string(), it, |_| ()).map(drop))?;
         assert!(tx.trim_strays(&Snapshot::default(), 2)?);
         assert_eq!(tx.first_macs("", 9)?, [1, 2, 7, 8].map(|it| mac(it).to_string()));
@@ -180,7 +180,15 @@ fn only_the_oldest_strays_are_forgotten(site: &Site) {
 
 fn event(machine: &str, at: i64) -> Event {
     let (at, machine, detail) = (Timestamp(at), machine.into(), at.to_string());
-    Event { at, machine, stage: Stage::Dhcp, mark: None, outcome: Outcome::Done, detail }
+    Event {
+        at,
+        machine,
+        stage: Stage::Dhcp,
+        mark: None,
+        outcome: Outcome::Done,
+        detail,
+        template: None,
+    }
 }
 
 fn events_are_found_by_machine_and_names_sort_by_their_bytes(site: &Site) {
@@ -227,7 +235,7 @@ fn keys_and_revocations_are_kept(site: &Site) {
         tx.put_certificate(&certificate(5, None), NOW)?;
         assert_eq!(tx.certificates()?, [certificate(9, Some(NOW))]);
         tx.put_setting("job/é", b"")?;
-        assert_eq!(tx.settings_under("job/")?, ["é"]);
+        assert_eq!(tx.setting("job/é")?, Some(Vec::new()));
         Ok(())
     });
 }
@@ -312,7 +320,7 @@ fn every_table_comes_through_a_copy(site: &Site) {
         tx.put_certificate(&certificate(1, None), NOW)?;
         tx.add_audit(&AuditEntry::new(NOW, "a", "b", "c", AuditResult::Done))?;
         let forgotten = save(tx, "two", 2, |_| ())?;
-        tx.forget_machine(forgotten).map(|()| forgotten)
+        tx.delete_record(forgotten).map(|()| forgotten)
     });
     let from = source.clone();
     write(&store, move |tx| from.read(|from| tx.copy_state(from)));

@@ -13,25 +13,25 @@ const POWER = [
   ["power off", "Power off", "The power is cut at once. Unsaved work is lost."],
 ];
 
-function order(name, action, verb, body) {
+function order(name, action, verb, body, approval) {
   const act = () => {
     toast(`${verb} ${name}: asked`);
-    const answer = call("order", { body: { name, action } });
+    const answer = call("order", { body: { name, action, approval } });
     answer.then(({ detail }) => toast(`${name}: ${detail}`), (error) => toast(error.message, true));
   };
   ask({ title: `${verb} ${name}?`, body, verb, danger: action !== "power on", act });
 }
 
-function provision({ name, profile, installs, bmc }) {
+function provision({ name, profile, installs, bmc, approval }) {
   const system = profile ? ["profile ", h("b", profile)] : "whichever profile its request selects";
-  const start = bmc ? "Its power is cut at once, and it boots " : "It has no BMC, so start it yourself within the hour. It then boots ";
+  const start = bmc ? "Its agent, if it has one, runs its drain and stop hooks. Then its power is cut, and it boots " : "It has no BMC, so start it yourself within the hour. It then boots ";
   const exactly = [...name].map((it) => `\\u{${it.codePointAt(0).toString(16)}}`).join("");
   // With no profile known, it may be an installer.
   const warning = (installs || !profile) && [
     h("p.problem", installs ? "This profile is an installer, and overwrites the disk." : "That may be an installer, which overwrites the disk."),
     field("Type its name to confirm", { required: true, pattern: exactly, title: name }),
   ];
-  order(name, "provision", "Provision", [h("p", start, system, " from the network."), warning]);
+  order(name, "provision", "Provision", [h("p", start, system, " from the network."), warning], approval);
 }
 
 function buttons(about) {
@@ -207,7 +207,7 @@ export function machineView(signal, name) {
       }
       return;
     }
-    const { summary, profile, installs, bmc } = machine;
+    const { summary, profile, installs, bmc, approval } = machine;
     content.hidden = false;
     draw(absent, null, () => null);
     draw(title, [summary.name, summary.state, summary.power], ([shown, state, power]) => [
@@ -215,7 +215,7 @@ export function machineView(signal, name) {
       h(`span.pill.${state}`, STATES[state]),
       bmc && h("span.pill.power", { "data-power": power ?? "unknown" }, h("span.led"), power ? `Powered ${power}` : "Power unknown"),
     ]);
-    draw(actions, { name: summary.name, declared: summary.declared, profile, installs, bmc }, buttons);
+    draw(actions, { name: summary.name, declared: summary.declared, profile, installs, bmc, approval }, buttons);
     draw(diagnosis, machine.diagnosis, verdict);
     draw(facts, { ...machine, now: 0, boots: 0, diagnosis: 0 }, factList);
     boot.update(machine);

@@ -2,9 +2,8 @@
 
 use std::fmt;
 
-use super::Result;
+use super::Refusal;
 use crate::{
-    boot::Refusal,
     model::TemplateKind,
     render::{Files, Template},
     snapshot::{ProfileEntry, Snapshot},
@@ -47,7 +46,7 @@ impl Part {
         Self::VendorData,
         Self::NetworkConfig,
     ];
-    pub(super) const SEED: [Self; 4] =
+    pub const SEED: [Self; 4] =
         [Self::MetaData, Self::UserData, Self::VendorData, Self::NetworkConfig];
 
     pub fn name(self) -> &'static str {
@@ -73,13 +72,20 @@ impl Part {
     }
 
     /// cloud-init asks for the others whether they exist or not, and stalls on a 404.
-    pub(super) fn is_main(self) -> bool {
+    pub fn is_main(self) -> bool {
         self == Self::UserData || !(self.is_seed() || self == Self::AgentScript)
     }
 
     /// The parts that stand or fall with this one. A seed is of no use in part.
-    pub(super) fn fellows(&self) -> &[Self] {
+    pub fn fellows(&self) -> &[Self] {
         if self.is_seed() { &Self::SEED } else { std::slice::from_ref(self) }
+    }
+
+    /// Whether a profile has a config that its system must fetch.
+    pub fn any_main(profile: &ProfileEntry) -> bool {
+        [Self::Ignition, Self::UserData, Self::Generic]
+            .iter()
+            .any(|part| part.source(profile).is_some())
     }
 
     /// The kind and name of the template that a profile gives this part.
@@ -97,11 +103,11 @@ impl Part {
         (!name.is_empty()).then_some((kind, name))
     }
 
-    pub(super) fn template<'a>(
+    pub fn template<'a>(
         self,
         snapshot: &'a Snapshot,
         profile: &ProfileEntry,
-    ) -> Result<Option<&'a Template>> {
+    ) -> Result<Option<&'a Template>, Refusal> {
         let key = &profile.key;
         let Some((kind, name)) = self.source(profile) else {
             let absent = || {
@@ -114,7 +120,7 @@ impl Part {
                 "profile {key:?} names {kind}/{name}, which does not exist; create it or change the profile"
             ))
         })?;
-        found.map(Some).map_err(Refusal::broken)
+        found.map(Some).map_err(|error| error.clone().into())
     }
 }
 

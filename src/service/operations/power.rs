@@ -4,23 +4,12 @@ use std::time::Duration;
 
 use tokio::sync::broadcast;
 
-use super::{
-    Result, Wait,
-    fleet::{Done, Job},
-};
+use super::job::{Done, Job};
 use crate::{
     bmc::{Bmc, BmcError},
-    boot::{History, Refusal},
+    boot::{MachineEvent, Refusal, Subject},
     model::{BootDevice, BootMode, Event, Mark, Outcome, PowerAction, PowerState, Stage, Topic},
-};
-
-/// For a network boot to show. A server's self-test can take minutes. DHCP alone proves nothing,
-/// since a machine that booted its disk asks for an address too.
-pub const FIRST_REQUEST: Wait = Wait {
-    until: Some(Stage::Loader),
-    timeout: Duration::from_secs(600),
-    without_bmc: false,
-    from: Stage::Power,
+    service::{Result, Service},
 };
 
 impl From<BmcError> for Refusal {
@@ -33,65 +22,73 @@ fn done(power: PowerState, changed: bool, detail: &str) -> Done {
     Done::new(Some(power), changed, detail)
 }
 
-impl Job {
-    pub fn has_bmc(&self) -> bool {
-        self.subject.declared.as_ref().is_some_and(|machine| machine.bmc.is_some())
+impl Service {
+    /// A state that was read within `max_age` will do.
+    pub(in crate::service) async fn read_power(
+        &self,
+        subject: &Subject,
+        max_age: Duration,
+    ) -> Result<PowerState> {
+        let config = &self.bmc_of(subject)?;
+        if let Some((state, _)) =
+            self.bmcs.last_power_state(config).filter(|(_, age)| *age < max_age)
+        {
+            return Ok(state);
+        }
+        let mut bmc = self.bmcs.connect(config).await?;
+        let state = bmc.power_state().await;
+        bmc.close().await;
+        Ok(state?)
     }
+}
 
+impl Job {
     pub async fn power_status(&self, max_age: Duration) -> Result<Done> {
-        let config = &self.service.bmc_of(&self.subject)?;
-        let state = match self.service.bmcs.last_power_state(config) {
-            Some((state, age)) if age < max_age => state,
-            _ => {
-                let mut bmc = self.service.bmcs.connect(config).await?;
-                let state = bmc.power_state().await;
-                bmc.close().await;
-                state?
-            }
-        };
+        let state = self.service.read_power(&self.subject, max_age).await?;
         Ok(done(state, false, state.name()))
     }
 
+    /// `None` if it has no BMC.
+    pub async fn power_state(&self) -> Result<Option<PowerState>> {
+        if !self.subject.has_bmc() {
+            return Ok(None);
+        }
+        self.service.read_power(&self.subject, Duration::ZERO).await.map(Some)
+    }
+
+    /// `timeout` replaces the machine's own limit on a change of power.
+    pub async fn connect(&self, timeout: Option<Duration>) -> Result<Bmc> {
+        let mut config = self.service.bmc_of(&self.subject)?;
+        let seconds = timeout.map(|timeout| timeout.as_secs() as u32);
+        config.power_timeout_seconds = seconds.or(config.power_timeout_seconds);
+        Ok(self.service.bmcs.connect(&config).await?)
+    }
+
+    /// A BMC that has shown that it answers, and the power state.
+    pub async fn open_bmc(&self) -> Result<(Bmc, PowerState)> {
+        let mut bmc = self.connect(None).await?;
+        match bmc.power_state().await {
+            Ok(power) => Ok((bmc, power)),
+            Err(error) => {
+                bmc.close().await;
+                Err(error.into())
+            }
+        }
+    }
+
+    /// Also returns the events of the boot that it began, if it began one.
     pub async fn power(
         &self,
         action: PowerAction,
         boot: Option<BootDevice>,
         timeout: Option<Duration>,
-    ) -> Result<Done> {
-        let change = self.apply_power(action, boot, timeout);
-        let (outcome, events) = change.await.map_err(|refusal| self.failed(refusal))?;
-        let Some(events) = events.filter(|_| boot == Some(BootDevice::Network)) else {
-            return Ok(outcome);
-        };
-        self.wait(
-            events,
-            Wait { timeout: timeout.unwrap_or(FIRST_REQUEST.timeout), ..FIRST_REQUEST },
-        )
-        .await
-    }
-
-    /// The change alone, as one step of a job, which words and records its failure.
-    pub async fn apply_power(
-        &self,
-        action: PowerAction,
-        boot: Option<BootDevice>,
-        timeout: Option<Duration>,
     ) -> Result<(Done, Option<broadcast::Receiver<Event>>)> {
-        if action == PowerAction::Soft
-            && let Some(done) = self.stop_through_agent(timeout).await?
-        {
-            return Ok((done, None));
-        }
-        let mut config = self.service.bmc_of(&self.subject)?;
-        config.power_timeout_seconds =
-            timeout.map(|it| it.as_secs() as u32).or(config.power_timeout_seconds);
-        let mut bmc = self.service.bmcs.connect(&config).await?;
+        let mut bmc = self.connect(timeout).await?;
         let outcome = self.change_power(&mut bmc, action, boot).await;
         bmc.close().await;
         outcome
     }
 
-    /// Also returns the events of the boot that it began, if it began one.
     async fn change_power(
         &self,
         bmc: &mut Bmc,
@@ -106,35 +103,24 @@ impl Job {
                 return Ok((done(PowerState::On, false, "already on"), None));
             }
             PowerAction::On => false,
-            PowerAction::Off | PowerAction::Cycle => self.switch_off(bmc).await?,
-            PowerAction::Soft => self.shut_down(bmc).await?,
+            PowerAction::Off | PowerAction::Cycle => {
+                self.went_off(bmc.set_power(PowerAction::Off).await?, "powered off").await?
+            }
+            // It asks the operating system, and waits until that has gone.
+            PowerAction::Soft => self.went_off(bmc.set_power(action).await?, "shut down").await?,
         };
         if matches!(action, PowerAction::On | PowerAction::Cycle) {
-            let events = self.switch_on(bmc, boot).await?;
-            return Ok((
-                done(PowerState::On, true, if changed { "power cycled" } else { "powered on" }),
-                Some(events),
-            ));
+            // Before the stagger, whose gap this wait would otherwise close.
+            bmc.rest().await;
+            self.prepare_start(bmc, boot).await?;
+            let detail = if changed { "power cycled" } else { "powered on" };
+            return Ok((done(PowerState::On, true, detail), Some(self.start(bmc, boot).await?)));
         }
-        // Whoever switches a machine off does not expect it to be wiped when it next starts.
-        self.disarm().await?;
         self.service.stop_recording(&self.subject.name);
         Ok((
             done(PowerState::Off, changed, if changed { "powered off" } else { "already off" }),
             None,
         ))
-    }
-
-    /// Returns whether it was on.
-    pub async fn switch_off(&self, bmc: &mut Bmc) -> Result<bool> {
-        let changed = bmc.set_power(PowerAction::Off).await?;
-        self.went_off(changed, "powered off").await
-    }
-
-    /// The graceful power-off: asks the operating system, and waits until it has gone.
-    async fn shut_down(&self, bmc: &mut Bmc) -> Result<bool> {
-        let changed = bmc.set_power(PowerAction::Soft).await?;
-        self.went_off(changed, "shut down").await
     }
 
     pub async fn went_off(&self, changed: bool, how: &str) -> Result<bool> {
@@ -145,20 +131,23 @@ impl Job {
         Ok(changed)
     }
 
-    /// Starts a machine that is off, and returns the events from then on.
-    pub async fn switch_on(
-        &self,
-        bmc: &mut Bmc,
-        boot: Option<BootDevice>,
-    ) -> Result<broadcast::Receiver<Event>> {
-        // Before the stagger, whose gap this wait would otherwise close.
-        bmc.rest().await;
+    /// Readies a machine that is off, and waits for its turn to start.
+    pub async fn prepare_start(&self, bmc: &mut Bmc, boot: Option<BootDevice>) -> Result<()> {
         if boot.is_some() {
             self.set_boot_device(bmc, boot, false).await?;
         }
         // It may have switched itself off, which closed nothing.
         self.note_off().await?;
         self.inrush.wait().await;
+        Ok(())
+    }
+
+    /// Switches it on, and returns the events from then on.
+    pub async fn start(
+        &self,
+        bmc: &mut Bmc,
+        boot: Option<BootDevice>,
+    ) -> Result<broadcast::Receiver<Event>> {
         let events = self.service.follow(&self.subject.name);
         bmc.set_power(PowerAction::On).await?;
         self.service.reconnect_console(&self.subject.name);
@@ -168,7 +157,7 @@ impl Job {
     }
 
     pub async fn boot_device(&self, device: Option<BootDevice>, persistent: bool) -> Result<Done> {
-        let mut bmc = self.service.bmcs.connect(&self.service.bmc_of(&self.subject)?).await?;
+        let mut bmc = self.connect(None).await?;
         let detail = self.set_boot_device(&mut bmc, device, persistent).await;
         bmc.close().await;
         Ok(Done::new(None, true, detail?))
@@ -186,7 +175,7 @@ impl Job {
                 .service
                 .bmc_of(&self.subject)?
                 .boot_mode
-                .or(history.ok().and_then(|it| it.machine.boot_mode));
+                .or(history.ok().and_then(|it| it.machine().boot_mode));
             bmc.set_boot_device(device, mode, persistent).await?;
             let when = if persistent { "every" } else { "next" };
             let place = match device {
@@ -214,31 +203,17 @@ impl Job {
 
     async fn note_off(&self) -> Result<()> {
         if let Ok(history) = self.service.history(&self.service.snapshot(), &self.subject) {
-            self.service.presence.left(history.machine.id);
+            self.service.presence.left(history.id());
         }
-        self.amend(|history| {
-            history.close_boot();
-            history.went_down();
-        })
-        .await
+        self.amend(MachineEvent::PoweredOff).await
     }
 
-    pub async fn disarm(&self) -> Result<()> {
-        self.amend(|history| history.machine.arming = None).await
-    }
-
-    /// Changes what is known of the machine. If nothing is, there is nothing to end.
-    async fn amend(&self, change: fn(&mut History)) -> Result<()> {
+    /// Applies an event that only ends things. With no record, there is nothing to end.
+    pub async fn amend(&self, event: MachineEvent) -> Result<()> {
         let Self { service, subject, .. } = self;
-        if service.state.is_none() || service.history(&service.snapshot(), subject)?.machine.id == 0
-        {
+        if service.state.is_none() || !service.history(&service.snapshot(), subject)?.is_stored() {
             return Ok(());
         }
-        service
-            .update(subject, move |history, _| {
-                change(history);
-                Ok(())
-            })
-            .await
+        service.apply_if_needed(subject.into(), event).await.map(drop)
     }
 }

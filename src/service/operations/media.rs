@@ -2,16 +2,13 @@
 
 use url::Url;
 
-use super::{
-    Result,
-    fleet::{Done, Job},
-};
-use crate::{boot::Refusal, model::Outcome};
+use super::job::{Done, Job};
+use crate::{boot::Refusal, model::Outcome, service::Result};
 
 impl Job {
     pub async fn media(&self, image: Option<&str>) -> Result<Done> {
         let name = image.map(file_name).transpose()?;
-        let mut bmc = self.service.bmcs.connect(&self.service.bmc_of(&self.subject)?).await?;
+        let mut bmc = self.connect(None).await?;
         let changed = bmc.set_media(image).await;
         bmc.close().await;
         let changed = changed?;

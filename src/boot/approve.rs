@@ -1,0 +1,126 @@
+//! Working out what an order approves, before anything is stored or any power is cut.
+
+use std::sync::Arc;
+
+use super::{
+    Approval, Cause, Clearance, History, Lookup, Plan, Policy, Refusal, Request, Subject,
+    hardware::shared_hardware,
+    looks_like_an_installer,
+    plan::group_named,
+    select,
+    select::{check_install, label_sets},
+};
+use crate::{
+    model::Timestamp,
+    snapshot::{GroupEntry, Snapshot},
+};
+
+/// Each is stored with the operation.
+const MOST_CANDIDATES: usize = 4096;
+
+/// The request that a machine is likely to make: its MAC, and what it last said of itself.
+pub fn likely_request(subject: &Subject, history: Option<&History>) -> Request {
+    let last = history.and_then(|history| match &history.machine.reported {
+        reported if reported.is_empty() => {
+            history.boot().filter(|boot| boot.scripted).map(|boot| boot.request())
+        }
+        reported => Some(Request { labels: reported.clone(), ..Request::default() }),
+    });
+    let is_own = |request: &Request| request.mac().is_some_and(|mac| subject.macs.contains(&mac));
+    last.filter(is_own).unwrap_or_else(|| by_mac_alone(subject))
+}
+
+fn by_mac_alone(subject: &Subject) -> Request {
+    subject.macs.first().map_or_else(Request::default, |mac| Request::for_mac(*mac))
+}
+
+fn clearance(snapshot: &Snapshot, subject: &Subject, now: Timestamp) -> Option<Clearance> {
+    let group = select(snapshot, &by_mac_alone(subject), now).ok();
+    Some(Clearance { group: group.map(|group| group.key.clone()) })
+}
+
+fn locked(subject: &Subject, plan: &Plan) -> Refusal {
+    Refusal::denied(format!(
+        "it is locked, and {plan} writes to its disk; if you mean that, run `rackboot machine unlock {}`",
+        subject.name
+    ))
+}
+
+/// Lists every group that the machine's request could choose. Also returns the plan that it is
+/// expected to choose, unless only what it has yet to report can say.
+pub fn approve_provision(
+    snapshot: &Snapshot,
+    policy: Policy,
+    (subject, history): (&Subject, &History),
+    lookup: &dyn Lookup,
+    now: Timestamp,
+) -> Result<(Approval, Option<Plan>), Refusal> {
+    let request = likely_request(subject, Some(history));
+    let expected = Plan::choose(snapshot, policy, &request, now).and_then(Plan::require_boot);
+    let best = expected.as_ref().ok().map(|plan| &*plan.group);
+    let rivals = snapshot.groups.could_outrank(best, &label_sets(snapshot, &request)?);
+    if rivals.len() > MOST_CANDIDATES {
+        return Err(Refusal::invalid(format!(
+            "any of {} groups could match what it will report; boot it once, or select its group by MAC",
+            rivals.len()
+        )));
+    }
+    let plan_of = |group: &&Arc<GroupEntry>| {
+        let mut request = request.clone();
+        request.labels.extend(group.selector.clone());
+        Plan::of_group(snapshot, policy, (*group).clone(), &request, now)?.require_boot()
+    };
+    let mut plans: Vec<_> = rivals.iter().flat_map(plan_of).collect();
+    let expected = match expected {
+        Err(refusal) if refusal.cause == Some(Cause::NoGroup) && !plans.is_empty() => None,
+        expected => Some(expected?),
+    };
+    if let Some(plan) = &expected {
+        shared_hardware(snapshot, lookup, &plan.group, &request)?.map_or(Ok(()), Err)?;
+    }
+    plans.extend(expected.clone());
+    if plans.iter().any(|plan| plan.install) {
+        check_install(snapshot, &request)?;
+    }
+    if history.machine.locked {
+        let writes = |plan: &Plan| plan.install || looks_like_an_installer(snapshot, &plan.profile);
+        if let Some(plan) = expected.as_ref().or(plans.first()).filter(|plan| writes(plan)) {
+            return Err(locked(subject, plan));
+        }
+        plans.retain(|plan| !writes(plan));
+    }
+
+    let mut approval =
+        Approval { clearance: clearance(snapshot, subject, now), ..Approval::default() };
+    for plan in plans {
+        let approved = plan.fix(snapshot, subject.declared.as_deref());
+        approval.profiles.insert(approved.candidate.profile.clone(), approved.fixed);
+        approval.candidates.push(approved.candidate);
+    }
+    Ok((approval, expected))
+}
+
+/// One boot of a named profile, with the metadata of the machine's own group.
+pub fn approve_rescue(
+    snapshot: &Snapshot,
+    (subject, history): (&Subject, &History),
+    profile: &str,
+    now: Timestamp,
+) -> Result<(Approval, Option<Plan>), Refusal> {
+    let entry = snapshot.profiles.get(profile).ok_or_else(|| {
+        Refusal::absent(format!("no profile is named {profile:?}; see `rackboot profile list`"))
+    })?;
+    if entry.profile.rackboot.install || looks_like_an_installer(snapshot, entry) {
+        return Err(Refusal::invalid(format!(
+            "profile {profile:?} installs to disk; choose one that does not, or run `rackboot machine provision`"
+        )));
+    }
+    let group = match select(snapshot, &likely_request(subject, Some(history)), now) {
+        Err(refusal) if refusal.cause == Some(Cause::NoGroup) => group_named(snapshot, "")?,
+        group => group?,
+    };
+    let plan = Plan::new(group, entry.clone()).require_boot()?;
+    let mut approved = plan.fix(snapshot, subject.declared.as_deref());
+    approved.candidate.requires.clear();
+    Ok((Approval::only(approved, clearance(snapshot, subject, now)), Some(plan)))
+}

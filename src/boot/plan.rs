@@ -1,0 +1,178 @@
+//! The group and profile that answer a request: as the catalog has them, or as an order fixed them.
+
+use std::{fmt, sync::Arc};
+
+use ring::digest;
+use serde_json::json;
+
+use super::{
+    Approval, Approved, Candidate, DiskSettings, FixedProfile, Part, Policy, Refusal, Request,
+    profile_of, select,
+};
+use crate::{
+    model::{Group, Labels, Machine, Timestamp},
+    snapshot::{GroupEntry, ProfileEntry, Snapshot},
+};
+
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub group: Arc<GroupEntry>,
+    pub profile: Arc<ProfileEntry>,
+    pub install: bool,
+    /// It may install with no order.
+    pub auto_install: bool,
+    /// The same boot, asking again.
+    pub retry: bool,
+    /// Set if an operation is behind it, as one is behind every install.
+    pub approved: Option<Box<Approved>>,
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.group.key.as_str() {
+            "" => write!(f, "profile {:?}", self.profile.key),
+            group => write!(f, "profile {:?} of group {group:?}", self.profile.key),
+        }
+    }
+}
+
+impl Plan {
+    pub fn new(group: Arc<GroupEntry>, profile: Arc<ProfileEntry>) -> Self {
+        Self { group, profile, install: false, auto_install: false, retry: false, approved: None }
+    }
+
+    /// What the catalog alone says.
+    pub fn choose(
+        snapshot: &Snapshot,
+        policy: Policy,
+        request: &Request,
+        now: Timestamp,
+    ) -> Result<Self, Refusal> {
+        Self::of_group(snapshot, policy, select(snapshot, request, now)?, request, now)
+    }
+
+    pub(super) fn of_group(
+        snapshot: &Snapshot,
+        policy: Policy,
+        group: Arc<GroupEntry>,
+        request: &Request,
+        now: Timestamp,
+    ) -> Result<Self, Refusal> {
+        let profile = profile_of(snapshot, &group)?;
+        let has_kernel = profile.profile.boot.as_ref().is_some_and(|boot| !boot.kernel.is_empty());
+        let first_stage = has_kernel && policy.is_first_stage(snapshot, &group, request, now)?;
+        Ok(Self {
+            install: has_kernel && (profile.profile.rackboot.install || first_stage),
+            auto_install: group.group.rackboot.auto_install || first_stage,
+            ..Self::new(group, profile)
+        })
+    }
+
+    pub(super) fn require_boot(self) -> Result<Self, Refusal> {
+        if self.profile.profile.boot.is_none() {
+            let key = &self.profile.key;
+            return Err(Refusal::absent(format!(
+                "profile {key:?} has no \"boot\"; give it a kernel"
+            )));
+        }
+        Ok(self)
+    }
+
+    /// What an order for this plan fixes.
+    pub(super) fn fix(&self, snapshot: &Snapshot, machine: Option<&Machine>) -> Approved {
+        let is_declared =
+            |key: &str| machine.is_some_and(|machine| machine.labels.contains_key(key));
+        let mut requires: Labels = self.group.selector.clone();
+        requires.retain(|key, _| key != "mac" && !is_declared(key));
+        let disks = DiskSettings::of(&self.group.group, machine);
+        let candidate = Candidate {
+            group: self.group.key.clone(),
+            profile: self.profile.key.clone(),
+            requires,
+            install: self.install,
+            disk: disks.describe(&self.profile.profile),
+            disks,
+        };
+        let (profile, templates) =
+            (self.profile.profile.clone(), templates_hash(snapshot, &self.profile));
+        Approved { candidate, fixed: FixedProfile { profile, templates } }
+    }
+
+    /// One of an operation's candidates.
+    pub fn of_candidate(
+        snapshot: &Snapshot,
+        approval: &Approval,
+        candidate: &Candidate,
+        machine: Option<&Machine>,
+    ) -> Result<Self, Refusal> {
+        let approved = match approval.profiles.get(&candidate.profile) {
+            Some(fixed) => Approved { candidate: candidate.clone(), fixed: fixed.clone() },
+            // Schema 1 stored only the names, so such an install is fixed at its next try.
+            None => {
+                let plan = Self::by_names(snapshot, &candidate.group, &candidate.profile)?;
+                Self { install: candidate.install, ..plan }.fix(snapshot, machine)
+            }
+        };
+        Self::of_approved(snapshot, approved)
+    }
+
+    pub fn by_names(snapshot: &Snapshot, group: &str, profile: &str) -> Result<Self, Refusal> {
+        let entry = snapshot.profiles.get(profile).ok_or_else(|| gone("profile", profile))?;
+        Ok(Self::new(group_named(snapshot, group)?, entry.clone()))
+    }
+
+    /// The approved profile and disk settings, with the rest of the group's metadata as it is now.
+    pub fn of_approved(snapshot: &Snapshot, approved: Approved) -> Result<Self, Refusal> {
+        let Approved { candidate, fixed } = &approved;
+        let mut group = group_named(snapshot, &candidate.group)?;
+        if DiskSettings::of(&group.group, None).metadata != candidate.disks.metadata {
+            let mut edited = group.group.clone();
+            edited.metadata.retain(|key, value| !DiskSettings::is_one(key, value));
+            edited.metadata.extend(candidate.disks.metadata.clone());
+            group = Arc::new(GroupEntry::new(&group.key, &group.file, edited));
+        }
+        let profile = match snapshot.profiles.get(&candidate.profile) {
+            Some(entry) if entry.profile == fixed.profile => entry.clone(),
+            _ => {
+                let (key, profile) = (candidate.profile.clone(), fixed.profile.clone());
+                Arc::new(ProfileEntry { key, file: String::new(), profile })
+            }
+        };
+        let install = candidate.install;
+        Ok(Self { install, approved: Some(approved.into()), ..Self::new(group, profile) })
+    }
+
+    /// A machine's declared labels, with the disk settings that were approved.
+    pub fn labels_of(&self, machine: Option<&Machine>) -> Labels {
+        let mut labels = machine.map(|machine| machine.labels.clone()).unwrap_or_default();
+        if let Some(approved) = &self.approved {
+            labels.retain(|key, value| !DiskSettings::is_one(key, &json!(value)));
+            labels.extend(approved.candidate.disks.labels.clone());
+        }
+        labels
+    }
+}
+
+pub fn templates_hash(snapshot: &Snapshot, profile: &ProfileEntry) -> String {
+    let mut hash = digest::Context::new(&digest::SHA256);
+    for (kind, name) in Part::TEMPLATED.iter().filter_map(|part| part.source(profile)) {
+        let source = snapshot.templates[kind].get(name).and_then(|entry| entry.source.as_ref());
+        hash.update(source.map_or(&[][..], |source| source));
+        hash.update(&[0]);
+    }
+    hex::encode(&hash.finish().as_ref()[..16])
+}
+
+/// A rescue of a machine that matches no group has an empty name here.
+pub(super) fn group_named(snapshot: &Snapshot, name: &str) -> Result<Arc<GroupEntry>, Refusal> {
+    if name.is_empty() {
+        return Ok(Arc::new(GroupEntry::new("", "", Group::default())));
+    }
+    snapshot.groups.get(name).cloned().ok_or_else(|| gone("group", name))
+}
+
+fn gone(kind: &str, name: &str) -> Refusal {
+    Refusal::unavailable(format!(
+        "this boot's {kind} {name:?} no longer exists; restore it, or provision the machine again"
+    ))
+}

@@ -1,0 +1,118 @@
+//! What an order fixed, so that no later edit changes what it does to a disk.
+
+use std::collections::BTreeMap;
+
+use ring::digest::{SHA256, digest};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use super::Clearance;
+use crate::model::{Group, Labels, Machine, Profile};
+
+/// Kernel arguments with which an installer is told its disk.
+const DISK_ARGUMENTS: [&str; 2] = ["coreos.inst.install_dev=", "partman-auto/disk="];
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Approval {
+    /// The groups that the machine's first request may choose, the best first. One is left after it.
+    pub candidates: Vec<Candidate>,
+    /// The candidates' profiles, by name. An operation that has ended keeps none.
+    pub profiles: BTreeMap<String, FixedProfile>,
+    /// `None` for an automatic install that nobody has approved.
+    pub clearance: Option<Clearance>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Candidate {
+    pub group: String,
+    pub profile: String,
+    /// The part of the group's selector that the machine's own request must supply.
+    pub requires: Labels,
+    pub install: bool,
+    pub disks: DiskSettings,
+    /// The disk to show to an operator, if the settings or the arguments name one.
+    pub disk: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FixedProfile {
+    pub profile: Profile,
+    /// A hash of its templates. They are read when they are served, and a change is recorded.
+    pub templates: String,
+}
+
+/// The one candidate that a boot was given.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Approved {
+    pub candidate: Candidate,
+    pub fixed: FixedProfile,
+}
+
+/// The metadata and labels from which a template could take the disk to write.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct DiskSettings {
+    pub metadata: Map<String, Value>,
+    pub labels: Labels,
+}
+
+impl DiskSettings {
+    pub fn of(group: &Group, machine: Option<&Machine>) -> Self {
+        let metadata = group.metadata.iter().filter(|(key, value)| Self::is_one(key, value));
+        let labels = machine.into_iter().flat_map(|machine| &machine.labels);
+        let labels = labels.filter(|(key, value)| Self::is_one(key, &json!(value)));
+        Self {
+            metadata: metadata.map(|(key, value)| (key.clone(), value.clone())).collect(),
+            labels: labels.map(|(key, value)| (key.clone(), value.clone())).collect(),
+        }
+    }
+
+    /// Templates choose their own keys, so this goes by a name or a value that speaks of a disk.
+    pub fn is_one(key: &str, value: &Value) -> bool {
+        key.to_ascii_lowercase().contains("disk")
+            || match value {
+                Value::String(text) => text.starts_with("/dev/"),
+                Value::Array(items) => items.iter().any(|item| Self::is_one("", item)),
+                Value::Object(fields) => fields.iter().any(|(key, value)| Self::is_one(key, value)),
+                _ => false,
+            }
+    }
+
+    /// Every device that these settings or the profile's arguments name.
+    pub fn describe(&self, profile: &Profile) -> String {
+        let words = profile.boot.iter().flat_map(|boot| &boot.args).flat_map(|arg| arg.split(' '));
+        let arguments =
+            words.filter_map(|word| DISK_ARGUMENTS.iter().find_map(|name| word.strip_prefix(name)));
+        let metadata = self.metadata.values().filter_map(Value::as_str);
+        let settings = metadata.chain(self.labels.values().map(String::as_str));
+        let mut disks: Vec<_> =
+            arguments.chain(settings.filter(|text| text.starts_with("/dev/"))).collect();
+        disks.dedup();
+        disks.join(" or ")
+    }
+}
+
+impl Approval {
+    pub fn only(Approved { candidate, fixed }: Approved, clearance: Option<Clearance>) -> Self {
+        let profiles = [(candidate.profile.clone(), fixed)].into();
+        Self { candidates: vec![candidate], profiles, clearance }
+    }
+
+    pub fn may_install(&self) -> bool {
+        self.candidates.iter().any(|candidate| candidate.install)
+    }
+
+    /// The candidate to show: of several, the first that installs.
+    pub fn shown(&self) -> Option<&Candidate> {
+        self.candidates.iter().find(|candidate| candidate.install).or(self.candidates.last())
+    }
+
+    /// Names what an operator was shown, so that an order can be refused if that has changed.
+    pub fn digest(&self) -> String {
+        let profiles: Vec<_> = self.profiles.values().map(|fixed| &fixed.profile).collect();
+        let text = json!([self.candidates, profiles]).to_string();
+        hex::encode(&digest(&SHA256, text.as_bytes()).as_ref()[..16])
+    }
+}

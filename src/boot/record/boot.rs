@@ -1,0 +1,85 @@
+//! One start of one machine.
+
+use std::{net::IpAddr, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Approved, Clearance, Posting};
+use crate::{
+    boot::Request,
+    model::{Labels, Timestamp},
+};
+
+/// Firmware that asks again this soon, with no config fetched, is still in the same boot.
+const RETRY_WINDOW: Duration = Duration::from_secs(60);
+const BOOT_LIFETIME: Duration = Duration::from_secs(3600);
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Boot {
+    pub id: String,
+    /// Counts this machine's boots from 1.
+    pub number: i64,
+    pub started: Timestamp,
+    pub tokens_expire: Timestamp,
+    pub key_id: String,
+    pub group: String,
+    pub profile: String,
+    pub labels: Labels,
+    pub raw_query: String,
+    pub base_url: String,
+    /// The address that began it.
+    pub claimant: Option<IpAddr>,
+    /// An operator started or approved it.
+    pub armed: Option<Clearance>,
+    /// What its operation fixed. Its configs come from this, and not from the catalog as it is now.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub approved: Option<Box<Approved>>,
+    /// It began with a script, and not with a request for a config.
+    pub scripted: bool,
+    pub install: bool,
+    /// It is a `machine boot`, which leaves the disk's key alone.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub rescue: bool,
+    pub config_fetched: bool,
+    pub user_data_fetched: bool,
+    /// When its ticket was first told to wait for approval.
+    pub waiting_since: Option<Timestamp>,
+    /// An agent has checked in, so the ticket fetches nothing more.
+    #[serde(default)]
+    pub ticket_spent: bool,
+    pub closed: bool,
+    pub revoked: bool,
+    /// Its operation ended without success.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub called_off: bool,
+    /// It was called off, and the machine has since been seen to go off or to restart.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub left_behind: bool,
+}
+
+impl Boot {
+    pub fn is_open(&self, now: Timestamp) -> bool {
+        !self.closed && now.is_within(self.started, BOOT_LIFETIME)
+    }
+
+    /// Only to the address that began it, since an operator may yet approve it by that address.
+    pub fn may_repeat(&self, peer: Option<IpAddr>, now: Timestamp) -> bool {
+        let soon = self.started <= now && now < self.started + RETRY_WINDOW;
+        self.is_open(now) && self.scripted && !self.config_fetched && soon && self.claimant == peer
+    }
+
+    /// The request that began it, from which its ticket's configs are rendered.
+    pub fn request(&self) -> Request {
+        Request {
+            labels: self.labels.clone(),
+            raw_query: self.raw_query.clone(),
+            peer: self.claimant,
+            base_url: self.base_url.clone(),
+        }
+    }
+
+    pub fn role(&self) -> Posting {
+        let (group, profile) = (self.group.clone(), self.profile.clone());
+        Posting { group, profile, cleared: self.armed.clone() }
+    }
+}

@@ -1,0 +1,202 @@
+//! A machine's stored fields.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Boot, Enrolment, Invitation, Lifecycle, Operation, OperationKind, Tenancy};
+use crate::{
+    boot::Refusal,
+    model::{BootMode, Labels, MacAddr, Timestamp},
+    token::Rejection,
+};
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct MachineState {
+    /// Its row, which is never used twice; or 0 before it has one.
+    #[serde(skip)]
+    pub id: i64,
+    /// What its events are stored under: the name that it was last declared with, or else its MAC,
+    /// or `/ID` once other hardware has taken that name.
+    #[serde(skip)]
+    pub name: String,
+    pub macs: Vec<MacAddr>,
+    /// It has been declared, and no operator has since treated it as undeclared.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub declared: bool,
+    /// Its record was made only to hold a secret or a lock.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unseen: bool,
+    pub uuid: Option<String>,
+    pub boot_mode: Option<BootMode>,
+    pub lifecycle: Lifecycle,
+    pub since: Timestamp,
+    pub reason: String,
+    /// The installer fetched the disk's config, but nobody said that it finished.
+    pub unconfirmed: bool,
+    /// The install that is under way has failed, or waits at a question.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stopped: bool,
+    /// The live profile that an operator provisioned over an installed disk. It is the only one
+    /// that the machine may boot again unasked.
+    pub profile: Option<String>,
+    /// The operation that has not ended. It may have lapsed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub operation: Option<Box<Operation>>,
+    /// The latest provision that had a key and began a boot, once it has ended.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub keyed_provision: Option<Box<Operation>>,
+    /// Its disks are never written.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub locked: bool,
+    /// Why it is not installed automatically, until an operator provisions it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub held: Option<String>,
+    /// The id of the machine whose name it took, which `machine approve` can give it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub predecessor: Option<i64>,
+    /// The ids of records that turned out to be this machine. Their secrets are its own.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub former_ids: Vec<i64>,
+    /// A secret was stored for it, so it is not forgotten to make room.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_secrets: bool,
+    /// The labels of a request that chose a group which was not approved, for the next order.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reported: Labels,
+    /// cloud-init's instance id.
+    pub instance: String,
+    /// The number of its latest boot.
+    pub boots: i64,
+    /// The number of the latest boot whose token was presented. Earlier ones are superseded.
+    pub presented: i64,
+    /// The tokens of boots up to this number are revoked.
+    pub revoked: i64,
+    pub key: Option<Enrolment>,
+    #[serde(default)]
+    pub invitations: Vec<Invitation>,
+    #[serde(default)]
+    pub tenancy: Tenancy,
+}
+
+impl MachineState {
+    pub fn new(name: &str, macs: &[MacAddr], now: Timestamp) -> Self {
+        let first_mac = macs.first().map(|mac| hex::encode(mac.0)).unwrap_or_default();
+        Self {
+            id: 0,
+            name: name.into(),
+            macs: macs.into(),
+            declared: false,
+            unseen: false,
+            uuid: None,
+            boot_mode: None,
+            lifecycle: Lifecycle::Discovered,
+            since: now,
+            reason: "first seen".into(),
+            unconfirmed: false,
+            stopped: false,
+            profile: None,
+            operation: None,
+            keyed_provision: None,
+            locked: false,
+            held: None,
+            predecessor: None,
+            former_ids: Vec::new(),
+            has_secrets: false,
+            reported: Labels::new(),
+            instance: format!("rackboot-{first_mac}"),
+            boots: 0,
+            presented: 0,
+            revoked: 0,
+            key: None,
+            invitations: Vec::new(),
+            tenancy: Tenancy::default(),
+        }
+    }
+
+    pub(in crate::boot) fn enter(&mut self, lifecycle: Lifecycle, reason: &str, now: Timestamp) {
+        (self.lifecycle, self.since, self.reason) = (lifecycle, now, reason.to_owned());
+        (self.unconfirmed, self.stopped, self.profile) = (false, false, None);
+    }
+
+    pub fn is_named_by_mac(&self) -> bool {
+        self.name.parse::<MacAddr>().is_ok()
+    }
+
+    /// Every id that its secrets may be stored under.
+    pub fn ids(&self) -> impl Iterator<Item = i64> {
+        self.former_ids.iter().copied().chain([self.id])
+    }
+
+    pub fn live_operation(&self, now: Timestamp) -> Option<&Operation> {
+        self.operation.as_deref().filter(|operation| operation.is_live(now))
+    }
+
+    /// Whether an operator has asked for its next boot.
+    pub fn is_armed(&self, now: Timestamp) -> bool {
+        self.live_operation(now).is_some_and(Operation::awaits_script)
+    }
+
+    /// The provision with this key that is under way, or that has succeeded and still stands.
+    pub fn provision_with_key(&self, key: &str, now: Timestamp) -> Option<&Operation> {
+        let has_key = |operation: &&Operation| {
+            !key.is_empty()
+                && operation.kind == OperationKind::Provision
+                && operation.options.key == key
+        };
+        let stands = self.lifecycle != Lifecycle::Failed;
+        let ended = self.keyed_provision.as_deref().filter(|_| stands);
+        self.live_operation(now).filter(has_key).or(ended.filter(has_key))
+    }
+
+    /// Whether the tokens of a boot still count.
+    pub fn standing(&self, boot: &Boot) -> Result<(), Rejection> {
+        if boot.revoked || boot.number <= self.revoked {
+            Err(Rejection::Revoked)
+        } else if boot.number < self.presented {
+            Err(Rejection::Superseded)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Whether a former owner's data may be on it.
+    pub fn is_used(&self) -> bool {
+        let is_whole = self.lifecycle == Lifecycle::Installed && !self.unconfirmed;
+        let Tenancy { allocation, released, reinstalled } = &self.tenancy;
+        allocation.is_none() && (*released || (*reinstalled && !is_whole))
+    }
+
+    pub fn may_hold_an_owners_data(&self) -> bool {
+        self.tenancy.allocation.is_some() || self.is_used()
+    }
+
+    /// Why it cannot go to a new owner, in words that follow "2".
+    pub fn hindrance(&self, now: Timestamp) -> Option<&'static str> {
+        match (self.lifecycle, self.live_operation(now).map(|operation| operation.kind)) {
+            _ if self.tenancy.allocation.is_some() => Some("allocated"),
+            (Lifecycle::Installing, _) | (_, Some(OperationKind::Provision)) => {
+                Some("being provisioned")
+            }
+            (_, Some(_)) => Some("busy with an operation"),
+            (Lifecycle::Failed, _) => Some("failed"),
+            _ if self.locked => Some("locked"),
+            _ => self.is_used().then_some("used and not provisioned since"),
+        }
+    }
+
+    /// Refuses a caller who would take the machine from its owner. `owner` is empty for nobody.
+    pub fn check_owner(&self, owner: &str) -> Result<(), Refusal> {
+        match self.tenancy.allocation.as_ref().map(|allocation| allocation.owner.as_str()) {
+            Some(holder) if holder != owner => Err(Refusal::invalid(format!(
+                "it is allocated to {holder:?}; name that owner with --owner, if you mean to"
+            ))),
+            None if !owner.is_empty() => Err(Refusal::invalid(format!(
+                "it is not allocated to {owner:?}; see `rackboot allocation list`"
+            ))),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,22 @@
+//! What the server remembers of a machine. It is stored as JSON, so a field's name is part of the
+//! state's format.
+
+mod approval;
+mod boot;
+mod enrolment;
+mod history;
+mod lifecycle;
+mod machine;
+mod operation;
+mod tenancy;
+
+pub use approval::{Approval, Approved, Candidate, DiskSettings, FixedProfile};
+pub use boot::Boot;
+pub use enrolment::{AgentBuild, Clearance, Enrolment, Invitation, Posting, Visit, unknown_key};
+pub use history::History;
+pub use lifecycle::Lifecycle;
+pub use machine::MachineState;
+pub use operation::{
+    Batch, Ending, Operation, OperationKind, OperationOutcome, OrderOptions, Previous, Step, Wait,
+};
+pub use tenancy::{Allocation, Tenancy};

@@ -1,0 +1,68 @@
+//! Which machine a request or a command is about.
+
+use std::sync::Arc;
+
+use super::{MachineState, Refusal};
+use crate::{
+    model::{MacAddr, Machine},
+    snapshot::Snapshot,
+};
+
+/// The machine that a request is about.
+#[derive(Clone, Debug)]
+pub struct Subject {
+    /// The declared name, or else the MAC.
+    pub name: String,
+    pub macs: Vec<MacAddr>,
+    pub declared: Option<Arc<Machine>>,
+}
+
+impl Subject {
+    pub fn of_mac(snapshot: &Snapshot, mac: MacAddr) -> Self {
+        match snapshot.machines.by_mac(mac) {
+            Some(machine) => Self::of_machine(machine),
+            None => Self { name: mac.into(), macs: vec![mac], declared: None },
+        }
+    }
+
+    pub fn of_machine(machine: &Arc<Machine>) -> Self {
+        let (name, macs) = (machine.name.clone(), machine.macs.clone());
+        Self { name, macs, declared: Some(machine.clone()) }
+    }
+
+    /// The machine that a record is about, as the catalog has it now. A name alone counts for
+    /// nothing, since other hardware may have taken it.
+    pub fn of_record(snapshot: &Snapshot, record: &MachineState) -> Self {
+        let declared = || record.macs.iter().filter_map(|mac| snapshot.machines.by_mac(*mac));
+        match declared().find(|machine| machine.name == record.name).or_else(|| declared().next()) {
+            Some(machine) => Self::of_machine(machine),
+            None => {
+                let name =
+                    record.macs.first().map_or_else(|| record.name.clone(), MacAddr::to_string);
+                Self { name, macs: record.macs.clone(), declared: None }
+            }
+        }
+    }
+
+    pub fn has_bmc(&self) -> bool {
+        self.declared.as_ref().is_some_and(|machine| machine.bmc.is_some())
+    }
+
+    /// Finds a machine by its name, or by a MAC in any spelling.
+    pub fn find(snapshot: &Snapshot, name: &str) -> Result<Self, Refusal> {
+        if let Some(machine) = snapshot.machines.get(name) {
+            return Ok(Self::of_machine(machine));
+        }
+        if let Some([fault, ..]) =
+            snapshot.faults.get(&format!("machines/{name}")).map(Vec::as_slice)
+        {
+            return Err(Refusal::broken(&fault.message));
+        }
+        name.parse().map(|mac| Self::of_mac(snapshot, mac)).map_err(|_| {
+            Refusal::absent(format!(
+                "no machine is named {name:?}; see `rackboot machine list`, or add it with \
+                 `rackboot machine add`"
+            ))
+        })
+    }
+}

@@ -1,0 +1,287 @@
+//! A boot's requests: its script, its configs and its installer's report.
+
+use super::{
+    ConfigByMac, InstallerReport, NewBoot,
+    draft::{Belief, DISK_INVITATION, Draft},
+};
+use crate::{
+    boot::{
+        Action, Approval, Approved, Boot, Decision, Ending, Invitation, Lifecycle, Operation,
+        OperationKind, Part, Plan, Posting, Previous, Refusal, Request, Step,
+    },
+    model::{Mark, Outcome, Stage},
+    token::Purpose,
+};
+
+/// Carries out the decision on a request for the script.
+pub fn script(draft: &mut Draft, decision: &Decision, request: &Request, new: NewBoot) {
+    let reason = &decision.reason;
+    match &decision.action {
+        Action::Refuse(..) => {}
+        Action::Boot(plan) if plan.retry => {}
+        Action::Boot(plan) => match &plan.approved {
+            Some(approved) => ordered_boot(draft, plan, approved, reason, request, new),
+            None => {
+                draft.end_restarted_live_boot();
+                begin(draft, plan, request, new);
+            }
+        },
+        Action::LocalDisk => {
+            draft.end_restarted_live_boot();
+            leave_boot(draft);
+        }
+        Action::GiveUp => draft.abort(Ending::Failed, reason, Belief::DiskUnknown),
+        Action::Unapproved => {
+            draft.abort(Ending::Failed, reason, Belief::Nothing);
+            draft.machine().reported = request.labels.clone();
+        }
+        Action::Contested => {
+            let Some(boot) = &mut draft.history.boot else { return };
+            (boot.closed, boot.revoked) = (true, true);
+            let is_rescue = boot.rescue;
+            if draft.live().is_some_and(|operation| operation.step == Step::Booting) {
+                draft.abort(Ending::Failed, reason, Belief::DiskUnknown);
+            }
+            if !is_rescue {
+                draft.drop_key();
+            }
+        }
+    }
+}
+
+fn begin<'a>(draft: &'a mut Draft, plan: &Plan, request: &Request, new: NewBoot) -> &'a mut Boot {
+    let machine = draft.machine();
+    machine.uuid = request.uuid().map(|uuid| uuid.to_string()).or(machine.uuid.take());
+    machine.reported.clear();
+    let boot = draft.begin_boot((&plan.group.key, &plan.profile.key), request, new);
+    (boot.scripted, boot.install) = (true, plan.install);
+    boot
+}
+
+/// A boot under the live operation, or under a new one if the install is automatic.
+fn ordered_boot(
+    draft: &mut Draft,
+    plan: &Plan,
+    approved: &Approved,
+    reason: &str,
+    request: &Request,
+    new: NewBoot,
+) {
+    let (now, machine) = (draft.now, draft.machine());
+    let mut operation = machine.operation.take().unwrap_or_else(|| {
+        let (approval, options) = Default::default();
+        Operation::new(
+            new.id.clone(),
+            OperationKind::Provision,
+            String::new(),
+            approval,
+            options,
+            now,
+        )
+        .into()
+    });
+    let is_rescue = operation.kind == OperationKind::Boot;
+    let installed = machine.lifecycle == Lifecycle::Installed;
+    if plan.install && operation.tries == 0 {
+        operation.previous = Some(Box::new(Previous {
+            lifecycle: machine.lifecycle,
+            since: machine.since,
+            reason: machine.reason.clone(),
+            unconfirmed: machine.unconfirmed,
+            instance: machine.instance.clone(),
+            key: machine.key.clone(),
+            released: machine.tenancy.released,
+            reinstalled: machine.tenancy.reinstalled,
+        }));
+    }
+    let clearance = operation.approval.clearance.take();
+    operation.approval = Approval::only(approved.clone(), clearance.clone());
+    (operation.step, operation.step_since, operation.try_failed) = (Step::Booting, now, false);
+    operation.tries += 1;
+    operation.first_boot.get_or_insert(machine.boots + 1);
+    machine.operation = Some(operation);
+
+    if !is_rescue {
+        let tenancy = &mut machine.tenancy;
+        if plan.install && tenancy.released {
+            (tenancy.released, tenancy.reinstalled) = (false, true);
+        }
+        // A live system replaces all that a diskless machine had, but nothing on a disk.
+        if machine.lifecycle == Lifecycle::Discovered {
+            tenancy.released = false;
+        }
+        if plan.install || !installed {
+            machine.instance = format!("rackboot-{}", new.id);
+        }
+        machine.predecessor = None;
+        if plan.install {
+            machine.held = None;
+            machine.enter(Lifecycle::Installing, reason, now);
+        } else if installed {
+            machine.profile = Some(plan.profile.key.clone());
+        }
+        draft.drop_key();
+    }
+    let boot = begin(draft, plan, request, new);
+    (boot.armed, boot.approved, boot.rescue) =
+        (clearance, Some(approved.clone().into()), is_rescue);
+    draft.invite_disk();
+    if !plan.install && !Part::any_main(&plan.profile) {
+        draft.succeed("it has its script");
+    }
+}
+
+fn mark_fetched(boot: &mut Boot, part: Part) {
+    boot.config_fetched = true;
+    boot.user_data_fetched |= part == Part::UserData;
+}
+
+fn over(boot: &str) -> Refusal {
+    Refusal::absent(format!("boot {boot} is over"))
+}
+
+pub fn config_by_ticket(draft: &mut Draft, id: &str, part: Part) -> Result<(), Refusal> {
+    let boot = draft.history.boot.as_mut().filter(|boot| boot.id == id && !boot.closed);
+    boot.map(|boot| mark_fetched(boot, part)).ok_or_else(|| over(id))
+}
+
+/// Finds or begins the boot that the request belongs to, if it needs one.
+pub fn config_by_mac(draft: &mut Draft, config: ConfigByMac) {
+    let ConfigByMac { part, request, group, profile, needs_boot, invites, new } = config;
+    if draft.history.is_keyed() {
+        return;
+    }
+    let (now, id) = (draft.now, new.id.clone());
+    let is_ordered = draft.live().is_some_and(|operation| operation.step == Step::Booting);
+    // cloud-init asks for meta-data first, so asking again after user-data means a reboot. A
+    // stranger's asking must not end the ticket of a boot that an operator started.
+    let is_current = |boot: &&mut Boot| {
+        let guarded = boot.armed.is_some() && !boot.ticket_spent && boot.claimant != request.peer;
+        boot.is_open(now) && (guarded || !(part == Part::MetaData && boot.user_data_fetched))
+    };
+    match draft.history.boot.as_mut().filter(is_current) {
+        Some(boot) => mark_fetched(boot, part),
+        None if needs_boot => {
+            // The operation keeps what it fixed, through a restart into the disk.
+            let approved = draft
+                .history
+                .boot()
+                .filter(|_| is_ordered)
+                .map(|boot| (boot.approved.clone(), boot.install));
+            let boot = draft.begin_boot((&group, &profile), &request, new);
+            (boot.approved, boot.install) = approved.unwrap_or_default();
+            mark_fetched(boot, part);
+        }
+        None => {}
+    }
+    let (purpose, role) = (Purpose::DiskByMac, Posting { group, profile, cleared: None });
+    if invites && draft.history.invitation(purpose, now).is_none_or(|known| known.role != role) {
+        draft.invite(Invitation { purpose, id, until: now + DISK_INVITATION, role });
+    }
+}
+
+pub fn config_held(draft: &mut Draft, id: &str, why: String) {
+    let boot = draft.history.boot.as_mut().filter(|boot| boot.id == id && boot.armed.is_none());
+    if let Some(boot) = boot.filter(|boot| boot.waiting_since.is_none()) {
+        boot.waiting_since = Some(draft.now);
+        draft.note(Mark::AwaitsApproval, Outcome::Warning, why);
+    }
+}
+
+/// The last check before a config leaves, so that none follows a cancel.
+pub fn config_served(draft: &mut Draft, id: &str, templates: String) -> Result<(), Refusal> {
+    draft
+        .history
+        .boot()
+        .filter(|boot| boot.id == id && !boot.called_off)
+        .ok_or_else(|| over(id))?;
+    let Some(operation) = draft.live().filter(|operation| operation.step == Step::Booting) else {
+        return Ok(());
+    };
+    operation.config_served = true;
+    let is_changed = operation.approval.profiles.values().any(|fixed| fixed.templates != templates);
+    if is_changed && !std::mem::replace(&mut operation.templates_changed, true) {
+        let detail = "its templates have changed since it was ordered, and the new ones are served";
+        draft.note(Stage::Config, Outcome::Warning, detail);
+    }
+    if !draft.is_installing() {
+        draft.succeed("it has its config");
+    }
+    Ok(())
+}
+
+/// Installers fetch the disk's config before they write the disk, and anyone can, so it counts only
+/// during an install.
+pub fn second_stage_served(draft: &mut Draft) {
+    if draft.is_installing() {
+        draft.installed("the installer fetched the disk's config");
+        draft.machine().unconfirmed = true;
+    }
+}
+
+/// The installer of the latest boot says how it went. It may say so twice.
+pub fn report(draft: &mut Draft, id: &str, report: InstallerReport) -> Result<(), Refusal> {
+    let history = &draft.history;
+    let boot = history.boot().filter(|boot| boot.id == id && history.is_current(boot));
+    if !boot.ok_or_else(|| over(id))?.install {
+        return Err(Refusal::invalid(
+            "this boot is not an install; set `rackboot.install` in its profile",
+        ));
+    }
+    let (lifecycle, unconfirmed) = (history.machine.lifecycle, history.machine.unconfirmed);
+    let (why, is_question) = match report {
+        InstallerReport::Installed => {
+            if lifecycle != Lifecycle::Installed || unconfirmed {
+                draft.installed("the installer reported success");
+            }
+            let reason = draft.machine().reason.clone();
+            draft.note(Stage::Install, Outcome::Done, reason);
+            return Ok(());
+        }
+        InstallerReport::Failed(why) => (why, false),
+        InstallerReport::Stopped(why) => (why, true),
+    };
+    let now = draft.now;
+    let detail = match draft.live().filter(|operation| operation.is_installing()) {
+        // It stays in this state, so that the next network boot is the next try.
+        Some(operation) => {
+            (operation.step_since, operation.try_failed) = (now, !is_question);
+            let reason = format!("try {} failed: {why}", operation.tries);
+            draft.enter(Lifecycle::Installing, &reason);
+            draft.machine().stopped = true;
+            reason
+        }
+        None if unconfirmed && !is_question => {
+            let reason = format!("the installer failed after it fetched the disk's config: {why}");
+            draft.enter(Lifecycle::Failed, &reason);
+            reason
+        }
+        None => format!(
+            "it is already {}, and its installer reports a failure: {why}",
+            lifecycle.name()
+        ),
+    };
+    draft.note(Stage::Install, Outcome::Failed, detail);
+    Ok(())
+}
+
+pub fn install_resumed(draft: &mut Draft) {
+    let is_stopped = draft.machine().stopped;
+    if let Some(operation) = draft.live().filter(|_| is_stopped) {
+        operation.try_failed = false;
+        let reason = format!("try {} went on after a stop", operation.tries);
+        draft.enter(Lifecycle::Installing, &reason);
+    }
+}
+
+/// Whatever the boot was running has stopped.
+fn leave_boot(draft: &mut Draft) {
+    if let Some(boot) = &mut draft.history.boot {
+        (boot.closed, boot.left_behind) = (true, boot.called_off);
+    }
+}
+
+pub fn powered_off(draft: &mut Draft) {
+    leave_boot(draft);
+    draft.agent_went_down();
+}

@@ -1,0 +1,76 @@
+//! The one way in which a machine's record changes.
+
+mod agents;
+mod boots;
+mod draft;
+mod event;
+mod orders;
+mod ownership;
+
+use draft::Draft;
+pub use event::{
+    Applied, Cancellation, ConfigByMac, Effect, InstallerReport, MachineEvent, NewBoot,
+};
+
+use super::{History, Refusal};
+use crate::model::Timestamp;
+
+/// The record after an event, and what must follow from it. A refusal changes nothing.
+pub fn apply(history: &History, event: MachineEvent, now: Timestamp) -> Result<Applied, Refusal> {
+    use MachineEvent::*;
+    let mut draft = Draft::new(history.clone(), now);
+    draft.end_lapsed_operation();
+    let is_unseen = history.machine.unseen || !history.is_stored();
+    draft.machine().unseen = is_unseen && !event.shows_machine();
+    match event {
+        Refreshed | Seen => {}
+        FirmwareSeen(mode) => draft.machine().boot_mode = Some(mode),
+        SecretStored => draft.machine().has_secrets = true,
+
+        Script { decision, request, new } => boots::script(&mut draft, &decision, &request, new),
+        ConfigByTicket { boot, part } => boots::config_by_ticket(&mut draft, &boot, part)?,
+        ConfigByMac(config) => boots::config_by_mac(&mut draft, *config),
+        ConfigHeld { boot, why } => boots::config_held(&mut draft, &boot, why),
+        ConfigServed { boot, templates } => boots::config_served(&mut draft, &boot, templates)?,
+        SecondStageServed => boots::second_stage_served(&mut draft),
+        InstallerReported { boot, report } => boots::report(&mut draft, &boot, report)?,
+        InstallResumed => boots::install_resumed(&mut draft),
+        PoweredOff => boots::powered_off(&mut draft),
+
+        Ordered { operation, restarts, declared } => {
+            orders::order(&mut draft, *operation, restarts.as_deref(), declared)?
+        }
+        Stepped { operation, from, to } => orders::step(&mut draft, &operation, from, to)?,
+        Finished { operation, result } => orders::finish(&mut draft, &operation, result),
+        BootFailed { operation, cause } => orders::boot_failed(&mut draft, &operation, &cause),
+        WaitTimedOut { operation, cause } => orders::timed_out(&mut draft, &operation, &cause),
+        Cancelled { operation, how, reason } => {
+            orders::cancel(&mut draft, operation.as_deref(), how, &reason)
+        }
+        Locked { locked, by } => orders::lock(&mut draft, locked, &by),
+
+        Released { operation } => ownership::release(&mut draft, &operation)?,
+        Allocated { allocation, by } => ownership::allocate(&mut draft, allocation, &by)?,
+        Renamed(name) => draft.machine().name = name,
+        Undeclared => ownership::undeclare(&mut draft)?,
+        MovedTo { hardware, by } => ownership::move_to(&mut draft, &hardware, &by),
+        Restored { later, is_same_hardware } => {
+            ownership::restored(&mut draft, &later, is_same_hardware)
+        }
+        AllocationRestored(allocation) => ownership::restore_allocation(&mut draft, allocation),
+
+        TokenPresented(boot) => agents::token_presented(&mut draft, &boot),
+        Invited { invitation, declared } => agents::invite(&mut draft, invitation, declared),
+        Enrolled { purpose, id, visit, occupied, new } => {
+            agents::enrol(&mut draft, (purpose, &id), &visit, occupied, new)?
+        }
+        CheckedIn { visit, build, new } => agents::check_in(&mut draft, &visit, build, new)?,
+        AgentReady(ready) => agents::ready(&mut draft, ready),
+        AgentLeft => draft.agent_went_down(),
+        Approved { id, role, occupied, token_lifetime, by } => {
+            agents::approve(&mut draft, &id, role, occupied, token_lifetime, &by)?
+        }
+        Revoked { keep_key, by } => agents::revoke(&mut draft, keep_key, &by),
+    }
+    Ok(draft.finish(history))
+}

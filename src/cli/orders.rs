@@ -1,0 +1,153 @@
+//! `operation` and `automation`.
+
+use std::io;
+
+use super::{Output, Server, fleet::Machines, output};
+use crate::client::v1::{
+    Automation, CancelOperationsRequest, GetAutomationRequest, GetOperationRequest,
+    ListOperationsRequest, Operation, SetAutomationRequest, Targets,
+};
+
+#[derive(clap::Subcommand)]
+pub enum OperationCommand {
+    /// List the latest operations, oldest first
+    List {
+        /// Machines' names or MACs, or ranges such as 'node[01-40]' [default: every machine]
+        #[arg(value_name = "NAME")]
+        names: Vec<String>,
+        /// The machines that have this label; repeat it to require several
+        #[arg(long, short = 'l', value_name = "KEY=VALUE", conflicts_with = "names")]
+        #[arg(value_delimiter = ',', value_parser = output::parse_pair)]
+        selector: Vec<(String, String)>,
+        /// Only those that have not ended
+        #[arg(long)]
+        live: bool,
+        /// The most to list
+        #[arg(long, value_name = "COUNT", default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..))]
+        limit: u32,
+    },
+    /// Show one operation, or a machine's latest
+    Show {
+        #[arg(value_name = "ID|NAME")]
+        id: String,
+    },
+    /// End live operations, by their ids or their machines; no installer is served for them afterwards
+    Cancel(Machines),
+}
+
+impl OperationCommand {
+    pub async fn run(self, server: &Server, output: &Output) -> anyhow::Result<()> {
+        let mut orders = server.connect().await?.orders();
+        match self {
+            Self::List { names, selector, live, limit } => {
+                let targets = Targets { names, selector: super::fleet::labels(selector)? };
+                let targets = Some(targets).filter(|targets| *targets != Targets::default());
+                let request = ListOperationsRequest { targets, live, limit };
+                let all = orders.list_operations(request).await?.into_inner().operations;
+                let heads =
+                    ["ID", "MACHINE", "KIND", "PROFILE", "STATE", "STEP", "CREATED", "ORDERED BY"];
+                output.either(&all, || output::table(heads, all.iter().map(row)))
+            }
+            Self::Show { id } => {
+                let operation =
+                    orders.get_operation(GetOperationRequest { id }).await?.into_inner();
+                output.either(&operation, || show(&operation))
+            }
+            Self::Cancel(machines) => {
+                let request = CancelOperationsRequest {
+                    targets: Some(machines.targets()?),
+                    only_queued: false,
+                };
+                let ended = orders.cancel_operations(request).await?.into_inner().operations;
+                output.either(&ended, || match ended.is_empty() {
+                    true => output::line("no operation was live"),
+                    false => ended.iter().try_for_each(|ended| output::line(cancelled(ended))),
+                })
+            }
+        }
+    }
+}
+
+pub fn cancelled(Operation { machine, kind, install, step, .. }: &Operation) -> String {
+    let warning = match (*install, step.as_str()) {
+        (true, "booting") => format!(
+            ". An installer that is running may still write its disk; `rackboot power off {machine}` stops it"
+        ),
+        (_, "stopping" | "powering_off" | "powering_on") => ". The machine may be off".into(),
+        _ => String::new(),
+    };
+    format!("{machine}: its {kind} is cancelled{warning}")
+}
+
+fn ordered_by(operation: &Operation) -> &str {
+    if operation.automatic { "automation" } else { &operation.ordered_by }
+}
+
+fn row(operation: &Operation) -> [String; 8] {
+    let Operation { id, machine, kind, profile, state, step, created, .. } = operation;
+    [id, machine, kind, profile, state, step, created, ordered_by(operation)].map(String::from)
+}
+
+fn show(operation: &Operation) -> io::Result<()> {
+    let candidates =
+        Some(operation.candidates.join(", ")).filter(|_| operation.candidates.len() > 1);
+    output::fields(&[
+        ("id", &operation.id),
+        ("machine", &operation.machine),
+        ("kind", &operation.kind),
+        ("state", &operation.state),
+        ("reason", &operation.reason),
+        ("step", &operation.step),
+        ("group", &operation.group),
+        ("candidates", &candidates.unwrap_or_default()),
+        ("profile", &operation.profile),
+        ("installs", if operation.install { "yes" } else { "" }),
+        ("disk", &operation.disk),
+        (
+            "templates",
+            if operation.templates_changed { "changed since it was ordered" } else { "" },
+        ),
+        (
+            "tries",
+            &Some(operation.tries)
+                .filter(|tries| *tries > 0)
+                .map(|tries| tries.to_string())
+                .unwrap_or_default(),
+        ),
+        ("ordered by", ordered_by(operation)),
+        ("key", &operation.key),
+        ("owner", &operation.owner),
+        ("created", &operation.created),
+        ("deadline", &operation.deadline),
+        ("ended", &operation.ended),
+    ])
+}
+
+#[derive(clap::Subcommand)]
+pub enum AutomationCommand {
+    /// Say whether it is paused, and why
+    Status,
+    /// Start no automatic install and make no new allocation; orders still run
+    Pause,
+    /// Let groups with auto_install wipe machines that the state does not know as installed
+    Resume,
+}
+
+impl AutomationCommand {
+    pub async fn run(self, server: &Server, output: &Output) -> anyhow::Result<()> {
+        let mut orders = server.connect().await?.orders();
+        let automation = match self {
+            Self::Status => orders.get_automation(GetAutomationRequest {}).await?,
+            Self::Pause => orders.set_automation(SetAutomationRequest { paused: true }).await?,
+            Self::Resume => orders.set_automation(SetAutomationRequest { paused: false }).await?,
+        };
+        let Automation { paused, reason, .. } = automation.get_ref();
+        let said = match paused {
+            true => {
+                format!("automation is paused: {reason}; `rackboot automation resume` resumes it")
+            }
+            false => format!("automation is running: {reason}"),
+        };
+        output.done(automation.get_ref(), format_args!("{said}"))
+    }
+}

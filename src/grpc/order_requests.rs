@@ -1,0 +1,120 @@
+//! Reading the requests that create operations, for a real order and a dry run alike.
+
+use std::time::Duration;
+
+use tonic::Status;
+
+use crate::{
+    boot::{Batch, OperationKind, OrderOptions, Wait},
+    model::Stage,
+    proto::v1::{BootRequest, Pace, PowerRequest, ProvisionRequest, ReleaseRequest, Targets},
+    service::{FIRST_REQUEST, Order},
+};
+
+const DEFAULT_WAIT: Duration = Duration::from_secs(1800);
+pub const DEFAULT_PARALLEL: u32 = 64;
+const DEFAULT_STAGGER_MS: u32 = 1000;
+
+pub fn choose<T: Copy>(what: &str, word: &str, choices: &[(&str, T)]) -> Result<T, Status> {
+    choices.iter().find(|choice| choice.0 == word).map(|choice| choice.1).ok_or_else(|| {
+        let names: Vec<_> =
+            choices.iter().map(|choice| choice.0).filter(|name| !name.is_empty()).collect();
+        Status::invalid_argument(format!(
+            "there is no {what} called {word:?}; choose from {}",
+            names.join(", ")
+        ))
+    })
+}
+
+pub fn seconds(count: u32) -> Option<Duration> {
+    (count != 0).then(|| Duration::from_secs(count.into()))
+}
+
+pub fn batch(pace: Option<Pace>, default_parallel: u32) -> Batch {
+    let Pace { parallel, stagger_ms } = pace.unwrap_or_default();
+    Batch {
+        parallel: if parallel == 0 { default_parallel } else { parallel } as usize,
+        stagger: Duration::from_millis(stagger_ms.unwrap_or(DEFAULT_STAGGER_MS).into()),
+        ..Batch::default()
+    }
+}
+
+pub trait IntoOrder {
+    fn into_order(self, caller: String) -> Result<(Option<Targets>, Order), Status>;
+}
+
+impl IntoOrder for ProvisionRequest {
+    fn into_order(self, caller: String) -> Result<(Option<Targets>, Order), Status> {
+        let stages = Stage::ALL.map(|stage| (stage.name(), Some(stage)));
+        let until = choose("stage", &self.until, &[&stages[..], &[("", None)]].concat())?;
+        let wait = match self.wait || until.is_some() {
+            true => Some(Wait {
+                until: until.unwrap_or(Stage::Config),
+                timeout: DEFAULT_WAIT,
+                without_bmc: true,
+            }),
+            false => self.wait_for_request.then_some(FIRST_REQUEST),
+        };
+        let timeout = seconds(self.timeout_seconds);
+        let options = OrderOptions {
+            wait: wait.map(|wait| Wait { timeout: timeout.unwrap_or(wait.timeout), ..wait }),
+            key: self.key,
+            owner: self.owner,
+            force: self.force,
+            batch: batch(self.pace, DEFAULT_PARALLEL),
+            ..OrderOptions::default()
+        };
+        let order = Order::new(OperationKind::Provision, caller, options);
+        Ok((
+            self.targets,
+            Order {
+                waits_for_last_stage: self.wait && until.is_none(),
+                seen: self.approvals,
+                ..order
+            },
+        ))
+    }
+}
+
+impl IntoOrder for BootRequest {
+    fn into_order(self, caller: String) -> Result<(Option<Targets>, Order), Status> {
+        let (targets, order) = self.start.unwrap_or_default().into_order(caller)?;
+        if !order.options.key.is_empty() {
+            return Err(Status::invalid_argument("only a provision has a key; leave it out"));
+        }
+        Ok((targets, Order { kind: OperationKind::Boot, profile: self.profile, ..order }))
+    }
+}
+
+impl IntoOrder for ReleaseRequest {
+    fn into_order(self, caller: String) -> Result<(Option<Targets>, Order), Status> {
+        let Self { targets, pace, power_on, skip_hooks, owner, keep_secrets, force } = self;
+        if keep_secrets && !owner.is_empty() {
+            return Err(Status::invalid_argument(
+                "an owner's secrets cannot be kept for the next owner; leave that out",
+            ));
+        }
+        let batch = batch(pace, DEFAULT_PARALLEL);
+        let options = OrderOptions {
+            owner,
+            force,
+            power_on,
+            skip_hooks,
+            keep_secrets,
+            batch,
+            ..Default::default()
+        };
+        Ok((targets, Order::new(OperationKind::Release, caller, options)))
+    }
+}
+
+impl IntoOrder for PowerRequest {
+    fn into_order(self, caller: String) -> Result<(Option<Targets>, Order), Status> {
+        if self.action != "soft" {
+            return Err(Status::invalid_argument("of the power actions, only soft has a dry run"));
+        }
+        let (grace, batch) = (seconds(self.timeout_seconds), batch(self.pace, DEFAULT_PARALLEL));
+        let options = OrderOptions { force: self.force, grace, batch, ..OrderOptions::default() };
+        Ok((self.targets, Order::new(OperationKind::Stop, caller, options)))
+    }
+}

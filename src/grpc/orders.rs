@@ -1,0 +1,126 @@
+//! `rackboot.v1.Orders`.
+
+use tonic::{Request, Response, Status};
+
+use super::{Answer, Api, Caller, order_requests::IntoOrder};
+use crate::{
+    boot::{Cancellation, Subject},
+    proto::v1::{self, dry_run_request::Order, *},
+    service::{self, Locator, Result},
+    state,
+};
+
+const DEFAULT_LIMIT: u32 = 100;
+
+impl From<state::Automation> for Automation {
+    fn from(state::Automation { paused, reason, since }: state::Automation) -> Self {
+        Self { paused, reason, since: since.map(|since| since.to_string()).unwrap_or_default() }
+    }
+}
+
+fn proposal((subject, proposed): (Subject, Result<service::Proposal>)) -> Proposal {
+    let machine = subject.name;
+    let proposed = match proposed {
+        Ok(proposed) => proposed,
+        Err(refusal) => return Proposal { machine, detail: refusal.message, ..Default::default() },
+    };
+    let approval = &proposed.operation.approval;
+    let shown = approval.shown().cloned().unwrap_or_default();
+    Proposal {
+        machine,
+        ok: true,
+        detail: format!("would {}", proposed.summary),
+        kind: proposed.operation.kind.name().into(),
+        group: shown.group,
+        profile: shown.profile,
+        install: proposed.writes_disk,
+        disk: if proposed.writes_disk { shown.disk } else { String::new() },
+        installed: proposed.is_installed,
+        needs_consent: proposed.wipes_a_system(),
+        candidates: approval.candidates.iter().map(|candidate| candidate.group.clone()).collect(),
+        approval: approval.digest(),
+    }
+}
+
+fn listed(all: impl IntoIterator<Item = service::NamedOperation>) -> Answer<OperationList> {
+    Ok(Response::new(OperationList { operations: all.into_iter().map(Into::into).collect() }))
+}
+
+#[tonic::async_trait]
+impl v1::orders_server::Orders for Api {
+    async fn dry_run(&self, request: Request<DryRunRequest>) -> Answer<DryRunResponse> {
+        let caller = Caller::of(&request).to_string();
+        let (targets, order) = match request.into_inner().order {
+            Some(Order::Provision(request)) => request.into_order(caller),
+            Some(Order::Boot(request)) => request.into_order(caller),
+            Some(Order::Release(request)) => request.into_order(caller),
+            Some(Order::Power(request)) => request.into_order(caller),
+            None => Err(Status::invalid_argument("the request holds no order")),
+        }?;
+        let proposed = self.0.dry_run(self.subjects(targets)?, &order).await;
+        Ok(Response::new(DryRunResponse {
+            proposals: proposed.into_iter().map(proposal).collect(),
+        }))
+    }
+
+    async fn list_operations(
+        &self,
+        request: Request<ListOperationsRequest>,
+    ) -> Answer<OperationList> {
+        let ListOperationsRequest { targets, live, limit } = request.into_inner();
+        let subjects = targets.map(|targets| self.subjects(Some(targets))).transpose()?;
+        let limit = if limit == 0 { DEFAULT_LIMIT } else { limit } as usize;
+        listed(
+            self.0
+                .blocking(move |service| service.list_operations(subjects.as_deref(), live, limit))
+                .await?,
+        )
+    }
+
+    async fn get_operation(&self, request: Request<GetOperationRequest>) -> Answer<Operation> {
+        Ok(Response::new(self.0.find_operation(&request.get_ref().id)?.into()))
+    }
+
+    async fn cancel_operations(
+        &self,
+        request: Request<CancelOperationsRequest>,
+    ) -> Answer<OperationList> {
+        let (caller, CancelOperationsRequest { targets, only_queued }) =
+            (Caller::of(&request).to_string(), request.into_inner());
+        let Targets { names, selector } = targets.unwrap_or_default();
+        let (mut wanted, mut machines) = (Vec::new(), Vec::new());
+        for word in names {
+            match self.0.operation_with_id(&word)? {
+                Some(found) => wanted.push((Locator::Id(found.machine_id), Some(word))),
+                None => machines.push(word),
+            }
+        }
+        if wanted.is_empty() || !machines.is_empty() || !selector.is_empty() {
+            let subjects = self.subjects(Some(Targets { names: machines, selector }))?;
+            wanted.extend(subjects.iter().map(|subject| (subject.into(), None)));
+        }
+        let how = if only_queued { Cancellation::IfQueued } else { Cancellation::Ordered };
+        listed(self.0.cancel(wanted, how, &caller).await?)
+    }
+
+    async fn get_automation(&self, _: Request<GetAutomationRequest>) -> Answer<Automation> {
+        Ok(Response::new(self.0.automation()?.into()))
+    }
+
+    async fn set_automation(&self, request: Request<SetAutomationRequest>) -> Answer<Automation> {
+        let caller = Caller::of(&request).to_string();
+        Ok(Response::new(self.0.set_automation(request.get_ref().paused, &caller).await?.into()))
+    }
+
+    async fn lock_machines(
+        &self,
+        request: Request<LockMachinesRequest>,
+    ) -> Answer<LockMachinesResponse> {
+        let (caller, LockMachinesRequest { targets, locked }) =
+            (Caller::of(&request).to_string(), request.into_inner());
+        let done = self.0.lock(self.subjects(targets)?, locked, &caller).await?;
+        let results =
+            done.into_iter().map(|(machine, done)| MachineResult::new(machine, None, Ok(done)));
+        Ok(Response::new(LockMachinesResponse { results: results.collect() }))
+    }
+}

@@ -1,0 +1,77 @@
+//! The one writer of machines' records.
+
+use super::{Result, StateError, Tx, secrets::Owner};
+use crate::{
+    boot::{self, Applied, Cancellation, Effect, History, MachineEvent, Refusal},
+    model::{Event, Timestamp},
+};
+
+impl Tx<'_> {
+    /// Applies an event to a record that was read in this transaction, and stores the result. The
+    /// effects that are not stored are the caller's to carry out, once the transaction has committed.
+    pub fn apply(
+        &self,
+        history: &History,
+        event: MachineEvent,
+        now: Timestamp,
+    ) -> std::result::Result<Applied, Refusal> {
+        let mut applied = boot::apply(history, event, now)?;
+        if applied.changed || history.is_stale() || !history.is_stored() {
+            let id = self.save(&applied.history)?;
+            applied.history = applied.history.saved_as(id);
+        }
+        let machine = applied.history.machine();
+        for effect in &applied.effects {
+            match effect {
+                Effect::Operation(operation) => self.put_operation(machine.id, operation)?,
+                Effect::DropSecrets => {
+                    for id in machine.ids() {
+                        self.delete_secrets(&Owner::Machine(id), None)?;
+                    }
+                }
+                Effect::Note(..) | Effect::WakeAgent | Effect::Approved(_) => {}
+            }
+        }
+        Ok(applied)
+    }
+
+    /// For a state that has gone back in time, and so cannot know what was installed or cancelled
+    /// since. Returns the names of the machines whose operations this cancelled.
+    pub fn stop_trusting(&self, cause: &str, now: Timestamp) -> Result<Vec<String>> {
+        self.set_automation(
+            true,
+            &format!("{cause}, so it may not know which disks hold data"),
+            now,
+        )?;
+        let mut names = Vec::new();
+        for id in self.machines_due_by(Timestamp(i64::MAX))? {
+            let Some(history) = self.history_of_row(id)? else { continue };
+            let reason = format!("{cause}; check the machine's disk");
+            let event =
+                MachineEvent::Cancelled { operation: None, how: Cancellation::Restore, reason };
+            self.apply_offline(&history, event, now)?;
+            names.push(history.machine().name.clone());
+        }
+        Ok(names)
+    }
+
+    /// For an event that is never refused, where no timeline is there to take its notes.
+    pub(super) fn apply_offline(
+        &self,
+        history: &History,
+        event: MachineEvent,
+        now: Timestamp,
+    ) -> Result<History> {
+        let applied = self.apply(history, event, now);
+        let applied = applied.map_err(|refusal| StateError::Database(refusal.message))?;
+        let name = &applied.history.machine().name;
+        let notes = applied.effects.iter().filter_map(|effect| match effect {
+            Effect::Note(topic, outcome, detail) => {
+                Some(Event::new(now, name, *topic, *outcome, detail))
+            }
+            _ => None,
+        });
+        self.add_events(&notes.collect::<Vec<_>>())?;
+        Ok(applied.history)
+    }
+}
