@@ -174,6 +174,29 @@ def adopt(page):
     expect(button(page, "Power off")).to_be_disabled()
 
 
+def stale(page):
+    """The machine is relabelled to an installer while the dialog offers a live system."""
+    sign_in(page)
+    tile(page, "node01").click()
+    button(page, "Provision").click()
+    dialog = page.get_by_role("dialog")
+    expect(dialog).to_contain_text("profile rescue")
+    with page.expect_response(lambda reply: '"installs":true' in reply.text()):
+        rackboot("machine", "add", "node01", "--replace", "--mac", mac(1), "-l", "system=install")
+    with page.expect_response("**/api/order") as order:
+        button(dialog, "Provision").click()
+    assert not order.value.ok, order.value.text()
+    expect(page.get_by_text(order.value.json()["error"])).to_be_visible()
+    assert "/assets/" not in fetch(f"/ipxe?mac={mac(1)}")
+
+    button(page, "Provision").click()
+    expect(dialog).to_contain_text("overwrites the disk")
+    dialog.get_by_label("Type its name").fill("node01")
+    with page.expect_response("**/api/order") as order:
+        button(dialog, "Provision").click()
+    assert order.value.ok, order.value.text()
+
+
 def foreign(page):
     """Another port of the same host is the same site to a cookie, and so the hardest case."""
     home = sign_in(page).split("#")[0]
@@ -343,7 +366,7 @@ def main():
         # A breach of the content policy shows here. So does a refusal, which the page handles.
         page.on("console", lambda it: "Failed to load" in it.text or faults.append(it.text))
         try:
-            {it.__name__: it for it in (boot, adopt, foreign, looks, crowd)}[SCENARIO](page)
+            {it.__name__: it for it in (boot, adopt, stale, foreign, looks, crowd)}[SCENARIO](page)
         except Exception:
             print(faults, page.locator("body").inner_text()[:3000], sep="\n")
             raise

@@ -14,6 +14,7 @@ mod matchbox;
 mod network;
 mod operations;
 mod operator;
+mod orders;
 mod packaging;
 mod rack;
 mod reference;

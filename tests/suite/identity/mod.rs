@@ -47,7 +47,7 @@ fn provision(server: &Server) -> String {
 }
 
 /// `flags` name its owner.
-fn put_secret(server: &Server, name: &str, value: &str, flags: &[&str]) {
+pub fn put_secret(server: &Server, name: &str, value: &str, flags: &[&str]) {
     let file = server.data.scratch("value");
     fs::write(&file, value).unwrap();
     server.cli(&[&["secret", "put", name, "--file", file.to_str().unwrap()], flags].concat()).ok();
@@ -57,7 +57,7 @@ fn timeline(server: &Server) -> String {
     server.cli(&["machine", "timeline", "node1"]).ok()
 }
 
-fn until(what: &str, mut is_so: impl FnMut() -> bool) {
+pub fn until(what: &str, mut is_so: impl FnMut() -> bool) {
     wait_for(what, PATIENCE, || is_so().then_some(()));
 }
 

@@ -16,17 +16,17 @@ use nix::sys::signal::Signal;
 
 use crate::support::{Data, PATIENCE, Postgres, Server, run, wait_for};
 
-fn flag(url: &str) -> String {
+pub fn flag(url: &str) -> String {
     format!("--database={url}")
 }
 
-fn stop(mut server: Server) {
+pub fn stop(mut server: Server) {
     server.signal(Signal::SIGTERM);
     assert!(server.wait().success());
 }
 
 /// Moves a data directory into a database, and returns a directory for a second replica.
-fn share(data: &Data, url: &str) -> Data {
+pub fn share(data: &Data, url: &str) -> Data {
     if !data.path("state").exists() {
         stop(data.serve(&[]));
     }
@@ -35,7 +35,7 @@ fn share(data: &Data, url: &str) -> Data {
 }
 
 /// What an operator copies to each further replica.
-fn beside(first: &Data) -> Data {
+pub fn beside(first: &Data) -> Data {
     let other = Data::with(&[(
         "state/secret.key",
         &fs::read_to_string(first.path("state/secret.key")).unwrap(),
@@ -52,7 +52,7 @@ fn two_replicas(data: Data, flags: &[&str]) -> Option<(Postgres, [Server; 2])> {
 }
 
 /// Puts a file of the catalog through a server. `name` is its path in a data directory.
-fn put(server: &Server, name: &str, text: &str) {
+pub fn put(server: &Server, name: &str, text: &str) {
     let (dir, name) = name.split_once('/').unwrap();
     let file = server.data.scratch(name);
     fs::write(&file, text).unwrap();

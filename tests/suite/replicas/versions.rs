@@ -51,6 +51,7 @@ fn record(fixture: &Path, nic: &Nic) {
     let (value, out) = (path(data.scratch("value")), path(data.scratch("out")));
     fs::write(&value, "kept").unwrap();
     server.cli(&["secret", "put", "key", "--machine=node1", "--file", &value]).ok();
+    server.cli(&["automation", "resume"]).ok();
     server.cli(&["allocation", "claim", "tenant", "--selector=role=worker"]).ok();
     server.cli(&["machine", "provision", "node1", "--owner=tenant"]).ok();
     let ticket = network_boot(&server, &format!("mac={MAC}&serial=S1")).unwrap();

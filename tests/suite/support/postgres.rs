@@ -49,13 +49,20 @@ fn output(command: &mut Command) -> String {
 }
 
 impl Postgres {
-    /// `None`, and loudly, if it is not installed. That fails a test under CI.
-    pub fn new() -> Option<Self> {
+    /// Says loudly if it is not. That fails a test under CI.
+    pub fn is_installed() -> bool {
         if programs().is_none() {
             assert!(env::var_os("CI").is_none(), "PostgreSQL is not installed");
             let notice =
                 b"\n*** SKIPPED a test: PostgreSQL is not installed; run scripts/test ***\n";
             std::io::stderr().write_all(notice).unwrap();
+        }
+        programs().is_some()
+    }
+
+    /// `None` if it is not installed.
+    pub fn new() -> Option<Self> {
+        if !Self::is_installed() {
             return None;
         }
         let mut server = Self::place();

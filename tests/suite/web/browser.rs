@@ -1,6 +1,6 @@
 //! The page in Chromium. `tests/clients/browser.py` holds what the user does and sees.
 
-mod full {
+pub mod full {
     use std::{fs, process::Command};
 
     use serde_json::json;
@@ -16,7 +16,7 @@ mod full {
     };
 
     /// Returns whether it could be run.
-    fn browse(server: &Server, scenario: &str) -> bool {
+    pub fn browse(server: &Server, scenario: &str) -> bool {
         let Some(python) = python("playwright").filter(|_| have(&["chromium"])) else {
             return false;
         };

@@ -1,7 +1,7 @@
 //! The admin listener: its calls, its metrics, and the page in a browser.
 
 mod board;
-mod browser;
+pub mod browser;
 mod config;
 mod metrics;
 mod routes;
@@ -16,7 +16,7 @@ use crate::{
     support::{Ran, Reply, Server, grpc::RPC, http},
 };
 
-const ADMIN: &str = "--admin-address=127.0.0.1:0";
+pub const ADMIN: &str = "--admin-address=127.0.0.1:0";
 
 fn site(boards: &[Board], flags: &[&str]) -> Site {
     let data = Site::data(boards.iter().map(|board| board.peer.config(json!({}))));

@@ -155,7 +155,12 @@ impl Board {
     }
 
     pub fn with(quirks: Quirks) -> Self {
-        let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
+        Self::on_port(0, quirks)
+    }
+
+    /// Any port but 0 is for a test that has a network of its own.
+    pub fn on_port(port: u16, quirks: Quirks) -> Self {
+        let socket = UdpSocket::bind(("127.0.0.1", port)).unwrap();
         socket.set_read_timeout(Some(Duration::from_millis(20))).unwrap();
         let peer = Peer::at(socket.local_addr().unwrap().port());
         let state = Arc::new(Mutex::new(State::new(quirks, peer)));
