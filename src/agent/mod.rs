@@ -217,13 +217,15 @@ impl Agent {
     }
 
     async fn obey(&self) {
-        let (mut known, mut last) = (self.known.subscribe(), String::new());
+        let (mut known, mut last) = (self.known.subscribe(), None::<OrderResult>);
         while known.changed().await.is_ok() {
             let order = known.borrow_and_update().as_ref().and_then(|it| it.order.clone());
-            let Some(Order { id, kind, .. }) = order.filter(|order| order.id != last) else {
+            let Some(Order { id, kind, .. }) = order else { continue };
+            // A server that crashed gives its order again, and may not have heard the answer.
+            if let Some(answer) = last.as_ref().filter(|answer| answer.id == id) {
+                self.tell(News::Order(answer.clone()));
                 continue;
-            };
-            last.clone_from(&id);
+            }
             let phase = Phase::of_order(&kind);
             let ok = match phase {
                 Some(Phase::Stop) => self.stop().await,
@@ -235,7 +237,7 @@ impl Agent {
                     false
                 }
             };
-            self.tell(News::Order(OrderResult { id, ok }));
+            self.tell(News::Order(last.insert(OrderResult { id, ok }).clone()));
             if phase == Some(Phase::Stop) {
                 self.flush().await;
                 if let Err(error) = system::systemctl(&["--no-block", "poweroff"]).await {

@@ -1,7 +1,7 @@
 //! What a machine boots, and why.
 
 use super::{
-    Cause, History, Lifecycle, Lookup, Operation, OperationKind, Plan, Policy, Refusal,
+    Candidate, Cause, History, Lifecycle, Lookup, Operation, OperationKind, Plan, Policy, Refusal,
     RefusalKind, Request, Step, check_placeholders,
     hardware::shared_hardware,
     installers::{is_plain, looks_like_an_installer},
@@ -79,10 +79,11 @@ pub fn decide(
     now: Timestamp,
 ) -> Result<Decision, Refusal> {
     let declared = request.mac().and_then(|mac| snapshot.machines.by_mac(mac));
-    let case = Case { snapshot, history, declared: declared.map(AsRef::as_ref), request, now };
+    let case =
+        Case { snapshot, policy, history, declared: declared.map(AsRef::as_ref), request, now };
     let decision = match case.contested().or_else(|| case.under_operation()) {
         Some(decision) => decision,
-        None => case.unordered(policy, lookup)?,
+        None => case.unordered(lookup)?,
     };
     let Action::Boot(plan) = &decision.action else { return Ok(decision) };
     if let Some(refusal) = shared_hardware(snapshot, lookup, &plan.group, request)? {
@@ -99,6 +100,7 @@ pub fn decide(
 
 struct Case<'a> {
     snapshot: &'a Snapshot,
+    policy: Policy,
     history: &'a History,
     declared: Option<&'a Machine>,
     request: &'a Request,
@@ -157,6 +159,12 @@ impl Case<'_> {
         let claimed = group(request).filter(|claimed| {
             operation.kind == OperationKind::Provision && Some(claimed) != by_mac.as_ref()
         });
+        if let (Some(chosen), Some(claimed)) = (chosen, &claimed)
+            && *claimed != chosen.group
+            && let Some(plan) = self.harmless_alternative(operation, chosen)
+        {
+            return Ok(boot(plan?, ", as provisioned"));
+        }
         let Some(candidate) =
             chosen.filter(|chosen| claimed.as_ref().is_none_or(|claimed| *claimed == chosen.group))
         else {
@@ -173,6 +181,33 @@ impl Case<'_> {
             plan,
             if operation.kind == OperationKind::Boot { ", as ordered" } else { ", as provisioned" },
         ))
+    }
+
+    /// The plan of a group that a site's own labels choose, if it does nothing to the disk but what
+    /// `chosen` would. No order can list those, since any label may be sent.
+    fn harmless_alternative(
+        &self,
+        operation: &Operation,
+        chosen: &Candidate,
+    ) -> Option<Result<Plan, Refusal>> {
+        let Self { snapshot, policy, request, now, .. } = *self;
+        let plan =
+            Plan::choose(snapshot, policy, request, now).and_then(Plan::require_boot).ok()?;
+        let own = plan.fix(snapshot, self.declared);
+        if own.candidate.profile == chosen.profile
+            && own.candidate.disks.metadata == chosen.disks.metadata
+        {
+            let candidate = Candidate { group: own.candidate.group, ..chosen.clone() };
+            return Some(Plan::of_candidate(
+                snapshot,
+                &operation.approval,
+                &candidate,
+                self.declared,
+            ));
+        }
+        let writes =
+            chosen.install || plan.install || looks_like_an_installer(snapshot, &plan.profile);
+        (!writes).then(|| Plan::of_approved(snapshot, own))
     }
 
     fn next_try(&self, operation: &Operation) -> Result<Decision, Refusal> {
@@ -193,10 +228,10 @@ impl Case<'_> {
     }
 
     /// A boot that nobody asked for.
-    fn unordered(&self, policy: Policy, lookup: &dyn Lookup) -> Result<Decision, Refusal> {
+    fn unordered(&self, lookup: &dyn Lookup) -> Result<Decision, Refusal> {
         let Self { snapshot, history, request, now, .. } = *self;
         let machine = &history.machine;
-        let plan = Plan::choose(snapshot, policy, request, now).and_then(Plan::require_boot);
+        let plan = Plan::choose(snapshot, self.policy, request, now).and_then(Plan::require_boot);
         let is_own_live_profile =
             |plan: &Plan| machine.profile.as_ref() == Some(&plan.profile.key) && !plan.install;
         if machine.lifecycle == Lifecycle::Installed

@@ -7,7 +7,6 @@ use tokio::time::{Instant, interval};
 use super::job::Job;
 use crate::{
     boot::{AgentBuild, Refusal},
-    host,
     model::{Hooks, Outcome, Phase, Stage, Timestamp},
     service::{
         Result,
@@ -56,7 +55,7 @@ impl Job {
     /// `is_wanted` fails.
     pub async fn run_hooks(
         &self,
-        phase: Phase,
+        (operation, phase): (&str, Phase),
         is_wanted: impl Fn() -> Result<()>,
     ) -> Result<Option<bool>> {
         let presence = &self.service.presence;
@@ -80,8 +79,9 @@ impl Job {
         };
         let seconds =
             hooks.of(phase).iter().map(|hook| u64::from(hook.timeout_seconds.get())).sum();
-        let (id, limit) =
-            (hex::encode(host::random_bytes::<8>()), Duration::from_secs(seconds) + ANSWER_TIME);
+        // The same after a crash, so that the agent answers again, and runs nothing twice.
+        let id = format!("{operation}/{phase}");
+        let limit = Duration::from_secs(seconds) + ANSWER_TIME;
         let order = Order {
             id: id.clone(),
             phase,

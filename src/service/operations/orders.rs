@@ -21,6 +21,7 @@ use crate::{
     host,
     model::{BootDevice, Mark, Outcome, PowerAction, PowerState, Stage, Timestamp, Topic},
     service::{Result, Service, records::Locator},
+    state::Lock,
 };
 
 /// Machines whose orders are checked and stored at once, which lets them share syncs.
@@ -29,6 +30,7 @@ const STORED_AT_ONCE: usize = 64;
 struct Assigned {
     machine: i64,
     operation: Operation,
+    lock: Arc<Lock>,
     /// Set if someone else runs its steps, or has. This is how far the caller follows it.
     joins: Option<Option<Wait>>,
 }
@@ -43,9 +45,9 @@ impl Work for Assigned {
     }
 
     async fn run(self, job: &Job) -> Result<Done> {
-        let Self { machine, operation, joins } = self;
+        let Self { machine, operation, lock, joins } = self;
         match joins {
-            None => Runner { job, machine, operation }.run().await,
+            None => Runner { job, machine, lock, operation }.run().await,
             Some(wait) => join(job, machine, &operation, wait).await,
         }
     }
@@ -132,12 +134,12 @@ impl Service {
         let (action, (progress, receiver)) = (action_of(order.kind), batch::channel());
         order.options.batch.id = hex::encode(host::random_bytes::<8>());
         // Whoever holds it runs the batch. It is taken first, so that no other server takes it up.
-        let lock = match self.store() {
-            Ok(store) => store.try_lock(batch_lock(&order.options.batch.id)).await?,
-            Err(_) => None,
-        };
+        let lock = self.store()?.try_lock(batch_lock(&order.options.batch.id)).await?;
+        let lock = Arc::new(
+            lock.ok_or_else(|| Refusal::unavailable("the order's id is taken; try again"))?,
+        );
         let store = async |(position, subject)| {
-            let assigned = self.store_order(&subject, &order, position).await;
+            let assigned = self.store_order(&subject, &order, position, lock.clone()).await;
             (subject, assigned)
         };
         let all = stream::iter(subjects.into_iter().enumerate()).map(store);
@@ -145,7 +147,7 @@ impl Service {
 
         let service = self.clone();
         tokio::spawn(async move {
-            let (_lock, mut accepted, mut refused) = (lock, Vec::new(), Vec::new());
+            let (mut accepted, mut refused) = (Vec::new(), Vec::new());
             for (subject, assigned) in all {
                 match assigned {
                     Ok(assigned) => accepted.push((subject, assigned)),
@@ -195,6 +197,7 @@ impl Service {
         subject: &Subject,
         order: &Order,
         position: usize,
+        lock: Arc<Lock>,
     ) -> Result<Assigned> {
         let history = self.refreshed(subject).await?;
         let asked = format!("{} asked for {}", order.caller, action_of(order.kind).noun());
@@ -203,13 +206,14 @@ impl Service {
             let mut proposal = self.propose(subject, order).await?;
             if let Some(operation) = proposal.joins {
                 let joins = Some(proposal.operation.options.wait);
-                return Ok(Assigned { machine: history.id(), operation, joins });
+                return Ok(Assigned { machine: history.id(), operation, lock, joins });
             }
             proposal.operation.options.batch.position = position;
             let applied = self.apply(subject.into(), proposal.event(subject)).await?;
             Ok(Assigned {
                 machine: applied.history.id(),
                 operation: proposal.operation,
+                lock,
                 joins: None,
             })
         };
@@ -240,6 +244,7 @@ impl Service {
         }
         for id in store.read(|tx| tx.running_batches())? {
             let Some(lock) = store.try_lock(batch_lock(&id)).await? else { continue };
+            let lock = Arc::new(lock);
             let mut live = store.read(|tx| tx.live_operations())?;
             live.retain(|(_, operation)| operation.options.batch.id == id);
             // Those that have begun go first, and hold their places in the batch.
@@ -264,13 +269,9 @@ impl Service {
                     );
                     self.record_for(&subject.name, Stage::Power, Outcome::Warning, said);
                 }
-                all.push((subject, Assigned { machine, operation, joins }));
+                all.push((subject, Assigned { machine, operation, lock: lock.clone(), joins }));
             }
-            let run = batch::run_all(self.clone(), pace, all, batch::channel().0);
-            tokio::spawn(async move {
-                run.await;
-                drop(lock);
-            });
+            tokio::spawn(batch::run_all(self.clone(), pace, all, batch::channel().0));
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ use crate::{
         Part, Refusal, Step, Subject, Wait,
     },
     host,
-    model::{MachineAction, PowerState, Stage, Timestamp},
+    model::{MachineAction, Outcome, PowerState, Stage, Timestamp},
     service::{Result, Service, agent::Duties, allocations::check_word, assets, scene::Scene},
     state::Tx,
 };
@@ -186,7 +186,16 @@ impl Service {
         match earlier.first_boot {
             None if earlier.step < Step::AwaitingBoot => Ok(false),
             None if Timestamp::now() > earlier.step_since + FIRST_REQUEST.timeout => Ok(true),
-            None => is_off().await,
+            None => {
+                // One that was refused something is not in its self-test.
+                let mut past = self.events(&subject.name, 100).await?.into_iter();
+                let was_refused = past.any(|event| {
+                    let is_refusal = event.outcome == Outcome::Failed
+                        || (event.stage, event.outcome) == (Stage::Script, Outcome::Warning);
+                    event.at >= earlier.step_since && event.stage != Stage::Power && is_refusal
+                });
+                Ok(was_refused || is_off().await?)
+            }
             Some(_) if machine.stopped => Ok(true),
             Some(_) if machine.lifecycle == Lifecycle::Installed => Ok(false),
             Some(first) if wait.is_none_or(|wait| history.has_reached(wait.until, first)) => {

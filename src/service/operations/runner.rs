@@ -1,6 +1,6 @@
 //! Carrying out one operation's steps. Each is stored first, so a runner can begin at any of them.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use tokio::{
     sync::broadcast::{self, error::TryRecvError},
@@ -17,6 +17,7 @@ use crate::{
     boot::{Cause, MachineEvent, Operation, OperationKind, Refusal, Step},
     model::{BootDevice, Event, Mark, Outcome, Phase, PowerAction, PowerState, Stage, Timestamp},
     service::{Result, records::Locator},
+    state::Lock,
 };
 
 /// From the end of the stop hooks to the forcing of the power.
@@ -29,6 +30,8 @@ const CUT_TIME: Duration = Duration::from_secs(5);
 pub struct Runner<'a> {
     pub job: &'a Job,
     pub machine: i64,
+    /// The right to run its batch. It is lost with the connection to the database.
+    pub lock: Arc<Lock>,
     /// As it was when the runner began, but for its step.
     pub operation: Operation,
 }
@@ -88,6 +91,7 @@ impl Runner<'_> {
     async fn advance(&mut self, to: Step) -> Result<()> {
         let (operation, from) = (self.operation.id.clone(), self.operation.step);
         if from < to {
+            self.require_lock()?;
             self.apply(MachineEvent::Stepped { operation, from, to }).await?;
             self.operation.step = to;
         }
@@ -98,7 +102,19 @@ impl Runner<'_> {
         self.apply(MachineEvent::Finished { operation: self.operation.id.clone(), result }).await
     }
 
+    fn require_lock(&self) -> Result<()> {
+        let lost = || {
+            Refusal::unavailable(format!(
+                "this server lost the database, and so its turn. The operation goes on from the step {}, unless you run `rackboot machine cancel {}`",
+                self.operation.step.name(),
+                self.job.subject.name
+            ))
+        };
+        self.lock.is_held().then_some(()).ok_or_else(lost)
+    }
+
     fn require_live(&self) -> Result<()> {
+        self.require_lock()?;
         let history = self.job.service.find_record(&Locator::Id(self.machine))?;
         match history.machine().live_operation(Timestamp::now()) {
             Some(live) if live.id == self.operation.id => Ok(()),
@@ -109,6 +125,11 @@ impl Runner<'_> {
     /// Ends the operation before its caller hears that it failed.
     async fn fail(&self, refusal: Refusal) -> Refusal {
         let (job, id) = (self.job, &self.operation.id);
+        // Another server may be running it by now.
+        if let Err(lost) = self.require_lock() {
+            job.note(Outcome::Warning, &lost);
+            return job.cannot(lost);
+        }
         if let Err(cause) = self.finish(Err(refusal.message.clone())).await {
             return job.failed(refusal.reworded(format_args!(
                 "{refusal}. That could not be stored ({cause}), so the operation may go on later, unless you run `rackboot operation cancel {id}`"
@@ -129,7 +150,7 @@ impl Runner<'_> {
 
     async fn run_hooks(&mut self, step: Step, phase: Phase) -> Result<Option<bool>> {
         self.advance(step).await?;
-        self.job.run_hooks(phase, || self.require_live()).await
+        self.job.run_hooks((&self.operation.id, phase), || self.require_live()).await
     }
 
     async fn drain(&mut self, agent: &Agent) -> Result<()> {

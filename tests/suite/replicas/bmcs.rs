@@ -104,6 +104,8 @@ fn a_replica_that_lost_its_turn_sends_no_more_changes() {
     board.catch_up();
     assert_eq!(provision.0.wait().unwrap().code(), Some(1));
     assert_has(&a.timeline("node01"), &["lost the database, and so its turn"]);
-    assert!(!board.state().power_log.contains(&"on"));
-    assert_eq!(a.0.machine("node01")["armed"], false);
+    // Whichever replica takes it up goes on from the step that was stored.
+    until("the provision to go on", || a.0.machine("node01")["armed"] == true);
+    board.wait("the start", |board| board.power_log.contains(&"on"));
+    assert_eq!(board.state().power_log, ["off", "on"]);
 }
