@@ -80,13 +80,46 @@ fn no_edit_turns_an_install_into_another() {
 }
 
 #[test]
+fn the_disk_stays_as_approved_wherever_it_is_read() {
+    let rack = Plan::machines(0).start();
+    let template = "#cloud-config\n# {{.disk}} {{.rackboot.labels.disk}}\n";
+    rack.put_template("cloud/seed.yaml", template);
+    let mut installer = profile("installer", json!({"install": true}));
+    installer["cloud_id"] = "seed.yaml".into();
+    rack.put("profiles/install", installer);
+    rack.relabel(1, "system=install -l disk=/dev/sdc");
+    rack.provision(1);
+    rack.relabel(1, "system=install -l disk=/dev/sdd");
+    rack.put("groups/install", group("install", "install", "/dev/sdb"));
+
+    let (ticket, mac) = (rack.ticket(1), mac(1));
+    for target in [
+        format!("{ticket}/cloud-init/user-data"),
+        format!("{ticket}/cloud"),
+        format!("/cloud-init/{mac}/user-data"),
+        format!("/cloud?mac={mac}"),
+    ] {
+        assert_has(&rack.server().get(&target).ok(), &["# /dev/sda /dev/sdc"]);
+    }
+    assert_has(&rack.by_mac("metadata", 1).ok(), &["DISK=/dev/sda"]);
+}
+
+#[test]
+fn an_order_does_not_spread_to_an_installed_machine_whose_card_is_added_to_the_file() {
+    let rack = Plan::machines(2).start();
+    rack.install(2);
+    rack.run("machine delete node02").ok();
+    rack.provision(1);
+    rack.relabel(1, &format!("system=install --mac {}", mac(2)));
+    assert_eq!(rack.served(2), Served::Disk);
+}
+
+#[test]
 fn a_template_is_read_when_it_is_served_and_a_change_is_recorded() {
     let rack = Plan::machines(1).start();
     rack.provision(1);
     assert_eq!(rack.operation(1)["templates_changed"], false);
-    let file = rack.server().data.scratch("installer");
-    std::fs::write(&file, "erase {{.disk}}").unwrap();
-    rack.run(&format!("template put {} --name generic/installer", file.display())).ok();
+    rack.put_template("generic/installer", "erase {{.disk}}");
     assert_eq!(rack.config(&rack.ticket(1)).ok(), "erase /dev/sda");
     assert_eq!(rack.operation(1)["templates_changed"], true);
 }

@@ -131,3 +131,15 @@ fn a_restore_ends_the_installs_that_its_backup_holds() {
     assert_eq!([1, 2].map(|number| rack.served(number)), [Served::Disk, Served::Disk]);
     assert_eq!(column(&rack.json("operation list"), "state"), json!(["cancelled", "cancelled"]));
 }
+
+#[test]
+fn a_machine_that_is_deleted_is_not_installed() {
+    let rack = Plan::machines(2).start();
+    (1..=2).for_each(|number| drop(rack.install(number)));
+    (1..=2).for_each(|number| rack.provision(number));
+    rack.ticket(2);
+    for number in 1..=2 {
+        rack.run(&format!("machine delete {}", name(number))).ok();
+        assert_eq!(rack.served(number), Served::Disk, "{}", name(number));
+    }
+}

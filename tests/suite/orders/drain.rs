@@ -126,3 +126,17 @@ fn force_does_without_a_bmc_that_does_not_answer() {
     rack.run("machine provision node02 --force --no-wait").ok();
     assert_eq!(rack.served(2), Served::Installer);
 }
+
+#[test]
+fn a_release_that_is_cancelled_in_its_drain_takes_nothing() {
+    let rack = Plan::boards(1).with_hooks(hooks(held_hook("drain"))).start();
+    put_secret(rack.server(), "own", "kept", &["--machine=node01"]);
+    let node = rack.install_with_agent(1);
+    let mut command = rack.open("machine release node01");
+    node.wait_for("ran", "drain");
+    rack.run("operation cancel node01").ok();
+    node.write("drain", "");
+    assert_eq!(command.exit(), Some(1));
+    assert_eq!(column(&rack.json("secret list"), "name"), json!(["own"]));
+    assert_eq!(rack.server().whoami(&node.token()), Ok("node01".into()));
+}

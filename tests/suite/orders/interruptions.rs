@@ -135,3 +135,30 @@ fn a_release_goes_on_after_a_crash_in_each_of_its_hooks() {
     assert_eq!(ran, phases.map(|(phase, _)| phase));
     assert_eq!(rack.server().whoami(&node.token()), Err("revoked".into()));
 }
+
+#[test]
+fn a_cancel_between_the_off_and_the_on_leaves_the_machine_off() {
+    let boards = vec![Quirks { power_lag: usize::MAX, ..Quirks::default() }];
+    let rack = Plan { boards, ..Plan::default() }.start();
+    rack.boards[0].state().on = true;
+    let mut command = rack.open("machine provision node01");
+    rack.boards[0].wait("the cut", |board| !board.power_log.is_empty());
+    rack.run("machine cancel node01").ok();
+    rack.boards[0].catch_up();
+    assert_eq!(command.exit(), Some(1));
+    assert_eq!(rack.boards[0].state().power_log, ["off"]);
+    assert_eq!(rack.served(1), Served::Disk);
+}
+
+#[test]
+fn a_provision_is_still_refused_by_a_drain_that_fails_during_a_crash() {
+    let mut drain = held_hook("drain");
+    drain[0]["run"] = format!("{}; exit 1", drain[0]["run"].as_str().unwrap()).into();
+    let mut rack = Plan::boards(1).with_hooks(json!({"drain": drain})).start();
+    let node = rack.install_with_agent(1);
+    let _command = rack.open("machine provision node01 --yes");
+    node.wait_for("ran", "drain");
+    rack.crash(|_| node.write("drain", ""));
+    assert_eq!(rack.settled_at(1, "awaiting_boot")["state"], "failed");
+    assert_eq!(rack.boards[0].state().power_log, [""; 0]);
+}

@@ -160,3 +160,49 @@ fn a_deleted_machines_boots_are_shown_under_its_mac() {
     rack.run("machine delete node01").ok();
     assert_has(&rack.timeline(&mac(1)), &["asked for a provision", "reported success"]);
 }
+
+#[test]
+fn two_machines_that_swap_their_names_keep_what_is_theirs() {
+    let mut rack = Plan::machines(2).with_hooks(json!({})).start();
+    rack.resume();
+    // The first is installed and has an owner. The second has never booted.
+    rack.install(1);
+    assert_eq!(rack.run("allocation claim ann -l system=install").ok(), "node01\n");
+    for (secret, owner) in [("first", "--machine=node01"), ("second", "--machine=node02")] {
+        put_secret(rack.server(), secret, "a value", &[owner]);
+    }
+    rack.crash(|rack| {
+        let path = |name: &str| rack.server().data.path(&format!("machines/{name}.json"));
+        for (old, new) in [("node01", "spare"), ("node02", "node01"), ("spare", "node02")] {
+            fs::rename(path(old), path(new)).unwrap();
+        }
+    });
+    for (name, secret) in [("node01", "second"), ("node02", "first")] {
+        let secrets = rack.json(&format!("secret list --machine {name}"));
+        assert_eq!(column(&secrets, "name"), json!([secret]));
+    }
+    assert_eq!(rack.run("allocation show ann").ok(), "node02\n");
+    assert_eq!(rack.machine(2)["lifecycle"], "installed");
+    assert_has(&rack.timeline("node02"), &["reported success"]);
+    assert!(!rack.timeline("node01").contains("reported success"));
+}
+
+#[test]
+fn an_order_is_not_served_to_hardware_that_is_no_longer_the_machine() {
+    let edits: [fn(&Rack); 2] = [
+        |rack| drop(remove_file(rack)),
+        // As when the file had another server's MAC by mistake.
+        |rack| {
+            let add = format!("machine add node01 --replace --mac {} -l system=install", mac(2));
+            rack.run(&add).ok();
+        },
+    ];
+    let served = edits.map(|edit| {
+        let rack = Plan::machines(1).start();
+        rack.install(1);
+        rack.provision(1);
+        edit(&rack);
+        [1, 2].map(|number| rack.by_mac("ipxe", number).text().contains("/assets/installer"))
+    });
+    assert_eq!(served, [[false; 2]; 2]);
+}

@@ -43,27 +43,51 @@ fn a_failover_to_a_standby_that_is_behind_reinstalls_nothing() {
     assert_eq!(rack.served_by(AUTOMATIC, 9), Served::Installer);
 }
 
-#[test]
-fn an_order_outlasts_the_replica_that_took_it() {
-    let Some(postgres) = Postgres::new() else { return };
-    let data = catalog(None);
-    let [first, second] = [share(&data, &postgres.url()), data]
-        .map(|data| Rack::around(data.serve(&[&flag(&postgres.url())])));
-    for number in [1, 2] {
-        first.relabel(number, "system=install");
-        first.provision(number);
-    }
-    let cancelled = first.ticket(2);
-    first.relabel(1, "system=rescue");
-    until("the label", || second.run("machine show node01").stdout.contains("system=rescue"));
-    second.run("machine cancel node02").ok();
-    assert_eq!((first.config(&cancelled).status, first.served(2)), (404, Served::Disk));
-    drop(first);
-    assert_eq!(second.config(&second.ticket(1)).ok(), "wipe /dev/sda");
-}
-
 mod full {
     use super::*;
+    use crate::replicas::stop;
+
+    #[test]
+    fn an_order_outlasts_the_replica_that_took_it() {
+        let Some(postgres) = Postgres::new() else { return };
+        let data = catalog(None);
+        let [first, second] = [share(&data, &postgres.url()), data]
+            .map(|data| Rack::around(data.serve(&[&flag(&postgres.url())])));
+        for number in [1, 2] {
+            first.relabel(number, "system=install");
+            first.provision(number);
+        }
+        let cancelled = first.ticket(2);
+        first.relabel(1, "system=rescue");
+        until("the label", || second.run("machine show node01").stdout.contains("system=rescue"));
+        second.run("machine cancel node02").ok();
+        assert_eq!((first.config(&cancelled).status, first.served(2)), (404, Served::Disk));
+        drop(first);
+        assert_eq!(second.config(&second.ticket(1)).ok(), "wipe /dev/sda");
+    }
+
+    #[test]
+    fn a_move_to_postgres_keeps_orders_locks_and_the_resume() {
+        let Some(postgres) = Postgres::new() else { return };
+        let data = catalog(None);
+        let rack = Rack::around(data.serve(&[]));
+        rack.resume();
+        (1..=3).for_each(|number| rack.relabel(number, "system=install"));
+        rack.install(1);
+        rack.run("machine lock node01").ok();
+        (2..=3).for_each(|number| rack.provision(number));
+        let (ticket, operations) = (rack.ticket(3), rack.json("operation list"));
+        drop(rack);
+        stop(data.serve(&[]));
+
+        let rack = Rack::around(share(&data, &postgres.url()).serve(&[&flag(&postgres.url())]));
+        assert_eq!(rack.json("operation list"), operations);
+        assert_eq!(rack.machine(1)["locked"], true);
+        assert_eq!(rack.config(&ticket).ok(), "wipe /dev/sda");
+        assert_eq!(rack.served(2), Served::Installer);
+        assert_eq!(rack.served_by(AUTOMATIC, 8), Served::Installer);
+        assert_eq!(rack.json("operation list").as_array().unwrap().len(), 4);
+    }
 
     /// Each test runs a scenario that the quick tests run on the embedded database.
     macro_rules! on_postgres {

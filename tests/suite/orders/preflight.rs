@@ -62,3 +62,14 @@ fn a_dry_run_of_several_needs_no_consent_and_names_each_refusal() {
     assert_has(&planned[2]["detail"].to_string(), &["rescue"]);
     assert_eq!(rack.json("operation list"), json!([live]));
 }
+
+#[test]
+fn a_power_action_that_has_no_dry_run_refuses_the_flag() {
+    let rack = Plan::boards(1).start();
+    for (action, is_on) in [("off", true), ("cycle", true), ("on", false)] {
+        rack.boards[0].state().on = is_on;
+        let ran = rack.run(&format!("power {action} node01 --dry-run"));
+        assert_eq!(rack.boards[0].state().power_log, [""; 0], "{action}");
+        ran.fails_with(&["--dry-run"]);
+    }
+}

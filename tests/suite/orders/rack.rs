@@ -197,6 +197,12 @@ impl Rack {
         put(self.server(), &format!("{file}.json"), &contents.to_string());
     }
 
+    pub fn put_template(&self, name: &str, text: &str) {
+        let file = self.server().data.scratch("template");
+        std::fs::write(&file, text).unwrap();
+        self.run(&format!("template put {} --name {name}", file.display())).ok();
+    }
+
     /// Declares a machine anew, with no BMC.
     pub fn relabel(&self, number: u8, label: &str) {
         let (name, mac) = (name(number), mac(number));

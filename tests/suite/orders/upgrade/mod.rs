@@ -80,7 +80,9 @@ fn assert_whole_or_not_at_all(released: &Released, layout: &str) {
     let before = stored();
     let mut serve = released.data.command(&["serve"]);
     serve.args(released.flags());
-    assert_eq!(Terminal::open(serve).exit(), Some(1));
+    let mut refused = Terminal::open(serve);
+    assert_eq!(refused.exit(), Some(1));
+    refused.expect("damaged");
     assert_eq!(stored(), before);
     released.sql("UPDATE machines SET record = substr(record, 2) WHERE name = 'node04'");
 }
