@@ -129,10 +129,7 @@ fn a_release_goes_on_after_a_crash_in_each_of_its_hooks() {
     }
     rack.go_down(&mut node);
     assert_fields(&rack.ended(1), json!({"kind": "release", "state": "succeeded"}));
-    // A hook whose result was lost may run again.
-    let mut ran = Vec::from_iter(node.read("ran").lines().map(String::from));
-    ran.dedup();
-    assert_eq!(ran, phases.map(|(phase, _)| phase));
+    assert_eq!(node.read("ran"), "drain\ndelete\nstop\n");
     assert_eq!(rack.server().whoami(&node.token()), Err("revoked".into()));
 }
 
