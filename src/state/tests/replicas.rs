@@ -82,8 +82,8 @@ fn only_what_was_committed_is_news_and_it_keeps_the_copy_current() {
     let row = write(&a, |tx| save(tx, "one", 1, |it| it.lifecycle = Lifecycle::Installed));
     assert!(block_on(undone).is_err());
     let (database, copy) = (b.shared().unwrap(), b.last_known().unwrap());
-    for lifecycle in [Lifecycle::Installed, Lifecycle::Discovered] {
-        assert_eq!(block_on(database.news()), [News::Machine(row)]);
+    for (revision, lifecycle) in [(1, Lifecycle::Installed), (2, Lifecycle::Discovered)] {
+        assert_eq!(block_on(database.news()), [News::Machine(row), News::Revision(revision)]);
         copy.hear(database, &News::Machine(row)).unwrap();
         assert_eq!(copy.read(|tx| history(tx, "one", 1)).unwrap().machine().lifecycle, lifecycle);
         write(&a, move |tx| tx.delete_record(row));

@@ -312,6 +312,8 @@ fn every_table_comes_through_a_copy(site: &Site) {
         let row = save(tx, "one", 1, |_| ())?;
         tx.execute("INSERT INTO boots VALUES ('a', ?, 7, '{}')", [row])?;
         tx.put_facts(row, &Default::default())?;
+        tx.execute("INSERT INTO operations VALUES ('live', ?, 7, 8, 'batch', '{}')", [row])?;
+        tx.execute("INSERT INTO operations VALUES ('ended', ?, 6, NULL, NULL, '{}')", [row])?;
         tx.add_events(&Vec::from_iter((0..2500).map(|at| event(&(at % 9).to_string(), at))))?;
         tx.put_leases(&[lease(1, LeaseState::Bound, 1, 0)])?;
         (0..1500)

@@ -47,7 +47,7 @@ fn machines_are_chosen_by_name_range_mac_or_selector() {
         site.run("power status node02 node01").ok(),
         "NAME    POWER\nnode02  on\nnode01  off\n"
     );
-    let expected = json!([{"machine": "node02", "ok": true, "power": "on", "changed": false, "detail": "already on", "unclean": false}]);
+    let expected = json!([{"machine": "node02", "ok": true, "power": "on", "changed": false, "detail": "already on", "unclean": false, "operation": ""}]);
     assert_eq!(site.run("power on node02 --json").json(), expected);
 
     for (args, words) in [
@@ -228,9 +228,10 @@ fn a_shutdown_that_is_ignored_fails_and_does_not_block_a_forced_off() {
     let board = Board::with(Quirks { ignores_soft_off: true, ..Quirks::default() });
     board.state().on = true;
     let site = Site::start([board.peer.config(json!({}))]);
-    let mut patient = site.open("power soft node01 --timeout 600");
-    board.wait("the request", |it| !it.received(CHASSIS_CONTROL).is_empty());
     site.run("power soft node01 --timeout 1").refuses("still on after a soft shutdown");
+    let mut patient = site.open("power soft node01 --timeout 600");
+    board.wait("the second request", |state| state.received(CHASSIS_CONTROL).len() == 2);
+    site.run("power soft node01").refuses("another stop of it is under way");
     site.run("power off node01").ok();
     assert_eq!(patient.exit(), Some(0));
 }

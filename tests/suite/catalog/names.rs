@@ -26,7 +26,7 @@ fn an_extension_loads_in_any_case() {
         data.write(&format!("groups/keep.{extension}"), KEEP);
         data.write(&format!("machines/n1.{extension}"), format!(r#"{{"macs": ["{MAC}"]}}"#));
         assert_has(&data.cli(&["check", "--strict"]).ok(), &["0 errors"]);
-        let server = data.serve(&[]);
+        let server = data.serve(&[]).automatic();
         assert_eq!(boots(&server, MAC), "live");
         assert_eq!(server.machine("n1")["machine"]["macs"][0], MAC);
     }
@@ -34,7 +34,7 @@ fn an_extension_loads_in_any_case() {
 
 #[test]
 fn such_a_file_is_followed_replaced_and_deleted_like_any_other() {
-    let server = data().serve(&[]);
+    let server = data().serve(&[]).automatic();
     let (data, listed) = (&server.data, || server.cli(&["group", "list"]).ok());
     data.write("groups/keep.YAML", KEEP);
     until("the group", || listed().contains("keep"));
@@ -72,7 +72,7 @@ fn a_file_that_is_not_loaded_is_reported_and_its_machine_is_not_installed() {
         let data = data();
         data.write(path, text.replace(r#", "rack": "7""#, ""));
         assert_reported(&data, &[&format!("{path} is not loaded"), cause]);
-        let server = data.serve(&[]);
+        let server = data.serve(&[]).automatic();
         assert_has(&server.logged(&format!("{path} is not loaded")), &["ERROR"]);
         assert_eq!([MAC, OTHER_MAC].map(|mac| boots(&server, mac)), ["503", "installer"], "{path}");
     }
@@ -94,7 +94,7 @@ fn what_cannot_be_read_as_text_holds_back_every_install() {
         );
         make(&data);
         assert_reported(&data, &["1 error"]);
-        let server = data.serve(&[]);
+        let server = data.serve(&[]).automatic();
         assert_eq!([MAC, OTHER_MAC].map(|mac| boots(&server, mac)), ["503", "live"]);
     }
 }
@@ -113,7 +113,7 @@ fn stray_profiles_and_templates_and_names_that_are_not_utf8_are_reported() {
         &data,
         &["5 errors", "generic/z", "not UTF-8", "a.yaml.txt", "b.yaml", "8 directories deep"],
     );
-    assert_eq!(boots(&data.serve(&[]), MAC), "503");
+    assert_eq!(boots(&data.serve(&[]).automatic(), MAC), "503");
 }
 
 #[test]
@@ -121,7 +121,7 @@ fn a_file_that_a_namesake_outranks_still_keeps_its_machine_from_the_installer() 
     let data = data();
     data.write("groups/keep.json", KEEP.replace(MAC, OTHER_MAC));
     data.write("groups/keep.YAML", KEEP);
-    let server = data.serve(&[]);
+    let server = data.serve(&[]).automatic();
     assert_eq!([MAC, OTHER_MAC].map(|mac| boots(&server, mac)), ["503", "live"]);
     fs::remove_file(data.path("groups/keep.YAML")).unwrap();
     until("the installer", || boots(&server, MAC) == "installer");
@@ -142,7 +142,7 @@ fn backups_and_notes_hold_nothing_back() {
     }
     symlink("groups", data.path("Groups")).unwrap();
     assert_has(&data.cli(&["check", "--strict"]).ok(), &["0 errors"]);
-    assert_eq!(boots(&data.serve(&[]), MAC), "installer");
+    assert_eq!(boots(&data.serve(&[]).automatic(), MAC), "installer");
 }
 
 #[test]
@@ -151,14 +151,14 @@ fn a_first_stage_that_installs_by_itself_is_held_back_too() {
     data.write("groups/rack.yaml", "profile: live\nselector: {rack: 7}\n");
     data.write("groups/second.yaml", "profile: live\nselector: {rack: 7, os: installed}\n");
     data.write("groups/old/keep.json", KEEP);
-    assert_eq!(boots(&data.serve(&[]), MAC), "live");
-    assert_eq!(boots(&data.serve(&["--track-installs"]), MAC), "503");
+    assert_eq!(boots(&data.serve(&[]).automatic(), MAC), "live");
+    assert_eq!(boots(&data.serve(&["--track-installs"]).automatic(), MAC), "503");
 }
 
 #[test]
 fn a_stray_is_noticed_while_the_server_runs_and_forgotten_once_it_is_moved() {
     for stray in ["groups/keep.yaml.txt", "groups/sub/keep.yaml", "Groups/keep.yaml"] {
-        let server = data().serve(&[]);
+        let server = data().serve(&[]).automatic();
         server.data.write(stray, KEEP);
         server.logged(&format!("{stray} is not loaded"));
         assert_eq!(boots(&server, MAC), "503");
@@ -180,9 +180,9 @@ fn a_backup_brings_back_every_name_with_what_it_held_back() {
         "Groups/other.yaml",
         format!("profile: live\nselector: {{mac: '{OTHER_MAC}', os: a}}"),
     );
-    let (server, file) = (data.serve(&[]), data.scratch("backup"));
+    let (server, file) = (data.serve(&[]).automatic(), data.scratch("backup"));
     server.cli(&["backup", file.to_str().unwrap()]).ok();
     elsewhere.cli(&["restore", file.to_str().unwrap()]).ok();
-    let restored = elsewhere.serve(&[]);
+    let restored = elsewhere.serve(&[]).automatic();
     assert_eq!([MAC, OTHER_MAC].map(|mac| boots(&restored, mac)), ["live", "503"]);
 }

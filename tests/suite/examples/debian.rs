@@ -290,6 +290,11 @@ mod systems {
         let hardware = Hardware { disk: disk(&rack, "used", "sda.img"), ..Hardware::default() };
         let site = Site::new(&rack, "whole", hardware, "");
         site.cycle_power(&site.install());
+        // The installer could not reach this archive, and the system may later.
+        assert_eq!(
+            site.ssh("cat /etc/apt/sources.list.d/security.list"),
+            "deb http://security.debian.org/debian-security trixie-security main"
+        );
     }
 
     #[test]

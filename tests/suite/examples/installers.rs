@@ -149,9 +149,15 @@ mod systems {
         install_over_a_used_disk(&site);
         assert_the_other_disk_is_whole(&site);
 
-        // The server still records failures of this boot, which saves a boot for each.
-        let group = site.server.data.path("groups/ubuntu-install.yaml");
-        let settings = fs::read_to_string(&group).unwrap();
+        // The server still records failures of this boot, which saves a boot for each. The order has
+        // fixed the group's disk, so the others are written into the templates.
+        let templates = [
+            ("user-data", "cloud/ubuntu.yaml.hbs", " disk}}"),
+            ("generic", "generic/parts/install.sh", " .disk}}"),
+        ];
+        let templates = templates.map(|(config, path, variable)| {
+            (config, path, variable, fs::read_to_string(site.server.data.path(path)).unwrap())
+        });
         site.shell("ln -s sda /dev/link; mknod /dev/unlisted b 8 0");
         for (disk, words) in [
             (
@@ -162,10 +168,12 @@ mod systems {
             ("/dev/unlisted", "Failed to find matching device"),
             ("/dev/sdb", "No space left on device"),
         ] {
-            fs::write(&group, settings.replace("/dev/sda", disk)).unwrap();
-            wait_for("the edit to count", PATIENCE, || {
-                site.server.cli(&["render", "node1", "user-data"]).ok().contains(disk).then_some(())
-            });
+            for (config, path, variable, text) in &templates {
+                site.server.data.write(path, text.replace(variable, &format!(" {disk:?}}}}}")));
+                wait_for("the edit to count", PATIENCE, || {
+                    site.server.cli(&["render", "node1", config]).ok().contains(disk).then_some(())
+                });
+            }
             site.shell("rm /var/log/installer/*; env --default-signal subiquity.py");
             assert_has(&site.timeline(), &[words]);
         }

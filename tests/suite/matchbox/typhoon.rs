@@ -64,7 +64,7 @@ fn with_tracking_the_second_stage_ends_the_install_unconfirmed() {
     if !have_grpcio() {
         return;
     }
-    let server = apply(&["--track-installs"]);
+    let server = apply(&["--track-installs"]).automatic();
     server.get(&format!("/ignition?mac={MAC}&os=installed")).ok();
     install(&server);
     let machine = server.machine(MAC);

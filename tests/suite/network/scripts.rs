@@ -95,7 +95,7 @@ fn an_installed_machine_leaves_for_its_disk_in_the_way_that_its_label_says() {
             format!("macs: ['02:00:00:00:01:0{number}']\nlabels: {{rackboot.local-boot: '{way}'}}");
         data.write(&format!("machines/{way}.yaml"), machine);
     }
-    let server = data.serve(&[]);
+    let server = data.serve(&[]).automatic();
     for (number, (way, ending)) in ways.iter().enumerate() {
         let script = || server.get(&format!("/machine.ipxe?mac=02-00-00-00-01-0{number}"));
         let install = script().ok();

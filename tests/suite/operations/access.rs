@@ -16,9 +16,10 @@ use crate::{
 
 const ANYONES: &str = "Check Explain FindMachines GenericGet GetAllocation GetEntry GetMachine GetNetworkStatus GetTimeline \
     GroupGet GroupList IgnitionGet ListAudit ListCertificates ListEntries ListLeases ListMachines ListSecrets \
-    ProfileGet ProfileList Render SelectGroup SelectProfile WatchTimeline CreateSignIn";
+    ProfileGet ProfileList Render SelectGroup SelectProfile WatchTimeline CreateSignIn \
+    DryRun GetAutomation GetOperation ListOperations";
 const OPERATORS: &str = "Approve CancelProvision ClaimAllocation Console Doctor GetConsoleLog Power Provision \
-    Release RevokeTokens SetBootDevice";
+    Release RevokeTokens SetBootDevice Boot CancelOperations";
 
 #[test]
 fn every_call_that_the_server_offers_takes_its_role() {
@@ -61,6 +62,22 @@ fn every_call_that_the_server_offers_takes_its_role() {
             !answer.is_err_and(|status| status.starts_with("PERMISSION_DENIED"))
         });
         assert_eq!(allowed.map(|(_, method)| *method).collect::<BTreeSet<_>>(), want, "{role}");
+    }
+}
+
+#[test]
+fn an_operator_holds_installs_back_and_only_an_admin_lets_them_go() {
+    let site = site(&Board::start(), &[]);
+    let [reader, operator, admin] =
+        ["read-only", "operator", "admin"].map(|role| Holder::issue(&site, role, role));
+    for (hold, free) in [
+        ("machine lock node01", "machine unlock node01"),
+        ("automation pause", "automation resume"),
+    ] {
+        reader.run(hold).fails_with(&["needs the operator role"]);
+        operator.run(hold).ok();
+        operator.run(free).fails_with(&["needs the admin role"]);
+        admin.run(free).ok();
     }
 }
 

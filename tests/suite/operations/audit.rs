@@ -16,7 +16,8 @@ fn changes_by_every_way_in_are_kept_with_their_results_and_no_secret() {
     let board = Board::start();
     let mut site = site(&board, &[]);
     let admin = Holder::issue(&site, "laptop", "admin");
-    let bmc = board.peer.config(json!({}))["address"].as_str().unwrap().to_owned();
+    let other = Board::start();
+    let bmc = other.peer.config(json!({}))["address"].as_str().unwrap().to_owned();
     let file = site.0.data.scratch("value");
     fs::write(&file, "hunter2").unwrap();
     run(admin.command("secret put join --machine node01").stdin(fs::File::open(&file).unwrap()))

@@ -91,7 +91,7 @@ fn a_provision_is_refused_before_the_power_is_cut() {
 fn an_install_that_starts_by_itself_waits_and_spends_no_try() {
     let (data, query) = (example(true), format!("mac={MAC}"));
     write_group(&data, UNSET, true);
-    let server = data.serve(&[]);
+    let server = data.serve(&[]).automatic();
     let stays_on_its_disk = |lifecycle: &str| {
         (0..4).for_each(|_| assert_eq!(network_boot(&server, &query), None));
         assert_eq!(server.machine("node1")["lifecycle"], lifecycle);
@@ -117,7 +117,9 @@ fn a_placeholder_that_returns_after_the_provision_stops_the_install() {
     server.cli(&["machine", "provision", "node1"]).ok();
     put_group(&data, UNSET, false);
     assert_eq!(server.get(&format!("/ipxe?mac={MAC}")).status, 500);
-    assert_has(&server.cli(&["machine", "timeline", "node1"]).ok(), &WORDS);
+    let timeline = server.cli(&["machine", "timeline", "node1"]).ok();
+    assert_has(&timeline, &[&WORDS[..1], &WORDS[2..]].concat());
+    assert!(!timeline.contains(WORDS[1]), "the order fixed the disk:\n{timeline}");
     assert_eq!(server.machine("node1")["lifecycle"], "discovered");
 }
 

@@ -79,7 +79,7 @@ fn a_restore_loses_nothing_that_was_there() {
     data.cli(&["backup", data.path("assets/kernel").to_str().unwrap()])
         .fails_with(&["not a backup"]);
     data.write("groups/later.yaml", "selector: {c: d}\n");
-    let (server, query) = (data.serve(&[]), "a=b&mac=52:54:00:00:00:09");
+    let (server, query) = (data.serve(&[]).automatic(), "a=b&mac=52:54:00:00:00:09");
     server
         .request("POST", &format!("{}/installed", network_boot(&server, query).unwrap()), &[], "")
         .ok();
@@ -96,7 +96,7 @@ fn a_restore_loses_nothing_that_was_there() {
     assert!(data.path("groups/later.yaml").exists());
 
     let restored = data.cli(&["restore", file, "--force"]);
-    assert_has(&restored.stderr, &["group \"new\" has auto_install"]);
+    assert_has(&restored.stderr, &["automation is paused", "auto_install (\"new\")"]);
     let said = restored.ok();
     let aside = said.split(' ').find(|word| word.starts_with("before-restore-")).unwrap();
     assert!(
@@ -104,7 +104,8 @@ fn a_restore_loses_nothing_that_was_there() {
             && data.path(&format!("{aside}/groups/later.yaml")).exists()
     );
     assert!(data.path(&format!("state/{aside}/rackboot.db")).exists());
-    assert_eq!(network_boot(&data.serve(&[]), query), None, "it was installed after the backup");
+    let server = data.serve(&[]).automatic();
+    assert_eq!(network_boot(&server, query), None, "it was installed after the backup");
 }
 
 #[test]
@@ -115,7 +116,7 @@ fn a_restore_frees_no_machine_that_the_replaced_state_knew_an_owner_of() {
         data.write(&format!("machines/node{number}.yaml"), machine);
     }
     let claim = |owner| data.cli(&["allocation", "claim", owner, "-l", "role=worker"]);
-    let (server, file) = (data.serve(&[]), data.scratch("backup"));
+    let (server, file) = (data.serve(&[]).automatic(), data.scratch("backup"));
     let file = file.to_str().unwrap();
     assert_eq!([claim("ann").ok(), claim("bob").ok()], ["node1\n", "node2\n"]);
     data.cli(&["backup", file]).ok();
@@ -125,12 +126,12 @@ fn a_restore_frees_no_machine_that_the_replaced_state_knew_an_owner_of() {
     }
     drop(server);
 
-    let warning = "allocated after the backup is free again";
+    let warning = "allocated after the backup will be free again";
     assert_has(&Data::with(&[]).cli(&["restore", file]).stderr, &[warning]);
     let restored = data.cli(&["restore", file, "--force"]);
     assert!(!restored.stderr.contains(warning));
     restored.ok();
-    let _server = data.serve(&[]);
+    let _server = data.serve(&[]).automatic();
     assert_eq!([claim("ann").ok(), claim("bob").ok()], ["node4\n", "node2\n"]);
     claim("cy").fails_with(&["2 allocated, 2 used"]);
 }
@@ -139,13 +140,13 @@ fn a_restore_frees_no_machine_that_the_replaced_state_knew_an_owner_of() {
 fn restored_after(change: impl FnOnce(&Server)) -> Server {
     let data = install_data();
     data.write("machines/node2.yaml", format!("macs: [\"{SPARE}\"]\nlabels: {{role: worker}}\n"));
-    let (server, file) = (data.serve(&[]), data.scratch("backup"));
+    let (server, file) = (data.serve(&[]).automatic(), data.scratch("backup"));
     assert_eq!(claim(&server, "ann").ok(), "node1\n");
     server.cli(&["backup", file.to_str().unwrap()]).ok();
     change(&server);
     drop(server);
     data.cli(&["restore", file.to_str().unwrap(), "--force"]).ok();
-    data.serve(&[])
+    data.serve(&[]).automatic()
 }
 
 #[test]
@@ -169,6 +170,8 @@ fn a_restore_follows_an_owners_hardware_through_new_names_and_releases() {
 
     let on_the_spare = restored_after(|server| {
         cli(server, "machine delete node2").ok();
+        cli(server, &format!("machine add node1 --replace --mac={SPARE}")).ok();
+        cli(server, "machine approve node1").ok();
         install(server, "node1", SPARE);
     });
     claim(&on_the_spare, "bob").fails_with(&["1 allocated, 1 used"]);

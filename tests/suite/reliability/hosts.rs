@@ -242,7 +242,7 @@ fn a_keyed_provision_asked_for_again_during_the_self_test_leaves_the_power_alone
 }
 
 #[test]
-fn a_provision_that_a_crash_cuts_short_is_cancelled_and_says_so() {
+fn a_provision_that_a_crash_cuts_short_goes_on_and_says_so() {
     let board = Board::with(Quirks { power_lag: usize::MAX, ..Quirks::default() });
     let data = data_with(&board);
     let mut server = data.serve(&[]);
@@ -260,12 +260,13 @@ fn a_provision_that_a_crash_cuts_short_is_cancelled_and_says_so() {
     assert_eq!(provision.0.wait().unwrap().code(), Some(1));
     assert_has(
         &fs::read_to_string(data.scratch("said")).unwrap(),
-        &["the connection to the server failed"],
+        &["the connection to the server failed", "goes on", "rackboot machine cancel node1"],
     );
-    assert_has(
-        &server.cli(&["machine", "timeline", "node1"]).ok(),
-        &["Diagnosis:  the server stopped in the middle"],
-    );
-    assert_eq!(network_boot(&server, &format!("mac={MAC}")), None);
+    server.logged("interrupted at the step powering_on, and goes on from there");
+    board.catch_up();
+    wait_for("the provision to go on", PATIENCE, || {
+        (server.machine("node1")["operation"]["step"] == "awaiting_boot").then_some(())
+    });
+    assert!(network_boot(&server, &format!("mac={MAC}")).is_some());
     assert_eq!(board.state().power_log, ["on"]);
 }

@@ -86,13 +86,18 @@ fn stalled_provision() -> Option<(Board, Postgres, [Site; 2], Process)> {
 }
 
 #[test]
-fn only_a_dead_replicas_provision_is_cancelled() {
-    let Some((_board, _db, [a, mut b], _provision)) = stalled_provision() else { return };
+fn only_a_dead_replicas_provision_is_taken_up() {
+    let Some((board, _db, [mut a, mut b], _provision)) = stalled_provision() else { return };
     b.0.crash_and_restart();
-    assert!(!b.timeline("node01").contains("cancelled"));
+    assert!(!b.timeline("node01").contains("interrupted"));
     a.0.signal(Signal::SIGKILL);
-    until("the cancellation", || b.timeline("node01").contains("which is cancelled"));
-    assert_eq!(b.0.machine("node01")["armed"], false);
+    a.0.wait();
+    board.catch_up();
+    until("the other to take it up", || {
+        b.timeline("node01").contains("interrupted at the step powering_off")
+    });
+    until("the power", || b.0.machine("node01")["operation"]["step"] == "awaiting_boot");
+    assert_eq!(board.state().power_log, ["off", "on"]);
 }
 
 #[test]

@@ -52,6 +52,7 @@ fn requests_at_once_begin_one_boot_and_claim_each_machine_once() {
         );
     }
     let Some((_db, replicas)) = two_replicas(data, &[]) else { return };
+    let replicas = replicas.map(Server::automatic);
     let (mut tickets, claims): (Vec<_>, Vec<_>) = thread::scope(|scope| {
         let callers = replicas.iter().cycle().take(10).enumerate().map(|(owner, server)| {
             let claim = move || {

@@ -37,7 +37,7 @@ fn start(url: &str) -> ([Server; 2], [Mutex<Nic>; 2]) {
             )
         },
     );
-    (servers, nics)
+    (servers.map(Server::automatic), nics)
 }
 
 #[test]

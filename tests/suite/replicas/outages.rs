@@ -28,6 +28,7 @@ fn while_the_database_is_away_what_needs_no_write_is_served() {
     );
     data.write("profiles/wipe.yaml", format!("{LIVE}rackboot: {{install: true}}\n"));
     let Some((mut db, [a, b])) = two_replicas(data, &[]) else { return };
+    let a = a.automatic();
     let installed = "mac=52:54:00:00:00:03";
     let installer = network_boot(&a, &format!("pool=new&{installed}")).unwrap();
     a.request("POST", &format!("{installer}/installed"), &[], "").ok();

@@ -20,7 +20,7 @@ pub fn claim(server: &Server, owner: &str) -> Ran {
 fn installer() -> Server {
     let data = data();
     data.write("profiles/live.yaml", INSTALL);
-    data.serve(&[])
+    data.serve(&[]).automatic()
 }
 
 fn finish(server: &Server, ticket: &str) {
@@ -43,7 +43,7 @@ fn twenty_claims_on_ten_machines_give_ten_owners_who_outlast_a_crash() {
             json!({"macs": [format!("52:54:00:00:00:{number:02}")], "labels": {"role": "worker"}});
         data.write(&format!("machines/node{number}.json"), machine.to_string());
     }
-    let mut server = data.serve(&[]);
+    let mut server = data.serve(&[]).automatic();
     let claim_all = |server: &Server| {
         thread::scope(|scope| {
             let claims = (0..20).map(|it| scope.spawn(move || claim(server, &format!("user{it}"))));
@@ -96,7 +96,7 @@ fn a_used_disk_is_free_only_once_an_install_has_replaced_it() {
     };
     put_profile(super::LIVE);
     cli(&server, "machine provision node1").ok();
-    ticket(&server);
+    token(&server, &ticket(&server));
     claim(&server, "bob").fails_with(&["1 used"]);
 
     put_profile(INSTALL);
@@ -109,13 +109,15 @@ fn a_used_disk_is_free_only_once_an_install_has_replaced_it() {
 
 #[test]
 fn a_used_diskless_machine_is_free_after_a_provision_and_not_after_a_reboot() {
-    let server = data().serve(&[]);
+    let server = data().serve(&[]).automatic();
     claim(&server, "ann").ok();
     cli(&server, "machine release node1 --owner=ann").ok();
     ticket(&server);
     claim(&server, "bob").fails_with(&["1 used"]);
     cli(&server, "machine provision node1").ok();
-    ticket(&server);
+    let live = ticket(&server);
+    claim(&server, "bob").fails_with(&["1 being provisioned"]);
+    token(&server, &live);
     claim(&server, "bob").ok();
 }
 
@@ -126,16 +128,18 @@ fn hardware_that_an_owner_had_is_not_freed_by_a_new_name() {
     };
     let other = "52:54:00:00:00:02";
 
-    // Its old name goes to new hardware.
+    // Its old name goes to new hardware, which may have its disks. The owner keeps the old hardware.
     let server = installer();
     claim(&server, "ann").ok();
     declare(&server, "node1", other, "worker");
     declare(&server, "node7", MAC, "worker");
     claim(&server, "bob").fails_with(&["1 allocated, 1 used"]);
-    assert_has(&cli(&server, "allocation list").ok(), &["node7"]);
-    cli(&server, "machine provision node7").ok();
-    finish(&server, &ticket(&server));
-    assert_eq!(claim(&server, "bob").ok(), "node7\n");
+    assert_has(&cli(&server, "allocation list").ok(), &["node1", "node7"]);
+    assert_eq!(cli(&server, "allocation show ann").ok(), "node7\n");
+    cli(&server, "machine provision node7").fails_with(&["allocated to \"ann\""]);
+    cli(&server, "machine provision node1").ok();
+    finish(&server, &network_boot(&server, &format!("mac={other}")).unwrap());
+    assert_eq!(claim(&server, "bob").ok(), "node1\n");
 
     // It takes the name of a machine that was installed, and is gone.
     let server = installer();
@@ -148,12 +152,17 @@ fn hardware_that_an_owner_had_is_not_freed_by_a_new_name() {
     declare(&server, "node2", MAC, "worker");
     claim(&server, "bob").fails_with(&["1 allocated"]);
     assert_eq!(claim(&server, "ann").ok(), "node2\n");
-    assert_eq!(server.machine("node2")["lifecycle"], "installed");
+    assert_eq!(server.machine("node2")["lifecycle"], "discovered");
+    let file = server.data.scratch("workers.yaml");
+    std::fs::write(&file, "profile: live\nselector: {}\nrackboot: {auto_install: true}\n").unwrap();
+    cli(&server, &format!("group put {}", file.display())).ok();
+    assert_eq!(network_boot(&server, &format!("mac={MAC}")), None);
+    server.logged("whose disks it may hold");
 }
 
 #[test]
 fn two_owners_machines_that_are_redeclared_as_one_do_not_go_to_both() {
-    let (server, other) = (data().serve(&[]), "52:54:00:00:00:02");
+    let (server, other) = (data().serve(&[]).automatic(), "52:54:00:00:00:02");
     assert_eq!(claim(&server, "ann").ok(), "node1\n");
     cli(&server, &format!("machine add node2 --mac={other} --label role=worker")).ok();
     assert_eq!(claim(&server, "bob").ok(), "node2\n");
@@ -168,12 +177,12 @@ fn two_owners_machines_that_are_redeclared_as_one_do_not_go_to_both() {
 
 #[test]
 fn a_card_that_has_moved_is_not_taken_back_by_its_old_machines_boot() {
-    let (server, card) = (data().serve(&[]), "52:54:00:00:01:01");
+    let (server, card) = (data().serve(&[]).automatic(), "52:54:00:00:01:01");
     let live = token(&server, &ticket(&server));
     cli(&server, &format!("machine add node1 --replace --mac={MAC}")).ok();
     cli(&server, &format!("machine add node7 --mac={card} --label role=worker")).ok();
     cli(&server, "machine provision node7").ok();
-    network_boot(&server, &format!("mac={card}")).unwrap();
+    token(&server, &network_boot(&server, &format!("mac={card}")).unwrap());
     assert!(server.whoami(&live).is_ok());
     assert_eq!(claim(&server, "ann").ok(), "node7\n");
 }

@@ -89,7 +89,7 @@ fn installed_follows_the_machine_through_a_new_name_group_and_network_card() {
         "groups/new.yaml",
         "profile: live\nselector: {rack: new}\nrackboot: {auto_install: true}\n",
     );
-    let server = data.serve(&[]);
+    let server = data.serve(&[]).automatic();
     let query =
         |last: u8, uuid: &str| format!("rack=new&mac=52:54:00:00:03:{last:02x}&uuid={uuid}");
     let (real, placeholder) =

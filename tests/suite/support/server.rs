@@ -173,6 +173,12 @@ impl Server {
         self.data.cli(args)
     }
 
+    /// Resumes automation, which new and restored state has paused.
+    pub fn automatic(self) -> Self {
+        self.cli(&["automation", "resume"]).ok();
+        self
+    }
+
     /// What `machine show --json` prints.
     pub fn machine(&self, name: &str) -> Value {
         self.cli(&["machine", "show", name, "--json"]).json()

@@ -176,6 +176,25 @@ resource "terraform_data" "late" {
     }
 
     #[test]
+    fn a_drain_hook_runs_before_a_reinstall_and_may_refuse_it() {
+        let Some((metal, tofu, server)) = site("") else { return };
+        let hook = |run| format!("hook {{\non = \"drain\"\nrun = \"{run}\"\n}}");
+        tofu.edit("agent       = true", &format!("agent = true\n{}", hook("test -e idle")));
+        tofu.edit("  bmc {", &format!("{}\nbmc {{", hook("echo its work has moved")));
+        tofu.apply([5, 0, 0]);
+        tofu.assert_settled();
+
+        tofu.edit("first", "second");
+        tofu.fails("apply -auto-approve", &["a drain hook failed"]);
+        assert_eq!((metal.is_on(), metal.host().installs), (true, 1));
+
+        metal.host().disk.as_ref().unwrap().write("idle", "");
+        tofu.apply([0, 1, 0]);
+        assert_eq!(metal.host().installs, 2);
+        assert_has(&cli(&server, "machine timeline node1"), &["status 0: its work has moved"]);
+    }
+
+    #[test]
     fn what_is_not_known_until_apply_reinstalls_and_releases_nothing() {
         let Some((metal, tofu, server)) = site(LATE) else { return };
         tofu.edit("rackboot_secret.own.machine", "terraform_data.late.output.machine");

@@ -39,7 +39,7 @@ fn serve() -> Server {
         (&format!("{flatcar}.vmlinuz"), "kernel"),
         (&format!("{flatcar}_image.cpio.gz"), "initrd"),
     ]);
-    data.serve(&[RPC])
+    data.serve(&[RPC]).automatic()
 }
 
 fn cli(server: &Server, words: &str) -> String {

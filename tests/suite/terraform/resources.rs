@@ -171,7 +171,7 @@ resource "rackboot_allocation" "ann" {
             ("path: /first", "path: {{.zone}}", &["butane, line 3", "Nothing was stored"][..]),
             ("{{.zone}} ", "{{.zone ", &["generic_config, line 1"]),
             ("\"#cloud-config", "\"cloud-config", &["user_data"]),
-            ("\"stop\"", "\"halt\"", &["choose from start, stop, delete"]),
+            ("\"stop\"", "\"halt\"", &["choose from start, drain, stop, delete"]),
             ("= 90", "= 1.5", &["timeout_seconds is 1.5"]),
             ("agent         = false", "timeouts { create = \"soon\" }", &["write 90s"]),
             ("generic_config", "raw_ignition", &["set only one of"]),
