@@ -85,7 +85,7 @@ fn follow_it() {
                     server =
                         Some(Server::spawn(&data, shell("rackboot serve --config rackboot.yaml")));
                 }
-                _ if line.contains("provision") => thread::scope(|scope| {
+                _ if line.contains("--until ready") => thread::scope(|scope| {
                     assert!(boards.iter().all(|it| it.state().power_log.is_empty()));
                     let nic = &nic;
                     let play =
@@ -109,7 +109,7 @@ fn follow_it() {
         );
         assert_eq!(server.machine(&format!("node{number}"))["lifecycle"], "installed");
     }
-    assert_has(&printed, &["enrolled key", "http://127.0.0.1:8090/"]);
+    assert_has(&printed, &["on /dev/sda", "enrolled key", "http://127.0.0.1:8090/"]);
 }
 
 #[test]

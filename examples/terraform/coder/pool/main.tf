@@ -1,6 +1,7 @@
 # The machines that workspaces run on. An operator applies this, outside Coder.
 #
-# The server needs Flatcar in assets/flatcar/current/.
+# The server needs Flatcar in assets/flatcar/current/. A new or restored server gives no workspace a
+# machine until you run `rackboot automation resume`.
 
 terraform {
   required_providers {
