@@ -18,7 +18,7 @@ pub const TARGETS: [Target; 9] = [
     crate::render::fuzz::BUTANE,
     crate::render::fuzz::TEMPLATES,
     crate::token::fuzz::TARGET,
-    crate::service::import::fuzz::TARGET,
+    crate::inventory::import::fuzz::TARGET,
 ];
 
 /// Parts the messages of one input. Unlike a length, it survives an insertion.

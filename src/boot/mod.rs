@@ -36,7 +36,7 @@ pub use placeholders::check_placeholders;
 pub use plan::{Plan, templates_hash};
 pub use recognise::{Found, recognise};
 pub use record::*;
-pub use refusal::{Cause, Refusal, RefusalKind};
+pub use refusal::{Cause, Refusal, RefusalKind, Result};
 pub use request::Request;
 pub use select::{may_boot, profile_of, select};
 pub use subject::Subject;

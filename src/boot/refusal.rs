@@ -2,6 +2,8 @@ use std::fmt::Display;
 
 use crate::render::{MissingKey, RenderError};
 
+pub type Result<T> = std::result::Result<T, Refusal>;
+
 /// Why a request was not carried out. The message names the object, the cause and the next step.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]

@@ -5,12 +5,11 @@ use std::{io::ErrorKind, path::PathBuf, sync::Arc};
 use anyhow::{anyhow, ensure};
 
 use crate::{
-    catalog::Catalog,
     client::{Client, Credentials},
     grpc,
     host::{default_data_path, require_directory},
     maintenance::Directories,
-    service::{Service, Settings},
+    server,
     state::StateDir,
     transport::connect_control,
 };
@@ -143,15 +142,13 @@ impl Server {
     pub async fn open(&self, assets_path: Option<PathBuf>) -> anyhow::Result<Client> {
         let data_path = self.data_path();
         require_directory("--data-path", &data_path)?;
-        let settings = Settings::offline(assets_path.or(Some(data_path.join("assets"))));
-        let service =
-            Service::new(settings, Arc::new(Catalog::open(&data_path, None)?), None).await?;
-        in_process(service).await
+        let assets_path = assets_path.or(Some(data_path.join("assets")));
+        in_process(server::api::offline(&data_path, assets_path).await?).await
     }
 }
 
-pub async fn in_process(service: Arc<Service>) -> anyhow::Result<Client> {
+pub async fn in_process(api: Arc<grpc::Api>) -> anyhow::Result<Client> {
     let (ours, theirs) = tokio::io::duplex(64 * 1024);
-    tokio::spawn(grpc::serve_in_process(theirs, service));
+    tokio::spawn(grpc::serve_in_process(theirs, api));
     Client::over(ours).await
 }

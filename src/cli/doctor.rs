@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use super::{Output, Reported, Server, connect::in_process, output, serve};
-use crate::{client::v1::DoctorRequest, server::doctor::stand_in};
+use crate::{client::v1::DoctorRequest, server::doctor::unstarted_api};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -23,7 +23,8 @@ impl Doctor {
             None => {
                 output::note("note: this checks a server that is yet to be started, as this user");
                 let flags = serve::gather(serve::Persona::Rackboot, &self.flags)?.flags;
-                in_process(stand_in(flags, server.data_path(), server.state_path()).await?).await?
+                in_process(unstarted_api(flags, server.data_path(), server.state_path()).await?)
+                    .await?
             }
         };
         let it = client.catalog().doctor(DoctorRequest {}).await?.into_inner();

@@ -4,13 +4,14 @@ use std::net::IpAddr;
 
 use super::{Interface, Silence};
 use crate::{
+    leases::{Claim, Grant, LeaseTable},
     model::{
         BootClient, MacAddr, Timestamp,
         network::{ClientId, Subnet},
     },
-    service::network::{
-        BootFile, Claim, Envelope, Grant, LeaseTable, NetworkSettings, Notice, Site,
-    },
+    netboot::{BootFile, Notice, Site},
+    settings::NetworkSettings,
+    transport::udp::Envelope,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -9,7 +9,7 @@ use nix::{
     sys::socket::LinkAddr,
 };
 
-use crate::{model::MacAddr, service::network::socket_address};
+use crate::{model::MacAddr, transport::udp::socket_address};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Interface {

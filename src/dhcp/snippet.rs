@@ -1,12 +1,14 @@
 //! The lines that make somebody else's DHCP server send machines here.
 
-use crate::{
-    model::{Architecture, Loader},
-    service::network::{SCRIPT_PATH, check_boot_url, loader_name, loader_path},
-};
+use std::net::Ipv4Addr;
+
 use anyhow::ensure;
 use serde_json::json;
-use std::net::Ipv4Addr;
+
+use crate::{
+    assets::{SCRIPT_PATH, check_boot_url, loader_name, loader_path},
+    model::{Architecture, Loader},
+};
 
 pub struct Snippet {
     pub product: Product,

@@ -4,13 +4,14 @@ use std::{cell::RefCell, collections::BTreeMap, fs, net::IpAddr, time::Duration}
 
 use super::{Context, Interface, Mode, Reply, Silence, v4, v6};
 use crate::{
+    leases::{LeaseTable, Reservations},
     model::{
         BootClient, MacAddr, Timestamp,
         network::{Lease, LeaseChange},
     },
-    service::network::{
-        BootFile, Envelope, LeaseTable, NetworkSettings, NoBoot, Notice, Reservations, Site,
-    },
+    netboot::{BootFile, NoBoot, Notice, Site},
+    settings::NetworkSettings,
+    transport::udp::Envelope,
 };
 
 /// The MAC in every capture.

@@ -6,14 +6,14 @@ use futures_util::StreamExt;
 use tonic::{Request, Response, Status, transport::Server};
 
 use super::{
-    Answer, Api,
+    Answer,
     server::{Connection, handshakes},
 };
 use crate::{
     boot::{AgentBuild, Visit},
+    identity::{self, Identity},
     model::{self, Phase},
     proto::v1::{self, report_request::News, *},
-    service::{self, Service},
     transport::{Listener, PerAddressLimit, Shutdown, TlsServer, pinned::key_fingerprint},
 };
 
@@ -33,7 +33,7 @@ struct Peer {
 pub async fn serve_agents(
     listener: Listener,
     tls: TlsServer,
-    service: Arc<Service>,
+    identity: Arc<Identity>,
     shutdown: Shutdown,
 ) {
     let limit = PerAddressLimit::new(CONNECTIONS, CONNECTIONS_EACH);
@@ -48,7 +48,8 @@ pub async fn serve_agents(
             });
         std::future::ready(connection.map(io::Result::Ok))
     });
-    let agent = agent_server::AgentServer::new(Api(service)).max_decoding_message_size(MAX_MESSAGE);
+    let agent = agent_server::AgentServer::new(AgentApi { identity })
+        .max_decoding_message_size(MAX_MESSAGE);
     let mut server = Server::builder()
         .max_concurrent_streams(STREAMS)
         .timeout(CALL_TIME)
@@ -75,8 +76,12 @@ fn visit<T>(request: &Request<T>, kernel_boot: &str) -> Result<Visit, Status> {
     })
 }
 
+struct AgentApi {
+    identity: Arc<Identity>,
+}
+
 #[tonic::async_trait]
-impl v1::agent_server::Agent for Api {
+impl v1::agent_server::Agent for AgentApi {
     async fn check_in(&self, request: Request<CheckInRequest>) -> Answer<Assignment> {
         let CheckInRequest { credential, kernel_boot_id, revision, version, orders } =
             request.get_ref();
@@ -88,7 +93,7 @@ impl v1::agent_server::Agent for Api {
                 .collect(),
         };
         let visit = visit(&request, kernel_boot_id)?;
-        let Some(it) = self.0.check_in(&visit, &build, credential, revision).await? else {
+        let Some(it) = self.identity.check_in(&visit, &build, credential, revision).await? else {
             return Ok(Response::new(Assignment {
                 revision: revision.clone(),
                 ..Default::default()
@@ -122,18 +127,18 @@ impl v1::agent_server::Agent for Api {
     async fn report(&self, request: Request<ReportRequest>) -> Answer<ReportResponse> {
         let visit = visit(&request, &request.get_ref().kernel_boot_id)?;
         let news = match request.into_inner().news {
-            Some(News::Facts(facts)) => service::News::Facts(facts.into()),
+            Some(News::Facts(facts)) => identity::News::Facts(facts.into()),
             Some(News::Hook(HookResult { title, ok, outcome, output })) => {
-                service::News::Hook { title, ok, outcome, output }
+                identity::News::Hook { title, ok, outcome, output }
             }
-            Some(News::Ready(ok)) => service::News::Ready(ok),
-            Some(News::Order(OrderResult { id, ok })) => service::News::Order { id, ok },
-            Some(News::Leaving(_)) => service::News::Leaving,
-            Some(News::Trouble(cause)) => service::News::Trouble(cause),
+            Some(News::Ready(ok)) => identity::News::Ready(ok),
+            Some(News::Order(OrderResult { id, ok })) => identity::News::Order { id, ok },
+            Some(News::Leaving(_)) => identity::News::Leaving,
+            Some(News::Trouble(cause)) => identity::News::Trouble(cause),
             // From a later agent.
             None => return Ok(Response::new(ReportResponse {})),
         };
-        self.0.hear(&visit, news).await?;
+        self.identity.hear(&visit, news).await?;
         Ok(Response::new(ReportResponse {}))
     }
 }

@@ -13,13 +13,13 @@ impl v1::allocations_server::Allocations for Api {
     ) -> Answer<MachineStatus> {
         let (caller, ClaimAllocationRequest { owner, selector }) =
             (Caller::of(&request).to_string(), request.into_inner());
-        Ok(Response::new(self.0.allocate(&owner, selector, &caller).await?.into()))
+        Ok(Response::new(self.inventory.allocate(&owner, selector, &caller).await?.into()))
     }
 
     async fn get_allocation(
         &self,
         request: Request<GetAllocationRequest>,
     ) -> Answer<MachineStatus> {
-        Ok(Response::new(self.0.allocation(&request.get_ref().owner).await?.into()))
+        Ok(Response::new(self.inventory.allocation(&request.get_ref().owner).await?.into()))
     }
 }

@@ -6,12 +6,12 @@ use tonic::{Request, Response};
 
 use super::{Answer, Api, Caller};
 use crate::{
-    boot::Part,
-    boot::{Action, Refusal},
+    boot::{Action, Part, Refusal},
     catalog::{Catalog, Key, Kind, Parsed, parse},
     document::Format,
     proto::v1::{self, *},
     snapshot::{self, Severity, Snapshot},
+    tasks::Blocking,
 };
 
 impl Api {
@@ -24,7 +24,7 @@ impl Api {
         change: impl FnOnce(&Catalog, &Key) -> Result<T, Refusal> + Send + 'static,
     ) -> Result<T, Refusal> {
         let name = key.to_string();
-        let changed = self.0.blocking(move |service| change(&service.catalog, &key)).await?;
+        let changed = self.catalog.blocking(move |catalog| change(catalog, &key)).await?;
         tracing::info!("{caller} {verb} {name}");
         Ok(changed)
     }
@@ -109,7 +109,7 @@ impl v1::catalog_server::Catalog for Api {
         &self,
         request: Request<ListEntriesRequest>,
     ) -> Answer<ListEntriesResponse> {
-        let (snapshot, mut all) = (self.0.snapshot(), Vec::new());
+        let (snapshot, mut all) = (self.records.snapshot(), Vec::new());
         for dir in &request.get_ref().kinds {
             all.extend(entries(&snapshot, kind(dir)?));
         }
@@ -120,7 +120,7 @@ impl v1::catalog_server::Catalog for Api {
         let key = key(&request.get_ref().kind, &request.get_ref().name)?;
         let wanted = key.clone();
         let (path, contents) =
-            self.0.blocking(move |service| service.catalog.source(&wanted)).await?;
+            self.catalog.blocking(move |catalog| catalog.source(&wanted)).await?;
         let json = match key.kind.is_document().then(|| parse(&key, &path, &contents)) {
             Some(Ok((Parsed::Group(group), _))) => serde_json::json!(group.as_file()).to_string(),
             Some(Ok((Parsed::Profile(profile), _))) => serde_json::json!(profile).to_string(),
@@ -131,13 +131,13 @@ impl v1::catalog_server::Catalog for Api {
 
     async fn try_profile(&self, request: Request<TryProfileRequest>) -> Answer<CheckResponse> {
         let TryProfileRequest { name, contents, yaml, templates } = request.into_inner();
-        let found = self.0.blocking(move |service| {
+        let found = self.checker.blocking(move |checker| {
             let templates =
                 templates.into_iter().map(|it| Ok((key(&it.kind, &it.name)?, it.contents)));
             let templates = templates.collect::<Result<_, Refusal>>()?;
             let path = if yaml { "profile.yaml" } else { "profile.json" };
             match parse(&key("profiles", &name)?, path, &contents) {
-                Ok((Parsed::Profile(profile), _)) => service.try_profile(&name, profile, templates),
+                Ok((Parsed::Profile(profile), _)) => checker.try_profile(&name, profile, templates),
                 Ok(_) => Err(Refusal::invalid(format!("{name:?} is not a profile"))),
                 Err(problem) => Err(Refusal::invalid(format!("profile {name:?}, {problem}"))),
             }
@@ -155,9 +155,11 @@ impl v1::catalog_server::Catalog for Api {
         })
         .await?;
         let advice =
-            id.strip_prefix("profiles/").map(|name| self.0.advice(name)).unwrap_or_default();
+            id.strip_prefix("profiles/").map(|name| self.checker.advice(name)).unwrap_or_default();
         Ok(Response::new(PutEntryResponse {
-            faults: faults(self.0.snapshot().faults.get(&id).into_iter().flatten().chain(&advice)),
+            faults: faults(
+                self.records.snapshot().faults.get(&id).into_iter().flatten().chain(&advice),
+            ),
         }))
     }
 
@@ -173,12 +175,12 @@ impl v1::catalog_server::Catalog for Api {
     }
 
     async fn check(&self, _: Request<CheckRequest>) -> Answer<CheckResponse> {
-        let found = self.0.blocking(|service| Ok(service.check())).await?;
+        let found = self.checker.blocking(|checker| Ok(checker.check())).await?;
         Ok(Response::new(CheckResponse { faults: faults(&found) }))
     }
 
     async fn doctor(&self, _: Request<DoctorRequest>) -> Answer<DoctorResponse> {
-        let findings = self.0.examine().await.into_iter().map(|it| {
+        let findings = self.doctor.examine().await.into_iter().map(|it| {
             let severity = match it.severity {
                 None => "ok",
                 Some(Severity::Warning) => "warning",
@@ -191,7 +193,7 @@ impl v1::catalog_server::Catalog for Api {
 
     async fn explain(&self, request: Request<ExplainRequest>) -> Answer<ExplainResponse> {
         let ExplainRequest { machine, labels } = request.into_inner();
-        let it = self.0.blocking(move |service| service.explain(&machine, &labels)).await?;
+        let it = self.checker.blocking(move |checker| checker.explain(&machine, &labels)).await?;
         let action = match &it.decision.action {
             Action::Boot(plan) if plan.install => "install",
             Action::Boot(_) => "boot",
@@ -221,8 +223,10 @@ impl v1::catalog_server::Catalog for Api {
 
     async fn render(&self, request: Request<RenderRequest>) -> Answer<RenderResponse> {
         let RenderRequest { machine, labels, config } = request.into_inner();
-        let it =
-            self.0.blocking(move |service| service.preview(&machine, &labels, &config)).await?;
+        let it = self
+            .checker
+            .blocking(move |checker| checker.preview(&machine, &labels, &config))
+            .await?;
         Ok(Response::new(RenderResponse { contents: it.body.into(), warnings: it.warnings }))
     }
 }

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use futures_util::{StreamExt, stream, stream::BoxStream};
+use futures_util::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
 use tokio::{
     sync::{mpsc, oneshot},
     time::timeout,
@@ -15,10 +18,11 @@ use super::{
     order_requests::{DEFAULT_PARALLEL, IntoOrder, batch, choose, seconds},
 };
 use crate::{
-    boot::Subject,
+    boot::{self, Subject},
+    console::{ConsoleKeys, ConsoleOutput},
     model::{BootDevice, PowerAction},
+    operations::{self, Task},
     proto::v1::{self, *},
-    service::{self, ConsoleKeys, ConsoleOutput, Task},
 };
 
 /// Reading harms nothing, and a dead BMC holds its place for seconds.
@@ -32,11 +36,11 @@ impl MachineResult {
     pub(super) fn new(
         machine: String,
         operation: Option<String>,
-        result: service::Result<service::Done>,
+        result: boot::Result<operations::Done>,
     ) -> Self {
         let operation = operation.unwrap_or_default();
         match result {
-            Ok(service::Done { power, changed, detail, unclean }) => {
+            Ok(operations::Done { power, changed, detail, unclean }) => {
                 let power = power.map_or("", |state| state.name()).into();
                 Self { machine, ok: true, power, changed, detail, unclean, operation }
             }
@@ -45,10 +49,10 @@ impl MachineResult {
     }
 }
 
-fn flow(progress: mpsc::Receiver<service::Progress>) -> Answer<Flow<Progress>> {
+fn flow(progress: mpsc::Receiver<operations::Progress>) -> Answer<Flow<Progress>> {
     let convert = |progress| match progress {
-        service::Progress::Event(event) => progress::Kind::Event(event.into()),
-        service::Progress::Result(machine, operation, result) => {
+        operations::Progress::Event(event) => progress::Kind::Event(event.into()),
+        operations::Progress::Result(machine, operation, result) => {
             progress::Kind::Result(MachineResult::new(machine, operation, result))
         }
     };
@@ -74,7 +78,7 @@ fn device(word: &str, none: &str) -> Result<Option<BootDevice>, Status> {
 impl Api {
     pub(super) fn subjects(&self, targets: Option<Targets>) -> Result<Vec<Subject>, Status> {
         let Targets { names, selector } = targets.unwrap_or_default();
-        Ok(self.0.find_machines(&names, &selector)?)
+        Ok(self.records.find_machines(&names, &selector)?)
     }
 
     fn command(
@@ -86,12 +90,16 @@ impl Api {
     ) -> Answer<Flow<Progress>> {
         let is_read = matches!(task, Task::Status { .. });
         let pace = batch(pace, if is_read { DEFAULT_PARALLEL_READS } else { DEFAULT_PARALLEL });
-        flow(self.0.command(self.subjects(targets)?, task, (&caller.to_string(), pace)))
+        flow(self.operations.command(self.subjects(targets)?, task, (&caller.to_string(), pace)))
     }
 
     async fn order(&self, caller: Caller, request: impl IntoOrder) -> Answer<Flow<Progress>> {
         let (targets, order) = request.into_order(caller.to_string())?;
-        flow(self.0.order(self.subjects(targets)?, order, self.0.cut_off(&caller.0)).await?)
+        flow(
+            self.operations
+                .order(self.subjects(targets)?, order, self.access.cut_off(&caller.0))
+                .await?,
+        )
     }
 }
 
@@ -172,10 +180,10 @@ impl v1::fleet_server::Fleet for Api {
         use console_response::Kind;
         let (caller, mut requests) = (Caller::of(&request), request.into_inner());
         let first = requests.message().await?.unwrap_or_default();
-        let viewer = self.0.open_console(&first.name, first.force, &caller.to_string())?;
+        let viewer = self.consoles.open_console(&first.name, first.force, &caller.to_string())?;
         let typing =
             pass_keys(stream::iter([Ok(first)]).chain(requests).boxed(), viewer.keys.clone());
-        let stopping = self.0.stopping();
+        let stopping = self.shutdown.begun();
         let end = Box::pin(async {
             tokio::select! {
                 () = typing => None,
@@ -203,7 +211,7 @@ impl v1::fleet_server::Fleet for Api {
         request: Request<GetConsoleLogRequest>,
     ) -> Answer<GetConsoleLogResponse> {
         Ok(Response::new(GetConsoleLogResponse {
-            text: self.0.console_log(&request.get_ref().name).await?,
+            text: self.consoles.console_log(&request.get_ref().name).await?,
         }))
     }
 }

@@ -10,12 +10,12 @@ use tonic::{Code, Status, body::Body, service::Routes};
 use tower::ServiceExt;
 
 use super::{
-    Caller,
+    Api, Caller,
     rules::{Rule, rule},
 };
 use crate::{
+    access::{Actor, Change},
     model::{AuditResult, Role},
-    service::{Actor, Change, Service},
 };
 
 /// A flag and a length come before each message.
@@ -24,7 +24,7 @@ const PREFIX: usize = 5;
 const MAX_MESSAGE: usize = 4 << 20;
 
 pub async fn pass(
-    service: Arc<Service>,
+    api: Arc<Api>,
     routes: Routes,
     request: Request<Body>,
 ) -> Result<Response<Body>, Infallible> {
@@ -33,14 +33,14 @@ pub async fn pass(
     let rule = name.split_once('/').and_then(|(service, method)| rule(service, method));
     let label = if rule.is_some() { name } else { "other" };
     let response =
-        guard(&service, routes, (name, rule), request).await.unwrap_or_else(Status::into_http);
+        guard(&api, routes, (name, rule), request).await.unwrap_or_else(Status::into_http);
     let code = Status::from_header_map(response.headers()).map_or(Code::Ok, |it| it.code());
-    service.metrics.grpc(label, &format!("{code:?}"));
+    api.metrics.grpc(label, &format!("{code:?}"));
     Ok(response)
 }
 
 async fn guard(
-    service: &Service,
+    api: &Api,
     routes: Routes,
     (name, rule): (&str, Option<Rule>),
     mut request: Request<Body>,
@@ -49,18 +49,18 @@ async fn guard(
         return Err(Status::unauthenticated("the connection has no caller"));
     };
     let least = if let Some(Rule::Reads(role)) = rule { role } else { Role::ReadOnly };
-    service.authorize(&actor, &Change::new(least, name, ""))?;
+    api.access.authorize(&actor, &Change::new(least, name, ""))?;
     // A client may have just changed it through another replica.
-    service.catalog.catch_up();
+    api.catalog.catch_up();
     let change = match rule {
         Some(Rule::Reads(_)) => None,
         Some(Rule::Changes(describe)) => describe(&first_message(request.body_mut()).await?),
         None => Some(Change::new(Role::Admin, name, "")),
     };
     let begun = match &change {
-        Some(change) => Some(service.begin_change(&actor, change).await?),
+        Some(change) => Some(api.access.begin_change(&actor, change).await?),
         // The request may have taken its time to arrive.
-        None => service.allow(&actor, least).map(|()| None)?,
+        None => api.access.allow(&actor, least).map(|()| None)?,
     };
     let Ok(response) = routes.oneshot(request).await;
     // A call that fails at once has its status in the headers, and no body.
@@ -71,7 +71,7 @@ async fn guard(
     let is_order = name.starts_with(crate::proto::v1::fleet_server::SERVICE_NAME);
     let result = if is_order { AuditResult::Accepted } else { AuditResult::Done };
     begun.into_iter().for_each(|it| it.end(result, ""));
-    Ok(response.map(|body| until_revoked(service, &actor, body)))
+    Ok(response.map(|body| until_revoked(api, &actor, body)))
 }
 
 /// Reads it, and leaves the body as it was for the handler.
@@ -103,8 +103,8 @@ async fn first_message(body: &mut Body) -> Result<Bytes, Status> {
 }
 
 /// Dropping a handler's stream is what ends its console, or its order.
-fn until_revoked(service: &Service, actor: &Actor, body: Body) -> Body {
-    let start = Some((body, Box::pin(service.cut_off(actor))));
+fn until_revoked(api: &Api, actor: &Actor, body: Body) -> Body {
+    let start = Some((body, Box::pin(api.access.cut_off(actor))));
     Body::new(StreamBody::new(stream::unfold(start, |state| async {
         let (mut body, mut cut_off) = state?;
         tokio::select! {

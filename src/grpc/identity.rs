@@ -8,7 +8,8 @@ use super::{Answer, Api, Caller};
 use crate::{
     boot::Cancellation,
     proto::v1::{self, *},
-    service,
+    secrets,
+    tasks::Blocking,
 };
 
 const DEFAULT_JOIN_SECONDS: u32 = 3600;
@@ -21,7 +22,9 @@ fn open<T>(request: Request<T>) -> (String, T) {
 impl v1::identity_server::Identity for Api {
     async fn approve(&self, request: Request<ApproveRequest>) -> Answer<ApproveResponse> {
         let (caller, ApproveRequest { name, id }) = open(request);
-        Ok(Response::new(ApproveResponse { approved: self.0.approve(&name, &id, &caller).await? }))
+        Ok(Response::new(ApproveResponse {
+            approved: self.identity.approve(&name, &id, &caller).await?,
+        }))
     }
 
     async fn create_join_token(
@@ -31,7 +34,8 @@ impl v1::identity_server::Identity for Api {
         let (caller, CreateJoinTokenRequest { name, lifetime_seconds, server }) = open(request);
         let seconds = if lifetime_seconds == 0 { DEFAULT_JOIN_SECONDS } else { lifetime_seconds };
         let server = Some(server).filter(|it| !it.is_empty());
-        let made = self.0.join_token(&name, Duration::from_secs(seconds.into()), server, &caller);
+        let made =
+            self.identity.join_token(&name, Duration::from_secs(seconds.into()), server, &caller);
         let (token, server, expires) = made.await?;
         Ok(Response::new(JoinToken {
             token: token.expose().into(),
@@ -45,8 +49,8 @@ impl v1::identity_server::Identity for Api {
         request: Request<CancelProvisionRequest>,
     ) -> Answer<CancelProvisionResponse> {
         let (caller, CancelProvisionRequest { name }) = open(request);
-        let wanted = vec![((&self.0.machine(&name).await?.subject).into(), None)];
-        let ended = self.0.cancel(wanted, Cancellation::Ordered, &caller).await?;
+        let wanted = vec![((&self.status.machine(&name).await?.subject).into(), None)];
+        let ended = self.operations.cancel(wanted, Cancellation::Ordered, &caller).await?;
         Ok(Response::new(CancelProvisionResponse { cancelled: !ended.is_empty() }))
     }
 
@@ -55,33 +59,33 @@ impl v1::identity_server::Identity for Api {
         request: Request<RevokeTokensRequest>,
     ) -> Answer<RevokeTokensResponse> {
         let (caller, RevokeTokensRequest { name, keep_key }) = open(request);
-        self.0.revoke(&name, keep_key, &caller).await?;
+        self.identity.revoke(&name, keep_key, &caller).await?;
         Ok(Response::new(RevokeTokensResponse {}))
     }
 
     async fn rotate_key(&self, request: Request<RotateKeyRequest>) -> Answer<RotateKeyResponse> {
-        let key_id = self.0.rotate_key().await?;
+        let key_id = self.keys.rotate_key().await?;
         tracing::info!("{} rotated the signing key to {key_id}", Caller::of(&request));
         Ok(Response::new(RotateKeyResponse { key_id }))
     }
 }
 
-fn scope(scope: Option<Scope>) -> Result<service::Scope, Status> {
+fn scope(scope: Option<Scope>) -> Result<secrets::Scope, Status> {
     let Scope { machine, group } = scope.unwrap_or_default();
     match (machine.is_empty(), group.is_empty()) {
-        (false, true) => Ok(service::Scope::Machine(machine)),
-        (true, false) => Ok(service::Scope::Group(group)),
+        (false, true) => Ok(secrets::Scope::Machine(machine)),
+        (true, false) => Ok(secrets::Scope::Group(group)),
         _ => {
             Err(Status::invalid_argument("a secret belongs to one machine or one group; name one"))
         }
     }
 }
 
-impl From<service::SecretInfo> for SecretInfo {
-    fn from(service::SecretInfo { scope, name, restart, changed }: service::SecretInfo) -> Self {
+impl From<secrets::SecretInfo> for SecretInfo {
+    fn from(secrets::SecretInfo { scope, name, restart, changed }: secrets::SecretInfo) -> Self {
         let scope = match scope {
-            service::Scope::Machine(machine) => Scope { machine, ..Default::default() },
-            service::Scope::Group(group) => Scope { group, ..Default::default() },
+            secrets::Scope::Machine(machine) => Scope { machine, ..Default::default() },
+            secrets::Scope::Group(group) => Scope { group, ..Default::default() },
         };
         // To the millisecond, since it is all that tells a client that the value has changed.
         Self { scope: Some(scope), name, restart, changed: changed.precisely() }
@@ -92,7 +96,8 @@ impl From<service::SecretInfo> for SecretInfo {
 impl v1::secrets_server::Secrets for Api {
     async fn put_secret(&self, request: Request<PutSecretRequest>) -> Answer<SecretInfo> {
         let (caller, it) = open(request);
-        let put = self.0.put_secret(scope(it.scope)?, it.name, &it.value, it.restart, &caller);
+        let put =
+            self.secrets.put_secret(scope(it.scope)?, it.name, &it.value, it.restart, &caller);
         Ok(Response::new(put.await?.into()))
     }
 
@@ -101,7 +106,8 @@ impl v1::secrets_server::Secrets for Api {
         request: Request<ListSecretsRequest>,
     ) -> Answer<ListSecretsResponse> {
         let wanted = request.into_inner().scope.map(|it| scope(Some(it))).transpose()?;
-        let all = self.0.blocking(move |service| service.list_secrets(wanted.as_ref())).await?;
+        let all =
+            self.secrets.blocking(move |secrets| secrets.list_secrets(wanted.as_ref())).await?;
         Ok(Response::new(ListSecretsResponse {
             secrets: all.into_iter().map(Into::into).collect(),
         }))
@@ -112,7 +118,7 @@ impl v1::secrets_server::Secrets for Api {
         request: Request<DeleteSecretRequest>,
     ) -> Answer<DeleteSecretResponse> {
         let (caller, it) = open(request);
-        let existed = self.0.delete_secret(scope(it.scope)?, it.name, &caller).await?;
+        let existed = self.secrets.delete_secret(scope(it.scope)?, it.name, &caller).await?;
         Ok(Response::new(DeleteSecretResponse { existed }))
     }
 }

@@ -11,7 +11,7 @@ use crate::{
 #[tonic::async_trait]
 impl leases_server::Leases for Api {
     async fn list_leases(&self, request: Request<ListLeasesRequest>) -> Answer<ListLeasesResponse> {
-        let (snapshot, now) = (self.0.snapshot(), Timestamp::now());
+        let (snapshot, now) = (self.records.snapshot(), Timestamp::now());
         let lease = |network::Lease { address, mac, hostname, state, expires, .. }| {
             let machine = mac.and_then(|mac| snapshot.machines.by_mac(mac));
             let expired = expires <= now && state != network::LeaseState::Released;
@@ -24,7 +24,7 @@ impl leases_server::Leases for Api {
                 expires: expires.to_string(),
             }
         };
-        let leases = self.0.leases(request.get_ref().all).into_iter().map(lease).collect();
+        let leases = self.leases.leases(request.get_ref().all).into_iter().map(lease).collect();
         Ok(Response::new(ListLeasesResponse { leases }))
     }
 
@@ -32,12 +32,12 @@ impl leases_server::Leases for Api {
         &self,
         _: Request<GetNetworkStatusRequest>,
     ) -> Answer<NetworkStatus> {
-        let pools = self.0.pools().into_iter().map(|pool| Pool {
+        let pools = self.leases.pools().into_iter().map(|pool| Pool {
             network: pool.network.to_string(),
             size: pool.size.try_into().unwrap_or(u64::MAX),
             held: pool.held as u64,
         });
-        let counters = self.0.network.counters.read().into_iter();
+        let counters = self.metrics.network.read().into_iter();
         let counters = counters.map(|(protocol, event, count)| Counter {
             protocol: protocol.into(),
             event: event.into(),

@@ -11,6 +11,7 @@ use crate::{
     model::{Group, Labels, MacAddr, NetBoot, Profile, TemplateKind, Timestamp},
     proto::{rpcpb, serverpb::*, storagepb},
     snapshot::{GroupEntry, ProfileEntry},
+    tasks::Blocking,
 };
 
 const IGNITION: Kind = Kind::Template(TemplateKind::Ignition);
@@ -36,7 +37,7 @@ impl Api {
 
     async fn template(&self, kind: Kind, name: &str) -> Result<Vec<u8>, Refusal> {
         let key = key(kind, name)?;
-        self.0.blocking(move |service| Ok(service.catalog.source(&key)?.1.into())).await
+        self.catalog.blocking(move |catalog| Ok(catalog.source(&key)?.1.into())).await
     }
 
     /// Terraform replaces by deleting and then creating, so whatever it deletes may return.
@@ -50,7 +51,7 @@ impl Api {
     /// Why a group or profile is not in the snapshot.
     fn missing(&self, kind: Kind, name: &str) -> Refusal {
         match self
-            .0
+            .records
             .snapshot()
             .faults
             .get(&format!("{}/{name}", kind.dir()))
@@ -68,7 +69,7 @@ impl Api {
             *mac = normal;
         }
         let request = boot::Request { labels, ..Default::default() };
-        boot::select(&self.0.snapshot(), &request, Timestamp::now())
+        boot::select(&self.records.snapshot(), &request, Timestamp::now())
             .map_err(|refusal| as_matchbox(refusal, "Group"))
     }
 }
@@ -166,7 +167,7 @@ impl rpcpb::groups_server::Groups for Api {
     }
 
     async fn group_get(&self, request: Request<GroupGetRequest>) -> Answer<GroupGetResponse> {
-        let (snapshot, id) = (self.0.snapshot(), &request.get_ref().id);
+        let (snapshot, id) = (self.records.snapshot(), &request.get_ref().id);
         let entry = snapshot.groups.get(id).ok_or_else(|| self.missing(Kind::Group, id))?;
         Ok(Response::new(GroupGetResponse { group: Some(entry.as_ref().into()) }))
     }
@@ -181,7 +182,7 @@ impl rpcpb::groups_server::Groups for Api {
 
     async fn group_list(&self, _: Request<GroupListRequest>) -> Answer<GroupListResponse> {
         let groups = self
-            .0
+            .records
             .snapshot()
             .groups
             .list()
@@ -209,7 +210,7 @@ impl rpcpb::profiles_server::Profiles for Api {
     }
 
     async fn profile_get(&self, request: Request<ProfileGetRequest>) -> Answer<ProfileGetResponse> {
-        let (snapshot, id) = (self.0.snapshot(), &request.get_ref().id);
+        let (snapshot, id) = (self.records.snapshot(), &request.get_ref().id);
         let entry = snapshot.profiles.get(id).ok_or_else(|| self.missing(Kind::Profile, id))?;
         Ok(Response::new(ProfileGetResponse { profile: Some(entry.as_ref().into()) }))
     }
@@ -223,7 +224,7 @@ impl rpcpb::profiles_server::Profiles for Api {
     }
 
     async fn profile_list(&self, _: Request<ProfileListRequest>) -> Answer<ProfileListResponse> {
-        let snapshot = self.0.snapshot();
+        let snapshot = self.records.snapshot();
         let mut entries: Vec<_> =
             snapshot.profiles.values().filter(|entry| !entry.key.contains('/')).collect();
         entries.sort_by_key(|entry| &entry.file);
@@ -302,7 +303,7 @@ impl rpcpb::select_server::Select for Api {
         request: Request<SelectProfileRequest>,
     ) -> Answer<SelectProfileResponse> {
         let group = self.select(request.into_inner().labels)?;
-        let profile = boot::profile_of(&self.0.snapshot(), &group)
+        let profile = boot::profile_of(&self.records.snapshot(), &group)
             .map_err(|refusal| as_matchbox(refusal, "Profile"))?;
         Ok(Response::new(SelectProfileResponse { profile: Some(profile.as_ref().into()) }))
     }

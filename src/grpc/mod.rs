@@ -24,19 +24,50 @@ pub use server::{Caller, serve_control, serve_in_process, serve_tls};
 use tonic::{Code, Response, Status, service::Routes};
 
 use crate::{
+    access::{Access, Sessions},
     boot::{Refusal, RefusalKind},
+    catalog::Catalog,
+    checks::Checker,
+    console::Consoles,
+    doctor::Doctor,
+    identity::Identity,
+    inventory::Inventory,
+    keys::Keys,
+    leases::Leases,
+    metrics::Metrics,
+    operations::Operations,
     proto::{self, rpcpb, v1},
-    service::Service,
+    records::Records,
+    secrets::Secrets,
+    status,
+    timeline::Timeline,
+    transport::Shutdown,
 };
 
 type Answer<T> = Result<Response<T>, Status>;
 
-/// Every service is a view of the same operations.
-#[derive(Clone)]
-struct Api(Arc<Service>);
+/// The parts that an operator's calls reach.
+pub struct Api {
+    pub access: Arc<Access>,
+    pub catalog: Arc<Catalog>,
+    pub checker: Arc<Checker>,
+    pub consoles: Arc<Consoles>,
+    pub identity: Arc<Identity>,
+    pub inventory: Arc<Inventory>,
+    pub keys: Arc<Keys>,
+    pub leases: Arc<Leases>,
+    pub metrics: Arc<Metrics>,
+    pub operations: Arc<Operations>,
+    pub records: Arc<Records>,
+    pub secrets: Arc<Secrets>,
+    pub sessions: Arc<Sessions>,
+    pub shutdown: Shutdown,
+    pub status: Arc<status::Status>,
+    pub timeline: Arc<Timeline>,
+    pub doctor: Doctor,
+}
 
-async fn routes(service: Arc<Service>) -> anyhow::Result<Routes> {
-    let api = Api(service);
+async fn routes(api: Arc<Api>) -> anyhow::Result<Routes> {
     let mut names = proto::service_names()?;
     // It has a listener of its own.
     names.retain(|name| name != v1::agent_server::SERVICE_NAME);
@@ -57,20 +88,20 @@ async fn routes(service: Arc<Service>) -> anyhow::Result<Routes> {
     Ok(Routes::new(health_service)
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?)
-        .add_service(rpcpb::groups_server::GroupsServer::new(api.clone()))
-        .add_service(rpcpb::profiles_server::ProfilesServer::new(api.clone()))
-        .add_service(rpcpb::ignition_server::IgnitionServer::new(api.clone()))
-        .add_service(rpcpb::generic_server::GenericServer::new(api.clone()))
-        .add_service(rpcpb::select_server::SelectServer::new(api.clone()))
-        .add_service(v1::allocations_server::AllocationsServer::new(api.clone()))
-        .add_service(v1::catalog_server::CatalogServer::new(api.clone()))
-        .add_service(v1::identity_server::IdentityServer::new(api.clone()))
-        .add_service(v1::secrets_server::SecretsServer::new(api.clone()))
-        .add_service(v1::fleet_server::FleetServer::new(api.clone()))
-        .add_service(v1::operations_server::OperationsServer::new(api.clone()))
-        .add_service(v1::orders_server::OrdersServer::new(api.clone()))
-        .add_service(v1::leases_server::LeasesServer::new(api.clone()))
-        .add_service(v1::machines_server::MachinesServer::new(api.clone())))
+        .add_service(rpcpb::groups_server::GroupsServer::from_arc(api.clone()))
+        .add_service(rpcpb::profiles_server::ProfilesServer::from_arc(api.clone()))
+        .add_service(rpcpb::ignition_server::IgnitionServer::from_arc(api.clone()))
+        .add_service(rpcpb::generic_server::GenericServer::from_arc(api.clone()))
+        .add_service(rpcpb::select_server::SelectServer::from_arc(api.clone()))
+        .add_service(v1::allocations_server::AllocationsServer::from_arc(api.clone()))
+        .add_service(v1::catalog_server::CatalogServer::from_arc(api.clone()))
+        .add_service(v1::identity_server::IdentityServer::from_arc(api.clone()))
+        .add_service(v1::secrets_server::SecretsServer::from_arc(api.clone()))
+        .add_service(v1::fleet_server::FleetServer::from_arc(api.clone()))
+        .add_service(v1::operations_server::OperationsServer::from_arc(api.clone()))
+        .add_service(v1::orders_server::OrdersServer::from_arc(api.clone()))
+        .add_service(v1::leases_server::LeasesServer::from_arc(api.clone()))
+        .add_service(v1::machines_server::MachinesServer::from_arc(api.clone())))
 }
 
 impl From<Refusal> for Status {

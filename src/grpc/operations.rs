@@ -1,14 +1,17 @@
 //! `rackboot.v1.Operations`.
 
-use futures_util::{StreamExt, stream, stream::BoxStream};
+use futures_util::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
 use tokio_stream::wrappers::{BroadcastStream, errors::BroadcastStreamRecvError::Lagged};
 use tonic::{Request, Response, Status};
 
 use super::{Answer, Api, Caller};
 use crate::{
+    access::LINK_LIFETIME,
     model::{self, ClientCertificate, Outcome, Timestamp},
     proto::v1::*,
-    service::LINK_LIFETIME,
 };
 
 const DEFAULT_ENTRIES: u32 = 100;
@@ -37,22 +40,22 @@ impl operations_server::Operations for Api {
         request: Request<WatchEventsRequest>,
     ) -> Answer<Self::WatchEventsStream> {
         use watch_events_response::Kind;
-        let (service, WatchEventsRequest { selector, problems }) =
-            (self.0.clone(), request.into_inner());
+        let (catalog, WatchEventsRequest { selector, problems }) =
+            (self.catalog.clone(), request.into_inner());
         let is_wanted = move |event: &model::Event| {
-            let snapshot = service.snapshot();
+            let snapshot = catalog.snapshot();
             let label = |key| snapshot.machines.get(&event.machine)?.labels.get(key);
             selector.iter().all(|(key, value)| label(key) == Some(value))
                 && !(problems && event.outcome == Outcome::Done)
         };
-        let events = BroadcastStream::new(self.0.follow_all()).filter_map(move |event| {
+        let events = BroadcastStream::new(self.timeline.follow_all()).filter_map(move |event| {
             let kind = match event {
                 Ok(event) => is_wanted(&event).then(|| Kind::Event(event.into())),
                 Err(Lagged(count)) => Some(Kind::Missed(count)),
             };
             std::future::ready(kind.map(|kind| Ok(WatchEventsResponse { kind: Some(kind) })))
         });
-        let start = Some((events, Box::pin(self.0.stopping())));
+        let start = Some((events, Box::pin(self.shutdown.begun())));
         let until_stopped = stream::unfold(start, |state| async {
             let (mut events, mut stopping) = state?;
             // What has already happened is sent first.
@@ -84,12 +87,12 @@ impl operations_server::Operations for Api {
             result: result.name().into(),
             detail,
         };
-        let found = self.0.audit_log(text, since, limit as usize).await?;
+        let found = self.access.audit_log(text, since, limit as usize).await?;
         Ok(Response::new(ListAuditResponse { entries: found.into_iter().map(convert).collect() }))
     }
 
     async fn list_certificates(&self, _: Request<ListCertificatesRequest>) -> Answer<Certificates> {
-        listed(self.0.certificates().await?)
+        listed(self.access.certificates().await?)
     }
 
     async fn note_certificate(
@@ -97,7 +100,7 @@ impl operations_server::Operations for Api {
         request: Request<NoteCertificateRequest>,
     ) -> Answer<Certificates> {
         let certificate = read(&request.get_ref().pem)?;
-        self.0.note_certificate(certificate.clone()).await?;
+        self.access.note_certificate(certificate.clone()).await?;
         tracing::info!("{} issued a certificate to {:?}", Caller::of(&request), certificate.name);
         listed(vec![certificate])
     }
@@ -108,11 +111,11 @@ impl operations_server::Operations for Api {
     ) -> Answer<Certificates> {
         let RevokeCertificateRequest { name, pem } = request.get_ref();
         let found = match (name.is_empty(), pem.is_empty()) {
-            (false, true) => self.0.find_certificates(name).await?,
+            (false, true) => self.access.find_certificates(name).await?,
             (true, false) => vec![read(pem)?],
             _ => return Err(Status::invalid_argument("give either a name or a certificate")),
         };
-        listed(self.0.revoke_certificates(found, &Caller::of(&request).0).await?)
+        listed(self.access.revoke_certificates(found, &Caller::of(&request).0).await?)
     }
 
     async fn create_sign_in(&self, request: Request<CreateSignInRequest>) -> Answer<SignIn> {
@@ -121,7 +124,7 @@ impl operations_server::Operations for Api {
             "" => actor.role,
             name => name.parse().map_err(Status::invalid_argument)?,
         };
-        let (url, code) = self.0.sign_in_link(&actor, role)?;
+        let (url, code) = self.sessions.sign_in_link(&actor, role)?;
         Ok(Response::new(SignIn {
             url: url.into(),
             code: code.expose().into(),

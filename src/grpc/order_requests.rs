@@ -7,8 +7,8 @@ use tonic::Status;
 use crate::{
     boot::{Batch, OperationKind, OrderOptions, Wait},
     model::Stage,
+    operations::{FIRST_REQUEST, Order},
     proto::v1::{BootRequest, Pace, PowerRequest, ProvisionRequest, ReleaseRequest, Targets},
-    service::{FIRST_REQUEST, Order},
 };
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(1800);

@@ -4,10 +4,12 @@ use tonic::{Request, Response, Status};
 
 use super::{Answer, Api, Caller, order_requests::IntoOrder};
 use crate::{
-    boot::{Cancellation, Subject},
+    boot::{Cancellation, Result, Subject},
+    operations,
     proto::v1::{self, dry_run_request::Order, *},
-    service::{self, Locator, Result},
+    records::Locator,
     state,
+    tasks::Blocking,
 };
 
 const DEFAULT_LIMIT: u32 = 100;
@@ -18,7 +20,7 @@ impl From<state::Automation> for Automation {
     }
 }
 
-fn proposal((subject, proposed): (Subject, Result<service::Proposal>)) -> Proposal {
+fn proposal((subject, proposed): (Subject, Result<operations::Proposal>)) -> Proposal {
     let machine = subject.name;
     let proposed = match proposed {
         Ok(proposed) => proposed,
@@ -42,7 +44,7 @@ fn proposal((subject, proposed): (Subject, Result<service::Proposal>)) -> Propos
     }
 }
 
-fn listed(all: impl IntoIterator<Item = service::NamedOperation>) -> Answer<OperationList> {
+fn listed(all: impl IntoIterator<Item = operations::NamedOperation>) -> Answer<OperationList> {
     Ok(Response::new(OperationList { operations: all.into_iter().map(Into::into).collect() }))
 }
 
@@ -57,7 +59,7 @@ impl v1::orders_server::Orders for Api {
             Some(Order::Power(request)) => request.into_order(caller),
             None => Err(Status::invalid_argument("the request holds no order")),
         }?;
-        let proposed = self.0.dry_run(self.subjects(targets)?, &order).await;
+        let proposed = self.operations.dry_run(self.subjects(targets)?, &order).await;
         Ok(Response::new(DryRunResponse {
             proposals: proposed.into_iter().map(proposal).collect(),
         }))
@@ -71,14 +73,16 @@ impl v1::orders_server::Orders for Api {
         let subjects = targets.map(|targets| self.subjects(Some(targets))).transpose()?;
         let limit = if limit == 0 { DEFAULT_LIMIT } else { limit } as usize;
         listed(
-            self.0
-                .blocking(move |service| service.list_operations(subjects.as_deref(), live, limit))
+            self.operations
+                .blocking(move |operations| {
+                    operations.list_operations(subjects.as_deref(), live, limit)
+                })
                 .await?,
         )
     }
 
     async fn get_operation(&self, request: Request<GetOperationRequest>) -> Answer<Operation> {
-        Ok(Response::new(self.0.find_operation(&request.get_ref().id)?.into()))
+        Ok(Response::new(self.operations.find_operation(&request.get_ref().id)?.into()))
     }
 
     async fn cancel_operations(
@@ -90,7 +94,7 @@ impl v1::orders_server::Orders for Api {
         let Targets { names, selector } = targets.unwrap_or_default();
         let (mut wanted, mut machines) = (Vec::new(), Vec::new());
         for word in names {
-            match self.0.operation_with_id(&word)? {
+            match self.operations.operation_with_id(&word)? {
                 Some(found) => wanted.push((Locator::Id(found.machine_id), Some(word))),
                 None => machines.push(word),
             }
@@ -100,16 +104,18 @@ impl v1::orders_server::Orders for Api {
             wanted.extend(subjects.iter().map(|subject| (subject.into(), None)));
         }
         let how = if only_queued { Cancellation::IfQueued } else { Cancellation::Ordered };
-        listed(self.0.cancel(wanted, how, &caller).await?)
+        listed(self.operations.cancel(wanted, how, &caller).await?)
     }
 
     async fn get_automation(&self, _: Request<GetAutomationRequest>) -> Answer<Automation> {
-        Ok(Response::new(self.0.automation()?.into()))
+        Ok(Response::new(self.records.automation()?.into()))
     }
 
     async fn set_automation(&self, request: Request<SetAutomationRequest>) -> Answer<Automation> {
         let caller = Caller::of(&request).to_string();
-        Ok(Response::new(self.0.set_automation(request.get_ref().paused, &caller).await?.into()))
+        Ok(Response::new(
+            self.records.set_automation(request.get_ref().paused, &caller).await?.into(),
+        ))
     }
 
     async fn lock_machines(
@@ -118,7 +124,7 @@ impl v1::orders_server::Orders for Api {
     ) -> Answer<LockMachinesResponse> {
         let (caller, LockMachinesRequest { targets, locked }) =
             (Caller::of(&request).to_string(), request.into_inner());
-        let done = self.0.lock(self.subjects(targets)?, locked, &caller).await?;
+        let done = self.operations.lock(self.subjects(targets)?, locked, &caller).await?;
         let results =
             done.into_iter().map(|(machine, done)| MachineResult::new(machine, None, Ok(done)));
         Ok(Response::new(LockMachinesResponse { results: results.collect() }))

@@ -3,13 +3,13 @@
 use prost::Message;
 
 use crate::{
+    access::Change,
     model::{
         AuditEntry, ClientCertificate,
         MachineAction::{self, Boot, BootDevice, Cancel, Lock, Media, Provision, Release, Unlock},
         Role::{self, Admin, Operator, ReadOnly},
     },
     proto::{serverpb as matchbox, v1},
-    service::Change,
 };
 
 pub enum Rule {

@@ -9,17 +9,22 @@ use std::{
     time::Duration,
 };
 
-use futures_util::{Stream, StreamExt, stream, stream::BoxStream};
+use futures_util::{
+    Stream, StreamExt,
+    stream::{self, BoxStream},
+};
 use nix::unistd::Uid;
-use tokio::io::{AsyncRead, AsyncWrite, DuplexStream, ReadBuf};
-use tokio::net::TcpStream;
+use tokio::{
+    io::{AsyncRead, AsyncWrite, DuplexStream, ReadBuf},
+    net::TcpStream,
+};
 use tokio_rustls::server::TlsStream;
 use tonic::transport::{Server, server::Connected};
 
-use super::{gate, routes};
+use super::{Api, gate, routes};
 use crate::{
+    access::Actor,
     model::ClientCertificate,
-    service::{Actor, Service},
     transport::{ControlSocket, Listener, PerAddressLimit, Permit, Shutdown, TlsServer},
 };
 
@@ -51,16 +56,11 @@ impl fmt::Display for Caller {
     }
 }
 
-pub async fn serve_tls(
-    listener: Listener,
-    tls: TlsServer,
-    service: Arc<Service>,
-    shutdown: Shutdown,
-) {
+pub async fn serve_tls(listener: Listener, tls: TlsServer, api: Arc<Api>, shutdown: Shutdown) {
     let limit = PerAddressLimit::new(CONNECTIONS, CONNECTIONS_EACH);
     let connections = handshakes(listener, tls)
-        .filter_map(|(shaken, peer)| std::future::ready(operator(&service, &limit, shaken, peer)));
-    serve(connections, service.clone(), shutdown).await;
+        .filter_map(|(shaken, peer)| std::future::ready(operator(&api, &limit, shaken, peer)));
+    serve(connections, api.clone(), shutdown).await;
 }
 
 /// Each connection, as its handshake ends.
@@ -76,7 +76,7 @@ pub(super) fn handshakes(
 }
 
 fn operator(
-    service: &Service,
+    api: &Api,
     limit: &PerAddressLimit,
     shaken: io::Result<TlsStream<TcpStream>>,
     peer: SocketAddr,
@@ -99,11 +99,11 @@ fn operator(
         );
         return None;
     };
-    let caller = Caller(service.remote_actor(certificate, peer.ip()));
+    let caller = Caller(api.access.remote_actor(certificate, peer.ip()));
     Some(Connection::new(stream, caller).holding(place))
 }
 
-pub async fn serve_control(socket: ControlSocket, service: Arc<Service>, shutdown: Shutdown) {
+pub async fn serve_control(socket: ControlSocket, api: Arc<Api>, shutdown: Shutdown) {
     let connections = stream::repeat(()).filter_map(|()| async {
         match socket.0.accept().await {
             Ok((io, _)) => {
@@ -117,18 +117,18 @@ pub async fn serve_control(socket: ControlSocket, service: Arc<Service>, shutdow
             }
         }
     });
-    serve(connections, service, shutdown).await;
+    serve(connections, api, shutdown).await;
 }
 
 /// Lets a command work on a data directory with no server, through the same calls.
-pub async fn serve_in_process(io: DuplexStream, service: Arc<Service>) {
+pub async fn serve_in_process(io: DuplexStream, api: Arc<Api>) {
     let connection = Connection::new(io, Caller::user(Uid::current()));
-    serve(stream::iter([connection]).chain(stream::pending()), service, Shutdown::default()).await;
+    serve(stream::iter([connection]).chain(stream::pending()), api, Shutdown::default()).await;
 }
 
 async fn serve<Io>(
     connections: impl Stream<Item = Connection<Io>>,
-    service: Arc<Service>,
+    api: Arc<Api>,
     shutdown: Shutdown,
 ) where
     Io: AsyncRead + AsyncWrite + Unpin + Send + 'static,
@@ -137,9 +137,9 @@ async fn serve<Io>(
         let server = Server::builder()
             .max_concurrent_streams(STREAMS)
             .http2_keepalive_interval(Some(PING_INTERVAL));
-        let routes = routes(service.clone()).await?.prepare();
+        let routes = routes(api.clone()).await?.prepare();
         let gate =
-            tower::service_fn(move |request| gate::pass(service.clone(), routes.clone(), request));
+            tower::service_fn(move |request| gate::pass(api.clone(), routes.clone(), request));
         anyhow::Ok(
             server
                 .serve_with_incoming_shutdown(

@@ -18,7 +18,7 @@ use super::{
     reply::{self, HTML},
     sniff::{SNIFFED_BYTES, sniff},
 };
-use crate::{boot::Refusal, service::Assets};
+use crate::{assets::Assets, boot::Refusal, tasks::Blocking};
 
 const INDEX: &str = "index.html";
 /// Between two complaints, so that a client cannot fill the log.
@@ -35,14 +35,11 @@ enum Found {
 impl Routes {
     /// `path` is clean, and is empty or starts with a slash.
     pub(super) async fn asset(&self, path: &str, call: &Call) -> Answer {
-        if path.is_empty() && self.service.assets.root().is_some() {
+        if path.is_empty() && self.assets.root().is_some() {
             return Ok(reply::redirect("/assets/", &call.query));
         }
         let (name, may_list) = (path.to_owned(), self.list_assets);
-        let found = self
-            .service
-            .blocking(move |service| Ok(find(&service.assets, &name, may_list)))
-            .await?;
+        let found = self.assets.blocking(move |assets| Ok(find(assets, &name, may_list))).await?;
         let is_first_read =
             call.method != Method::HEAD && !call.headers.contains_key(header::RANGE);
         match found {
@@ -50,12 +47,12 @@ impl Routes {
             Ok(Found::Listing(names)) => Ok(reply::typed(HTML, listing(&names))),
             Ok(Found::File(content, size)) => {
                 if is_first_read {
-                    self.service.note_asset(call.peer, path, Some(size));
+                    self.netboot.note_asset(call.peer, path, Some(size));
                 }
                 Ok(content.reply(call))
             }
             Err(error) => {
-                self.service.note_asset(call.peer, path, None);
+                self.netboot.note_asset(call.peer, path, None);
                 Err(refusal(path.trim_start_matches('/'), &error))
             }
         }

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     boot::{InstallerReport, Part, Refusal, Request},
     model::{screen, text},
-    service::Via,
+    netboot::Via,
 };
 
 /// What a seed's directory lists, as a metadata service would.
@@ -25,8 +25,8 @@ impl Routes {
             ["cloud-init", file] => self.seed(Via::Ticket(ticket), file, call).await,
             ["installed" | "failed" | "stopped"] if call.method != Method::POST => Ok(post_only()),
             [word @ ("installed" | "failed" | "stopped")] => {
-                let boot = self.service.boot_of_installer(ticket)?;
-                self.service.report(&boot, None, install_outcome(word, call).await?).await?;
+                let boot = self.identity.boot_of_installer(ticket)?;
+                self.identity.report(&boot, None, install_outcome(word, call).await?).await?;
                 Ok(reply::text("ok\n"))
             }
             ["approved", "ignition"] => {
@@ -49,7 +49,7 @@ impl Routes {
     }
 
     pub(super) fn agent_binary(&self, hash: &str, call: &Call) -> Answer {
-        let file = self.service.agent_binary(hash).ok_or_else(reply::no_route)?;
+        let file = self.identity.agent_binary(hash).ok_or_else(reply::no_route)?;
         let found = file.metadata().map_err(Refusal::unavailable)?;
         Ok(Content::file(reply::BINARY, file, &found).reply(call))
     }

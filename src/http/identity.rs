@@ -20,12 +20,12 @@ impl Routes {
             "whoami" | "installed" | "failed" => {}
             _ => return Err(reply::no_route()),
         }
-        let claims = match self.service.present(bearer(call)).await? {
+        let claims = match self.identity.present(bearer(call)).await? {
             Ok(claims) => claims,
             Err(rejection) => return Ok(unauthorized(rejection)),
         };
         if name != "whoami" {
-            self.service
+            self.identity
                 .report(&claims.boot, Some(call.peer), install_outcome(name, call).await?)
                 .await?;
         }
@@ -42,7 +42,7 @@ impl Routes {
             let error = json!({"error": "invalid_request", "error_description": "post a form with a `token` field"});
             return Ok(reply::json(&error).code(StatusCode::BAD_REQUEST));
         };
-        let answer = match self.service.present(token.trim()).await? {
+        let answer = match self.identity.present(token.trim()).await? {
             Err(_) => json!({"active": false}),
             Ok(claims) => {
                 let mut answer = json!(claims);
@@ -55,11 +55,11 @@ impl Routes {
     }
 
     pub(super) fn well_known(&self, name: &str, call: &Call) -> Answer {
-        let base_url = self.service.settings.base_url(call.local);
+        let base_url = self.settings.base_url(call.local);
         Ok(reply::json(&match name {
-            "jwks.json" => self.service.jwks()?,
+            "jwks.json" => self.identity.jwks()?,
             "openid-configuration" => json!({
-                "issuer": self.service.issuer()?,
+                "issuer": self.identity.issuer()?,
                 "jwks_uri": format!("{base_url}/.well-known/jwks.json"),
                 "introspection_endpoint": format!("{base_url}/v1/introspect"),
                 "response_types_supported": ["id_token"],

@@ -12,7 +12,8 @@ use crate::{
         Part, Refusal,
         script::{BOOTSTRAP, Flavour},
     },
-    service::Via,
+    netboot::Via,
+    tasks::Blocking,
 };
 
 impl Routes {
@@ -40,12 +41,11 @@ impl Routes {
     }
 
     async fn matchbox_body(&self, route: &str, call: &Call) -> Result<Bytes, Refusal> {
-        let service = &self.service;
         Ok(match route {
             "boot.ipxe" | "boot.ipxe.0" => BOOTSTRAP.into(),
             "ipxe" => self.script(&self.labels(call)?, Flavour::MatchboxIpxe, call).await?.into(),
             "grub" => self.script(&self.labels(call)?, Flavour::MatchboxGrub, call).await?.into(),
-            "metadata" => service.metadata(&self.labels(call)?)?.into(),
+            "metadata" => self.netboot.metadata(&self.labels(call)?)?.into(),
             name => {
                 let part = Part::from_name(name)
                     .filter(|part| !part.is_seed())
@@ -64,7 +64,7 @@ impl Routes {
         let signer = self.signer.clone().ok_or_else(reply::no_route)?;
         let body = self.matchbox_body(route, call).await?;
         let signed =
-            self.service.blocking(move |_| signer.sign(&body, armoured).map_err(Refusal::broken));
+            signer.blocking(move |signer| signer.sign(&body, armoured).map_err(Refusal::broken));
         signed.await.inspect_err(|refusal| tracing::error!("cannot sign /{route}: {refusal}"))
     }
 }

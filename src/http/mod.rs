@@ -9,6 +9,7 @@ mod matchbox;
 mod network;
 mod reply;
 mod routes;
+mod signing;
 mod sniff;
 
 use std::{borrow::Cow, time::Instant};
@@ -19,6 +20,7 @@ use hyper::{Method, body::Incoming};
 use percent_encoding::percent_decode_str;
 use reply::Reply;
 pub use routes::Routes;
+pub use signing::Signer;
 
 use crate::{
     boot,
@@ -40,7 +42,7 @@ impl Handler for Routes {
         let mut reply = self.route(head.uri.path(), &mut call).await.unwrap_or_else(reply::refusal);
         let (method, status) = (&call.method, reply.status());
         tracing::debug!("{peer} HTTP {method} {} {}", loggable(head.uri.path()), status.as_u16());
-        self.service.metrics.http(route_name(head.uri.path()), status.as_str(), began.elapsed());
+        self.metrics.http(route_name(head.uri.path()), status.as_str(), began.elapsed());
         if call.method == Method::HEAD {
             *reply.body_mut() = reply::whole(Bytes::new());
         }
@@ -61,7 +63,7 @@ impl Routes {
             ["v1", name] => self.identity(name, call).await,
             [".well-known", name] => self.well_known(name, call),
             ["healthz"] => Ok(reply::text("ok\n")),
-            ["readyz"] => self.service.ready().map(|()| reply::text("ok\n")),
+            ["readyz"] => self.identity.ready().map(|()| reply::text("ok\n")),
             ["loaders", name] => self.loader(name, call).await,
             ["start.ipxe"] => Ok(reply::text(boot::script::ipxe::start())),
             ["machine.ipxe"] => self.machine_script(call).await,

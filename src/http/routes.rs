@@ -4,14 +4,22 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::call::Call;
+use super::{Signer, call::Call};
 use crate::{
+    assets::Assets,
     boot::{self, Part, Refusal, script::Flavour},
-    service::{Service, Signer, Via},
+    identity::Identity,
+    metrics::Metrics,
+    netboot::{Netboot, Via},
+    settings::Settings,
 };
 
 pub struct Routes {
-    pub service: Arc<Service>,
+    pub assets: Arc<Assets>,
+    pub identity: Arc<Identity>,
+    pub metrics: Arc<Metrics>,
+    pub netboot: Arc<Netboot>,
+    pub settings: Arc<Settings>,
     pub signer: Option<Arc<Signer>>,
     pub list_assets: bool,
 }
@@ -24,8 +32,8 @@ impl Routes {
         call: &Call,
     ) -> Result<String, Refusal> {
         match call.is_probe() {
-            true => self.service.probe_script(request, flavour),
-            false => self.service.script(request, flavour).await,
+            true => self.netboot.probe_script(request, flavour),
+            false => self.netboot.script(request, flavour).await,
         }
     }
 
@@ -36,8 +44,8 @@ impl Routes {
         call: &Call,
     ) -> Result<Bytes, Refusal> {
         match call.is_probe() {
-            true => self.service.probe_config(via, part),
-            false => self.service.config(via, part).await,
+            true => self.netboot.probe_config(via, part),
+            false => self.netboot.config(via, part).await,
         }
     }
 
@@ -47,7 +55,7 @@ impl Routes {
     }
 
     pub(super) fn located(&self, request: boot::Request, call: &Call) -> boot::Request {
-        let base_url = self.service.settings.base_url(call.local);
+        let base_url = self.settings.base_url(call.local);
         boot::Request { peer: Some(call.peer), base_url, ..request }
     }
 }

@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::service::SECRET_KEY_FILE;
+use crate::keys::SECRET_KEY_FILE;
 
 pub const KEY_FILES: [&str; 2] = ["authority.pem", SECRET_KEY_FILE];
 /// The archive's two directories.

@@ -17,9 +17,9 @@ use super::{
 use crate::{
     catalog::{Catalog, Kind},
     host::require_directory,
+    keys::SECRET_KEY_FILE,
     model::Timestamp,
     render::LocalFile,
-    service::SECRET_KEY_FILE,
     state::{DATABASE, StateDir, copy_database},
 };
 

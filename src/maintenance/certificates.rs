@@ -10,10 +10,10 @@ use std::{
 use anyhow::{Context, bail};
 
 use crate::{
+    access::Actor,
     client::{Client, v1::NoteCertificateRequest},
     host::require_directory,
     model::{AuditEntry, AuditResult, ClientCertificate, Role, Timestamp},
-    service::Actor,
     state::{StateDir, StateError, Store},
     transport::Authority,
 };

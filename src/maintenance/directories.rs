@@ -8,7 +8,7 @@ use std::{
 use anyhow::Context;
 
 use crate::{
-    service::{SECRET_KEY_FILE, read_secret_key},
+    keys::{SECRET_KEY_FILE, read_secret_key},
     token::SealingKey,
 };
 

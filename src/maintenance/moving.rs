@@ -12,10 +12,11 @@ use super::{
     directories::{Directories, secret_key},
 };
 use crate::{
+    access::Actor,
     catalog::{Catalog, Key, Kind},
     host::require_directory,
+    keys::AUTHORITY,
     model::{AuditEntry, AuditResult, Timestamp},
-    service::{AUTHORITY, Actor},
     snapshot::Severity,
     state::{DATABASE, StateDir, Store},
     transport::Authority,

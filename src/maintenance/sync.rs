@@ -10,9 +10,11 @@ use super::{
     git::Checkout,
 };
 use crate::{
+    access::Actor,
     catalog::Catalog,
     model::{AuditEntry, AuditResult, Timestamp},
-    service::{Actor, Service, Settings},
+    parts::Parts,
+    settings::Settings,
     snapshot::{Fault, Severity},
     state::{CatalogRow, StateError, Tx},
 };
@@ -68,7 +70,7 @@ fn compare(stored: &Rows, wanted: &Rows) -> (Vec<CatalogRow>, Report) {
 
 async fn errors(rows: impl Iterator<Item = &CatalogRow>) -> anyhow::Result<Vec<Fault>> {
     let catalog = Arc::new(Catalog::of_rows(rows.cloned()));
-    let faults = Service::new(Settings::offline(None), catalog, None).await?.check();
+    let faults = Parts::new(Settings::offline(None), catalog, None).await?.checker.check();
     Ok(faults.into_iter().filter(|it| it.severity == Severity::Error).collect())
 }
 

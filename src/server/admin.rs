@@ -3,9 +3,9 @@
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use crate::{
-    service::Service,
-    transport::{Listener, Shutdown, TlsFiles, TlsServer, http},
-    web::Web,
+    parts::Parts,
+    transport::{Listener, TlsFiles, TlsServer, http},
+    web::{Board, PowerPoll, Scraper, Web},
 };
 
 #[derive(Clone, clap::Args)]
@@ -25,11 +25,7 @@ pub struct AdminFlags {
     power_poll: u32,
 }
 
-pub async fn start(
-    flags: &AdminFlags,
-    service: &Arc<Service>,
-    shutdown: &Shutdown,
-) -> anyhow::Result<()> {
+pub async fn start(flags: &AdminFlags, parts: &Parts) -> anyhow::Result<()> {
     let Some(address) = flags.admin_address.as_ref().filter(|it| !it.is_empty()) else {
         return Ok(());
     };
@@ -48,16 +44,44 @@ pub async fn start(
         );
     }
     let scheme = if tls.is_some() { "https" } else { "http" };
-    service.sessions.url.get_or_init(|| format!("{scheme}://{address}/"));
+    parts.sessions.url.get_or_init(|| format!("{scheme}://{address}/"));
     tracing::info!(
         "serving the web page on {address}, with metrics at /metrics; `rackboot ui` signs in"
     );
     let power_poll = Some(Duration::from_secs(flags.power_poll.into())).filter(|it| !it.is_zero());
-    shutdown.spawn(http::serve(
-        listener,
-        tls,
-        Web::new(service.clone(), power_poll),
-        shutdown.clone(),
-    ));
+    let web = web(parts, power_poll);
+    parts.shutdown.spawn(http::serve(listener, tls, web, parts.shutdown.clone()));
     Ok(())
+}
+
+/// `power_poll` is how old a reading may grow while a page is open. With none, no BMC is asked.
+fn web(parts: &Parts, power_poll: Option<Duration>) -> Web {
+    let poll = PowerPoll::new(parts.catalog.clone(), parts.power.clone(), power_poll);
+    let board = Board::new(
+        parts.catalog.clone(),
+        parts.presence.clone(),
+        parts.status.clone(),
+        parts.timeline.clone(),
+        poll.clone(),
+    );
+    let scraper = Arc::new(Scraper {
+        leases: parts.leases.clone(),
+        metrics: parts.metrics.clone(),
+        presence: parts.presence.clone(),
+        records: parts.records.clone(),
+    });
+    Web {
+        access: parts.access.clone(),
+        checker: parts.checker.clone(),
+        consoles: parts.consoles.clone(),
+        inventory: parts.inventory.clone(),
+        operations: parts.operations.clone(),
+        records: parts.records.clone(),
+        sessions: parts.sessions.clone(),
+        shutdown: parts.shutdown.clone(),
+        status: parts.status.clone(),
+        scraper,
+        poll,
+        board: Arc::new(board.into()),
+    }
 }

@@ -13,42 +13,49 @@ use futures_util::{FutureExt, future::join_all};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 
 use super::{
+    api,
     flags::Flags,
     network::Dhcp,
     settings::{assets_path, settings},
 };
 use crate::{
+    assets::{Assets, loader_name},
     catalog::Catalog,
     dhcp,
+    doctor::Finding,
+    grpc::Api,
     host::require_directory,
+    identity::Identity,
     model::{Firmware, Timestamp},
-    service::{
-        Finding, Service,
-        network::{ServerSocket, loader_name},
-    },
-    transport::{Listener, explain_bind_error, fetch},
+    parts::Parts,
+    settings::Settings,
+    transport::{Listener, explain_bind_error, fetch, udp::ServerSocket},
 };
 
 const CAPABILITIES: [(u32, &str); 2] = [(10, "CAP_NET_BIND_SERVICE"), (13, "CAP_NET_RAW")];
 const DAY: i64 = 24 * 3600;
 
-struct Patient {
+struct Host {
+    assets: Arc<Assets>,
+    identity: Arc<Identity>,
+    settings: Arc<Settings>,
+
     flags: Flags,
     state_dir: Option<PathBuf>,
     is_running: bool,
 }
 
-/// Lets a running server answer for itself.
-pub fn attend(flags: &Flags, service: &Service, state_dir: Option<PathBuf>) {
-    Patient { flags: flags.clone(), state_dir, is_running: true }.attach(service);
+/// The API of a running server, which answers `rackboot doctor` for itself.
+pub fn running_api(flags: &Flags, parts: &Parts, state_dir: Option<PathBuf>) -> Arc<Api> {
+    Host::api(parts, flags.clone(), state_dir, true)
 }
 
-/// The service that `serve` would run with these flags, less its listeners and its state.
-pub async fn stand_in(
+/// The API that `serve` would have with these flags, less its listeners and its state.
+pub async fn unstarted_api(
     flags: Flags,
     data_path: PathBuf,
     state_path: PathBuf,
-) -> anyhow::Result<Arc<Service>> {
+) -> anyhow::Result<Arc<Api>> {
     let state_dir = flags
         .state_path
         .clone()
@@ -63,24 +70,31 @@ pub async fn stand_in(
     let address = tokio::net::lookup_host(any).await.ok().and_then(|mut all| all.next());
     let address = address.unwrap_or((Ipv4Addr::LOCALHOST, 8080).into());
     let settings = settings(&flags, address, assets_path(&flags, &data_path)?);
-    let service = Service::new(settings, Arc::new(Catalog::open(&data_path, None)?), None).await?;
-    Patient { flags, state_dir, is_running: false }.attach(&service);
-    Ok(service)
+    let parts = Parts::new(settings, Arc::new(Catalog::open(&data_path, None)?), None).await?;
+    Ok(Host::api(&parts, flags, state_dir, false))
 }
 
-impl Patient {
-    fn attach(self, service: &Service) {
-        let patient = Arc::new(self);
-        service.set_examiner(Box::new(move |service| patient.clone().examine(service).boxed()));
+impl Host {
+    fn api(parts: &Parts, flags: Flags, state_dir: Option<PathBuf>, is_running: bool) -> Arc<Api> {
+        let host = Arc::new(Self {
+            assets: parts.assets.clone(),
+            identity: parts.identity.clone(),
+            settings: parts.settings.clone(),
+            flags,
+            state_dir,
+            is_running,
+        });
+        api::with_host_checks(parts, Box::new(move || host.clone().examine().boxed()))
     }
 
-    async fn examine(self: Arc<Self>, service: Arc<Service>) -> Vec<Finding> {
+    async fn examine(self: Arc<Self>) -> Vec<Finding> {
         let mut findings = self.ports().await;
         findings.push(self.privileges());
-        findings.extend(self.loaders(&service));
-        findings.push(self.public_url(&service).await);
-        findings
-            .extend(service.issuer_advice().map(|advice| Finding::warning("public url", advice)));
+        findings.extend(self.loaders());
+        findings.push(self.public_url().await);
+        findings.extend(
+            self.identity.issuer_advice().map(|advice| Finding::warning("public url", advice)),
+        );
         findings.extend(self.certificates());
         let interfaces = self.flags.network.dhcp_interface.iter().filter(|_| self.serves_dhcp());
         findings
@@ -175,10 +189,10 @@ impl Patient {
         }
     }
 
-    fn loaders(&self, service: &Service) -> Vec<Finding> {
+    fn loaders(&self) -> Vec<Finding> {
         let usual = [Firmware::Bios, Firmware::UefiX64]
             .map(|it| loader_name(it, &self.flags.network.loader));
-        let finding = |name: &str| match service.loader_fault(name) {
+        let finding = |name: &str| match self.assets.loader_fault(name) {
             None => Finding::ok("loaders", format!("{name} is there")),
             Some(fault) if self.tftp().is_some() => Finding::error("loaders", fault),
             Some(fault) => Finding::warning("loaders", fault),
@@ -190,9 +204,9 @@ impl Patient {
             .collect()
     }
 
-    async fn public_url(&self, service: &Service) -> Finding {
+    async fn public_url(&self) -> Finding {
         const CHECK: &str = "public url";
-        let http = service.settings.http.address;
+        let http = self.settings.http.address;
         let Some(url) = self.flags.public_url.clone() else {
             return match http.ip().is_loopback() {
                 true => Finding::warning(
@@ -205,7 +219,7 @@ impl Patient {
                 false => Finding::ok(CHECK, "each machine is told the address that it reached"),
             };
         };
-        let (target, keys) = (url.clone(), service.jwks().ok().filter(|_| self.is_running));
+        let (target, keys) = (url.clone(), self.identity.jwks().ok().filter(|_| self.is_running));
         let look = move || {
             let addresses = url::Url::parse(&target)?.socket_addrs(|| None)?;
             if let Some(keys) = &keys {

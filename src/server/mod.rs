@@ -2,6 +2,7 @@
 
 mod admin;
 mod agents;
+pub mod api;
 mod certificates;
 mod config_file;
 pub mod doctor;

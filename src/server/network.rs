@@ -13,15 +13,14 @@ use ipnet::IpNet;
 
 use super::config_file::ConfigFile;
 use crate::{
+    assets::{check_boot_url, loader_name},
     dhcp::{self, Interface, Mode},
     model::{
         BootOptions, Firmware, Loader, LocalBoot,
         network::{AddressRange, Subnet},
     },
-    service::{
-        Service,
-        network::{NetworkSettings, check_boot_url, loader_name},
-    },
+    parts::Parts,
+    settings::{NetworkSettings, Settings},
     tftp,
     transport::{Shutdown, explain_bind_error},
 };
@@ -100,9 +99,9 @@ fn alias(text: &str) -> Result<(String, String), &'static str> {
 pub async fn start(
     flags: &NetworkFlags,
     config: Option<&ConfigFile>,
-    service: &Arc<Service>,
-    shutdown: &Shutdown,
+    parts: &Parts,
 ) -> anyhow::Result<()> {
+    let shutdown = &parts.shutdown;
     let mut settings = NetworkSettings {
         known_only: flags.dhcp_known_only,
         boot: BootOptions { loader: flags.loader.clone(), local_boot: flags.local_boot },
@@ -114,7 +113,8 @@ pub async fn start(
         Dhcp::Proxy => Some(Mode::Proxy),
         Dhcp::Proxy4011 => Some(Mode::Proxy4011),
     };
-    let interfaces = mode.map(|_| interfaces(flags, service)).transpose()?.unwrap_or_default();
+    let interfaces =
+        mode.map(|_| interfaces(flags, &parts.settings)).transpose()?.unwrap_or_default();
     let has_subnets = !flags.dhcp_range.is_empty() || !with_file(&[], config)?.is_empty();
     let mut from_flags = Vec::new();
     if mode == Some(Mode::Server) {
@@ -124,12 +124,12 @@ pub async fn start(
         );
         from_flags = simple_subnets(flags, &interfaces, has_subnets)?;
         settings.subnets = with_file(&from_flags, config)?;
-        service.load_leases().context("cannot lease addresses")?;
+        parts.leases.load_leases().context("cannot lease addresses")?;
     } else if has_subnets || (mode.is_none() && !flags.dhcp_interface.is_empty()) {
         tracing::warn!("no addresses are leased; pass --dhcp server for that");
     }
 
-    if let Some((server, address)) = bind_tftp(flags, service).await? {
+    if let Some((server, address)) = bind_tftp(flags, parts).await? {
         tracing::info!("serving TFTP on {address}");
         if mode.is_some() && address.port() != TFTP_PORT {
             tracing::warn!(
@@ -137,14 +137,19 @@ pub async fn start(
             );
         }
         settings.tftp_address = Some(address.ip()).filter(|ip| !ip.is_unspecified());
-        let stop = shutdown.clone();
-        shutdown.spawn(server.run(async move { stop.begun().await }));
+        shutdown.spawn(server.run(shutdown.begun()));
     }
-    service.network.settings.store(Arc::new(settings));
+    parts.settings.network.store(Arc::new(settings));
 
     let Some(mode) = mode else { return Ok(()) };
     let options = dhcp::Options { mode, cut_ipv6_wait: !flags.dhcp_no_empty_ra };
-    let bind = |interface| dhcp::Listener::bind(interface, options, service);
+    let backend = dhcp::Backend {
+        leases: parts.leases.clone(),
+        metrics: parts.metrics.clone(),
+        netboot: parts.netboot.clone(),
+        settings: parts.settings.clone(),
+    };
+    let bind = |interface| dhcp::Listener::bind(interface, options, &backend);
     let listeners = interfaces.iter().map(bind).collect::<anyhow::Result<Vec<_>>>()?;
     listeners.into_iter().flatten().for_each(|listener| until_stop(shutdown, listener.run()));
     for interface in &interfaces {
@@ -154,10 +159,10 @@ pub async fn start(
     let usual = [Firmware::Bios, Firmware::UefiX64].map(|it| loader_name(it, &flags.loader).0);
     usual
         .iter()
-        .filter_map(|name| service.loader_fault(name))
+        .filter_map(|name| parts.assets.loader_fault(name))
         .for_each(|it| tracing::warn!("{it}"));
     if let (Mode::Server, Some(config)) = (mode, config) {
-        until_stop(shutdown, follow(config.path.clone(), from_flags, service.clone()));
+        until_stop(shutdown, follow(config.path.clone(), from_flags, parts.settings.clone()));
     }
     Ok(())
 }
@@ -170,14 +175,13 @@ fn until_stop(shutdown: &Shutdown, task: impl Future<Output = ()> + Send + 'stat
 }
 
 /// The interfaces for DHCP, once it is clear that a machine on them could boot.
-fn interfaces(flags: &NetworkFlags, service: &Service) -> anyhow::Result<Vec<Interface>> {
+fn interfaces(flags: &NetworkFlags, settings: &Settings) -> anyhow::Result<Vec<Interface>> {
     let mut names = flags.dhcp_interface.clone();
     names.sort();
     names.dedup();
     ensure!(!names.is_empty(), "DHCP runs only where it is told to; pass --dhcp-interface NAME");
     let read = |name: &String| Interface::read(name).context("--dhcp-interface");
     let interfaces = names.iter().map(read).collect::<anyhow::Result<Vec<_>>>()?;
-    let settings = &service.settings;
     for interface in &interfaces {
         let mut networks = interface.addresses(true).chain(interface.addresses(false));
         match networks.next() {
@@ -256,7 +260,7 @@ fn with_file(from_flags: &[Subnet], config: Option<&ConfigFile>) -> anyhow::Resu
 }
 
 /// Applies changes to the config file's subnets. A fault leaves them as they are.
-async fn follow(path: String, from_flags: Vec<Subnet>, service: Arc<Service>) {
+async fn follow(path: String, from_flags: Vec<Subnet>, settings: Arc<Settings>) {
     let (mut seen, mut settled) = (None, None);
     loop {
         tokio::time::sleep(RELOAD).await;
@@ -269,14 +273,11 @@ async fn follow(path: String, from_flags: Vec<Subnet>, service: Arc<Service>) {
             continue;
         }
         settled.clone_from(&seen);
-        let current = service.network.settings.load_full();
+        let current = settings.network.load_full();
         match settled.clone() {
             Some(Ok(subnets)) if subnets != current.subnets => {
                 let count = subnets.len();
-                service
-                    .network
-                    .settings
-                    .store(Arc::new(NetworkSettings { subnets, ..(*current).clone() }));
+                settings.network.store(Arc::new(NetworkSettings { subnets, ..(*current).clone() }));
                 tracing::info!("reloaded the subnets; there are {count}");
             }
             Some(Err(fault)) => tracing::error!("{fault}; DHCP keeps the subnets that it has"),
@@ -287,7 +288,7 @@ async fn follow(path: String, from_flags: Vec<Subnet>, service: Arc<Service>) {
 
 async fn bind_tftp(
     flags: &NetworkFlags,
-    service: &Arc<Service>,
+    parts: &Parts,
 ) -> anyhow::Result<Option<(tftp::Server, SocketAddr)>> {
     let (address, interfaces) = match (flags.tftp_address.as_deref(), flags.dhcp) {
         (Some(""), _) | (None, Dhcp::Off) => return Ok(None),
@@ -303,7 +304,9 @@ async fn bind_tftp(
         aliases: flags.tftp_alias.clone(),
         interfaces,
     };
-    let bind = |address| tftp::Server::bind(address, options.clone(), service.clone());
+    let bind = |address| {
+        tftp::Server::bind(address, options.clone(), parts.netboot.clone(), parts.metrics.clone())
+    };
     // As for HTTP, an empty or wildcard host means every address of both families.
     let server = match address.strip_prefix(':').or(address.strip_prefix("0.0.0.0:")) {
         Some(port) => {

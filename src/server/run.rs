@@ -1,4 +1,4 @@
-//! Wires the listeners to the service, and shuts them down.
+//! Wires the listeners to their parts, and shuts them down.
 
 use std::{env, io::ErrorKind, path::Path, sync::Arc, time::Duration};
 
@@ -19,10 +19,11 @@ use crate::{
     catalog::Catalog,
     grpc,
     host::{default_data_path, require_directory},
-    http, maintenance,
-    service::{Service, Signer},
+    http::{self, Signer},
+    maintenance,
+    parts::Parts,
     state::{StateDir, StateError, Store},
-    transport::{self, ControlSocket, Listener, Shutdown},
+    transport::{self, ControlSocket, Listener},
 };
 
 /// Serves until a signal stops it.
@@ -44,8 +45,7 @@ async fn serve(flags: &Flags, config: Option<&ConfigFile>) -> anyhow::Result<()>
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     // Files and certificates reload by themselves, so a habitual SIGHUP has nothing to do.
     let _hangup = signal(SignalKind::hangup())?;
-    let shutdown = Shutdown::default();
-    let service = start(flags, config, &shutdown).await?;
+    let parts = start(flags, config).await?;
     tracing::info!("ready");
     tell_systemd(NotifyState::Ready);
 
@@ -53,19 +53,18 @@ async fn serve(flags: &Flags, config: Option<&ConfigFile>) -> anyhow::Result<()>
         async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
     tokio::select! {
         () = signalled() => {}
-        () = service.keep_house() => {}
+        () = parts.run_maintenance() => {}
     }
     tracing::info!("stopping, once what is under way has ended");
     tell_systemd(NotifyState::Stopping);
-    service.stop();
     let drained = tokio::select! {
-        drained = shutdown.drain(Duration::from_secs(flags.stop_timeout.into())) => drained,
+        drained = parts.shutdown.drain(Duration::from_secs(flags.stop_timeout.into())) => drained,
         () = signalled() => false,
     };
     if !drained {
         tracing::warn!("cut off what was still under way");
     }
-    service.flush().await;
+    parts.timeline.flush().await;
     Ok(())
 }
 
@@ -76,11 +75,7 @@ fn tell_systemd(state: NotifyState<'_>) {
     }
 }
 
-async fn start(
-    flags: &Flags,
-    config: Option<&ConfigFile>,
-    shutdown: &Shutdown,
-) -> anyhow::Result<Arc<Service>> {
+async fn start(flags: &Flags, config: Option<&ConfigFile>) -> anyhow::Result<Arc<Parts>> {
     let data_path = flags.data_path.clone().unwrap_or_else(default_data_path);
     require_directory("--data-path", &data_path)?;
     let assets_path = assets_path(flags, &data_path)?;
@@ -102,15 +97,15 @@ async fn start(
 
     let catalog = Arc::new(Catalog::open(&data_path, store.clone())?);
     catalog.watch().context("cannot watch the data directory")?;
-    let service = Service::new(settings(flags, web.address, assets_path), catalog, store).await?;
-    // After the service, which gives a replica the authority that all of them share.
+    let parts = Parts::new(settings(flags, web.address, assets_path), catalog, store).await?;
+    // After the parts, which give a replica the authority that all of them share.
     let rpc = rpc
         .map(|it| anyhow::Ok((it, certificates::for_grpc(flags, state_dir.as_deref())?)))
         .transpose()?;
-    service.issuer_advice().iter().for_each(|advice| tracing::warn!("{advice}"));
-    service.automation_advice().iter().for_each(|advice| tracing::warn!("{advice}"));
-    doctor::attend(flags, &service, state_dir.clone());
-    let snapshot = service.snapshot();
+    parts.identity.issuer_advice().iter().for_each(|advice| tracing::warn!("{advice}"));
+    parts.records.automation_advice().iter().for_each(|advice| tracing::warn!("{advice}"));
+    let (api, shutdown) = (doctor::running_api(flags, &parts, state_dir.clone()), &parts.shutdown);
+    let snapshot = parts.records.snapshot();
     let (groups, profiles, machines) =
         (snapshot.groups.list().len(), snapshot.profiles.len(), snapshot.machines.iter().count());
     let source = if is_replica { "the database".into() } else { data_path.display().to_string() };
@@ -121,22 +116,29 @@ async fn start(
         );
     }
 
-    if let Some(state_dir) = &state_dir {
-        agents::start(flags, state_dir, &service, shutdown).await?;
+    if state_dir.is_some() {
+        agents::start(flags, &parts).await?;
     }
-    admin::start(&flags.admin, &service, shutdown).await?;
-    network::start(&flags.network, config, &service, shutdown).await?;
+    admin::start(&flags.admin, &parts).await?;
+    network::start(&flags.network, config, &parts).await?;
     tracing::info!("serving {} on {}", if flags.web_ssl { "HTTPS" } else { "HTTP" }, web.address);
-    let routes =
-        http::Routes { service: service.clone(), signer, list_assets: !flags.no_asset_listing };
+    let routes = http::Routes {
+        assets: parts.assets.clone(),
+        identity: parts.identity.clone(),
+        metrics: parts.metrics.clone(),
+        netboot: parts.netboot.clone(),
+        settings: parts.settings.clone(),
+        signer,
+        list_assets: !flags.no_asset_listing,
+    };
     shutdown.spawn(transport::http::serve(web, web_tls, routes, shutdown.clone()));
     if let Some((listener, tls)) = rpc {
         tracing::info!("serving gRPC on {}", listener.address);
-        shutdown.spawn(grpc::serve_tls(listener, tls, service.clone(), shutdown.clone()));
+        shutdown.spawn(grpc::serve_tls(listener, tls, api.clone(), shutdown.clone()));
     }
     match state_dir.as_deref().map(ControlSocket::bind) {
         Some(Ok(socket)) => {
-            shutdown.spawn(grpc::serve_control(socket, service.clone(), shutdown.clone()))
+            shutdown.spawn(grpc::serve_control(socket, api.clone(), shutdown.clone()))
         }
         // Some network file systems hold no sockets, and machines can boot without one.
         Some(Err(error)) => {
@@ -144,7 +146,7 @@ async fn start(
         }
         None => {}
     }
-    Ok(service)
+    Ok(parts)
 }
 
 fn signer(flags: &Flags) -> anyhow::Result<Option<Arc<Signer>>> {

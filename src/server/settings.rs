@@ -1,4 +1,4 @@
-//! The service's settings, from the flags.
+//! The server's settings, from the flags.
 
 use std::{
     net::SocketAddr,
@@ -10,8 +10,11 @@ use super::flags::Flags;
 use crate::{
     boot::Policy,
     host::require_directory,
-    service::{HttpEndpoint, Settings},
+    settings::{HttpEndpoint, Settings},
 };
+
+/// Where agents check in. The port between is where matchbox's users keep gRPC.
+const PORTS_ABOVE_HTTP: u16 = 2;
 
 pub fn assets_path(flags: &Flags, data_path: &Path) -> anyhow::Result<Option<PathBuf>> {
     match flags.assets_path.as_deref() {
@@ -22,6 +25,9 @@ pub fn assets_path(flags: &Flags, data_path: &Path) -> anyhow::Result<Option<Pat
 }
 
 pub fn settings(flags: &Flags, web: SocketAddr, assets_path: Option<PathBuf>) -> Settings {
+    let agent_port =
+        if flags.address.ends_with(":0") { 0 } else { web.port().wrapping_add(PORTS_ABOVE_HTTP) };
+    let agent_address = SocketAddr::new(web.ip(), agent_port).to_string();
     let mut settings = Settings {
         public_url: flags.public_url.clone(),
         http: HttpEndpoint { address: web, tls: flags.web_ssl },
@@ -35,6 +41,8 @@ pub fn settings(flags: &Flags, web: SocketAddr, assets_path: Option<PathBuf>) ->
         public_agent_address: flags.public_agent_address.clone(),
         secret_key_file: flags.secret_key_file.clone(),
         discard_secrets: flags.discard_secrets,
+        agent_address: flags.agent_address.clone().unwrap_or(agent_address),
+        network: Default::default(),
     };
     settings.default_issuer = match crate::host::name() {
         Some(host) if flags.public_url.is_none() && web.ip().is_unspecified() => {

@@ -23,8 +23,9 @@ use super::{
     shared::{Options, Shared},
 };
 use crate::{
-    service::{Service, network::Envelope},
-    transport::RequestQueue,
+    metrics::Metrics,
+    netboot::Netboot,
+    transport::{RequestQueue, udp::Envelope},
 };
 
 const INBOX: usize = 32;
@@ -45,8 +46,13 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn bind(address: SocketAddr, options: Options, service: Arc<Service>) -> io::Result<Self> {
-        let shared = Arc::new(Shared::bind(address, options, service)?);
+    pub fn bind(
+        address: SocketAddr,
+        options: Options,
+        netboot: Arc<Netboot>,
+        metrics: Arc<Metrics>,
+    ) -> io::Result<Self> {
+        let shared = Arc::new(Shared::bind(address, options, netboot, metrics)?);
         let (sessions, stopping) = Default::default();
         let line = Mutex::new(RequestQueue::new(PATIENCE));
         Ok(Self { shared, sessions, line, stopping })
@@ -128,12 +134,7 @@ impl Server {
     fn with_line<T>(&self, change: impl FnOnce(&mut Waiting) -> T) -> T {
         let mut line = self.line.lock();
         let result = change(&mut line);
-        self.shared
-            .service
-            .network
-            .counters
-            .waiting_for_tftp
-            .store(line.waiting(), Ordering::Relaxed);
+        self.shared.metrics.network.waiting_for_tftp.store(line.waiting(), Ordering::Relaxed);
         result
     }
 

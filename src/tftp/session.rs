@@ -126,7 +126,7 @@ impl Session {
         let shown = request.name.escape_ascii().to_string();
         let alias = shared.options.aliases.iter().find(|(name, _)| *name == shown);
         let name = alias.map_or(&request.name[..], |(_, file)| file.as_bytes());
-        let file = match shared.service.tftp_file(name, peer, local, &READERS).await {
+        let file = match shared.netboot.tftp_file(name, peer, local, &READERS).await {
             Ok(file) => file,
             // The client will ask again.
             Err(refusal) if refusal.kind == RefusalKind::Unavailable => {
@@ -158,7 +158,7 @@ impl Session {
         match finish? {
             Finish::Replaced(request, local) => return Ok(Some((request, local))),
             Finish::Ended(End::Complete) => {
-                shared.service.note_download(peer, &file.role, size);
+                shared.netboot.note_download(peer, &file.role, size);
                 shared.count("sent");
             }
             Finish::Ended(End::Aborted) => shared.count("ended_by_client"),

@@ -3,8 +3,9 @@
 use std::{io, net::SocketAddr, sync::Arc};
 
 use crate::{
-    service::{Service, network::ServerSocket},
-    transport::PerAddressLimit,
+    metrics::Metrics,
+    netboot::Netboot,
+    transport::{PerAddressLimit, udp::ServerSocket},
 };
 
 /// Transfers to one address that it has not answered. Forged requests can aim no more at it.
@@ -26,26 +27,32 @@ pub struct Options {
 pub struct Shared {
     pub socket: ServerSocket,
     pub options: Options,
-    pub service: Arc<Service>,
+    pub netboot: Arc<Netboot>,
+    pub metrics: Arc<Metrics>,
     pub unanswered: PerAddressLimit,
     pub transfers: PerAddressLimit,
 }
 
 impl Shared {
-    pub fn bind(address: SocketAddr, options: Options, service: Arc<Service>) -> io::Result<Self> {
+    pub fn bind(
+        address: SocketAddr,
+        options: Options,
+        netboot: Arc<Netboot>,
+        metrics: Arc<Metrics>,
+    ) -> io::Result<Self> {
         let socket = ServerSocket::bind(address, None)?;
         let unanswered = PerAddressLimit::each(UNANSWERED_PER_ADDRESS);
         // One address may hide a whole hall, but must not shut the others out.
         let transfers =
             PerAddressLimit::each((options.max_transfers / 2).max(UNANSWERED_PER_ADDRESS));
-        Ok(Self { socket, options, service, unanswered, transfers })
+        Ok(Self { socket, options, netboot, metrics, unanswered, transfers })
     }
 
     pub fn count(&self, what: &'static str) {
-        self.service.network.counters.add("tftp", what);
+        self.metrics.network.add("tftp", what);
     }
 
     pub fn warn(&self, what: &'static str, message: std::fmt::Arguments<'_>) {
-        self.service.network.counters.warn("tftp", what, message);
+        self.metrics.network.warn("tftp", what, message);
     }
 }

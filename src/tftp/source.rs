@@ -12,7 +12,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::{OnceCell, Semaphore};
 
-use crate::service::network::Contents;
+use crate::netboot::Contents;
 
 const PIECE: u64 = 128 << 10;
 

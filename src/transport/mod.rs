@@ -12,6 +12,7 @@ mod shutdown;
 mod socket;
 mod tls;
 mod trust;
+pub mod udp;
 
 pub use authority::{Authority, Identity};
 pub use listen::{Listener, explain_bind_error};

@@ -11,9 +11,9 @@ pub struct Shutdown {
 }
 
 impl Shutdown {
-    /// Resolves when listeners should take no new work.
-    pub async fn begun(&self) {
-        self.begun.cancelled().await;
+    /// Resolves when listeners should take no new work, and streams with no end should end.
+    pub fn begun(&self) -> impl Future<Output = ()> + use<> {
+        self.begun.clone().cancelled_owned()
     }
 
     /// Runs a task that a stop waits for.

@@ -9,9 +9,11 @@ use tokio::time::{Instant, timeout_at};
 
 use super::{Answer, Call, Web, reply};
 use crate::{
+    access::{Actor, Change, Session},
     boot::{OperationKind, Refusal, Subject},
+    console::{ConsoleOutput, console_lines},
     model::{AuditResult, BmcConfig, Labels, MacAddr, Machine, MachineAction, PowerAction, Role},
-    service::{Actor, Change, ConsoleOutput, Order, Progress, Session, Task, console_lines},
+    operations::{Order, Progress, Task},
 };
 
 const CONSOLE_LINES: usize = 400;
@@ -67,21 +69,21 @@ impl Web {
         };
         let begin = async {
             let (subject, caller) =
-                (Subject::find(&self.service.snapshot(), &name)?, actor.to_string());
+                (Subject::find(&self.records.snapshot(), &name)?, actor.to_string());
             match work {
                 Ok(task) => {
-                    Ok(self.service.command(vec![subject], task, (&caller, Default::default())))
+                    Ok(self.operations.command(vec![subject], task, (&caller, Default::default())))
                 }
                 Err(kind) => {
                     let mut order = Order::new(kind, caller, Default::default());
                     order.seen.extend(approval.map(|approval| (subject.name.clone(), approval)));
-                    self.service.order(vec![subject], order, std::future::pending()).await
+                    self.operations.order(vec![subject], order, std::future::pending()).await
                 }
             }
         };
         let change = Change::new(known.role(), known.name(), &name);
         let mut progress =
-            self.service.audited((actor, change), AuditResult::Accepted, begin).await?;
+            self.access.audited((actor, change), AuditResult::Accepted, begin).await?;
         while let Some(news) = progress.recv().await {
             if let Progress::Result(.., result) = news {
                 return Ok(reply::json(&json!({"detail": result?.detail})));
@@ -99,24 +101,24 @@ impl Web {
         let machine =
             Machine { name: name.clone(), macs: vec![mac], labels, bmc, ..Machine::default() };
         let put = async {
-            if self.service.snapshot().machines.get(&name).is_some() {
+            if self.records.snapshot().machines.get(&name).is_some() {
                 return Err(Refusal::invalid(format!(
                     "machine {name:?} exists; choose another name"
                 )));
             }
-            self.service.put_machine(machine, false).await
+            self.inventory.put_machine(machine, false).await
         };
         let change = Change::new(Role::Admin, "put", format!("machines/{name}"));
-        self.service.audited((actor, change), AuditResult::Done, put).await?;
+        self.access.audited((actor, change), AuditResult::Done, put).await?;
         tracing::info!("{actor} put machines/{name}");
         Ok(reply::json(&json!({})))
     }
 
     pub(super) async fn console_log(&self, actor: &Actor, call: &Call) -> Answer {
         let name = call.parameter("name");
-        self.service
+        self.access
             .authorize(actor, &Change::new(Role::Operator, "read the console log", &name))?;
-        let log = self.service.console_log(&name).await.unwrap_or_default();
+        let log = self.consoles.console_log(&name).await.unwrap_or_default();
         Ok(reply::json(&json!({"lines": console_lines(&log, CONSOLE_LINES)})))
     }
 
@@ -128,9 +130,9 @@ impl Web {
         call: &mut Call,
     ) -> Answer {
         let Named { name } = call.form().await?;
-        let open = async { self.service.open_console(&name, false, &actor.to_string()) };
+        let open = async { self.consoles.open_console(&name, false, &actor.to_string()) };
         let change = Change::new(Role::Operator, "console", &name);
-        let viewer = self.service.audited((actor, change), AuditResult::Accepted, open).await?;
+        let viewer = self.access.audited((actor, change), AuditResult::Accepted, open).await?;
         let screens = stream::unfold(Some((viewer, Vec::new(), String::new())), |state| async {
             let (mut viewer, mut tail, mut status) = state?;
             let mut until = Instant::now() + HEARTBEAT;
@@ -149,9 +151,9 @@ impl Web {
             let screen = json!({"lines": console_lines(&tail, CONSOLE_LINES), "status": status});
             Some((screen, Some((viewer, tail, status))))
         });
-        let service = self.service.clone();
+        let sessions = self.sessions.clone();
         let screens =
-            screens.take_while(move |_| std::future::ready(service.signed_in(&session).is_some()));
-        Ok(reply::lines(screens.take_until(self.service.stopping())))
+            screens.take_while(move |_| std::future::ready(sessions.signed_in(&session).is_some()));
+        Ok(reply::lines(screens.take_until(self.shutdown.begun())))
     }
 }

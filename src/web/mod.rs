@@ -2,19 +2,25 @@
 
 mod actions;
 mod call;
+mod dashboard;
 mod files;
+mod power_poll;
 mod reply;
 mod routes;
+mod scrape;
 mod session;
 mod views;
 
 use call::{Answer, Call};
+pub use dashboard::Board;
 use hyper::{Method, Request, StatusCode, body::Incoming};
+pub use power_poll::PowerPoll;
 pub use routes::Web;
+pub use scrape::Scraper;
 
 use crate::{
     boot::Refusal,
-    service::Service,
+    tasks::Blocking,
     transport::http::{Amend, Handler, Link, Reply},
 };
 
@@ -46,7 +52,7 @@ impl Web {
         }
         match path {
             "/metrics" => {
-                let text = self.service.blocking(Service::scrape).await?;
+                let text = self.scraper.blocking(Scraper::scrape).await?;
                 Ok(reply::typed("text/plain; version=0.0.4; charset=utf-8", text))
             }
             _ => files::find(path).ok_or_else(no_route),
@@ -60,7 +66,7 @@ impl Web {
         }
         let session = session::of(call);
         let Some((actor, session)) =
-            session.and_then(|it| Some((self.service.signed_in(&it)?, it)))
+            session.and_then(|it| Some((self.sessions.signed_in(&it)?, it)))
         else {
             return Ok(reply::failure(StatusCode::UNAUTHORIZED, "run `rackboot ui` to sign in"));
         };

@@ -1,22 +1,32 @@
 //! What every route works with.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use tokio::sync::Mutex;
 
-use crate::service::{Board, PowerPoll, Service};
+use super::{dashboard::Board, power_poll::PowerPoll, scrape::Scraper};
+use crate::{
+    access::{Access, Sessions},
+    checks::Checker,
+    console::Consoles,
+    inventory::Inventory,
+    operations::Operations,
+    records::Records,
+    status::Status,
+    transport::Shutdown,
+};
 
 pub struct Web {
-    pub(super) service: Arc<Service>,
-    pub(super) poll: Arc<PowerPoll>,
-    pub(super) board: Arc<Mutex<Board>>,
-}
-
-impl Web {
-    /// `power_poll` is how old a reading may grow while a page is open. With none, no BMC is asked.
-    pub fn new(service: Arc<Service>, power_poll: Option<Duration>) -> Self {
-        let poll = PowerPoll::new(service.clone(), power_poll);
-        let board = Arc::new(Mutex::new(Board::new(service.clone(), poll.clone())));
-        Self { service, poll, board }
-    }
+    pub access: Arc<Access>,
+    pub checker: Arc<Checker>,
+    pub consoles: Arc<Consoles>,
+    pub inventory: Arc<Inventory>,
+    pub operations: Arc<Operations>,
+    pub records: Arc<Records>,
+    pub sessions: Arc<Sessions>,
+    pub shutdown: Shutdown,
+    pub status: Arc<Status>,
+    pub scraper: Arc<Scraper>,
+    pub poll: Arc<PowerPoll>,
+    pub board: Arc<Mutex<Board>>,
 }

@@ -5,8 +5,8 @@ use serde_json::json;
 
 use super::{Answer, Call, Web, reply};
 use crate::{
+    access::{Actor, SESSION_LIFETIME, Session},
     boot::Refusal,
-    service::{Actor, SESSION_LIFETIME, Session},
     transport::http::{Amend, Reply},
 };
 
@@ -68,13 +68,13 @@ struct Link {
 impl Web {
     pub(super) async fn sign_in(&self, call: &mut Call) -> Answer {
         let Link { code } = call.form().await?;
-        let Session { cookie, proof } = self.service.sign_in(&code, call.peer)?;
+        let Session { cookie, proof } = self.sessions.sign_in(&code, call.peer)?;
         let reply = reply::json(&json!({"proof": proof.expose()}));
         Ok(with_cookie(reply, call, cookie.expose(), SESSION_LIFETIME.as_secs()))
     }
 
     pub(super) fn sign_out(&self, call: &Call, session: &Session) -> Reply {
-        self.service.sign_out(session);
+        self.sessions.sign_out(session);
         with_cookie(reply::json(&json!({})), call, "", 0)
     }
 }

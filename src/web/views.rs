@@ -7,10 +7,12 @@ use serde_json::{Value, json};
 
 use super::{Answer, Call, Web, reply};
 use crate::{
+    access::Actor,
     boot::{Part, Refusal, RefusalKind, Subject, diagnosis::Diagnosis},
     model::{Labels, MacAddr, PowerState, Stage, TemplateKind, Timestamp},
-    service::{Actor, Glance, MachineStatus, Step},
     snapshot::{ProfileEntry, Severity, Snapshot},
+    status::{Glance, MachineStatus, Step},
+    tasks::Blocking,
 };
 
 const EVENTS_SHOWN: u32 = 300;
@@ -133,8 +135,8 @@ impl Web {
         let since = call.parameter("since").parse().unwrap_or(0);
         let mut board = self.board.clone().lock_owned().await;
         let is_due = board.listen().await;
-        self.service
-            .blocking(move |service| {
+        self.records
+            .blocking(move |records| {
                 if is_due {
                     board.refresh();
                 }
@@ -142,7 +144,7 @@ impl Web {
                 let machines = tiles
                     .map(|it| summary(&it.subject, it.glance.as_ref(), it.power, it.online))
                     .collect();
-                let snapshot = service.snapshot();
+                let snapshot = records.snapshot();
                 let faults = snapshot
                     .faults
                     .values()
@@ -161,29 +163,33 @@ impl Web {
     }
 
     pub(super) async fn machine(&self, actor: &Actor, call: &Call) -> Answer {
-        let (service, snapshot) = (&self.service, self.service.snapshot());
+        let snapshot = self.records.snapshot();
         let subject = Subject::find(&snapshot, &call.parameter("name"))?;
-        let story = service.story(&subject.name, EVENTS_SHOWN, actor.role).await?;
-        let status = match service.machine(&subject.name).await {
+        let story = self.status.story(&subject.name, EVENTS_SHOWN).await?;
+        let screen = match story.diagnosis {
+            Some(_) => self.consoles.last_screen(&subject.name, actor.role).await,
+            None => Vec::new(),
+        };
+        let status = match self.status.machine(&subject.name).await {
             // One that DHCP turned away has a timeline, and no record.
             Err(refusal) if refusal.kind == RefusalKind::Absent && !story.boots.is_empty() => None,
             status => Some(status?),
         };
-        let glance = service.glance(&snapshot, &subject)?;
+        let glance = self.status.glance(&snapshot, &subject)?;
         let group = glance.group.as_ref().and_then(|key| snapshot.groups.get(key));
         let profile = group.and_then(|it| snapshot.profiles.get(&it.group.profile));
         let (power, online) =
             (self.poll.power(&subject, glance.heard), status.as_ref().is_some_and(|it| it.online));
         let diagnosis = story.diagnosis.map(|Diagnosis { code, cause, next, overdue }| {
-            json!({"code": code, "cause": cause, "next": next, "overdue": overdue, "console": story.console})
+            json!({"code": code, "cause": cause, "next": next, "overdue": overdue, "console": screen})
         });
         Ok(reply::json(&json!({
             "now": Timestamp::now(),
             "summary": summary(&subject, Some(&glance), power, online),
             "facts": facts(status.as_ref()),
             "profile": profile.map(|it| &it.key),
-            "approval": service.approval_digest(&subject),
-            "installs": service.outlook(&subject).installs,
+            "approval": self.operations.approval_digest(&subject),
+            "installs": self.status.outlook(&subject).installs,
             "configs": profile.map(|it| configs(it)).unwrap_or_default(),
             "bmc": subject.declared.as_ref().and_then(|it| Some(&it.bmc.as_ref()?.address)),
             "bmc_failure": self.poll.failure(&subject),
@@ -197,17 +203,18 @@ impl Web {
         if name.is_empty() {
             return Err(Refusal::invalid("name a machine"));
         }
-        let render = self.service.blocking(move |service| {
-            let rendered = service.preview(&name, &Labels::new(), &part)?;
+        let render = self.checker.blocking(move |checker| {
+            let rendered = checker.preview(&name, &Labels::new(), &part)?;
             Ok(json!({"text": readable(&rendered.body), "warnings": rendered.warnings}))
         });
         Ok(reply::json(&render.await?))
     }
 
     pub(super) async fn catalog(&self) -> Answer {
-        let read = self.service.blocking(|service| {
-            let mut catalog = listing(&service.snapshot());
-            let faults = service.check().into_iter();
+        let snapshot = self.records.snapshot();
+        let read = self.checker.blocking(move |checker| {
+            let mut catalog = listing(&snapshot);
+            let faults = checker.check().into_iter();
             catalog["faults"] = faults
                 .map(|it| json!({"error": it.severity == Severity::Error, "message": it.message}))
                 .collect();

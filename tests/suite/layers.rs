@@ -6,17 +6,27 @@ mod imports;
 use std::{collections::BTreeSet, fs, path::Path};
 
 /// From the bottom. A module may import only from rows below its own.
-const ROWS: [&[&str]; 11] = [
+const ROWS: [&[&str]; 20] = [
     &["model", "proto", "host"],
-    &["document", "transport", "terminal"],
+    &["document", "transport", "terminal", "metrics"],
     &["render", "token"],
     &["snapshot"],
     &["boot"],
-    &["state", "bmc"],
-    &["catalog", "publishers"],
-    &["service", "client"],
-    &["dhcp", "tftp", "http", "grpc", "web", "agent", "maintenance"],
-    &["server", "ipmitool"],
+    &["state", "bmc", "settings", "assets", "tasks"],
+    &["catalog", "leases", "replicas", "publishers"],
+    &["access", "presence", "timeline"],
+    &["keys", "records"],
+    &["secrets"],
+    &["identity", "power"],
+    &["configs"],
+    &["checks", "netboot", "status"],
+    &["console", "doctor"],
+    &["inventory", "operations", "client"],
+    &["dhcp", "tftp", "http", "grpc", "web", "agent"],
+    // Above the listeners, so that none of them can hold every part.
+    &["parts"],
+    &["maintenance", "ipmitool"],
+    &["server"],
     &["cli"],
 ];
 const PURE: [&str; 5] = ["document", "render", "token", "snapshot", "boot"];

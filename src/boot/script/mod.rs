@@ -1,11 +1,13 @@
 //! The scripts that tell a loader what to boot.
 
+pub mod files;
 pub mod grub;
 pub mod ipxe;
 mod matchbox;
 #[cfg(test)]
 mod tests;
 
+pub use files::Expected;
 pub use matchbox::BOOTSTRAP;
 
 use super::{Refusal, Request};

@@ -9,7 +9,8 @@ use anyhow::anyhow;
 
 use crate::{
     dhcp::{Destination, Interface, Reply, frame::FrameSocket, v4, v6},
-    service::network::{Counters, ServerSocket},
+    metrics::Counters,
+    transport::udp::ServerSocket,
 };
 
 pub struct Sockets {

@@ -5,7 +5,11 @@
 
 use std::time::{Duration, Instant};
 
-use crate::{dhcp::v4, model::MacAddr, service::network::Envelope, transport::RequestQueue};
+use crate::{
+    dhcp::v4,
+    model::MacAddr,
+    transport::{RequestQueue, udp::Envelope},
+};
 
 /// The longest that firmware waits between two tries.
 const PATIENCE: Duration = Duration::from_secs(32);

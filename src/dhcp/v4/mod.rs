@@ -16,11 +16,12 @@ use request::Request;
 
 use super::{Context, Destination, Mode, Reply, Silence};
 use crate::{
+    leases::{Asking, Claim, Grant, LeaseTable, Verdict},
     model::{
         MacAddr,
         network::{ClientId, Subnet},
     },
-    service::network::{Asking, Claim, Grant, LeaseTable, Notice, Verdict},
+    netboot::Notice,
 };
 
 /// Whose it is, if this is the first word of firmware that will go on to TFTP.

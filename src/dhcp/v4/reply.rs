@@ -18,7 +18,7 @@ use crate::{
         BootClient, Firmware,
         network::{Route, Subnet, address_bytes},
     },
-    service::network::{BootFile, Notice},
+    netboot::{BootFile, Notice},
 };
 
 /// BOOTP relays and some ROMs drop anything shorter (RFC 1542, section 2.1).

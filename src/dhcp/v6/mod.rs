@@ -16,8 +16,9 @@ use reply::{Status, address, association_option, subnet_options};
 
 use super::{Context, Destination, Reply, Silence};
 use crate::{
+    leases::{Asking, Claim, Grant, LeaseTable, Verdict},
     model::network::ClientId,
-    service::network::{Asking, BootFile, Claim, Grant, LeaseTable, Notice, Verdict},
+    netboot::{BootFile, Notice},
 };
 
 pub const SERVER_PORT: u16 = 547;

@@ -2,15 +2,18 @@
 
 mod wire;
 
-use futures_util::{StreamExt, stream, stream::BoxStream};
+use futures_util::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
 use tokio_stream::wrappers::BroadcastStream;
 use tonic::{Request, Response, Status};
 
 use super::{Answer, Api, Caller};
 use crate::{
     boot::{Refusal, Subject},
+    inventory,
     proto::v1::{self, *},
-    service,
 };
 
 const DEFAULT_EVENTS: u32 = 100;
@@ -22,12 +25,12 @@ impl v1::machines_server::Machines for Api {
     type WatchTimelineStream = Events;
 
     async fn list_machines(&self, _: Request<ListMachinesRequest>) -> Answer<ListMachinesResponse> {
-        let machines = self.0.machines().await?.into_iter().map(Into::into).collect();
+        let machines = self.status.machines().await?.into_iter().map(Into::into).collect();
         Ok(Response::new(ListMachinesResponse { machines }))
     }
 
     async fn get_machine(&self, request: Request<GetMachineRequest>) -> Answer<MachineStatus> {
-        Ok(Response::new(self.0.machine(&request.get_ref().name).await?.into()))
+        Ok(Response::new(self.status.machine(&request.get_ref().name).await?.into()))
     }
 
     async fn put_machine(&self, request: Request<PutMachineRequest>) -> Answer<MachineStatus> {
@@ -36,9 +39,9 @@ impl v1::machines_server::Machines for Api {
         let machine =
             machine.ok_or_else(|| Status::invalid_argument("the request holds no machine"))?;
         let name = machine.name.clone();
-        self.0.put_machine(machine.try_into()?, replace).await?;
+        self.inventory.put_machine(machine.try_into()?, replace).await?;
         tracing::info!("{caller} put machines/{name}");
-        Ok(Response::new(self.0.machine(&name).await?.into()))
+        Ok(Response::new(self.status.machine(&name).await?.into()))
     }
 
     async fn rename_machine(
@@ -47,8 +50,8 @@ impl v1::machines_server::Machines for Api {
     ) -> Answer<MachineStatus> {
         let (caller, RenameMachineRequest { name, new_name }) =
             (Caller::of(&request), request.into_inner());
-        self.0.rename_machine(&name, &new_name, &caller.to_string()).await?;
-        Ok(Response::new(self.0.machine(&new_name).await?.into()))
+        self.inventory.rename_machine(&name, &new_name, &caller.to_string()).await?;
+        Ok(Response::new(self.status.machine(&new_name).await?.into()))
     }
 
     async fn delete_machine(
@@ -57,7 +60,7 @@ impl v1::machines_server::Machines for Api {
     ) -> Answer<DeleteMachineResponse> {
         let (caller, DeleteMachineRequest { name, forget }) =
             (Caller::of(&request), request.into_inner());
-        self.0.delete_machine(&name, forget).await?;
+        self.inventory.delete_machine(&name, forget).await?;
         let more = if forget { ", and dropped what was learnt of it" } else { "" };
         tracing::info!("{caller} deleted machines/{name}{more}");
         Ok(Response::new(DeleteMachineResponse {}))
@@ -67,7 +70,12 @@ impl v1::machines_server::Machines for Api {
         let Caller(actor) = Caller::of(&request);
         let GetTimelineRequest { name, limit } = request.into_inner();
         let limit = if limit == 0 { DEFAULT_EVENTS } else { limit };
-        Ok(Response::new(self.0.story(&name, limit, actor.role).await?.into()))
+        let story = self.status.story(&name, limit).await?;
+        let screen = match story.diagnosis {
+            Some(_) => self.consoles.last_screen(&name, actor.role).await,
+            None => Vec::new(),
+        };
+        Ok(Response::new((story, screen).into()))
     }
 
     async fn import_machines(
@@ -82,8 +90,8 @@ impl v1::machines_server::Machines for Api {
             Err(refusal) => Err(Refusal::invalid(format!("{origin}: {refusal}"))),
         };
         let rows = machines.into_iter().map(row).collect::<Result<_, _>>()?;
-        let service::Imported { added, changed, unchanged } =
-            self.0.import_machines(rows, dry_run).await?;
+        let inventory::Imported { added, changed, unchanged } =
+            self.inventory.import_machines(rows, dry_run).await?;
         if !dry_run {
             tracing::info!(
                 "{caller} imported machines: {} added, {} changed",
@@ -96,10 +104,10 @@ impl v1::machines_server::Machines for Api {
 
     async fn watch_timeline(&self, request: Request<WatchTimelineRequest>) -> Answer<Events> {
         let WatchTimelineRequest { name, limit, follow } = request.into_inner();
-        let subject = Subject::find(&self.0.snapshot(), &name)?;
-        let live = follow.then(|| self.0.follow(&subject.name));
+        let subject = Subject::find(&self.records.snapshot(), &name)?;
+        let live = follow.then(|| self.timeline.follow(&subject.name));
         let past = self
-            .0
+            .status
             .machine_events(&subject, if limit == 0 { DEFAULT_EVENTS } else { limit })
             .await?;
         // Watching began first, so an event may be in both.
@@ -109,6 +117,6 @@ impl v1::machines_server::Machines for Api {
             .filter_map(|event| async { event.ok() });
         let live = live.skip_while(move |event| std::future::ready(shown.contains(event)));
         let all = stream::iter(past).chain(live).map(|event| Ok(event.into()));
-        Ok(Response::new(all.take_until(self.0.stopping()).boxed()))
+        Ok(Response::new(all.take_until(self.shutdown.begun()).boxed()))
     }
 }

@@ -1,12 +1,14 @@
 //! Machines and their timelines, to and from the wire types.
 
+use serde_json::{Map, Value, json};
+
 use crate::{
     boot::Refusal,
     model::{self, BmcConfig, Timestamp},
+    operations,
     proto::v1::*,
-    service,
+    status,
 };
-use serde_json::{Map, Value, json};
 
 impl From<model::Event> for Event {
     fn from(model::Event { at, machine, stage, outcome, detail, .. }: model::Event) -> Self {
@@ -15,8 +17,8 @@ impl From<model::Event> for Event {
     }
 }
 
-impl From<service::Story> for Timeline {
-    fn from(service::Story { boots, diagnosis, console }: service::Story) -> Self {
+impl From<(status::Story, Vec<String>)> for Timeline {
+    fn from((status::Story { boots, diagnosis }, console): (status::Story, Vec<String>)) -> Self {
         let boots = boots.into_iter().map(|boot| {
             let steps = boot.steps.into_iter().map(|it| Step {
                 took_ms: it.took.as_millis() as u64,
@@ -113,11 +115,11 @@ impl TryFrom<Machine> for model::Machine {
     }
 }
 
-impl From<service::MachineStatus> for MachineStatus {
-    fn from(status: service::MachineStatus) -> Self {
+impl From<status::MachineStatus> for MachineStatus {
+    fn from(status: status::MachineStatus) -> Self {
         let (words, agent_words) = (status.words(), status.agent_words());
         let awaits_approval = status.awaits_approval();
-        let service::MachineStatus { subject, history, group, online, facts } = status;
+        let status::MachineStatus { subject, history, group, online, facts } = status;
         let declared = subject.declared.as_deref();
         let machine = Machine {
             macs: subject.macs.iter().map(ToString::to_string).collect(),
@@ -153,7 +155,7 @@ impl From<service::MachineStatus> for MachineStatus {
             return status;
         }
         let operation = learnt.live_operation(now).map(|operation| {
-            service::NamedOperation {
+            operations::NamedOperation {
                 machine: subject.name,
                 machine_id: learnt.id,
                 operation: operation.clone(),
@@ -198,9 +200,9 @@ impl From<service::MachineStatus> for MachineStatus {
     }
 }
 
-impl From<service::NamedOperation> for Operation {
+impl From<operations::NamedOperation> for Operation {
     fn from(
-        service::NamedOperation { machine, machine_id, operation }: service::NamedOperation,
+        operations::NamedOperation { machine, machine_id, operation }: operations::NamedOperation,
     ) -> Self {
         let (approval, outcome) = (&operation.approval, operation.outcome.as_ref());
         let shown = approval.shown().cloned().unwrap_or_default();

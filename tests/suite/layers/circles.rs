@@ -4,9 +4,6 @@ use std::{fs, path::Path};
 
 use super::imports::{circles, graph};
 
-/// The modules that still have circles. This list only shrinks.
-const EXCEPTIONS: [&str; 6] = ["agent", "boot", "grpc", "server", "service", "state"];
-
 /// The files under `dir`, by their paths from `root`, less the tests and the fuzz targets.
 fn read(root: &Path, dir: &Path) -> Vec<(String, String)> {
     let mut files = Vec::new();
@@ -30,8 +27,7 @@ fn no_files_import_each_other_in_a_circle() {
     for root in ["src", "provider/src"] {
         let graph = graph(&read(root.as_ref(), root.as_ref()));
         assert!(graph.values().any(|used| !used.is_empty()), "no import was found in {root}");
-        let is_excepted = |file: &&str| EXCEPTIONS.contains(&file.split('/').next().unwrap());
-        for circle in circles(&graph).iter().filter(|circle| !circle.iter().all(is_excepted)) {
+        for circle in &circles(&graph) {
             report += &format!("\nIn {root}:\n");
             for file in circle {
                 for (other, names) in &graph[*file] {

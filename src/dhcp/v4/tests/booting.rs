@@ -1,7 +1,7 @@
 //! What firmware is told, mostly by replaying what it sent.
 
 use super::*;
-use crate::service::network::BootFile;
+use crate::netboot::BootFile;
 
 const UUID: &[u8] = b"\0\x33\x22\x11\0\x55\x44\x77\x66\x88\x99\xaa\xbb\xcc\xdd\xee\xff";
 const OVMF: &str = "uefi-x64-ovmf-pxe_dhcp-discover";

@@ -1,0 +1,145 @@
+//! Which loader suits which firmware, and where it is found.
+
+use std::fs::{File, Metadata};
+
+use super::directory::Assets;
+use crate::model::{Firmware, Loader};
+
+/// What iPXE is told to run. It is short and holds no token, because it goes in a DHCP header.
+pub const SCRIPT_PATH: &str = "/start.ipxe";
+/// The header's `file` field, less its NUL.
+pub const MAX_BOOT_FILE: usize = 127;
+
+const IPXE: &str = "install the package ipxe (ipxe-bootimgs on Fedora)";
+pub const FROM_IPXE_ORG: &str = "get the signed build of iPXE 2.0 or later from ipxe.org";
+
+/// A loader's name, where distributions put it, and how to get it.
+const KNOWN: &[(&str, &[&str], &str)] = &[
+    ("undionly.kpxe", &["/usr/lib/ipxe/undionly.kpxe", "/usr/share/ipxe/undionly.kpxe"], IPXE),
+    ("ipxe.pxe", &["/usr/lib/ipxe/ipxe.pxe", "/usr/share/ipxe/ipxe.pxe"], IPXE),
+    (
+        "snponly.efi",
+        &["/usr/lib/ipxe/snponly.efi", "/usr/share/ipxe/ipxe-snponly-x86_64.efi"],
+        IPXE,
+    ),
+    (
+        "ipxe.efi",
+        &[
+            "/usr/lib/ipxe/ipxe.efi",
+            "/usr/lib/ipxe/ipxe-amd64.efi",
+            "/usr/share/ipxe/ipxe-x86_64.efi",
+        ],
+        IPXE,
+    ),
+    (
+        "ipxe-i386.efi",
+        &["/usr/lib/ipxe/ipxe-i386.efi", "/usr/share/ipxe/ipxe-i386.efi"],
+        "get it from ipxe.org",
+    ),
+    (
+        "ipxe-arm64.efi",
+        &["/usr/lib/ipxe/ipxe-arm64.efi", "/usr/share/ipxe/arm64-efi/snponly.efi"],
+        "install the package ipxe of Debian 13 or later",
+    ),
+    ("ipxe-shim.efi", &[], FROM_IPXE_ORG),
+    ("ipxe-arm64-shim.efi", &[], FROM_IPXE_ORG),
+    (
+        "shimx64.efi",
+        &["/usr/lib/shim/shimx64.efi.signed.latest", "/usr/lib/shim/shimx64.efi.signed"],
+        "install the package shim-signed",
+    ),
+    (
+        "shimaa64.efi",
+        &["/usr/lib/shim/shimaa64.efi.signed.latest", "/usr/lib/shim/shimaa64.efi.signed"],
+        "get it from the arm64 package shim-signed",
+    ),
+    (
+        "grubx64.efi",
+        &["/usr/lib/grub/x86_64-efi-signed/grubnetx64.efi.signed"],
+        "install the package grub-efi-amd64-signed",
+    ),
+    (
+        "grubaa64.efi",
+        &["/usr/lib/grub/arm64-efi-signed/grubnetaa64.efi.signed"],
+        "get grubnetaa64.efi.signed from the package grub-efi-arm64-signed",
+    ),
+];
+
+/// The file that firmware is given, and the one that a shim goes on to ask for. iPXE's shim gets
+/// that name by dropping a final `-shim` from its own.
+pub fn loader_name(firmware: Firmware, loader: &Loader) -> (&str, Option<&'static str>) {
+    match (firmware, loader) {
+        (_, Loader::File(path)) => (path, None),
+        (Firmware::Bios, Loader::IpxeNative) => ("ipxe.pxe", None),
+        (Firmware::Bios, _) => ("undionly.kpxe", None),
+        (Firmware::UefiX86, _) => ("ipxe-i386.efi", None),
+        (Firmware::UefiX64, Loader::Ipxe) => ("snponly.efi", None),
+        (Firmware::UefiX64, Loader::IpxeNative) => ("ipxe.efi", None),
+        (Firmware::UefiX64, Loader::IpxeShim) => ("ipxe-shim.efi", Some("ipxe.efi")),
+        (Firmware::UefiX64, Loader::Grub) => ("shimx64.efi", Some("grubx64.efi")),
+        (Firmware::UefiArm64, Loader::Ipxe | Loader::IpxeNative) => ("ipxe-arm64.efi", None),
+        (Firmware::UefiArm64, Loader::IpxeShim) => ("ipxe-arm64-shim.efi", Some("ipxe-arm64.efi")),
+        (Firmware::UefiArm64, Loader::Grub) => ("shimaa64.efi", Some("grubaa64.efi")),
+    }
+}
+
+/// Where HTTP serves a loader.
+pub fn loader_path(name: &str) -> String {
+    let known = KNOWN.iter().any(|(known, ..)| *known == name);
+    format!("/{}/{name}", if known { "loaders" } else { "assets" })
+}
+
+/// Refuses a server URL that DHCP would cut short.
+pub fn check_boot_url(base_url: &str) -> Result<(), String> {
+    let paths = KNOWN.iter().map(|(name, ..)| loader_path(name).len());
+    match MAX_BOOT_FILE - paths.max().unwrap_or_default() {
+        room if base_url.len() <= room => Ok(()),
+        room => Err(format!(
+            "DHCP has room for a URL of {room} bytes, and {base_url} is longer; shorten --public-url"
+        )),
+    }
+}
+
+impl Assets {
+    /// Opens one of the loaders that we know: the operator's copy, or else the distribution's.
+    pub fn open_loader(&self, name: &str) -> Option<(File, Metadata)> {
+        let (_, packaged, _) = KNOWN.iter().find(|(known, ..)| *known == name)?;
+        let mut packaged = packaged.iter().filter_map(|path| {
+            let file = File::open(path).ok()?;
+            file.metadata().ok().map(|found| (file, found))
+        });
+        self.own_loader(name).or_else(|| packaged.find(|it| it.1.is_file()))
+    }
+
+    pub fn own_loader(&self, name: &str) -> Option<(File, Metadata)> {
+        let paths = [format!("loaders/{name}"), name.into()];
+        paths.iter().filter_map(|path| self.open(path).ok()).find(|it| it.1.is_file())
+    }
+
+    /// Why a loader cannot be served, and what to do about it.
+    pub fn loader_fault(&self, name: &str) -> Option<String> {
+        let assets =
+            self.root().map_or("the assets directory".into(), |it| it.display().to_string());
+        match KNOWN.iter().find(|(known, ..)| *known == name) {
+            Some((.., remedy)) => self.open_loader(name).is_none().then(|| {
+                format!("the loader {name} is missing; {remedy}, or put it in {assets}/loaders")
+            }),
+            None => (!self.open(name).is_ok_and(|(_, found)| found.is_file()))
+                .then(|| format!("the loader {name} is missing; put it in {assets}")),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ipxes_shim_is_named_so_that_it_asks_for_the_ipxe_of_its_own_processor() {
+        for firmware in [Firmware::UefiX64, Firmware::UefiArm64] {
+            let (shim, then) = loader_name(firmware, &Loader::IpxeShim);
+            assert_eq!(shim.strip_suffix("-shim.efi").unwrap().to_owned() + ".efi", then.unwrap());
+            assert!(loader_path(shim).starts_with("/loaders/"));
+        }
+    }
+}

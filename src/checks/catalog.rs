@@ -1,0 +1,172 @@
+//! Faults of the catalog as a whole, found before any machine meets them.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use super::{Checker, advice::advice};
+use crate::{
+    boot::{self, Part, RefusalKind, Request},
+    configs::Scene,
+    model::{Group, Timestamp},
+    snapshot::{Fault, GroupEntry, ProfileEntry, Snapshot},
+};
+
+impl Checker {
+    /// Errors first, each once. It blocks.
+    pub fn check(&self) -> Vec<Fault> {
+        let snapshot = self.records.snapshot();
+        let mut faults: BTreeSet<_> = snapshot.faults.values().flatten().cloned().collect();
+        for group in snapshot.groups.list() {
+            faults.extend(self.group_faults(&snapshot, group));
+        }
+        for profile in snapshot.profiles.values() {
+            faults.extend(self.profile_faults(&snapshot, profile));
+        }
+        faults.extend(self.cloud_warnings_of_machines(&snapshot));
+        faults.extend(ties(&snapshot));
+        faults.extend(hidden_second_stages(&snapshot));
+        faults.extend(shared_addresses(&snapshot));
+        faults.into_iter().collect()
+    }
+
+    fn group_faults(&self, snapshot: &Arc<Snapshot>, group: &Arc<GroupEntry>) -> Vec<Fault> {
+        let profile = match boot::profile_of(snapshot, group) {
+            Ok(profile) => profile,
+            // Such a group is sound in matchbox, where it serves only /metadata.
+            Err(refusal) if group.group.profile.is_empty() => return vec![Fault::warning(refusal)],
+            Err(refusal) => return vec![Fault::error(refusal)],
+        };
+        let scene = self.typical_scene(snapshot, group.clone(), profile);
+        let known: Vec<_> = self.profile_faults(snapshot, &scene.profile);
+        let is_new = |fault: &Fault| {
+            !known.contains(fault) && !snapshot.faults.values().flatten().any(|it| it == fault)
+        };
+        let for_group = |fault: Fault| Fault {
+            message: format!("group {:?}: {}", group.key, fault.message),
+            ..fault
+        };
+        let mut faults: Vec<_> = self
+            .template_faults(&scene, None)
+            .into_iter()
+            .map(Fault::from)
+            .filter(is_new)
+            .map(for_group)
+            .collect();
+        faults.extend(catch_all_install(&scene));
+        faults.extend(homeless_agent(&scene));
+        faults.extend(boot::check_placeholders(group, &scene.profile).err().map(Fault::warning));
+        faults.extend(group.placeholder().map(|(label, value)| Fault::error(format!(
+            "group {:?} selects on {label}={value}, a placeholder that many boards share and that matches none; select its machines by MAC",
+            group.key
+        ))));
+        let missing = self.source_faults(&scene).into_iter().chain(self.agent_fault(&scene));
+        faults.extend(missing.map(Fault::warning));
+        faults
+    }
+
+    fn profile_faults(&self, snapshot: &Arc<Snapshot>, profile: &Arc<ProfileEntry>) -> Vec<Fault> {
+        let named = Part::TEMPLATED.into_iter().filter(|part| part.source(profile).is_some());
+        let mut faults: Vec<_> = named
+            .filter_map(|part| part.template(snapshot, profile).err())
+            .map(Fault::error)
+            .collect();
+        let request = Request {
+            base_url: self.settings.base_url(self.settings.http.address.ip()),
+            ..Request::default()
+        };
+        let group = Arc::new(GroupEntry::new("", "", Group::default()));
+        let scene = Scene::new(snapshot.clone(), None, request, group, profile.clone());
+        // Kernels are large and seldom in the repository that a hook checks.
+        faults.extend(self.asset_faults(&scene).into_iter().map(Fault::warning));
+        faults.extend(advice(snapshot, profile));
+        faults
+    }
+}
+
+fn homeless_agent(scene: &Scene) -> Option<Fault> {
+    let Scene { group, profile, .. } = scene;
+    let has = |part: Part| part.source(profile).is_some();
+    let is_placed =
+        [Part::Ignition, Part::DiskIgnition].into_iter().any(|it| has(it) && scene.takes_agent(it))
+            || has(Part::UserData);
+    let advice = match (profile.profile.rackboot.install, has(Part::Ignition)) {
+        _ if is_placed || !scene.has_agent() => return None,
+        // Such an installer fetches agent.sh.
+        (true, false) => return None,
+        (true, true) => {
+            "its Ignition config is the installer's own; name the disk's in `rackboot.disk_ignition_id`"
+        }
+        (false, _) => "it has no config to add it to; give it an `ignition_id` or a `cloud_id`",
+    };
+    Some(Fault::warning(format!(
+        "group {:?} gets no agent from profile {:?}, since {advice}",
+        group.key, profile.key
+    )))
+}
+
+fn catch_all_install(scene: &Scene) -> Option<Fault> {
+    let Scene { group, profile, .. } = scene;
+    if group.selector.values().any(|value| !value.is_empty()) {
+        return None;
+    }
+    let (key, name) = (&group.key, &profile.key);
+    if profile.profile.rackboot.install {
+        return group.group.rackboot.auto_install.then(|| {
+            Fault::error(format!(
+                "group {key:?} matches every machine and sets auto_install, so profile {name:?} would wipe any new machine that boots here; give the group a selector"
+            ))
+        });
+    }
+    boot::looks_like_an_installer(&scene.snapshot, profile).then(|| {
+        Fault::error(format!(
+            "group {key:?} matches every machine, and profile {name:?} installs to disk, so it would wipe any machine that boots here; give the group a selector, or set `rackboot.install` in the profile"
+        ))
+    })
+}
+
+fn hidden_second_stages(snapshot: &Snapshot) -> impl Iterator<Item = Fault> {
+    snapshot.machines.iter().filter(|it| it.labels.contains_key("os")).filter_map(|machine| {
+        let ask = |request: &Request| boot::select(snapshot, request, Timestamp::now()).err();
+        let mut request = Request::for_mac(*machine.macs.first()?);
+        let first = ask(&request);
+        request.labels.insert("os".into(), "installed".into());
+        let refusal = ask(&request)
+            .filter(|it| it.kind == RefusalKind::Unavailable && Some(it) != first.as_ref())?;
+        Some(Fault::error(format!("machine {:?}: {refusal}", machine.name)))
+    })
+}
+
+fn ties(snapshot: &Snapshot) -> Vec<Fault> {
+    let mut first = BTreeMap::new();
+    let tie = |group: &Arc<GroupEntry>| {
+        let winner = first.entry(group.selector.clone()).or_insert_with(|| group.file.clone());
+        (*winner != group.file).then(|| {
+            Fault::error(format!(
+                "{winner} and {} tie on the selector {{{}}}, so the second never matches; change or remove one",
+                group.file,
+                group.selector_text()
+            ))
+        })
+    };
+    snapshot.groups.list().into_iter().filter_map(tie).collect()
+}
+
+fn shared_addresses(snapshot: &Snapshot) -> Vec<Fault> {
+    let mut faults = Vec::new();
+    for machine in snapshot.machines.iter() {
+        let macs =
+            machine.macs.iter().map(|mac| (mac.to_string(), snapshot.machines.claiming_mac(*mac)));
+        let ips = machine.ip.iter().map(|ip| (ip.to_string(), snapshot.machines.claiming_ip(*ip)));
+        for (address, owners) in macs.chain(ips) {
+            if let [one, two, ..] = owners {
+                let (one, two) = (&one.name, &two.name);
+                faults.push(Fault::error(format!(
+                    "machines {one:?} and {two:?} both declare {address}; remove it from one"
+                )));
+            }
+        }
+    }
+    faults
+}

@@ -1,0 +1,108 @@
+//! What a machine would boot, and what would go wrong on the way. Nothing here begins a boot.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::Checker;
+use crate::{
+    boot::{
+        self, Decision, History, Lifecycle, NearMiss, Part, Refusal, Request, Result, Subject,
+        script::{self, Flavour},
+    },
+    configs::Scene,
+    model::{Labels, Timestamp},
+    records::Judgement,
+    render,
+    snapshot::{Fault, GroupEntry, Snapshot},
+};
+
+pub struct Explanation {
+    pub machine: String,
+    pub labels: Labels,
+    pub decision: Decision,
+    /// The group that matches, even if the machine will not boot its profile.
+    pub group: Option<Arc<GroupEntry>>,
+    pub near_misses: Vec<NearMiss>,
+    pub lifecycle: Option<Lifecycle>,
+    pub faults: Vec<Fault>,
+}
+
+impl Checker {
+    /// `machine` is a name or a MAC, or empty for a request with only `extra` labels.
+    fn imagine(
+        &self,
+        snapshot: &Snapshot,
+        machine: &str,
+        extra: &Labels,
+    ) -> Result<(Option<Subject>, Request)> {
+        let query =
+            url::form_urlencoded::Serializer::new(String::new()).extend_pairs(extra).finish();
+        let said = Request::from_query(&query)?;
+        let subject = match machine {
+            "" => said.mac().map(|mac| Subject::of_mac(snapshot, mac)),
+            name => Some(Subject::find(snapshot, name)?),
+        };
+        let request = match subject.as_ref().filter(|_| !machine.is_empty()) {
+            Some(subject) => self.records.likely_request(snapshot, subject, &said.labels),
+            None => self.records.with_labels(Request::default(), &said.labels),
+        };
+        Ok((subject, request))
+    }
+
+    pub fn explain(&self, machine: &str, extra: &Labels) -> Result<Explanation> {
+        let snapshot = self.records.snapshot();
+        let (subject, request) = self.imagine(&snapshot, machine, extra)?;
+        let Judgement { decision, history } =
+            self.records.judge(&snapshot, subject.as_ref(), &request);
+        let lifecycle = history.and_then(|history| history.known_lifecycle());
+        let group = boot::select(&snapshot, &request, Timestamp::now()).ok();
+        let near_misses = boot::near_misses(&snapshot, &request, group.as_deref());
+        let mut labels = request.labels.clone();
+        labels.extend(subject.iter().flat_map(|it| &it.declared).flat_map(|it| it.labels.clone()));
+        let machine = subject.as_ref().map(|subject| subject.name.clone()).unwrap_or_default();
+        // What lies ahead of a machine that boots its disk is its next provision.
+        let scene = Scene::select(snapshot, subject, request);
+        let faults = scene.map(|scene| self.faults_ahead(&scene)).unwrap_or_default();
+        let faults = faults.into_iter().map(Fault::from).collect();
+        Ok(Explanation { machine, labels, decision, group, near_misses, lifecycle, faults })
+    }
+
+    /// What a route would answer, with stand-ins for credentials. `route` is a [`Part`]'s name,
+    /// `ipxe`, `grub` or `metadata`; or empty for the profile's main config.
+    pub fn preview(&self, machine: &str, extra: &Labels, route: &str) -> Result<render::Rendered> {
+        let snapshot = self.records.snapshot();
+        let (subject, request) = self.imagine(&snapshot, machine, extra)?;
+        let plain =
+            |text: String| Ok(render::Rendered { body: Bytes::from(text), warnings: Vec::new() });
+        if route == "metadata" {
+            let group = boot::select(&snapshot, &request, Timestamp::now())?;
+            return plain(render::metadata(&boot::variables(&group, &request)));
+        }
+        let history =
+            subject.as_ref().and_then(|subject| self.records.history(&snapshot, subject).ok());
+        let scene = Scene::select(snapshot, subject, request)?;
+        let part = match route {
+            "ipxe" | "grub" => {
+                let flavour =
+                    if route == "ipxe" { Flavour::MatchboxIpxe } else { Flavour::MatchboxGrub };
+                let target = scene.target().ok_or_else(|| {
+                    Refusal::absent(format!("profile {:?} has no \"boot\"", scene.profile.key))
+                })?;
+                return plain(script::write(
+                    flavour,
+                    Some(&target),
+                    &scene.request,
+                    Default::default(),
+                )?);
+            }
+            "" => {
+                let mut main = [Part::Ignition, Part::UserData, Part::Generic].into_iter();
+                main.find(|part| part.source(&scene.profile).is_some()).unwrap_or(Part::Ignition)
+            }
+            name => Part::from_name(name)
+                .ok_or_else(|| Refusal::invalid(format!("there is no config called {name:?}")))?,
+        };
+        self.renderer.rehearse(&scene, part, history.as_ref().map(History::machine), None)
+    }
+}

@@ -1,0 +1,146 @@
+//! A request, with the group and profile that answer it.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::{
+    boot::{
+        self, Boot, Part, Plan, Refusal, Request, Result, Subject,
+        script::{self, Target},
+    },
+    model::{AgentConfig, Labels, Timestamp},
+    render::AgentFiles,
+    snapshot::{GroupEntry, ProfileEntry, Snapshot},
+};
+
+/// Everything that a rendering depends on, but its credentials.
+pub struct Scene {
+    pub snapshot: Arc<Snapshot>,
+    pub subject: Option<Subject>,
+    pub request: Request,
+    pub group: Arc<GroupEntry>,
+    pub profile: Arc<ProfileEntry>,
+    /// The machine's labels with the disk that an operation approved, if one is behind this.
+    pub fixed_labels: Option<Labels>,
+}
+
+impl Scene {
+    pub fn new(
+        snapshot: Arc<Snapshot>,
+        subject: Option<Subject>,
+        request: Request,
+        group: Arc<GroupEntry>,
+        profile: Arc<ProfileEntry>,
+    ) -> Self {
+        Self::of_plan(snapshot, subject, request, Plan::new(group, profile))
+    }
+
+    pub fn of_plan(
+        snapshot: Arc<Snapshot>,
+        subject: Option<Subject>,
+        request: Request,
+        plan: Plan,
+    ) -> Self {
+        let declared = subject.as_ref().and_then(|subject| subject.declared.as_deref());
+        let fixed_labels = plan.approved.as_ref().map(|_| plan.labels_of(declared));
+        Self { snapshot, subject, request, group: plan.group, profile: plan.profile, fixed_labels }
+    }
+
+    pub fn select(
+        snapshot: Arc<Snapshot>,
+        subject: Option<Subject>,
+        request: Request,
+    ) -> Result<Self> {
+        let group = boot::select(&snapshot, &request, Timestamp::now())?;
+        let profile = boot::profile_of(&snapshot, &group)?;
+        Ok(Self::new(snapshot, subject, request, group, profile))
+    }
+
+    /// A ticket's configs come from the group and profile that its script came from.
+    pub fn of_boot(snapshot: Arc<Snapshot>, subject: Subject, boot: &Boot) -> Result<Self> {
+        let plan = boot::plan_for_ticket(&snapshot, boot)?;
+        Ok(Self::of_plan(snapshot, Some(subject), boot.request(), plan))
+    }
+
+    /// The machine's declared labels.
+    pub fn labels(&self) -> Labels {
+        let declared = || Some(self.subject.as_ref()?.declared.as_ref()?.labels.clone());
+        self.fixed_labels.clone().or_else(declared).unwrap_or_default()
+    }
+
+    pub fn uses_ticket(&self) -> bool {
+        self.profile.profile.boot.as_ref().is_some_and(script::needs_ticket)
+    }
+
+    /// Whether the kernel that the profile boots runs the Ignition config itself.
+    pub fn runs_ignition(&self) -> bool {
+        let target = self.target().unwrap_or_default();
+        target.args.iter().chain([&target.kernel]).any(|text| text.contains(".config.url="))
+    }
+
+    /// The half of matchbox's two-stage flow that goes to the disk.
+    pub fn is_second_stage(&self) -> bool {
+        self.group.selector.get("os").is_some_and(|os| os == "installed")
+    }
+
+    pub fn has_agent(&self) -> bool {
+        uses_agent(&self.group, &self.profile)
+    }
+
+    /// Whether the agent is added to a part. It is never added to what an installer itself runs.
+    pub fn takes_agent(&self, part: Part) -> bool {
+        let profile = &self.profile.profile;
+        let for_installer = || {
+            let has_own = !profile.rackboot.disk_ignition_id.is_empty();
+            profile.rackboot.install && !self.is_second_stage() && (has_own || self.runs_ignition())
+        };
+        self.has_agent()
+            && match part {
+                Part::Ignition => !for_installer(),
+                Part::VendorData => !profile.cloud_id.is_empty(),
+                part => matches!(part, Part::DiskIgnition | Part::AgentScript),
+            }
+    }
+}
+
+pub fn uses_agent(group: &GroupEntry, profile: &ProfileEntry) -> bool {
+    group.group.agent_switch().ok().flatten().unwrap_or(profile.profile.rackboot.agent)
+}
+
+impl Scene {
+    pub fn placeholder_agent(&self) -> AgentFiles {
+        let credential = Some("PLACEHOLDER-CREDENTIAL".to_owned().into());
+        let config =
+            AgentConfig { server: "HOST:PORT".into(), authority: "HASH".into(), credential };
+        AgentFiles::new(&config, &self.request.base_url, &[("ARCH", "HASH".into())])
+    }
+
+    pub fn add_agent(
+        &self,
+        part: Part,
+        body: &[u8],
+        files: &AgentFiles,
+        installer: bool,
+    ) -> Result<Bytes> {
+        match part {
+            Part::AgentScript => Ok(files.script().into()),
+            Part::VendorData => Ok(files.add_to_vendor_data(body, installer)),
+            _ => files.add_to_ignition(body).map_err(|cause| {
+                let key = &self.profile.key;
+                Refusal::broken(format!(
+                    "the {part} config of profile {key:?} cannot take the agent: {cause}"
+                ))
+            }),
+        }
+    }
+}
+
+impl Scene {
+    pub fn target(&self) -> Option<Target> {
+        let base_url = &self.request.base_url;
+        let boot = self.profile.profile.boot.as_ref()?;
+        let target = Target::new(boot, base_url, &format!("{base_url}/boot/TICKET"));
+        Some(target.with_shim(&self.profile.profile, base_url))
+    }
+}

@@ -1,0 +1,126 @@
+//! The `rackboot` variable of templates: which parts a template needs, and what they hold.
+
+use serde_json::{Map, Value, json};
+
+use super::{
+    Renderer,
+    context::{Scene, uses_agent},
+};
+use crate::{
+    boot::{Boot, Part, Plan, Result, script},
+    identity::Duties,
+    model::DEFAULT_AGENT,
+    render::Template,
+    snapshot::{ProfileEntry, Snapshot},
+};
+
+/// What needs no boot, and so no state.
+const PLAIN_KEYS: [&str; 3] = ["url", "machine", "labels"];
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Needs {
+    /// Without this, it is a plain matchbox template, and sees only matchbox's variables.
+    pub variable: bool,
+    pub boot: bool,
+    pub token: bool,
+    pub secrets: bool,
+}
+
+impl Needs {
+    pub fn of_template(snapshot: &Snapshot, template: &Template) -> Self {
+        Self::of_keys(template.rackboot_keys(snapshot))
+    }
+
+    fn of_keys<'a>(keys: impl IntoIterator<Item = &'a str>) -> Self {
+        keys.into_iter().fold(Self::default(), |all, key| Self {
+            variable: true,
+            boot: all.boot || !PLAIN_KEYS.contains(&key),
+            token: all.token || ["token", "agents", "*"].contains(&key),
+            secrets: all.secrets || key == "secrets",
+        })
+    }
+
+    /// What any of the given parts of a profile needs.
+    pub fn of_parts(snapshot: &Snapshot, profile: &ProfileEntry, parts: &[Part]) -> Self {
+        let named = parts.iter().filter(|part| part.source(profile).is_some());
+        let templates = named.filter_map(|part| part.template(snapshot, profile).ok()?);
+        Self::of_keys(templates.flat_map(|template| template.rackboot_keys(snapshot)))
+    }
+
+    pub fn of_plan(snapshot: &Snapshot, plan: &Plan) -> Self {
+        let mut needs = Self::of_parts(snapshot, &plan.profile, &Part::TEMPLATED);
+        needs.boot |= plan.profile.profile.boot.as_ref().is_some_and(script::needs_ticket);
+        needs.boot |= uses_agent(&plan.group, &plan.profile);
+        needs
+    }
+}
+
+/// What a rendering may hold.
+#[derive(Clone, Copy)]
+pub enum Grant<'a> {
+    Nothing,
+    /// Stand-ins of the same shape, for previews and error messages; and the secrets that exist, if
+    /// that is known.
+    Placeholders(Option<&'a [String]>),
+    /// For a seed that is fetched by the MAC of a machine whose tokens belong to its key.
+    Withheld,
+    Boot {
+        boot: &'a Boot,
+        by_ticket: bool,
+    },
+}
+
+impl Renderer {
+    pub(super) fn rackboot_variable(
+        &self,
+        scene: &Scene,
+        template: &Template,
+        grant: Grant<'_>,
+    ) -> Result<Value> {
+        let Scene { snapshot, subject, request, group, profile, .. } = scene;
+        let mut variable = json!({"url": request.base_url});
+        let declared = subject.as_ref().and_then(|subject| subject.declared.as_deref());
+        if let Some(subject) = subject {
+            variable["machine"] = subject.name.as_str().into();
+            variable["labels"] = json!(scene.labels());
+        }
+        let token: &dyn Fn(&str) -> Result<String> = match (grant, subject) {
+            (Grant::Placeholders(known), _) => {
+                variable["boot_id"] = "BOOT-ID".into();
+                variable["boot_url"] = format!("{}/boot/TICKET", request.base_url).into();
+                let names = known.map_or_else(
+                    || template.secret_names(&**snapshot),
+                    |known| known.iter().map(String::as_str).collect(),
+                );
+                let stand_ins =
+                    names.into_iter().map(|name| (name.into(), "PLACEHOLDER-SECRET".into()));
+                variable["secrets"] = Map::from_iter(stand_ins).into();
+                &|_| Ok("PLACEHOLDER-TOKEN".into())
+            }
+            (Grant::Withheld, _) => {
+                variable["boot_id"] = "withheld".into();
+                &|_| Ok("withheld".into())
+            }
+            (Grant::Boot { boot, by_ticket }, Some(subject)) => {
+                variable["boot_id"] = boot.id.as_str().into();
+                // Knowing a MAC must lead neither to the ticket nor to a secret.
+                if by_ticket {
+                    variable["boot_url"] = self.keys.boot_url(&request.base_url, &boot.id)?.into();
+                }
+                if let Some(cleared) = boot.armed.as_ref().filter(|_| by_ticket) {
+                    let secrets = self.secrets.secrets_for(subject, cleared)?.into_iter();
+                    let texts = secrets
+                        .filter_map(|it| Some((it.name, String::from_utf8(it.value).ok()?.into())));
+                    variable["secrets"] = Map::from_iter(texts).into();
+                }
+                &move |agent| Ok(self.identity.mint(subject, boot, agent)?.expose().to_owned())
+            }
+            _ => return Ok(variable),
+        };
+        for agent in Duties::of(Some(profile), Some(group), declared).agents {
+            variable["agents"][&agent] = json!({"token": token(&agent)?});
+        }
+        variable["token"] = variable["agents"][DEFAULT_AGENT]["token"].clone();
+        Ok(variable)
+    }
+}

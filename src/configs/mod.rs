@@ -1,0 +1,18 @@
+//! Rendering a config for one machine, with its tokens and secrets.
+
+mod context;
+mod credentials;
+mod render;
+
+use std::sync::Arc;
+
+pub use context::Scene;
+pub use credentials::{Grant, Needs};
+
+use crate::{identity::Identity, keys::Keys, secrets::Secrets};
+
+pub struct Renderer {
+    pub identity: Arc<Identity>,
+    pub keys: Arc<Keys>,
+    pub secrets: Arc<Secrets>,
+}

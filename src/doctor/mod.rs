@@ -1,0 +1,183 @@
+//! `rackboot doctor`'s checks of the clock, the disks, the catalog and the BMCs.
+
+use std::{io, path::Path, process::Stdio, sync::Arc, time::Duration};
+
+use futures_util::{StreamExt, future::BoxFuture, stream};
+use nix::sys::statvfs::statvfs;
+
+use crate::{
+    assets::Assets,
+    boot::{Result, Subject},
+    checks::Checker,
+    model::Timestamp,
+    power::Power,
+    records::Records,
+    snapshot::Severity,
+    tasks::Blocking,
+};
+
+const LOGINS_AT_ONCE: usize = 64;
+/// Before this release was written: the start of December 2026.
+const EARLIEST: Timestamp = Timestamp(1_796_083_200_000);
+const MIB: u64 = 1 << 20;
+
+pub struct Finding {
+    pub check: &'static str,
+    /// `None` if all is well.
+    pub severity: Option<Severity>,
+    pub message: String,
+}
+
+impl Finding {
+    pub fn ok(check: &'static str, message: impl ToString) -> Self {
+        Self { check, severity: None, message: message.to_string() }
+    }
+
+    pub fn warning(check: &'static str, message: impl ToString) -> Self {
+        Self { severity: Some(Severity::Warning), ..Self::ok(check, message) }
+    }
+
+    pub fn error(check: &'static str, message: impl ToString) -> Self {
+        Self { severity: Some(Severity::Error), ..Self::ok(check, message) }
+    }
+}
+
+/// The checks of ports and flags, which only whoever started the server can make.
+pub type HostChecks = Box<dyn Fn() -> BoxFuture<'static, Vec<Finding>> + Send + Sync>;
+
+pub struct Doctor {
+    pub assets: Arc<Assets>,
+    pub checker: Arc<Checker>,
+    pub power: Arc<Power>,
+    pub records: Arc<Records>,
+    pub host: HostChecks,
+}
+
+impl Doctor {
+    pub async fn examine(&self) -> Vec<Finding> {
+        let (mut findings, clock, logins) =
+            tokio::join!((self.host)(), self.examine_clock(), self.examine_bmcs());
+        findings.push(clock);
+        findings.extend(
+            self.records.automation_advice().map(|advice| Finding::warning("automation", advice)),
+        );
+        findings.extend(
+            self.records
+                .store()
+                .iter()
+                .map(|store| store.dir())
+                .chain(self.assets.root())
+                .filter_map(examine_disk),
+        );
+        let faults = self.checker.blocking(|checker| Ok(checker.check())).await.unwrap_or_default();
+        findings.push(match faults.first() {
+            None => Finding::ok("catalog", "it has no fault"),
+            Some(worst) => Finding {
+                severity: Some(worst.severity),
+                ..Finding::ok(
+                    "catalog",
+                    format!(
+                        "`rackboot check` has {} to report, first: {}",
+                        faults.len(),
+                        worst.message
+                    ),
+                )
+            },
+        });
+        findings.extend(logins);
+        findings
+    }
+
+    async fn examine_clock(&self) -> Finding {
+        let now = Timestamp::now();
+        let latest = self
+            .records
+            .store()
+            .ok()
+            .and_then(|store| store.read(|tx| tx.latest_event_time()).ok()?);
+        if let Some(known) =
+            [Some(EARLIEST), latest].into_iter().flatten().find(|it| it.since(now).as_secs() > 60)
+        {
+            return Finding::error(
+                "clock",
+                format!(
+                    "it says {now}, and {known} has already passed; set it, or tokens will be refused"
+                ),
+            );
+        }
+        let mut ask = tokio::process::Command::new("timedatectl");
+        ask.args(["show", "--property=NTPSynchronized", "--value"])
+            .stdin(Stdio::null())
+            .kill_on_drop(true);
+        let answer = tokio::time::timeout(Duration::from_secs(5), ask.output()).await;
+        match answer.ok().and_then(io::Result::ok).as_ref().map(|output| output.stdout.trim_ascii()) {
+            Some(b"yes") => Finding::ok("clock", format!("{now}, synchronised")),
+            Some(b"no") => Finding::warning(
+                "clock",
+                format!("it says {now}, and is not synchronised; run an NTP client"),
+            ),
+            _ => Finding::ok(
+                "clock",
+                format!("{now}; timedatectl does not say whether it is synchronised"),
+            ),
+        }
+    }
+
+    async fn examine_bmcs(&self) -> Vec<Finding> {
+        let snapshot = self.records.snapshot();
+        let subjects: Vec<_> = snapshot
+            .machines
+            .iter()
+            .filter(|it| it.bmc.is_some())
+            .map(Subject::of_machine)
+            .collect();
+        let total = subjects.len();
+        let log_in = |subject: Subject| async move {
+            let read = async {
+                let config = self.power.bmc_of(&subject)?;
+                if !self.records.has_state()
+                    && config.password.is_none()
+                    && config.password_file.is_none()
+                {
+                    return Ok(Some(Finding::warning(
+                        "bmc",
+                        format!(
+                            "{} was not tried, since only its server has its password",
+                            subject.name
+                        ),
+                    )));
+                }
+                let mut bmc = self.power.bmcs.connect(&config).await?;
+                let state = bmc.power_state().await;
+                bmc.close().await;
+                Result::Ok(state.map(|_| None)?)
+            };
+            read.await.unwrap_or_else(|cause| {
+                Some(Finding::error("bmc", format!("{}: {cause}", subject.name)))
+            })
+        };
+        let tried: Vec<_> =
+            stream::iter(subjects).map(log_in).buffered(LOGINS_AT_ONCE).collect().await;
+        let mut findings: Vec<_> = tried.into_iter().flatten().collect();
+        if total == 0 || findings.len() < total {
+            findings.insert(
+                0,
+                Finding::ok("bmc", format!("logged in to {} of {total}", total - findings.len())),
+            );
+        }
+        findings
+    }
+}
+
+fn examine_disk(dir: &Path) -> Option<Finding> {
+    let found = statvfs(dir)
+        .ok()
+        .filter(|it| !it.flags().contains(nix::sys::statvfs::FsFlags::ST_RDONLY))?;
+    let free = found.blocks_available().saturating_mul(found.fragment_size()) / MIB;
+    let said = format!("{} has {free} MiB free", dir.display());
+    Some(match free {
+        0..64 => Finding::error("disk", format!("{said}; make room, or writes will fail")),
+        64..1024 => Finding::warning("disk", format!("{said}; make room")),
+        _ => Finding::ok("disk", said),
+    })
+}

@@ -1,0 +1,32 @@
+//! Tokens and agents: who a machine has proved to be, and what its agent is told.
+
+mod agent_settings;
+mod approvals;
+mod check_in;
+mod listener;
+mod setup;
+mod tokens;
+
+use std::sync::Arc;
+
+pub use agent_settings::Duties;
+pub use check_in::News;
+pub use listener::AgentListener;
+
+use crate::{
+    assets::Binaries, keys::Keys, presence::Presence, records::Records, replicas::Replicas,
+    secrets::Secrets, settings::Settings, timeline::Timeline, transport::Shutdown,
+};
+
+pub struct Identity {
+    pub binaries: Arc<Binaries>,
+    pub keys: Arc<Keys>,
+    pub listener: Arc<AgentListener>,
+    pub presence: Arc<Presence>,
+    pub records: Arc<Records>,
+    pub replicas: Replicas,
+    pub secrets: Arc<Secrets>,
+    pub settings: Arc<Settings>,
+    pub shutdown: Shutdown,
+    pub timeline: Arc<Timeline>,
+}

@@ -1,0 +1,146 @@
+//! Minting tokens, and judging the tokens and tickets that come back.
+
+use std::{net::IpAddr, ops::Range};
+
+use serde_json::Value;
+
+use super::Identity;
+use crate::{
+    boot::{self, Boot, History, InstallerReport, MachineEvent, Refusal, Result, Subject, script},
+    model::{Sensitive, Timestamp},
+    records::Locator,
+    token::{Claims, Purpose, Rejection},
+};
+
+const AUDIENCE: &str = "rackboot";
+
+impl Identity {
+    /// The token that a boot's configs hold.
+    pub fn mint(&self, subject: &Subject, boot: &Boot, agent: &str) -> Result<Sensitive> {
+        self.sign(subject, &boot.id, agent, Some(&boot.key_id), boot.started..boot.tokens_expire)
+    }
+
+    pub(super) fn sign(
+        &self,
+        subject: &Subject,
+        boot_id: &str,
+        agent: &str,
+        key_id: Option<&str>,
+        life: Range<Timestamp>,
+    ) -> Result<Sensitive> {
+        let keys = self.keys.loaded()?;
+        // Another replica may have only just made the key.
+        if self.replicas.exist() && key_id.is_some_and(|id| keys.signing.load().get(id).is_none()) {
+            self.keys.reload_keyring()?;
+        }
+        let keyring = keys.signing.load();
+        let key = key_id.and_then(|id| keyring.get(id)).unwrap_or(&keyring.current);
+        Ok(key.mint(&Claims {
+            iss: keys.issuer.clone(),
+            sub: subject.name.clone(),
+            aud: AUDIENCE.into(),
+            iat: life.start.seconds(),
+            exp: life.end.seconds(),
+            boot: boot_id.into(),
+            agent: agent.into(),
+        }))
+    }
+
+    /// Judges a token. The first of a boot to be presented ends those of every earlier boot, and
+    /// that is on disk before the answer.
+    pub async fn present(&self, token: &str) -> Result<std::result::Result<Claims, Rejection>> {
+        let keys = self.keys.loaded()?;
+        let verify = || keys.signing.load().verify(token, Timestamp::now());
+        let verdict = match verify() {
+            Err(Rejection::Invalid) if self.replicas.exist() => {
+                self.keys.reload_keyring().map(|()| verify())?
+            }
+            verdict => verdict,
+        };
+        let claims = match verdict {
+            Ok(claims) => claims,
+            Err(rejection) => return Ok(Err(rejection)),
+        };
+        // We signed it, so its boot existed. Only later boots or an operator remove one.
+        let Some((boot, history)) = self.records.store()?.read(|tx| tx.boot(&claims.boot))? else {
+            return Ok(Err(Rejection::Revoked));
+        };
+        let mut machine = history.machine().clone();
+        if machine.standing(&boot).is_ok() && machine.presented < boot.number {
+            let event = MachineEvent::TokenPresented(boot.clone().into());
+            let history = self.records.apply(Locator::Id(machine.id), event).await?.history;
+            // The boot may have been revoked meanwhile.
+            if history.boot().is_some_and(|latest| latest.id == boot.id && latest.revoked) {
+                return Ok(Err(Rejection::Revoked));
+            }
+            machine = history.machine().clone();
+        }
+        Ok(machine.standing(&boot).map(|()| claims))
+    }
+
+    /// The boot that a genuine ticket names, whether or not it is over.
+    pub fn boot_of(&self, purpose: Purpose, ticket: &str) -> Result<(Boot, History)> {
+        let unknown = || Refusal::absent("no boot has this ticket");
+        let id = self.keys.loaded()?.tickets.check(purpose, ticket).ok_or_else(unknown)?;
+        self.records.store()?.read(|tx| tx.boot(id))?.ok_or_else(unknown)
+    }
+
+    /// The id of the boot that an installer reports on. An install may outlast its ticket's configs.
+    pub fn boot_of_installer(&self, ticket: &str) -> Result<String> {
+        Ok(self.boot_of(Purpose::Config, ticket)?.0.id)
+    }
+
+    /// `bearer` is the address of one who has shown a token, and not the ticket.
+    pub async fn report(
+        &self,
+        boot_id: &str,
+        bearer: Option<IpAddr>,
+        report: InstallerReport,
+    ) -> Result<()> {
+        let id = boot_id.to_owned();
+        let reported = self.records.write(self.records.snapshot(), move |writer| {
+            let history = writer.find(Locator::Boot(id.clone()))?;
+            // Anyone can get a token by MAC, and the real installer has the ticket.
+            let needs_ticket = |boot: &Boot| {
+                let profile = boot::plan_for_ticket(writer.snapshot, boot).map(|plan| plan.profile);
+                profile.is_ok_and(|entry| {
+                    entry.profile.boot.as_ref().is_some_and(script::needs_ticket)
+                })
+            };
+            let latest = history.boot().filter(|boot| boot.id == id && history.is_current(boot));
+            if latest.is_some_and(|boot| {
+                bearer.is_some() && bearer != boot.claimant && needs_ticket(boot)
+            }) {
+                return Err(Refusal::invalid(
+                    "this address did not begin the boot; post to ${boot_url}/installed or /failed",
+                ));
+            }
+            writer.apply(&history, MachineEvent::InstallerReported { boot: id, report }).map(drop)
+        });
+        reported.await
+    }
+
+    pub fn issuer(&self) -> Result<&str> {
+        Ok(&self.keys.loaded()?.issuer)
+    }
+
+    /// OpenID clients refuse a server whose issuer is not where they found it.
+    pub fn issuer_advice(&self) -> Option<String> {
+        let (kept, settings) = (self.issuer().ok()?, &self.settings);
+        let is_local = settings.public_url.is_none() && settings.http.address.ip().is_loopback();
+        (kept != settings.default_issuer && settings.issuer.is_none() && !is_local).then(|| format!(
+            "tokens name the issuer {kept}, and the server is now at {}; pass the one that verifiers expect as --issuer",
+            settings.default_issuer
+        ))
+    }
+
+    pub fn jwks(&self) -> Result<Value> {
+        Ok(self.keys.loaded()?.signing.load().jwks())
+    }
+
+    /// Whether what needs state can be served, or is refused by design.
+    pub fn ready(&self) -> Result<()> {
+        let Ok(store) = self.records.store() else { return Ok(()) };
+        Ok(store.read(|tx| tx.setting("issuer").map(drop))?)
+    }
+}

@@ -1,0 +1,86 @@
+//! Giving each machine of a pool to one owner at a time.
+
+use std::collections::BTreeMap;
+
+use super::Inventory;
+use crate::{
+    boot::{Allocation, History, MachineEvent, Refusal, Result, Subject},
+    model::{Labels, Timestamp},
+    records::check_word,
+    snapshot::Snapshot,
+    state::{Automation, Tx},
+    status::MachineStatus,
+};
+
+/// The first free machine of the pool.
+fn choose(tx: &Tx, snapshot: &Snapshot, pool: &[Subject], now: Timestamp) -> Result<History> {
+    let mut hindered = BTreeMap::<_, usize>::new();
+    for subject in pool {
+        let history = tx.history(snapshot, subject, now)?;
+        match history.machine().hindrance(now) {
+            Some(why) => *hindered.entry(why).or_default() += 1,
+            None => return Ok(history),
+        }
+    }
+    let counts: Vec<_> = hindered.iter().map(|(why, count)| format!("{count} {why}")).collect();
+    Err(Refusal::broken(format!(
+        "no machine with those labels is free ({}); release one, provision a used one, or add one",
+        counts.join(", ")
+    )))
+}
+
+impl Inventory {
+    /// Claims a free machine that has every label of `selector`, unless `owner` has one already.
+    pub async fn allocate(
+        &self,
+        owner: &str,
+        selector: Labels,
+        caller: &str,
+    ) -> Result<MachineStatus> {
+        check_word("owner", owner)?;
+        if selector.is_empty() {
+            return Err(Refusal::invalid(
+                "an allocation needs a selector; give at least one label",
+            ));
+        }
+        let (snapshot, pool) =
+            (self.records.snapshot(), self.records.find_machines(&[], &selector)?);
+        let (owner, by) = (owner.to_owned(), caller.to_owned());
+        // Writes run one at a time, so two callers cannot both find one machine free.
+        let claimed = self.records.write(snapshot, move |writer| {
+            let (tx, snapshot, now) = (writer.tx, writer.snapshot, writer.now);
+            let history = match tx.history_of_owner(&owner)? {
+                Some(held) => held,
+                None => match tx.automation()? {
+                    Automation { paused: false, .. } => choose(tx, snapshot, &pool, now)?,
+                    Automation { reason, .. } => return Err(Refusal::broken(format!(
+                        "automation is paused ({reason}), so no machine is allocated; run `rackboot automation resume`"
+                    ))),
+                },
+            };
+            let subject = Subject::of_record(snapshot, history.machine());
+            let (current, name) = (writer.find(&subject)?, subject.name);
+            if current.id() != history.id() {
+                return Err(Refusal::invalid(format!(
+                    "the machine that {owner:?} had was redeclared as {name}, which is another's; declare it as it was, or choose another owner"
+                )));
+            }
+            if pool.iter().all(|member| member.name != name) {
+                return Err(Refusal::invalid(format!(
+                    "{owner:?} has {name}, which lacks those labels; release it first, or choose another owner"
+                )));
+            }
+            let allocation = Allocation { owner, selector, since: now };
+            writer.apply(&current, MachineEvent::Allocated { allocation, by }).map(|_| name)
+        });
+        self.status.machine(&claimed.await?).await
+    }
+
+    pub async fn allocation(&self, owner: &str) -> Result<MachineStatus> {
+        let held =
+            self.records.store()?.read(|tx| tx.history_of_owner(owner))?.ok_or_else(|| {
+                Refusal::absent(format!("{owner:?} has no machine; see `rackboot allocation list`"))
+            })?;
+        self.status.status(Subject::of_record(&self.records.snapshot(), held.machine()))
+    }
+}

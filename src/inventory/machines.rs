@@ -1,0 +1,152 @@
+//! Declaring, renaming and deleting machines.
+
+use std::sync::Arc;
+
+use super::Inventory;
+use crate::{
+    boot::{Allocation, MachineEvent, Refusal, Result, Subject},
+    catalog::{self, Key, Kind},
+    document::Format,
+    model::{MacAddr, Machine, Outcome, Stage},
+    snapshot::Snapshot,
+    status::MachineStatus,
+    tasks::Blocking,
+};
+
+impl Inventory {
+    /// Declares a machine. One that was discovered under any of its MACs keeps its history.
+    pub async fn put_machine(self: &Arc<Self>, machine: Machine, replace: bool) -> Result<()> {
+        let key = Key::new(Kind::Machine, &machine.name).map_err(Refusal::invalid)?;
+        let (snapshot, name) = (self.records.snapshot(), &machine.name);
+        if !replace && self.catalog.source(&key).is_ok() {
+            return Err(Refusal::invalid(format!(
+                "machine {name:?} exists; pass --replace to overwrite it"
+            )));
+        }
+        let macs =
+            machine.macs.iter().map(|mac| (mac.to_string(), snapshot.machines.claiming_mac(*mac)));
+        let ips = machine.ip.iter().map(|ip| (ip.to_string(), snapshot.machines.claiming_ip(*ip)));
+        for (address, owners) in macs.chain(ips) {
+            if let Some(other) = owners.iter().find(|other| other.name != *name) {
+                return Err(Refusal::invalid(format!(
+                    "{address} belongs to machine {:?}; remove it there first",
+                    other.name
+                )));
+            }
+        }
+        catalog::check_machine(&machine)
+            .map_err(|(_, cause)| Refusal::invalid(format!("machine {name:?}: {cause}")))?;
+        self.write_machines(vec![machine]).await
+    }
+
+    /// Their passwords go to the state, and the rest to their files.
+    pub(super) async fn write_machines(self: &Arc<Self>, mut machines: Vec<Machine>) -> Result<()> {
+        let (mut files, mut passwords) = (Vec::new(), Vec::new());
+        for machine in &mut machines {
+            let key = Key::new(Kind::Machine, &machine.name).map_err(Refusal::invalid)?;
+            passwords.push(machine.bmc.as_mut().and_then(|bmc| bmc.password.take()));
+            files.push((key, serde_json::to_vec_pretty(&machine).map_err(Refusal::invalid)?));
+        }
+        if passwords.iter().any(Option::is_some) {
+            self.records.store()?;
+        }
+        let put = self.blocking(move |inventory| {
+            let files: Vec<_> =
+                files.iter().map(|(key, json)| (key, Format::Json, &json[..])).collect();
+            inventory.catalog.put_all(&files)
+        });
+        put.await?;
+        for (machine, password) in machines.into_iter().zip(passwords) {
+            // A put that gives no password keeps the one there was, since no read returns it.
+            if password.is_some()
+                || machine.bmc.as_ref().is_none_or(|bmc| bmc.password_file.is_some())
+            {
+                self.secrets
+                    .set_bmc_password(&Subject::of_machine(&Arc::new(machine)), password.as_ref())
+                    .await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Removes a machine's declaration and its secrets. `forget` also drops all that was learnt: that
+    /// it is installed, and its boots, tokens and key.
+    pub async fn delete_machine(self: &Arc<Self>, name: &str, forget: bool) -> Result<()> {
+        let MachineStatus { subject, history, .. } = self.status.machine(name).await?;
+        if subject.declared.is_none() && !forget {
+            return Err(Refusal::invalid(format!(
+                "{name} is not declared; pass --forget to drop what was learnt of it"
+            )));
+        }
+        if history.is_some_and(|history| history.is_stored()) {
+            let subject = subject.clone();
+            let removed = self.records.write(self.records.snapshot(), move |writer| {
+                let history = writer.find(&subject)?;
+                let (machine, name) = (history.machine(), &subject.name);
+                if let Some(Allocation { owner, .. }) = &machine.tenancy.allocation {
+                    return Err(Refusal::invalid(format!("{name} is allocated to {owner:?}; release it first")));
+                }
+                if forget && machine.locked {
+                    return Err(Refusal::invalid(format!(
+                        "{name} is locked, and to forget it would lift the lock; run `rackboot machine unlock {name}` first"
+                    )));
+                }
+                if forget || (machine.unseen && !machine.locked) {
+                    writer.tx.forget_machine(machine)?;
+                } else {
+                    writer.apply(&history, MachineEvent::Undeclared)?;
+                    writer.tx.delete_bmc_password(machine)?;
+                }
+                Ok(machine.id)
+            });
+            self.presence.wake(removed.await?);
+        }
+        if subject.declared.is_some() {
+            let key = Key { kind: Kind::Machine, name: subject.name };
+            self.catalog.blocking(move |catalog| catalog.delete(&key, false)).await?;
+        }
+        Ok(())
+    }
+
+    /// Renames a machine's file. Its id stays, and with it its secrets, key, BMC password and history.
+    pub async fn rename_machine(
+        self: &Arc<Self>,
+        old: &str,
+        new: &str,
+        caller: &str,
+    ) -> Result<()> {
+        let subject = Subject::find(&self.records.snapshot(), old)?;
+        if subject.declared.is_none() {
+            return Err(Refusal::invalid(format!(
+                "{old} is not declared; give it a name with `rackboot machine add {new} --mac {old}`"
+            )));
+        }
+        if new.parse::<MacAddr>().is_ok() {
+            return Err(Refusal::invalid(format!("the name {new:?} is a MAC; choose another")));
+        }
+        let from = Key { kind: Kind::Machine, name: subject.name.clone() };
+        let to = Key::new(Kind::Machine, new).map_err(Refusal::invalid)?;
+        // Its events are stored under the old name until the record moves them.
+        self.timeline.flush().await;
+        self.catalog.blocking(move |catalog| catalog.rename(&from, &to)).await?;
+        let (old, new) = (subject.name.clone(), new.to_owned());
+        if !self.records.has_state() {
+            return Ok(());
+        }
+        // Read as it was, so that it is not taken for other hardware that has taken a name.
+        let (name, snapshot) = (new.clone(), Arc::new(Snapshot::default()));
+        let renamed = self.records.write(snapshot, move |writer| {
+            let history = writer.apply(&writer.find(&subject)?, MachineEvent::Refreshed)?.history;
+            writer.apply(&history, MachineEvent::Renamed(name)).map(|applied| applied.history.id())
+        });
+        self.presence.wake(renamed.await?);
+        self.consoles.rename_console_log(&old, &new).await;
+        self.timeline.record_for(
+            &new,
+            Stage::Power,
+            Outcome::Done,
+            format_args!("{caller} renamed it from {old}"),
+        );
+        Ok(())
+    }
+}

@@ -1,0 +1,25 @@
+//! Declaring, importing, renaming, allocating and deleting machines.
+
+mod allocations;
+pub mod import;
+mod machines;
+
+use std::sync::Arc;
+
+pub use import::Imported;
+
+use crate::{
+    catalog::Catalog, console::Consoles, power::Power, presence::Presence, records::Records,
+    secrets::Secrets, status::Status, timeline::Timeline,
+};
+
+pub struct Inventory {
+    pub catalog: Arc<Catalog>,
+    pub consoles: Arc<Consoles>,
+    pub power: Arc<Power>,
+    pub presence: Arc<Presence>,
+    pub records: Arc<Records>,
+    pub secrets: Arc<Secrets>,
+    pub status: Arc<Status>,
+    pub timeline: Arc<Timeline>,
+}

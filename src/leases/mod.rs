@@ -1,0 +1,7 @@
+//! DHCP leases.
+
+mod stored;
+mod table;
+
+pub use stored::Leases;
+pub use table::{Asking, Claim, Grant, LeaseTable, Reservations, Verdict};

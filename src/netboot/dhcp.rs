@@ -1,0 +1,213 @@
+//! What the DHCP state machines ask of the rest of the server, and what they tell it.
+
+use std::{net::IpAddr, sync::Arc};
+
+use ipnet::IpNet;
+
+use super::{
+    Netboot,
+    boot_file::{BootFile, NoBoot},
+};
+use crate::{
+    boot::{Action, Request},
+    leases::Reservations,
+    model::{BootClient, BootMode, Firmware, LocalBoot, MacAddr, Mark, Outcome, Stage, Topic},
+    snapshot::Snapshot,
+};
+
+/// Every method answers from memory or from a quick look at a file: iPXE gives a proxy 2 s.
+pub trait Site: Reservations {
+    fn machine_name(&self, mac: MacAddr) -> Option<String>;
+    /// What the client should fetch next. `server` is our address as the client sees it. A
+    /// `proxy` shares the network, and leaves alone a machine that no group could match.
+    fn boot_file(
+        &self,
+        client: &BootClient,
+        server: IpAddr,
+        proxy: bool,
+    ) -> Result<BootFile, NoBoot>;
+    fn notice(&self, mac: Option<MacAddr>, notice: Notice<'_>);
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Notice<'a> {
+    /// A boot client was told what to fetch, with an address if that came from us.
+    Booting {
+        client: &'a BootClient,
+        file: &'a BootFile,
+        address: Option<IpAddr>,
+    },
+    NotBooting {
+        client: &'a BootClient,
+        why: &'a NoBoot,
+    },
+    /// A boot client was offered an address, and has yet to ask for it.
+    Offered(IpAddr),
+    Leased(IpAddr),
+    /// The client is using this address, whoever leased it.
+    Using(IpAddr),
+    Refused {
+        address: IpAddr,
+        why: &'a str,
+    },
+    Declined(IpAddr),
+    Exhausted(IpNet),
+    /// The client's reservation is still held by someone else, so it got another address.
+    ReservationInUse(IpAddr),
+    /// The client's reservation is not on the link that it asked from.
+    ReservationElsewhere(IpAddr),
+    /// The boot URL has a host name, which a client of this subnet cannot look up.
+    NoNameServer(IpNet),
+    /// No subnet holds this address of an interface or a relay.
+    NoSubnet(IpAddr),
+    /// This option did not fit in the size of message that the client accepts.
+    OptionDropped(u8),
+}
+
+/// The running server, as one datagram sees it.
+struct Live<'a> {
+    netboot: &'a Netboot,
+    snapshot: Arc<Snapshot>,
+}
+
+impl Netboot {
+    pub fn site(&self) -> impl Site {
+        Live { netboot: self, snapshot: self.records.snapshot() }
+    }
+}
+
+impl Reservations for Live<'_> {
+    fn reserved_for(&self, mac: MacAddr) -> Option<IpAddr> {
+        let machines = &self.snapshot.machines;
+        let address =
+            machines.by_mac(mac).filter(|machine| machine.macs.first() == Some(&mac))?.ip?;
+        (machines.claiming_ip(address).len() == 1).then_some(address.into())
+    }
+
+    fn is_reserved(&self, address: IpAddr) -> bool {
+        matches!(address, IpAddr::V4(it) if !self.snapshot.machines.claiming_ip(it).is_empty())
+    }
+}
+
+impl Site for Live<'_> {
+    fn machine_name(&self, mac: MacAddr) -> Option<String> {
+        self.snapshot.machines.by_mac(mac).map(|machine| machine.name.clone())
+    }
+
+    fn boot_file(
+        &self,
+        client: &BootClient,
+        server: IpAddr,
+        proxy: bool,
+    ) -> Result<BootFile, NoBoot> {
+        let options = self.netboot.settings.boot_options(&self.snapshot, client.mac);
+        if proxy && client.mac.is_some_and(|mac| !self.netboot.records.may_boot(mac)) {
+            return Err(NoBoot::NoGroup);
+        }
+        let file = self.netboot.next_file(client, &options.loader, server);
+        // On its way to the disk, firmware may try a kind of network boot that we have no loader for.
+        let may_do_without = options.local_boot == LocalBoot::NoOffer || file.is_err();
+        if let Some(mac) = client.mac.filter(|_| may_do_without) {
+            let mut request = Request::for_mac(mac);
+            request.labels.extend(client.uuid.map(|uuid| ("uuid".into(), uuid.to_string())));
+            let decision = self.netboot.records.decide(&request);
+            if matches!(decision.action, Action::LocalDisk) {
+                return Err(NoBoot::LocalDisk(decision.reason));
+            }
+        }
+        file
+    }
+
+    fn notice(&self, mac: Option<MacAddr>, notice: Notice<'_>) {
+        let netboot = self.netboot;
+        if let Some(mac) = mac {
+            if let Notice::Booting { address: Some(it), .. }
+            | Notice::Leased(it)
+            | Notice::Using(it) = notice
+            {
+                netboot.timeline.note_address(it, mac);
+            }
+            if let Notice::Booting { client, .. } = notice
+                && let Some(firmware) = client.architecture.firmware()
+            {
+                let mode = if firmware == Firmware::Bios { BootMode::Bios } else { BootMode::Uefi };
+                netboot.note_boot_mode(mac, mode);
+            }
+        }
+        let Some((outcome, detail)) = notice.describe() else { return };
+        // Clients repeat themselves, but a provision that is waiting must hear of its failure.
+        let declared = mac.is_some_and(|mac| self.snapshot.machines.by_mac(mac).is_some());
+        let routine = outcome == Outcome::Done && !matches!(notice, Notice::NotBooting { .. });
+        let always = routine || (outcome == Outcome::Failed && declared);
+        if always || netboot.metrics.network.is_news((mac, &detail)) {
+            match mac {
+                Some(mac) => {
+                    netboot.timeline.record(mac, Topic(Stage::Dhcp, notice.mark()), outcome, detail)
+                }
+                None => netboot.timeline.record_request((None, None), Stage::Dhcp, outcome, detail),
+            }
+        }
+    }
+}
+
+impl Notice<'_> {
+    fn mark(self) -> Option<Mark> {
+        match self {
+            Self::Offered(_) => Some(Mark::Offer),
+            Self::Booting { .. } => Some(Mark::BootFile),
+            Self::NotBooting { why: NoBoot::NoGroup, .. } => Some(Mark::NoOffer),
+            Self::NotBooting { why: NoBoot::LocalDisk(_), .. } => Some(Mark::LocalDisk),
+            _ => None,
+        }
+    }
+
+    fn describe(self) -> Option<(Outcome, String)> {
+        let warning = |detail| (Outcome::Warning, detail);
+        Some(match self {
+            Self::Using(_) => return None,
+            Self::Offered(address) => (Outcome::Done, format!("offered {address}")),
+            Self::Leased(address) => (Outcome::Done, format!("leased {address}")),
+            Self::Booting { client, file, address } => {
+                let lease =
+                    address.map(|address| format!("leased {address}; ")).unwrap_or_default();
+                (Outcome::Done, format!("{lease}{client} is to load {file}"))
+            }
+            Self::NotBooting { client, why } => {
+                let outcome = match why {
+                    NoBoot::LocalDisk(_) => Outcome::Done,
+                    NoBoot::NoGroup | NoBoot::UnknownArchitecture(_) => Outcome::Warning,
+                    NoBoot::Broken(_) => Outcome::Failed,
+                };
+                (outcome, format!("{client} gets no boot file: {why}"))
+            }
+            Self::Refused { address, why } => warning(format!("refused {address}: {why}")),
+            Self::Declined(address) => warning(format!(
+                "it declined {address}, which another host is using; find that host, or take the \
+                 address out of the range"
+            )),
+            Self::Exhausted(network) => warning(format!(
+                "the pool of {network} is exhausted; widen its range, or give the machine an `ip` \
+                 (see `rackboot lease list`)"
+            )),
+            Self::ReservationInUse(address) => warning(format!(
+                "its reserved address {address} is in use, so it waits for that one to be free \
+                 (see `rackboot lease list`)"
+            )),
+            Self::ReservationElsewhere(address) => warning(format!(
+                "its reserved address {address} is not on the network that it asked from; correct \
+                 its `ip`, or move its cable"
+            )),
+            Self::NoNameServer(network) => warning(format!(
+                "it cannot look up the host in --public-url, as {network} has no name server; pass \
+                 --dhcp-dns or set the subnet's `dns`, or put an address in the URL"
+            )),
+            Self::NoSubnet(link) => warning(format!(
+                "it asked from the network of {link}, which no subnet covers; add one to the \
+                 config file"
+            )),
+            Self::OptionDropped(code) => warning(format!(
+                "option {code} was left out, as the reply would be longer than the client accepts"
+            )),
+        })
+    }
+}

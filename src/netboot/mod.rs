@@ -1,0 +1,38 @@
+//! Answers to a booting machine: its boot file, its script and its configs.
+
+mod boot_file;
+mod configs;
+mod dhcp;
+mod files;
+mod firmware_boot;
+mod identify;
+mod scripts;
+mod trust;
+
+use std::sync::Arc;
+
+pub use boot_file::BootFile;
+#[cfg(test)]
+pub use boot_file::NoBoot;
+pub use configs::Via;
+pub use dhcp::{Notice, Site};
+pub use files::Contents;
+use firmware_boot::FirmwareBoots;
+
+use crate::{
+    assets::Assets, catalog::Catalog, configs::Renderer, identity::Identity, keys::Keys,
+    metrics::Metrics, records::Records, settings::Settings, timeline::Timeline,
+};
+
+pub struct Netboot {
+    pub assets: Arc<Assets>,
+    pub catalog: Arc<Catalog>,
+    pub identity: Arc<Identity>,
+    pub keys: Arc<Keys>,
+    pub metrics: Arc<Metrics>,
+    pub records: Arc<Records>,
+    pub renderer: Arc<Renderer>,
+    pub settings: Arc<Settings>,
+    pub timeline: Arc<Timeline>,
+    pub firmware_boots: FirmwareBoots,
+}

@@ -1,0 +1,204 @@
+//! The boot script, which begins a boot.
+
+use std::sync::Arc;
+
+use super::Netboot;
+use crate::{
+    boot::{
+        self, Action, Cause, Decision, History, MachineEvent, Plan, Refusal, RefusalKind, Request,
+        Result, Subject,
+        script::{self, Flavour, Target, files},
+    },
+    configs::Needs,
+    model::{BootMode, LocalBoot, MacAddr, Mark, Outcome, Stage, Timestamp, Topic},
+    records::Judgement,
+    snapshot::Snapshot,
+    timeline::Visitor,
+};
+
+/// What a decision gives a loader to run. `None` is the local disk.
+fn chosen(Decision { action, reason }: &Decision) -> Result<Option<&Plan>> {
+    match action {
+        Action::Boot(plan) => Ok(Some(plan)),
+        Action::LocalDisk | Action::GiveUp | Action::Unapproved => Ok(None),
+        Action::Contested => Err(Refusal::denied(reason)),
+        Action::Refuse(kind, cause) => {
+            Err(Refusal { kind: *kind, cause: *cause, message: reason.clone() })
+        }
+    }
+}
+
+impl Netboot {
+    /// The script that a request would get, with a stand-in for its ticket. It begins no boot.
+    pub fn probe_script(&self, request: &Request, flavour: Flavour) -> Result<String> {
+        let (decision, base_url) = (self.records.decide(request), &request.base_url);
+        let target = chosen(&decision)?.and_then(|plan| {
+            let profile = &plan.profile.profile;
+            let target =
+                Target::new(profile.boot.as_ref()?, base_url, &format!("{base_url}/boot/TICKET"));
+            Some(target.with_shim(profile, base_url))
+        });
+        let local_boot =
+            self.settings.boot_options(&self.records.snapshot(), request.mac()).local_boot;
+        if target.is_none() && local_boot == LocalBoot::NotFound {
+            return Err(Refusal::absent("it boots its own disk"));
+        }
+        script::write(flavour, target.as_ref(), request, local_boot)
+    }
+
+    /// Answers a request for the boot script. A boot that it begins is on disk first.
+    pub async fn script(&self, request: &Request, flavour: Flavour) -> Result<String> {
+        let fresh = self.catalog.refresh();
+        let snapshot = self.records.snapshot();
+        let subject = request.mac().map(|mac| Subject::of_mac(&snapshot, mac));
+        let who = (subject.as_ref(), request.peer);
+        let local_boot = self.settings.boot_options(&snapshot, request.mac()).local_boot;
+        subject.iter().for_each(|subject| self.note_hardware(subject, request));
+        let answer = async {
+            let Judgement { decision, history } =
+                self.settle(&snapshot, subject.as_ref(), request, fresh).await?;
+            let target = chosen(&decision)?.map(|plan| {
+                let target = self.target(plan, history.as_ref(), request)?;
+                Result::Ok(target.with_shim(&plan.profile.profile, &request.base_url))
+            });
+            let target = target.transpose()?;
+            let has_failed = matches!(decision.action, Action::GiveUp | Action::Unapproved);
+            let outcome = if has_failed { Outcome::Failed } else { Outcome::Done };
+            let text = script::write(flavour, target.as_ref(), request, local_boot)?;
+            let boot = history.as_ref().and_then(|history| history.open_boot(Timestamp::now()));
+            let detail = match (&target, boot) {
+                (None, _) => format!("local disk: {}", decision.reason),
+                (Some(_), None) => decision.reason,
+                (Some(_), Some(boot)) => format!("{} (boot {})", decision.reason, boot.id),
+            };
+            let topic: Topic = match &decision.action {
+                Action::Boot(plan) if plan.retry => Mark::Retry.into(),
+                Action::Boot(plan) if plan.install => Mark::Install.into(),
+                Action::GiveUp => Mark::GaveUp.into(),
+                Action::Unapproved => Stage::Script.into(),
+                _ if target.as_ref().is_none_or(|it| it.kernel.is_empty()) => {
+                    Mark::LocalDisk.into()
+                }
+                _ => Stage::Script.into(),
+            };
+            self.timeline.record_request(who, topic, outcome, detail);
+            if let (Some(target), Some(mac), Some(peer)) = (&target, request.mac(), request.peer) {
+                let later =
+                    target.args.iter().filter_map(|url| files::named_by(url, &request.base_url));
+                let later = later.map(|path| files::Expected { stage: Stage::Initrd, path });
+                let expected =
+                    files::expected(target, &request.base_url).into_iter().chain(later).collect();
+                self.timeline.note_visitor(peer, Visitor { mac, expected });
+            }
+            Ok((target.is_some() || local_boot != LocalBoot::NotFound).then_some(text))
+        };
+        let text = answer.await.inspect_err(|refusal: &Refusal| {
+            let no_group = refusal.cause == Some(Cause::NoGroup);
+            let topic = if no_group { Mark::NoGroup.into() } else { Topic::from(Stage::Script) };
+            self.timeline.record_request(who, topic, outcome_of(refusal), refusal)
+        })?;
+        text.ok_or_else(|| Refusal::absent("it boots its own disk"))
+    }
+
+    /// Decides, and makes whatever the decision changes durable. No boot is recorded on a snapshot that
+    /// is not known to be `fresh`.
+    async fn settle(
+        &self,
+        snapshot: &Arc<Snapshot>,
+        subject: Option<&Subject>,
+        request: &Request,
+        fresh: Result<()>,
+    ) -> Result<Judgement> {
+        let first = self.records.judge(snapshot, subject, request);
+        let (Some(subject), Some(history)) = (subject, &first.history) else { return Ok(first) };
+        // Whether a boot that is on record must be told that the machine has moved on.
+        let has_history = history.open_boot(Timestamp::now()).is_some()
+            || history.machine().operation.is_some()
+            || history.boot().is_some_and(|boot| boot.called_off && !boot.left_behind);
+        let (wanted, required) = match &first.decision.action {
+            Action::Refuse(..) => (false, false),
+            Action::Boot(plan) if plan.retry => (false, false),
+            Action::Boot(plan) => {
+                (has_history, plan.approved.is_some() || Needs::of_plan(snapshot, plan).boot)
+            }
+            Action::LocalDisk => (has_history, false),
+            Action::GiveUp => (true, false),
+            Action::Contested | Action::Unapproved => (true, true),
+        };
+        let room = self.records.make_room(
+            subject,
+            history,
+            matches!(&first.decision.action, Action::Boot(plan) if plan.install),
+        );
+        if required {
+            fresh.and(room.clone())?;
+        }
+        if !wanted && !required {
+            if history.known_lifecycle().is_none() && room.is_ok() {
+                drop(self.records.apply(subject.into(), MachineEvent::Seen));
+            }
+            return Ok(first);
+        }
+
+        let (new, policy) = (self.keys.new_boot()?, self.settings.policy);
+        let (subject, request) = (subject.clone(), request.clone());
+        // Decided again inside the transaction: two requests at once must not begin two boots.
+        let written = self.records.write(snapshot.clone(), move |writer| {
+            let history = writer.find(&subject)?;
+            let decision =
+                boot::decide(writer.snapshot, policy, &history, writer.tx, &request, writer.now)?;
+            let event = MachineEvent::Script { decision: decision.clone().into(), request, new };
+            Ok(Judgement { decision, history: Some(writer.apply(&history, event)?.history) })
+        });
+        match written.await {
+            Err(_) if !required => Ok(Judgement { history: None, ..first }),
+            written => written,
+        }
+    }
+
+    fn target(&self, plan: &Plan, history: Option<&History>, request: &Request) -> Result<Target> {
+        let boot = plan
+            .profile
+            .profile
+            .boot
+            .as_ref()
+            .ok_or_else(|| Refusal::absent("the profile has no \"boot\""))?;
+        if !script::needs_ticket(boot) {
+            return Ok(Target::new(boot, &request.base_url, ""));
+        }
+        self.records.store()?;
+        let this_boot = history.and_then(History::boot).ok_or_else(|| no_mac(&plan.profile.key))?;
+        Ok(Target::new(
+            boot,
+            &request.base_url,
+            &self.keys.boot_url(&request.base_url, &this_boot.id)?,
+        ))
+    }
+
+    /// Remembers, behind the reply, whether a machine's firmware is BIOS or UEFI.
+    pub fn note_boot_mode(&self, mac: MacAddr, mode: BootMode) {
+        let snapshot = self.records.snapshot();
+        let subject = Subject::of_mac(&snapshot, mac);
+        let known = match self.records.last_known() {
+            Some(copy) => copy.read(|tx| Ok(tx.history(&snapshot, &subject, Timestamp::now())?)),
+            None => self.records.history(&snapshot, &subject),
+        };
+        if known.is_ok_and(|it| {
+            it.machine().boot_mode != Some(mode)
+                && self.records.make_room(&subject, &it, false).is_ok()
+        }) {
+            drop(self.records.apply((&subject).into(), MachineEvent::FirmwareSeen(mode)));
+        }
+    }
+}
+
+pub(super) fn no_mac(profile: &str) -> Refusal {
+    Refusal::invalid(format!(
+        "profile {profile:?} gives each boot its own credentials, so the request must name its machine; add mac=..."
+    ))
+}
+
+/// Clients try again after "unavailable", so that does not end a boot.
+pub(super) fn outcome_of(refusal: &Refusal) -> Outcome {
+    if refusal.kind == RefusalKind::Unavailable { Outcome::Warning } else { Outcome::Failed }
+}

@@ -1,0 +1,75 @@
+//! Running many jobs: a limited number at once, and never powered on together.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::sync::{Semaphore, mpsc};
+
+use super::{
+    Operations,
+    job::{Done, Job, Progress, Stagger},
+};
+use crate::{
+    boot::{Batch, Refusal, Result, Subject},
+    model::MachineAction,
+};
+
+/// Events that may wait for a slow caller. More are left to the timeline.
+const BACKLOG: usize = 4096;
+
+pub fn channel() -> (mpsc::Sender<Progress>, mpsc::Receiver<Progress>) {
+    mpsc::channel(BACKLOG)
+}
+
+/// What one job does.
+pub trait Work: Send + 'static {
+    /// The id of its operation. Such work goes on when its caller leaves, and other work does not
+    /// begin.
+    fn operation(&self) -> Option<String>;
+    /// Whether it restarts the machine. Restarts begin apart too, so that no machine sits switched
+    /// off in a long queue.
+    fn restarts(&self) -> bool;
+    fn run(self, job: &Job) -> impl Future<Output = Result<Done>> + Send;
+}
+
+/// Returns once every job that began has ended.
+pub async fn run_all<W: Work>(
+    operations: Arc<Operations>,
+    (action, batch): (MachineAction, Batch),
+    all: Vec<(Subject, W)>,
+    progress: mpsc::Sender<Progress>,
+) {
+    let places = Arc::new(Semaphore::new(batch.parallel.clamp(1, all.len().max(1))));
+    let (inrush, starts) = (Arc::new(Stagger::new(batch.stagger)), Stagger::new(batch.stagger));
+    let mut jobs = tokio::task::JoinSet::new();
+    for (subject, work) in all {
+        let (operation, restarts) = (work.operation(), work.restarts());
+        let turn = async {
+            let place = places.clone().acquire_owned().await;
+            if restarts && batch.stagger > Duration::ZERO {
+                starts.wait().await;
+            }
+            place.map_err(Refusal::broken)
+        };
+        let place = tokio::select! {
+            biased;
+            () = progress.closed(), if operation.is_none() => break,
+            () = operations.shutdown.begun() => Err(Refusal::unavailable(match operation {
+                None => "the server is stopping; try again once it is back",
+                Some(_) => "the server is stopping; the operation is queued, and goes on once it is back, unless you run `rackboot operation cancel`",
+            })),
+            place = turn => place,
+        };
+        let (operations, progress, inrush) = (operations.clone(), progress.clone(), inrush.clone());
+        let job = Job { operations, subject, action, progress, inrush };
+        jobs.spawn(async move {
+            let result = match &place {
+                Ok(_) => work.run(&job).await,
+                Err(refusal) => Err(job.cannot(refusal.clone())),
+            };
+            job.operations.metrics.task(action.metric(), result.is_ok());
+            drop(job.progress.send(Progress::Result(job.subject.name, operation, result)).await);
+        });
+        while jobs.try_join_next().is_some() {}
+    }
+    while jobs.join_next().await.is_some() {}
+}

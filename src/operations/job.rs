@@ -1,0 +1,117 @@
+//! One machine's part in a command, and what its caller is told.
+
+use std::{fmt::Display, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use tokio::{
+    sync::mpsc,
+    time::{Instant, sleep_until},
+};
+
+use super::Operations;
+use crate::{
+    boot::{Refusal, Result, Subject},
+    model::{Event, MachineAction, Outcome, PowerState, Stage, Timestamp, Topic},
+};
+
+/// What became of one machine.
+pub struct Done {
+    pub power: Option<PowerState>,
+    pub changed: bool,
+    pub detail: String,
+    /// A shutdown was forced, or its hooks are not known to have run.
+    pub unclean: bool,
+}
+
+impl Done {
+    pub fn new(power: Option<PowerState>, changed: bool, detail: impl Into<String>) -> Self {
+        Self { power, changed, detail: detail.into(), unclean: false }
+    }
+}
+
+pub enum Progress {
+    Event(Event),
+    /// The machine's name, the id of its operation if it has one, and how it went.
+    Result(String, Option<String>, Result<Done>),
+}
+
+/// Lets callers through in order, with a gap between them.
+pub struct Stagger {
+    gap: Duration,
+    next: Mutex<Instant>,
+}
+
+impl Stagger {
+    pub fn new(gap: Duration) -> Self {
+        Self { gap, next: Mutex::new(Instant::now()) }
+    }
+
+    pub async fn wait(&self) {
+        let turn = {
+            let mut next = self.next.lock();
+            let turn = Instant::now().max(*next);
+            *next = turn + self.gap;
+            turn
+        };
+        sleep_until(turn).await;
+    }
+}
+
+pub struct Job {
+    pub operations: Arc<Operations>,
+    pub subject: Subject,
+    pub action: MachineAction,
+    pub progress: mpsc::Sender<Progress>,
+    /// Waited for before the power goes on.
+    pub inrush: Arc<Stagger>,
+}
+
+impl Job {
+    /// The same job, with nobody to tell.
+    pub fn without_caller(&self) -> Self {
+        let Self { operations, subject, action, inrush, .. } = self;
+        let (progress, inrush) = (mpsc::channel(1).0, inrush.clone());
+        Self {
+            operations: operations.clone(),
+            subject: subject.clone(),
+            action: *action,
+            progress,
+            inrush,
+        }
+    }
+
+    /// Tells the machine's timeline, and whoever asked.
+    pub fn note(&self, outcome: Outcome, detail: impl Display) {
+        self.note_as(Stage::Power, outcome, detail);
+    }
+
+    pub fn note_as(&self, topic: impl Into<Topic>, outcome: Outcome, detail: impl Display) {
+        let (name, detail, topic) = (&self.subject.name, detail.to_string(), topic.into());
+        self.operations.timeline.record_for(name, topic, outcome, &detail);
+        self.show(Event::new(Timestamp::now(), name, topic, outcome, &detail));
+    }
+
+    /// A caller who is slow or has left finds it on the timeline.
+    pub fn show(&self, event: Event) {
+        drop(self.progress.try_send(Progress::Event(event)));
+    }
+
+    /// Records a failure, and words it as the job's result.
+    pub fn failed(&self, refusal: Refusal) -> Refusal {
+        self.operations.timeline.record_for(
+            &self.subject.name,
+            Stage::Power,
+            Outcome::Failed,
+            &refusal,
+        );
+        self.cannot(refusal)
+    }
+
+    pub fn cannot(&self, refusal: Refusal) -> Refusal {
+        cannot(self.action, &self.subject, &refusal)
+    }
+}
+
+pub fn cannot(action: MachineAction, subject: &Subject, refusal: &Refusal) -> Refusal {
+    refusal.reworded(format_args!("cannot {} {}: {refusal}", action.verb(), subject.name))
+}

@@ -1,0 +1,144 @@
+//! Looking at operations and cancelling them, and the switches that hold them back.
+
+use super::{Operations, job::Done};
+use crate::{
+    boot::{Cancellation, Ending, MachineEvent, Operation, Refusal, Result, Subject},
+    model::Timestamp,
+    records::Locator,
+    state::StoredOperation,
+};
+
+/// The database has one reader, which a long query would keep from the machines.
+const PAGE: u32 = 500;
+
+pub struct NamedOperation {
+    pub machine: String,
+    pub machine_id: i64,
+    pub operation: Operation,
+}
+
+impl Operations {
+    fn named(&self, (machine_id, operation): StoredOperation) -> Result<NamedOperation> {
+        let history = self.records.find_record(&Locator::Id(machine_id))?;
+        let machine = Subject::of_record(&self.records.snapshot(), history.machine()).name;
+        Ok(NamedOperation { machine, machine_id, operation })
+    }
+
+    /// The latest `limit`, oldest first; with no `subjects`, of every machine. It blocks.
+    pub fn list_operations(
+        &self,
+        subjects: Option<&[Subject]>,
+        only_live: bool,
+        limit: usize,
+    ) -> Result<Vec<NamedOperation>> {
+        let (store, snapshot, mut found) =
+            (self.records.store()?, self.records.snapshot(), Vec::new());
+        for subject in subjects.unwrap_or_default() {
+            let id = self.records.history(&snapshot, subject)?.id();
+            let own = store.read(|tx| tx.operations_of(id, if only_live { 1 } else { PAGE }))?;
+            found.extend(
+                own.into_iter().filter(|(_, operation)| !only_live || operation.outcome.is_none()),
+            );
+        }
+        while subjects.is_none() && found.len() < limit {
+            let before = found
+                .last()
+                .map_or((Timestamp(i64::MAX), ""), |(_, last)| (last.created, &last.id));
+            let page = store.read(|tx| tx.operations_before(before, only_live, PAGE))?;
+            if page.is_empty() {
+                break;
+            }
+            found.extend(page);
+        }
+        found.sort_by_key(|(_, operation)| {
+            (operation.created, operation.outcome.is_none(), operation.options.batch.position)
+        });
+        found.drain(..found.len().saturating_sub(limit));
+        found.into_iter().map(|stored| self.named(stored)).collect()
+    }
+
+    pub fn operation_with_id(&self, id: &str) -> Result<Option<NamedOperation>> {
+        self.records
+            .store()?
+            .read(|tx| tx.operation(id))?
+            .map(|stored| self.named(stored))
+            .transpose()
+    }
+
+    /// By its id, or else the latest of the machine with that name.
+    pub fn find_operation(&self, word: &str) -> Result<NamedOperation> {
+        if let Some(found) = self.operation_with_id(word)? {
+            return Ok(found);
+        }
+        let subject = Subject::find(&self.records.snapshot(), word).map_err(|_| {
+            Refusal::absent(format!(
+                "{word:?} is neither an operation's id nor a machine; see `rackboot operation list`"
+            ))
+        })?;
+        let latest = self.list_operations(Some(&[subject]), false, 1)?.pop();
+        latest.ok_or_else(|| Refusal::absent(format!("{word} has had no operation")))
+    }
+
+    /// Cancels each machine's live operation, if it has the id that may be given. All end together,
+    /// so that none starts in the place of another. Returns what ended.
+    pub async fn cancel(
+        &self,
+        wanted: Vec<(Locator, Option<String>)>,
+        how: Cancellation,
+        caller: &str,
+    ) -> Result<Vec<NamedOperation>> {
+        let reason = format!("{caller} cancelled it");
+        let cancelled = self.records.write(self.records.snapshot(), move |writer| {
+            let mut ended = Vec::new();
+            for (machine, operation) in wanted {
+                let history = writer.find(machine)?;
+                if history.machine().operation.is_none() {
+                    continue;
+                }
+                let applied = writer.apply(
+                    &history,
+                    MachineEvent::Cancelled { operation, how, reason: reason.clone() },
+                )?;
+                let cancelled = applied
+                    .operations()
+                    .filter(|operation| operation.ending() == Some(Ending::Cancelled));
+                ended.extend(cancelled.map(|operation| (history.id(), operation.clone())));
+            }
+            Ok(ended)
+        });
+        cancelled.await?.into_iter().map(|stored| self.named(stored)).collect()
+    }
+
+    /// Returns each machine's name, and what became of it.
+    pub async fn lock(
+        &self,
+        subjects: Vec<Subject>,
+        locked: bool,
+        caller: &str,
+    ) -> Result<Vec<(String, Done)>> {
+        let by = caller.to_owned();
+        let all = self.records.write(self.records.snapshot(), move |writer| {
+            let lock = |subject: Subject| {
+                let history = writer.find(&subject)?;
+                let changed = history.machine().locked != locked;
+                let mut detail = format!(
+                    "{}{}locked",
+                    if changed { "" } else { "already " },
+                    if locked { "" } else { "un" }
+                );
+                if changed
+                    && writer
+                        .apply(&history, MachineEvent::Locked { locked, by: by.clone() })?
+                        .operations()
+                        .next()
+                        .is_some()
+                {
+                    detail += ", and its provision is cancelled";
+                }
+                Ok((subject.name, Done::new(None, changed, detail)))
+            };
+            subjects.into_iter().map(lock).collect()
+        });
+        all.await
+    }
+}

@@ -1,0 +1,198 @@
+//! One machine's power and boot device.
+
+use std::time::Duration;
+
+use tokio::sync::broadcast;
+
+use super::job::{Done, Job};
+use crate::{
+    bmc::Bmc,
+    boot::{MachineEvent, Refusal, Result},
+    model::{BootDevice, BootMode, Event, Mark, Outcome, PowerAction, PowerState, Stage, Topic},
+};
+
+fn done(power: PowerState, changed: bool, detail: &str) -> Done {
+    Done::new(Some(power), changed, detail)
+}
+
+impl Job {
+    pub async fn power_status(&self, max_age: Duration) -> Result<Done> {
+        let state = self.operations.power.read_power(&self.subject, max_age).await?;
+        Ok(done(state, false, state.name()))
+    }
+
+    /// `None` if it has no BMC.
+    pub async fn power_state(&self) -> Result<Option<PowerState>> {
+        if !self.subject.has_bmc() {
+            return Ok(None);
+        }
+        self.operations.power.read_power(&self.subject, Duration::ZERO).await.map(Some)
+    }
+
+    /// `timeout` replaces the machine's own limit on a change of power.
+    pub async fn connect(&self, timeout: Option<Duration>) -> Result<Bmc> {
+        let mut config = self.operations.power.bmc_of(&self.subject)?;
+        let seconds = timeout.map(|timeout| timeout.as_secs() as u32);
+        config.power_timeout_seconds = seconds.or(config.power_timeout_seconds);
+        Ok(self.operations.power.bmcs.connect(&config).await?)
+    }
+
+    /// A BMC that has shown that it answers, and the power state.
+    pub async fn open_bmc(&self) -> Result<(Bmc, PowerState)> {
+        let mut bmc = self.connect(None).await?;
+        match bmc.power_state().await {
+            Ok(power) => Ok((bmc, power)),
+            Err(error) => {
+                bmc.close().await;
+                Err(error.into())
+            }
+        }
+    }
+
+    /// Also returns the events of the boot that it began, if it began one.
+    pub async fn power(
+        &self,
+        action: PowerAction,
+        boot: Option<BootDevice>,
+        timeout: Option<Duration>,
+    ) -> Result<(Done, Option<broadcast::Receiver<Event>>)> {
+        let mut bmc = self.connect(timeout).await?;
+        let outcome = self.change_power(&mut bmc, action, boot).await;
+        bmc.close().await;
+        outcome
+    }
+
+    async fn change_power(
+        &self,
+        bmc: &mut Bmc,
+        action: PowerAction,
+        boot: Option<BootDevice>,
+    ) -> Result<(Done, Option<broadcast::Receiver<Event>>)> {
+        let changed = match action {
+            PowerAction::On if bmc.power_state().await? == PowerState::On => {
+                if boot.is_some() {
+                    return Err(Refusal::invalid("it is on already; use cycle to boot it anew"));
+                }
+                return Ok((done(PowerState::On, false, "already on"), None));
+            }
+            PowerAction::On => false,
+            PowerAction::Off | PowerAction::Cycle => {
+                self.went_off(bmc.set_power(PowerAction::Off).await?, "powered off").await?
+            }
+            // It asks the operating system, and waits until that has gone.
+            PowerAction::Soft => self.went_off(bmc.set_power(action).await?, "shut down").await?,
+        };
+        if matches!(action, PowerAction::On | PowerAction::Cycle) {
+            // Before the stagger, whose gap this wait would otherwise close.
+            bmc.rest().await;
+            self.prepare_start(bmc, boot).await?;
+            let detail = if changed { "power cycled" } else { "powered on" };
+            return Ok((done(PowerState::On, true, detail), Some(self.start(bmc, boot).await?)));
+        }
+        self.operations.consoles.stop_recording(&self.subject.name);
+        Ok((
+            done(PowerState::Off, changed, if changed { "powered off" } else { "already off" }),
+            None,
+        ))
+    }
+
+    pub async fn went_off(&self, changed: bool, how: &str) -> Result<bool> {
+        if changed {
+            self.note_as(Mark::PoweredOff, Outcome::Done, how);
+            self.note_off().await?;
+        }
+        Ok(changed)
+    }
+
+    /// Readies a machine that is off, and waits for its turn to start.
+    pub async fn prepare_start(&self, bmc: &mut Bmc, boot: Option<BootDevice>) -> Result<()> {
+        if boot.is_some() {
+            self.set_boot_device(bmc, boot, false).await?;
+        }
+        // It may have switched itself off, which closed nothing.
+        self.note_off().await?;
+        self.inrush.wait().await;
+        Ok(())
+    }
+
+    /// Switches it on, and returns the events from then on.
+    pub async fn start(
+        &self,
+        bmc: &mut Bmc,
+        boot: Option<BootDevice>,
+    ) -> Result<broadcast::Receiver<Event>> {
+        let events = self.operations.timeline.follow(&self.subject.name);
+        bmc.set_power(PowerAction::On).await?;
+        self.operations.consoles.reconnect_console(&self.subject.name);
+        let mark = if boot == Some(BootDevice::Network) { Mark::NetworkStart } else { Mark::Start };
+        self.note_as(mark, Outcome::Done, "powered on");
+        Ok(events)
+    }
+
+    pub async fn boot_device(&self, device: Option<BootDevice>, persistent: bool) -> Result<Done> {
+        let mut bmc = self.connect(None).await?;
+        let detail = self.set_boot_device(&mut bmc, device, persistent).await;
+        bmc.close().await;
+        Ok(Done::new(None, true, detail?))
+    }
+
+    async fn set_boot_device(
+        &self,
+        bmc: &mut Bmc,
+        device: Option<BootDevice>,
+        persistent: bool,
+    ) -> Result<String> {
+        let detail = if let Some(device) = device {
+            let history =
+                self.operations.records.history(&self.operations.records.snapshot(), &self.subject);
+            let mode = self
+                .operations
+                .power
+                .bmc_of(&self.subject)?
+                .boot_mode
+                .or(history.ok().and_then(|it| it.machine().boot_mode));
+            bmc.set_boot_device(device, mode, persistent).await?;
+            let when = if persistent { "every" } else { "next" };
+            let place = match device {
+                BootDevice::Network => "network",
+                BootDevice::Disk => "disk",
+                BootDevice::Cd => "CD",
+            };
+            let mode = match mode {
+                Some(BootMode::Uefi) => "UEFI",
+                Some(BootMode::Bios) => "BIOS",
+                None => "firmware mode not known yet; if it is UEFI, set the BMC's boot_mode",
+            };
+            format!("{when} boot is from the {place} ({mode})")
+        } else {
+            bmc.clear_boot_device().await?;
+            "it boots in its firmware's own order".into()
+        };
+        let mark = match device {
+            Some(BootDevice::Network) => Some(Mark::NetworkNext),
+            other => other.map(|_| Mark::DiskNext),
+        };
+        self.note_as(Topic(Stage::Power, mark), Outcome::Done, &detail);
+        Ok(detail)
+    }
+
+    async fn note_off(&self) -> Result<()> {
+        if let Ok(history) =
+            self.operations.records.history(&self.operations.records.snapshot(), &self.subject)
+        {
+            self.operations.presence.left(history.id());
+        }
+        self.amend(MachineEvent::PoweredOff).await
+    }
+
+    /// Applies an event that only ends things. With no record, there is nothing to end.
+    pub async fn amend(&self, event: MachineEvent) -> Result<()> {
+        let Self { operations, subject, .. } = self;
+        if !operations.records.has_state()
+            || !operations.records.history(&operations.records.snapshot(), subject)?.is_stored()
+        {
+            return Ok(());
+        }
+        operations.records.apply_if_needed(subject.into(), event).await.map(drop)
+    }
+}

@@ -1,0 +1,272 @@
+//! Trying an order on paper. A dry run ends here, and a real one stores what this works out.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use super::{Operations, watch::FIRST_REQUEST};
+use crate::{
+    boot::{
+        self, Approval, History, Lifecycle, MachineEvent, Operation, OperationKind, OrderOptions,
+        Part, Refusal, Result, Step, Subject, Wait, script::files,
+    },
+    configs::Scene,
+    host,
+    identity::Duties,
+    model::{MachineAction, Outcome, PowerState, Stage, Timestamp},
+    records::check_word,
+    state::Tx,
+};
+
+#[derive(Clone)]
+pub struct Order {
+    pub kind: OperationKind,
+    pub caller: String,
+    /// For a `machine boot`.
+    pub profile: String,
+    pub options: OrderOptions,
+    /// Replaces the wait's stage with the last that each machine's profile is sure to reach.
+    pub waits_for_last_stage: bool,
+    /// By machine, the digest of the approval that the operator was shown.
+    pub seen: BTreeMap<String, String>,
+}
+
+impl Order {
+    pub fn new(kind: OperationKind, caller: String, options: OrderOptions) -> Self {
+        let (profile, seen) = Default::default();
+        Self { kind, caller, profile, options, waits_for_last_stage: false, seen }
+    }
+}
+
+pub fn action_of(kind: OperationKind) -> MachineAction {
+    match kind {
+        OperationKind::Provision => MachineAction::Provision,
+        OperationKind::Boot => MachineAction::Boot,
+        OperationKind::Stop => MachineAction::Shutdown,
+        OperationKind::Release => MachineAction::Release,
+    }
+}
+
+/// What an order would do to one machine.
+pub struct Proposal {
+    pub operation: Operation,
+    /// The provision with the same key that is only to be waited for.
+    pub joins: Option<Operation>,
+    /// The id of the provision with the same key that is stuck.
+    pub restarts: Option<String>,
+    pub writes_disk: bool,
+    /// Its disk may hold a system, or someone's data.
+    pub is_installed: bool,
+    /// Words that follow "it would".
+    pub summary: String,
+}
+
+impl Proposal {
+    pub fn event(&self, subject: &Subject) -> MachineEvent {
+        let (operation, restarts) = (self.operation.clone().into(), self.restarts.clone());
+        MachineEvent::Ordered { operation, restarts, declared: subject.declared.is_some() }
+    }
+
+    /// Whether an operator at a terminal is asked, even for one machine.
+    pub fn wipes_a_system(&self) -> bool {
+        self.writes_disk && self.is_installed && self.joins.is_none()
+    }
+}
+
+impl Operations {
+    /// Finds whatever would refuse the order or stop its boot. It changes nothing.
+    pub async fn propose(&self, subject: &Subject, order: &Order) -> Result<Proposal> {
+        let (snapshot, now) = (self.records.snapshot(), Timestamp::now());
+        let history = self.records.history(&snapshot, subject)?;
+        let (machine, mut options) = (history.machine(), order.options.clone());
+        if order.kind != OperationKind::Stop {
+            machine.check_owner(&options.owner)?;
+        }
+        if !options.key.is_empty() {
+            check_word("key", &options.key)?;
+        }
+        let checked = match order.kind {
+            kind if kind.boots() => self.preflight(subject, &history, order).await,
+            _ => Ok((Approval::default(), Stage::Power)),
+        };
+        if let Some(wait) = options.wait.as_mut().filter(|_| order.waits_for_last_stage) {
+            wait.until = checked.as_ref().map_or(Stage::Script, |(_, last)| *last);
+        }
+        let earlier = machine.provision_with_key(&options.key, now);
+        let (joins, restarts) = match earlier {
+            Some(earlier) if self.is_stuck(subject, &history, earlier, options.wait).await? => {
+                (None, Some(earlier.id.clone()))
+            }
+            earlier => (earlier.cloned(), None),
+        };
+        let approval = if joins.is_some() { Approval::default() } else { checked?.0 };
+        if joins.is_none()
+            && order.seen.get(&subject.name).is_some_and(|seen| *seen != approval.digest())
+        {
+            return Err(Refusal::invalid(
+                "its group, profile or disk has changed since you looked, so nothing was done; look again",
+            ));
+        }
+
+        let looks_like_an_installer = |name: &String| {
+            snapshot
+                .profiles
+                .get(name)
+                .is_some_and(|profile| boot::looks_like_an_installer(&snapshot, profile))
+        };
+        let writes_disk =
+            approval.may_install() || approval.profiles.keys().any(looks_like_an_installer);
+        let id = hex::encode(host::random_bytes::<8>());
+        let mut proposal = Proposal {
+            operation: Operation::new(id, order.kind, order.caller.clone(), approval, options, now),
+            joins,
+            restarts,
+            writes_disk,
+            is_installed: machine.lifecycle != Lifecycle::Discovered || machine.is_used(),
+            summary: "only wait for it, since it has been provisioned with this key".into(),
+        };
+        if proposal.joins.is_none() {
+            boot::apply(&history, proposal.event(subject), now)?;
+            proposal.summary = self.summarise(subject, &history, &proposal);
+        }
+        Ok(proposal)
+    }
+
+    /// Names what a provision would approve now, for an order to carry. Empty if it would be refused.
+    pub fn approval_digest(&self, subject: &Subject) -> String {
+        let (snapshot, now) = (self.records.snapshot(), Timestamp::now());
+        let approve = |tx: &Tx<'_>| {
+            let history = tx.history(&snapshot, subject, now)?;
+            boot::approve_provision(&snapshot, self.settings.policy, (subject, &history), tx, now)
+        };
+        let approved = self.records.store().and_then(|store| store.read(approve));
+        approved.map(|(approval, _)| approval.digest()).unwrap_or_default()
+    }
+
+    /// Returns the approval, and the last stage that its boot is sure to reach.
+    async fn preflight(
+        &self,
+        subject: &Subject,
+        history: &History,
+        order: &Order,
+    ) -> Result<(Approval, Stage)> {
+        let (snapshot, now, machine) =
+            (self.records.snapshot(), Timestamp::now(), (subject, history));
+        let (approval, expected) = match order.kind {
+            OperationKind::Boot => boot::approve_rescue(&snapshot, machine, &order.profile, now)?,
+            _ => self.records.store()?.read(|tx| {
+                boot::approve_provision(&snapshot, self.settings.policy, machine, tx, now)
+            })?,
+        };
+        let Some(plan) = expected else { return Ok((approval, Stage::Config)) };
+        let request = self.records.likely_request(&snapshot, subject, &Default::default());
+        let scene = Scene::of_plan(snapshot, Some(subject.clone()), request, plan);
+        self.checker.first_error_ahead(&scene)?;
+        if scene.has_agent() {
+            self.listener.endpoint().await?;
+        }
+        let target = scene.target().filter(|target| !target.kernel.is_empty());
+        let target = target.ok_or_else(|| {
+            Refusal::broken(format!("profile {:?} has no kernel; give it one", scene.profile.key))
+        })?;
+        let last_file =
+            || files::expected(&target, &scene.request.base_url).last().map(|file| file.stage);
+        let last = if Part::any_main(&scene.profile) { Some(Stage::Config) } else { last_file() };
+        Ok((approval, last.unwrap_or(Stage::Script)))
+    }
+
+    /// Whether a provision with the same key will get no further, so that it must begin again.
+    async fn is_stuck(
+        &self,
+        subject: &Subject,
+        history: &History,
+        earlier: &Operation,
+        wait: Option<Wait>,
+    ) -> Result<bool> {
+        let machine = history.machine();
+        let is_off = async || {
+            Ok(subject.has_bmc()
+                && self.power.read_power(subject, Duration::ZERO).await? == PowerState::Off)
+        };
+        match earlier.first_boot {
+            None if earlier.step < Step::AwaitingBoot => Ok(false),
+            None if Timestamp::now() > earlier.step_since + FIRST_REQUEST.timeout => Ok(true),
+            None => {
+                // One that was refused something is not in its self-test.
+                let mut past = self.timeline.events(&subject.name, 100).await?.into_iter();
+                let was_refused = past.any(|event| {
+                    let is_refusal = event.outcome == Outcome::Failed
+                        || (event.stage, event.outcome) == (Stage::Script, Outcome::Warning);
+                    event.at >= earlier.step_since && event.stage != Stage::Power && is_refusal
+                });
+                Ok(was_refused || is_off().await?)
+            }
+            Some(_) if machine.stopped => Ok(true),
+            Some(_) if machine.lifecycle == Lifecycle::Installed => Ok(false),
+            Some(first) if wait.is_none_or(|wait| history.has_reached(wait.until, first)) => {
+                Ok(false)
+            }
+            Some(_) => is_off().await,
+        }
+    }
+
+    fn summarise(&self, subject: &Subject, history: &History, proposal: &Proposal) -> String {
+        let Operation { kind, options, approval, .. } = &proposal.operation;
+        let machine = history.machine();
+        let mut steps = Vec::new();
+        if let Some(live) = machine.live_operation(Timestamp::now()) {
+            steps.push(format!("end its {} {}", live.kind.name(), live.id));
+        }
+        if let Some(key) =
+            machine.key.as_ref().filter(|_| !options.force && self.presence.is_online(machine.id))
+        {
+            let hooks = Duties::of_role(&self.records.snapshot(), &key.role, subject).hooks;
+            let phases = [
+                (
+                    "drain",
+                    !hooks.drain.is_empty() && *kind != OperationKind::Stop && !options.skip_hooks,
+                ),
+                (
+                    "delete",
+                    !hooks.delete.is_empty()
+                        && *kind == OperationKind::Release
+                        && !options.skip_hooks,
+                ),
+                ("stop", !hooks.stop.is_empty() && (subject.has_bmc() || !kind.boots())),
+            ];
+            steps.extend(
+                phases
+                    .iter()
+                    .filter(|(_, runs)| *runs)
+                    .map(|(phase, _)| format!("run its {phase} hooks")),
+            );
+        }
+        let start = if subject.has_bmc() { "restart it" } else { "wait for someone to start it" };
+        steps.push(match (kind, approval.shown()) {
+            (OperationKind::Stop, _) if options.force => "cut its power".into(),
+            (OperationKind::Stop, _) => "shut it down".into(),
+            (_, None) => format!(
+                "stop it, and end its allocation, tokens{}",
+                if options.keep_secrets { " and key" } else { ", key and secrets" }
+            ),
+            (_, Some(shown)) => {
+                let others = match approval.candidates.len() - 1 {
+                    0 => String::new(),
+                    count => format!(" (or one of {count} more, by what the machine reports)"),
+                };
+                let profile = format!("profile {:?}{others}", shown.profile);
+                let disk = if shown.disk.is_empty() {
+                    "the disk that its installer chooses"
+                } else {
+                    &shown.disk
+                };
+                match (proposal.writes_disk, proposal.is_installed) {
+                    (false, _) => format!("{start}, and boot {profile}"),
+                    (true, false) => format!("{start}, and install {profile} on {disk}"),
+                    (true, true) => format!(
+                        "{start}, and install {profile} on {disk}, which wipes the installed system"
+                    ),
+                }
+            }
+        });
+        steps.join(", ")
+    }
+}

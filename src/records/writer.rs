@@ -1,0 +1,140 @@
+//! Machines' records: reading them, and the one writer, which applies an event and its effects.
+
+use std::sync::Arc;
+
+use super::Records;
+use crate::{
+    boot::{self, Applied, Effect, History, MachineEvent, Refusal, Result, Subject, unknown_key},
+    model::Timestamp,
+    snapshot::Snapshot,
+    state::Tx,
+};
+
+/// How a record is found.
+#[derive(Clone)]
+pub enum Locator {
+    /// By its MACs. It is blank if the machine has none yet.
+    Subject(Subject),
+    Id(i64),
+    /// By the id of any of its boots.
+    Boot(String),
+    /// By the fingerprint of its agent's key.
+    Key(String),
+}
+
+impl From<&Subject> for Locator {
+    fn from(subject: &Subject) -> Self {
+        Self::Subject(subject.clone())
+    }
+}
+
+impl Locator {
+    fn find(&self, tx: &Tx<'_>, snapshot: &Snapshot, now: Timestamp) -> Result<History> {
+        match self {
+            Self::Subject(subject) => Ok(tx.history(snapshot, subject, now)?),
+            Self::Id(id) => tx.history_of_row(*id)?.ok_or_else(|| {
+                Refusal::absent("the machine has been forgotten; see `rackboot machine list`")
+            }),
+            Self::Boot(id) => match tx.boot(id)? {
+                Some((_, history)) => Ok(history),
+                None => Err(Refusal::absent(format!("boot {id} is over"))),
+            },
+            Self::Key(fingerprint) => tx.history_of_key(fingerprint)?.ok_or_else(unknown_key),
+        }
+    }
+}
+
+/// One transaction, for a change that reads something first, or concerns several machines.
+pub struct Writer<'a> {
+    pub tx: &'a Tx<'a>,
+    pub snapshot: &'a Snapshot,
+    pub now: Timestamp,
+    /// Each effect that waits for the commit, with the name and id of its machine.
+    effects: Vec<(String, i64, Effect)>,
+}
+
+impl Writer<'_> {
+    pub fn find(&self, locator: impl Into<Locator>) -> Result<History> {
+        locator.into().find(self.tx, self.snapshot, self.now)
+    }
+
+    pub fn apply(&mut self, history: &History, event: MachineEvent) -> Result<Applied> {
+        let applied = self.tx.apply(history, event, self.now)?;
+        for effect in &applied.effects {
+            if matches!(effect, Effect::Note(..) | Effect::WakeAgent | Effect::DropSecrets) {
+                let name = Subject::of_record(self.snapshot, applied.history.machine()).name;
+                self.effects.push((name, applied.history.id(), effect.clone()));
+            }
+        }
+        Ok(applied)
+    }
+}
+
+impl Records {
+    pub fn history(&self, snapshot: &Snapshot, subject: &Subject) -> Result<History> {
+        Ok(self.store()?.read(|tx| tx.history(snapshot, subject, Timestamp::now()))?)
+    }
+
+    pub fn find_record(&self, locator: &Locator) -> Result<History> {
+        let snapshot = self.snapshot();
+        self.store()?.read(|tx| locator.find(tx, &snapshot, Timestamp::now()))
+    }
+
+    /// Runs `work` atomically and durably, and then tells the timeline and the agents. A refusal
+    /// changes nothing. It is queued at once, and is stored even if the future is dropped.
+    pub fn write<T, F>(&self, snapshot: Arc<Snapshot>, work: F) -> impl Future<Output = Result<T>>
+    where
+        T: Send + 'static,
+        F: FnOnce(&mut Writer<'_>) -> Result<T> + Send + 'static,
+    {
+        let queued = self.store().map(|store| {
+            store.write(move |tx| {
+                let (now, effects) = (Timestamp::now(), Vec::new());
+                let mut writer = Writer { tx, snapshot: &snapshot, now, effects };
+                work(&mut writer).map(|result| (result, writer.effects))
+            })
+        });
+        async {
+            let (result, effects) = queued?.await?;
+            for (name, id, effect) in effects {
+                match effect {
+                    Effect::Note(topic, outcome, detail) => {
+                        self.timeline.record_for(&name, topic, outcome, detail)
+                    }
+                    _ => self.presence.wake(id),
+                }
+            }
+            Ok(result)
+        }
+    }
+
+    pub fn apply(
+        &self,
+        locator: Locator,
+        event: MachineEvent,
+    ) -> impl Future<Output = Result<Applied>> {
+        self.write(self.snapshot(), move |writer| writer.apply(&writer.find(locator)?, event))
+    }
+
+    /// The same, for an event that seldom changes anything, and then costs no write.
+    pub async fn apply_if_needed(&self, locator: Locator, event: MachineEvent) -> Result<Applied> {
+        let trial = boot::apply(&self.find_record(&locator)?, event.clone(), Timestamp::now())?;
+        if trial.changed || !trial.effects.is_empty() {
+            self.apply(locator, event).await
+        } else {
+            Ok(trial)
+        }
+    }
+
+    /// Reads a record, and stores its new name first if the catalog has changed that.
+    pub async fn refreshed(&self, subject: &Subject) -> Result<History> {
+        let history = self.history(&self.snapshot(), subject)?;
+        if !history.is_stale() || !(history.is_stored() || history.machine().predecessor.is_some())
+        {
+            return Ok(history);
+        }
+        // A read does without the write, as on a full disk.
+        let saved = self.apply(subject.into(), MachineEvent::Refreshed).await;
+        Ok(saved.map_or(history, |applied| applied.history))
+    }
+}

@@ -1,0 +1,341 @@
+//! Secrets, which go in and are only ever delivered.
+
+use std::{collections::BTreeMap, fmt, sync::Arc};
+
+use crate::{
+    boot::{Clearance, History, MachineEvent, Refusal, Result, Subject},
+    host,
+    keys::Keys,
+    model::{Outcome, Sensitive, Stage, Timestamp, Word},
+    presence::Presence,
+    records::{Records, Writer},
+    state::{Owner, StoredSecret, Tx},
+    timeline::Timeline,
+    token::SealingKey,
+};
+
+const MAX_BYTES: usize = 256 * 1024;
+const MAX_EACH: usize = 64;
+const PASSWORD: &str = "password";
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Scope {
+    Group(String),
+    Machine(String),
+}
+
+impl fmt::Display for Scope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Machine(name) => write!(f, "machine {name:?}"),
+            Self::Group(name) => write!(f, "group {name:?}"),
+        }
+    }
+}
+
+pub struct SecretInfo {
+    pub scope: Scope,
+    pub name: String,
+    pub restart: String,
+    pub changed: Timestamp,
+}
+
+pub struct Secret {
+    pub name: String,
+    pub value: Vec<u8>,
+    pub restart: String,
+}
+
+/// A machine's own secrets or BMC password, by name. Of two under different ids, the later holds.
+fn of_machine(
+    tx: &Tx<'_>,
+    history: &History,
+    owner: fn(i64) -> Owner,
+) -> Result<BTreeMap<String, StoredSecret>> {
+    let mut all = Vec::new();
+    for id in history.machine().ids().filter(|id| *id != 0) {
+        all.extend(tx.secrets_of(&owner(id))?);
+    }
+    all.sort_by_key(|secret| secret.changed);
+    Ok(all.into_iter().map(|secret| (secret.name.clone(), secret)).collect())
+}
+
+fn sealed(key: &SealingKey, secret: StoredSecret, value: &[u8]) -> Result<StoredSecret> {
+    let sealed = key.seal(&secret.place(), host::random_bytes(), value);
+    Ok(StoredSecret { sealed: sealed.ok_or_else(|| Refusal::broken("cannot encrypt"))?, ..secret })
+}
+
+/// Stores a value in place of the one of that name among `held`.
+fn store(
+    tx: &Tx<'_>,
+    key: &SealingKey,
+    (owner, held): (Owner, BTreeMap<String, StoredSecret>),
+    (name, value, restart): (String, &[u8], Option<String>),
+) -> Result<StoredSecret> {
+    let old = held.get(&name);
+    if old.is_none() && held.len() >= MAX_EACH {
+        return Err(Refusal::invalid(format!("it has {MAX_EACH} secrets; delete one")));
+    }
+    let same = old.filter(|old| key.open(&old.place(), &old.sealed).as_deref() == Some(value));
+    let changed = same.map_or_else(Timestamp::now, |old| old.changed);
+    let restart = restart.or(old.map(|old| old.restart.clone())).unwrap_or_default();
+    if let Some(old) = old {
+        tx.delete_secrets(&old.owner, Some(&name))?;
+    }
+    let new =
+        sealed(key, StoredSecret { owner, name, sealed: Vec::new(), restart, changed }, value)?;
+    tx.put_secret(&new)?;
+    Ok(new)
+}
+
+/// Gives a machine a record, and so an id, if it has none.
+fn with_id(writer: &mut Writer<'_>, subject: &Subject) -> Result<History> {
+    Ok(writer.apply(&writer.find(subject)?, MachineEvent::SecretStored)?.history)
+}
+
+fn check_unit(unit: &str) -> Result<()> {
+    let plain = unit.chars().all(|c| c.is_ascii_alphanumeric() || ":-_.@\\".contains(c));
+    if !plain || unit.starts_with('-') || unit.len() > 255 {
+        return Err(Refusal::invalid(format!(
+            "{unit:?} is not a systemd unit; name one such as k3s.service"
+        )));
+    }
+    Ok(())
+}
+
+pub struct Secrets {
+    pub keys: Arc<Keys>,
+    pub presence: Arc<Presence>,
+    pub records: Arc<Records>,
+    pub timeline: Arc<Timeline>,
+}
+
+impl Secrets {
+    /// The owner under its proper name.
+    fn existing(&self, owner: Scope) -> Result<Scope> {
+        let snapshot = self.records.snapshot();
+        match owner {
+            Scope::Machine(name) => Ok(Scope::Machine(Subject::find(&snapshot, &name)?.name)),
+            Scope::Group(name) if snapshot.groups.get(&name).is_some() => Ok(Scope::Group(name)),
+            Scope::Group(name) => Err(Refusal::absent(format!(
+                "no group is named {name:?}; see `rackboot group list`"
+            ))),
+        }
+    }
+
+    fn open(&self, secret: &StoredSecret) -> Result<Vec<u8>> {
+        self.keys.loaded()?.sealing.open(&secret.place(), &secret.sealed).ok_or_else(|| {
+            Refusal::broken(format!("secret {:?} is damaged; put it again", secret.name))
+        })
+    }
+
+    /// Seals the secrets that schema 1 stored under machines' names again, under their ids. It takes
+    /// the key and the catalog, which an upgrade of the schema has neither of.
+    pub async fn give_secrets_ids(&self) -> Result<()> {
+        let Ok(store) = self.records.store() else { return Ok(()) };
+        if store.read(|tx| tx.named_secrets())?.is_empty() {
+            return Ok(());
+        }
+        let key = self.keys.loaded()?.sealing.clone();
+        let resealed = self.records.write(self.records.snapshot(), move |writer| {
+            for secret in writer.tx.named_secrets()? {
+                let Owner::Named { name, is_bmc } = &secret.owner else { continue };
+                let stored = writer.tx.history_of_name(name)?;
+                let subject = match (Subject::find(writer.snapshot, name), stored) {
+                    (Ok(subject), _) => subject,
+                    (Err(_), Some(stored)) => Subject::of_record(writer.snapshot, stored.machine()),
+                    // It stays under its name, where it can be listed and deleted.
+                    (Err(_), None) => continue,
+                };
+                let Some(value) = key.open(&secret.place(), &secret.sealed) else { continue };
+                let id = with_id(writer, &subject)?.id();
+                let owner = if *is_bmc { Owner::Bmc(id) } else { Owner::Machine(id) };
+                writer.tx.delete_secrets(&secret.owner, Some(&secret.name))?;
+                writer.tx.put_secret(&sealed(&key, StoredSecret { owner, ..secret }, &value)?)?;
+            }
+            Ok(())
+        });
+        resealed.await
+    }
+
+    /// With no `restart`, a secret keeps the unit that it had.
+    pub async fn put_secret(
+        &self,
+        owner: Scope,
+        name: String,
+        value: &[u8],
+        restart: Option<String>,
+        caller: &str,
+    ) -> Result<SecretInfo> {
+        let (owner, word) =
+            (self.existing(owner)?, Word::try_from(name).map_err(Refusal::invalid)?);
+        let name = word.as_str();
+        restart.as_deref().map(check_unit).transpose()?;
+        if !(1..=MAX_BYTES).contains(&value.len()) {
+            return Err(Refusal::invalid(format!(
+                "secret {name:?} has {} bytes; give it from 1 to {MAX_BYTES}",
+                value.len()
+            )));
+        }
+        let (key, scope) = (self.keys.loaded()?.sealing.clone(), owner.clone());
+        let (name, value) = (name.to_owned(), value.to_vec());
+        let stored = self.records.write(self.records.snapshot(), move |writer| {
+            let held = match &scope {
+                Scope::Group(group) => {
+                    let owner = Owner::Group(group.clone());
+                    let held = writer.tx.secrets_of(&owner)?.into_iter();
+                    (owner, held.map(|secret| (secret.name.clone(), secret)).collect())
+                }
+                Scope::Machine(machine) => {
+                    let history = with_id(writer, &Subject::find(writer.snapshot, machine)?)?;
+                    (Owner::Machine(history.id()), of_machine(writer.tx, &history, Owner::Machine)?)
+                }
+            };
+            store(writer.tx, &key, held, (name, &value, restart))
+                .map_err(|refusal| refusal.reworded(format_args!("{scope}: {refusal}")))
+        });
+        let StoredSecret { name, restart, changed, .. } = stored.await?;
+        self.secret_changed(&owner, format!("{caller} put secret {name:?}"));
+        Ok(SecretInfo { scope: owner, name, restart, changed })
+    }
+
+    /// Returns whether it existed. Its owner need not.
+    pub async fn delete_secret(&self, owner: Scope, name: String, caller: &str) -> Result<bool> {
+        let said = format!("{caller} deleted secret {name:?}");
+        let owners = self.owners_of(&owner)?;
+        let deleted = self.records.store()?.write(move |tx| {
+            let counts = owners.iter().map(|owner| tx.delete_secrets(owner, Some(&name)));
+            counts.sum::<std::result::Result<usize, _>>()
+        });
+        let existed = deleted.await? > 0;
+        if existed {
+            self.secret_changed(&self.existing(owner.clone()).unwrap_or(owner), said);
+        }
+        Ok(existed)
+    }
+
+    fn owners_of(&self, scope: &Scope) -> Result<Vec<Owner>> {
+        let name = match scope {
+            Scope::Group(name) => return Ok(vec![Owner::Group(name.clone())]),
+            Scope::Machine(name) => name,
+        };
+        let snapshot = self.records.snapshot();
+        let history = match Subject::find(&snapshot, name) {
+            Ok(subject) => Some(self.records.history(&snapshot, &subject)?),
+            // Its file may have gone, and left its secrets.
+            Err(_) => self.records.store()?.read(|tx| tx.history_of_name(name))?,
+        };
+        let ids = history.iter().flat_map(|history| history.machine().ids()).map(Owner::Machine);
+        Ok(ids.chain([Owner::Named { name: name.clone(), is_bmc: false }]).collect())
+    }
+
+    fn secret_changed(&self, owner: &Scope, said: String) {
+        match owner {
+            Scope::Machine(name) => {
+                self.timeline.record_for(name, Stage::Agent, Outcome::Done, said);
+                let snapshot = self.records.snapshot();
+                let history = Subject::find(&snapshot, name)
+                    .and_then(|it| self.records.history(&snapshot, &it));
+                history.iter().for_each(|history| self.presence.wake(history.id()));
+            }
+            Scope::Group(_) => {
+                tracing::info!("{said} of {owner}");
+                self.presence.wake_all();
+            }
+        }
+    }
+
+    pub fn list_secrets(&self, scope: Option<&Scope>) -> Result<Vec<SecretInfo>> {
+        let (store, snapshot) = (self.records.store()?, self.records.snapshot());
+        let wanted = scope.map(|scope| self.owners_of(scope)).transpose()?;
+        let mut all = Vec::new();
+        for StoredSecret { owner, name, restart, changed, .. } in store.read(|tx| tx.secrets())? {
+            let scope = match owner {
+                _ if wanted.as_ref().is_some_and(|wanted| !wanted.contains(&owner)) => continue,
+                Owner::Bmc(_) | Owner::Named { is_bmc: true, .. } => continue,
+                Owner::Group(group) => Scope::Group(group),
+                Owner::Named { name, .. } => Scope::Machine(name),
+                Owner::Machine(id) => match store.read(|tx| tx.holder_of_id(id))? {
+                    Some(machine) => Scope::Machine(Subject::of_record(&snapshot, &machine).name),
+                    None => continue,
+                },
+            };
+            all.push(SecretInfo { scope, name, restart, changed });
+        }
+        all.sort_by(|one, two| {
+            (&one.scope, &one.name, two.changed).cmp(&(&two.scope, &two.name, one.changed))
+        });
+        all.dedup_by(|later, first| (&later.scope, &later.name) == (&first.scope, &first.name));
+        Ok(all)
+    }
+
+    /// A machine's own secrets outrank its group's.
+    pub fn stored_for(
+        &self,
+        subject: &Subject,
+        cleared: &Clearance,
+    ) -> Result<BTreeMap<String, StoredSecret>> {
+        let snapshot = self.records.snapshot();
+        self.records.store()?.read(|tx| {
+            let mut all = BTreeMap::new();
+            if let Some(group) = &cleared.group {
+                let shared = tx.secrets_of(&Owner::Group(group.clone()))?;
+                all.extend(shared.into_iter().map(|secret| (secret.name.clone(), secret)));
+            }
+            all.extend(of_machine(
+                tx,
+                &tx.history(&snapshot, subject, Timestamp::now())?,
+                Owner::Machine,
+            )?);
+            Ok(all)
+        })
+    }
+
+    pub fn secrets_for(&self, subject: &Subject, cleared: &Clearance) -> Result<Vec<Secret>> {
+        let open = |it: StoredSecret| {
+            Ok(Secret { value: self.open(&it)?, name: it.name, restart: it.restart })
+        };
+        self.stored_for(subject, cleared)?.into_values().map(open).collect()
+    }
+
+    /// The secrets that a machine would get, if that can be known.
+    pub fn secret_names(
+        &self,
+        subject: Option<&Subject>,
+        cleared: Option<Clearance>,
+    ) -> Option<Vec<String>> {
+        Some(self.stored_for(subject?, &cleared?).ok()?.into_keys().collect())
+    }
+
+    pub async fn set_bmc_password(
+        &self,
+        subject: &Subject,
+        password: Option<&Sensitive>,
+    ) -> Result<()> {
+        if password.is_none() && !self.records.has_state() {
+            return Ok(());
+        }
+        let (key, subject, password) =
+            (self.keys.loaded()?.sealing.clone(), subject.clone(), password.cloned());
+        let stored = self.records.write(self.records.snapshot(), move |writer| {
+            let Some(password) = password else {
+                return Ok(writer.tx.delete_bmc_password(writer.find(&subject)?.machine())?);
+            };
+            let history = with_id(writer, &subject)?;
+            let held = (Owner::Bmc(history.id()), of_machine(writer.tx, &history, Owner::Bmc)?);
+            store(writer.tx, &key, held, (PASSWORD.into(), password.expose().as_bytes(), None))
+                .map(drop)
+        });
+        stored.await
+    }
+}
+
+impl Secrets {
+    pub fn bmc_password(&self, subject: &Subject) -> Result<Option<Sensitive>> {
+        let Ok(store) = self.records.store() else { return Ok(None) };
+        let history = self.records.history(&self.records.snapshot(), subject)?;
+        let stored = store.read(|tx| of_machine(tx, &history, Owner::Bmc))?.remove(PASSWORD);
+        let opened = stored.map(|stored| self.open(&stored)).transpose()?;
+        Ok(opened.map(|password| String::from_utf8_lossy(&password).into_owned().into()))
+    }
+}

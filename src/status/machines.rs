@@ -1,0 +1,129 @@
+//! Machines as an operator sees them: what was declared, beside what was learnt.
+
+use std::{collections::HashSet, sync::Arc};
+
+use super::Status;
+use crate::{
+    boot::{History, Result, Step, Subject},
+    model::{Facts, Timestamp},
+    tasks::Blocking,
+};
+
+pub struct MachineStatus {
+    pub subject: Subject,
+    /// `None` if the server has never heard from it, or keeps no state.
+    pub history: Option<History>,
+    /// The group that it would match.
+    pub group: Option<String>,
+    /// Its agent is checking in.
+    pub online: bool,
+    pub facts: Facts,
+}
+
+impl MachineStatus {
+    pub fn awaits_approval(&self) -> bool {
+        let boot =
+            self.history.as_ref().and_then(|history| history.unapproved_boot(Timestamp::now()));
+        boot.is_some_and(|boot| boot.waiting_since.is_some())
+    }
+
+    /// Its lifecycle and all that qualifies it.
+    pub fn words(&self) -> String {
+        let Some(machine) = self.history.as_ref().map(History::machine) else {
+            return "never seen".into();
+        };
+        let lifecycle = if machine.unseen && !machine.is_used() {
+            "never seen"
+        } else {
+            machine.lifecycle.name()
+        };
+        let running =
+            machine.live_operation(Timestamp::now()).filter(|live| live.step < Step::PoweringOn);
+        let running = running
+            .map(|live| format!("{}: {}", live.kind.name(), live.step.name().replace('_', " ")));
+        let notes = [
+            (machine.unconfirmed, "unconfirmed"),
+            (machine.stopped, "stopped"),
+            (machine.is_armed(Timestamp::now()), "armed"),
+            (running.is_some(), running.as_deref().unwrap_or_default()),
+            (self.awaits_approval(), "awaits approval"),
+            (machine.tenancy.allocation.is_some(), "allocated"),
+            (machine.is_used(), "used"),
+            (machine.locked, "locked"),
+        ];
+        notes
+            .iter()
+            .filter(|(holds, _)| *holds)
+            .fold(lifecycle.to_owned(), |text, (_, note)| format!("{text} ({note})"))
+    }
+
+    /// Empty if it has no agent.
+    pub fn agent_words(&self) -> String {
+        let Some(key) = self.history.as_ref().and_then(|history| history.machine().key.as_ref())
+        else {
+            return String::new();
+        };
+        let state = match (self.online, key.ready) {
+            (true, true) => "ready",
+            (true, false) => "online",
+            (false, _) => "offline",
+        };
+        format!("{state}{}", if key.role.cleared.is_some() { "" } else { " (not approved)" })
+    }
+}
+
+impl Status {
+    pub fn status(&self, subject: Subject) -> Result<MachineStatus> {
+        let snapshot = self.records.snapshot();
+        let history = self
+            .records
+            .has_state()
+            .then(|| self.records.history(&snapshot, &subject))
+            .transpose()?;
+        let request = self.records.likely_request(&snapshot, &subject, &Default::default());
+        let group = crate::boot::select(&snapshot, &request, Timestamp::now());
+        let (history, group) = (
+            history.filter(|it| it.is_stored() || it.machine().is_used()),
+            group.ok().map(|it| it.key.clone()),
+        );
+        let enrolled = history.as_ref().filter(|it| it.machine().key.is_some()).map(History::id);
+        let online = enrolled.is_some_and(|row| self.presence.is_online(row));
+        let facts = match enrolled {
+            Some(row) => self.records.store()?.read(|tx| tx.facts(row))?,
+            None => Facts::default(),
+        };
+        Ok(MachineStatus { subject, history, group, online, facts })
+    }
+
+    pub async fn machine(&self, name: &str) -> Result<MachineStatus> {
+        self.status(self.records.known(name).await?)
+    }
+
+    /// Declared machines by name, then the others by MAC.
+    pub async fn machines(self: &Arc<Self>) -> Result<Vec<MachineStatus>> {
+        self.timeline.flush().await;
+        self.blocking(|status| {
+            let snapshot = status.records.snapshot();
+            let declared =
+                snapshot.machines.iter().map(|machine| status.status(Subject::of_machine(machine)));
+            let mut all = declared.collect::<Result<Vec<_>>>()?;
+            let Ok(store) = status.records.store() else { return Ok(all) };
+            let shown: HashSet<_> =
+                all.iter().flat_map(|it| &it.history).map(History::id).collect();
+            let (mut after, first_undeclared) = (String::new(), all.len());
+            while let page = store.read(|tx| tx.machines_after(&after))?
+                && let Some(last) = page.last()
+            {
+                after.clone_from(&last.name);
+                let others = page.iter().filter(|record| !shown.contains(&record.id));
+                let others = others.map(|record| Subject::of_record(&snapshot, record));
+                for subject in others.filter(|subject| subject.declared.is_none()) {
+                    all.push(status.status(subject)?);
+                }
+            }
+            all[first_undeclared..].sort_by(|one, two| one.subject.name.cmp(&two.subject.name));
+            Ok(all)
+        })
+        .await
+    }
+}

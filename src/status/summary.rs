@@ -1,0 +1,101 @@
+//! One machine's latest boot, in a few words.
+
+use super::Status;
+use crate::{
+    boot::{
+        self, Lifecycle, Result, Subject,
+        diagnosis::{self, Diagnosis},
+    },
+    model::{Event, MacAddr, Mark, Outcome, Stage, Timestamp},
+    snapshot::Snapshot,
+};
+
+/// A few boots' worth, which is enough to see a loop.
+const EVENTS_READ: u32 = 100;
+/// The database has one reader, which a long query would keep from the machines.
+const PAGE: u32 = 500;
+
+#[derive(Default, PartialEq)]
+pub struct Glance {
+    pub group: Option<String>,
+    pub lifecycle: Option<Lifecycle>,
+    /// The furthest that its latest boot got, unless it has been switched off since.
+    pub stage: Option<Stage>,
+    pub diagnosis: Option<Diagnosis>,
+    /// When it last asked for something.
+    pub heard: Option<Timestamp>,
+    pub ready: bool,
+    /// Its row, if it has an agent.
+    pub agent: Option<i64>,
+    /// Nothing is known of it but old events.
+    pub is_forgotten: bool,
+}
+
+impl Glance {
+    pub fn is_booting(&self) -> bool {
+        self.diagnosis.as_ref().is_some_and(|it| !it.overdue)
+    }
+}
+
+/// Operators' acts are on the timeline too, under the stage that they concern.
+fn is_progress(event: &Event) -> bool {
+    let needs_mark = matches!(event.stage, Stage::Power | Stage::Agent);
+    let is_step = event.mark.is_some_and(|mark| !matches!(mark, Mark::Asked | Mark::PoweredOff));
+    event.outcome == Outcome::Done && (is_step || !needs_mark) && event.stage != Stage::Token
+}
+
+impl Status {
+    /// From what is stored, so the caller flushes first.
+    pub fn glance(&self, snapshot: &Snapshot, subject: &Subject) -> Result<Glance> {
+        let now = Timestamp::now();
+        let request = self.records.likely_request(snapshot, subject, &Default::default());
+        let group = boot::select(snapshot, &request, now).ok().map(|it| it.key.clone());
+        let history = self.records.history(snapshot, subject)?;
+        let machine = history.known_lifecycle().map(|_| history.machine());
+        let events = self.stored_events(subject, &history, EVENTS_READ)?;
+        let boots = diagnosis::boots(&events);
+        let last = boots.last().copied().unwrap_or_default();
+        let since_off =
+            last.rsplit(|it| it.mark == Some(Mark::PoweredOff)).next().unwrap_or_default();
+        let progress = || since_off.iter().filter(|it| is_progress(it));
+        let key = machine.as_ref().and_then(|it| Some((it.id, it.key.as_ref()?.ready)));
+        Ok(Glance {
+            group,
+            stage: progress().map(|it| it.stage).max(),
+            heard: since_off
+                .iter()
+                .rfind(|it| {
+                    it.stage != Stage::Power && (it.stage <= Stage::Script || is_progress(it))
+                })
+                .map(|it| it.at),
+            diagnosis: boots.last().and_then(|_| {
+                diagnosis::diagnose(&subject.name, &boots, self.outlook(subject), now)
+            }),
+            ready: key.is_some_and(|(_, ready)| ready),
+            agent: key.map(|(row, _)| row),
+            // A record is made at the first request for a script.
+            is_forgotten: machine.is_none()
+                && (events.is_empty() || events.iter().any(|it| it.stage >= Stage::Script)),
+            lifecycle: machine.map(|it| it.lifecycle),
+        })
+    }
+
+    /// The MACs that have a record or a timeline, up to about `limit` of each.
+    pub fn macs_heard(&self, limit: usize) -> Result<Vec<MacAddr>> {
+        let (store, mut macs) = (self.records.store()?, Vec::new());
+        for has_record in [true, false] {
+            let (mut after, mut count) = (String::new(), 0);
+            while count < limit {
+                let mut page = store.read(|tx| match has_record {
+                    true => tx.first_macs(&after, PAGE),
+                    false => tx.names_with_events(&after, PAGE),
+                })?;
+                count += page.len();
+                macs.extend(page.iter().filter_map(|name| name.parse::<MacAddr>().ok()));
+                let Some(last) = page.pop() else { break };
+                after = last;
+            }
+        }
+        Ok(macs)
+    }
+}
