@@ -1,58 +1,22 @@
 //! Splitting a timeline into boots, and saying why the last one is not finished.
 
+mod common;
 mod refusals;
 mod screen;
 mod stalls;
 
 use std::time::Duration;
 
+pub use common::{BOOT_STOPPED, Diagnosis, INSTALL_FAILED, Outlook};
+use common::{has, is, is_done};
 use refusals::{refusal, reinstalls};
 pub use screen::{Stop, stop};
 use stalls::stall;
 
 use crate::model::{Event, Mark, Outcome, Stage, Timestamp};
 
-pub const INSTALL_FAILED: &str = "install_failed";
-pub const BOOT_STOPPED: &str = "boot_stopped";
-
 /// Firmware that is heard from after this long has started again.
 const NEW_START: Duration = Duration::from_secs(600);
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Diagnosis {
-    /// A stable word for programs.
-    pub code: &'static str,
-    pub cause: String,
-    pub next: String,
-    /// False while the step that is missing could still come in the ordinary way.
-    pub overdue: bool,
-}
-
-/// What the catalog says that a boot should do.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Outlook {
-    pub config: bool,
-    /// Its profile brings an agent.
-    pub agent: bool,
-    /// Its disk has an enrolled one.
-    pub keyed: bool,
-    /// It is known to have a system on its disk, or has booted one from the network before.
-    pub has_run: bool,
-    /// Its profile writes to disk, whether or not it is marked so.
-    pub installs: bool,
-}
-
-fn is(event: &Event, mark: Mark) -> bool {
-    event.mark == Some(mark)
-}
-
-fn has(boot: &[Event], mark: Mark) -> bool {
-    boot.iter().any(|event| is(event, mark))
-}
-
-fn is_done(event: &Event, stage: Stage) -> bool {
-    event.stage == stage && event.outcome == Outcome::Done
-}
 
 /// Whether an event belongs to a later boot than `boot`.
 fn begins_another(boot: &[Event], event: &Event) -> bool {

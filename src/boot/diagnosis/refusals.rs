@@ -1,6 +1,6 @@
 //! Boots in which something went wrong.
 
-use super::{BOOT_STOPPED, Diagnosis, INSTALL_FAILED, Outlook, has, is, is_done};
+use super::common::{BOOT_STOPPED, Diagnosis, INSTALL_FAILED, Outlook, has, is, is_done};
 use crate::model::{Event, Mark, Outcome, Stage};
 use std::time::Duration;
 

@@ -1,6 +1,6 @@
 //! Boots that have gone silent.
 
-use super::{Diagnosis, Outlook, has, is, is_done};
+use super::common::{Diagnosis, Outlook, has, is, is_done};
 use crate::model::{Event, Mark, Stage, Timestamp};
 use std::time::Duration;
 

@@ -2,7 +2,7 @@
 
 use percent_encoding::percent_decode_str;
 
-use super::{Image, Target, boot_interface};
+use super::target::{Image, Target, boot_interface};
 use crate::{
     boot::{Refusal, Request},
     model::{Labels, LocalBoot, MacAddr},

@@ -1,6 +1,6 @@
 //! The iPXE scripts that our own DHCP and TFTP lead to.
 
-use super::{BOOT_NIC, Image, Target, boot_interface};
+use super::target::{BOOT_NIC, Image, Target, boot_interface};
 use crate::{boot::Request, model::LocalBoot};
 
 /// `/start.ipxe`. The target is relative, so it works behind a path prefix.

@@ -1,0 +1,42 @@
+//! What every kind of diagnosis is given, and gives.
+
+use crate::model::{Event, Mark, Outcome, Stage};
+
+pub const INSTALL_FAILED: &str = "install_failed";
+pub const BOOT_STOPPED: &str = "boot_stopped";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Diagnosis {
+    /// A stable word for programs.
+    pub code: &'static str,
+    pub cause: String,
+    pub next: String,
+    /// False while the step that is missing could still come in the ordinary way.
+    pub overdue: bool,
+}
+
+/// What the catalog says that a boot should do.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Outlook {
+    pub config: bool,
+    /// Its profile brings an agent.
+    pub agent: bool,
+    /// Its disk has an enrolled one.
+    pub keyed: bool,
+    /// It is known to have a system on its disk, or has booted one from the network before.
+    pub has_run: bool,
+    /// Its profile writes to disk, whether or not it is marked so.
+    pub installs: bool,
+}
+
+pub(super) fn is(event: &Event, mark: Mark) -> bool {
+    event.mark == Some(mark)
+}
+
+pub(super) fn has(boot: &[Event], mark: Mark) -> bool {
+    boot.iter().any(|event| is(event, mark))
+}
+
+pub(super) fn is_done(event: &Event, stage: Stage) -> bool {
+    event.stage == stage && event.outcome == Outcome::Done
+}
