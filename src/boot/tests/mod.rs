@@ -1,1 +1,5 @@
 //! Tests of the pure core as a whole.
+
+mod endings;
+mod server;
+mod story;

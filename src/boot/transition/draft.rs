@@ -5,8 +5,8 @@ use std::{fmt::Display, time::Duration};
 use super::{Applied, Effect, NewBoot};
 use crate::{
     boot::{
-        Boot, Ending, History, Invitation, Lifecycle, MachineState, Operation, OperationOutcome,
-        Part, Request, Step,
+        Boot, Ending, History, Invitation, Lifecycle, MachineState, Operation, OperationKind,
+        OperationOutcome, Part, Request, Step,
     },
     model::{Mark, Outcome, Stage, Timestamp, Topic},
     snapshot::ProfileEntry,
@@ -176,7 +176,8 @@ impl Draft {
     /// Ends the live operation without success, and leaves nothing that could serve its installer.
     pub fn abort(&mut self, ending: Ending, reason: &str, belief: Belief) {
         let Some(mut operation) = self.machine().operation.take() else { return };
-        if operation.approval.may_install() {
+        let is_given_up = operation.kind == OperationKind::Provision && ending != Ending::Replaced;
+        if is_given_up || operation.approval.may_install() {
             let ended = if ending == Ending::Failed { "failed" } else { "was called off" };
             self.machine().held =
                 Some(format!("its last provision {ended}; run `rackboot machine provision`"));

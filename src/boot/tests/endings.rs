@@ -1,0 +1,12 @@
+//! What must not be served once an order has ended.
+
+use super::story::after;
+use crate::boot::*;
+
+#[test]
+fn a_provision_of_any_profile_that_is_called_off_stops_automatic_installs() {
+    for end in ["cancel", "timeout", "error", "power-off", "wait 60, sweep"] {
+        let mut server = after(&format!("role live, provision, arm, {end}, role auto"));
+        assert_eq!(server.answer("", 1), "disk", "{end}");
+    }
+}
