@@ -59,7 +59,7 @@ pub struct Boot {
 
 impl Boot {
     pub fn is_open(&self, now: Timestamp) -> bool {
-        !self.closed && now.is_within(self.started, BOOT_LIFETIME)
+        !self.closed && !self.called_off && now.is_within(self.started, BOOT_LIFETIME)
     }
 
     /// Only to the address that began it, since an operator may yet approve it by that address.

@@ -10,3 +10,14 @@ fn a_provision_of_any_profile_that_is_called_off_stops_automatic_installs() {
         assert_eq!(server.answer("", 1), "disk", "{end}");
     }
 }
+
+#[test]
+fn a_lapsed_order_stays_over_when_the_clock_goes_back() {
+    for story in
+        ["installing, wait 360, sweep, rewind 360", "installing, wait 30, question, rewind 20"]
+    {
+        assert!(after(story).happen("config").is_err(), "{story}");
+    }
+    let mut server = after("rescue, arm, script, wait 60, sweep, rewind 60");
+    assert_eq!(server.answer("", 1), "disk");
+}

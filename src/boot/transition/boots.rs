@@ -141,7 +141,11 @@ fn over(boot: &str) -> Refusal {
 }
 
 pub fn config_by_ticket(draft: &mut Draft, id: &str, part: Part) -> Result<(), Refusal> {
-    let boot = draft.history.boot.as_mut().filter(|boot| boot.id == id && !boot.closed);
+    let boot = draft
+        .history
+        .boot
+        .as_mut()
+        .filter(|boot| boot.id == id && !boot.closed && !boot.called_off);
     boot.map(|boot| mark_fetched(boot, part)).ok_or_else(|| over(id))
 }
 
