@@ -132,7 +132,15 @@ impl Case<'_> {
         let operation = history.machine.live_operation(now);
         let installing = operation.filter(|operation| operation.is_installing());
         let repeated = history.boot().filter(|boot| boot.may_repeat(request.peer, now));
-        let repeated = repeated.filter(|boot| !boot.install || installing.is_some());
+        let repeated = repeated.filter(|boot| match boot.install {
+            true => installing.is_some_and(|operation| !operation.is_last_try),
+            // Its order may be over, and the machine locked since.
+            false => {
+                boot.rescue
+                    || operation.is_some_and(|live| live.step == Step::Booting)
+                    || !history.machine.locked
+            }
+        });
         let decided = match (repeated.and_then(|boot| boot.approved.clone()), operation) {
             (Some(approved), _) => Plan::of_approved(snapshot, *approved)
                 .map(|plan| boot(Plan { retry: true, ..plan }, ", asked again")),
@@ -267,7 +275,7 @@ impl Case<'_> {
         if !plan.install {
             plan.retry = history.boot().is_some_and(|boot| {
                 let is_same = boot.group == plan.group.key && boot.profile == plan.profile.key;
-                is_same && !boot.install && boot.may_repeat(request.peer, now)
+                is_same && boot.approved.is_none() && boot.may_repeat(request.peer, now)
             });
             return Ok(boot(plan, ""));
         }

@@ -21,3 +21,9 @@ fn a_lapsed_order_stays_over_when_the_clock_goes_back() {
     let mut server = after("rescue, arm, script, wait 60, sweep, rewind 60");
     assert_eq!(server.answer("", 1), "disk");
 }
+
+#[test]
+fn a_script_is_not_repeated_after_a_fault_or_a_lock() {
+    assert_eq!(after("installing, question, fault").answer("", 1), "gives up");
+    assert_eq!(after("role unmarked, provision, arm, script, lock").answer("", 1), "disk");
+}
