@@ -90,8 +90,11 @@ pub fn approve_provision(
         plans.retain(|plan| !writes(plan));
     }
 
-    let mut approval =
-        Approval { clearance: clearance(snapshot, subject, now), ..Approval::default() };
+    let mut approval = Approval {
+        clearance: clearance(snapshot, subject, now),
+        under_lock: history.machine.locked,
+        ..Approval::default()
+    };
     for plan in plans {
         let approved = plan.fix(snapshot, subject.declared.as_deref());
         approval.profiles.insert(approved.candidate.profile.clone(), approved.fixed);

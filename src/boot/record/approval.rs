@@ -21,6 +21,9 @@ pub struct Approval {
     pub profiles: BTreeMap<String, FixedProfile>,
     /// `None` for an automatic install that nobody has approved.
     pub clearance: Option<Clearance>,
+    /// The machine was locked, so no candidate even looks like an installer.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub under_lock: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -97,7 +100,7 @@ impl DiskSettings {
 impl Approval {
     pub fn only(Approved { candidate, fixed }: Approved, clearance: Option<Clearance>) -> Self {
         let profiles = [(candidate.profile.clone(), fixed)].into();
-        Self { candidates: vec![candidate], profiles, clearance }
+        Self { candidates: vec![candidate], profiles, clearance, under_lock: false }
     }
 
     pub fn may_install(&self) -> bool {

@@ -131,7 +131,14 @@ impl MachineState {
     }
 
     pub fn live_operation(&self, now: Timestamp) -> Option<&Operation> {
-        self.operation.as_deref().filter(|operation| operation.is_live(now))
+        self.operation
+            .as_deref()
+            .filter(|operation| operation.is_live(now) && !self.is_locked_against(operation))
+    }
+
+    /// A lock also comes with another machine's name or card, and so with no event.
+    pub(in crate::boot) fn is_locked_against(&self, operation: &Operation) -> bool {
+        self.locked && operation.kind == OperationKind::Provision && !operation.approval.under_lock
     }
 
     /// Whether an operator has asked for its next boot.

@@ -27,3 +27,13 @@ fn a_script_is_not_repeated_after_a_fault_or_a_lock() {
     assert_eq!(after("installing, question, fault").answer("", 1), "gives up");
     assert_eq!(after("role unmarked, provision, arm, script, lock").answer("", 1), "disk");
 }
+
+#[test]
+fn a_lock_that_comes_with_a_name_ends_a_provision() {
+    for role in ["installer", "unmarked"] {
+        let mut server = after(&format!("role {role}, provision, arm, take-name locked"));
+        assert_eq!(server.answer("", 1), "disk", "{role}");
+        assert_eq!(server.ended[0].ending(), Some(Ending::Cancelled));
+    }
+    assert_eq!(after("role live, lock, provision, arm").answer("", 1), "live");
+}

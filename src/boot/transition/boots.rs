@@ -95,7 +95,10 @@ fn ordered_boot(
         }));
     }
     let clearance = operation.approval.clearance.take();
-    operation.approval = Approval::only(approved.clone(), clearance.clone());
+    operation.approval = Approval {
+        under_lock: operation.approval.under_lock,
+        ..Approval::only(approved.clone(), clearance.clone())
+    };
     (operation.step, operation.step_since, operation.try_failed) = (Step::Booting, now, false);
     operation.tries += 1;
     operation.first_boot.get_or_insert(machine.boots + 1);

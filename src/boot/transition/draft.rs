@@ -248,6 +248,19 @@ impl Draft {
         }
     }
 
+    pub fn end_locked_provision(&mut self) {
+        let machine = &self.history.machine;
+        if machine.operation.as_ref().is_some_and(|live| machine.is_locked_against(live)) {
+            let reason = "it took the name or a card of a locked machine";
+            self.abort(Ending::Cancelled, reason, Belief::Nothing);
+            self.note(
+                Stage::Power,
+                Outcome::Warning,
+                format!("its provision is cancelled: {reason}"),
+            );
+        }
+    }
+
     pub fn end_lapsed_operation(&mut self) {
         let now = self.now;
         let Some(operation) = self.live().filter(|operation| !operation.is_live(now)) else {

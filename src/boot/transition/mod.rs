@@ -20,6 +20,7 @@ pub fn apply(history: &History, event: MachineEvent, now: Timestamp) -> Result<A
     use MachineEvent::*;
     let mut draft = Draft::new(history.clone(), now);
     draft.end_lapsed_operation();
+    draft.end_locked_provision();
     let is_unseen = history.machine.unseen || !history.is_stored();
     draft.machine().unseen = is_unseen && !event.shows_machine();
     match event {

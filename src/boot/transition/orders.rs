@@ -21,7 +21,7 @@ pub fn order(
     if *kind != OperationKind::Stop {
         machine.check_owner(&options.owner)?;
     }
-    if machine.locked && approval.may_install() {
+    if machine.is_locked_against(&operation) || (machine.locked && approval.may_install()) {
         return Err(Refusal::denied("it is locked; see `rackboot machine unlock`"));
     }
     let twin = machine.provision_with_key(&options.key, now);
