@@ -55,9 +55,9 @@ pub fn plan_for_config(
     // An installed system may fetch the same config at each start.
     let came_by_network = history.boot().is_some_and(|boot| {
         // Refused its seed, the disk's cloud-init would take the machine for a new one.
-        let may_still_run = !boot.left_behind && now.is_within(boot.started, INSTALLER_START);
+        let may_still_run = !boot.left_behind && now < boot.started + INSTALLER_START;
         (boot.called_off && (may_still_run || !part.is_seed()))
-            || (boot.scripted && !boot.install && boot.is_open(now))
+            || (boot.scripted && !boot.install && may_still_run)
     });
     if machine.lifecycle == Lifecycle::Installed && !installing && !came_by_network {
         return Ok(plan);

@@ -52,7 +52,7 @@ pub struct Boot {
     /// Its operation ended without success.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub called_off: bool,
-    /// It was called off, and the machine has since been seen to go off or to restart.
+    /// The machine has since been seen to go off or to restart.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub left_behind: bool,
 }

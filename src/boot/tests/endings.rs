@@ -37,3 +37,16 @@ fn a_lock_that_comes_with_a_name_ends_a_provision() {
     }
     assert_eq!(after("role live, lock, provision, arm").answer("", 1), "live");
 }
+
+#[test]
+fn a_kernel_from_the_network_never_passes_for_the_disk() {
+    let live = "installed, role live, provision, arm, script, config, off, script, role installer";
+    for story in [&format!("{live}, rescue, arm"), "installed, installing, cancel, rewind 5"] {
+        assert_eq!(after(story).config("", Part::UserData), "Denied", "{story}");
+        assert_eq!(
+            after(&format!("{story}, off")).config("", Part::UserData),
+            "installer",
+            "{story}"
+        );
+    }
+}

@@ -284,7 +284,7 @@ pub fn install_resumed(draft: &mut Draft) {
 /// Whatever the boot was running has stopped.
 fn leave_boot(draft: &mut Draft) {
     if let Some(boot) = &mut draft.history.boot {
-        (boot.closed, boot.left_behind) = (true, boot.called_off);
+        (boot.closed, boot.left_behind) = (true, true);
     }
 }
 
