@@ -50,3 +50,17 @@ fn a_kernel_from_the_network_never_passes_for_the_disk() {
         );
     }
 }
+
+#[test]
+fn a_restore_keeps_what_was_called_off_since_the_backup() {
+    let restored = |before: &str, since: &str| {
+        let mut server = after(before);
+        let later = after(&format!("{before}, {since}")).machine(1).into();
+        server.apply(1, MachineEvent::Restored { later, is_same_hardware: true }).unwrap();
+        server
+    };
+    for since in ["provision, cancel", "installing", "failed"] {
+        assert_eq!(restored("role auto", since).answer("", 1), "disk", "{since}");
+    }
+    assert_eq!(restored("installed", "installing").config("", Part::Ignition), "Denied");
+}

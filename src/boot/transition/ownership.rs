@@ -92,6 +92,20 @@ pub fn restored(draft: &mut Draft, later: &MachineState, is_same_hardware: bool)
         machine.enter(Lifecycle::Installed, "it was installed after the backup", later.since);
         machine.uuid.clone_from(&later.uuid);
     }
+    // Its installer may be running, and must not pass for the system that the backup knew.
+    if is_same_hardware && later.lifecycle == Lifecycle::Installing {
+        machine.enter(
+            Lifecycle::Failed,
+            "a restore ended its install; check its disk",
+            later.since,
+        );
+    }
+    machine.held = machine.held.take().or_else(|| later.held.clone());
+    if later.lifecycle == Lifecycle::Failed {
+        machine.held.get_or_insert_with(|| {
+            "an install failed after the backup; run `rackboot machine provision`".into()
+        });
+    }
     machine.locked |= later.locked;
     // A used machine boots before it is allocated, so this release came later.
     if is_same_hardware && later.is_used() && later.boots >= machine.boots {
