@@ -1,5 +1,9 @@
 //! Tests of the pure core as a whole.
 
+mod decisions;
 mod endings;
+mod identity;
+mod model;
+mod operations;
 mod server;
 mod story;

@@ -10,8 +10,7 @@ use crate::{
     snapshot::{GroupEntry, ProfileEntry, Snapshot},
 };
 
-pub const MINUTE: Duration = Duration::from_secs(60);
-pub const HOUR: Duration = Duration::from_secs(3600);
+const HOUR: Duration = Duration::from_secs(3600);
 
 pub fn mac(hardware: u8) -> MacAddr {
     MacAddr([2, 0, 0, 0, 0, hardware])

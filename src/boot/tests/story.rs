@@ -160,3 +160,15 @@ impl Server {
         plan.map_or_else(|refusal| format!("{:?}", refusal.kind), |plan| plan.profile.key.clone())
     }
 }
+
+/// Reports every row whose result is not the one that the table gives.
+pub fn check(rows: &[(&str, &str)], result_of: impl Fn(&str) -> String) {
+    let mut wrong = String::new();
+    for (story, wanted) in rows {
+        let result = result_of(story);
+        if result != *wanted {
+            wrong += &format!("\n{story:?} gives {result:?}, and not {wanted:?}");
+        }
+    }
+    assert!(wrong.is_empty(), "{wrong}");
+}
