@@ -213,8 +213,12 @@ impl Case<'_> {
                 self.declared,
             ));
         }
-        let writes =
-            chosen.install || plan.install || looks_like_an_installer(snapshot, &plan.profile);
+        let machine = &self.history.machine;
+        let is_guarded = machine.locked || machine.lifecycle != Lifecycle::Discovered;
+        let writes = (is_guarded && is_plain(&plan.profile))
+            || chosen.install
+            || plan.install
+            || looks_like_an_installer(snapshot, &plan.profile);
         (!writes).then(|| Plan::of_approved(snapshot, own))
     }
 

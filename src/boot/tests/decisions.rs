@@ -123,3 +123,15 @@ fn a_config_by_mac() {
     // Saying that it is installed earns no installer's config.
     assert_eq!(after("").config("os=installed", Part::Ignition), "Denied");
 }
+
+#[test]
+fn a_plain_profile_stands_in_for_an_approved_one_only_where_nothing_is_at_stake() {
+    check(&[("", "plain"), ("lock", "unapproved"), ("installed", "unapproved")], |story| {
+        let mut server = after(&format!("{story}, role live, provision, arm"));
+        server.put_group(
+            "site",
+            serde_json::json!({"profile": "plain", "selector": {"role": "live", "site": "x"}}),
+        );
+        server.answer("site=x", 1)
+    });
+}

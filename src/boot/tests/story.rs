@@ -104,7 +104,7 @@ impl Server {
             "failed" => self.tell("installing, config, cancel, off"),
             "script" => drop(self.script(&request(1, rest, 1))),
             "stranger" => drop(self.script(&request(1, rest, 200))),
-            "role" => self.put_machine("n1", &[1], json!({"role": rest})),
+            "role" => self.put_machine(&self.subject(1).name, &[1], json!({"role": rest})),
             "pause" => self.paused = true,
             "wait" => self.now = self.now + minutes(),
             "rewind" => self.now = self.now - minutes(),

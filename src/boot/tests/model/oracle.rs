@@ -105,6 +105,15 @@ pub struct Oracle {
     pub reached: BTreeSet<&'static str>,
 }
 
+/// What a group that was not listed may boot: the same thing, or one that leaves the disk alone.
+fn stand_in(approved: &Offer, current: &Offer, is_guarded: bool) -> Option<Offer> {
+    if (&approved.profile, &approved.disks.0) == (&current.profile, &current.disks.0) {
+        return Some(Offer { group: current.group.clone(), ..approved.clone() });
+    }
+    let may_write = approved.installs || current.may_write() || (is_guarded && current.is_plain());
+    (!may_write).then(|| current.clone())
+}
+
 impl Oracle {
     pub fn reach(&mut self, name: &'static str) {
         self.reached.insert(name);
@@ -211,7 +220,7 @@ impl Oracle {
         current: (Offer, bool),
         answer: Answer,
     ) {
-        let Machine { order, script: last, locked, .. } = self.machine(hardware).clone();
+        let Machine { order, script: last, locked, disk, .. } = self.machine(hardware).clone();
         let phase = order.as_ref().map(|order| order.phase);
         self.went_down(hardware);
         if let Answer::Kernel { offer, .. } = &answer {
@@ -223,9 +232,12 @@ impl Oracle {
                     order.offers.iter().find(|offer| (offer.group == BY_SERIAL) == by_serial)
                 };
                 // A group that only the request chooses does not yield to a broader one.
+                let stand_in = find(false).and_then(|approved| {
+                    stand_in(approved, &current.0, locked || disk != Disk::Blank)
+                });
                 let wanted = match (has_serial, current.0.group == BY_SERIAL) {
                     _ if !order.is_provision => order.offers.first(),
-                    (true, true) => find(true),
+                    (true, true) => find(true).or(stand_in.as_ref()),
                     (true, false) => find(true).or(find(false)),
                     (false, _) => find(false),
                 };
