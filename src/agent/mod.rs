@@ -5,12 +5,12 @@ mod files;
 mod hooks;
 mod join;
 mod link;
+mod paths;
 mod system;
 
 use std::{
     collections::BTreeSet,
     fs,
-    path::PathBuf,
     sync::atomic::{AtomicBool, Ordering},
     time::Duration,
 };
@@ -19,6 +19,7 @@ use anyhow::{Context, anyhow};
 use files::RunDir;
 pub use join::join;
 use link::{Backoff, Link};
+pub use paths::Paths;
 use tokio::{
     signal::unix::{SignalKind, signal},
     sync::{Mutex, mpsc, watch},
@@ -35,14 +36,6 @@ const BACKLOG: usize = 256;
 /// How long a shutdown waits for the server to hear of it.
 const FAREWELL: Duration = Duration::from_secs(5);
 const LOOK_EVERY: Duration = Duration::from_secs(2);
-
-pub struct Paths {
-    pub config: PathBuf,
-    pub key: PathBuf,
-    pub run_dir: PathBuf,
-    pub ssh_dir: PathBuf,
-    pub boot_id: PathBuf,
-}
 
 /// With no news, it only marks a place in the queue.
 struct Letter {

@@ -2,6 +2,7 @@
 
 mod agent;
 mod allocations;
+mod caller;
 mod catalog;
 mod fleet;
 mod gate;
@@ -20,7 +21,8 @@ mod server;
 use std::sync::Arc;
 
 pub use agent::serve_agents;
-pub use server::{Caller, serve_control, serve_in_process, serve_tls};
+pub use caller::Caller;
+pub use server::{serve_control, serve_in_process, serve_tls};
 use tonic::{Code, Response, Status, service::Routes};
 
 use crate::{

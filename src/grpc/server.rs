@@ -1,7 +1,7 @@
 //! The three ways in: mutual TLS, the control socket, and a pipe within one process.
 
 use std::{
-    fmt, io,
+    io,
     net::SocketAddr,
     pin::Pin,
     sync::Arc,
@@ -21,9 +21,8 @@ use tokio::{
 use tokio_rustls::server::TlsStream;
 use tonic::transport::{Server, server::Connected};
 
-use super::{Api, gate, routes};
+use super::{Api, Caller, gate, routes};
 use crate::{
-    access::Actor,
     model::ClientCertificate,
     transport::{ControlSocket, Listener, PerAddressLimit, Permit, Shutdown, TlsServer},
 };
@@ -35,26 +34,6 @@ const CONNECTIONS_EACH: usize = 1024;
 /// Calls at once on one connection. A client queues any more.
 const STREAMS: u32 = 4096;
 const PING_INTERVAL: Duration = Duration::from_secs(60);
-
-/// Who is at the other end of a connection.
-#[derive(Clone, Debug)]
-pub struct Caller(pub(super) Actor);
-
-impl Caller {
-    pub fn of<T>(request: &tonic::Request<T>) -> Self {
-        request.extensions().get().cloned().unwrap_or_else(|| Self(Actor::unknown()))
-    }
-
-    fn user(uid: Uid) -> Self {
-        Self(Actor::local(uid))
-    }
-}
-
-impl fmt::Display for Caller {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
 
 pub async fn serve_tls(listener: Listener, tls: TlsServer, api: Arc<Api>, shutdown: Shutdown) {
     let limit = PerAddressLimit::new(CONNECTIONS, CONNECTIONS_EACH);

@@ -2,10 +2,15 @@
 
 use rusqlite::{Connection, ErrorCode};
 
-use super::{Result, StateError, Tx, tx::Db, upgrade};
+use super::{
+    Result, StateError, Tx,
+    tx::Db,
+    upgrade,
+    version::{VERSION, known},
+};
 
 /// Entry N takes the database from version N to N + 1.
-const MIGRATIONS: &[Migration] = &[
+const MIGRATIONS: &[Migration; VERSION] = &[
     Migration {
         sql: concat!(
             include_str!("schema/core.sql"),
@@ -102,15 +107,6 @@ const DIALECT: [(&str, &str); 5] = [
     ("TEXT", "TEXT COLLATE \"C\""),
     (" STRICT", ""),
 ];
-
-/// Refuses a version from a newer release.
-pub(super) fn known(found: i64) -> Result<usize> {
-    let known = MIGRATIONS.len() as i64;
-    match (0..=known).contains(&found) {
-        true => Ok(found as usize),
-        false => Err(StateError::TooNew { found, known }),
-    }
-}
 
 fn shared_version(tx: &Tx<'_>) -> Result<usize> {
     known(tx.row("SELECT version FROM rackboot_schema", (), |row| row.get(0))?.unwrap_or(0))

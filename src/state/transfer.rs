@@ -4,7 +4,9 @@ use std::path::Path;
 
 use rusqlite::types::Value;
 
-use super::{Database, Result, StateError, Tx, directory::private_file, embedded, schema};
+use super::{
+    Result, StateError, Tx, directory::private_file, embedded, postgres::INSTALLATION, schema,
+};
 
 /// In an order that keeps references whole, each with its primary key and its number of columns.
 /// `catalog` and `last_good` each belong to one engine.
@@ -81,7 +83,7 @@ impl Tx<'_> {
         schema::migrate(&mut db)?;
         embedded::write(&mut db, |copy| {
             copy.copy_state(self)?;
-            copy.delete_setting(Database::INSTALLATION).map(drop)
+            copy.delete_setting(INSTALLATION).map(drop)
         })
     }
 }

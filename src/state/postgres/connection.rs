@@ -20,7 +20,7 @@ use tokio_postgres::{
 };
 
 use super::{
-    cause,
+    error::cause,
     link::{Epoch, Link, Session},
 };
 use crate::{

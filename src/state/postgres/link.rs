@@ -11,13 +11,18 @@ use tokio::time::{sleep, timeout};
 use tokio_postgres::{AsyncMessage, Client, error::SqlState, types::Type};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use super::{CHANNEL, Database, DatabaseUrl, LOCK_CLASS, PRESENT, cause, tls};
+use super::{
+    DatabaseUrl,
+    error::cause,
+    names::{CHANNEL, INSTALLATION, LOCK_CLASS, PRESENT},
+    tls,
+};
 use crate::{
     model::Timestamp,
     state::{
         News, Result, StateError,
         news::{Mailbox, pack},
-        schema,
+        version,
     },
 };
 
@@ -146,7 +151,7 @@ impl Link {
         // An empty database would have every machine as never installed.
         let Some(ours) = self.installation.get() else { return Ok(()) };
         let sql = "SELECT 1 FROM settings WHERE name = $1 AND value = $2";
-        match client.query_opt(sql, &[&Database::INSTALLATION, ours]).await {
+        match client.query_opt(sql, &[&INSTALLATION, ours]).await {
             Ok(Some(_)) => Ok(()),
             Ok(None) => Err("it holds another installation".to_owned()),
             Err(error) => Err(cause(&error)),
@@ -232,7 +237,7 @@ async fn probe(epoch: &Epoch) -> std::result::Result<Option<Timestamp>, String> 
         rows => rows.map_err(|it| cause(&it))?,
     };
     let column = |at: usize| rows.first().and_then(|row| row.try_get(at).ok());
-    schema::known(column(0).unwrap_or(0)).map_err(|it| it.to_string())?;
+    version::known(column(0).unwrap_or(0)).map_err(|it| it.to_string())?;
     Ok(column(1).map(Timestamp))
 }
 

@@ -4,13 +4,14 @@
 //! SQLite, and the code above is the same on both. A thread of its own drives the connections.
 
 mod connection;
+mod error;
 mod link;
+mod names;
 mod readers;
 mod tls;
 mod url;
 
 use std::{
-    error::Error,
     path::Path,
     sync::{Arc, OnceLock, atomic::Ordering, mpsc},
     thread,
@@ -19,7 +20,10 @@ use std::{
 
 use base64::{Engine, engine::general_purpose::STANDARD_NO_PAD as BASE64};
 pub(super) use connection::{Connection, bind};
+use error::cause;
 use link::{Epoch, Link};
+pub(super) use names::INSTALLATION;
+use names::{CHANNEL, LOCK_CLASS, PRESENT, WRITING};
 use parking_lot::Mutex;
 use readers::Readers;
 use ring::digest::{SHA256, digest};
@@ -34,13 +38,6 @@ pub use url::DatabaseUrl;
 use super::{News, Result, StateDir, StateError, Tx, news::pack, schema, tx::Db};
 use crate::{host, model::Timestamp, token::SealingKey};
 
-const CHANNEL: &str = "rackboot";
-/// Advisory locks with two keys. Named locks have one, which PostgreSQL keeps apart from these.
-const LOCK_CLASS: i32 = i32::from_be_bytes(*b"rack");
-const WRITING: i32 = 1;
-/// Every replica holds it, shared.
-const PRESENT: i32 = 2;
-
 const READ_TIME: Duration = Duration::from_secs(5);
 /// Beyond the session's `lock_timeout`, so that the database gives up first where it can.
 const WRITE_TIME: Duration = Duration::from_secs(10);
@@ -54,15 +51,6 @@ pub struct Database {
     _stop: DropGuard,
 }
 
-/// The message, less any detail, which may quote a value.
-fn cause(error: &tokio_postgres::Error) -> String {
-    match (error.as_db_error(), error.source()) {
-        (Some(said), _) => said.message().into(),
-        (None, Some(source)) => source.to_string(),
-        (None, None) => error.to_string(),
-    }
-}
-
 /// Lets other tasks go on while this thread waits for the network.
 pub fn aside<T>(wait: impl FnOnce() -> T) -> T {
     match Handle::try_current().map(|it| it.runtime_flavor()) {
@@ -72,9 +60,6 @@ pub fn aside<T>(wait: impl FnOnce() -> T) -> T {
 }
 
 impl Database {
-    /// The setting that tells one installation's database from another's.
-    pub(super) const INSTALLATION: &str = "installation";
-
     /// Connects, and changes nothing. From then on it reconnects by itself.
     pub fn connect(url: DatabaseUrl) -> Result<Self> {
         let (link, stop) = (Link::new(url), CancellationToken::new());
@@ -124,7 +109,7 @@ impl Database {
     /// Refuses any database but the one that a replica's state directory belongs to.
     pub fn require_owner(&self, dir: &Path) -> Result<()> {
         let found = match self.has_tables()? {
-            true => self.read(|tx| tx.setting(Self::INSTALLATION))?,
+            true => self.read(|tx| tx.setting(INSTALLATION))?,
             false => None,
         };
         match found.is_some() && found == StateDir::replica_of(dir)? {
@@ -329,21 +314,17 @@ impl Drop for AdvisoryLock {
 impl Tx<'_> {
     /// This installation's id, which is made if there is none.
     pub fn installation(&self) -> Result<Vec<u8>> {
-        self.setting_or(Database::INSTALLATION, hex::encode(host::random_bytes::<16>()).as_bytes())
+        self.setting_or(INSTALLATION, hex::encode(host::random_bytes::<16>()).as_bytes())
     }
 
     /// A move that was cut short can be finished only while the state is as it was then.
     pub fn forget_move(&self) -> Result<()> {
-        if self.is_shared() {
-            Ok(())
-        } else {
-            self.delete_setting(Database::INSTALLATION).map(drop)
-        }
+        if self.is_shared() { Ok(()) } else { self.delete_setting(INSTALLATION).map(drop) }
     }
 
     /// Whether a server has ever started on this database, or a catalog was put in it.
     pub fn is_in_use(&self) -> Result<bool> {
-        Ok(self.setting(Database::INSTALLATION)?.is_some() || self.catalog_revision()? > 0)
+        Ok(self.setting(INSTALLATION)?.is_some() || self.catalog_revision()? > 0)
     }
 
     /// How many processes are connected, this one included.

@@ -89,7 +89,7 @@ impl FromStr for DatabaseUrl {
         let host = |host: &str| {
             let one = format!("postgres://{login}{host}{path}?{}", others.join("&"));
             let mut config: Config =
-                one.parse().map_err(|error| format!("{}; {FORM}", super::cause(&error)))?;
+                one.parse().map_err(|error| format!("{}; {FORM}", super::error::cause(&error)))?;
             if config.get_hosts().is_empty() {
                 return Err(format!("it names no host; {FORM}"));
             }

@@ -1,0 +1,27 @@
+//! Who makes a call.
+
+use std::fmt;
+
+use nix::unistd::Uid;
+
+use crate::access::Actor;
+
+/// Who is at the other end of a connection.
+#[derive(Clone, Debug)]
+pub struct Caller(pub(super) Actor);
+
+impl Caller {
+    pub fn of<T>(request: &tonic::Request<T>) -> Self {
+        request.extensions().get().cloned().unwrap_or_else(|| Self(Actor::unknown()))
+    }
+
+    pub(super) fn user(uid: Uid) -> Self {
+        Self(Actor::local(uid))
+    }
+}
+
+impl fmt::Display for Caller {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
