@@ -13,7 +13,7 @@ use refusals::{refusal, reinstalls};
 pub use screen::{Stop, stop};
 use stalls::stall;
 
-use crate::model::{Event, Mark, Outcome, Stage, Timestamp};
+use crate::model::{Event, Mark, Stage, Timestamp};
 
 /// Firmware that is heard from after this long has started again.
 const NEW_START: Duration = Duration::from_secs(600);
@@ -92,7 +92,7 @@ pub fn diagnose(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::Topic;
+    use crate::model::{Outcome, Topic};
 
     /// One event a second. A word is a mark or a stage, and `!` makes it a failure.
     fn events(words: &str) -> Vec<Event> {
