@@ -35,6 +35,8 @@ fn a_lock_that_comes_with_a_name_ends_a_provision() {
         assert_eq!(server.answer("", 1), "disk", "{role}");
         assert_eq!(server.ended[0].ending(), Some(Ending::Cancelled));
     }
+    let relocked = after("role live, lock, provision, unlock, take-name locked, sweep");
+    assert_eq!(relocked.machine(1).operation, None);
     assert_eq!(after("role live, lock, provision, arm").answer("", 1), "live");
 }
 

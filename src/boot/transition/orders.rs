@@ -141,6 +141,10 @@ pub fn lock(draft: &mut Draft, locked: bool, by: &str) {
         return;
     }
     let said = format!("{by} {} it", if locked { "locked" } else { "unlocked" });
+    // So that the next lock ends it, however that comes.
+    if let Some(operation) = draft.live() {
+        operation.approval.under_lock = false;
+    }
     // An order was approved for a machine that was not locked, and its profile may be an
     // installer that is not marked as one.
     if locked && draft.live().is_some_and(|operation| operation.kind == OperationKind::Provision) {
