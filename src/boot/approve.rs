@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use super::{
-    Approval, Cause, Clearance, History, Lookup, Plan, Policy, Refusal, Request, Subject,
+    Approval, Cause, Clearance, History, Lookup, OrderedHardware, Plan, Policy, Refusal, Request,
+    Subject,
     hardware::shared_hardware,
     looks_like_an_installer,
     plan::group_named,
-    select,
-    select::{check_install, label_sets},
+    select::{check_install, label_sets, select},
 };
 use crate::{
     model::Timestamp,
@@ -34,9 +34,15 @@ fn by_mac_alone(subject: &Subject) -> Request {
     subject.macs.first().map_or_else(Request::default, |mac| Request::for_mac(*mac))
 }
 
-fn clearance(snapshot: &Snapshot, subject: &Subject, now: Timestamp) -> Option<Clearance> {
+/// An approval that has no candidates yet.
+fn approval_for(snapshot: &Snapshot, subject: &Subject, now: Timestamp) -> Approval {
     let group = select(snapshot, &by_mac_alone(subject), now).ok();
-    Some(Clearance { group: group.map(|group| group.key.clone()) })
+    let declared = subject.declared.as_ref().map(|machine| machine.name.clone());
+    Approval {
+        clearance: Some(Clearance { group: group.map(|group| group.key.clone()) }),
+        hardware: Some(OrderedHardware { macs: subject.macs.clone(), declared }),
+        ..Approval::default()
+    }
 }
 
 fn locked(subject: &Subject, plan: &Plan) -> Refusal {
@@ -90,11 +96,8 @@ pub fn approve_provision(
         plans.retain(|plan| !writes(plan));
     }
 
-    let mut approval = Approval {
-        clearance: clearance(snapshot, subject, now),
-        under_lock: history.machine.locked,
-        ..Approval::default()
-    };
+    let mut approval = approval_for(snapshot, subject, now);
+    approval.under_lock = history.machine.locked;
     for plan in plans {
         let approved = plan.fix(snapshot, subject.declared.as_deref());
         approval.profiles.insert(approved.candidate.profile.clone(), approved.fixed);
@@ -125,5 +128,7 @@ pub fn approve_rescue(
     let plan = Plan::new(group, entry.clone()).require_boot()?;
     let mut approved = plan.fix(snapshot, subject.declared.as_deref());
     approved.candidate.requires.clear();
-    Ok((Approval::only(approved, clearance(snapshot, subject, now)), Some(plan)))
+    let mut approval = approval_for(snapshot, subject, now);
+    approval.keep_only(approved);
+    Ok((approval, Some(plan)))
 }

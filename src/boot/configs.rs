@@ -20,7 +20,9 @@ pub fn plan_for_config(
 ) -> Result<Plan, Refusal> {
     let Some(history) = history else { return Plan::choose(snapshot, policy, request, now) };
     let machine = &history.machine;
-    let operation = machine.live_operation(now);
+    let operation = machine.live_operation(now).filter(|operation| {
+        request.mac().is_none_or(|mac| operation.approval.excludes(snapshot, mac).is_none())
+    });
     let installing = operation.is_some_and(|operation| operation.is_installing());
     let is_second_stage = request.labels.get("os").is_some_and(|os| os == "installed");
     let is_under_way = |boot: &&Boot| match boot.install {

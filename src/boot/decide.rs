@@ -27,7 +27,7 @@ pub enum Action {
     LocalDisk,
     /// The install has no try left. Fail it, and boot the local disk.
     GiveUp,
-    /// The request's labels choose a group that the order did not list. Fail it, and boot the disk.
+    /// The order did not list the request's group or its MAC. Fail it, and boot the local disk.
     Unapproved,
     /// A second address asked for an armed boot. Revoke it, and refuse.
     Contested,
@@ -131,6 +131,12 @@ impl Case<'_> {
         let Self { snapshot, history, request, now, .. } = *self;
         let operation = history.machine.live_operation(now);
         let installing = operation.filter(|operation| operation.is_installing());
+        let booting = operation.filter(|live| live.awaits_script() || live.is_installing());
+        if let Some(why) = booting.and_then(|live| live.approval.excludes(snapshot, request.mac()?))
+        {
+            let action = if installing.is_some() { Action::GiveUp } else { Action::Unapproved };
+            return Some(Decision { action, reason: format!("{why}; give the order again") });
+        }
         let repeated = history.boot().filter(|boot| boot.may_repeat(request.peer, now));
         let repeated = repeated.filter(|boot| match boot.install {
             true => installing.is_some_and(|operation| !operation.is_last_try),

@@ -110,7 +110,8 @@ impl Doctor {
             .stdin(Stdio::null())
             .kill_on_drop(true);
         let answer = tokio::time::timeout(Duration::from_secs(5), ask.output()).await;
-        match answer.ok().and_then(io::Result::ok).as_ref().map(|output| output.stdout.trim_ascii()) {
+        match answer.ok().and_then(io::Result::ok).as_ref().map(|output| output.stdout.trim_ascii())
+        {
             Some(b"yes") => Finding::ok("clock", format!("{now}, synchronised")),
             Some(b"no") => Finding::warning(
                 "clock",

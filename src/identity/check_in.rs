@@ -32,7 +32,8 @@ impl Assignment {
     /// Changes when anything in it does.
     pub fn revision(&self) -> String {
         let mut hash = digest::Context::new(&digest::SHA256);
-        let order = self.order.as_ref().map(|order| &order.id);
+        // An order that is given again keeps its id, and the agent must answer it again.
+        let order = self.order.as_ref().map(|order| (&order.id, order.until));
         let sizes: Vec<_> = self
             .secrets
             .iter()

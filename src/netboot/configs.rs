@@ -50,7 +50,11 @@ fn check_ticket(boot: &Boot, history: &History, now: Timestamp) -> Result<()> {
 impl Netboot {
     /// `/metadata`: matchbox's variables, and nothing of ours.
     pub fn metadata(&self, request: &Request) -> Result<String> {
-        let group = boot::select(&self.records.snapshot(), request, Timestamp::now())?;
+        // Installers read their disk here, so it must be the one that was approved.
+        let group = match self.locate(Via::Labels(request.clone()), Part::Generic)?.scene {
+            Ok(scene) if scene.fixed_labels.is_some() => scene.group,
+            _ => boot::select(&self.records.snapshot(), request, Timestamp::now())?,
+        };
         Ok(render::metadata(&boot::variables(&group, request)))
     }
 
@@ -79,13 +83,11 @@ impl Netboot {
         let subject = request.mac().map(|mac| Subject::of_mac(&snapshot, mac));
         let (mut history, mut outage) = (None, None);
         if let Some(subject) = subject.as_ref().filter(|_| self.records.has_state()) {
-            history = Some(self.records.history(&snapshot, subject).or_else(
-                |cause| -> Result<History> {
-                    let copy = self.records.last_known().ok_or(cause.clone())?;
-                    outage = Some(cause);
-                    Result::Ok(copy.read(|tx| tx.history(&snapshot, subject, now))?)
-                },
-            )?);
+            history = Some(self.records.history(&snapshot, subject).or_else(|cause| {
+                let copy = self.records.last_known().ok_or(cause.clone())?;
+                outage = Some(cause);
+                Result::Ok(copy.read(|tx| tx.history(&snapshot, subject, now))?)
+            })?);
         }
         let plan = boot::plan_for_config(
             &snapshot,

@@ -406,7 +406,15 @@ impl Runner<'_> {
         }
         let event = MachineEvent::Released { operation: self.operation.id.clone() };
         let released = job.operations.records.apply(Locator::Id(self.machine), event).await?;
-        Ok(Done::new(power, true, released.last_note().unwrap_or_default()))
+        let detail = released.last_note().unwrap_or_default();
+        job.show(Event::new(
+            Timestamp::now(),
+            &job.subject.name,
+            Stage::Power.into(),
+            Outcome::Done,
+            detail,
+        ));
+        Ok(Done::new(power, true, detail))
     }
 
     async fn run_delete_hooks(&mut self, agent: &Agent, power: Option<PowerState>) -> Result<()> {

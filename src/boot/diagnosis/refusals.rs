@@ -91,7 +91,7 @@ pub(super) fn refusal(boot: &[Event]) -> Option<Diagnosis> {
         (Stage::Install, _) => (
             INSTALL_FAILED,
             format!(
-                "answer a question with `rackboot console {{name}}`, or fix the cause; {again}. Its next network boot is also a try, if it has one left"
+                "answer a question with `rackboot console {{name}}`, or fix the cause; {again}"
             ),
         ),
         (Stage::Agent, _) => {

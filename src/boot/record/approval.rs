@@ -7,7 +7,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::Clearance;
-use crate::model::{Group, Labels, Machine, Profile};
+use crate::{
+    model::{Group, Labels, MacAddr, Machine, Profile},
+    snapshot::Snapshot,
+};
 
 /// Kernel arguments with which an installer is told its disk.
 const DISK_ARGUMENTS: [&str; 2] = ["coreos.inst.install_dev=", "partman-auto/disk="];
@@ -24,6 +27,16 @@ pub struct Approval {
     /// The machine was locked, so no candidate even looks like an installer.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub under_lock: bool,
+    /// `None` for an install that began under schema 1.
+    pub hardware: Option<OrderedHardware>,
+}
+
+/// Which server an order was meant for, since a later edit can give its record other MACs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct OrderedHardware {
+    pub macs: Vec<MacAddr>,
+    /// The machine's name, if a file declared it.
+    pub declared: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -98,9 +111,21 @@ impl DiskSettings {
 }
 
 impl Approval {
-    pub fn only(Approved { candidate, fixed }: Approved, clearance: Option<Clearance>) -> Self {
-        let profiles = [(candidate.profile.clone(), fixed)].into();
-        Self { candidates: vec![candidate], profiles, clearance, under_lock: false }
+    pub fn keep_only(&mut self, Approved { candidate, fixed }: Approved) {
+        self.profiles = [(candidate.profile.clone(), fixed)].into();
+        self.candidates = vec![candidate];
+    }
+
+    /// Why the order does not hold for the server that has `mac`. A rename is no reason.
+    pub fn excludes(&self, snapshot: &Snapshot, mac: MacAddr) -> Option<String> {
+        let OrderedHardware { macs, declared } = self.hardware.as_ref()?;
+        if !macs.contains(&mac) {
+            return Some(format!("{mac} was not this machine's MAC when the order was given"));
+        }
+        let name = declared.as_ref()?;
+        let holder = snapshot.machines.get(name).or(snapshot.machines.by_mac(mac));
+        (!holder.is_some_and(|machine| machine.macs.contains(&mac)))
+            .then(|| format!("the order was for {name}, which no longer has the MAC {mac}"))
     }
 
     pub fn may_install(&self) -> bool {
@@ -115,7 +140,7 @@ impl Approval {
     /// Names what an operator was shown, so that an order can be refused if that has changed.
     pub fn digest(&self) -> String {
         let profiles: Vec<_> = self.profiles.values().map(|fixed| &fixed.profile).collect();
-        let text = json!([self.candidates, profiles]).to_string();
+        let text = json!([self.candidates, profiles, self.hardware]).to_string();
         hex::encode(&digest(&SHA256, text.as_bytes()).as_ref()[..16])
     }
 }

@@ -10,7 +10,7 @@ mod machine;
 mod operation;
 mod tenancy;
 
-pub use approval::{Approval, Approved, Candidate, DiskSettings, FixedProfile};
+pub use approval::{Approval, Approved, Candidate, DiskSettings, FixedProfile, OrderedHardware};
 pub use boot::Boot;
 pub use enrolment::{AgentBuild, Clearance, Enrolment, Invitation, Posting, Visit, unknown_key};
 pub use history::History;

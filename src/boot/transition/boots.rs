@@ -7,7 +7,7 @@ use super::{
 use crate::{
     boot::{
         Action, Approval, Approved, Boot, Decision, Ending, Invitation, Lifecycle, Operation,
-        OperationKind, Part, Plan, Posting, Previous, Refusal, Request, Step,
+        OperationKind, OrderedHardware, Part, Plan, Posting, Previous, Refusal, Request, Step,
     },
     model::{Mark, Outcome, Stage},
     token::Purpose,
@@ -69,7 +69,9 @@ fn ordered_boot(
 ) {
     let (now, machine) = (draft.now, draft.machine());
     let mut operation = machine.operation.take().unwrap_or_else(|| {
-        let (approval, options) = Default::default();
+        let hardware = Some(OrderedHardware { macs: machine.macs.clone(), declared: None });
+        let (approval, options) =
+            (Approval { hardware, ..Approval::default() }, Default::default());
         Operation::new(
             new.id.clone(),
             OperationKind::Provision,
@@ -94,11 +96,8 @@ fn ordered_boot(
             reinstalled: machine.tenancy.reinstalled,
         }));
     }
-    let clearance = operation.approval.clearance.take();
-    operation.approval = Approval {
-        under_lock: operation.approval.under_lock,
-        ..Approval::only(approved.clone(), clearance.clone())
-    };
+    let clearance = operation.approval.clearance.clone();
+    operation.approval.keep_only(approved.clone());
     (operation.step, operation.step_since, operation.try_failed) = (Step::Booting, now, false);
     operation.tries += 1;
     operation.first_boot.get_or_insert(machine.boots + 1);

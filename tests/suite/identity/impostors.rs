@@ -61,7 +61,7 @@ fn a_running_diskless_machine_takes_its_tokens_back() {
         "profiles/wipe.yaml",
         "boot: {kernel: /assets/kernel, args: [\"${boot_url}\"]}\nrackboot: {install: true}\n",
     );
-    let server = data.serve(&[]);
+    let server = data.serve(&[]).automatic();
     put_secret(&server, "key", SECRET, &["--machine=node1"]);
     let node = Node::provisioned(&server);
     let first = node.token();

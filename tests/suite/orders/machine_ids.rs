@@ -189,12 +189,19 @@ fn two_machines_that_swap_their_names_keep_what_is_theirs() {
 
 #[test]
 fn an_order_is_not_served_to_hardware_that_is_no_longer_the_machine() {
-    let edits: [fn(&Rack); 2] = [
+    let edits: [fn(&Rack); 3] = [
         |rack| drop(remove_file(rack)),
         // As when the file had another server's MAC by mistake.
         |rack| {
             let add = format!("machine add node01 --replace --mac {} -l system=install", mac(2));
             rack.run(&add).ok();
+        },
+        // The same, and the other server is given its own MAC.
+        |rack| {
+            for (name, number) in [("node01", 2), ("node02", 1)] {
+                let add = format!("machine add {name} --replace --mac {}", mac(number));
+                rack.run(&format!("{add} -l system=install")).ok();
+            }
         },
     ];
     let served = edits.map(|edit| {
@@ -204,5 +211,5 @@ fn an_order_is_not_served_to_hardware_that_is_no_longer_the_machine() {
         edit(&rack);
         [1, 2].map(|number| rack.by_mac("ipxe", number).text().contains("/assets/installer"))
     });
-    assert_eq!(served, [[false; 2]; 2]);
+    assert_eq!(served, [[false; 2]; 3]);
 }
