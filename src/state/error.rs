@@ -24,6 +24,10 @@ pub enum StateError {
         path.display()
     )]
     Damaged { path: PathBuf, cause: String },
+    #[error(
+        "cannot upgrade the state, since the record of {machine} is damaged ({cause}). Nothing was changed; restore a backup, or go on with the earlier release"
+    )]
+    Upgrade { machine: String, cause: String },
     #[error("the state database is too busy; try again")]
     Overloaded,
     #[error(

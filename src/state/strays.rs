@@ -32,7 +32,7 @@ impl Stray {
             || machine.has_secrets
             || (machine.held.is_some() && machine.lifecycle == Lifecycle::Discovered);
         let is_wanted = is_ordered || is_kept || roles.any(|role| role.cleared.is_some());
-        (machine.is_named_by_mac() && !is_wanted).then(|| match machine.lifecycle {
+        (machine.is_named_by_mac() && !is_wanted).then_some(match machine.lifecycle {
             Lifecycle::Discovered if machine.presented == 0 => Self::Seen,
             Lifecycle::Discovered => Self::Active,
             _ => Self::Written,

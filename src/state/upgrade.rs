@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::{Result, Tx, machines::machine};
+use super::{Result, StateError, Tx};
 use crate::{
     boot::{
         Approval, Boot, Candidate, Ending, Lifecycle, MachineState, Operation, OperationKind,
@@ -47,12 +47,20 @@ pub(super) fn to_operations(tx: &Tx<'_>) -> Result<()> {
     loop {
         let sql = "SELECT id, record, name FROM machines WHERE id > ? ORDER BY id LIMIT ?";
         let page = tx.rows(sql, (after, PAGE), |row| {
-            Ok((machine(row)?, serde_json::from_str::<Dropped>(&row.get::<String>(1)?)?))
+            let (text, name) = (row.get::<String>(1)?, row.get::<String>(2)?);
+            let old =
+                serde_json::from_str::<Dropped>(&text).map_err(|cause| damaged(&name, cause))?;
+            let machine = serde_json::from_str(&text).map_err(|cause| damaged(&name, cause))?;
+            Ok((MachineState { id: row.get(0)?, name, ..machine }, old))
         })?;
         let Some((last, _)) = page.last() else { return Ok(()) };
         after = last.id;
         page.into_iter().try_for_each(|(machine, old)| upgrade(tx, machine, old, now))?;
     }
+}
+
+fn damaged(machine: &str, cause: serde_json::Error) -> StateError {
+    StateError::Upgrade { machine: machine.into(), cause: cause.to_string() }
 }
 
 fn provision(machine: &MachineState, label: &str, key: String, at: Timestamp) -> Operation {
@@ -68,8 +76,10 @@ fn upgrade(tx: &Tx<'_>, mut machine: MachineState, old: Dropped, now: Timestamp)
 
     if machine.lifecycle == Lifecycle::Installing {
         let sql = "SELECT record FROM boots WHERE machine = ? ORDER BY number DESC";
-        let mut tries: Vec<Boot> =
-            tx.rows(sql, [machine.id], |row| Ok(serde_json::from_str(&row.get::<String>(0)?)?))?;
+        let mut tries: Vec<Boot> = tx.rows(sql, [machine.id], |row| {
+            serde_json::from_str(&row.get::<String>(0)?)
+                .map_err(|cause| damaged(&machine.name, cause))
+        })?;
         tries.retain(|boot| boot.install);
         tries.truncate(old.attempts as usize);
         let first_boot = tries.last().map_or(machine.boots, |boot| boot.number);

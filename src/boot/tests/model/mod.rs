@@ -28,7 +28,7 @@ const MUST_REACH: &str = "\
     told of a fault and goes on, timeout cancels, timeout ends only the wait, lapsed, \
     cancel, cancel if queued, power off, install with its script called off, installed again, \
     power cycle, relabel, profile edit, group edit, disk edit, rename, traded names, \
-    new hardware, lock, unlock, lock inherited, pause, resume, clock forward, clock back, crash, \
+    new hardware, for another, lock, unlock, lock inherited, pause, resume, clock forward, clock back, crash, \
     backup, restore, rollback";
 
 fn setting(name: &str, default: u64) -> u64 {

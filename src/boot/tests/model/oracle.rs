@@ -47,6 +47,10 @@ pub struct Order {
     pub has_config: bool,
     pub report: Option<Report>,
     pub disk_before: Disk,
+    /// The name that it was given for, if that was a declared machine's.
+    pub name: Option<String>,
+    /// That name is now other hardware's, or this hardware has no name.
+    pub is_for_another: bool,
 }
 
 impl Order {
@@ -136,7 +140,8 @@ impl Oracle {
         machine.may_be_held |= order.is_provision;
         if order.is_installing() {
             self.reached.insert("install with its script called off");
-            let is_unknown = ["restore", "rollback", "contested", "out of tries"].contains(&why);
+            let is_unknown =
+                ["restore", "rollback", "contested", "out of tries", "for another"].contains(&why);
             let is_untouched = order.offers[0].has_config() && !order.has_config && !is_unknown;
             if is_untouched && order.disk_before == Disk::Installed {
                 machine.disk = Disk::Installed;
@@ -227,6 +232,14 @@ impl Oracle {
             assert!(!(locked && offer.may_write()), "a locked machine got an installer");
         }
         match (answer, order) {
+            (answer, Some(order))
+                if order.is_for_another
+                    && (order.phase == Phase::Armed || order.is_installing())
+                    && !matches!(answer, Answer::Contested) =>
+            {
+                assert!(matches!(answer, Answer::Failed), "another's order got {answer:?}");
+                self.call_off(hardware, "for another");
+            }
             (answer, Some(order)) if order.phase == Phase::Armed => {
                 let find = |by_serial| {
                     order.offers.iter().find(|offer| (offer.group == BY_SERIAL) == by_serial)
@@ -372,7 +385,8 @@ impl Oracle {
         let booting = order.as_ref().filter(|order| order.phase == Phase::HasScript);
         let is_due = booting.zip(last.as_ref()).is_some_and(|(order, last)| match ticket {
             Some(script) => script.ticket == last.ticket && last.is_intact,
-            None => order.is_installing() || last.is_intact,
+            None if order.is_installing() => !order.is_for_another,
+            None => last.is_intact,
         });
         let Some((offer, is_counted)) = served else {
             let exists = booting.is_some_and(|order| order.offers[0].has_config() || !is_main);
@@ -388,8 +402,11 @@ impl Oracle {
             );
         }
         if offer.installs {
-            let is_armed =
-                |order: &Order| order.phase == Phase::Armed && order.offers.contains(&offer);
+            let is_armed = |order: &Order| {
+                order.phase == Phase::Armed
+                    && !order.is_for_another
+                    && order.offers.contains(&offer)
+            };
             let why = match ticket {
                 // Its order stands or has succeeded, and then the new disk may use the ticket.
                 Some(script) => {

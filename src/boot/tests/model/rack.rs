@@ -173,6 +173,7 @@ impl Rack {
             is_provision: kind == Provision,
             key: key.into(),
             offers,
+            name: self.catalog.machines.get(&hardware).map(|machine| machine.name.clone()),
             ..Order::default()
         };
         self.oracle.ordered(hardware, order, is_accepted);
@@ -420,6 +421,15 @@ impl Rack {
     fn refresh(&mut self) {
         for hardware in (1..=self.last_hardware).rev() {
             self.apply(hardware, MachineEvent::Refreshed);
+            if let Some(Order { name: Some(name), is_for_another, .. }) =
+                &mut self.oracle.machine(hardware).order
+            {
+                let machines = &self.catalog.machines;
+                *is_for_another = match machines.iter().find(|(_, machine)| machine.name == *name) {
+                    Some((holder, _)) => *holder != hardware,
+                    None => !machines.contains_key(&hardware),
+                };
+            }
             let (was, is) =
                 (self.oracle.machine(hardware).locked, self.server.machine(hardware).locked);
             assert!(is || !was, "machine {hardware} lost its lock");

@@ -82,7 +82,7 @@ fn assert_whole_or_not_at_all(released: &Released, layout: &str) {
     serve.args(released.flags());
     let mut refused = Terminal::open(serve);
     assert_eq!(refused.exit(), Some(1));
-    refused.expect("damaged");
+    refused.expect("the record of node04 is damaged");
     assert_eq!(stored(), before);
     released.sql("UPDATE machines SET record = substr(record, 2) WHERE name = 'node04'");
 }
