@@ -15,7 +15,7 @@ use prost::Message;
 use crate::{
     client::v1::{Assignment, Hooks},
     host::{self, IfThere},
-    model::{Sensitive, Word},
+    model::{Identifier, Sensitive},
     transport::pinned,
 };
 
@@ -102,7 +102,7 @@ impl RunDir {
     ) -> anyhow::Result<()> {
         let dir = self.0.join(dir);
         for (name, contents) in &files {
-            let word = Word::try_from(name.to_string()).map_err(|cause| anyhow!(cause))?;
+            let word = Identifier::try_from(name.to_string()).map_err(|cause| anyhow!(cause))?;
             if self.mirror_one(&dir.join(word.as_str()), contents)? {
                 changed(name);
             }

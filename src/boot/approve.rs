@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    Approval, Cause, Clearance, History, Lookup, OrderedHardware, Plan, Policy, Refusal, Request,
-    Subject,
+    Approval, Cause, Lookup, MachineRecord, MachineRef, OrderedHardware, Plan, Policy, Refusal,
+    Request, SecretAccess,
     hardware::shared_hardware,
     looks_like_an_installer,
     plan::group_named,
@@ -19,10 +19,10 @@ use crate::{
 const MOST_CANDIDATES: usize = 4096;
 
 /// The request that a machine is likely to make: its MAC, and what it last said of itself.
-pub fn likely_request(subject: &Subject, history: Option<&History>) -> Request {
-    let last = history.and_then(|history| match &history.machine.reported {
+pub fn likely_request(subject: &MachineRef, record: Option<&MachineRecord>) -> Request {
+    let last = record.and_then(|record| match &record.machine.reported {
         reported if reported.is_empty() => {
-            history.boot().filter(|boot| boot.scripted).map(|boot| boot.request())
+            record.boot().filter(|boot| boot.scripted).map(|boot| boot.request())
         }
         reported => Some(Request { labels: reported.clone(), ..Request::default() }),
     });
@@ -30,22 +30,22 @@ pub fn likely_request(subject: &Subject, history: Option<&History>) -> Request {
     last.filter(is_own).unwrap_or_else(|| by_mac_alone(subject))
 }
 
-fn by_mac_alone(subject: &Subject) -> Request {
+fn by_mac_alone(subject: &MachineRef) -> Request {
     subject.macs.first().map_or_else(Request::default, |mac| Request::for_mac(*mac))
 }
 
 /// An approval that has no candidates yet.
-fn approval_for(snapshot: &Snapshot, subject: &Subject, now: Timestamp) -> Approval {
+fn approval_for(snapshot: &Snapshot, subject: &MachineRef, now: Timestamp) -> Approval {
     let group = select(snapshot, &by_mac_alone(subject), now).ok();
     let declared = subject.declared.as_ref().map(|machine| machine.name.clone());
     Approval {
-        clearance: Some(Clearance { group: group.map(|group| group.key.clone()) }),
+        clearance: Some(SecretAccess { group: group.map(|group| group.key.clone()) }),
         hardware: Some(OrderedHardware { macs: subject.macs.clone(), declared }),
         ..Approval::default()
     }
 }
 
-fn locked(subject: &Subject, plan: &Plan) -> Refusal {
+fn locked(subject: &MachineRef, plan: &Plan) -> Refusal {
     Refusal::denied(format!(
         "it is locked, and {plan} writes to its disk; if you mean that, run `rackboot machine unlock {}`",
         subject.name
@@ -57,11 +57,11 @@ fn locked(subject: &Subject, plan: &Plan) -> Refusal {
 pub fn approve_provision(
     snapshot: &Snapshot,
     policy: Policy,
-    (subject, history): (&Subject, &History),
+    (subject, record): (&MachineRef, &MachineRecord),
     lookup: &dyn Lookup,
     now: Timestamp,
 ) -> Result<(Approval, Option<Plan>), Refusal> {
-    let request = likely_request(subject, Some(history));
+    let request = likely_request(subject, Some(record));
     let expected = Plan::choose(snapshot, policy, &request, now).and_then(Plan::require_boot);
     let best = expected.as_ref().ok().map(|plan| &*plan.group);
     let rivals = snapshot.groups.could_outrank(best, &label_sets(snapshot, &request)?);
@@ -88,7 +88,7 @@ pub fn approve_provision(
     if plans.iter().any(|plan| plan.install) {
         check_install(snapshot, &request)?;
     }
-    if history.machine.locked {
+    if record.machine.locked {
         let writes = |plan: &Plan| plan.install || looks_like_an_installer(snapshot, &plan.profile);
         if let Some(plan) = expected.as_ref().or(plans.first()).filter(|plan| writes(plan)) {
             return Err(locked(subject, plan));
@@ -97,7 +97,7 @@ pub fn approve_provision(
     }
 
     let mut approval = approval_for(snapshot, subject, now);
-    approval.under_lock = history.machine.locked;
+    approval.under_lock = record.machine.locked;
     for plan in plans {
         let approved = plan.fix(snapshot, subject.declared.as_deref());
         approval.profiles.insert(approved.candidate.profile.clone(), approved.fixed);
@@ -109,7 +109,7 @@ pub fn approve_provision(
 /// One boot of a named profile, with the metadata of the machine's own group.
 pub fn approve_rescue(
     snapshot: &Snapshot,
-    (subject, history): (&Subject, &History),
+    (subject, record): (&MachineRef, &MachineRecord),
     profile: &str,
     now: Timestamp,
 ) -> Result<(Approval, Option<Plan>), Refusal> {
@@ -121,7 +121,7 @@ pub fn approve_rescue(
             "profile {profile:?} installs to disk; choose one that does not, or run `rackboot machine provision`"
         )));
     }
-    let group = match select(snapshot, &likely_request(subject, Some(history)), now) {
+    let group = match select(snapshot, &likely_request(subject, Some(record)), now) {
         Err(refusal) if refusal.cause == Some(Cause::NoGroup) => group_named(snapshot, "")?,
         group => group?,
     };

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Approved, Boot, History, Lifecycle, Part, Plan, Policy, Refusal, Request};
+use super::{Approved, Boot, ConfigKind, Lifecycle, MachineRecord, Plan, Policy, Refusal, Request};
 use crate::{model::Timestamp, snapshot::Snapshot};
 
 /// By then, an installer that was called off has asked for its config, or never will.
@@ -13,13 +13,13 @@ const INSTALLER_START: Duration = Duration::from_secs(3600);
 pub fn plan_for_config(
     snapshot: &Snapshot,
     policy: Policy,
-    history: Option<&History>,
-    part: Part,
+    record: Option<&MachineRecord>,
+    part: ConfigKind,
     request: &Request,
     now: Timestamp,
 ) -> Result<Plan, Refusal> {
-    let Some(history) = history else { return Plan::choose(snapshot, policy, request, now) };
-    let machine = &history.machine;
+    let Some(record) = record else { return Plan::choose(snapshot, policy, request, now) };
+    let machine = &record.machine;
     let operation = machine.live_operation(now).filter(|operation| {
         request.mac().is_none_or(|mac| operation.approval.excludes(snapshot, mac).is_none())
     });
@@ -29,7 +29,7 @@ pub fn plan_for_config(
         true => installing,
         false => boot.is_open(now) && !boot.ticket_spent,
     };
-    let approved = history.boot().filter(is_under_way).and_then(|boot| boot.approved.clone());
+    let approved = record.boot().filter(is_under_way).and_then(|boot| boot.approved.clone());
     if let Some(approved) = approved.filter(|_| !is_second_stage) {
         return Plan::of_approved(snapshot, *approved);
     }
@@ -55,7 +55,7 @@ pub fn plan_for_config(
         );
     }
     // An installed system may fetch the same config at each start.
-    let came_by_network = history.boot().is_some_and(|boot| {
+    let came_by_network = record.boot().is_some_and(|boot| {
         // Refused its seed, the disk's cloud-init would take the machine for a new one.
         let may_still_run = !boot.left_behind && now < boot.started + INSTALLER_START;
         (boot.called_off && (may_still_run || !part.is_seed()))

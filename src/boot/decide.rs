@@ -1,8 +1,8 @@
 //! What a machine boots, and why.
 
 use super::{
-    Candidate, Cause, History, Lifecycle, Lookup, Operation, OperationKind, Plan, Policy, Refusal,
-    RefusalKind, Request, Step, check_placeholders,
+    Candidate, Cause, Lifecycle, Lookup, MachineRecord, Operation, OperationKind, Plan, Policy,
+    Refusal, RefusalKind, Request, Step, check_placeholders,
     hardware::shared_hardware,
     installers::{is_plain, looks_like_an_installer},
     select,
@@ -73,14 +73,14 @@ pub fn decide_without_state(
 pub fn decide(
     snapshot: &Snapshot,
     policy: Policy,
-    history: &History,
+    record: &MachineRecord,
     lookup: &dyn Lookup,
     request: &Request,
     now: Timestamp,
 ) -> Result<Decision, Refusal> {
     let declared = request.mac().and_then(|mac| snapshot.machines.by_mac(mac));
     let case =
-        Case { snapshot, policy, history, declared: declared.map(AsRef::as_ref), request, now };
+        Case { snapshot, policy, record, declared: declared.map(AsRef::as_ref), request, now };
     let decision = match case.contested().or_else(|| case.under_operation()) {
         Some(decision) => decision,
         None => case.unordered(lookup)?,
@@ -92,7 +92,7 @@ pub fn decide(
     // Only an install waits for its placeholders, so that an example can be tried as it is.
     Ok(match plan.install.then(|| check_placeholders(&plan.group, &plan.profile)) {
         // A refusal ends the wait of whoever provisioned it, which the local disk would not.
-        Some(Err(refusal)) if history.machine.is_armed(now) => refusal.into(),
+        Some(Err(refusal)) if record.machine.is_armed(now) => refusal.into(),
         Some(Err(refusal)) => local(refusal.message),
         _ => decision,
     })
@@ -101,7 +101,7 @@ pub fn decide(
 struct Case<'a> {
     snapshot: &'a Snapshot,
     policy: Policy,
-    history: &'a History,
+    record: &'a MachineRecord,
     declared: Option<&'a Machine>,
     request: &'a Request,
     now: Timestamp,
@@ -109,11 +109,11 @@ struct Case<'a> {
 
 impl Case<'_> {
     fn contested(&self) -> Option<Decision> {
-        let machine = &self.history.machine;
+        let machine = &self.record.machine;
         let installed = machine.lifecycle == Lifecycle::Installed;
         // Once its token is in use or its install is over, an armed boot has nothing left to steal,
         // and a stranger must not be able to revoke it.
-        let boot = self.history.open_boot(self.now).filter(|boot| {
+        let boot = self.record.open_boot(self.now).filter(|boot| {
             boot.armed.is_some() && machine.presented < boot.number && !(boot.install && installed)
         })?;
         let [first, second] = [boot.claimant, self.request.peer]
@@ -128,8 +128,8 @@ impl Case<'_> {
 
     /// `None` if no operation has a say in this boot.
     fn under_operation(&self) -> Option<Decision> {
-        let Self { snapshot, history, request, now, .. } = *self;
-        let operation = history.machine.live_operation(now);
+        let Self { snapshot, record, request, now, .. } = *self;
+        let operation = record.machine.live_operation(now);
         let installing = operation.filter(|operation| operation.is_installing());
         let booting = operation.filter(|live| live.awaits_script() || live.is_installing());
         if let Some(why) = booting.and_then(|live| live.approval.excludes(snapshot, request.mac()?))
@@ -137,14 +137,14 @@ impl Case<'_> {
             let action = if installing.is_some() { Action::GiveUp } else { Action::Unapproved };
             return Some(Decision { action, reason: format!("{why}; give the order again") });
         }
-        let repeated = history.boot().filter(|boot| boot.may_repeat(request.peer, now));
+        let repeated = record.boot().filter(|boot| boot.may_repeat(request.peer, now));
         let repeated = repeated.filter(|boot| match boot.install {
             true => installing.is_some_and(|operation| !operation.is_last_try),
             // Its order may be over, and the machine locked since.
             false => {
                 boot.rescue
                     || operation.is_some_and(|live| live.step == Step::Booting)
-                    || !history.machine.locked
+                    || !record.machine.locked
             }
         });
         let decided = match (repeated.and_then(|boot| boot.approved.clone()), operation) {
@@ -219,7 +219,7 @@ impl Case<'_> {
                 self.declared,
             ));
         }
-        let machine = &self.history.machine;
+        let machine = &self.record.machine;
         let is_guarded = machine.locked || machine.lifecycle != Lifecycle::Discovered;
         let writes = (is_guarded && is_plain(&plan.profile))
             || chosen.install
@@ -238,7 +238,7 @@ impl Case<'_> {
             return Ok(boot(plan, &format!(", try {} of {most}", tries + 1)));
         }
         let count = if *tries == 1 { "1 try".into() } else { format!("{tries} tries") };
-        let name = self.declared.map_or(&self.history.machine.name, |machine| &machine.name);
+        let name = self.declared.map_or(&self.record.machine.name, |machine| &machine.name);
         let reason = format!(
             "the install did not report success in {count}; check `rackboot console {name} --log`, then run `rackboot machine provision {name}`"
         );
@@ -247,8 +247,8 @@ impl Case<'_> {
 
     /// A boot that nobody asked for.
     fn unordered(&self, lookup: &dyn Lookup) -> Result<Decision, Refusal> {
-        let Self { snapshot, history, request, now, .. } = *self;
-        let machine = &history.machine;
+        let Self { snapshot, record, request, now, .. } = *self;
+        let machine = &record.machine;
         let plan = Plan::choose(snapshot, self.policy, request, now).and_then(Plan::require_boot);
         let is_own_live_profile =
             |plan: &Plan| machine.profile.as_ref() == Some(&plan.profile.key) && !plan.install;
@@ -283,7 +283,7 @@ impl Case<'_> {
             )));
         }
         if !plan.install {
-            plan.retry = history.boot().is_some_and(|boot| {
+            plan.retry = record.boot().is_some_and(|boot| {
                 let is_same = boot.group == plan.group.key && boot.profile == plan.profile.key;
                 is_same && boot.approved.is_none() && boot.may_repeat(request.peer, now)
             });
@@ -306,7 +306,7 @@ impl Case<'_> {
 
     /// Why an installer may not start by itself.
     fn obstacle(&self, plan: &Plan) -> Option<String> {
-        let machine = &self.history.machine;
+        let machine = &self.record.machine;
         let refuse =
             |why: &str| format!("{plan} installs, and {why}; run `rackboot machine provision`");
         // Anyone could have sent the labels that chose this group.

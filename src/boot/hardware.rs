@@ -1,6 +1,6 @@
 //! UUIDs and serial numbers, which firmware reports and several boards may share.
 
-use super::{Refusal, Request, Subject};
+use super::{MachineRef, Refusal, Request};
 use crate::{
     model::{SystemUuid, identifies_nobody},
     snapshot::{GroupEntry, Snapshot},
@@ -37,7 +37,7 @@ pub(super) fn shared_hardware(
 ) -> Result<Option<Refusal>, Refusal> {
     let (mut shared, selector) = (None, &group.selector);
     for label in HARDWARE_LABELS.into_iter().filter(|label| selector.contains_key(*label)) {
-        let subject = request.mac().map(|mac| Subject::of_mac(snapshot, mac));
+        let subject = request.mac().map(|mac| MachineRef::of_mac(snapshot, mac));
         let subject = subject.filter(|subject| subject.declared.is_some());
         let Some(subject) = subject.filter(|_| !selector.contains_key("mac")) else { break };
         let Some(value) = reported_hardware(request, label) else { continue };

@@ -1,6 +1,6 @@
 //! Which profiles write to a disk.
 
-use super::{Part, Refusal, RefusalKind, Request, script, select};
+use super::{ConfigKind, Refusal, RefusalKind, Request, script, select};
 use crate::{
     model::{ProfileOptions, Timestamp},
     snapshot::{GroupEntry, ProfileEntry, Snapshot},
@@ -52,7 +52,7 @@ pub fn looks_like_an_installer(snapshot: &Snapshot, profile: &ProfileEntry) -> b
     let Some(boot) = &profile.profile.boot else { return false };
     let args = script::Target::new(boot, "", "").args;
     let mut words = args.iter().flat_map(|arg| arg.split_whitespace());
-    let sources = Part::TEMPLATED.iter().filter_map(|part| part.source(profile));
+    let sources = ConfigKind::TEMPLATED.iter().filter_map(|part| part.source(profile));
     let mut texts =
         sources.filter_map(|(kind, name)| snapshot.templates[kind].get(name)?.source.as_ref());
     words.any(|word| INSTALLER_ARGS.iter().any(|arg| word.starts_with(arg)))

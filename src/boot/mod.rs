@@ -4,13 +4,14 @@
 //! to a machine's record is a [`MachineEvent`] given to [`apply`].
 
 mod approve;
+mod config_kind;
 mod configs;
 mod decide;
 pub mod diagnosis;
 mod hardware;
 mod installers;
+mod machine_ref;
 mod near_misses;
-mod part;
 mod placeholders;
 mod plan;
 mod recognise;
@@ -19,19 +20,19 @@ mod refusal;
 mod request;
 pub mod script;
 mod select;
-mod subject;
 #[cfg(test)]
 mod tests;
 mod transition;
 mod variables;
 
 pub use approve::{approve_provision, approve_rescue, likely_request};
+pub use config_kind::ConfigKind;
 pub use configs::{plan_for_config, plan_for_ticket};
 pub use decide::{Action, Decision, decide, decide_without_state};
 pub use hardware::{HARDWARE_LABELS, Lookup, reported_hardware};
 pub use installers::{Policy, looks_like_an_installer};
+pub use machine_ref::MachineRef;
 pub use near_misses::{NearMiss, near_misses};
-pub use part::Part;
 pub use placeholders::check_placeholders;
 pub use plan::{Plan, templates_hash};
 pub use recognise::{Found, recognise};
@@ -39,7 +40,6 @@ pub use record::*;
 pub use refusal::{Cause, Refusal, RefusalKind, Result};
 pub use request::Request;
 pub use select::{may_boot, profile_of, select};
-pub use subject::Subject;
 pub use transition::{
     Applied, Cancellation, ConfigByMac, Effect, InstallerReport, MachineEvent, NewBoot, apply,
 };

@@ -6,8 +6,8 @@ use ring::digest;
 use serde_json::json;
 
 use super::{
-    Approval, Approved, Candidate, DiskSettings, FixedProfile, Part, Policy, Refusal, Request,
-    profile_of, select,
+    Approval, Approved, Candidate, ConfigKind, DiskSettings, FixedProfile, Policy, Refusal,
+    Request, profile_of, select,
 };
 use crate::{
     model::{Group, Labels, Machine, Timestamp},
@@ -155,7 +155,7 @@ impl Plan {
 
 pub fn templates_hash(snapshot: &Snapshot, profile: &ProfileEntry) -> String {
     let mut hash = digest::Context::new(&digest::SHA256);
-    for (kind, name) in Part::TEMPLATED.iter().filter_map(|part| part.source(profile)) {
+    for (kind, name) in ConfigKind::TEMPLATED.iter().filter_map(|part| part.source(profile)) {
         let source = snapshot.templates[kind].get(name).and_then(|entry| entry.source.as_ref());
         hash.update(source.map_or(&[][..], |source| source));
         hash.update(&[0]);

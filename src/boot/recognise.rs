@@ -1,6 +1,6 @@
 //! Which stored record is a machine's own. An id follows the MACs, and never the name.
 
-use super::{History, Lifecycle, MachineState, Subject};
+use super::{Lifecycle, MachineRecord, MachineRef, MachineState};
 use crate::{model::Timestamp, snapshot::Snapshot};
 
 /// The records that could be a machine's.
@@ -17,10 +17,15 @@ fn is_installed(record: &MachineState) -> bool {
 
 /// Picks a machine's record, or makes a blank one. Whatever has moved between machines, no disk that
 /// may hold data comes out looking new.
-pub fn recognise(snapshot: &Snapshot, subject: &Subject, found: Found, now: Timestamp) -> History {
+pub fn recognise(
+    snapshot: &Snapshot,
+    subject: &MachineRef,
+    found: Found,
+    now: Timestamp,
+) -> MachineRecord {
     let is_anothers = |record: &MachineState| {
         record.name != subject.name && {
-            let holder = Subject::of_record(snapshot, record);
+            let holder = MachineRef::of_record(snapshot, record);
             holder.declared.is_some() && holder.name != subject.name
         }
     };
@@ -61,7 +66,7 @@ pub fn recognise(snapshot: &Snapshot, subject: &Subject, found: Found, now: Time
             machine.macs.clone_from(&subject.macs);
         }
     }
-    History { machine, boot: None, stored_name, is_stale, owns_macs: true }
+    MachineRecord { machine, boot: None, stored_name, is_stale, owns_macs: true }
 }
 
 /// It may hold the disks of the machine that had its name, as after a new motherboard.

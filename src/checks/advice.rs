@@ -3,7 +3,7 @@
 use super::Checker;
 use crate::{
     boot::{
-        Part,
+        ConfigKind,
         script::{self, Image, Target},
     },
     configs::Needs,
@@ -26,7 +26,7 @@ pub(super) fn advice(snapshot: &Snapshot, profile: &ProfileEntry) -> Vec<Fault> 
     let about = |text: &str| format!("profile {:?}: {text}", profile.key);
     let mut faults = Vec::new();
     let boot = profile.profile.boot.as_ref();
-    if Needs::of_parts(snapshot, profile, &Part::TEMPLATED).secrets
+    if Needs::of_parts(snapshot, profile, &ConfigKind::TEMPLATED).secrets
         && !boot.is_some_and(script::needs_ticket)
     {
         faults.push(Fault::error(about(
@@ -34,12 +34,12 @@ pub(super) fn advice(snapshot: &Snapshot, profile: &ProfileEntry) -> Vec<Fault> 
         )));
     }
     let Some(boot) = boot else { return faults };
-    let user_data = Part::UserData.source(profile).and_then(|(kind, name)| {
+    let user_data = ConfigKind::UserData.source(profile).and_then(|(kind, name)| {
         Some(String::from_utf8_lossy(snapshot.templates[kind].get(name)?.source.as_ref()?))
     });
     let warnings = argument_warnings(boot, user_data.as_deref());
     faults.extend(warnings.iter().map(|warning| Fault::warning(about(warning))));
-    if Part::NetworkConfig.source(profile).is_some() {
+    if ConfigKind::NetworkConfig.source(profile).is_some() {
         faults.push(Fault::warning(about(
             "cloud-init reads network-config only from 24.3 on, and never in Ubuntu 22.04; for those, reserve an address",
         )));

@@ -7,8 +7,8 @@ use std::{
 
 use super::{Checker, advice::advice};
 use crate::{
-    boot::{self, Part, RefusalKind, Request},
-    configs::Scene,
+    boot::{self, ConfigKind, RefusalKind, Request},
+    configs::RenderContext,
     model::{Group, Timestamp},
     snapshot::{Fault, GroupEntry, ProfileEntry, Snapshot},
 };
@@ -38,8 +38,8 @@ impl Checker {
             Err(refusal) if group.group.profile.is_empty() => return vec![Fault::warning(refusal)],
             Err(refusal) => return vec![Fault::error(refusal)],
         };
-        let scene = self.typical_scene(snapshot, group.clone(), profile);
-        let known: Vec<_> = self.profile_faults(snapshot, &scene.profile);
+        let context = self.typical_scene(snapshot, group.clone(), profile);
+        let known: Vec<_> = self.profile_faults(snapshot, &context.profile);
         let is_new = |fault: &Fault| {
             !known.contains(fault) && !snapshot.faults.values().flatten().any(|it| it == fault)
         };
@@ -48,26 +48,26 @@ impl Checker {
             ..fault
         };
         let mut faults: Vec<_> = self
-            .template_faults(&scene, None)
+            .template_faults(&context, None)
             .into_iter()
             .map(Fault::from)
             .filter(is_new)
             .map(for_group)
             .collect();
-        faults.extend(catch_all_install(&scene));
-        faults.extend(homeless_agent(&scene));
-        faults.extend(boot::check_placeholders(group, &scene.profile).err().map(Fault::warning));
+        faults.extend(catch_all_install(&context));
+        faults.extend(homeless_agent(&context));
+        faults.extend(boot::check_placeholders(group, &context.profile).err().map(Fault::warning));
         faults.extend(group.placeholder().map(|(label, value)| Fault::error(format!(
             "group {:?} selects on {label}={value}, a placeholder that many boards share and that matches none; select its machines by MAC",
             group.key
         ))));
-        let missing = self.source_faults(&scene).into_iter().chain(self.agent_fault(&scene));
+        let missing = self.source_faults(&context).into_iter().chain(self.agent_fault(&context));
         faults.extend(missing.map(Fault::warning));
         faults
     }
 
     fn profile_faults(&self, snapshot: &Arc<Snapshot>, profile: &Arc<ProfileEntry>) -> Vec<Fault> {
-        let named = Part::TEMPLATED.into_iter().filter(|part| part.source(profile).is_some());
+        let named = ConfigKind::TEMPLATED.into_iter().filter(|part| part.source(profile).is_some());
         let mut faults: Vec<_> = named
             .filter_map(|part| part.template(snapshot, profile).err())
             .map(Fault::error)
@@ -77,22 +77,23 @@ impl Checker {
             ..Request::default()
         };
         let group = Arc::new(GroupEntry::new("", "", Group::default()));
-        let scene = Scene::new(snapshot.clone(), None, request, group, profile.clone());
+        let context = RenderContext::new(snapshot.clone(), None, request, group, profile.clone());
         // Kernels are large and seldom in the repository that a hook checks.
-        faults.extend(self.asset_faults(&scene).into_iter().map(Fault::warning));
+        faults.extend(self.asset_faults(&context).into_iter().map(Fault::warning));
         faults.extend(advice(snapshot, profile));
         faults
     }
 }
 
-fn homeless_agent(scene: &Scene) -> Option<Fault> {
-    let Scene { group, profile, .. } = scene;
-    let has = |part: Part| part.source(profile).is_some();
-    let is_placed =
-        [Part::Ignition, Part::DiskIgnition].into_iter().any(|it| has(it) && scene.takes_agent(it))
-            || has(Part::UserData);
-    let advice = match (profile.profile.rackboot.install, has(Part::Ignition)) {
-        _ if is_placed || !scene.has_agent() => return None,
+fn homeless_agent(context: &RenderContext) -> Option<Fault> {
+    let RenderContext { group, profile, .. } = context;
+    let has = |part: ConfigKind| part.source(profile).is_some();
+    let is_placed = [ConfigKind::Ignition, ConfigKind::DiskIgnition]
+        .into_iter()
+        .any(|it| has(it) && context.takes_agent(it))
+        || has(ConfigKind::UserData);
+    let advice = match (profile.profile.rackboot.install, has(ConfigKind::Ignition)) {
+        _ if is_placed || !context.has_agent() => return None,
         // Such an installer fetches agent.sh.
         (true, false) => return None,
         (true, true) => {
@@ -106,8 +107,8 @@ fn homeless_agent(scene: &Scene) -> Option<Fault> {
     )))
 }
 
-fn catch_all_install(scene: &Scene) -> Option<Fault> {
-    let Scene { group, profile, .. } = scene;
+fn catch_all_install(context: &RenderContext) -> Option<Fault> {
+    let RenderContext { group, profile, .. } = context;
     if group.selector.values().any(|value| !value.is_empty()) {
         return None;
     }
@@ -119,7 +120,7 @@ fn catch_all_install(scene: &Scene) -> Option<Fault> {
             ))
         });
     }
-    boot::looks_like_an_installer(&scene.snapshot, profile).then(|| {
+    boot::looks_like_an_installer(&context.snapshot, profile).then(|| {
         Fault::error(format!(
             "group {key:?} matches every machine, and profile {name:?} installs to disk, so it would wipe any machine that boots here; give the group a selector, or set `rackboot.install` in the profile"
         ))

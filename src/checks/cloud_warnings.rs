@@ -7,12 +7,13 @@ use std::{
 
 use super::Checker;
 use crate::{
-    boot::{Part, Request, Subject},
-    configs::{Needs, Scene},
+    boot::{ConfigKind, MachineRef, Request},
+    configs::{Needs, RenderContext},
     snapshot::{Fault, GroupEntry, ProfileEntry, Snapshot},
 };
 
-const PARTS: [Part; 3] = [Part::UserData, Part::VendorData, Part::NetworkConfig];
+const PARTS: [ConfigKind; 3] =
+    [ConfigKind::UserData, ConfigKind::VendorData, ConfigKind::NetworkConfig];
 /// A put waits for these, and a profile may have a group for each machine.
 const MAX_GROUPS: usize = 100;
 
@@ -29,10 +30,10 @@ impl Checker {
         if groups.is_empty() {
             groups.push(&empty);
         }
-        let scene =
+        let context =
             |group: &Arc<GroupEntry>| self.typical_scene(snapshot, group.clone(), profile.clone());
-        let scenes = groups.into_iter().take(MAX_GROUPS).map(scene);
-        scenes.flat_map(|scene| self.cloud_warnings(&scene)).map(Fault::warning).collect()
+        let scenes = groups.into_iter().take(MAX_GROUPS).map(context);
+        scenes.flat_map(|context| self.cloud_warnings(&context)).map(Fault::warning).collect()
     }
 
     /// What a group's typical machine does not show. Each names the first machine that has it.
@@ -42,16 +43,23 @@ impl Checker {
             let Some(mac) = machine.macs.first() else { continue };
             let base_url = self.settings.base_url(self.settings.http.address.ip());
             let request = Request { base_url, ..Request::for_mac(*mac) };
-            let subject = Some(Subject::of_machine(machine));
-            let Ok(scene) = Scene::select(snapshot.clone(), subject, request) else { continue };
-            if !Needs::of_parts(snapshot, &scene.profile, &PARTS).variable {
+            let subject = Some(MachineRef::of_machine(machine));
+            let Ok(context) = RenderContext::select(snapshot.clone(), subject, request) else {
+                continue;
+            };
+            if !Needs::of_parts(snapshot, &context.profile, &PARTS).variable {
                 continue;
             }
-            let told: &mut BTreeSet<_> = told.entry(scene.group.key.clone()).or_insert_with(|| {
-                let Scene { group, profile, .. } = &scene;
-                self.cloud_warnings(&self.typical_scene(snapshot, group.clone(), profile.clone()))
-            });
-            for warning in self.cloud_warnings(&scene) {
+            let told: &mut BTreeSet<_> =
+                told.entry(context.group.key.clone()).or_insert_with(|| {
+                    let RenderContext { group, profile, .. } = &context;
+                    self.cloud_warnings(&self.typical_scene(
+                        snapshot,
+                        group.clone(),
+                        profile.clone(),
+                    ))
+                });
+            for warning in self.cloud_warnings(&context) {
                 if told.insert(warning.clone()) {
                     faults.push(Fault::warning(format!("machine {:?}: {warning}", machine.name)));
                 }
@@ -60,9 +68,10 @@ impl Checker {
         faults
     }
 
-    fn cloud_warnings(&self, scene: &Scene) -> BTreeSet<String> {
-        let parts = PARTS.into_iter().filter(|part| part.source(&scene.profile).is_some());
-        let configs = parts.flat_map(|part| self.renderer.rehearse(scene, part, None, None));
+    fn cloud_warnings(&self, context: &RenderContext) -> BTreeSet<String> {
+        let parts = PARTS.into_iter().filter(|part| part.source(&context.profile).is_some());
+        let configs =
+            parts.flat_map(|part| self.renderer.render_preview(context, part, None, None));
         configs.flat_map(|config| config.warnings).collect()
     }
 }

@@ -7,12 +7,13 @@ use bytes::Bytes;
 use super::Checker;
 use crate::{
     boot::{
-        self, Decision, History, Lifecycle, NearMiss, Part, Refusal, Request, Result, Subject,
+        self, ConfigKind, Decision, Lifecycle, MachineRecord, MachineRef, NearMiss, Refusal,
+        Request, Result,
         script::{self, Flavour},
     },
-    configs::Scene,
+    configs::RenderContext,
     model::{Labels, Timestamp},
-    records::Judgement,
+    records::Decided,
     render,
     snapshot::{Fault, GroupEntry, Snapshot},
 };
@@ -30,18 +31,18 @@ pub struct Explanation {
 
 impl Checker {
     /// `machine` is a name or a MAC, or empty for a request with only `extra` labels.
-    fn imagine(
+    fn simulate_request(
         &self,
         snapshot: &Snapshot,
         machine: &str,
         extra: &Labels,
-    ) -> Result<(Option<Subject>, Request)> {
+    ) -> Result<(Option<MachineRef>, Request)> {
         let query =
             url::form_urlencoded::Serializer::new(String::new()).extend_pairs(extra).finish();
         let said = Request::from_query(&query)?;
         let subject = match machine {
-            "" => said.mac().map(|mac| Subject::of_mac(snapshot, mac)),
-            name => Some(Subject::find(snapshot, name)?),
+            "" => said.mac().map(|mac| MachineRef::of_mac(snapshot, mac)),
+            name => Some(MachineRef::find(snapshot, name)?),
         };
         let request = match subject.as_ref().filter(|_| !machine.is_empty()) {
             Some(subject) => self.records.likely_request(snapshot, subject, &said.labels),
@@ -52,57 +53,64 @@ impl Checker {
 
     pub fn explain(&self, machine: &str, extra: &Labels) -> Result<Explanation> {
         let snapshot = self.records.snapshot();
-        let (subject, request) = self.imagine(&snapshot, machine, extra)?;
-        let Judgement { decision, history } =
-            self.records.judge(&snapshot, subject.as_ref(), &request);
-        let lifecycle = history.and_then(|history| history.known_lifecycle());
+        let (subject, request) = self.simulate_request(&snapshot, machine, extra)?;
+        let Decided { decision, record } =
+            self.records.decide_read_only(&snapshot, subject.as_ref(), &request);
+        let lifecycle = record.and_then(|record| record.known_lifecycle());
         let group = boot::select(&snapshot, &request, Timestamp::now()).ok();
         let near_misses = boot::near_misses(&snapshot, &request, group.as_deref());
         let mut labels = request.labels.clone();
         labels.extend(subject.iter().flat_map(|it| &it.declared).flat_map(|it| it.labels.clone()));
         let machine = subject.as_ref().map(|subject| subject.name.clone()).unwrap_or_default();
         // What lies ahead of a machine that boots its disk is its next provision.
-        let scene = Scene::select(snapshot, subject, request);
-        let faults = scene.map(|scene| self.faults_ahead(&scene)).unwrap_or_default();
+        let context = RenderContext::select(snapshot, subject, request);
+        let faults = context.map(|context| self.faults_ahead(&context)).unwrap_or_default();
         let faults = faults.into_iter().map(Fault::from).collect();
         Ok(Explanation { machine, labels, decision, group, near_misses, lifecycle, faults })
     }
 
-    /// What a route would answer, with stand-ins for credentials. `route` is a [`Part`]'s name,
+    /// What a route would answer, with stand-ins for credentials. `route` is a [`ConfigKind`]'s name,
     /// `ipxe`, `grub` or `metadata`; or empty for the profile's main config.
     pub fn preview(&self, machine: &str, extra: &Labels, route: &str) -> Result<render::Rendered> {
         let snapshot = self.records.snapshot();
-        let (subject, request) = self.imagine(&snapshot, machine, extra)?;
+        let (subject, request) = self.simulate_request(&snapshot, machine, extra)?;
         let plain =
             |text: String| Ok(render::Rendered { body: Bytes::from(text), warnings: Vec::new() });
         if route == "metadata" {
             let group = boot::select(&snapshot, &request, Timestamp::now())?;
             return plain(render::metadata(&boot::variables(&group, &request)));
         }
-        let history =
-            subject.as_ref().and_then(|subject| self.records.history(&snapshot, subject).ok());
-        let scene = Scene::select(snapshot, subject, request)?;
+        let record =
+            subject.as_ref().and_then(|subject| self.records.record_of(&snapshot, subject).ok());
+        let context = RenderContext::select(snapshot, subject, request)?;
         let part = match route {
             "ipxe" | "grub" => {
                 let flavour =
                     if route == "ipxe" { Flavour::MatchboxIpxe } else { Flavour::MatchboxGrub };
-                let target = scene.target().ok_or_else(|| {
-                    Refusal::absent(format!("profile {:?} has no \"boot\"", scene.profile.key))
+                let target = context.target().ok_or_else(|| {
+                    Refusal::absent(format!("profile {:?} has no \"boot\"", context.profile.key))
                 })?;
                 return plain(script::write(
                     flavour,
                     Some(&target),
-                    &scene.request,
+                    &context.request,
                     Default::default(),
                 )?);
             }
             "" => {
-                let mut main = [Part::Ignition, Part::UserData, Part::Generic].into_iter();
-                main.find(|part| part.source(&scene.profile).is_some()).unwrap_or(Part::Ignition)
+                let mut main =
+                    [ConfigKind::Ignition, ConfigKind::UserData, ConfigKind::Generic].into_iter();
+                main.find(|part| part.source(&context.profile).is_some())
+                    .unwrap_or(ConfigKind::Ignition)
             }
-            name => Part::from_name(name)
+            name => ConfigKind::from_name(name)
                 .ok_or_else(|| Refusal::invalid(format!("there is no config called {name:?}")))?,
         };
-        self.renderer.rehearse(&scene, part, history.as_ref().map(History::machine), None)
+        self.renderer.render_preview(
+            &context,
+            part,
+            record.as_ref().map(MachineRecord::machine),
+            None,
+        )
     }
 }

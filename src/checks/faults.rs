@@ -6,8 +6,8 @@ use serde_json::Value;
 
 use super::Checker;
 use crate::{
-    boot::{self, Cause, Part, Refusal, Request, Result, Subject, script::files},
-    configs::Scene,
+    boot::{self, Cause, ConfigKind, MachineRef, Refusal, Request, Result, script::files},
+    configs::RenderContext,
     model::{Loader, MacAddr},
     render::MissingKey,
     snapshot::{Fault, GroupEntry, ProfileEntry, Severity, Snapshot},
@@ -35,77 +35,81 @@ impl From<Trouble> for Fault {
     }
 }
 
-fn missing_asset(scene: &Scene, cause: String) -> Refusal {
-    Refusal::broken(format!("profile {:?}: {cause}", scene.profile.key))
+fn missing_asset(context: &RenderContext, cause: String) -> Refusal {
+    Refusal::broken(format!("profile {:?}: {cause}", context.profile.key))
         .because(Cause::MissingAsset)
 }
 
 impl Checker {
-    pub fn first_error_ahead(&self, scene: &Scene) -> Result<()> {
-        let mut ahead = self.faults_ahead(scene).into_iter();
+    pub fn first_error_ahead(&self, context: &RenderContext) -> Result<()> {
+        let mut ahead = self.faults_ahead(context).into_iter();
         ahead
             .find(|trouble| trouble.severity == Severity::Error)
             .map_or(Ok(()), |first| Err(first.refusal))
     }
 
     /// Placeholders, missing assets, and templates that do not render.
-    pub(super) fn faults_ahead(&self, scene: &Scene) -> Vec<Trouble> {
-        let unset = boot::check_placeholders(&scene.group, &scene.profile).err();
+    pub(super) fn faults_ahead(&self, context: &RenderContext) -> Vec<Trouble> {
+        let unset = boot::check_placeholders(&context.group, &context.profile).err();
         let mut faults =
-            Vec::from_iter(unset.into_iter().chain(self.asset_faults(scene)).map(Trouble::error));
+            Vec::from_iter(unset.into_iter().chain(self.asset_faults(context)).map(Trouble::error));
         let cleared =
-            scene.subject.as_ref().and_then(|it| self.records.declared_role(it, false).cleared);
+            context.subject.as_ref().and_then(|it| self.records.declared_role(it, false).cleared);
         faults.extend(self.template_faults(
-            scene,
-            self.secrets.secret_names(scene.subject.as_ref(), cleared).as_deref(),
+            context,
+            self.secrets.secret_names(context.subject.as_ref(), cleared).as_deref(),
         ));
         faults.extend(
-            self.source_faults(scene)
+            self.source_faults(context)
                 .into_iter()
-                .chain(self.agent_fault(scene))
+                .chain(self.agent_fault(context))
                 .map(Trouble::error),
         );
-        if self.needs_shim(scene) && scene.target().is_some_and(|target| target.shim.is_none()) {
+        if self.needs_shim(context) && context.target().is_some_and(|target| target.shim.is_none())
+        {
             faults.push(Trouble::warning(Refusal::broken(format!(
                 "profile {:?} names no shim, so under Secure Boot iPXE starts its kernel only if the firmware trusts that; set `rackboot.shim`",
-                scene.profile.key
+                context.profile.key
             ))));
         }
         faults
     }
 
     /// Whether the machine's loader is the iPXE for Secure Boot.
-    fn needs_shim(&self, scene: &Scene) -> bool {
-        self.settings.boot_options(&scene.snapshot, scene.request.mac()).loader == Loader::IpxeShim
+    fn needs_shim(&self, context: &RenderContext) -> bool {
+        self.settings.boot_options(&context.snapshot, context.request.mac()).loader
+            == Loader::IpxeShim
     }
 
-    pub(super) fn asset_faults(&self, scene: &Scene) -> Vec<Refusal> {
-        let files = scene.target().map(|target| files::expected(&target, &scene.request.base_url));
-        let args = scene.target().unwrap_or_default().args;
+    pub(super) fn asset_faults(&self, context: &RenderContext) -> Vec<Refusal> {
+        let files =
+            context.target().map(|target| files::expected(&target, &context.request.base_url));
+        let args = context.target().unwrap_or_default().args;
         let named = args.iter().flat_map(|it| it.split_whitespace());
-        let named = named.filter_map(|url| files::named_by(url, &scene.request.base_url));
+        let named = named.filter_map(|url| files::named_by(url, &context.request.base_url));
         let causes = files.iter().flatten().filter_map(|file| self.assets.fault(file));
-        let shim = scene.target().and_then(|target| target.shim).filter(|_| self.needs_shim(scene));
-        let shim = shim.and_then(|url| files::local_path(&url, &scene.request.base_url));
+        let shim =
+            context.target().and_then(|target| target.shim).filter(|_| self.needs_shim(context));
+        let shim = shim.and_then(|url| files::local_path(&url, &context.request.base_url));
         causes
             .chain(shim.and_then(|path| self.assets.file_fault("shim", &path)))
             .chain(named.filter_map(|path| self.assets.absence(&path)))
-            .map(|cause| missing_asset(scene, cause))
+            .map(|cause| missing_asset(context, cause))
             .collect()
     }
 
     /// The assets that its Ignition configs would fetch, and not find.
-    pub(super) fn source_faults(&self, scene: &Scene) -> Vec<Refusal> {
-        let configs = [Part::Ignition, Part::DiskIgnition]
-            .map(|part| self.renderer.rehearse(scene, part, None, None));
+    pub(super) fn source_faults(&self, context: &RenderContext) -> Vec<Refusal> {
+        let configs = [ConfigKind::Ignition, ConfigKind::DiskIgnition]
+            .map(|part| self.renderer.render_preview(context, part, None, None));
         let configs = configs.into_iter().flatten().flat_map(|it| serde_json::from_slice(&it.body));
         let (mut pending, mut faults) = (Vec::<Value>::from_iter(configs), Vec::new());
         while let Some(value) = pending.pop() {
             let path = value["source"]
                 .as_str()
-                .and_then(|url| files::named_by(url, &scene.request.base_url));
+                .and_then(|url| files::named_by(url, &context.request.base_url));
             let cause = path.and_then(|path| self.assets.absence(&path));
-            faults.extend(cause.map(|cause| missing_asset(scene, cause)));
+            faults.extend(cause.map(|cause| missing_asset(context, cause)));
             match value {
                 Value::Array(items) => pending.extend(items),
                 Value::Object(fields) => pending.extend(fields.into_values()),
@@ -118,13 +122,14 @@ impl Checker {
     /// With no `secrets`, any that a template names is taken to exist.
     pub(super) fn template_faults(
         &self,
-        scene: &Scene,
+        context: &RenderContext,
         secrets: Option<&[String]>,
     ) -> Vec<Trouble> {
         let mut faults = Vec::new();
-        for part in Part::TEMPLATED.into_iter().filter(|part| part.source(&scene.profile).is_some())
+        for part in
+            ConfigKind::TEMPLATED.into_iter().filter(|part| part.source(&context.profile).is_some())
         {
-            match self.renderer.rehearse(scene, part, None, secrets) {
+            match self.renderer.render_preview(context, part, None, secrets) {
                 Ok(rendered) => faults
                     .extend(rendered.warnings.iter().map(Refusal::broken).map(Trouble::warning)),
                 Err(refusal) => faults.push(match refusal.cause {
@@ -142,12 +147,12 @@ impl Checker {
     }
 
     /// What would keep the agent from a machine that should have it.
-    pub(super) fn agent_fault(&self, scene: &Scene) -> Option<Refusal> {
+    pub(super) fn agent_fault(&self, context: &RenderContext) -> Option<Refusal> {
         let declared =
-            scene.subject.as_ref().and_then(|it| it.declared.as_ref()?.labels.get("arch"));
-        let arch = declared.or(scene.request.labels.get("arch")).map(String::as_str);
-        let cause = scene.has_agent().then(|| self.binaries.find(arch).err())??;
-        Some(Refusal::broken(format!("profile {:?}: {cause}", scene.profile.key)))
+            context.subject.as_ref().and_then(|it| it.declared.as_ref()?.labels.get("arch"));
+        let arch = declared.or(context.request.labels.get("arch")).map(String::as_str);
+        let cause = context.has_agent().then(|| self.binaries.find(arch).err())??;
+        Some(Refusal::broken(format!("profile {:?}: {cause}", context.profile.key)))
     }
 
     /// A request that the group matches, from a machine that reports what iPXE reports.
@@ -156,7 +161,7 @@ impl Checker {
         snapshot: &Arc<Snapshot>,
         group: Arc<GroupEntry>,
         profile: Arc<ProfileEntry>,
-    ) -> Scene {
+    ) -> RenderContext {
         let mut request = Request::for_mac(MacAddr([2, 0, 0, 0, 0, 0]));
         request.base_url = self.settings.base_url(self.settings.http.address.ip());
         for key in ["uuid", "domain", "hostname", "serial", "arch"] {
@@ -169,8 +174,8 @@ impl Checker {
             },
         );
         let subject = member
-            .map(Subject::of_machine)
-            .or(request.mac().map(|mac| Subject::of_mac(snapshot, mac)));
-        Scene::new(snapshot.clone(), subject, request, group, profile)
+            .map(MachineRef::of_machine)
+            .or(request.mac().map(|mac| MachineRef::of_mac(snapshot, mac)));
+        RenderContext::new(snapshot.clone(), subject, request, group, profile)
     }
 }

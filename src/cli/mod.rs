@@ -12,6 +12,7 @@ mod database;
 mod dhcp;
 mod doctor;
 mod enrolment;
+mod events;
 mod fleet;
 mod init;
 mod inspect;
@@ -20,7 +21,6 @@ mod lease;
 mod logging;
 mod machine;
 mod manual;
-mod operations;
 mod order;
 mod orders;
 mod output;
@@ -172,9 +172,9 @@ enum Command {
     /// Print a one-time link that signs in to the web page
     Ui(ui::Ui),
     /// Print every machine's events as they happen
-    Events(operations::Events),
+    Events(events::Events),
     /// Show who changed what, and when
-    Audit(operations::Audit),
+    Audit(events::Audit),
     /// Issue, list and revoke clients' certificates
     #[command(subcommand)]
     #[command(after_help = "Examples:

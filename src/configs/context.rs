@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use crate::{
     boot::{
-        self, Boot, Part, Plan, Refusal, Request, Result, Subject,
+        self, Boot, ConfigKind, MachineRef, Plan, Refusal, Request, Result,
         script::{self, Target},
     },
     model::{AgentConfig, Labels, Timestamp},
@@ -15,9 +15,9 @@ use crate::{
 };
 
 /// Everything that a rendering depends on, but its credentials.
-pub struct Scene {
+pub struct RenderContext {
     pub snapshot: Arc<Snapshot>,
-    pub subject: Option<Subject>,
+    pub subject: Option<MachineRef>,
     pub request: Request,
     pub group: Arc<GroupEntry>,
     pub profile: Arc<ProfileEntry>,
@@ -25,10 +25,10 @@ pub struct Scene {
     pub fixed_labels: Option<Labels>,
 }
 
-impl Scene {
+impl RenderContext {
     pub fn new(
         snapshot: Arc<Snapshot>,
-        subject: Option<Subject>,
+        subject: Option<MachineRef>,
         request: Request,
         group: Arc<GroupEntry>,
         profile: Arc<ProfileEntry>,
@@ -38,7 +38,7 @@ impl Scene {
 
     pub fn of_plan(
         snapshot: Arc<Snapshot>,
-        subject: Option<Subject>,
+        subject: Option<MachineRef>,
         request: Request,
         plan: Plan,
     ) -> Self {
@@ -49,7 +49,7 @@ impl Scene {
 
     pub fn select(
         snapshot: Arc<Snapshot>,
-        subject: Option<Subject>,
+        subject: Option<MachineRef>,
         request: Request,
     ) -> Result<Self> {
         let group = boot::select(&snapshot, &request, Timestamp::now())?;
@@ -58,7 +58,7 @@ impl Scene {
     }
 
     /// A ticket's configs come from the group and profile that its script came from.
-    pub fn of_boot(snapshot: Arc<Snapshot>, subject: Subject, boot: &Boot) -> Result<Self> {
+    pub fn of_boot(snapshot: Arc<Snapshot>, subject: MachineRef, boot: &Boot) -> Result<Self> {
         let plan = boot::plan_for_ticket(&snapshot, boot)?;
         Ok(Self::of_plan(snapshot, Some(subject), boot.request(), plan))
     }
@@ -89,7 +89,7 @@ impl Scene {
     }
 
     /// Whether the agent is added to a part. It is never added to what an installer itself runs.
-    pub fn takes_agent(&self, part: Part) -> bool {
+    pub fn takes_agent(&self, part: ConfigKind) -> bool {
         let profile = &self.profile.profile;
         let for_installer = || {
             let has_own = !profile.rackboot.disk_ignition_id.is_empty();
@@ -97,9 +97,9 @@ impl Scene {
         };
         self.has_agent()
             && match part {
-                Part::Ignition => !for_installer(),
-                Part::VendorData => !profile.cloud_id.is_empty(),
-                part => matches!(part, Part::DiskIgnition | Part::AgentScript),
+                ConfigKind::Ignition => !for_installer(),
+                ConfigKind::VendorData => !profile.cloud_id.is_empty(),
+                part => matches!(part, ConfigKind::DiskIgnition | ConfigKind::AgentScript),
             }
     }
 }
@@ -108,7 +108,7 @@ pub fn uses_agent(group: &GroupEntry, profile: &ProfileEntry) -> bool {
     group.group.agent_switch().ok().flatten().unwrap_or(profile.profile.rackboot.agent)
 }
 
-impl Scene {
+impl RenderContext {
     pub fn placeholder_agent(&self) -> AgentFiles {
         let credential = Some("PLACEHOLDER-CREDENTIAL".to_owned().into());
         let config =
@@ -118,14 +118,14 @@ impl Scene {
 
     pub fn add_agent(
         &self,
-        part: Part,
+        part: ConfigKind,
         body: &[u8],
         files: &AgentFiles,
         installer: bool,
     ) -> Result<Bytes> {
         match part {
-            Part::AgentScript => Ok(files.script().into()),
-            Part::VendorData => Ok(files.add_to_vendor_data(body, installer)),
+            ConfigKind::AgentScript => Ok(files.script().into()),
+            ConfigKind::VendorData => Ok(files.add_to_vendor_data(body, installer)),
             _ => files.add_to_ignition(body).map_err(|cause| {
                 let key = &self.profile.key;
                 Refusal::broken(format!(
@@ -136,7 +136,7 @@ impl Scene {
     }
 }
 
-impl Scene {
+impl RenderContext {
     pub fn target(&self) -> Option<Target> {
         let base_url = &self.request.base_url;
         let boot = self.profile.profile.boot.as_ref()?;

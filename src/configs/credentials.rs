@@ -4,11 +4,11 @@ use serde_json::{Map, Value, json};
 
 use super::{
     Renderer,
-    context::{Scene, uses_agent},
+    context::{RenderContext, uses_agent},
 };
 use crate::{
-    boot::{Boot, Part, Plan, Result, script},
-    identity::Duties,
+    boot::{Boot, ConfigKind, Plan, Result, script},
+    identity::AgentSettings,
     model::DEFAULT_AGENT,
     render::Template,
     snapshot::{ProfileEntry, Snapshot},
@@ -41,14 +41,14 @@ impl Needs {
     }
 
     /// What any of the given parts of a profile needs.
-    pub fn of_parts(snapshot: &Snapshot, profile: &ProfileEntry, parts: &[Part]) -> Self {
+    pub fn of_parts(snapshot: &Snapshot, profile: &ProfileEntry, parts: &[ConfigKind]) -> Self {
         let named = parts.iter().filter(|part| part.source(profile).is_some());
         let templates = named.filter_map(|part| part.template(snapshot, profile).ok()?);
         Self::of_keys(templates.flat_map(|template| template.rackboot_keys(snapshot)))
     }
 
     pub fn of_plan(snapshot: &Snapshot, plan: &Plan) -> Self {
-        let mut needs = Self::of_parts(snapshot, &plan.profile, &Part::TEMPLATED);
+        let mut needs = Self::of_parts(snapshot, &plan.profile, &ConfigKind::TEMPLATED);
         needs.boot |= plan.profile.profile.boot.as_ref().is_some_and(script::needs_ticket);
         needs.boot |= uses_agent(&plan.group, &plan.profile);
         needs
@@ -73,16 +73,16 @@ pub enum Grant<'a> {
 impl Renderer {
     pub(super) fn rackboot_variable(
         &self,
-        scene: &Scene,
+        context: &RenderContext,
         template: &Template,
         grant: Grant<'_>,
     ) -> Result<Value> {
-        let Scene { snapshot, subject, request, group, profile, .. } = scene;
+        let RenderContext { snapshot, subject, request, group, profile, .. } = context;
         let mut variable = json!({"url": request.base_url});
         let declared = subject.as_ref().and_then(|subject| subject.declared.as_deref());
         if let Some(subject) = subject {
             variable["machine"] = subject.name.as_str().into();
-            variable["labels"] = json!(scene.labels());
+            variable["labels"] = json!(context.labels());
         }
         let token: &dyn Fn(&str) -> Result<String> = match (grant, subject) {
             (Grant::Placeholders(known), _) => {
@@ -117,7 +117,7 @@ impl Renderer {
             }
             _ => return Ok(variable),
         };
-        for agent in Duties::of(Some(profile), Some(group), declared).agents {
+        for agent in AgentSettings::of(Some(profile), Some(group), declared).agents {
             variable["agents"][&agent] = json!({"token": token(&agent)?});
         }
         variable["token"] = variable["agents"][DEFAULT_AGENT]["token"].clone();

@@ -5,29 +5,29 @@ use serde_json::json;
 
 use super::{
     Renderer,
-    context::Scene,
+    context::RenderContext,
     credentials::{Grant, Needs},
 };
 use crate::{
-    boot::{self, MachineState, Part, Refusal, RefusalKind, Result},
+    boot::{self, ConfigKind, MachineState, Refusal, RefusalKind, Result},
     model::Timestamp,
     render::Rendered,
 };
 
 impl Renderer {
     /// What a part would be, with stand-ins for credentials. With no `secrets`, any is taken to exist.
-    pub fn rehearse(
+    pub fn render_preview(
         &self,
-        scene: &Scene,
-        part: Part,
+        context: &RenderContext,
+        part: ConfigKind,
         machine: Option<&MachineState>,
         secrets: Option<&[String]>,
     ) -> Result<Rendered> {
-        let mut rendered = self.render(scene, part, machine, Grant::Placeholders(secrets))?;
-        if scene.takes_agent(part) {
-            let installer = scene.profile.profile.rackboot.install;
+        let mut rendered = self.render(context, part, machine, Grant::Placeholders(secrets))?;
+        if context.takes_agent(part) {
+            let installer = context.profile.profile.rackboot.install;
             rendered.body =
-                scene.add_agent(part, &rendered.body, &scene.placeholder_agent(), installer)?;
+                context.add_agent(part, &rendered.body, &context.placeholder_agent(), installer)?;
         }
         Ok(rendered)
     }
@@ -35,47 +35,50 @@ impl Renderer {
     /// Renders with no side effect. No error or warning holds a credential.
     pub fn render(
         &self,
-        scene: &Scene,
-        part: Part,
+        context: &RenderContext,
+        part: ConfigKind,
         machine: Option<&MachineState>,
         grant: Grant<'_>,
     ) -> Result<Rendered> {
-        let Some(template) = part.template(&scene.snapshot, &scene.profile)? else {
-            let body =
-                if part == Part::MetaData { meta_data(scene, machine) } else { Bytes::new() };
+        let Some(template) = part.template(&context.snapshot, &context.profile)? else {
+            let body = if part == ConfigKind::MetaData {
+                meta_data(context, machine)
+            } else {
+                Bytes::new()
+            };
             return Ok(Rendered { body, warnings: Vec::new() });
         };
-        let needs = Needs::of_template(&scene.snapshot, template);
-        let mut variables = boot::variables(&scene.group, &scene.request);
+        let needs = Needs::of_template(&context.snapshot, template);
+        let mut variables = boot::variables(&context.group, &context.request);
         if needs.variable {
             let grant = if needs.boot { grant } else { Grant::Nothing };
-            variables.insert("rackboot".into(), self.rackboot_variable(scene, template, grant)?);
+            variables.insert("rackboot".into(), self.rackboot_variable(context, template, grant)?);
         }
         let rendered = match part {
-            Part::NetworkConfig => template.expand(&variables, &*scene.snapshot),
-            _ => template.render(&variables, &*scene.snapshot),
+            ConfigKind::NetworkConfig => template.expand(&variables, &*context.snapshot),
+            _ => template.render(&variables, &*context.snapshot),
         };
         if !needs.boot || !matches!(grant, Grant::Boot { .. }) {
             return Ok(rendered?);
         }
         // A complaint may quote a value, so it is taken from a rendering that holds none.
-        let rehearse = || {
+        let render_preview = || {
             let secrets = match grant {
                 Grant::Boot { boot, .. } => {
-                    self.secrets.secret_names(scene.subject.as_ref(), boot.armed.clone())
+                    self.secrets.secret_names(context.subject.as_ref(), boot.armed.clone())
                 }
                 _ => None,
             };
-            self.render(scene, part, machine, Grant::Placeholders(secrets.as_deref()))
+            self.render(context, part, machine, Grant::Placeholders(secrets.as_deref()))
         };
         match rendered {
             Ok(rendered) if rendered.warnings.is_empty() => Ok(rendered),
-            Ok(rendered) => Ok(Rendered { warnings: rehearse().map(|it| it.warnings).unwrap_or_default(), ..rendered }),
-            Err(_) => Err(rehearse().err().unwrap_or_else(|| {
+            Ok(rendered) => Ok(Rendered { warnings: render_preview().map(|it| it.warnings).unwrap_or_default(), ..rendered }),
+            Err(_) => Err(render_preview().err().unwrap_or_else(|| {
                 let message = format!(
                     "the {part} template of profile {:?} fails only with this boot's credentials; quote each \
                      of them, and fetch a config that uses rackboot.boot_url through ${{boot_url}}",
-                    scene.profile.key
+                    context.profile.key
                 );
                 Refusal::new(RefusalKind::Broken, message)
             })),
@@ -84,8 +87,8 @@ impl Renderer {
 }
 
 /// YAML, with each value quoted as JSON so that it stays text.
-fn meta_data(scene: &Scene, machine: Option<&MachineState>) -> Bytes {
-    let Some(subject) = &scene.subject else { return Bytes::new() };
+fn meta_data(context: &RenderContext, machine: Option<&MachineState>) -> Bytes {
+    let Some(subject) = &context.subject else { return Bytes::new() };
     let instance = match machine {
         Some(machine) => machine.instance.clone(),
         None => MachineState::new(&subject.name, &subject.macs, Timestamp::default()).instance,

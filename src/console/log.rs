@@ -10,7 +10,7 @@ use super::{
     stream::{ConsoleOutput, Relayed, Viewer},
 };
 use crate::{
-    boot::{Refusal, Result, Subject},
+    boot::{MachineRef, Refusal, Result},
     model::{Outcome, Role, Stage},
 };
 
@@ -89,7 +89,7 @@ impl Consoles {
     }
 
     pub async fn console_log(&self, name: &str) -> Result<Vec<u8>> {
-        let name = Subject::find(&self.records.snapshot(), name)?.name;
+        let name = MachineRef::find(&self.records.snapshot(), name)?.name;
         let mut parts = Vec::new();
         for path in self.console_files(&name)? {
             let read = unless_absent(fs::read(&path).await);

@@ -10,10 +10,10 @@ use super::{
 };
 use crate::{
     boot::{
-        InstallerReport, Lifecycle, MachineEvent, Result, Subject,
+        InstallerReport, Lifecycle, MachineEvent, MachineRef, Result,
         diagnosis::{self, Stop},
     },
-    model::{Mark, Outcome, Timestamp, screen::Screen, text},
+    model::{EventKind, Outcome, Timestamp, screen::Screen, text},
 };
 
 const LOOK_EVERY: Duration = Duration::from_secs(2);
@@ -59,33 +59,33 @@ impl Consoles {
 
     pub(super) fn is_installing(&self, name: &str) -> bool {
         let snapshot = self.records.snapshot();
-        let history = Subject::find(&snapshot, name)
-            .and_then(|subject| self.records.history(&snapshot, &subject));
-        history.is_ok_and(|history| history.machine().lifecycle == Lifecycle::Installing)
+        let record = MachineRef::find(&snapshot, name)
+            .and_then(|subject| self.records.record_of(&snapshot, &subject));
+        record.is_ok_and(|record| record.machine().lifecycle == Lifecycle::Installing)
     }
 
     /// Whether its boot is known to have stopped. `None` means that it has finished.
     async fn is_known_to_have_stopped(&self, name: &str) -> Option<bool> {
-        let diagnosis = self.status.story(name, 0).await.ok()?.diagnosis?;
+        let diagnosis = self.status.machine_timeline(name, 0).await.ok()?.diagnosis?;
         Some([diagnosis::INSTALL_FAILED, diagnosis::BOOT_STOPPED].contains(&diagnosis.code))
     }
 
     /// Returns whether it was news.
     async fn report_stop(&self, name: &str, stop: &Stop) -> Result<bool> {
         let snapshot = self.records.snapshot();
-        let history = self.records.history(&snapshot, &Subject::find(&snapshot, name)?)?;
+        let record = self.records.record_of(&snapshot, &MachineRef::find(&snapshot, name)?)?;
         let known = self.is_known_to_have_stopped(name).await;
         // Before its boot begins, a BMC may still show the system that was switched off.
-        if known == Some(true) || history.machine().is_armed(Timestamp::now()) {
+        if known == Some(true) || record.machine().is_armed(Timestamp::now()) {
             return Ok(false);
         }
         let words = format!("its console shows: {}", text::quotation(&stop.lines));
-        match history.boot().filter(|_| history.machine().lifecycle == Lifecycle::Installing) {
+        match record.boot().filter(|_| record.machine().lifecycle == Lifecycle::Installing) {
             Some(boot) => {
                 self.identity.report(&boot.id, None, InstallerReport::Stopped(words)).await?
             }
             None if known.is_some() => {
-                self.timeline.record_for(name, Mark::Stopped, Outcome::Failed, words)
+                self.timeline.record_for(name, EventKind::Stopped, Outcome::Failed, words)
             }
             None => return Ok(false),
         }
@@ -96,11 +96,16 @@ impl Consoles {
         if self.is_known_to_have_stopped(name).await != Some(true) {
             return;
         }
-        if let Ok(subject) = Subject::find(&self.records.snapshot(), name) {
+        if let Ok(subject) = MachineRef::find(&self.records.snapshot(), name) {
             let resumed = self.records.apply((&subject).into(), MachineEvent::InstallResumed);
             // The store has logged the cause, and the installer's own report will replace this.
             drop(resumed.await);
         }
-        self.timeline.record_for(name, Mark::Resumed, Outcome::Done, "its console has moved on");
+        self.timeline.record_for(
+            name,
+            EventKind::Resumed,
+            Outcome::Done,
+            "its console has moved on",
+        );
     }
 }

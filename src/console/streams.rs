@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     bmc::{Cause, Console, ConsoleInput},
-    boot::{Refusal, Result, Subject},
+    boot::{MachineRef, Refusal, Result},
     model::{Outcome, Stage},
 };
 
@@ -33,7 +33,7 @@ impl Consoles {
         take_over: bool,
         caller: &str,
     ) -> Result<Viewer> {
-        let subject = Subject::find(&self.records.snapshot(), name)?;
+        let subject = MachineRef::find(&self.records.snapshot(), name)?;
         self.power
             .bmc_of(&subject)
             .map_err(|it| Refusal::invalid(format!("{name} has no console: {it}")))?;
@@ -152,7 +152,7 @@ impl Consoles {
         if was_ours {
             sleep(FIRST_RETRY).await;
         }
-        let subject = Subject::find(&self.records.snapshot(), name)?;
+        let subject = MachineRef::find(&self.records.snapshot(), name)?;
         let take_over = stream.take_over.load(Ordering::Relaxed);
         match self.power.bmcs.console(&self.power.bmc_of(&subject)?, take_over).await {
             Ok(console) => Ok(Ok(console)),

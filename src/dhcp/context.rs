@@ -9,7 +9,7 @@ use crate::{
         BootClient, MacAddr, Timestamp,
         network::{ClientId, Subnet},
     },
-    netboot::{BootFile, Notice, Site},
+    netboot::{BootFile, DhcpBackend, Notice},
     settings::NetworkSettings,
     transport::udp::Envelope,
 };
@@ -29,13 +29,13 @@ pub(super) struct Context<'a> {
     pub interface: &'a Interface,
     pub envelope: Envelope,
     pub settings: &'a NetworkSettings,
-    pub site: &'a dyn Site,
+    pub backend: &'a dyn DhcpBackend,
     pub now: Timestamp,
 }
 
 impl<'a> Context<'a> {
     pub fn knows(&self, mac: Option<MacAddr>) -> bool {
-        mac.and_then(|mac| self.site.machine_name(mac)).is_some()
+        mac.and_then(|mac| self.backend.machine_name(mac)).is_some()
     }
 
     /// Places a client on a link: the one that holds `remote`, or else the interface's own.
@@ -58,7 +58,7 @@ impl<'a> Context<'a> {
             // Firmware tries both versions of IP, and a site may serve only one.
             let all = &self.settings.subnets;
             if all.is_empty() || all.iter().any(|it| it.network.addr().is_ipv4() == ipv4) {
-                self.site.notice(mac, Notice::NoSubnet(link));
+                self.backend.notice(mac, Notice::NoSubnet(link));
             }
             return Err(Silence::NoSubnet);
         }
@@ -68,7 +68,7 @@ impl<'a> Context<'a> {
         if subnets.is_empty() {
             return Err(Silence::UnknownMachine);
         }
-        let (taken, reservations) = (ours().collect(), self.site);
+        let (taken, reservations) = (ours().collect(), self.backend);
         Ok(Claim { client, mac, hostname: None, subnets, taken, reservations, now: self.now })
     }
 
@@ -80,16 +80,16 @@ impl<'a> Context<'a> {
         wish: Option<IpAddr>,
     ) -> Option<Grant<'a>> {
         let grant = leases.offer(claim, wish);
-        let declared = claim.mac.and_then(|mac| self.site.reserved_for(mac));
+        let declared = claim.mac.and_then(|mac| self.backend.reserved_for(mac));
         let declared = declared.filter(|it| it.is_ipv4() == self.envelope.from.is_ipv4());
         if let (Some(address), None) = (declared, claim.reservation()) {
-            self.site.notice(claim.mac, Notice::ReservationElsewhere(address));
+            self.backend.notice(claim.mac, Notice::ReservationElsewhere(address));
         }
         match (claim.reservation(), grant, claim.subnets.first()) {
             (Some(reserved), ..) if Some(reserved) != grant => {
-                self.site.notice(claim.mac, Notice::ReservationInUse(reserved.address));
+                self.backend.notice(claim.mac, Notice::ReservationInUse(reserved.address));
             }
-            (_, None, Some(it)) => self.site.notice(claim.mac, Notice::Exhausted(it.network)),
+            (_, None, Some(it)) => self.backend.notice(claim.mac, Notice::Exhausted(it.network)),
             _ => {}
         }
         grant
@@ -114,14 +114,14 @@ impl<'a> Context<'a> {
         subnet: Option<&Subnet>,
     ) -> Option<BootFile> {
         let client = client?;
-        let file = self.site.boot_file(client, server, self.mode != Mode::Server);
+        let file = self.backend.boot_file(client, server, self.mode != Mode::Server);
         // UEFI HTTP boot passes over such an offer without a word.
         if let Some(subnet) = subnet.filter(|subnet| !subnet.has_name_server())
             && file.as_ref().is_ok_and(BootFile::needs_dns)
         {
-            self.site.notice(client.mac, Notice::NoNameServer(subnet.network));
+            self.backend.notice(client.mac, Notice::NoNameServer(subnet.network));
         }
-        file.inspect_err(|why| self.site.notice(client.mac, Notice::NotBooting { client, why }))
+        file.inspect_err(|why| self.backend.notice(client.mac, Notice::NotBooting { client, why }))
             .ok()
     }
 }

@@ -60,7 +60,7 @@ impl Port {
 
 /// What every listener answers from.
 #[derive(Clone)]
-pub struct Backend {
+pub struct ListenerParts {
     pub leases: Arc<Leases>,
     pub metrics: Arc<Metrics>,
     pub netboot: Arc<Netboot>,
@@ -72,7 +72,7 @@ pub struct Listener {
     port: Port,
     options: Options,
     interface: Interface,
-    backend: Backend,
+    parts: ListenerParts,
     /// `None` while there is nothing to serve, or the port cannot be opened again.
     sockets: Option<Arc<Sockets>>,
     waiting: Arc<Semaphore>,
@@ -84,7 +84,7 @@ impl Listener {
     pub fn bind(
         interface: &Interface,
         options: Options,
-        backend: &Backend,
+        parts: &ListenerParts,
     ) -> anyhow::Result<Vec<Self>> {
         let ports: &[Port] = match options.mode {
             // Some firmware goes to port 4011 whatever the offer says.
@@ -93,13 +93,13 @@ impl Listener {
             Mode::Proxy4011 => &[Port::Pxe],
         };
         let bind = |&port| {
-            let (interface, backend) = (interface.clone(), backend.clone());
+            let (interface, parts) = (interface.clone(), parts.clone());
             let waiting = Arc::new(Semaphore::new(MAX_WAITING));
             let mut listener = Self {
                 port,
                 options,
                 interface,
-                backend,
+                parts,
                 sockets: None,
                 waiting,
                 starts: Starts::new(),
@@ -110,7 +110,7 @@ impl Listener {
     }
 
     fn open(&mut self) -> anyhow::Result<()> {
-        let (any, settings) = (Ipv4Addr::UNSPECIFIED, self.backend.settings.network.load());
+        let (any, settings) = (Ipv4Addr::UNSPECIFIED, self.parts.settings.network.load());
         let (address, otherwise): (SocketAddr, _) = match self.port {
             Port::Dhcp => {
                 ((any, v4::SERVER_PORT).into(), "leave port 67 to it with --dhcp proxy-4011")
@@ -155,7 +155,7 @@ impl Listener {
             };
             if let Err(error) = result {
                 let what = format_args!("DHCP on {}: {error}", self.interface.name);
-                self.backend.metrics.network.warn(self.port.protocol(), "socket_error", what);
+                self.parts.metrics.network.warn(self.port.protocol(), "socket_error", what);
             }
             task::yield_now().await;
         }
@@ -179,7 +179,7 @@ impl Listener {
                     if !has_room {
                         let what =
                             format_args!("DHCP is dropping requests, as too many wait to boot");
-                        self.backend.metrics.network.warn("dhcp", "overloaded", what);
+                        self.parts.metrics.network.warn("dhcp", "overloaded", what);
                     }
                 }
                 None => {
@@ -197,7 +197,7 @@ impl Listener {
     /// Takes a turn's worth from the line. Returns how soon to come back, if any still wait.
     fn answer_starts(&mut self) -> Option<Duration> {
         let sockets = self.sockets.clone().filter(|_| !self.starts.is_empty())?;
-        let crowd = self.backend.metrics.network.waiting_for_tftp.load(Ordering::Relaxed);
+        let crowd = self.parts.metrics.network.waiting_for_tftp.load(Ordering::Relaxed);
         // Half, so that the requests that these offers bring are answered as fast as they come.
         for _ in 0..ANSWERS / 2 {
             let Some((datagram, envelope)) = self.starts.next(crowd, Instant::now()) else {
@@ -209,8 +209,8 @@ impl Listener {
     }
 
     fn handle(&self, sockets: Arc<Sockets>, datagram: &[u8], envelope: Envelope) {
-        let (backend, protocol) = (&self.backend, self.port.protocol());
-        let counters = &backend.metrics.network;
+        let (parts, protocol) = (&self.parts, self.port.protocol());
+        let counters = &parts.metrics.network;
         let Ok(permit) = self.waiting.clone().try_acquire_owned() else {
             let what = format_args!("DHCP is dropping requests, because the disk is too slow");
             return counters.warn(protocol, "overloaded", what);
@@ -219,11 +219,11 @@ impl Listener {
             mode: self.options.mode,
             interface: &self.interface,
             envelope,
-            settings: &backend.settings.network.load(),
-            site: &backend.netboot.site(),
+            settings: &parts.settings.network.load(),
+            backend: &parts.netboot.backend(),
             now: Timestamp::now(),
         };
-        let (answer, saving) = backend.leases.change_leases(|leases| match self.port {
+        let (answer, saving) = parts.leases.change_leases(|leases| match self.port {
             Port::Dhcp => v4::answer(datagram, &context, leases),
             Port::Pxe => v4::answer_pxe(datagram, &context),
             Port::Dhcpv6 => v6::answer(datagram, &context, leases),
@@ -241,9 +241,9 @@ impl Listener {
             sockets.deliver(&reply, counters, protocol);
         }
         let Some(saving) = saving else { return };
-        let backend = backend.clone();
+        let parts = parts.clone();
         tokio::spawn(async move {
-            let counters = &backend.metrics.network;
+            let counters = &parts.metrics.network;
             match saving.done.await {
                 Ok(()) => reply.iter().for_each(|reply| sockets.deliver(reply, counters, protocol)),
                 Err(error) => {

@@ -20,6 +20,6 @@ mod v6;
 use context::Context;
 pub use context::Mode;
 pub use interface::Interface;
-pub use listener::{Backend, Listener, Options};
+pub use listener::{Listener, ListenerParts, Options};
 use outcome::{Destination, Reply, Silence, seconds};
 pub use probe::{Rival, other_servers};

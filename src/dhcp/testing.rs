@@ -9,7 +9,7 @@ use crate::{
         BootClient, MacAddr, Timestamp,
         network::{Lease, LeaseChange},
     },
-    netboot::{BootFile, NoBoot, Notice, Site},
+    netboot::{BootFile, DhcpBackend, NoBoot, Notice},
     settings::NetworkSettings,
     transport::udp::Envelope,
 };
@@ -70,7 +70,7 @@ impl Reservations for Catalog {
     }
 }
 
-impl Site for Catalog {
+impl DhcpBackend for Catalog {
     fn machine_name(&self, mac: MacAddr) -> Option<String> {
         self.machines.iter().any(|machine| machine.0 == mac).then(|| "node1".into())
     }
@@ -153,7 +153,7 @@ impl Bench {
             interface: &self.interface,
             envelope: Envelope { from: from.parse().unwrap(), local, unicast, interface: 2 },
             settings: &self.settings,
-            site: &self.catalog,
+            backend: &self.catalog,
             now: self.now,
         };
         let answer = match port {

@@ -7,7 +7,7 @@ use nix::sys::statvfs::statvfs;
 
 use crate::{
     assets::Assets,
-    boot::{Result, Subject},
+    boot::{MachineRef, Result},
     checks::Checker,
     model::Timestamp,
     power::Power,
@@ -130,10 +130,10 @@ impl Doctor {
             .machines
             .iter()
             .filter(|it| it.bmc.is_some())
-            .map(Subject::of_machine)
+            .map(MachineRef::of_machine)
             .collect();
         let total = subjects.len();
-        let log_in = |subject: Subject| async move {
+        let log_in = |subject: MachineRef| async move {
             let read = async {
                 let config = self.power.bmc_of(&subject)?;
                 if !self.records.has_state()

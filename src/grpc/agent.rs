@@ -10,7 +10,7 @@ use super::{
     server::{Connection, handshakes},
 };
 use crate::{
-    boot::{AgentBuild, Visit},
+    boot::{AgentBuild, AgentCaller},
     identity::{self, Identity},
     model::{self, Phase},
     proto::v1::{self, report_request::News, *},
@@ -63,13 +63,13 @@ pub async fn serve_agents(
     }
 }
 
-fn visit<T>(request: &Request<T>, kernel_boot: &str) -> Result<Visit, Status> {
+fn caller<T>(request: &Request<T>, kernel_boot: &str) -> Result<AgentCaller, Status> {
     let peer =
         request.extensions().get::<Arc<Peer>>().ok_or_else(|| Status::unauthenticated("no key"))?;
     if !(1..=64).contains(&kernel_boot.len()) {
         return Err(Status::invalid_argument("the kernel's boot id must have from 1 to 64 bytes"));
     }
-    Ok(Visit {
+    Ok(AgentCaller {
         fingerprint: peer.fingerprint.clone(),
         kernel_boot: kernel_boot.into(),
         peer: peer.address,
@@ -92,8 +92,8 @@ impl v1::agent_server::Agent for AgentApi {
                 .filter(|phase| orders.iter().any(|kind| kind == phase.name()))
                 .collect(),
         };
-        let visit = visit(&request, kernel_boot_id)?;
-        let Some(it) = self.identity.check_in(&visit, &build, credential, revision).await? else {
+        let caller = caller(&request, kernel_boot_id)?;
+        let Some(it) = self.identity.check_in(&caller, &build, credential, revision).await? else {
             return Ok(Response::new(Assignment {
                 revision: revision.clone(),
                 ..Default::default()
@@ -125,20 +125,20 @@ impl v1::agent_server::Agent for AgentApi {
     }
 
     async fn report(&self, request: Request<ReportRequest>) -> Answer<ReportResponse> {
-        let visit = visit(&request, &request.get_ref().kernel_boot_id)?;
+        let caller = caller(&request, &request.get_ref().kernel_boot_id)?;
         let news = match request.into_inner().news {
-            Some(News::Facts(facts)) => identity::News::Facts(facts.into()),
+            Some(News::Facts(facts)) => identity::AgentReport::Facts(facts.into()),
             Some(News::Hook(HookResult { title, ok, outcome, output })) => {
-                identity::News::Hook { title, ok, outcome, output }
+                identity::AgentReport::Hook { title, ok, outcome, output }
             }
-            Some(News::Ready(ok)) => identity::News::Ready(ok),
-            Some(News::Order(OrderResult { id, ok })) => identity::News::Order { id, ok },
-            Some(News::Leaving(_)) => identity::News::Leaving,
-            Some(News::Trouble(cause)) => identity::News::Trouble(cause),
+            Some(News::Ready(ok)) => identity::AgentReport::Ready(ok),
+            Some(News::Order(OrderResult { id, ok })) => identity::AgentReport::Order { id, ok },
+            Some(News::Leaving(_)) => identity::AgentReport::Leaving,
+            Some(News::Trouble(cause)) => identity::AgentReport::Trouble(cause),
             // From a later agent.
             None => return Ok(Response::new(ReportResponse {})),
         };
-        self.identity.hear(&visit, news).await?;
+        self.identity.handle_report(&caller, news).await?;
         Ok(Response::new(ReportResponse {}))
     }
 }

@@ -6,7 +6,7 @@ use tonic::{Request, Response};
 
 use super::{Answer, Api, Caller};
 use crate::{
-    boot::{Action, Part, Refusal},
+    boot::{Action, ConfigKind, Refusal},
     catalog::{Catalog, Key, Kind, Parsed, parse},
     document::Format,
     proto::v1::{self, *},
@@ -72,7 +72,7 @@ fn entries(snapshot: &Snapshot, kind: Kind) -> Vec<Entry> {
                     .as_ref()
                     .map(|boot| boot.kernel.clone())
                     .unwrap_or_default(),
-                templates: Part::TEMPLATED
+                templates: ConfigKind::TEMPLATED
                     .iter()
                     .filter_map(|part| part.source(it))
                     .map(|(kind, name)| format!("{kind}/{name}"))

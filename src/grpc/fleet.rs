@@ -18,7 +18,7 @@ use super::{
     order_requests::{DEFAULT_PARALLEL, IntoOrder, batch, choose, seconds},
 };
 use crate::{
-    boot::{self, Subject},
+    boot::{self, MachineRef},
     console::{ConsoleKeys, ConsoleOutput},
     model::{BootDevice, PowerAction},
     operations::{self, Task},
@@ -76,7 +76,7 @@ fn device(word: &str, none: &str) -> Result<Option<BootDevice>, Status> {
 }
 
 impl Api {
-    pub(super) fn subjects(&self, targets: Option<Targets>) -> Result<Vec<Subject>, Status> {
+    pub(super) fn subjects(&self, targets: Option<Targets>) -> Result<Vec<MachineRef>, Status> {
         let Targets { names, selector } = targets.unwrap_or_default();
         Ok(self.records.find_machines(&names, &selector)?)
     }

@@ -2,6 +2,7 @@
 
 mod agent;
 mod allocations;
+mod audit;
 mod caller;
 mod catalog;
 mod fleet;
@@ -10,7 +11,6 @@ mod identity;
 mod leases;
 mod machines;
 mod matchbox;
-mod operations;
 mod order_requests;
 mod orders;
 #[cfg(test)]

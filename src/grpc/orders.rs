@@ -4,7 +4,7 @@ use tonic::{Request, Response, Status};
 
 use super::{Answer, Api, Caller, order_requests::IntoOrder};
 use crate::{
-    boot::{Cancellation, Result, Subject},
+    boot::{Cancellation, MachineRef, Result},
     operations,
     proto::v1::{self, dry_run_request::Order, *},
     records::Locator,
@@ -20,7 +20,7 @@ impl From<state::Automation> for Automation {
     }
 }
 
-fn proposal((subject, proposed): (Subject, Result<operations::Proposal>)) -> Proposal {
+fn proposal((subject, proposed): (MachineRef, Result<operations::Proposal>)) -> Proposal {
     let machine = subject.name;
     let proposed = match proposed {
         Ok(proposed) => proposed,

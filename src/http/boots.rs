@@ -10,7 +10,7 @@ use super::{
     sniff::sniff,
 };
 use crate::{
-    boot::{InstallerReport, Part, Refusal, Request},
+    boot::{ConfigKind, InstallerReport, Refusal, Request},
     model::{screen, text},
     netboot::Via,
 };
@@ -30,11 +30,11 @@ impl Routes {
                 Ok(reply::text("ok\n"))
             }
             ["approved", "ignition"] => {
-                let config = self.config(Via::PatientTicket(ticket), Part::Ignition, call);
-                Ok(config_reply(Part::Ignition, config.await?, call))
+                let config = self.config(Via::PatientTicket(ticket), ConfigKind::Ignition, call);
+                Ok(config_reply(ConfigKind::Ignition, config.await?, call))
             }
             [name] => {
-                let part = Part::from_name(name)
+                let part = ConfigKind::from_name(name)
                     .filter(|part| !part.is_seed())
                     .ok_or_else(reply::no_route)?;
                 Ok(config_reply(part, self.config(Via::Ticket(ticket), part, call).await?, call))
@@ -58,15 +58,16 @@ impl Routes {
         if file.is_empty() {
             return Ok(reply::text(SEED_FILES));
         }
-        let part =
-            Part::from_name(file).filter(|part| part.is_seed()).ok_or_else(reply::no_route)?;
+        let part = ConfigKind::from_name(file)
+            .filter(|part| part.is_seed())
+            .ok_or_else(reply::no_route)?;
         Ok(config_reply(part, self.config(via, part, call).await?, call))
     }
 }
 
-pub(super) fn config_reply(part: Part, body: Bytes, call: &Call) -> Reply {
+pub(super) fn config_reply(part: ConfigKind, body: Bytes, call: &Call) -> Reply {
     match part {
-        Part::Ignition | Part::DiskIgnition => reply::typed(JSON, body).private(),
+        ConfigKind::Ignition | ConfigKind::DiskIgnition => reply::typed(JSON, body).private(),
         _ => Content::memory(sniff(&body), body).reply(call).private(),
     }
 }

@@ -20,7 +20,7 @@ impl Routes {
             "whoami" | "installed" | "failed" => {}
             _ => return Err(reply::no_route()),
         }
-        let claims = match self.identity.present(bearer(call)).await? {
+        let claims = match self.identity.verify_and_record_use(bearer(call)).await? {
             Ok(claims) => claims,
             Err(rejection) => return Ok(unauthorized(rejection)),
         };
@@ -42,7 +42,7 @@ impl Routes {
             let error = json!({"error": "invalid_request", "error_description": "post a form with a `token` field"});
             return Ok(reply::json(&error).code(StatusCode::BAD_REQUEST));
         };
-        let answer = match self.identity.present(token.trim()).await? {
+        let answer = match self.identity.verify_and_record_use(token.trim()).await? {
             Err(_) => json!({"active": false}),
             Ok(claims) => {
                 let mut answer = json!(claims);

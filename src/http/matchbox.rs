@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     boot::{
-        Part, Refusal,
+        ConfigKind, Refusal,
         script::{BOOTSTRAP, Flavour},
     },
     netboot::Via,
@@ -29,7 +29,7 @@ impl Routes {
             _ if name.is_empty() => Ok(reply::text("matchbox\n")),
             _ => {
                 let body = self.matchbox_body(name, call).await?;
-                Ok(match Part::from_name(name) {
+                Ok(match ConfigKind::from_name(name) {
                     Some(part) => config_reply(part, body, call),
                     // The type is matchbox's own mistake, which its clients have come to expect.
                     None if name == "metadata" => reply::typed("plain/text", body),
@@ -47,7 +47,7 @@ impl Routes {
             "grub" => self.script(&self.labels(call)?, Flavour::MatchboxGrub, call).await?.into(),
             "metadata" => self.netboot.metadata(&self.labels(call)?)?.into(),
             name => {
-                let part = Part::from_name(name)
+                let part = ConfigKind::from_name(name)
                     .filter(|part| !part.is_seed())
                     .ok_or_else(reply::no_route)?;
                 self.config(Via::Labels(self.labels(call)?), part, call).await?

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use super::{Signer, call::Call};
 use crate::{
     assets::Assets,
-    boot::{self, Part, Refusal, script::Flavour},
+    boot::{self, ConfigKind, Refusal, script::Flavour},
     identity::Identity,
     metrics::Metrics,
     netboot::{Netboot, Via},
@@ -40,7 +40,7 @@ impl Routes {
     pub(super) async fn config(
         &self,
         via: Via<'_>,
-        part: Part,
+        part: ConfigKind,
         call: &Call,
     ) -> Result<Bytes, Refusal> {
         match call.is_probe() {

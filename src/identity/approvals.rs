@@ -1,7 +1,7 @@
 //! An operator's say in who is trusted.
 
 use super::Identity;
-use crate::boot::{History, MachineEvent, Refusal, Result, Subject};
+use crate::boot::{MachineEvent, MachineRecord, MachineRef, Refusal, Result};
 
 impl Identity {
     /// Returns what it approved. With no `id`, hardware that took a name is given that machine's id.
@@ -16,8 +16,8 @@ impl Identity {
             return Ok(what);
         }
         let snapshot = self.records.snapshot();
-        let history = self.records.history(&snapshot, &subject)?;
-        let key = history.machine().key.as_ref().filter(|key| key.on_disk);
+        let record = self.records.record_of(&snapshot, &subject)?;
+        let key = record.machine().key.as_ref().filter(|key| key.on_disk);
         let group = key.and_then(|key| snapshot.groups.get(&key.role.group));
         let event = MachineEvent::Approved {
             id: id.into(),
@@ -25,7 +25,7 @@ impl Identity {
                 &subject,
                 group.is_some_and(|group| group.selector.contains_key("os")),
             ),
-            occupied: self.presence.may_be_online(history.id()),
+            occupied: self.presence.may_be_online(record.id()),
             token_lifetime: self.settings.token_lifetime,
             by: caller.into(),
         };
@@ -34,18 +34,18 @@ impl Identity {
     }
 
     /// `None` if it took no name, or the machine that had the name is still declared.
-    async fn give_old_id(&self, subject: &Subject, caller: &str) -> Result<Option<String>> {
+    async fn give_old_id(&self, subject: &MachineRef, caller: &str) -> Result<Option<String>> {
         let (subject, by) = (subject.clone(), caller.to_owned());
         let moved = self.records.write(self.records.snapshot(), move |writer| {
             let new = writer.find(&subject)?;
             let old = new
                 .machine()
                 .predecessor
-                .map(|id| writer.tx.history_of_row(id))
+                .map(|id| writer.tx.record_of_row(id))
                 .transpose()?
                 .flatten();
-            let is_gone = |old: &History| {
-                Subject::of_record(writer.snapshot, old.machine()).declared.is_none()
+            let is_gone = |old: &MachineRecord| {
+                MachineRef::of_record(writer.snapshot, old.machine()).declared.is_none()
             };
             let Some(old) = old.filter(is_gone) else { return Ok(None) };
             if let Some(live) = new.machine().live_operation(writer.now) {

@@ -5,13 +5,13 @@ use std::{collections::BTreeMap, time::Duration};
 use ring::digest;
 use tokio::time::{Instant, sleep_until};
 
-use super::{Identity, agent_settings::Duties};
+use super::{Identity, agent_settings::AgentSettings};
 use crate::{
     boot::{
-        AgentBuild, Clearance, Enrolment, History, MachineEvent, Refusal, RefusalKind, Result,
-        Subject, Visit, unknown_key,
+        AgentBuild, AgentCaller, Enrolment, MachineEvent, MachineRecord, MachineRef, Refusal,
+        RefusalKind, Result, SecretAccess, unknown_key,
     },
-    model::{Facts, Hooks, Mark, Outcome, Sensitive, Stage, Timestamp, Topic},
+    model::{EventKind, Facts, Hooks, Outcome, Sensitive, Stage, Timestamp, Topic},
     presence::{AgentOrder, POLL, Signal},
     records::Locator,
     secrets::Secret,
@@ -57,7 +57,7 @@ impl Assignment {
     }
 }
 
-pub enum News {
+pub enum AgentReport {
     Facts(Facts),
     Hook { title: String, ok: bool, outcome: String, output: String },
     Ready(bool),
@@ -70,28 +70,28 @@ impl Identity {
     /// Returns the assignment once it is not `revision`, or `None` if it stays so for a while.
     pub async fn check_in(
         &self,
-        visit: &Visit,
+        caller: &AgentCaller,
         build: &AgentBuild,
         credential: &str,
         revision: &str,
     ) -> Result<Option<Assignment>> {
-        let row = self.admit(visit, credential).await?;
+        let row = self.admit(caller, credential).await?;
         let (line, deadline) = (self.presence.line(row), Instant::now() + POLL);
         let mut news = line.subscribe();
         let mut is_first = true;
         loop {
             let order = news.borrow_and_update().clone();
             let order = order
-                .filter(|it| it.kernel_boot == visit.kernel_boot && Timestamp::now() < it.until);
+                .filter(|it| it.kernel_boot == caller.kernel_boot && Timestamp::now() < it.until);
             // An agent would take an order that it does not know for a shutdown.
             let order = order.filter(|order| build.understands(order.phase));
-            let history =
-                self.with_current_boot(visit, build).await.map_err(|it| self.refused(row, it))?;
+            let record =
+                self.with_current_boot(caller, build).await.map_err(|it| self.refused(row, it))?;
             if std::mem::take(&mut is_first) {
                 self.presence.signal(Signal::Arrived(row));
             }
             let (assignment, renew_in) =
-                self.assignment(&history, order).map_err(|it| self.refused(row, it))?;
+                self.assignment(&record, order).map_err(|it| self.refused(row, it))?;
             if assignment.revision() != revision {
                 return Ok(Some(assignment));
             }
@@ -105,25 +105,25 @@ impl Identity {
     }
 
     /// Enrols the key if the credential is still good, and returns the row of the key's machine.
-    async fn admit(&self, visit: &Visit, credential: &str) -> Result<i64> {
+    async fn admit(&self, caller: &AgentCaller, credential: &str) -> Result<i64> {
         let offered = self.keys.loaded()?.tickets.check_credential(credential);
         let refusal = match offered {
-            Some((purpose, row, id)) => match self.enrol(visit, purpose, row, id).await {
+            Some((purpose, row, id)) => match self.enrol(caller, purpose, row, id).await {
                 Ok(()) => return Ok(row),
                 Err(refusal) => Some((row, refusal)),
             },
             None => None,
         };
-        match (self.records.store()?.read(|tx| tx.history_of_key(&visit.fingerprint))?, refusal) {
-            (Some(history), _) => Ok(history.id()),
+        match (self.records.store()?.read(|tx| tx.record_of_key(&caller.fingerprint))?, refusal) {
+            (Some(record), _) => Ok(record.id()),
             (None, Some((row, refusal))) => {
                 let from =
-                    Refusal::new(refusal.kind, format!("{refusal} (asked from {})", visit.peer));
+                    Refusal::new(refusal.kind, format!("{refusal} (asked from {})", caller.peer));
                 Err(self.refused(row, from))
             }
             (None, None) => {
                 self.timeline.record_request(
-                    (None, Some(visit.peer)),
+                    (None, Some(caller.peer)),
                     Stage::Agent,
                     Outcome::Warning,
                     unknown_key(),
@@ -133,38 +133,44 @@ impl Identity {
         }
     }
 
-    async fn enrol(&self, visit: &Visit, purpose: Purpose, row: i64, id: &str) -> Result<()> {
-        let (visit, id, new) = (visit.clone(), id.to_owned(), self.keys.new_boot()?);
+    async fn enrol(
+        &self,
+        caller: &AgentCaller,
+        purpose: Purpose,
+        row: i64,
+        id: &str,
+    ) -> Result<()> {
+        let (caller, id, new) = (caller.clone(), id.to_owned(), self.keys.new_boot()?);
         let occupied = self.presence.may_be_online(row);
         let enrolled = self.records.write(self.records.snapshot(), move |writer| {
             if let Some(other) =
-                writer.tx.history_of_key(&visit.fingerprint)?.filter(|other| other.id() != row)
+                writer.tx.record_of_key(&caller.fingerprint)?.filter(|other| other.id() != row)
             {
-                let other = Subject::of_record(writer.snapshot, other.machine()).name;
+                let other = MachineRef::of_record(writer.snapshot, other.machine()).name;
                 return Err(Refusal::denied(format!(
                     "its key is that of {other}; delete the key's file"
                 )));
             }
-            let history = writer.tx.history_of_row(row)?.ok_or_else(unknown_key)?;
-            writer.apply(&history, MachineEvent::Enrolled { purpose, id, visit, occupied, new })?;
+            let record = writer.tx.record_of_row(row)?.ok_or_else(unknown_key)?;
+            writer.apply(&record, MachineEvent::Enrolled { purpose, id, caller, occupied, new })?;
             Ok(writer.tx.put_facts(row, &Facts::default())?)
         });
         enrolled.await
     }
 
-    fn name_of(&self, history: &History) -> String {
-        Subject::of_record(&self.records.snapshot(), history.machine()).name
+    fn name_of(&self, record: &MachineRecord) -> String {
+        MachineRef::of_record(&self.records.snapshot(), record.machine()).name
     }
 
     /// Tells the machine's timeline, unless it knows.
     fn refused(&self, row: i64, refusal: Refusal) -> Refusal {
-        let history =
-            self.records.store().and_then(|store| Ok(store.read(|tx| tx.history_of_row(row))?));
-        if let Ok(Some(history)) = history
+        let record =
+            self.records.store().and_then(|store| Ok(store.read(|tx| tx.record_of_row(row))?));
+        if let Ok(Some(record)) = record
             && self.presence.is_new_refusal(row, &refusal.message)
         {
             self.timeline.record_for(
-                &self.name_of(&history),
+                &self.name_of(&record),
                 Stage::Agent,
                 Outcome::Warning,
                 format!("refused: {refusal}"),
@@ -173,39 +179,44 @@ impl Identity {
         refusal
     }
 
-    async fn with_current_boot(&self, visit: &Visit, build: &AgentBuild) -> Result<History> {
-        let key = Locator::Key(visit.fingerprint.clone());
-        let history = self.records.find_record(&key)?;
-        let subject = Subject::of_record(&self.records.snapshot(), history.machine());
+    async fn with_current_boot(
+        &self,
+        caller: &AgentCaller,
+        build: &AgentBuild,
+    ) -> Result<MachineRecord> {
+        let key = Locator::Key(caller.fingerprint.clone());
+        let record = self.records.find_record(&key)?;
+        let subject = MachineRef::of_record(&self.records.snapshot(), record.machine());
         // The agent keeps what it holds, since the file may come back.
-        if history.machine().declared && subject.declared.is_none() {
+        if record.machine().declared && subject.declared.is_none() {
             return Err(Refusal::denied(
                 "its machine is no longer declared, so it gets nothing new; restore the machine's file, or run `rackboot machine release` with its MAC",
             ));
         }
-        if self.records.refreshed(&subject).await?.id() != history.id() {
+        if self.records.refreshed(&subject).await?.id() != record.id() {
             return Err(Refusal::denied(format!(
                 "its network card now belongs to {}, which is another machine; provision it",
                 subject.name
             )));
         }
         let event = MachineEvent::CheckedIn {
-            visit: visit.clone(),
+            caller: caller.clone(),
             build: build.clone(),
             new: self.keys.new_boot()?,
         };
-        Ok(self.records.apply_if_needed(key, event).await?.history)
+        Ok(self.records.apply_if_needed(key, event).await?.record)
     }
 
     /// Also returns how long its tokens stay as they are.
     fn assignment(
         &self,
-        history: &History,
+        record: &MachineRecord,
         order: Option<AgentOrder>,
     ) -> Result<(Assignment, Duration)> {
-        let (snapshot, key) = (self.records.snapshot(), key_of(history)?);
-        let subject = Subject::of_record(&snapshot, history.machine());
-        let Duties { agents, hooks } = Duties::of_role(&snapshot, &key.role, &subject);
+        let (snapshot, key) = (self.records.snapshot(), key_of(record)?);
+        let subject = MachineRef::of_record(&snapshot, record.machine());
+        let AgentSettings { agents, hooks } =
+            AgentSettings::of_role(&snapshot, &key.role, &subject);
 
         // A token is renewed at half its life. Its dates follow from the clock, so nothing is stored.
         let (lifetime, now) = (self.settings.token_lifetime, Timestamp::now());
@@ -219,7 +230,7 @@ impl Identity {
         let secrets = match &key.role.cleared {
             Some(cleared) => Some(self.secrets.secrets_for(&subject, cleared)?),
             None => {
-                let cleared = Clearance { group: Some(key.role.group.clone()) };
+                let cleared = SecretAccess { group: Some(key.role.group.clone()) };
                 self.secrets.stored_for(&subject, &cleared)?.is_empty().then(Vec::new)
             }
         };
@@ -234,20 +245,20 @@ impl Identity {
         Ok((assignment, Timestamp(issued.0 + period).since(now)))
     }
 
-    pub async fn hear(&self, visit: &Visit, news: News) -> Result<()> {
-        let key = Locator::Key(visit.fingerprint.clone());
-        let history = self.records.find_record(&key)?;
-        if key_of(&history)?.kernel_boot != visit.kernel_boot {
+    pub async fn handle_report(&self, caller: &AgentCaller, news: AgentReport) -> Result<()> {
+        let key = Locator::Key(caller.fingerprint.clone());
+        let record = self.records.find_record(&key)?;
+        if key_of(&record)?.kernel_boot != caller.kernel_boot {
             return Err(Refusal::new(RefusalKind::Invalid, "check in before reporting"));
         }
-        let (name, row) = (self.name_of(&history), history.id());
+        let (name, row) = (self.name_of(&record), record.id());
         let outcome = |ok| if ok { Outcome::Done } else { Outcome::Failed };
         match news {
-            News::Facts(facts) => {
+            AgentReport::Facts(facts) => {
                 let facts = facts.bounded();
                 self.records.store()?.write(move |tx| tx.put_facts(row, &facts)).await?;
             }
-            News::Hook { title, ok, outcome: ended, output } => {
+            AgentReport::Hook { title, ok, outcome: ended, output } => {
                 let output = if output.is_empty() { output } else { format!(": {output}") };
                 self.timeline.record_for(
                     &name,
@@ -256,23 +267,25 @@ impl Identity {
                     format!("{title} {ended}{output}"),
                 );
             }
-            News::Ready(ok) => _ = self.records.apply(key, MachineEvent::AgentReady(ok)).await?,
-            News::Order { id, ok } => {
+            AgentReport::Ready(ok) => {
+                _ = self.records.apply(key, MachineEvent::AgentReady(ok)).await?
+            }
+            AgentReport::Order { id, ok } => {
                 // Whoever waits on another replica must hear of the hooks first.
                 self.timeline.flush().await;
                 self.presence.signal(Signal::Answered { machine: row, order: id, ok });
             }
-            News::Leaving => {
+            AgentReport::Leaving => {
                 self.records.apply(key, MachineEvent::AgentLeft).await?;
                 self.presence.left(row);
                 self.timeline.record_for(
                     &name,
-                    Topic(Stage::Agent, Some(Mark::PoweredOff)),
+                    Topic(Stage::Agent, Some(EventKind::PoweredOff)),
                     Outcome::Done,
                     "the machine is shutting down",
                 );
             }
-            News::Trouble(cause) => {
+            AgentReport::Trouble(cause) => {
                 self.timeline.record_for(&name, Stage::Agent, Outcome::Warning, cause)
             }
         }
@@ -280,6 +293,6 @@ impl Identity {
     }
 }
 
-fn key_of(history: &History) -> Result<&Enrolment> {
-    history.machine().key.as_ref().ok_or_else(unknown_key)
+fn key_of(record: &MachineRecord) -> Result<&Enrolment> {
+    record.machine().key.as_ref().ok_or_else(unknown_key)
 }

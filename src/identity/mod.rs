@@ -9,8 +9,8 @@ mod tokens;
 
 use std::sync::Arc;
 
-pub use agent_settings::Duties;
-pub use check_in::News;
+pub use agent_settings::AgentSettings;
+pub use check_in::AgentReport;
 pub use listener::AgentListener;
 
 use crate::{

@@ -6,7 +6,7 @@ use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD as BASE64};
 
 use super::{Identity, listener::AgentEndpoint};
 use crate::{
-    boot::{History, Invitation, MachineEvent, Refusal, Result, Subject},
+    boot::{Invitation, MachineEvent, MachineRecord, MachineRef, Refusal, Result},
     host,
     model::{AgentConfig, Outcome, Sensitive, Stage, Timestamp},
     render::AgentFiles,
@@ -50,15 +50,15 @@ impl Identity {
     pub async fn agent_files(
         &self,
         base_url: &str,
-        enrols: Option<(&History, Purpose)>,
+        enrols: Option<(&MachineRecord, Purpose)>,
     ) -> Result<AgentFiles> {
         let tickets = &self.keys.loaded()?.tickets;
-        let credential = enrols.and_then(|(history, purpose)| {
+        let credential = enrols.and_then(|(record, purpose)| {
             let id = match purpose {
-                Purpose::DiskByMac => &history.invitation(purpose, Timestamp::now())?.id,
-                _ => &history.boot()?.id,
+                Purpose::DiskByMac => &record.invitation(purpose, Timestamp::now())?.id,
+                _ => &record.boot()?.id,
             };
-            Some(tickets.credential(purpose, history.id(), id))
+            Some(tickets.credential(purpose, record.id(), id))
         });
         let config = self.agent_config(base_url, credential).await?;
         let binaries = self.binaries.clone();
@@ -85,13 +85,13 @@ impl Identity {
         server: Option<String>,
         caller: &str,
     ) -> Result<(Sensitive, String, Timestamp)> {
-        let subject = Subject::find(&self.records.snapshot(), name)?;
+        let subject = MachineRef::find(&self.records.snapshot(), name)?;
         let mut config = self.agent_config(&self.settings.default_issuer, None).await?;
         let (id, until) = (hex::encode(host::random_bytes::<8>()), Timestamp::now() + lifetime);
         let role = self.records.declared_role(&subject, false);
         let invitation = Invitation { purpose: Purpose::Join, id: id.clone(), until, role };
         let invited = MachineEvent::Invited { invitation, declared: subject.declared.is_some() };
-        let row = self.records.apply((&subject).into(), invited).await?.history.id();
+        let row = self.records.apply((&subject).into(), invited).await?.record.id();
         config.credential = Some(self.keys.loaded()?.tickets.credential(Purpose::Join, row, &id));
         config.server = server.unwrap_or(config.server);
         self.timeline.record_for(

@@ -6,7 +6,10 @@ use serde_json::Value;
 
 use super::Identity;
 use crate::{
-    boot::{self, Boot, History, InstallerReport, MachineEvent, Refusal, Result, Subject, script},
+    boot::{
+        self, Boot, InstallerReport, MachineEvent, MachineRecord, MachineRef, Refusal, Result,
+        script,
+    },
     model::{Sensitive, Timestamp},
     records::Locator,
     token::{Claims, Purpose, Rejection},
@@ -16,13 +19,13 @@ const AUDIENCE: &str = "rackboot";
 
 impl Identity {
     /// The token that a boot's configs hold.
-    pub fn mint(&self, subject: &Subject, boot: &Boot, agent: &str) -> Result<Sensitive> {
+    pub fn mint(&self, subject: &MachineRef, boot: &Boot, agent: &str) -> Result<Sensitive> {
         self.sign(subject, &boot.id, agent, Some(&boot.key_id), boot.started..boot.tokens_expire)
     }
 
     pub(super) fn sign(
         &self,
-        subject: &Subject,
+        subject: &MachineRef,
         boot_id: &str,
         agent: &str,
         key_id: Option<&str>,
@@ -48,7 +51,10 @@ impl Identity {
 
     /// Judges a token. The first of a boot to be presented ends those of every earlier boot, and
     /// that is on disk before the answer.
-    pub async fn present(&self, token: &str) -> Result<std::result::Result<Claims, Rejection>> {
+    pub async fn verify_and_record_use(
+        &self,
+        token: &str,
+    ) -> Result<std::result::Result<Claims, Rejection>> {
         let keys = self.keys.loaded()?;
         let verify = || keys.signing.load().verify(token, Timestamp::now());
         let verdict = match verify() {
@@ -62,24 +68,24 @@ impl Identity {
             Err(rejection) => return Ok(Err(rejection)),
         };
         // We signed it, so its boot existed. Only later boots or an operator remove one.
-        let Some((boot, history)) = self.records.store()?.read(|tx| tx.boot(&claims.boot))? else {
+        let Some((boot, record)) = self.records.store()?.read(|tx| tx.boot(&claims.boot))? else {
             return Ok(Err(Rejection::Revoked));
         };
-        let mut machine = history.machine().clone();
+        let mut machine = record.machine().clone();
         if machine.standing(&boot).is_ok() && machine.presented < boot.number {
             let event = MachineEvent::TokenPresented(boot.clone().into());
-            let history = self.records.apply(Locator::Id(machine.id), event).await?.history;
+            let record = self.records.apply(Locator::Id(machine.id), event).await?.record;
             // The boot may have been revoked meanwhile.
-            if history.boot().is_some_and(|latest| latest.id == boot.id && latest.revoked) {
+            if record.boot().is_some_and(|latest| latest.id == boot.id && latest.revoked) {
                 return Ok(Err(Rejection::Revoked));
             }
-            machine = history.machine().clone();
+            machine = record.machine().clone();
         }
         Ok(machine.standing(&boot).map(|()| claims))
     }
 
     /// The boot that a genuine ticket names, whether or not it is over.
-    pub fn boot_of(&self, purpose: Purpose, ticket: &str) -> Result<(Boot, History)> {
+    pub fn boot_of(&self, purpose: Purpose, ticket: &str) -> Result<(Boot, MachineRecord)> {
         let unknown = || Refusal::absent("no boot has this ticket");
         let id = self.keys.loaded()?.tickets.check(purpose, ticket).ok_or_else(unknown)?;
         self.records.store()?.read(|tx| tx.boot(id))?.ok_or_else(unknown)
@@ -99,7 +105,7 @@ impl Identity {
     ) -> Result<()> {
         let id = boot_id.to_owned();
         let reported = self.records.write(self.records.snapshot(), move |writer| {
-            let history = writer.find(Locator::Boot(id.clone()))?;
+            let record = writer.find(Locator::Boot(id.clone()))?;
             // Anyone can get a token by MAC, and the real installer has the ticket.
             let needs_ticket = |boot: &Boot| {
                 let profile = boot::plan_for_ticket(writer.snapshot, boot).map(|plan| plan.profile);
@@ -107,7 +113,7 @@ impl Identity {
                     entry.profile.boot.as_ref().is_some_and(script::needs_ticket)
                 })
             };
-            let latest = history.boot().filter(|boot| boot.id == id && history.is_current(boot));
+            let latest = record.boot().filter(|boot| boot.id == id && record.is_current(boot));
             if latest.is_some_and(|boot| {
                 bearer.is_some() && bearer != boot.claimant && needs_ticket(boot)
             }) {
@@ -115,7 +121,7 @@ impl Identity {
                     "this address did not begin the boot; post to ${boot_url}/installed or /failed",
                 ));
             }
-            writer.apply(&history, MachineEvent::InstallerReported { boot: id, report }).map(drop)
+            writer.apply(&record, MachineEvent::InstallerReported { boot: id, report }).map(drop)
         });
         reported.await
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::Inventory;
 use crate::{
-    boot::{Allocation, History, MachineEvent, Refusal, Result, Subject},
+    boot::{Allocation, MachineEvent, MachineRecord, MachineRef, Refusal, Result},
     model::{Labels, Timestamp},
     records::check_word,
     snapshot::Snapshot,
@@ -13,13 +13,18 @@ use crate::{
 };
 
 /// The first free machine of the pool.
-fn choose(tx: &Tx, snapshot: &Snapshot, pool: &[Subject], now: Timestamp) -> Result<History> {
+fn choose(
+    tx: &Tx,
+    snapshot: &Snapshot,
+    pool: &[MachineRef],
+    now: Timestamp,
+) -> Result<MachineRecord> {
     let mut hindered = BTreeMap::<_, usize>::new();
     for subject in pool {
-        let history = tx.history(snapshot, subject, now)?;
-        match history.machine().hindrance(now) {
+        let record = tx.record_of(snapshot, subject, now)?;
+        match record.machine().hindrance(now) {
             Some(why) => *hindered.entry(why).or_default() += 1,
-            None => return Ok(history),
+            None => return Ok(record),
         }
     }
     let counts: Vec<_> = hindered.iter().map(|(why, count)| format!("{count} {why}")).collect();
@@ -49,7 +54,7 @@ impl Inventory {
         // Writes run one at a time, so two callers cannot both find one machine free.
         let claimed = self.records.write(snapshot, move |writer| {
             let (tx, snapshot, now) = (writer.tx, writer.snapshot, writer.now);
-            let history = match tx.history_of_owner(&owner)? {
+            let record = match tx.record_of_owner(&owner)? {
                 Some(held) => held,
                 None => match tx.automation()? {
                     Automation { paused: false, .. } => choose(tx, snapshot, &pool, now)?,
@@ -58,9 +63,9 @@ impl Inventory {
                     ))),
                 },
             };
-            let subject = Subject::of_record(snapshot, history.machine());
+            let subject = MachineRef::of_record(snapshot, record.machine());
             let (current, name) = (writer.find(&subject)?, subject.name);
-            if current.id() != history.id() {
+            if current.id() != record.id() {
                 return Err(Refusal::invalid(format!(
                     "the machine that {owner:?} had was redeclared as {name}, which is another's; declare it as it was, or choose another owner"
                 )));
@@ -78,9 +83,9 @@ impl Inventory {
 
     pub async fn allocation(&self, owner: &str) -> Result<MachineStatus> {
         let held =
-            self.records.store()?.read(|tx| tx.history_of_owner(owner))?.ok_or_else(|| {
+            self.records.store()?.read(|tx| tx.record_of_owner(owner))?.ok_or_else(|| {
                 Refusal::absent(format!("{owner:?} has no machine; see `rackboot allocation list`"))
             })?;
-        self.status.status(Subject::of_record(&self.records.snapshot(), held.machine()))
+        self.status.status(MachineRef::of_record(&self.records.snapshot(), held.machine()))
     }
 }

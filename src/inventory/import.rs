@@ -8,7 +8,7 @@ use std::{collections::HashMap, sync::Arc};
 use super::Inventory;
 use crate::{
     bmc,
-    boot::{Refusal, Result, Subject},
+    boot::{MachineRef, Refusal, Result},
     catalog::{self, Key, Kind},
     model::{BmcConfig, Machine},
     snapshot::Snapshot,
@@ -115,7 +115,7 @@ impl Inventory {
         for (origin, machine) in rows {
             // A stored password is no part of the file, and still counts.
             let is_same = |old: &Arc<Machine>| {
-                let bmc = self.power.bmc_of(&Subject::of_machine(old)).ok();
+                let bmc = self.power.bmc_of(&MachineRef::of_machine(old)).ok();
                 **old == machine || Machine { bmc, ..(**old).clone() } == machine
             };
             let (list, write) = match old(&machine.name) {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Inventory;
 use crate::{
-    boot::{Allocation, MachineEvent, Refusal, Result, Subject},
+    boot::{Allocation, MachineEvent, MachineRef, Refusal, Result},
     catalog::{self, Key, Kind},
     document::Format,
     model::{MacAddr, Machine, Outcome, Stage},
@@ -62,7 +62,10 @@ impl Inventory {
                 || machine.bmc.as_ref().is_none_or(|bmc| bmc.password_file.is_some())
             {
                 self.secrets
-                    .set_bmc_password(&Subject::of_machine(&Arc::new(machine)), password.as_ref())
+                    .set_bmc_password(
+                        &MachineRef::of_machine(&Arc::new(machine)),
+                        password.as_ref(),
+                    )
                     .await?;
             }
         }
@@ -72,17 +75,17 @@ impl Inventory {
     /// Removes a machine's declaration and its secrets. `forget` also drops all that was learnt: that
     /// it is installed, and its boots, tokens and key.
     pub async fn delete_machine(self: &Arc<Self>, name: &str, forget: bool) -> Result<()> {
-        let MachineStatus { subject, history, .. } = self.status.machine(name).await?;
+        let MachineStatus { subject, record, .. } = self.status.machine(name).await?;
         if subject.declared.is_none() && !forget {
             return Err(Refusal::invalid(format!(
                 "{name} is not declared; pass --forget to drop what was learnt of it"
             )));
         }
-        if history.is_some_and(|history| history.is_stored()) {
+        if record.is_some_and(|record| record.is_stored()) {
             let subject = subject.clone();
             let removed = self.records.write(self.records.snapshot(), move |writer| {
-                let history = writer.find(&subject)?;
-                let (machine, name) = (history.machine(), &subject.name);
+                let record = writer.find(&subject)?;
+                let (machine, name) = (record.machine(), &subject.name);
                 if let Some(Allocation { owner, .. }) = &machine.tenancy.allocation {
                     return Err(Refusal::invalid(format!("{name} is allocated to {owner:?}; release it first")));
                 }
@@ -94,7 +97,7 @@ impl Inventory {
                 if forget || (machine.unseen && !machine.locked) {
                     writer.tx.forget_machine(machine)?;
                 } else {
-                    writer.apply(&history, MachineEvent::Undeclared)?;
+                    writer.apply(&record, MachineEvent::Undeclared)?;
                     writer.tx.delete_bmc_password(machine)?;
                 }
                 Ok(machine.id)
@@ -115,7 +118,7 @@ impl Inventory {
         new: &str,
         caller: &str,
     ) -> Result<()> {
-        let subject = Subject::find(&self.records.snapshot(), old)?;
+        let subject = MachineRef::find(&self.records.snapshot(), old)?;
         if subject.declared.is_none() {
             return Err(Refusal::invalid(format!(
                 "{old} is not declared; give it a name with `rackboot machine add {new} --mac {old}`"
@@ -136,8 +139,8 @@ impl Inventory {
         // Read as it was, so that it is not taken for other hardware that has taken a name.
         let (name, snapshot) = (new.clone(), Arc::new(Snapshot::default()));
         let renamed = self.records.write(snapshot, move |writer| {
-            let history = writer.apply(&writer.find(&subject)?, MachineEvent::Refreshed)?.history;
-            writer.apply(&history, MachineEvent::Renamed(name)).map(|applied| applied.history.id())
+            let record = writer.apply(&writer.find(&subject)?, MachineEvent::Refreshed)?.record;
+            writer.apply(&record, MachineEvent::Renamed(name)).map(|applied| applied.record.id())
         });
         self.presence.wake(renamed.await?);
         self.consoles.rename_console_log(&old, &new).await;

@@ -35,15 +35,15 @@ impl FromStr for Trust {
 /// The name of an agent or a secret, which becomes a file's name on the machine.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String")]
-pub struct Word(String);
+pub struct Identifier(String);
 
-impl Word {
+impl Identifier {
     pub fn as_str(&self) -> &str {
         &self.0
     }
 }
 
-impl TryFrom<String> for Word {
+impl TryFrom<String> for Identifier {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
@@ -207,9 +207,9 @@ mod tests {
     #[test]
     fn a_word_cannot_leave_its_directory_or_hide_in_it() {
         for text in ["", ".", "..", ".hidden", "a/b", "-rf", "a b", "é", &"a".repeat(65)] {
-            assert!(Word::try_from(text.to_owned()).is_err(), "{text:?}");
+            assert!(Identifier::try_from(text.to_owned()).is_err(), "{text:?}");
         }
-        assert!(Word::try_from("join_key-2.pem".to_owned()).is_ok());
+        assert!(Identifier::try_from("join_key-2.pem".to_owned()).is_ok());
     }
 
     #[test]

@@ -11,7 +11,7 @@ pub struct Event {
     /// The machine's name, or its MAC if nobody declared it.
     pub machine: String,
     pub stage: Stage,
-    pub mark: Option<Mark>,
+    pub mark: Option<EventKind>,
     pub outcome: Outcome,
     pub detail: String,
     /// The template that it is about, such as `ignition/worker.bu`.
@@ -28,7 +28,7 @@ impl Event {
 /// What a diagnosis must know of an event beyond its stage.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Mark {
+pub enum EventKind {
     /// An operator gave an order.
     Asked,
     /// Its boot device was set.
@@ -70,7 +70,7 @@ pub enum Mark {
 
 /// A stage, or a mark with the stage that it belongs to.
 #[derive(Clone, Copy, Debug)]
-pub struct Topic(pub Stage, pub Option<Mark>);
+pub struct Topic(pub Stage, pub Option<EventKind>);
 
 impl From<Stage> for Topic {
     fn from(stage: Stage) -> Self {
@@ -78,9 +78,9 @@ impl From<Stage> for Topic {
     }
 }
 
-impl From<Mark> for Topic {
-    fn from(mark: Mark) -> Self {
-        use Mark::*;
+impl From<EventKind> for Topic {
+    fn from(mark: EventKind) -> Self {
+        use EventKind::*;
         let stage = match mark {
             Asked | NetworkNext | DiskNext | Refused | MissingAsset | NetworkStart | Start
             | PoweredOff | Resumed => Stage::Power,

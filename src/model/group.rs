@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Hooks, Labels, MacAddr, Word};
+use super::{Hooks, Identifier, Labels, MacAddr};
 
 /// Selects machines by their labels, names a profile, and carries template variables.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -75,7 +75,7 @@ pub struct GroupOptions {
     pub agent: Option<bool>,
     /// Names that each get a token of their own.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub agents: Vec<Word>,
+    pub agents: Vec<Identifier>,
     #[serde(skip_serializing_if = "Hooks::is_empty")]
     pub hooks: Hooks,
 }

@@ -2,7 +2,7 @@ use std::net::Ipv4Addr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{BmcConfig, Hooks, Labels, MacAddr, Trust, Word};
+use super::{BmcConfig, Hooks, Identifier, Labels, MacAddr, Trust};
 
 /// One server, as the operator declared it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,7 +24,7 @@ pub struct Machine {
     pub trust: Option<Trust>,
     /// Names that each get a token of their own.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub agents: Vec<Word>,
+    pub agents: Vec<Identifier>,
     #[serde(skip_serializing_if = "Hooks::is_empty")]
     pub hooks: Hooks,
 }

@@ -22,12 +22,12 @@ mod time;
 
 pub use access::{AuditEntry, AuditResult, ClientCertificate, Role};
 pub use action::MachineAction;
-pub use agent::{AgentConfig, DEFAULT_AGENT, Disk, Facts, Hook, Hooks, Phase, Trust, Word};
+pub use agent::{AgentConfig, DEFAULT_AGENT, Disk, Facts, Hook, Hooks, Identifier, Phase, Trust};
 pub use bmc::{
     BmcConfig, BootDevice, BootMode, IpmiInterface, PowerAction, PowerState, Privilege, Workaround,
 };
 pub use bmc_address::{BmcAddress, BmcScheme, IPMI_PORT};
-pub use event::{Event, Mark, Outcome, Stage, Topic};
+pub use event::{Event, EventKind, Outcome, Stage, Topic};
 pub use firmware::{Architecture, BootClient, Firmware, SystemUuid, identifies_nobody};
 pub use group::{AGENT_KEY, Group, GroupOptions};
 pub use labels::Labels;

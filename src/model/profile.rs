@@ -3,7 +3,7 @@ use std::{collections::BTreeMap, fmt};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Hooks, Word};
+use super::{Hooks, Identifier};
 
 /// What to boot, and which templates to serve.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -70,7 +70,7 @@ pub struct ProfileOptions {
     pub agent: bool,
     /// Names that each get a token of their own.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub agents: Vec<Word>,
+    pub agents: Vec<Identifier>,
     #[serde(skip_serializing_if = "Hooks::is_empty")]
     pub hooks: Hooks,
 }

@@ -11,12 +11,12 @@ use super::{
 use crate::{
     boot::{Action, Request},
     leases::Reservations,
-    model::{BootClient, BootMode, Firmware, LocalBoot, MacAddr, Mark, Outcome, Stage, Topic},
+    model::{BootClient, BootMode, EventKind, Firmware, LocalBoot, MacAddr, Outcome, Stage, Topic},
     snapshot::Snapshot,
 };
 
 /// Every method answers from memory or from a quick look at a file: iPXE gives a proxy 2 s.
-pub trait Site: Reservations {
+pub trait DhcpBackend: Reservations {
     fn machine_name(&self, mac: MacAddr) -> Option<String>;
     /// What the client should fetch next. `server` is our address as the client sees it. A
     /// `proxy` shares the network, and leaves alone a machine that no group could match.
@@ -71,7 +71,7 @@ struct Live<'a> {
 }
 
 impl Netboot {
-    pub fn site(&self) -> impl Site {
+    pub fn backend(&self) -> impl DhcpBackend {
         Live { netboot: self, snapshot: self.records.snapshot() }
     }
 }
@@ -89,7 +89,7 @@ impl Reservations for Live<'_> {
     }
 }
 
-impl Site for Live<'_> {
+impl DhcpBackend for Live<'_> {
     fn machine_name(&self, mac: MacAddr) -> Option<String> {
         self.snapshot.machines.by_mac(mac).map(|machine| machine.name.clone())
     }
@@ -151,12 +151,12 @@ impl Site for Live<'_> {
 }
 
 impl Notice<'_> {
-    fn mark(self) -> Option<Mark> {
+    fn mark(self) -> Option<EventKind> {
         match self {
-            Self::Offered(_) => Some(Mark::Offer),
-            Self::Booting { .. } => Some(Mark::BootFile),
-            Self::NotBooting { why: NoBoot::NoGroup, .. } => Some(Mark::NoOffer),
-            Self::NotBooting { why: NoBoot::LocalDisk(_), .. } => Some(Mark::LocalDisk),
+            Self::Offered(_) => Some(EventKind::Offer),
+            Self::Booting { .. } => Some(EventKind::BootFile),
+            Self::NotBooting { why: NoBoot::NoGroup, .. } => Some(EventKind::NoOffer),
+            Self::NotBooting { why: NoBoot::LocalDisk(_), .. } => Some(EventKind::LocalDisk),
             _ => None,
         }
     }

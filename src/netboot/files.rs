@@ -15,7 +15,7 @@ use crate::{
         Action, Refusal, Request, Result,
         script::{Flavour, grub, ipxe},
     },
-    model::{Mark, Outcome, Stage},
+    model::{EventKind, Outcome, Stage},
     tasks::Blocking,
 };
 
@@ -81,7 +81,7 @@ impl Netboot {
             && !matches!(self.records.decide(&Request::for_mac(mac)).action, Action::Boot(_))
         {
             let detail = "local disk: it gets no loader, so that its firmware chooses the disk";
-            self.timeline.record(mac, Mark::LocalDisk, Outcome::Done, detail);
+            self.timeline.record(mac, EventKind::LocalDisk, Outcome::Done, detail);
             return Err(Refusal::absent("it boots its own disk"));
         }
         let _reader = readers.acquire().await;
@@ -136,12 +136,12 @@ impl Netboot {
     /// Adds a request for an asset to the timeline of the machine whose script named it. `size` is
     /// `None` if the file could not be opened.
     pub fn note_asset(&self, peer: IpAddr, path: &str, size: Option<u64>) {
-        let Some(visitor) = self.timeline.visitor(peer) else { return };
+        let Some(client_at) = self.timeline.client_at(peer) else { return };
         let path = path.trim_start_matches('/');
-        let Some(file) = visitor.expected.iter().find(|file| file.path == path) else { return };
+        let Some(file) = client_at.expected.iter().find(|file| file.path == path) else { return };
         match size {
             Some(size) => self.timeline.record(
-                visitor.mac,
+                client_at.mac,
                 file.stage,
                 Outcome::Done,
                 format!("{path}, {size} bytes"),
@@ -149,7 +149,7 @@ impl Netboot {
             None => {
                 let cause =
                     self.assets.fault(file).unwrap_or_else(|| format!("cannot open {path}"));
-                self.timeline.record(visitor.mac, file.stage, Outcome::Failed, cause);
+                self.timeline.record(client_at.mac, file.stage, Outcome::Failed, cause);
             }
         }
     }

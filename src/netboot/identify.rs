@@ -6,7 +6,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::Netboot;
 use crate::{
-    boot::{self, Request, Result, Subject, script::BOOT_NIC},
+    boot::{self, MachineRef, Request, Result, script::BOOT_NIC},
     model::{Labels, MacAddr, Outcome, Stage, Timestamp, identifies_nobody},
     snapshot::Snapshot,
 };
@@ -38,7 +38,7 @@ impl Netboot {
     }
 
     /// Remembers a declared machine's UUID and serial numbers, and says when they change.
-    pub(super) fn note_hardware(&self, subject: &Subject, request: &Request) {
+    pub(super) fn note_hardware(&self, subject: &MachineRef, request: &Request) {
         let (Some(_), Ok(store)) = (&subject.declared, self.records.store()) else { return };
         for label in boot::HARDWARE_LABELS {
             let Some(value) = boot::reported_hardware(request, label) else { continue };

@@ -15,7 +15,7 @@ pub use boot_file::BootFile;
 #[cfg(test)]
 pub use boot_file::NoBoot;
 pub use configs::Via;
-pub use dhcp::{Notice, Site};
+pub use dhcp::{DhcpBackend, Notice};
 pub use files::Contents;
 use firmware_boot::FirmwareBoots;
 

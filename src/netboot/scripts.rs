@@ -5,15 +5,15 @@ use std::sync::Arc;
 use super::Netboot;
 use crate::{
     boot::{
-        self, Action, Cause, Decision, History, MachineEvent, Plan, Refusal, RefusalKind, Request,
-        Result, Subject,
+        self, Action, Cause, Decision, MachineEvent, MachineRecord, MachineRef, Plan, Refusal,
+        RefusalKind, Request, Result,
         script::{self, Flavour, Target, files},
     },
     configs::Needs,
-    model::{BootMode, LocalBoot, MacAddr, Mark, Outcome, Stage, Timestamp, Topic},
-    records::Judgement,
+    model::{BootMode, EventKind, LocalBoot, MacAddr, Outcome, Stage, Timestamp, Topic},
+    records::Decided,
     snapshot::Snapshot,
-    timeline::Visitor,
+    timeline::BootingClient,
 };
 
 /// What a decision gives a loader to run. `None` is the local disk.
@@ -50,34 +50,34 @@ impl Netboot {
     pub async fn script(&self, request: &Request, flavour: Flavour) -> Result<String> {
         let fresh = self.catalog.refresh();
         let snapshot = self.records.snapshot();
-        let subject = request.mac().map(|mac| Subject::of_mac(&snapshot, mac));
+        let subject = request.mac().map(|mac| MachineRef::of_mac(&snapshot, mac));
         let who = (subject.as_ref(), request.peer);
         let local_boot = self.settings.boot_options(&snapshot, request.mac()).local_boot;
         subject.iter().for_each(|subject| self.note_hardware(subject, request));
         let answer = async {
-            let Judgement { decision, history } =
-                self.settle(&snapshot, subject.as_ref(), request, fresh).await?;
+            let Decided { decision, record } =
+                self.decide_and_save(&snapshot, subject.as_ref(), request, fresh).await?;
             let target = chosen(&decision)?.map(|plan| {
-                let target = self.target(plan, history.as_ref(), request)?;
+                let target = self.target(plan, record.as_ref(), request)?;
                 Result::Ok(target.with_shim(&plan.profile.profile, &request.base_url))
             });
             let target = target.transpose()?;
             let has_failed = matches!(decision.action, Action::GiveUp | Action::Unapproved);
             let outcome = if has_failed { Outcome::Failed } else { Outcome::Done };
             let text = script::write(flavour, target.as_ref(), request, local_boot)?;
-            let boot = history.as_ref().and_then(|history| history.open_boot(Timestamp::now()));
+            let boot = record.as_ref().and_then(|record| record.open_boot(Timestamp::now()));
             let detail = match (&target, boot) {
                 (None, _) => format!("local disk: {}", decision.reason),
                 (Some(_), None) => decision.reason,
                 (Some(_), Some(boot)) => format!("{} (boot {})", decision.reason, boot.id),
             };
             let topic: Topic = match &decision.action {
-                Action::Boot(plan) if plan.retry => Mark::Retry.into(),
-                Action::Boot(plan) if plan.install => Mark::Install.into(),
-                Action::GiveUp => Mark::GaveUp.into(),
+                Action::Boot(plan) if plan.retry => EventKind::Retry.into(),
+                Action::Boot(plan) if plan.install => EventKind::Install.into(),
+                Action::GiveUp => EventKind::GaveUp.into(),
                 Action::Unapproved => Stage::Script.into(),
                 _ if target.as_ref().is_none_or(|it| it.kernel.is_empty()) => {
-                    Mark::LocalDisk.into()
+                    EventKind::LocalDisk.into()
                 }
                 _ => Stage::Script.into(),
             };
@@ -88,13 +88,14 @@ impl Netboot {
                 let later = later.map(|path| files::Expected { stage: Stage::Initrd, path });
                 let expected =
                     files::expected(target, &request.base_url).into_iter().chain(later).collect();
-                self.timeline.note_visitor(peer, Visitor { mac, expected });
+                self.timeline.note_client(peer, BootingClient { mac, expected });
             }
             Ok((target.is_some() || local_boot != LocalBoot::NotFound).then_some(text))
         };
         let text = answer.await.inspect_err(|refusal: &Refusal| {
             let no_group = refusal.cause == Some(Cause::NoGroup);
-            let topic = if no_group { Mark::NoGroup.into() } else { Topic::from(Stage::Script) };
+            let topic =
+                if no_group { EventKind::NoGroup.into() } else { Topic::from(Stage::Script) };
             self.timeline.record_request(who, topic, outcome_of(refusal), refusal)
         })?;
         text.ok_or_else(|| Refusal::absent("it boots its own disk"))
@@ -102,39 +103,39 @@ impl Netboot {
 
     /// Decides, and makes whatever the decision changes durable. No boot is recorded on a snapshot that
     /// is not known to be `fresh`.
-    async fn settle(
+    async fn decide_and_save(
         &self,
         snapshot: &Arc<Snapshot>,
-        subject: Option<&Subject>,
+        subject: Option<&MachineRef>,
         request: &Request,
         fresh: Result<()>,
-    ) -> Result<Judgement> {
-        let first = self.records.judge(snapshot, subject, request);
-        let (Some(subject), Some(history)) = (subject, &first.history) else { return Ok(first) };
+    ) -> Result<Decided> {
+        let first = self.records.decide_read_only(snapshot, subject, request);
+        let (Some(subject), Some(record)) = (subject, &first.record) else { return Ok(first) };
         // Whether a boot that is on record must be told that the machine has moved on.
-        let has_history = history.open_boot(Timestamp::now()).is_some()
-            || history.machine().operation.is_some()
-            || history.boot().is_some_and(|boot| boot.called_off && !boot.left_behind);
+        let has_boot = record.open_boot(Timestamp::now()).is_some()
+            || record.machine().operation.is_some()
+            || record.boot().is_some_and(|boot| boot.called_off && !boot.left_behind);
         let (wanted, required) = match &first.decision.action {
             Action::Refuse(..) => (false, false),
             Action::Boot(plan) if plan.retry => (false, false),
             Action::Boot(plan) => {
-                (has_history, plan.approved.is_some() || Needs::of_plan(snapshot, plan).boot)
+                (has_boot, plan.approved.is_some() || Needs::of_plan(snapshot, plan).boot)
             }
-            Action::LocalDisk => (has_history, false),
+            Action::LocalDisk => (has_boot, false),
             Action::GiveUp => (true, false),
             Action::Contested | Action::Unapproved => (true, true),
         };
-        let room = self.records.make_room(
+        let room = self.records.check_capacity(
             subject,
-            history,
+            record,
             matches!(&first.decision.action, Action::Boot(plan) if plan.install),
         );
         if required {
             fresh.and(room.clone())?;
         }
         if !wanted && !required {
-            if history.known_lifecycle().is_none() && room.is_ok() {
+            if record.known_lifecycle().is_none() && room.is_ok() {
                 drop(self.records.apply(subject.into(), MachineEvent::Seen));
             }
             return Ok(first);
@@ -144,19 +145,24 @@ impl Netboot {
         let (subject, request) = (subject.clone(), request.clone());
         // Decided again inside the transaction: two requests at once must not begin two boots.
         let written = self.records.write(snapshot.clone(), move |writer| {
-            let history = writer.find(&subject)?;
+            let record = writer.find(&subject)?;
             let decision =
-                boot::decide(writer.snapshot, policy, &history, writer.tx, &request, writer.now)?;
+                boot::decide(writer.snapshot, policy, &record, writer.tx, &request, writer.now)?;
             let event = MachineEvent::Script { decision: decision.clone().into(), request, new };
-            Ok(Judgement { decision, history: Some(writer.apply(&history, event)?.history) })
+            Ok(Decided { decision, record: Some(writer.apply(&record, event)?.record) })
         });
         match written.await {
-            Err(_) if !required => Ok(Judgement { history: None, ..first }),
+            Err(_) if !required => Ok(Decided { record: None, ..first }),
             written => written,
         }
     }
 
-    fn target(&self, plan: &Plan, history: Option<&History>, request: &Request) -> Result<Target> {
+    fn target(
+        &self,
+        plan: &Plan,
+        record: Option<&MachineRecord>,
+        request: &Request,
+    ) -> Result<Target> {
         let boot = plan
             .profile
             .profile
@@ -167,7 +173,8 @@ impl Netboot {
             return Ok(Target::new(boot, &request.base_url, ""));
         }
         self.records.store()?;
-        let this_boot = history.and_then(History::boot).ok_or_else(|| no_mac(&plan.profile.key))?;
+        let this_boot =
+            record.and_then(MachineRecord::boot).ok_or_else(|| no_mac(&plan.profile.key))?;
         Ok(Target::new(
             boot,
             &request.base_url,
@@ -178,14 +185,16 @@ impl Netboot {
     /// Remembers, behind the reply, whether a machine's firmware is BIOS or UEFI.
     pub fn note_boot_mode(&self, mac: MacAddr, mode: BootMode) {
         let snapshot = self.records.snapshot();
-        let subject = Subject::of_mac(&snapshot, mac);
+        let subject = MachineRef::of_mac(&snapshot, mac);
         let known = match self.records.last_known() {
-            Some(copy) => copy.read(|tx| Ok(tx.history(&snapshot, &subject, Timestamp::now())?)),
-            None => self.records.history(&snapshot, &subject),
+            Some(copy) => {
+                copy.read(|tx| Ok(tx.record_of(&snapshot, &subject, Timestamp::now())?))
+            }
+            None => self.records.record_of(&snapshot, &subject),
         };
         if known.is_ok_and(|it| {
             it.machine().boot_mode != Some(mode)
-                && self.records.make_room(&subject, &it, false).is_ok()
+                && self.records.check_capacity(&subject, &it, false).is_ok()
         }) {
             drop(self.records.apply((&subject).into(), MachineEvent::FirmwareSeen(mode)));
         }

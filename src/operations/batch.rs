@@ -9,7 +9,7 @@ use super::{
     job::{Done, Job, Progress, Stagger},
 };
 use crate::{
-    boot::{Batch, Refusal, Result, Subject},
+    boot::{Batch, MachineRef, Refusal, Result},
     model::MachineAction,
 };
 
@@ -35,7 +35,7 @@ pub trait Work: Send + 'static {
 pub async fn run_all<W: Work>(
     operations: Arc<Operations>,
     (action, batch): (MachineAction, Batch),
-    all: Vec<(Subject, W)>,
+    all: Vec<(MachineRef, W)>,
     progress: mpsc::Sender<Progress>,
 ) {
     let places = Arc::new(Semaphore::new(batch.parallel.clamp(1, all.len().max(1))));

@@ -11,8 +11,8 @@ use super::{
     watch::FIRST_REQUEST,
 };
 use crate::{
-    boot::{Batch, Cancellation, MachineEvent, Result, Subject, Wait},
-    model::{BootDevice, MachineAction, Mark, Outcome, PowerAction, Stage},
+    boot::{Batch, Cancellation, MachineEvent, MachineRef, Result, Wait},
+    model::{BootDevice, EventKind, MachineAction, Outcome, PowerAction, Stage},
 };
 
 #[derive(Clone)]
@@ -59,7 +59,12 @@ impl Work for Command {
         let (Self { task, caller }, operations) = (self, &job.operations);
         if !matches!(task, Task::Status { .. }) {
             let asked = format!("{caller} asked for {}", job.action.noun());
-            operations.timeline.record_for(&job.subject.name, Mark::Asked, Outcome::Done, asked);
+            operations.timeline.record_for(
+                &job.subject.name,
+                EventKind::Asked,
+                Outcome::Done,
+                asked,
+            );
             operations.timeline.flush().await;
         }
         let failed = |refusal| job.failed(refusal);
@@ -100,7 +105,7 @@ impl Operations {
     /// since stopping half way could leave one switched off.
     pub fn command(
         self: &Arc<Self>,
-        subjects: Vec<Subject>,
+        subjects: Vec<MachineRef>,
         task: Task,
         (caller, pace): (&str, Batch),
     ) -> mpsc::Receiver<Progress> {

@@ -7,7 +7,7 @@ use tokio::time::{Instant, interval};
 use super::job::Job;
 use crate::{
     boot::{AgentBuild, Refusal, Result},
-    identity::Duties,
+    identity::AgentSettings,
     model::{Hooks, Outcome, Phase, Stage, Timestamp},
     presence::{AgentOrder, Presence, Signal},
 };
@@ -39,10 +39,10 @@ impl Drop for Posted<'_> {
 impl Job {
     pub fn agent(&self) -> Result<Option<Agent>> {
         let snapshot = self.operations.records.snapshot();
-        let history = self.operations.records.history(&snapshot, &self.subject)?;
-        Ok(history.machine().key.as_ref().map(|key| Agent {
-            machine: history.id(),
-            hooks: Duties::of_role(&snapshot, &key.role, &self.subject).hooks,
+        let record = self.operations.records.record_of(&snapshot, &self.subject)?;
+        Ok(record.machine().key.as_ref().map(|key| Agent {
+            machine: record.id(),
+            hooks: AgentSettings::of_role(&snapshot, &key.role, &self.subject).hooks,
             on_disk: key.on_disk,
             build: key.build.clone(),
             kernel_boot: key.kernel_boot.clone(),

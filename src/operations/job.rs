@@ -10,7 +10,7 @@ use tokio::{
 
 use super::Operations;
 use crate::{
-    boot::{Refusal, Result, Subject},
+    boot::{MachineRef, Refusal, Result},
     model::{Event, MachineAction, Outcome, PowerState, Stage, Timestamp, Topic},
 };
 
@@ -59,7 +59,7 @@ impl Stagger {
 
 pub struct Job {
     pub operations: Arc<Operations>,
-    pub subject: Subject,
+    pub subject: MachineRef,
     pub action: MachineAction,
     pub progress: mpsc::Sender<Progress>,
     /// Waited for before the power goes on.
@@ -112,6 +112,6 @@ impl Job {
     }
 }
 
-pub fn cannot(action: MachineAction, subject: &Subject, refusal: &Refusal) -> Refusal {
+pub fn cannot(action: MachineAction, subject: &MachineRef, refusal: &Refusal) -> Refusal {
     refusal.reworded(format_args!("cannot {} {}: {refusal}", action.verb(), subject.name))
 }

@@ -2,7 +2,7 @@
 
 use super::{Operations, job::Done};
 use crate::{
-    boot::{Cancellation, Ending, MachineEvent, Operation, Refusal, Result, Subject},
+    boot::{Cancellation, Ending, MachineEvent, MachineRef, Operation, Refusal, Result},
     model::Timestamp,
     records::Locator,
     state::StoredOperation,
@@ -19,22 +19,22 @@ pub struct NamedOperation {
 
 impl Operations {
     fn named(&self, (machine_id, operation): StoredOperation) -> Result<NamedOperation> {
-        let history = self.records.find_record(&Locator::Id(machine_id))?;
-        let machine = Subject::of_record(&self.records.snapshot(), history.machine()).name;
+        let record = self.records.find_record(&Locator::Id(machine_id))?;
+        let machine = MachineRef::of_record(&self.records.snapshot(), record.machine()).name;
         Ok(NamedOperation { machine, machine_id, operation })
     }
 
     /// The latest `limit`, oldest first; with no `subjects`, of every machine. It blocks.
     pub fn list_operations(
         &self,
-        subjects: Option<&[Subject]>,
+        subjects: Option<&[MachineRef]>,
         only_live: bool,
         limit: usize,
     ) -> Result<Vec<NamedOperation>> {
         let (store, snapshot, mut found) =
             (self.records.store()?, self.records.snapshot(), Vec::new());
         for subject in subjects.unwrap_or_default() {
-            let id = self.records.history(&snapshot, subject)?.id();
+            let id = self.records.record_of(&snapshot, subject)?.id();
             let own = store.read(|tx| tx.operations_of(id, if only_live { 1 } else { PAGE }))?;
             found.extend(
                 own.into_iter().filter(|(_, operation)| !only_live || operation.outcome.is_none()),
@@ -70,7 +70,7 @@ impl Operations {
         if let Some(found) = self.operation_with_id(word)? {
             return Ok(found);
         }
-        let subject = Subject::find(&self.records.snapshot(), word).map_err(|_| {
+        let subject = MachineRef::find(&self.records.snapshot(), word).map_err(|_| {
             Refusal::absent(format!(
                 "{word:?} is neither an operation's id nor a machine; see `rackboot operation list`"
             ))
@@ -91,18 +91,18 @@ impl Operations {
         let cancelled = self.records.write(self.records.snapshot(), move |writer| {
             let mut ended = Vec::new();
             for (machine, operation) in wanted {
-                let history = writer.find(machine)?;
-                if history.machine().operation.is_none() {
+                let record = writer.find(machine)?;
+                if record.machine().operation.is_none() {
                     continue;
                 }
                 let applied = writer.apply(
-                    &history,
+                    &record,
                     MachineEvent::Cancelled { operation, how, reason: reason.clone() },
                 )?;
                 let cancelled = applied
                     .operations()
                     .filter(|operation| operation.ending() == Some(Ending::Cancelled));
-                ended.extend(cancelled.map(|operation| (history.id(), operation.clone())));
+                ended.extend(cancelled.map(|operation| (record.id(), operation.clone())));
             }
             Ok(ended)
         });
@@ -112,15 +112,15 @@ impl Operations {
     /// Returns each machine's name, and what became of it.
     pub async fn lock(
         &self,
-        subjects: Vec<Subject>,
+        subjects: Vec<MachineRef>,
         locked: bool,
         caller: &str,
     ) -> Result<Vec<(String, Done)>> {
         let by = caller.to_owned();
         let all = self.records.write(self.records.snapshot(), move |writer| {
-            let lock = |subject: Subject| {
-                let history = writer.find(&subject)?;
-                let changed = history.machine().locked != locked;
+            let lock = |subject: MachineRef| {
+                let record = writer.find(&subject)?;
+                let changed = record.machine().locked != locked;
                 let mut detail = format!(
                     "{}{}locked",
                     if changed { "" } else { "already " },
@@ -128,7 +128,7 @@ impl Operations {
                 );
                 if changed
                     && writer
-                        .apply(&history, MachineEvent::Locked { locked, by: by.clone() })?
+                        .apply(&record, MachineEvent::Locked { locked, by: by.clone() })?
                         .operations()
                         .next()
                         .is_some()

@@ -16,11 +16,11 @@ use super::{
 };
 use crate::{
     boot::{
-        Cancellation, Cause, Lifecycle, MachineEvent, Operation, OperationKind, Refusal,
-        RefusalKind, Result, Subject, Wait,
+        Cancellation, Cause, Lifecycle, MachineEvent, MachineRef, Operation, OperationKind,
+        Refusal, RefusalKind, Result, Wait,
     },
     host,
-    model::{BootDevice, Mark, Outcome, PowerAction, PowerState, Stage, Timestamp, Topic},
+    model::{BootDevice, EventKind, Outcome, PowerAction, PowerState, Stage, Timestamp, Topic},
     records::Locator,
     state::Lock,
 };
@@ -63,8 +63,8 @@ async fn join(job: &Job, machine: i64, operation: &Operation, wait: Option<Wait>
     };
     // Before the record is read, so that no stage falls between the two.
     let events = operations.timeline.follow(name);
-    let history = operations.records.find_record(&Locator::Id(machine))?;
-    let live = history.machine().operation.as_deref().filter(|live| live.id == operation.id);
+    let record = operations.records.find_record(&Locator::Id(machine))?;
+    let live = record.machine().operation.as_deref().filter(|live| live.id == operation.id);
     let stored = operations
         .records
         .store()?
@@ -73,17 +73,17 @@ async fn join(job: &Job, machine: i64, operation: &Operation, wait: Option<Wait>
     let first_boot = live.or(stored.as_ref()).unwrap_or(operation).first_boot;
     if let Some(first) = first_boot {
         // Only what was fetched last is on record, and the timeline knows of the files before it.
-        let since = history.boot().map(|boot| boot.started).unwrap_or_default();
+        let since = record.boot().map(|boot| boot.started).unwrap_or_default();
         let is_fetched = matches!(wait.until, Stage::Kernel | Stage::Initrd) && {
             let mut past = operations.timeline.events(name, 100).await?.into_iter();
             past.any(|event| {
                 (event.stage, event.outcome) == (wait.until, Outcome::Done) && event.at >= since
             })
         };
-        if is_fetched || history.has_reached(wait.until, first) {
+        if is_fetched || record.has_reached(wait.until, first) {
             return begun_before;
         }
-        if history.machine().lifecycle == Lifecycle::Installed
+        if record.machine().lifecycle == Lifecycle::Installed
             && job.power_state().await? == Some(PowerState::Off)
         {
             job.power(PowerAction::On, Some(BootDevice::Disk), None)
@@ -110,9 +110,9 @@ impl Operations {
     /// What an order would do to each machine, in their order.
     pub async fn dry_run(
         &self,
-        subjects: Vec<Subject>,
+        subjects: Vec<MachineRef>,
         order: &Order,
-    ) -> Vec<(Subject, Result<Proposal>)> {
+    ) -> Vec<(MachineRef, Result<Proposal>)> {
         let propose = async |subject| {
             let proposal = self.propose(&subject, order).await;
             let proposal =
@@ -126,7 +126,7 @@ impl Operations {
     /// reads their progress. Those that have not begun are cancelled if `cut_off` resolves.
     pub async fn order(
         self: &Arc<Self>,
-        subjects: Vec<Subject>,
+        subjects: Vec<MachineRef>,
         mut order: Order,
         cut_off: impl Future<Output = Refusal> + Send + 'static,
     ) -> Result<mpsc::Receiver<Progress>> {
@@ -199,24 +199,24 @@ impl Operations {
 
     async fn store_order(
         &self,
-        subject: &Subject,
+        subject: &MachineRef,
         order: &Order,
         position: usize,
         lock: Arc<Lock>,
     ) -> Result<Assigned> {
-        let history = self.records.refreshed(subject).await?;
+        let record = self.records.refreshed(subject).await?;
         let asked = format!("{} asked for {}", order.caller, action_of(order.kind).noun());
-        self.timeline.record_for(&subject.name, Mark::Asked, Outcome::Done, asked);
+        self.timeline.record_for(&subject.name, EventKind::Asked, Outcome::Done, asked);
         let stored = async {
             let mut proposal = self.propose(subject, order).await?;
             if let Some(operation) = proposal.joins {
                 let joins = Some(proposal.operation.options.wait);
-                return Ok(Assigned { machine: history.id(), operation, lock, joins });
+                return Ok(Assigned { machine: record.id(), operation, lock, joins });
             }
             proposal.operation.options.batch.position = position;
             let applied = self.records.apply(subject.into(), proposal.event(subject)).await?;
             Ok(Assigned {
-                machine: applied.history.id(),
+                machine: applied.record.id(),
                 operation: proposal.operation,
                 lock,
                 joins: None,
@@ -224,13 +224,13 @@ impl Operations {
         };
         stored.await.inspect_err(|refusal: &Refusal| {
             let mark = match refusal.cause {
-                Some(Cause::NoGroup) => Mark::NoGroup,
-                Some(Cause::MissingAsset) => Mark::MissingAsset,
-                Some(Cause::BadTemplate | Cause::MissingKey(_)) => Mark::BadTemplate,
+                Some(Cause::NoGroup) => EventKind::NoGroup,
+                Some(Cause::MissingAsset) => EventKind::MissingAsset,
+                Some(Cause::BadTemplate | Cause::MissingKey(_)) => EventKind::BadTemplate,
                 // An order that the machine's owner or another order stands in the way of is no
                 // fault of its boot.
                 _ if matches!(refusal.kind, RefusalKind::Invalid | RefusalKind::Denied) => return,
-                _ => Mark::Refused,
+                _ => EventKind::Refused,
             };
             self.timeline.record_for(
                 &subject.name,
@@ -262,7 +262,7 @@ impl Operations {
                 ((action_of(first.kind), first.options.batch.clone()), self.records.snapshot());
             let mut all = Vec::new();
             for (machine, operation) in live {
-                let subject = Subject::of_record(
+                let subject = MachineRef::of_record(
                     &snapshot,
                     self.records.find_record(&Locator::Id(machine))?.machine(),
                 );

@@ -8,7 +8,9 @@ use super::job::{Done, Job};
 use crate::{
     bmc::Bmc,
     boot::{MachineEvent, Refusal, Result},
-    model::{BootDevice, BootMode, Event, Mark, Outcome, PowerAction, PowerState, Stage, Topic},
+    model::{
+        BootDevice, BootMode, Event, EventKind, Outcome, PowerAction, PowerState, Stage, Topic,
+    },
 };
 
 fn done(power: PowerState, changed: bool, detail: &str) -> Done {
@@ -98,7 +100,7 @@ impl Job {
 
     pub async fn went_off(&self, changed: bool, how: &str) -> Result<bool> {
         if changed {
-            self.note_as(Mark::PoweredOff, Outcome::Done, how);
+            self.note_as(EventKind::PoweredOff, Outcome::Done, how);
             self.note_off().await?;
         }
         Ok(changed)
@@ -124,7 +126,11 @@ impl Job {
         let events = self.operations.timeline.follow(&self.subject.name);
         bmc.set_power(PowerAction::On).await?;
         self.operations.consoles.reconnect_console(&self.subject.name);
-        let mark = if boot == Some(BootDevice::Network) { Mark::NetworkStart } else { Mark::Start };
+        let mark = if boot == Some(BootDevice::Network) {
+            EventKind::NetworkStart
+        } else {
+            EventKind::Start
+        };
         self.note_as(mark, Outcome::Done, "powered on");
         Ok(events)
     }
@@ -143,14 +149,16 @@ impl Job {
         persistent: bool,
     ) -> Result<String> {
         let detail = if let Some(device) = device {
-            let history =
-                self.operations.records.history(&self.operations.records.snapshot(), &self.subject);
+            let record = self
+                .operations
+                .records
+                .record_of(&self.operations.records.snapshot(), &self.subject);
             let mode = self
                 .operations
                 .power
                 .bmc_of(&self.subject)?
                 .boot_mode
-                .or(history.ok().and_then(|it| it.machine().boot_mode));
+                .or(record.ok().and_then(|it| it.machine().boot_mode));
             bmc.set_boot_device(device, mode, persistent).await?;
             let when = if persistent { "every" } else { "next" };
             let place = match device {
@@ -169,18 +177,18 @@ impl Job {
             "it boots in its firmware's own order".into()
         };
         let mark = match device {
-            Some(BootDevice::Network) => Some(Mark::NetworkNext),
-            other => other.map(|_| Mark::DiskNext),
+            Some(BootDevice::Network) => Some(EventKind::NetworkNext),
+            other => other.map(|_| EventKind::DiskNext),
         };
         self.note_as(Topic(Stage::Power, mark), Outcome::Done, &detail);
         Ok(detail)
     }
 
     async fn note_off(&self) -> Result<()> {
-        if let Ok(history) =
-            self.operations.records.history(&self.operations.records.snapshot(), &self.subject)
+        if let Ok(record) =
+            self.operations.records.record_of(&self.operations.records.snapshot(), &self.subject)
         {
-            self.operations.presence.left(history.id());
+            self.operations.presence.left(record.id());
         }
         self.amend(MachineEvent::PoweredOff).await
     }
@@ -189,7 +197,7 @@ impl Job {
     pub async fn amend(&self, event: MachineEvent) -> Result<()> {
         let Self { operations, subject, .. } = self;
         if !operations.records.has_state()
-            || !operations.records.history(&operations.records.snapshot(), subject)?.is_stored()
+            || !operations.records.record_of(&operations.records.snapshot(), subject)?.is_stored()
         {
             return Ok(());
         }

@@ -5,12 +5,12 @@ use std::{collections::BTreeMap, time::Duration};
 use super::{Operations, watch::FIRST_REQUEST};
 use crate::{
     boot::{
-        self, Approval, History, Lifecycle, MachineEvent, Operation, OperationKind, OrderOptions,
-        Part, Refusal, Result, Step, Subject, Wait, script::files,
+        self, Approval, ConfigKind, Lifecycle, MachineEvent, MachineRecord, MachineRef, Operation,
+        OperationKind, OrderOptions, Refusal, Result, Step, Wait, script::files,
     },
-    configs::Scene,
+    configs::RenderContext,
     host,
-    identity::Duties,
+    identity::AgentSettings,
     model::{MachineAction, Outcome, PowerState, Stage, Timestamp},
     records::check_word,
     state::Tx,
@@ -60,7 +60,7 @@ pub struct Proposal {
 }
 
 impl Proposal {
-    pub fn event(&self, subject: &Subject) -> MachineEvent {
+    pub fn event(&self, subject: &MachineRef) -> MachineEvent {
         let (operation, restarts) = (self.operation.clone().into(), self.restarts.clone());
         MachineEvent::Ordered { operation, restarts, declared: subject.declared.is_some() }
     }
@@ -73,10 +73,10 @@ impl Proposal {
 
 impl Operations {
     /// Finds whatever would refuse the order or stop its boot. It changes nothing.
-    pub async fn propose(&self, subject: &Subject, order: &Order) -> Result<Proposal> {
+    pub async fn propose(&self, subject: &MachineRef, order: &Order) -> Result<Proposal> {
         let (snapshot, now) = (self.records.snapshot(), Timestamp::now());
-        let history = self.records.history(&snapshot, subject)?;
-        let (machine, mut options) = (history.machine(), order.options.clone());
+        let record = self.records.record_of(&snapshot, subject)?;
+        let (machine, mut options) = (record.machine(), order.options.clone());
         if order.kind != OperationKind::Stop {
             machine.check_owner(&options.owner)?;
         }
@@ -84,7 +84,7 @@ impl Operations {
             check_word("key", &options.key)?;
         }
         let checked = match order.kind {
-            kind if kind.boots() => self.preflight(subject, &history, order).await,
+            kind if kind.boots() => self.preflight(subject, &record, order).await,
             _ => Ok((Approval::default(), Stage::Power)),
         };
         if let Some(wait) = options.wait.as_mut().filter(|_| order.waits_for_last_stage) {
@@ -92,7 +92,7 @@ impl Operations {
         }
         let earlier = machine.provision_with_key(&options.key, now);
         let (joins, restarts) = match earlier {
-            Some(earlier) if self.is_stuck(subject, &history, earlier, options.wait).await? => {
+            Some(earlier) if self.is_stuck(subject, &record, earlier, options.wait).await? => {
                 (None, Some(earlier.id.clone()))
             }
             earlier => (earlier.cloned(), None),
@@ -124,18 +124,18 @@ impl Operations {
             summary: "only wait for it, since it has been provisioned with this key".into(),
         };
         if proposal.joins.is_none() {
-            boot::apply(&history, proposal.event(subject), now)?;
-            proposal.summary = self.summarise(subject, &history, &proposal);
+            boot::apply(&record, proposal.event(subject), now)?;
+            proposal.summary = self.summarise(subject, &record, &proposal);
         }
         Ok(proposal)
     }
 
     /// Names what a provision would approve now, for an order to carry. Empty if it would be refused.
-    pub fn approval_digest(&self, subject: &Subject) -> String {
+    pub fn approval_digest(&self, subject: &MachineRef) -> String {
         let (snapshot, now) = (self.records.snapshot(), Timestamp::now());
         let approve = |tx: &Tx<'_>| {
-            let history = tx.history(&snapshot, subject, now)?;
-            boot::approve_provision(&snapshot, self.settings.policy, (subject, &history), tx, now)
+            let record = tx.record_of(&snapshot, subject, now)?;
+            boot::approve_provision(&snapshot, self.settings.policy, (subject, &record), tx, now)
         };
         let approved = self.records.store().and_then(|store| store.read(approve));
         approved.map(|(approval, _)| approval.digest()).unwrap_or_default()
@@ -144,12 +144,12 @@ impl Operations {
     /// Returns the approval, and the last stage that its boot is sure to reach.
     async fn preflight(
         &self,
-        subject: &Subject,
-        history: &History,
+        subject: &MachineRef,
+        record: &MachineRecord,
         order: &Order,
     ) -> Result<(Approval, Stage)> {
         let (snapshot, now, machine) =
-            (self.records.snapshot(), Timestamp::now(), (subject, history));
+            (self.records.snapshot(), Timestamp::now(), (subject, record));
         let (approval, expected) = match order.kind {
             OperationKind::Boot => boot::approve_rescue(&snapshot, machine, &order.profile, now)?,
             _ => self.records.store()?.read(|tx| {
@@ -158,30 +158,31 @@ impl Operations {
         };
         let Some(plan) = expected else { return Ok((approval, Stage::Config)) };
         let request = self.records.likely_request(&snapshot, subject, &Default::default());
-        let scene = Scene::of_plan(snapshot, Some(subject.clone()), request, plan);
-        self.checker.first_error_ahead(&scene)?;
-        if scene.has_agent() {
+        let context = RenderContext::of_plan(snapshot, Some(subject.clone()), request, plan);
+        self.checker.first_error_ahead(&context)?;
+        if context.has_agent() {
             self.listener.endpoint().await?;
         }
-        let target = scene.target().filter(|target| !target.kernel.is_empty());
+        let target = context.target().filter(|target| !target.kernel.is_empty());
         let target = target.ok_or_else(|| {
-            Refusal::broken(format!("profile {:?} has no kernel; give it one", scene.profile.key))
+            Refusal::broken(format!("profile {:?} has no kernel; give it one", context.profile.key))
         })?;
         let last_file =
-            || files::expected(&target, &scene.request.base_url).last().map(|file| file.stage);
-        let last = if Part::any_main(&scene.profile) { Some(Stage::Config) } else { last_file() };
+            || files::expected(&target, &context.request.base_url).last().map(|file| file.stage);
+        let last =
+            if ConfigKind::any_main(&context.profile) { Some(Stage::Config) } else { last_file() };
         Ok((approval, last.unwrap_or(Stage::Script)))
     }
 
     /// Whether a provision with the same key will get no further, so that it must begin again.
     async fn is_stuck(
         &self,
-        subject: &Subject,
-        history: &History,
+        subject: &MachineRef,
+        record: &MachineRecord,
         earlier: &Operation,
         wait: Option<Wait>,
     ) -> Result<bool> {
-        let machine = history.machine();
+        let machine = record.machine();
         let is_off = async || {
             Ok(subject.has_bmc()
                 && self.power.read_power(subject, Duration::ZERO).await? == PowerState::Off)
@@ -201,16 +202,21 @@ impl Operations {
             }
             Some(_) if machine.stopped => Ok(true),
             Some(_) if machine.lifecycle == Lifecycle::Installed => Ok(false),
-            Some(first) if wait.is_none_or(|wait| history.has_reached(wait.until, first)) => {
+            Some(first) if wait.is_none_or(|wait| record.has_reached(wait.until, first)) => {
                 Ok(false)
             }
             Some(_) => is_off().await,
         }
     }
 
-    fn summarise(&self, subject: &Subject, history: &History, proposal: &Proposal) -> String {
+    fn summarise(
+        &self,
+        subject: &MachineRef,
+        record: &MachineRecord,
+        proposal: &Proposal,
+    ) -> String {
         let Operation { kind, options, approval, .. } = &proposal.operation;
-        let machine = history.machine();
+        let machine = record.machine();
         let mut steps = Vec::new();
         if let Some(live) = machine.live_operation(Timestamp::now()) {
             steps.push(format!("end its {} {}", live.kind.name(), live.id));
@@ -218,7 +224,7 @@ impl Operations {
         if let Some(key) =
             machine.key.as_ref().filter(|_| !options.force && self.presence.is_online(machine.id))
         {
-            let hooks = Duties::of_role(&self.records.snapshot(), &key.role, subject).hooks;
+            let hooks = AgentSettings::of_role(&self.records.snapshot(), &key.role, subject).hooks;
             let phases = [
                 (
                     "drain",

@@ -15,7 +15,9 @@ use super::{
 use crate::{
     bmc::Bmc,
     boot::{Cause, MachineEvent, Operation, OperationKind, Refusal, Result, Step},
-    model::{BootDevice, Event, Mark, Outcome, Phase, PowerAction, PowerState, Stage, Timestamp},
+    model::{
+        BootDevice, Event, EventKind, Outcome, Phase, PowerAction, PowerState, Stage, Timestamp,
+    },
     records::Locator,
     state::Lock,
 };
@@ -40,7 +42,8 @@ pub struct Runner<'a> {
 fn was_started(events: &mut broadcast::Receiver<Event>) -> bool {
     loop {
         match events.try_recv() {
-            Ok(event) if !matches!(event.mark, Some(Mark::Start | Mark::NetworkStart)) => {}
+            Ok(event)
+                if !matches!(event.mark, Some(EventKind::Start | EventKind::NetworkStart)) => {}
             Ok(_) | Err(TryRecvError::Lagged(_)) => return true,
             Err(_) => return false,
         }
@@ -115,8 +118,8 @@ impl Runner<'_> {
 
     fn require_live(&self) -> Result<()> {
         self.require_lock()?;
-        let history = self.job.operations.records.find_record(&Locator::Id(self.machine))?;
-        match history.machine().live_operation(Timestamp::now()) {
+        let record = self.job.operations.records.find_record(&Locator::Id(self.machine))?;
+        match record.machine().live_operation(Timestamp::now()) {
             Some(live) if live.id == self.operation.id => Ok(()),
             _ => Err(Refusal::broken("its operation has ended").because(Cause::OperationEnded)),
         }
@@ -239,7 +242,7 @@ impl Runner<'_> {
         let events = job.operations.timeline.follow(&job.subject.name);
         self.advance(Step::AwaitingBoot).await?;
         let said = format!("{why}, so start it from the network yourself, within the hour");
-        job.note_as(Mark::NetworkStart, Outcome::Warning, said);
+        job.note_as(EventKind::NetworkStart, Outcome::Warning, said);
         Ok((events, None))
     }
 

@@ -10,7 +10,7 @@ use tokio::{
 use super::job::{Done, Job};
 use crate::{
     boot::{Cause, Ending, MachineEvent, Operation, OperationOutcome, Refusal, Result, Wait},
-    model::{Event, Mark, Outcome, PowerState, Stage, Timestamp},
+    model::{Event, EventKind, Outcome, PowerState, Stage, Timestamp},
     records::Locator,
 };
 
@@ -75,7 +75,7 @@ impl Stages {
 
     /// Whether the boot has got far enough with this event.
     fn arrives(&mut self, Event { stage, mark, outcome, .. }: &Event) -> bool {
-        if *outcome != Outcome::Done || *mark == Some(Mark::Offer) {
+        if *outcome != Outcome::Done || *mark == Some(EventKind::Offer) {
             return false;
         }
         let (stage, until) = (*stage, self.until);
@@ -162,11 +162,12 @@ impl Job {
 
     async fn timed_out(&self, wait: Wait, watched: Option<&Watched>) -> Refusal {
         let (operations, name) = (&self.operations, &self.subject.name);
-        let story = operations.status.story(name, 0).await;
-        let advice = match story.ok().and_then(|story| story.diagnosis) {
-            Some(diagnosis) => format!("{}; {}", diagnosis.cause, diagnosis.next),
-            None => "nothing went wrong on the way".into(),
-        };
+        let machine_timeline = operations.status.machine_timeline(name, 0).await;
+        let advice =
+            match machine_timeline.ok().and_then(|machine_timeline| machine_timeline.diagnosis) {
+                Some(diagnosis) => format!("{}; {}", diagnosis.cause, diagnosis.next),
+                None => "nothing went wrong on the way".into(),
+            };
         let stalled =
             format!("did not reach the {} stage in {} s", wait.until, wait.timeout.as_secs());
         let fate =
@@ -202,7 +203,7 @@ impl Job {
                 );
             }
         };
-        let live = applied.history.machine().operation.as_deref().filter(|live| live.id == *id);
+        let live = applied.record.machine().operation.as_deref().filter(|live| live.id == *id);
         match (live, applied.operations().find_map(Operation::ending)) {
             (Some(live), _) if live.is_last_try => {
                 format!(". The install goes on, with no further try; {cancel} ends it")

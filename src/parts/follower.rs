@@ -9,11 +9,11 @@ use super::Parts;
 use crate::{
     boot::{Result, script::Expected},
     console::Relayed,
-    model::{Event, MacAddr, Mark},
+    model::{Event, EventKind, MacAddr},
     presence::Signal,
-    state::{EventCursor, News},
+    state::{ChangeNotification, EventCursor},
     tasks::Blocking,
-    timeline::Visitor,
+    timeline::BootingClient,
 };
 
 const RETRY: Duration = Duration::from_millis(250);
@@ -25,7 +25,8 @@ enum ReplicaMessage {
     Agent(Signal),
     Console(String, Relayed),
     /// Who is at an address, and the files that it will ask for.
-    Visitor(IpAddr, MacAddr, Vec<Expected>),
+    #[serde(rename = "Visitor")]
+    BootingClient(IpAddr, MacAddr, Vec<Expected>),
 }
 
 impl Parts {
@@ -42,12 +43,16 @@ impl Parts {
         tokio::spawn(async move {
             let (Some(database), mut is_behind) = (store.shared(), false) else { return };
             loop {
-                let mut news =
-                    timeout(if is_behind { RETRY } else { EXPIRE_EVERY }, database.news())
+                let mut notifications =
+                    timeout(if is_behind { RETRY } else { EXPIRE_EVERY }, database.notifications())
                         .await
                         .unwrap_or_default();
-                news.extend(mem::take(&mut is_behind).then_some(News::Missed));
-                match parts.blocking(move |parts| parts.hear_news(news, cursor)).await {
+                notifications
+                    .extend(mem::take(&mut is_behind).then_some(ChangeNotification::Missed));
+                match parts
+                    .blocking(move |parts| parts.handle_notifications(notifications, cursor))
+                    .await
+                {
                     Ok(next) => cursor = next,
                     Err(refusal) => {
                         tracing::debug!("cannot follow the other replicas: {refusal}");
@@ -60,81 +65,95 @@ impl Parts {
     }
 
     /// What machines boot by comes first, and the copy for an outage last.
-    fn hear_news(&self, mut news: Vec<News>, cursor: EventCursor) -> Result<EventCursor> {
-        let words: Vec<_> = news.extract_if(.., |it| matches!(it, News::Word(_))).collect();
-        if news.contains(&News::Missed) {
-            news = vec![News::Missed];
+    fn handle_notifications(
+        &self,
+        mut notifications: Vec<ChangeNotification>,
+        cursor: EventCursor,
+    ) -> Result<EventCursor> {
+        let messages: Vec<_> = notifications
+            .extract_if(.., |it| matches!(it, ChangeNotification::Message(_)))
+            .collect();
+        if notifications.contains(&ChangeNotification::Missed) {
+            notifications = vec![ChangeNotification::Missed];
         }
-        news.sort();
-        news.dedup();
-        let read = self.read_news(&news, cursor);
-        for word in words {
-            if let News::Word(word) = word
-                && let Ok(word) = serde_json::from_str(&word)
+        notifications.sort();
+        notifications.dedup();
+        let read = self.reload(&notifications, cursor);
+        for message in messages {
+            if let ChangeNotification::Message(message) = message
+                && let Ok(message) = serde_json::from_str(&message)
             {
-                self.hear_word(word);
+                self.handle_message(message);
             }
         }
         let (cursor, store) = (read?, self.state.store()?);
         if let (Some(database), Some(copy)) = (store.shared(), store.last_known())
-            && let Err(error) = news.iter().try_for_each(|it| copy.hear(database, it))
+            && let Err(error) =
+                notifications.iter().try_for_each(|it| copy.handle_notification(database, it))
         {
             return Err(error.into());
         }
         Ok(cursor)
     }
 
-    fn read_news(&self, news: &[News], cursor: EventCursor) -> Result<EventCursor> {
-        let (store, missed) = (self.state.store()?, news == [News::Missed]);
-        let has = |kind| missed || news.binary_search(&kind).is_ok();
+    fn reload(
+        &self,
+        notifications: &[ChangeNotification],
+        cursor: EventCursor,
+    ) -> Result<EventCursor> {
+        let (store, missed) = (self.state.store()?, notifications == [ChangeNotification::Missed]);
+        let has = |kind| missed || notifications.binary_search(&kind).is_ok();
         self.catalog.expire();
         if missed {
             self.catalog.reload()?;
             self.leases.load_leases()?;
             self.presence.resume();
         }
-        if has(News::Catalog) {
+        if has(ChangeNotification::Catalog) {
             self.catalog.refresh()?;
         }
-        if has(News::SigningKeys) {
+        if has(ChangeNotification::SigningKeys) {
             self.keys.reload_keyring()?;
         }
-        if has(News::Revocations) {
+        if has(ChangeNotification::Revocations) {
             self.access.reload_revocations()?;
         }
-        let leased =
-            news.iter().filter_map(|it| if let News::Lease(it) = it { Some(*it) } else { None });
+        let leased = notifications
+            .iter()
+            .filter_map(|it| if let ChangeNotification::Lease(it) = it { Some(*it) } else { None });
         if let addresses @ [_, ..] = &leased.collect::<Vec<_>>()[..] {
             self.leases.learn_leases(addresses)?;
         }
-        if !has(News::Events) {
+        if !has(ChangeNotification::Events) {
             return Ok(cursor);
         }
         let (events, cursor) = store.read(|tx| tx.events_of_others(cursor))?;
-        events.into_iter().for_each(|event| self.hear_event(event));
+        events.into_iter().for_each(|event| self.relay_event(event));
         Ok(cursor)
     }
 
-    fn hear_event(&self, event: Event) {
-        if let Some(mark @ (Mark::PoweredOff | Mark::Start | Mark::NetworkStart)) = event.mark
+    fn relay_event(&self, event: Event) {
+        if let Some(mark @ (EventKind::PoweredOff | EventKind::Start | EventKind::NetworkStart)) =
+            event.mark
             && let Some(machine) = self.catalog.snapshot().machines.get(&event.machine)
         {
             machine.bmc.iter().for_each(|bmc| self.power.bmcs.forget_power_state(bmc));
-            if mark != Mark::PoweredOff {
+            if mark != EventKind::PoweredOff {
                 self.consoles.reconnect_console(&machine.name);
             }
         }
         self.timeline.relay_event(event);
     }
 
-    fn hear_word(&self, word: ReplicaMessage) {
-        match word {
+    fn handle_message(&self, message: ReplicaMessage) {
+        match message {
             ReplicaMessage::Agent(signal) => self.presence.hear(signal),
             ReplicaMessage::Console(machine, relayed) => {
                 self.consoles.hear_of_console(&machine, relayed)
             }
-            ReplicaMessage::Visitor(address, mac, files) => {
-                self.timeline.remember_visitor(address, Visitor { mac, expected: files.into() });
+            ReplicaMessage::BootingClient(address, mac, files) => {
+                self.timeline
+                    .remember_client(address, BootingClient { mac, expected: files.into() });
             }
         }
     }

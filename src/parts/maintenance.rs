@@ -15,7 +15,7 @@ impl Parts {
             tokio::select! {
                 _ = often.tick() => self.timeline.flush().await,
                 _ = each_second.tick() => {
-                    self.records.trim_strays().await;
+                    self.records.trim_undeclared().await;
                     drop(self.operations.resume_operations().await);
                 }
                 _ = seldom.tick() => {

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use crate::{
     bmc::{BmcError, Bmcs},
-    boot::{Refusal, Result, Subject},
+    boot::{MachineRef, Refusal, Result},
     model::{BmcConfig, PowerState},
     records::Records,
     replicas::Replicas,
@@ -33,7 +33,7 @@ impl Power {
     }
 
     /// A machine's BMC, with the password that the API was given if its file names none.
-    pub fn bmc_of(&self, subject: &Subject) -> Result<BmcConfig> {
+    pub fn bmc_of(&self, subject: &MachineRef) -> Result<BmcConfig> {
         let check = |machine: &_| self.records.snapshot().machines.check_bmc(machine);
         subject.declared.as_deref().map_or(Ok(()), check).map_err(Refusal::invalid)?;
         let config = subject.declared.as_ref().and_then(|machine| machine.bmc.clone());
@@ -46,7 +46,7 @@ impl Power {
     }
 
     /// A state that was read within `max_age` will do.
-    pub async fn read_power(&self, subject: &Subject, max_age: Duration) -> Result<PowerState> {
+    pub async fn read_power(&self, subject: &MachineRef, max_age: Duration) -> Result<PowerState> {
         let config = &self.bmc_of(subject)?;
         if let Some((state, _)) =
             self.bmcs.last_power_state(config).filter(|(_, age)| *age < max_age)

@@ -3,8 +3,8 @@
 use super::Records;
 use crate::{
     boot::{
-        self, Action, Clearance, Decision, History, Policy, Posting, RefusalKind, Request, Result,
-        Subject,
+        self, Action, AgentRole, Decision, MachineRecord, MachineRef, Policy, RefusalKind, Request,
+        Result, SecretAccess,
     },
     model::{Labels, MacAddr, Timestamp},
     snapshot::Snapshot,
@@ -12,65 +12,66 @@ use crate::{
 };
 
 /// A decision, with the history that it rests on.
-pub struct Judgement {
+pub struct Decided {
     pub decision: Decision,
-    pub history: Option<History>,
+    pub record: Option<MachineRecord>,
 }
 
-fn judge_in(
+fn decide_in(
     tx: &Tx<'_>,
     snapshot: &Snapshot,
     policy: Policy,
-    subject: Option<&Subject>,
+    subject: Option<&MachineRef>,
     request: &Request,
     now: Timestamp,
-) -> Result<Judgement> {
-    let history = subject.map(|subject| tx.history(snapshot, subject, now)).transpose()?;
-    let decision = match &history {
-        Some(history) => boot::decide(snapshot, policy, history, tx, request, now)?,
+) -> Result<Decided> {
+    let record = subject.map(|subject| tx.record_of(snapshot, subject, now)).transpose()?;
+    let decision = match &record {
+        Some(record) => boot::decide(snapshot, policy, record, tx, request, now)?,
         None => boot::decide_without_state(snapshot, policy, None, request, now),
     };
-    Ok(Judgement { decision, history })
+    Ok(Decided { decision, record })
 }
 
 impl Records {
     /// Decides from committed state, and changes nothing.
-    pub fn judge(
+    pub fn decide_read_only(
         &self,
         snapshot: &Snapshot,
-        subject: Option<&Subject>,
+        subject: Option<&MachineRef>,
         request: &Request,
-    ) -> Judgement {
+    ) -> Decided {
         let (policy, now) = (self.settings.policy, Timestamp::now());
         let decision = match self.store() {
             Err(stateless) => {
                 boot::decide_without_state(snapshot, policy, Some(&stateless), request, now)
             }
             Ok(store) => {
-                let judge = |tx: &Tx<'_>| judge_in(tx, snapshot, policy, subject, request, now);
-                match (store.recall(judge), store.last_known()) {
-                    (Ok(judgement), _) => return judgement,
-                    (Err(_), Some(copy)) if let Ok(judgement) = copy.read(judge) => {
-                        return judgement;
+                let decide_read_only =
+                    |tx: &Tx<'_>| decide_in(tx, snapshot, policy, subject, request, now);
+                match (store.recall(decide_read_only), store.last_known()) {
+                    (Ok(decided), _) => return decided,
+                    (Err(_), Some(copy)) if let Ok(decided) = copy.read(decide_read_only) => {
+                        return decided;
                     }
                     // State that exists and cannot be read may say "installed".
                     (Err(unreadable), _) => unreadable.into(),
                 }
             }
         };
-        Judgement { decision, history: None }
+        Decided { decision, record: None }
     }
 
     /// What a request for the script would get, with no side effect. DHCP asks, so it waits for
     /// neither the disk nor the network.
     pub fn decide(&self, request: &Request) -> Decision {
         let snapshot = self.snapshot();
-        let subject = request.mac().map(|mac| Subject::of_mac(&snapshot, mac));
+        let subject = request.mac().map(|mac| MachineRef::of_mac(&snapshot, mac));
         let (policy, subject) = (self.settings.policy, subject.as_ref());
-        let judge =
-            |tx: &Tx<'_>| judge_in(tx, &snapshot, policy, subject, request, Timestamp::now());
-        let from_copy = self.last_known().and_then(|copy| copy.read(judge).ok());
-        from_copy.unwrap_or_else(|| self.judge(&snapshot, subject, request)).decision
+        let decide_read_only =
+            |tx: &Tx<'_>| decide_in(tx, &snapshot, policy, subject, request, Timestamp::now());
+        let from_copy = self.last_known().and_then(|copy| copy.read(decide_read_only).ok());
+        from_copy.unwrap_or_else(|| self.decide_read_only(&snapshot, subject, request)).decision
     }
 
     /// Whether a machine of which only the MAC is known could get a script that boots something.
@@ -86,11 +87,11 @@ impl Records {
     pub fn likely_request(
         &self,
         snapshot: &Snapshot,
-        subject: &Subject,
+        subject: &MachineRef,
         extra: &Labels,
     ) -> Request {
-        let history = self.history(snapshot, subject).ok();
-        self.with_labels(boot::likely_request(subject, history.as_ref()), extra)
+        let record = self.record_of(snapshot, subject).ok();
+        self.with_labels(boot::likely_request(subject, record.as_ref()), extra)
     }
 
     pub fn with_labels(&self, mut request: Request, extra: &Labels) -> Request {
@@ -104,16 +105,16 @@ impl Records {
     }
 
     /// The group and profile that a machine's MAC and declared labels choose, and nothing else.
-    pub fn declared_role(&self, subject: &Subject, second_stage: bool) -> Posting {
+    pub fn declared_role(&self, subject: &MachineRef, second_stage: bool) -> AgentRole {
         let mut request =
             subject.macs.first().map(|mac| Request::for_mac(*mac)).unwrap_or_default();
         if second_stage {
             request.labels.insert("os".into(), "installed".into());
         }
         let group = boot::select(&self.snapshot(), &request, Timestamp::now()).ok();
-        let cleared = Some(Clearance { group: group.as_ref().map(|group| group.key.clone()) });
+        let cleared = Some(SecretAccess { group: group.as_ref().map(|group| group.key.clone()) });
         let names = group.map(|it| (it.key.clone(), it.group.profile.clone()));
         let (group, profile) = names.unwrap_or_default();
-        Posting { group, profile, cleared }
+        AgentRole { group, profile, cleared }
     }
 }

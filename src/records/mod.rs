@@ -8,7 +8,7 @@ mod writer;
 
 use std::sync::{Arc, atomic::AtomicBool};
 
-pub use decisions::Judgement;
+pub use decisions::Decided;
 pub use targets::check_word;
 pub use writer::{Locator, Writer};
 

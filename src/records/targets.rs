@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::Records;
 use crate::{
-    boot::{Refusal, Result, Subject},
+    boot::{MachineRef, Refusal, Result},
     model::Labels,
 };
 
@@ -14,7 +14,7 @@ const LONGEST_PATTERN: usize = 1024;
 
 impl Records {
     /// The machines that are named, or else that have every label of `selector`; each once.
-    pub fn find_machines(&self, names: &[String], selector: &Labels) -> Result<Vec<Subject>> {
+    pub fn find_machines(&self, names: &[String], selector: &Labels) -> Result<Vec<MachineRef>> {
         let snapshot = self.snapshot();
         if names.is_empty() == selector.is_empty() {
             return Err(Refusal::invalid("give either machines' names or a selector"));
@@ -24,7 +24,7 @@ impl Records {
                 selector.iter().all(|(key, value)| labels.get(key) == Some(value))
             };
             let selected = snapshot.machines.iter().filter(|machine| has_all(&machine.labels));
-            let subjects: Vec<_> = selected.map(Subject::of_machine).collect();
+            let subjects: Vec<_> = selected.map(MachineRef::of_machine).collect();
             return Some(subjects).filter(|it| !it.is_empty()).ok_or_else(|| {
                 Refusal::absent(format!(
                     "no machine has the labels {selector:?}; see `rackboot machine show NAME`"
@@ -42,7 +42,7 @@ impl Records {
                 })?,
             };
             for name in names {
-                let subject = Subject::find(&snapshot, &name)?;
+                let subject = MachineRef::find(&snapshot, &name)?;
                 subjects.extend(seen.insert(subject.name.clone()).then_some(subject));
             }
             if subjects.len() > MOST_NAMES {
@@ -86,13 +86,13 @@ fn expand(pattern: &str) -> std::result::Result<Vec<String>, &'static str> {
 
 impl Records {
     /// A machine that is declared or has been seen.
-    pub async fn known(&self, name: &str) -> Result<Subject> {
-        let subject = Subject::find(&self.snapshot(), name)?;
+    pub async fn known(&self, name: &str) -> Result<MachineRef> {
+        let subject = MachineRef::find(&self.snapshot(), name)?;
         // A machine's first request is stored behind its reply.
         self.timeline.flush().await;
         let is_seen = self.has_state() && {
-            let history = self.refreshed(&subject).await?;
-            history.is_stored() || history.machine().is_used()
+            let record = self.refreshed(&subject).await?;
+            record.is_stored() || record.machine().is_used()
         };
         if subject.declared.is_none() && !is_seen {
             return Err(Refusal::absent(format!(

@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use super::Records;
 use crate::{
-    boot::{self, Applied, Effect, History, MachineEvent, Refusal, Result, Subject, unknown_key},
+    boot::{
+        self, Applied, Effect, MachineEvent, MachineRecord, MachineRef, Refusal, Result,
+        unknown_key,
+    },
     model::Timestamp,
     snapshot::Snapshot,
     state::Tx,
@@ -14,7 +17,7 @@ use crate::{
 #[derive(Clone)]
 pub enum Locator {
     /// By its MACs. It is blank if the machine has none yet.
-    Subject(Subject),
+    MachineRef(MachineRef),
     Id(i64),
     /// By the id of any of its boots.
     Boot(String),
@@ -22,24 +25,24 @@ pub enum Locator {
     Key(String),
 }
 
-impl From<&Subject> for Locator {
-    fn from(subject: &Subject) -> Self {
-        Self::Subject(subject.clone())
+impl From<&MachineRef> for Locator {
+    fn from(subject: &MachineRef) -> Self {
+        Self::MachineRef(subject.clone())
     }
 }
 
 impl Locator {
-    fn find(&self, tx: &Tx<'_>, snapshot: &Snapshot, now: Timestamp) -> Result<History> {
+    fn find(&self, tx: &Tx<'_>, snapshot: &Snapshot, now: Timestamp) -> Result<MachineRecord> {
         match self {
-            Self::Subject(subject) => Ok(tx.history(snapshot, subject, now)?),
-            Self::Id(id) => tx.history_of_row(*id)?.ok_or_else(|| {
+            Self::MachineRef(subject) => Ok(tx.record_of(snapshot, subject, now)?),
+            Self::Id(id) => tx.record_of_row(*id)?.ok_or_else(|| {
                 Refusal::absent("the machine has been forgotten; see `rackboot machine list`")
             }),
             Self::Boot(id) => match tx.boot(id)? {
-                Some((_, history)) => Ok(history),
+                Some((_, record)) => Ok(record),
                 None => Err(Refusal::absent(format!("boot {id} is over"))),
             },
-            Self::Key(fingerprint) => tx.history_of_key(fingerprint)?.ok_or_else(unknown_key),
+            Self::Key(fingerprint) => tx.record_of_key(fingerprint)?.ok_or_else(unknown_key),
         }
     }
 }
@@ -54,16 +57,16 @@ pub struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    pub fn find(&self, locator: impl Into<Locator>) -> Result<History> {
+    pub fn find(&self, locator: impl Into<Locator>) -> Result<MachineRecord> {
         locator.into().find(self.tx, self.snapshot, self.now)
     }
 
-    pub fn apply(&mut self, history: &History, event: MachineEvent) -> Result<Applied> {
-        let applied = self.tx.apply(history, event, self.now)?;
+    pub fn apply(&mut self, record: &MachineRecord, event: MachineEvent) -> Result<Applied> {
+        let applied = self.tx.apply(record, event, self.now)?;
         for effect in &applied.effects {
             if matches!(effect, Effect::Note(..) | Effect::WakeAgent | Effect::DropSecrets) {
-                let name = Subject::of_record(self.snapshot, applied.history.machine()).name;
-                self.effects.push((name, applied.history.id(), effect.clone()));
+                let name = MachineRef::of_record(self.snapshot, applied.record.machine()).name;
+                self.effects.push((name, applied.record.id(), effect.clone()));
             }
         }
         Ok(applied)
@@ -71,11 +74,11 @@ impl Writer<'_> {
 }
 
 impl Records {
-    pub fn history(&self, snapshot: &Snapshot, subject: &Subject) -> Result<History> {
-        Ok(self.store()?.read(|tx| tx.history(snapshot, subject, Timestamp::now()))?)
+    pub fn record_of(&self, snapshot: &Snapshot, subject: &MachineRef) -> Result<MachineRecord> {
+        Ok(self.store()?.read(|tx| tx.record_of(snapshot, subject, Timestamp::now()))?)
     }
 
-    pub fn find_record(&self, locator: &Locator) -> Result<History> {
+    pub fn find_record(&self, locator: &Locator) -> Result<MachineRecord> {
         let snapshot = self.snapshot();
         self.store()?.read(|tx| locator.find(tx, &snapshot, Timestamp::now()))
     }
@@ -127,14 +130,13 @@ impl Records {
     }
 
     /// Reads a record, and stores its new name first if the catalog has changed that.
-    pub async fn refreshed(&self, subject: &Subject) -> Result<History> {
-        let history = self.history(&self.snapshot(), subject)?;
-        if !history.is_stale() || !(history.is_stored() || history.machine().predecessor.is_some())
-        {
-            return Ok(history);
+    pub async fn refreshed(&self, subject: &MachineRef) -> Result<MachineRecord> {
+        let record = self.record_of(&self.snapshot(), subject)?;
+        if !record.is_stale() || !(record.is_stored() || record.machine().predecessor.is_some()) {
+            return Ok(record);
         }
         // A read does without the write, as on a full disk.
         let saved = self.apply(subject.into(), MachineEvent::Refreshed).await;
-        Ok(saved.map_or(history, |applied| applied.history))
+        Ok(saved.map_or(record, |applied| applied.record))
     }
 }

@@ -3,10 +3,10 @@
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use crate::{
-    boot::{Clearance, History, MachineEvent, Refusal, Result, Subject},
+    boot::{MachineEvent, MachineRecord, MachineRef, Refusal, Result, SecretAccess},
     host,
     keys::Keys,
-    model::{Outcome, Sensitive, Stage, Timestamp, Word},
+    model::{Identifier, Outcome, Sensitive, Stage, Timestamp},
     presence::Presence,
     records::{Records, Writer},
     state::{Owner, StoredSecret, Tx},
@@ -49,11 +49,11 @@ pub struct Secret {
 /// A machine's own secrets or BMC password, by name. Of two under different ids, the later holds.
 fn of_machine(
     tx: &Tx<'_>,
-    history: &History,
+    record: &MachineRecord,
     owner: fn(i64) -> Owner,
 ) -> Result<BTreeMap<String, StoredSecret>> {
     let mut all = Vec::new();
-    for id in history.machine().ids().filter(|id| *id != 0) {
+    for id in record.machine().ids().filter(|id| *id != 0) {
         all.extend(tx.secrets_of(&owner(id))?);
     }
     all.sort_by_key(|secret| secret.changed);
@@ -89,8 +89,8 @@ fn store(
 }
 
 /// Gives a machine a record, and so an id, if it has none.
-fn with_id(writer: &mut Writer<'_>, subject: &Subject) -> Result<History> {
-    Ok(writer.apply(&writer.find(subject)?, MachineEvent::SecretStored)?.history)
+fn with_id(writer: &mut Writer<'_>, subject: &MachineRef) -> Result<MachineRecord> {
+    Ok(writer.apply(&writer.find(subject)?, MachineEvent::SecretStored)?.record)
 }
 
 fn check_unit(unit: &str) -> Result<()> {
@@ -115,7 +115,7 @@ impl Secrets {
     fn existing(&self, owner: Scope) -> Result<Scope> {
         let snapshot = self.records.snapshot();
         match owner {
-            Scope::Machine(name) => Ok(Scope::Machine(Subject::find(&snapshot, &name)?.name)),
+            Scope::Machine(name) => Ok(Scope::Machine(MachineRef::find(&snapshot, &name)?.name)),
             Scope::Group(name) if snapshot.groups.get(&name).is_some() => Ok(Scope::Group(name)),
             Scope::Group(name) => Err(Refusal::absent(format!(
                 "no group is named {name:?}; see `rackboot group list`"
@@ -140,10 +140,12 @@ impl Secrets {
         let resealed = self.records.write(self.records.snapshot(), move |writer| {
             for secret in writer.tx.named_secrets()? {
                 let Owner::Named { name, is_bmc } = &secret.owner else { continue };
-                let stored = writer.tx.history_of_name(name)?;
-                let subject = match (Subject::find(writer.snapshot, name), stored) {
+                let stored = writer.tx.record_of_name(name)?;
+                let subject = match (MachineRef::find(writer.snapshot, name), stored) {
                     (Ok(subject), _) => subject,
-                    (Err(_), Some(stored)) => Subject::of_record(writer.snapshot, stored.machine()),
+                    (Err(_), Some(stored)) => {
+                        MachineRef::of_record(writer.snapshot, stored.machine())
+                    }
                     // It stays under its name, where it can be listed and deleted.
                     (Err(_), None) => continue,
                 };
@@ -168,7 +170,7 @@ impl Secrets {
         caller: &str,
     ) -> Result<SecretInfo> {
         let (owner, word) =
-            (self.existing(owner)?, Word::try_from(name).map_err(Refusal::invalid)?);
+            (self.existing(owner)?, Identifier::try_from(name).map_err(Refusal::invalid)?);
         let name = word.as_str();
         restart.as_deref().map(check_unit).transpose()?;
         if !(1..=MAX_BYTES).contains(&value.len()) {
@@ -187,8 +189,8 @@ impl Secrets {
                     (owner, held.map(|secret| (secret.name.clone(), secret)).collect())
                 }
                 Scope::Machine(machine) => {
-                    let history = with_id(writer, &Subject::find(writer.snapshot, machine)?)?;
-                    (Owner::Machine(history.id()), of_machine(writer.tx, &history, Owner::Machine)?)
+                    let record = with_id(writer, &MachineRef::find(writer.snapshot, machine)?)?;
+                    (Owner::Machine(record.id()), of_machine(writer.tx, &record, Owner::Machine)?)
                 }
             };
             store(writer.tx, &key, held, (name, &value, restart))
@@ -220,12 +222,12 @@ impl Secrets {
             Scope::Machine(name) => name,
         };
         let snapshot = self.records.snapshot();
-        let history = match Subject::find(&snapshot, name) {
-            Ok(subject) => Some(self.records.history(&snapshot, &subject)?),
+        let record = match MachineRef::find(&snapshot, name) {
+            Ok(subject) => Some(self.records.record_of(&snapshot, &subject)?),
             // Its file may have gone, and left its secrets.
-            Err(_) => self.records.store()?.read(|tx| tx.history_of_name(name))?,
+            Err(_) => self.records.store()?.read(|tx| tx.record_of_name(name))?,
         };
-        let ids = history.iter().flat_map(|history| history.machine().ids()).map(Owner::Machine);
+        let ids = record.iter().flat_map(|record| record.machine().ids()).map(Owner::Machine);
         Ok(ids.chain([Owner::Named { name: name.clone(), is_bmc: false }]).collect())
     }
 
@@ -234,9 +236,9 @@ impl Secrets {
             Scope::Machine(name) => {
                 self.timeline.record_for(name, Stage::Agent, Outcome::Done, said);
                 let snapshot = self.records.snapshot();
-                let history = Subject::find(&snapshot, name)
-                    .and_then(|it| self.records.history(&snapshot, &it));
-                history.iter().for_each(|history| self.presence.wake(history.id()));
+                let record = MachineRef::find(&snapshot, name)
+                    .and_then(|it| self.records.record_of(&snapshot, &it));
+                record.iter().for_each(|record| self.presence.wake(record.id()));
             }
             Scope::Group(_) => {
                 tracing::info!("{said} of {owner}");
@@ -256,7 +258,9 @@ impl Secrets {
                 Owner::Group(group) => Scope::Group(group),
                 Owner::Named { name, .. } => Scope::Machine(name),
                 Owner::Machine(id) => match store.read(|tx| tx.holder_of_id(id))? {
-                    Some(machine) => Scope::Machine(Subject::of_record(&snapshot, &machine).name),
+                    Some(machine) => {
+                        Scope::Machine(MachineRef::of_record(&snapshot, &machine).name)
+                    }
                     None => continue,
                 },
             };
@@ -272,8 +276,8 @@ impl Secrets {
     /// A machine's own secrets outrank its group's.
     pub fn stored_for(
         &self,
-        subject: &Subject,
-        cleared: &Clearance,
+        subject: &MachineRef,
+        cleared: &SecretAccess,
     ) -> Result<BTreeMap<String, StoredSecret>> {
         let snapshot = self.records.snapshot();
         self.records.store()?.read(|tx| {
@@ -284,14 +288,14 @@ impl Secrets {
             }
             all.extend(of_machine(
                 tx,
-                &tx.history(&snapshot, subject, Timestamp::now())?,
+                &tx.record_of(&snapshot, subject, Timestamp::now())?,
                 Owner::Machine,
             )?);
             Ok(all)
         })
     }
 
-    pub fn secrets_for(&self, subject: &Subject, cleared: &Clearance) -> Result<Vec<Secret>> {
+    pub fn secrets_for(&self, subject: &MachineRef, cleared: &SecretAccess) -> Result<Vec<Secret>> {
         let open = |it: StoredSecret| {
             Ok(Secret { value: self.open(&it)?, name: it.name, restart: it.restart })
         };
@@ -301,15 +305,15 @@ impl Secrets {
     /// The secrets that a machine would get, if that can be known.
     pub fn secret_names(
         &self,
-        subject: Option<&Subject>,
-        cleared: Option<Clearance>,
+        subject: Option<&MachineRef>,
+        cleared: Option<SecretAccess>,
     ) -> Option<Vec<String>> {
         Some(self.stored_for(subject?, &cleared?).ok()?.into_keys().collect())
     }
 
     pub async fn set_bmc_password(
         &self,
-        subject: &Subject,
+        subject: &MachineRef,
         password: Option<&Sensitive>,
     ) -> Result<()> {
         if password.is_none() && !self.records.has_state() {
@@ -321,8 +325,8 @@ impl Secrets {
             let Some(password) = password else {
                 return Ok(writer.tx.delete_bmc_password(writer.find(&subject)?.machine())?);
             };
-            let history = with_id(writer, &subject)?;
-            let held = (Owner::Bmc(history.id()), of_machine(writer.tx, &history, Owner::Bmc)?);
+            let record = with_id(writer, &subject)?;
+            let held = (Owner::Bmc(record.id()), of_machine(writer.tx, &record, Owner::Bmc)?);
             store(writer.tx, &key, held, (PASSWORD.into(), password.expose().as_bytes(), None))
                 .map(drop)
         });
@@ -331,10 +335,10 @@ impl Secrets {
 }
 
 impl Secrets {
-    pub fn bmc_password(&self, subject: &Subject) -> Result<Option<Sensitive>> {
+    pub fn bmc_password(&self, subject: &MachineRef) -> Result<Option<Sensitive>> {
         let Ok(store) = self.records.store() else { return Ok(None) };
-        let history = self.records.history(&self.records.snapshot(), subject)?;
-        let stored = store.read(|tx| of_machine(tx, &history, Owner::Bmc))?.remove(PASSWORD);
+        let record = self.records.record_of(&self.records.snapshot(), subject)?;
+        let stored = store.read(|tx| of_machine(tx, &record, Owner::Bmc))?.remove(PASSWORD);
         let opened = stored.map(|stored| self.open(&stored)).transpose()?;
         Ok(opened.map(|password| String::from_utf8_lossy(&password).into_owned().into()))
     }

@@ -5,7 +5,7 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 use crate::{
     parts::Parts,
     transport::{Listener, TlsFiles, TlsServer, http},
-    web::{Board, PowerPoll, Scraper, Web},
+    web::{DashboardCache, PowerPoll, Scraper, Web},
 };
 
 #[derive(Clone, clap::Args)]
@@ -57,7 +57,7 @@ pub async fn start(flags: &AdminFlags, parts: &Parts) -> anyhow::Result<()> {
 /// `power_poll` is how old a reading may grow while a page is open. With none, no BMC is asked.
 fn web(parts: &Parts, power_poll: Option<Duration>) -> Web {
     let poll = PowerPoll::new(parts.catalog.clone(), parts.power.clone(), power_poll);
-    let board = Board::new(
+    let board = DashboardCache::new(
         parts.catalog.clone(),
         parts.presence.clone(),
         parts.status.clone(),

@@ -143,13 +143,13 @@ pub async fn start(
 
     let Some(mode) = mode else { return Ok(()) };
     let options = dhcp::Options { mode, cut_ipv6_wait: !flags.dhcp_no_empty_ra };
-    let backend = dhcp::Backend {
+    let dhcp_parts = dhcp::ListenerParts {
         leases: parts.leases.clone(),
         metrics: parts.metrics.clone(),
         netboot: parts.netboot.clone(),
         settings: parts.settings.clone(),
     };
-    let bind = |interface| dhcp::Listener::bind(interface, options, &backend);
+    let bind = |interface| dhcp::Listener::bind(interface, options, &dhcp_parts);
     let listeners = interfaces.iter().map(bind).collect::<anyhow::Result<Vec<_>>>()?;
     listeners.into_iter().flatten().for_each(|listener| until_stop(shutdown, listener.run()));
     for interface in &interfaces {

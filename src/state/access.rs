@@ -1,6 +1,6 @@
 //! Client certificates, and the audit log.
 
-use super::{News, Result, Tx};
+use super::{ChangeNotification, Result, Tx};
 use crate::model::{AuditEntry, AuditResult, ClientCertificate, Role, Timestamp};
 
 pub(super) const CHANGES_KEPT: i64 = 200_000;
@@ -15,7 +15,7 @@ impl Tx<'_> {
                    SET name = ?2, role = ?3, revoked = coalesce(certificates.revoked, ?5), \
                    expires = CASE WHEN certificates.expires > ?4 THEN certificates.expires ELSE ?4 END";
         if revoked.is_some() {
-            self.announce(News::Revocations);
+            self.announce(ChangeNotification::Revocations);
         }
         self.execute(sql, (key, name, role.name(), expires.0, revoked.map(|it| it.0))).map(drop)
     }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{News, Result, Tx};
+use super::{ChangeNotification, Result, Tx};
 use crate::model::Timestamp;
 
 const SETTING: &str = "automation";
@@ -29,7 +29,7 @@ impl Tx<'_> {
     }
 
     pub(super) fn put_automation(&self, automation: &Automation) -> Result<()> {
-        self.announce(News::Automation);
+        self.announce(ChangeNotification::Automation);
         self.put_setting(SETTING, &serde_json::to_vec(automation)?)
     }
 }

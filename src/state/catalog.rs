@@ -1,6 +1,6 @@
 //! The catalog that replicas share. With the embedded database, it is the data directory instead.
 
-use super::{News, Result, Tx, params::Param};
+use super::{ChangeNotification, Result, Tx, params::Param};
 use crate::{model::Timestamp, render::LocalFile};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -74,7 +74,7 @@ impl Tx<'_> {
             (key, path, contents, file.executable, &file.link, synced, until, revision)
         });
         self.execute_each(sql, values)?;
-        self.announce(News::Catalog);
+        self.announce(ChangeNotification::Catalog);
         Ok(())
     }
 }

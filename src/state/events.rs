@@ -5,7 +5,7 @@ use std::ops::Range;
 use serde_json::json;
 
 use super::{
-    News, Result, Tx,
+    ChangeNotification, Result, Tx,
     tx::{Db, Row},
 };
 use crate::model::{Event, MacAddr, Outcome, Stage, Timestamp};
@@ -44,10 +44,10 @@ fn event(row: &Row<'_>) -> Result<Option<Event>> {
 
 impl Tx<'_> {
     pub fn add_events(&self, events: &[Event]) -> Result<()> {
-        let (strays, declared): (Vec<_>, Vec<_>) =
+        let (undeclared, declared): (Vec<_>, Vec<_>) =
             events.iter().partition(|it| it.machine.parse::<MacAddr>().is_ok());
         for ((ids, kept), events) in
-            POOLS.into_iter().zip([declared, strays]).filter(|it| !it.1.is_empty())
+            POOLS.into_iter().zip([declared, undeclared]).filter(|it| !it.1.is_empty())
         {
             let last = self.last_event(&ids)?;
             let rows = (last + 1..).zip(&events).map(|(id, event)| {
@@ -72,7 +72,7 @@ impl Tx<'_> {
             self.execute_each(sql, sampled.map(|event| (&event.machine, MAX_EACH)))?;
             let dropped = [ids.start, last + events.len() as i64 - kept];
             self.execute("DELETE FROM events WHERE id >= ? AND id <= ?", dropped)?;
-            self.announce(News::Events);
+            self.announce(ChangeNotification::Events);
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! Settings that are fixed in state, and keys.
 
-use super::{News, Result, StateError, Tx, tx::Db};
+use super::{ChangeNotification, Result, StateError, Tx, tx::Db};
 use crate::{
     host,
     model::Timestamp,
@@ -92,7 +92,7 @@ impl Tx<'_> {
     pub fn add_signing_key(&self, seed: &[u8], now: Timestamp) -> Result<()> {
         self.execute("UPDATE signing_keys SET retired = ? WHERE retired IS NULL", [now.0])?;
         let id = signing_key(seed)?.id;
-        self.announce(News::SigningKeys);
+        self.announce(ChangeNotification::SigningKeys);
         let sql = "INSERT INTO signing_keys (id, seed) VALUES (?, ?)";
         self.execute(sql, (&id, self.seal(&id, seed)?)).map(drop)
     }
@@ -101,7 +101,7 @@ impl Tx<'_> {
     pub fn drop_keys_retired_before(&self, time: Timestamp) -> Result<usize> {
         let dropped = self.execute("DELETE FROM signing_keys WHERE retired < ?", [time.0])?;
         if dropped > 0 {
-            self.announce(News::SigningKeys);
+            self.announce(ChangeNotification::SigningKeys);
         }
         Ok(dropped)
     }

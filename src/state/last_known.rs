@@ -7,7 +7,9 @@ use std::path::Path;
 
 use parking_lot::Mutex;
 
-use super::{Database, News, Result, StateError, Tx, embedded, schema, strays::Stray};
+use super::{
+    ChangeNotification, Database, Result, StateError, Tx, embedded, schema, undeclared::Undeclared,
+};
 use crate::boot::MachineState;
 
 const PAGE: u32 = 1000;
@@ -32,25 +34,29 @@ impl LastKnown {
     }
 
     /// It blocks. Calls must take turns.
-    pub fn hear(&self, database: &Database, news: &News) -> Result<()> {
-        match news {
-            News::Missed => {
+    pub fn handle_notification(
+        &self,
+        database: &Database,
+        notifications: &ChangeNotification,
+    ) -> Result<()> {
+        match notifications {
+            ChangeNotification::Missed => {
                 let copy = copy_all(database)?;
                 *self.0.lock() = copy;
                 Ok(())
             }
-            News::Machine(id) => {
+            ChangeNotification::Machine(id) => {
                 let records = database.read(|tx| tx.records(*id, *id))?;
                 embedded::write(&mut self.0.lock(), |copy| {
                     copy.delete_record(*id)?;
                     copy.put_records(records)
                 })
             }
-            News::Hardware(machine) => {
+            ChangeNotification::Hardware(machine) => {
                 let hardware = database.read(|tx| tx.hardware_rows(Some(machine)))?;
                 embedded::write(&mut self.0.lock(), |copy| copy.put_hardware_rows(hardware))
             }
-            News::Automation => {
+            ChangeNotification::Automation => {
                 let automation = database.read(|tx| tx.automation())?;
                 embedded::write(&mut self.0.lock(), |copy| copy.put_automation(&automation))
             }
@@ -82,7 +88,7 @@ impl Tx<'_> {
     fn records(&self, first: i64, last: i64) -> Result<Vec<Record>> {
         let sql = "SELECT id, record, name, (SELECT string_agg(mac, ' ') FROM macs WHERE machine = id) \
                    FROM machines WHERE id BETWEEN ? AND ? AND stray IN (0, ?) ORDER BY id LIMIT ?";
-        self.rows(sql, (first, last, Stray::Written as i64, PAGE), |row| {
+        self.rows(sql, (first, last, Undeclared::Written as i64, PAGE), |row| {
             let macs = row.get::<Option<String>>(3)?.unwrap_or_default();
             Ok((super::machines::machine(row)?, macs.split_whitespace().map(Into::into).collect()))
         })

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::{News, Result, StateError, Tx, tx::Row};
+use super::{ChangeNotification, Result, StateError, Tx, tx::Row};
 use crate::model::{
     MacAddr, Timestamp,
     network::{ClientId, Lease, LeaseChange, LeaseState},
@@ -50,7 +50,7 @@ impl Tx<'_> {
                 None => refused.push(change.address),
             }
             // After a refusal too, since the replica that asked is wrong about the address.
-            self.announce(News::Lease(change.address));
+            self.announce(ChangeNotification::Lease(change.address));
         }
         Ok(refused)
     }
@@ -78,7 +78,7 @@ impl Tx<'_> {
     pub fn put_hardware(&self, machine: &str, label: &str, value: &str) -> Result<()> {
         let sql = "INSERT INTO hardware (machine, label, value) VALUES (?, ?, ?) \
                    ON CONFLICT (machine, label) DO UPDATE SET value = excluded.value";
-        self.announce(News::Hardware(machine.into()));
+        self.announce(ChangeNotification::Hardware(machine.into()));
         self.execute(sql, (machine, label, value)).map(drop)
     }
 

@@ -1,8 +1,10 @@
 //! Machines and their boots.
 
-use super::{News, Result, Tx, params::Param, secrets::Owner, strays::Stray, tx::Row};
+use super::{
+    ChangeNotification, Result, Tx, params::Param, secrets::Owner, tx::Row, undeclared::Undeclared,
+};
 use crate::{
-    boot::{self, Boot, Found, History, Lookup, MachineState, Refusal, Subject},
+    boot::{self, Boot, Found, Lookup, MachineRecord, MachineRef, MachineState, Refusal},
     model::{Facts, MacAddr, SystemUuid, Timestamp},
     snapshot::Snapshot,
     token::Purpose,
@@ -14,18 +16,18 @@ const PAGE: u32 = 500;
 
 /// From a row that starts with its id, its record and its name.
 pub(super) fn machine(row: &Row<'_>) -> Result<MachineState> {
-    let record = serde_json::from_str(&row.get::<String>(1)?)?;
-    Ok(MachineState { id: row.get(0)?, name: row.get(2)?, ..record })
+    let stored = serde_json::from_str(&row.get::<String>(1)?)?;
+    Ok(MachineState { id: row.get(0)?, name: row.get(2)?, ..stored })
 }
 
 impl Tx<'_> {
     /// What is known of a machine, under its present name and MACs. It is blank if nothing is.
-    pub fn history(
+    pub fn record_of(
         &self,
         snapshot: &Snapshot,
-        subject: &Subject,
+        subject: &MachineRef,
         now: Timestamp,
-    ) -> Result<History> {
+    ) -> Result<MachineRecord> {
         let read = || self.records_of(subject);
         let found = match self.memo {
             Some(memo) => memo.records.get((subject.macs.clone(), subject.name.clone()), read)?,
@@ -34,7 +36,7 @@ impl Tx<'_> {
         self.with_latest_boot(boot::recognise(snapshot, subject, found, now))
     }
 
-    pub(super) fn records_of(&self, subject: &Subject) -> Result<Found> {
+    pub(super) fn records_of(&self, subject: &MachineRef) -> Result<Found> {
         let sql = "SELECT id, record, name FROM machines JOIN macs ON machine = id WHERE mac = ?";
         let mut by_mac = Vec::<MachineState>::with_capacity(1);
         for mac in &subject.macs {
@@ -42,39 +44,42 @@ impl Tx<'_> {
             by_mac.extend(found.filter(|found| by_mac.iter().all(|known| known.id != found.id)));
         }
         // Only one row has the name, and a MAC has usually led to it.
-        let by_name = match by_mac.iter().any(|record| record.name == subject.name) {
+        let by_name = match by_mac.iter().any(|stored| stored.name == subject.name) {
             true => None,
-            false => self.history_of_name(&subject.name)?.map(|history| history.machine().clone()),
+            false => self.record_of_name(&subject.name)?.map(|record| record.machine().clone()),
         };
         Ok(Found { by_mac, by_name })
     }
 
-    fn with_latest_boot(&self, history: History) -> Result<History> {
-        let MachineState { id, boots, .. } = *history.machine();
+    fn with_latest_boot(&self, record: MachineRecord) -> Result<MachineRecord> {
+        let MachineState { id, boots, .. } = *record.machine();
         if boots == 0 {
-            return Ok(history);
+            return Ok(record);
         }
         let sql = "SELECT record FROM boots WHERE machine = ? AND number = ?";
-        let record: Option<String> = self.row(sql, (id, boots), |row| row.get(0))?;
-        Ok(history.with_latest_boot(record.as_deref().map(serde_json::from_str).transpose()?))
+        let stored: Option<String> = self.row(sql, (id, boots), |row| row.get(0))?;
+        Ok(record.with_latest_boot(stored.as_deref().map(serde_json::from_str).transpose()?))
     }
 
-    fn history_where(&self, sql: &str, value: impl Param) -> Result<Option<History>> {
+    fn record_where(&self, sql: &str, value: impl Param) -> Result<Option<MachineRecord>> {
         let found = self.row(sql, [value], machine)?;
-        found.map(|machine| self.with_latest_boot(History::stored(machine))).transpose()
+        found.map(|machine| self.with_latest_boot(MachineRecord::stored(machine))).transpose()
     }
 
     /// A boot, and the history of its machine. The boot need not be the latest.
-    pub fn boot(&self, id: &str) -> Result<Option<(Boot, History)>> {
+    pub fn boot(&self, id: &str) -> Result<Option<(Boot, MachineRecord)>> {
         let sql = "SELECT machines.id, machines.record, name, boots.record \
                    FROM boots JOIN machines ON machines.id = machine WHERE boots.id = ?";
         let row = self.row(sql, [id], |row| Ok((machine(row)?, row.get::<String>(3)?)))?;
         let Some((owner, boot)) = row else { return Ok(None) };
-        Ok(Some((serde_json::from_str(&boot)?, self.with_latest_boot(History::stored(owner))?)))
+        Ok(Some((
+            serde_json::from_str(&boot)?,
+            self.with_latest_boot(MachineRecord::stored(owner))?,
+        )))
     }
 
-    pub fn history_of_row(&self, id: i64) -> Result<Option<History>> {
-        self.history_where("SELECT id, record, name FROM machines WHERE id = ?", id)
+    pub fn record_of_row(&self, id: i64) -> Result<Option<MachineRecord>> {
+        self.record_where("SELECT id, record, name FROM machines WHERE id = ?", id)
     }
 
     /// The machine that has this id, or has it among its former ones.
@@ -91,16 +96,16 @@ impl Tx<'_> {
     }
 
     /// The record that was last stored under a name.
-    pub fn history_of_name(&self, name: &str) -> Result<Option<History>> {
-        self.history_where("SELECT id, record, name FROM machines WHERE name = ?", name)
+    pub fn record_of_name(&self, name: &str) -> Result<Option<MachineRecord>> {
+        self.record_where("SELECT id, record, name FROM machines WHERE name = ?", name)
     }
 
-    pub fn history_of_key(&self, fingerprint: &str) -> Result<Option<History>> {
-        self.history_where("SELECT id, record, name FROM machines WHERE agent_key = ?", fingerprint)
+    pub fn record_of_key(&self, fingerprint: &str) -> Result<Option<MachineRecord>> {
+        self.record_where("SELECT id, record, name FROM machines WHERE agent_key = ?", fingerprint)
     }
 
-    pub fn history_of_owner(&self, owner: &str) -> Result<Option<History>> {
-        self.history_where("SELECT id, record, name FROM machines WHERE owner = ?", owner)
+    pub fn record_of_owner(&self, owner: &str) -> Result<Option<MachineRecord>> {
+        self.record_where("SELECT id, record, name FROM machines WHERE owner = ?", owner)
     }
 
     /// Whether any machine has a key, or is invited to enrol one by a join token.
@@ -111,8 +116,8 @@ impl Tx<'_> {
 
     pub fn facts(&self, machine: i64) -> Result<Facts> {
         let sql = "SELECT record FROM facts WHERE machine = ?";
-        let record: Option<String> = self.row(sql, [machine], |row| row.get(0))?;
-        Ok(record.as_deref().map(serde_json::from_str).transpose()?.unwrap_or_default())
+        let stored: Option<String> = self.row(sql, [machine], |row| row.get(0))?;
+        Ok(stored.as_deref().map(serde_json::from_str).transpose()?.unwrap_or_default())
     }
 
     pub fn put_facts(&self, machine: i64, facts: &Facts) -> Result<()> {
@@ -122,9 +127,9 @@ impl Tx<'_> {
     }
 
     /// Returns its id.
-    pub(super) fn save(&self, history: &History) -> Result<i64> {
-        let (machine, old_name) = (history.machine(), history.stored_name());
-        if machine.name != old_name || !history.is_stored() || history.is_stale() {
+    pub(super) fn save(&self, record: &MachineRecord) -> Result<i64> {
+        let (machine, old_name) = (record.machine(), record.stored_name());
+        if machine.name != old_name || !record.is_stored() || record.is_stale() {
             self.free_name(&machine.name, machine.id)?;
         }
         if machine.name != old_name {
@@ -133,10 +138,10 @@ impl Tx<'_> {
         let id = self.save_record(machine)?;
         // A MAC that is no longer declared stays, so that the card it belongs to is still known
         // to sit in an installed machine.
-        if history.owns_macs() {
+        if record.owns_macs() {
             self.point_macs(machine.macs.iter().map(ToString::to_string), id)?;
         }
-        history.boot().map_or(Ok(()), |boot| self.save_boot(id, machine, boot)).map(|()| id)
+        record.boot().map_or(Ok(()), |boot| self.save_boot(id, machine, boot)).map(|()| id)
     }
 
     /// Another record may hold a name, when two machines trade names or new hardware takes one. It
@@ -146,7 +151,7 @@ impl Tx<'_> {
         let Some(holder) = self.row(sql, (name, for_id), |row| row.get::<i64>(0))? else {
             return Ok(());
         };
-        self.announce(News::Machine(holder));
+        self.announce(ChangeNotification::Machine(holder));
         self.move_named_rows(name, &format!("/{holder}"))
     }
 
@@ -158,7 +163,7 @@ impl Tx<'_> {
         }
         self.execute("UPDATE events SET machine = ? WHERE machine = ?", [to, from])?;
         self.execute("DELETE FROM hardware WHERE machine = ?", [to])?;
-        self.announce(News::Hardware(to.into()));
+        self.announce(ChangeNotification::Hardware(to.into()));
         self.execute("UPDATE hardware SET machine = ? WHERE machine = ?", [to, from]).map(drop)
     }
 
@@ -176,7 +181,7 @@ impl Tx<'_> {
 
     pub(super) fn save_record(&self, machine: &MachineState) -> Result<i64> {
         let mut id = machine.id;
-        let stray = Stray::of(machine).map_or(0, |kind| kind as i64);
+        let stray = Undeclared::of(machine).map_or(0, |kind| kind as i64);
         let values = (
             &machine.name,
             &machine.uuid,
@@ -192,7 +197,7 @@ impl Tx<'_> {
             let sql = "INSERT INTO machines (name, uuid, lifecycle, stray, record, first_mac, agent_key, invited, owner) \
                        VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING id";
             id = self.row(sql, values, |row| row.get(0))?.unwrap_or_default();
-            if stray == Stray::Seen as i64 {
+            if stray == Undeclared::Seen as i64 {
                 return Ok(id);
             }
         } else {
@@ -202,7 +207,7 @@ impl Tx<'_> {
             let (a, b, c, d, e, f, g, h, i) = values;
             self.execute(sql, (a, b, c, d, e, f, g, h, i, machine.id))?;
         }
-        self.announce(News::Machine(id));
+        self.announce(ChangeNotification::Machine(id));
         Ok(id)
     }
 
@@ -235,7 +240,7 @@ impl Tx<'_> {
 
     /// Deletes a record, and leaves its secrets to the machine that has its id among its own.
     pub fn delete_record(&self, id: i64) -> Result<()> {
-        self.announce(News::Machine(id));
+        self.announce(ChangeNotification::Machine(id));
         self.execute("DELETE FROM machines WHERE id = ?", [id]).map(drop)
     }
 

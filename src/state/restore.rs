@@ -2,7 +2,7 @@
 
 use super::{Result, Tx, machines::machine};
 use crate::{
-    boot::{Allocation, History, Lifecycle, MachineEvent, MachineState, Subject},
+    boot::{Allocation, Lifecycle, MachineEvent, MachineRecord, MachineRef, MachineState},
     model::Timestamp,
     snapshot::Snapshot,
 };
@@ -24,16 +24,16 @@ impl Tx<'_> {
     pub fn keep_disks_safe(&self, replaced: &[MachineState], now: Timestamp) -> Result<()> {
         for later in replaced {
             for (place, row) in self.rows_for(later, now)?.into_iter().enumerate() {
-                let Some(mut history) = self.history_of_row(row)? else { continue };
+                let Some(mut record) = self.record_of_row(row)? else { continue };
                 let is_same_hardware = place == 0;
                 if let Some(allocation) =
                     later.tenancy.allocation.as_ref().filter(|_| is_same_hardware)
                 {
-                    history = self.keep_allocation(history, allocation, now)?;
+                    record = self.keep_allocation(record, allocation, now)?;
                 }
                 let event =
                     MachineEvent::Restored { later: later.clone().into(), is_same_hardware };
-                self.apply_offline(&history, event, now)?;
+                self.apply_offline(&record, event, now)?;
             }
         }
         Ok(())
@@ -43,38 +43,35 @@ impl Tx<'_> {
     /// MAC or its name. The first has its hardware, and is made if need be.
     fn rows_for(&self, later: &MachineState, now: Timestamp) -> Result<Vec<i64>> {
         let mut subject =
-            Subject { name: later.name.clone(), macs: later.macs.clone(), declared: None };
+            MachineRef { name: later.name.clone(), macs: later.macs.clone(), declared: None };
         let found = self.records_of(&subject)?;
-        let mut rows: Vec<_> = found.by_mac.iter().map(|record| record.id).collect();
+        let mut rows: Vec<_> = found.by_mac.iter().map(|stored| stored.id).collect();
         if rows.is_empty() {
             // Its name may be another row's, and a server gives it back with the catalog at hand.
             subject.name = later.macs.first().map_or(subject.name, ToString::to_string);
-            let blank = self.history(&Snapshot::default(), &subject, now)?;
+            let blank = self.record_of(&Snapshot::default(), &subject, now)?;
             rows.push(self.apply_offline(&blank, MachineEvent::Seen, now)?.id());
         }
-        rows.extend(found.by_name.map(|record| record.id));
+        rows.extend(found.by_name.map(|stored| stored.id));
         Ok(rows)
     }
 
     /// Of two allocations of one machine, or to one owner, the later holds.
     fn keep_allocation(
         &self,
-        history: History,
+        record: MachineRecord,
         allocation: &Allocation,
         now: Timestamp,
-    ) -> Result<History> {
-        let former = self.history_of_owner(&allocation.owner)?;
-        let since = |rival: &History| Some(rival.machine().tenancy.allocation.as_ref()?.since);
-        if since(&history).max(former.as_ref().and_then(since)) >= Some(allocation.since) {
-            return Ok(history);
+    ) -> Result<MachineRecord> {
+        let former = self.record_of_owner(&allocation.owner)?;
+        let since =
+            |rival: &MachineRecord| Some(rival.machine().tenancy.allocation.as_ref()?.since);
+        if since(&record).max(former.as_ref().and_then(since)) >= Some(allocation.since) {
+            return Ok(record);
         }
-        if let Some(former) = former.filter(|former| former.id() != history.id()) {
+        if let Some(former) = former.filter(|former| former.id() != record.id()) {
             self.apply_offline(&former, MachineEvent::AllocationRestored(None), now)?;
         }
-        self.apply_offline(
-            &history,
-            MachineEvent::AllocationRestored(Some(allocation.clone())),
-            now,
-        )
+        self.apply_offline(&record, MachineEvent::AllocationRestored(Some(allocation.clone())), now)
     }
 }

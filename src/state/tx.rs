@@ -9,7 +9,7 @@ use rusqlite::{
     types::{FromSql, Value},
 };
 
-use super::{News, Result, StateError, memo::Memo, params::Params, postgres};
+use super::{ChangeNotification, Result, StateError, memo::Memo, params::Params, postgres};
 
 #[derive(Clone, Copy)]
 pub(super) enum Db<'a> {
@@ -21,7 +21,7 @@ pub(super) enum Db<'a> {
 pub struct Tx<'a> {
     pub(super) db: Db<'a>,
     /// What replicas hear once it commits.
-    pub(super) news: RefCell<Vec<News>>,
+    pub(super) notifications: RefCell<Vec<ChangeNotification>>,
     pub(super) memo: Option<&'a Memo>,
 }
 
@@ -44,16 +44,16 @@ impl Row<'_> {
 
 impl<'a> Tx<'a> {
     pub(super) fn new(db: Db<'a>) -> Self {
-        Self { db, news: RefCell::default(), memo: None }
+        Self { db, notifications: RefCell::default(), memo: None }
     }
 
     pub(super) fn is_shared(&self) -> bool {
         matches!(self.db, Db::Shared(_))
     }
 
-    pub(super) fn announce(&self, news: News) {
+    pub(super) fn announce(&self, notifications: ChangeNotification) {
         if self.is_shared() {
-            self.news.borrow_mut().push(news);
+            self.notifications.borrow_mut().push(notifications);
         }
     }
 
@@ -118,10 +118,10 @@ impl<'a> Tx<'a> {
 
     /// Runs `work`, and undoes what it wrote unless it returns `true`.
     pub(super) fn attempt(&self, work: impl FnOnce() -> bool) -> Result<()> {
-        let announced = self.news.borrow().len();
+        let announced = self.notifications.borrow().len();
         self.execute("SAVEPOINT job", ())?;
         if !work() {
-            self.news.borrow_mut().truncate(announced);
+            self.notifications.borrow_mut().truncate(announced);
             self.execute("ROLLBACK TO job", ())?;
         }
         // A full disk can roll the whole transaction back. Then this fails.

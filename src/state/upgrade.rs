@@ -8,7 +8,7 @@ use crate::{
         Approval, Boot, Candidate, Ending, Lifecycle, MachineState, Operation, OperationKind,
         OperationOutcome, OrderOptions, Step,
     },
-    model::{Event, Mark, Outcome, Timestamp},
+    model::{Event, EventKind, Outcome, Timestamp},
 };
 
 const PAGE: u32 = 1000;
@@ -128,7 +128,7 @@ fn upgrade(tx: &Tx<'_>, mut machine: MachineState, old: Dropped, now: Timestamp)
         tx.add_events(&[Event::new(
             now,
             &machine.name,
-            Mark::PoweredOff.into(),
+            EventKind::PoweredOff.into(),
             Outcome::Warning,
             &detail,
         )])?;

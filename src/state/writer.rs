@@ -2,7 +2,7 @@
 
 use super::{Result, StateError, Tx, secrets::Owner};
 use crate::{
-    boot::{self, Applied, Cancellation, Effect, History, MachineEvent, Refusal},
+    boot::{self, Applied, Cancellation, Effect, MachineEvent, MachineRecord, Refusal},
     model::{Event, Timestamp},
 };
 
@@ -11,16 +11,16 @@ impl Tx<'_> {
     /// effects that are not stored are the caller's to carry out, once the transaction has committed.
     pub fn apply(
         &self,
-        history: &History,
+        record: &MachineRecord,
         event: MachineEvent,
         now: Timestamp,
     ) -> std::result::Result<Applied, Refusal> {
-        let mut applied = boot::apply(history, event, now)?;
-        if applied.changed || history.is_stale() || !history.is_stored() {
-            let id = self.save(&applied.history)?;
-            applied.history = applied.history.saved_as(id);
+        let mut applied = boot::apply(record, event, now)?;
+        if applied.changed || record.is_stale() || !record.is_stored() {
+            let id = self.save(&applied.record)?;
+            applied.record = applied.record.saved_as(id);
         }
-        let machine = applied.history.machine();
+        let machine = applied.record.machine();
         for effect in &applied.effects {
             match effect {
                 Effect::Operation(operation) => self.put_operation(machine.id, operation)?,
@@ -45,12 +45,12 @@ impl Tx<'_> {
         )?;
         let mut names = Vec::new();
         for id in self.machines_due_by(Timestamp(i64::MAX))? {
-            let Some(history) = self.history_of_row(id)? else { continue };
+            let Some(record) = self.record_of_row(id)? else { continue };
             let reason = format!("{cause}; check the machine's disk");
             let event =
                 MachineEvent::Cancelled { operation: None, how: Cancellation::Restore, reason };
-            self.apply_offline(&history, event, now)?;
-            names.push(history.machine().name.clone());
+            self.apply_offline(&record, event, now)?;
+            names.push(record.machine().name.clone());
         }
         Ok(names)
     }
@@ -58,13 +58,13 @@ impl Tx<'_> {
     /// For an event that is never refused, where no timeline is there to take its notes.
     pub(super) fn apply_offline(
         &self,
-        history: &History,
+        record: &MachineRecord,
         event: MachineEvent,
         now: Timestamp,
-    ) -> Result<History> {
-        let applied = self.apply(history, event, now);
+    ) -> Result<MachineRecord> {
+        let applied = self.apply(record, event, now);
         let applied = applied.map_err(|refusal| StateError::Database(refusal.message))?;
-        let name = &applied.history.machine().name;
+        let name = &applied.record.machine().name;
         let notes = applied.effects.iter().filter_map(|effect| match effect {
             Effect::Note(topic, outcome, detail) => {
                 Some(Event::new(now, name, *topic, *outcome, detail))
@@ -72,6 +72,6 @@ impl Tx<'_> {
             _ => None,
         });
         self.add_events(&notes.collect::<Vec<_>>())?;
-        Ok(applied.history)
+        Ok(applied.record)
     }
 }

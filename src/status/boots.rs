@@ -5,22 +5,22 @@ use std::{collections::BTreeSet, time::Duration};
 use super::Status;
 use crate::{
     boot::{
-        self, History, Lifecycle, Part, Result, Subject,
+        self, ConfigKind, Lifecycle, MachineRecord, MachineRef, Result,
         diagnosis::{self, Diagnosis, Outlook},
     },
-    configs::Scene,
+    configs::RenderContext,
     model::{Event, Outcome, Stage, Timestamp},
 };
 
 /// Enough for a diagnosis to see a few boots, however few are shown.
 const EVENTS_READ: u32 = 500;
-pub struct Story {
+pub struct MachineTimeline {
     /// Oldest first.
-    pub boots: Vec<Chapter>,
+    pub boots: Vec<BootEvents>,
     pub diagnosis: Option<Diagnosis>,
 }
 
-pub struct Chapter {
+pub struct BootEvents {
     pub steps: Vec<Step>,
 }
 
@@ -32,11 +32,11 @@ pub struct Step {
 
 impl Status {
     /// The latest `limit` events. Those from before it was adopted are among them.
-    pub async fn story(&self, name: &str, limit: u32) -> Result<Story> {
-        let subject = Subject::find(&self.records.snapshot(), name)?;
+    pub async fn machine_timeline(&self, name: &str, limit: u32) -> Result<MachineTimeline> {
+        let subject = MachineRef::find(&self.records.snapshot(), name)?;
         self.timeline.flush().await;
-        let history = self.records.refreshed(&subject).await?;
-        let events = self.stored_events(&subject, &history, limit.max(EVENTS_READ))?;
+        let record = self.records.refreshed(&subject).await?;
+        let events = self.stored_events(&subject, &record, limit.max(EVENTS_READ))?;
         let (boots, mut outlook) = (diagnosis::boots(&events), self.outlook(&subject));
         outlook.has_run |=
             events.iter().any(|it| it.stage == Stage::Config && it.outcome == Outcome::Done);
@@ -51,22 +51,22 @@ impl Status {
             });
             let steps: Vec<_> = steps.skip(hidden).collect();
             hidden = hidden.saturating_sub(boot.len());
-            (!steps.is_empty()).then_some(Chapter { steps })
+            (!steps.is_empty()).then_some(BootEvents { steps })
         };
-        Ok(Story { boots: boots.iter().filter_map(chapter).collect(), diagnosis })
+        Ok(MachineTimeline { boots: boots.iter().filter_map(chapter).collect(), diagnosis })
     }
 
     /// The latest `limit` under each name that the machine's events may be stored under.
     pub(super) fn stored_events(
         &self,
-        subject: &Subject,
-        history: &History,
+        subject: &MachineRef,
+        record: &MachineRecord,
         limit: u32,
     ) -> Result<Vec<Event>> {
         let mut names: BTreeSet<_> = subject.macs.iter().map(ToString::to_string).collect();
         // Until hardware that took a name has a record, what is under that name is the old machine's.
-        if history.is_stored() || history.machine().predecessor.is_none() {
-            names.extend([history.stored_name().to_owned(), subject.name.clone()]);
+        if record.is_stored() || record.machine().predecessor.is_none() {
+            names.extend([record.stored_name().to_owned(), subject.name.clone()]);
         }
         let (mut events, mut sources) = (Vec::new(), 0);
         for name in &names {
@@ -83,7 +83,7 @@ impl Status {
     }
 
     /// A machine's latest events, oldest first.
-    pub async fn machine_events(&self, subject: &Subject, limit: u32) -> Result<Vec<Event>> {
+    pub async fn machine_events(&self, subject: &MachineRef, limit: u32) -> Result<Vec<Event>> {
         self.timeline.flush().await;
         let mut events =
             self.stored_events(subject, &self.records.refreshed(subject).await?, limit)?;
@@ -91,23 +91,25 @@ impl Status {
         Ok(events)
     }
 
-    pub fn outlook(&self, subject: &Subject) -> Outlook {
+    pub fn outlook(&self, subject: &MachineRef) -> Outlook {
         let snapshot = self.records.snapshot();
-        let history = self.records.history(&snapshot, subject).ok();
-        let keyed = history.as_ref().is_some_and(|history| history.is_keyed());
-        let has_run = history.is_some_and(|it| it.machine().lifecycle == Lifecycle::Installed);
+        let record = self.records.record_of(&snapshot, subject).ok();
+        let keyed = record.as_ref().is_some_and(|record| record.is_keyed());
+        let has_run = record.is_some_and(|it| it.machine().lifecycle == Lifecycle::Installed);
         let request = self.records.likely_request(&snapshot, subject, &Default::default());
         // Its group may select on what only its own request says.
-        let Ok(scene) = Scene::select(snapshot, Some(subject.clone()), request) else {
+        let Ok(context) = RenderContext::select(snapshot, Some(subject.clone()), request) else {
             return Outlook { keyed, has_run, config: true, ..Outlook::default() };
         };
         Outlook {
-            config: Part::TEMPLATED.iter().any(|part| part.source(&scene.profile).is_some()),
-            agent: scene.has_agent(),
+            config: ConfigKind::TEMPLATED
+                .iter()
+                .any(|part| part.source(&context.profile).is_some()),
+            agent: context.has_agent(),
             keyed,
             has_run,
-            installs: scene.profile.profile.rackboot.install
-                || boot::looks_like_an_installer(&scene.snapshot, &scene.profile),
+            installs: context.profile.profile.rackboot.install
+                || boot::looks_like_an_installer(&context.snapshot, &context.profile),
         }
     }
 }

@@ -4,15 +4,15 @@ use std::{collections::HashSet, sync::Arc};
 
 use super::Status;
 use crate::{
-    boot::{History, Result, Step, Subject},
+    boot::{MachineRecord, MachineRef, Result, Step},
     model::{Facts, Timestamp},
     tasks::Blocking,
 };
 
 pub struct MachineStatus {
-    pub subject: Subject,
+    pub subject: MachineRef,
     /// `None` if the server has never heard from it, or keeps no state.
-    pub history: Option<History>,
+    pub record: Option<MachineRecord>,
     /// The group that it would match.
     pub group: Option<String>,
     /// Its agent is checking in.
@@ -22,14 +22,13 @@ pub struct MachineStatus {
 
 impl MachineStatus {
     pub fn awaits_approval(&self) -> bool {
-        let boot =
-            self.history.as_ref().and_then(|history| history.unapproved_boot(Timestamp::now()));
+        let boot = self.record.as_ref().and_then(|record| record.unapproved_boot(Timestamp::now()));
         boot.is_some_and(|boot| boot.waiting_since.is_some())
     }
 
     /// Its lifecycle and all that qualifies it.
     pub fn words(&self) -> String {
-        let Some(machine) = self.history.as_ref().map(History::machine) else {
+        let Some(machine) = self.record.as_ref().map(MachineRecord::machine) else {
             return "never seen".into();
         };
         let lifecycle = if machine.unseen && !machine.is_used() {
@@ -59,7 +58,7 @@ impl MachineStatus {
 
     /// Empty if it has no agent.
     pub fn agent_words(&self) -> String {
-        let Some(key) = self.history.as_ref().and_then(|history| history.machine().key.as_ref())
+        let Some(key) = self.record.as_ref().and_then(|record| record.machine().key.as_ref())
         else {
             return String::new();
         };
@@ -73,26 +72,27 @@ impl MachineStatus {
 }
 
 impl Status {
-    pub fn status(&self, subject: Subject) -> Result<MachineStatus> {
+    pub fn status(&self, subject: MachineRef) -> Result<MachineStatus> {
         let snapshot = self.records.snapshot();
-        let history = self
+        let record = self
             .records
             .has_state()
-            .then(|| self.records.history(&snapshot, &subject))
+            .then(|| self.records.record_of(&snapshot, &subject))
             .transpose()?;
         let request = self.records.likely_request(&snapshot, &subject, &Default::default());
         let group = crate::boot::select(&snapshot, &request, Timestamp::now());
-        let (history, group) = (
-            history.filter(|it| it.is_stored() || it.machine().is_used()),
+        let (record, group) = (
+            record.filter(|it| it.is_stored() || it.machine().is_used()),
             group.ok().map(|it| it.key.clone()),
         );
-        let enrolled = history.as_ref().filter(|it| it.machine().key.is_some()).map(History::id);
+        let enrolled =
+            record.as_ref().filter(|it| it.machine().key.is_some()).map(MachineRecord::id);
         let online = enrolled.is_some_and(|row| self.presence.is_online(row));
         let facts = match enrolled {
             Some(row) => self.records.store()?.read(|tx| tx.facts(row))?,
             None => Facts::default(),
         };
-        Ok(MachineStatus { subject, history, group, online, facts })
+        Ok(MachineStatus { subject, record, group, online, facts })
     }
 
     pub async fn machine(&self, name: &str) -> Result<MachineStatus> {
@@ -104,19 +104,21 @@ impl Status {
         self.timeline.flush().await;
         self.blocking(|status| {
             let snapshot = status.records.snapshot();
-            let declared =
-                snapshot.machines.iter().map(|machine| status.status(Subject::of_machine(machine)));
+            let declared = snapshot
+                .machines
+                .iter()
+                .map(|machine| status.status(MachineRef::of_machine(machine)));
             let mut all = declared.collect::<Result<Vec<_>>>()?;
             let Ok(store) = status.records.store() else { return Ok(all) };
             let shown: HashSet<_> =
-                all.iter().flat_map(|it| &it.history).map(History::id).collect();
+                all.iter().flat_map(|it| &it.record).map(MachineRecord::id).collect();
             let (mut after, first_undeclared) = (String::new(), all.len());
             while let page = store.read(|tx| tx.machines_after(&after))?
                 && let Some(last) = page.last()
             {
                 after.clone_from(&last.name);
-                let others = page.iter().filter(|record| !shown.contains(&record.id));
-                let others = others.map(|record| Subject::of_record(&snapshot, record));
+                let others = page.iter().filter(|stored| !shown.contains(&stored.id));
+                let others = others.map(|stored| MachineRef::of_record(&snapshot, stored));
                 for subject in others.filter(|subject| subject.declared.is_none()) {
                     all.push(status.status(subject)?);
                 }

@@ -6,9 +6,9 @@ mod summary;
 
 use std::sync::Arc;
 
-pub use boots::{Step, Story};
+pub use boots::{MachineTimeline, Step};
 pub use machines::MachineStatus;
-pub use summary::Glance;
+pub use summary::BootSummary;
 
 use crate::{presence::Presence, records::Records, timeline::Timeline};
 

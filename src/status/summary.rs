@@ -3,10 +3,10 @@
 use super::Status;
 use crate::{
     boot::{
-        self, Lifecycle, Result, Subject,
+        self, Lifecycle, MachineRef, Result,
         diagnosis::{self, Diagnosis},
     },
-    model::{Event, MacAddr, Mark, Outcome, Stage, Timestamp},
+    model::{Event, EventKind, MacAddr, Outcome, Stage, Timestamp},
     snapshot::Snapshot,
 };
 
@@ -16,7 +16,7 @@ const EVENTS_READ: u32 = 100;
 const PAGE: u32 = 500;
 
 #[derive(Default, PartialEq)]
-pub struct Glance {
+pub struct BootSummary {
     pub group: Option<String>,
     pub lifecycle: Option<Lifecycle>,
     /// The furthest that its latest boot got, unless it has been switched off since.
@@ -31,7 +31,7 @@ pub struct Glance {
     pub is_forgotten: bool,
 }
 
-impl Glance {
+impl BootSummary {
     pub fn is_booting(&self) -> bool {
         self.diagnosis.as_ref().is_some_and(|it| !it.overdue)
     }
@@ -40,26 +40,27 @@ impl Glance {
 /// Operators' acts are on the timeline too, under the stage that they concern.
 fn is_progress(event: &Event) -> bool {
     let needs_mark = matches!(event.stage, Stage::Power | Stage::Agent);
-    let is_step = event.mark.is_some_and(|mark| !matches!(mark, Mark::Asked | Mark::PoweredOff));
+    let is_step =
+        event.mark.is_some_and(|mark| !matches!(mark, EventKind::Asked | EventKind::PoweredOff));
     event.outcome == Outcome::Done && (is_step || !needs_mark) && event.stage != Stage::Token
 }
 
 impl Status {
     /// From what is stored, so the caller flushes first.
-    pub fn glance(&self, snapshot: &Snapshot, subject: &Subject) -> Result<Glance> {
+    pub fn boot_summary(&self, snapshot: &Snapshot, subject: &MachineRef) -> Result<BootSummary> {
         let now = Timestamp::now();
         let request = self.records.likely_request(snapshot, subject, &Default::default());
         let group = boot::select(snapshot, &request, now).ok().map(|it| it.key.clone());
-        let history = self.records.history(snapshot, subject)?;
-        let machine = history.known_lifecycle().map(|_| history.machine());
-        let events = self.stored_events(subject, &history, EVENTS_READ)?;
+        let record = self.records.record_of(snapshot, subject)?;
+        let machine = record.known_lifecycle().map(|_| record.machine());
+        let events = self.stored_events(subject, &record, EVENTS_READ)?;
         let boots = diagnosis::boots(&events);
         let last = boots.last().copied().unwrap_or_default();
         let since_off =
-            last.rsplit(|it| it.mark == Some(Mark::PoweredOff)).next().unwrap_or_default();
+            last.rsplit(|it| it.mark == Some(EventKind::PoweredOff)).next().unwrap_or_default();
         let progress = || since_off.iter().filter(|it| is_progress(it));
         let key = machine.as_ref().and_then(|it| Some((it.id, it.key.as_ref()?.ready)));
-        Ok(Glance {
+        Ok(BootSummary {
             group,
             stage: progress().map(|it| it.stage).max(),
             heard: since_off

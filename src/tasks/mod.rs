@@ -4,20 +4,20 @@ use std::sync::Arc;
 
 use crate::boot::{Refusal, Result};
 
-pub trait Blocking<Part> {
+pub trait Blocking<Shared> {
     /// Runs work that waits for a disk, or is long.
     async fn blocking<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&Part) -> Result<T> + Send + 'static,
+        work: impl FnOnce(&Shared) -> Result<T> + Send + 'static,
     ) -> Result<T>;
 }
 
-impl<Part: Send + Sync + 'static> Blocking<Part> for Arc<Part> {
+impl<Shared: Send + Sync + 'static> Blocking<Shared> for Arc<Shared> {
     async fn blocking<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&Part) -> Result<T> + Send + 'static,
+        work: impl FnOnce(&Shared) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let part = self.clone();
-        tokio::task::spawn_blocking(move || work(&part)).await.map_err(Refusal::broken)?
+        let shared = self.clone();
+        tokio::task::spawn_blocking(move || work(&shared)).await.map_err(Refusal::broken)?
     }
 }

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use tokio::sync::broadcast;
 
 use crate::{
-    boot::{Result, Subject, script::Expected},
+    boot::{MachineRef, Result, script::Expected},
     catalog::Catalog,
     metrics::Metrics,
     model::{Event, MacAddr, Outcome, Stage, Timestamp, Topic, text},
@@ -32,13 +32,13 @@ pub struct Timeline {
     /// One channel a watched machine, so that a storm elsewhere cannot overrun a watcher.
     watchers: Mutex<HashMap<String, broadcast::Sender<Event>>>,
     /// The newer generation, then the older.
-    addresses: Mutex<[HashMap<IpAddr, Visitor>; 2]>,
+    addresses: Mutex<[HashMap<IpAddr, BootingClient>; 2]>,
 }
 
 /// Who was last at an address, and the files that its script named. A request for a file says
 /// nothing else about its sender.
 #[derive(Clone)]
-pub struct Visitor {
+pub struct BootingClient {
     pub mac: MacAddr,
     pub expected: Arc<[Expected]>,
 }
@@ -72,7 +72,7 @@ impl Timeline {
         detail: impl Display,
     ) {
         self.record_for(
-            &Subject::of_mac(&self.catalog.snapshot(), mac).name,
+            &MachineRef::of_mac(&self.catalog.snapshot(), mac).name,
             topic,
             outcome,
             detail,
@@ -142,7 +142,7 @@ impl Timeline {
     /// For a request that may have named no machine. Then it is only logged.
     pub fn record_request(
         &self,
-        (subject, peer): (Option<&Subject>, Option<IpAddr>),
+        (subject, peer): (Option<&MachineRef>, Option<IpAddr>),
         topic: impl Into<Topic>,
         outcome: Outcome,
         detail: impl Display,
@@ -187,28 +187,28 @@ impl Timeline {
     /// Notes whose an address is, so that its requests for files reach the right timeline.
     pub fn note_address(&self, address: IpAddr, mac: MacAddr) {
         if self.mac_at(address) != Some(mac) {
-            self.note_visitor(address, Visitor { mac, expected: Arc::new([]) });
+            self.note_client(address, BootingClient { mac, expected: Arc::new([]) });
         }
     }
 
     pub fn mac_at(&self, address: IpAddr) -> Option<MacAddr> {
-        self.visitor(address).map(|visitor| visitor.mac)
+        self.client_at(address).map(|client| client.mac)
     }
 
-    pub fn note_visitor(&self, address: IpAddr, visitor: Visitor) {
-        self.replicas.say("Visitor", || (address, visitor.mac, &visitor.expected[..]));
-        self.remember_visitor(address, visitor);
+    pub fn note_client(&self, address: IpAddr, client: BootingClient) {
+        self.replicas.say("Visitor", || (address, client.mac, &client.expected[..]));
+        self.remember_client(address, client);
     }
 
-    pub fn remember_visitor(&self, address: IpAddr, visitor: Visitor) {
+    pub fn remember_client(&self, address: IpAddr, client: BootingClient) {
         let [newer, older] = &mut *self.addresses.lock();
         if newer.len() >= ADDRESSES {
             *older = mem::take(newer);
         }
-        newer.insert(address, visitor);
+        newer.insert(address, client);
     }
 
-    pub fn visitor(&self, address: IpAddr) -> Option<Visitor> {
+    pub fn client_at(&self, address: IpAddr) -> Option<BootingClient> {
         self.addresses.lock().iter().find_map(|known| known.get(&address)).cloned()
     }
 }

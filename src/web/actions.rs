@@ -10,7 +10,7 @@ use tokio::time::{Instant, timeout_at};
 use super::{Answer, Call, Web, reply};
 use crate::{
     access::{Actor, Change, Session},
-    boot::{OperationKind, Refusal, Subject},
+    boot::{MachineRef, OperationKind, Refusal},
     console::{ConsoleOutput, console_lines},
     model::{AuditResult, BmcConfig, Labels, MacAddr, Machine, MachineAction, PowerAction, Role},
     operations::{Order, Progress, Task},
@@ -69,7 +69,7 @@ impl Web {
         };
         let begin = async {
             let (subject, caller) =
-                (Subject::find(&self.records.snapshot(), &name)?, actor.to_string());
+                (MachineRef::find(&self.records.snapshot(), &name)?, actor.to_string());
             match work {
                 Ok(task) => {
                     Ok(self.operations.command(vec![subject], task, (&caller, Default::default())))

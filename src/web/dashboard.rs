@@ -12,12 +12,12 @@ use tokio::sync::broadcast::{self, error::TryRecvError};
 
 use super::power_poll::PowerPoll;
 use crate::{
-    boot::Subject,
+    boot::MachineRef,
     catalog::Catalog,
     model::{Event, MacAddr, PowerState},
     presence::Presence,
     snapshot::Snapshot,
-    status::{Glance, Status},
+    status::{BootSummary, Status},
     timeline::Timeline,
 };
 
@@ -33,16 +33,16 @@ const SWEEP: usize = 50;
 const RECHECK: Duration = Duration::from_secs(10);
 
 pub struct Tile {
-    pub subject: Subject,
+    pub subject: MachineRef,
     /// `None` until its turn has come.
-    pub glance: Option<Glance>,
+    pub boot_summary: Option<BootSummary>,
     pub power: Option<PowerState>,
     pub online: bool,
     looked: Instant,
     version: u64,
 }
 
-pub struct Board {
+pub struct DashboardCache {
     catalog: Arc<Catalog>,
     presence: Arc<Presence>,
     status: Arc<Status>,
@@ -61,7 +61,7 @@ pub struct Board {
     shrank: u64,
 }
 
-impl Board {
+impl DashboardCache {
     pub fn new(
         catalog: Arc<Catalog>,
         presence: Arc<Presence>,
@@ -129,10 +129,11 @@ impl Board {
             self.look_at(&snapshot, &name);
         }
         for tile in self.tiles.values_mut() {
-            let glance = tile.glance.as_ref();
-            let power = self.poll.power(&tile.subject, glance.and_then(|it| it.heard));
-            let online =
-                glance.and_then(|it| it.agent).is_some_and(|row| self.presence.is_online(row));
+            let boot_summary = tile.boot_summary.as_ref();
+            let power = self.poll.power(&tile.subject, boot_summary.and_then(|it| it.heard));
+            let online = boot_summary
+                .and_then(|it| it.agent)
+                .is_some_and(|row| self.presence.is_online(row));
             if (power, online) != (tile.power, tile.online) {
                 (tile.power, tile.online, tile.version) = (power, online, self.version);
             }
@@ -160,7 +161,7 @@ impl Board {
         for machine in snapshot.machines.iter() {
             let shown = self.tiles.get(&machine.name).and_then(|it| it.subject.declared.as_ref());
             if !shown.is_some_and(|it| Arc::ptr_eq(it, machine)) {
-                self.put(Subject::of_machine(machine), None);
+                self.put(MachineRef::of_machine(machine), None);
                 self.queues[usize::from(from_state)].insert(machine.name.clone());
             }
         }
@@ -180,34 +181,37 @@ impl Board {
             .cloned()
             .unwrap_or_default();
         let is_stale = |tile: &Tile| {
-            tile.glance.as_ref().is_some_and(Glance::is_booting) && tile.looked.elapsed() > RECHECK
+            tile.boot_summary.as_ref().is_some_and(BootSummary::is_booting)
+                && tile.looked.elapsed() > RECHECK
         };
         self.queues[1].extend(self.tiles.iter().filter(|it| is_stale(it.1)).map(|it| it.0.clone()));
     }
 
     fn look_at(&mut self, snapshot: &Snapshot, name: &str) {
-        let Ok(subject) = Subject::find(snapshot, name) else { return };
+        let Ok(subject) = MachineRef::find(snapshot, name) else { return };
         // The sweep comes back to one whose state cannot be read.
-        let Ok(glance) = self.status.glance(snapshot, &subject) else { return };
+        let Ok(boot_summary) = self.status.boot_summary(snapshot, &subject) else { return };
         let is_new = !self.tiles.contains_key(&subject.name);
         if subject.declared.is_none() {
-            if glance.is_forgotten && self.tiles.remove(&subject.name).is_some() {
+            if boot_summary.is_forgotten && self.tiles.remove(&subject.name).is_some() {
                 (self.undeclared, self.shrank) = (self.undeclared.saturating_sub(1), self.version);
             }
-            if glance.is_forgotten || (is_new && self.undeclared >= UNDECLARED) {
+            if boot_summary.is_forgotten || (is_new && self.undeclared >= UNDECLARED) {
                 return;
             }
             self.undeclared += usize::from(is_new);
         }
         match self.tiles.get_mut(&subject.name) {
-            Some(tile) if tile.glance.as_ref() == Some(&glance) => tile.looked = Instant::now(),
-            _ => self.put(subject, Some(glance)),
+            Some(tile) if tile.boot_summary.as_ref() == Some(&boot_summary) => {
+                tile.looked = Instant::now()
+            }
+            _ => self.put(subject, Some(boot_summary)),
         }
     }
 
-    fn put(&mut self, subject: Subject, glance: Option<Glance>) {
+    fn put(&mut self, subject: MachineRef, boot_summary: Option<BootSummary>) {
         let (looked, version) = (Instant::now(), self.version);
-        let tile = Tile { subject, glance, power: None, online: false, looked, version };
+        let tile = Tile { subject, boot_summary, power: None, online: false, looked, version };
         self.tiles.insert(tile.subject.name.clone(), tile);
     }
 }

@@ -12,7 +12,7 @@ mod session;
 mod views;
 
 use call::{Answer, Call};
-pub use dashboard::Board;
+pub use dashboard::DashboardCache;
 use hyper::{Method, Request, StatusCode, body::Incoming};
 pub use power_poll::PowerPoll;
 pub use routes::Web;

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tokio::task::JoinHandle;
 
 use crate::{
-    boot::Subject,
+    boot::MachineRef,
     catalog::Catalog,
     model::{Machine, PowerState, Timestamp},
     power::Power,
@@ -66,7 +66,7 @@ impl PowerPoll {
     }
 
     /// The last reading, unless the BMC has failed since. A machine that was `heard` after it is on.
-    pub fn power(&self, subject: &Subject, heard: Option<Timestamp>) -> Option<PowerState> {
+    pub fn power(&self, subject: &MachineRef, heard: Option<Timestamp>) -> Option<PowerState> {
         let (state, age) = self.reading(subject.declared.as_ref()?)?;
         if heard.is_some_and(|at| Timestamp::now().since(at) < age) {
             return Some(PowerState::On);
@@ -75,7 +75,7 @@ impl PowerPoll {
     }
 
     /// Why its power cannot be read.
-    pub fn failure(&self, subject: &Subject) -> Option<String> {
+    pub fn failure(&self, subject: &MachineRef) -> Option<String> {
         self.with_failure(subject.declared.as_ref()?, |it| it.cause.clone())
     }
 
@@ -117,7 +117,7 @@ impl PowerPoll {
         {
             return;
         }
-        let Ok(config) = self.power.bmc_of(&Subject::of_machine(&machine)) else { return };
+        let Ok(config) = self.power.bmc_of(&MachineRef::of_machine(&machine)) else { return };
         let read = async {
             let mut bmc = self.power.bmcs.connect(&config).await?;
             let state = bmc.power_state().await;

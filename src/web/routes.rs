@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::sync::Mutex;
 
-use super::{dashboard::Board, power_poll::PowerPoll, scrape::Scraper};
+use super::{dashboard::DashboardCache, power_poll::PowerPoll, scrape::Scraper};
 use crate::{
     access::{Access, Sessions},
     checks::Checker,
@@ -28,5 +28,5 @@ pub struct Web {
     pub status: Arc<Status>,
     pub scraper: Arc<Scraper>,
     pub poll: Arc<PowerPoll>,
-    pub board: Arc<Mutex<Board>>,
+    pub board: Arc<Mutex<DashboardCache>>,
 }

@@ -8,10 +8,10 @@ use serde_json::{Value, json};
 use super::{Answer, Call, Web, reply};
 use crate::{
     access::Actor,
-    boot::{Part, Refusal, RefusalKind, Subject, diagnosis::Diagnosis},
+    boot::{ConfigKind, MachineRef, Refusal, RefusalKind, diagnosis::Diagnosis},
     model::{Labels, MacAddr, PowerState, Stage, TemplateKind, Timestamp},
     snapshot::{ProfileEntry, Severity, Snapshot},
-    status::{Glance, MachineStatus, Step},
+    status::{BootSummary, MachineStatus, Step},
     tasks::Blocking,
 };
 
@@ -35,13 +35,13 @@ struct Summary<'a> {
 }
 
 fn summary<'a>(
-    subject: &'a Subject,
-    glance: Option<&'a Glance>,
+    subject: &'a MachineRef,
+    boot_summary: Option<&'a BootSummary>,
     power: Option<PowerState>,
     online: bool,
 ) -> Summary<'a> {
-    let problem = glance.and_then(|it| it.diagnosis.as_ref()).filter(|it| it.overdue);
-    let state = match glance {
+    let problem = boot_summary.and_then(|it| it.diagnosis.as_ref()).filter(|it| it.overdue);
+    let state = match boot_summary {
         _ if problem.is_some() => "failed",
         Some(it) if it.is_booting() => "booting",
         _ if power == Some(PowerState::Off) => "off",
@@ -56,13 +56,13 @@ fn summary<'a>(
         declared: declared.is_some(),
         ip: declared.and_then(|it| it.ip),
         labels: declared.map(|it| &it.labels),
-        group: glance.and_then(|it| it.group.as_deref()),
-        lifecycle: glance.and_then(|it| it.lifecycle).map(|it| it.name()),
+        group: boot_summary.and_then(|it| it.group.as_deref()),
+        lifecycle: boot_summary.and_then(|it| it.lifecycle).map(|it| it.name()),
         power: power.map(|it| it.name()),
         state,
-        stage: glance.and_then(|it| it.stage).map(Stage::name),
+        stage: boot_summary.and_then(|it| it.stage).map(Stage::name),
         problem: problem.map(|it| it.code),
-        heard: glance.and_then(|it| it.heard),
+        heard: boot_summary.and_then(|it| it.heard),
     }
 }
 
@@ -80,17 +80,17 @@ struct Changes<'a> {
 
 /// The names by which its configs can be previewed.
 fn configs(profile: &ProfileEntry) -> Vec<&'static str> {
-    let parts = Part::TEMPLATED.into_iter().filter(|part| part.source(profile).is_some());
-    parts.map(Part::name).chain(profile.profile.boot.as_ref().map(|_| "ipxe")).collect()
+    let parts = ConfigKind::TEMPLATED.into_iter().filter(|part| part.source(profile).is_some());
+    parts.map(ConfigKind::name).chain(profile.profile.boot.as_ref().map(|_| "ipxe")).collect()
 }
 
 fn facts(status: Option<&MachineStatus>) -> Value {
-    let history = status.and_then(|it| it.history.as_ref());
+    let record = status.and_then(|it| it.record.as_ref());
     json!({
-        "uuid": history.and_then(|it| it.machine().uuid.as_ref()),
-        "firmware": history.and_then(|it| it.machine().boot_mode),
-        "address": history.and_then(|it| it.boot()?.claimant),
-        "agent": history.and_then(|it| it.machine().key.as_ref()).map(|_| status.is_some_and(|it| it.online)),
+        "uuid": record.and_then(|it| it.machine().uuid.as_ref()),
+        "firmware": record.and_then(|it| it.machine().boot_mode),
+        "address": record.and_then(|it| it.boot()?.claimant),
+        "agent": record.and_then(|it| it.machine().key.as_ref()).map(|_| status.is_some_and(|it| it.online)),
     })
 }
 
@@ -112,7 +112,7 @@ fn listing(snapshot: &Snapshot) -> Value {
         |it| json!({"name": it.key, "selector": it.group.selector, "profile": it.group.profile}),
     );
     let profiles = snapshot.profiles.values().map(|it| {
-        let sources = Part::TEMPLATED.into_iter().filter_map(|part| part.source(it));
+        let sources = ConfigKind::TEMPLATED.into_iter().filter_map(|part| part.source(it));
         json!({
             "name": it.key,
             "kernel": it.profile.boot.as_ref().map(|boot| &boot.kernel),
@@ -142,7 +142,7 @@ impl Web {
                 }
                 let (whole, tiles) = board.since(since);
                 let machines = tiles
-                    .map(|it| summary(&it.subject, it.glance.as_ref(), it.power, it.online))
+                    .map(|it| summary(&it.subject, it.boot_summary.as_ref(), it.power, it.online))
                     .collect();
                 let snapshot = records.snapshot();
                 let faults = snapshot
@@ -164,28 +164,34 @@ impl Web {
 
     pub(super) async fn machine(&self, actor: &Actor, call: &Call) -> Answer {
         let snapshot = self.records.snapshot();
-        let subject = Subject::find(&snapshot, &call.parameter("name"))?;
-        let story = self.status.story(&subject.name, EVENTS_SHOWN).await?;
-        let screen = match story.diagnosis {
+        let subject = MachineRef::find(&snapshot, &call.parameter("name"))?;
+        let machine_timeline = self.status.machine_timeline(&subject.name, EVENTS_SHOWN).await?;
+        let screen = match machine_timeline.diagnosis {
             Some(_) => self.consoles.last_screen(&subject.name, actor.role).await,
             None => Vec::new(),
         };
         let status = match self.status.machine(&subject.name).await {
             // One that DHCP turned away has a timeline, and no record.
-            Err(refusal) if refusal.kind == RefusalKind::Absent && !story.boots.is_empty() => None,
+            Err(refusal)
+                if refusal.kind == RefusalKind::Absent && !machine_timeline.boots.is_empty() =>
+            {
+                None
+            }
             status => Some(status?),
         };
-        let glance = self.status.glance(&snapshot, &subject)?;
-        let group = glance.group.as_ref().and_then(|key| snapshot.groups.get(key));
+        let boot_summary = self.status.boot_summary(&snapshot, &subject)?;
+        let group = boot_summary.group.as_ref().and_then(|key| snapshot.groups.get(key));
         let profile = group.and_then(|it| snapshot.profiles.get(&it.group.profile));
-        let (power, online) =
-            (self.poll.power(&subject, glance.heard), status.as_ref().is_some_and(|it| it.online));
-        let diagnosis = story.diagnosis.map(|Diagnosis { code, cause, next, overdue }| {
+        let (power, online) = (
+            self.poll.power(&subject, boot_summary.heard),
+            status.as_ref().is_some_and(|it| it.online),
+        );
+        let diagnosis = machine_timeline.diagnosis.map(|Diagnosis { code, cause, next, overdue }| {
             json!({"code": code, "cause": cause, "next": next, "overdue": overdue, "console": screen})
         });
         Ok(reply::json(&json!({
             "now": Timestamp::now(),
-            "summary": summary(&subject, Some(&glance), power, online),
+            "summary": summary(&subject, Some(&boot_summary), power, online),
             "facts": facts(status.as_ref()),
             "profile": profile.map(|it| &it.key),
             "approval": self.operations.approval_digest(&subject),
@@ -194,7 +200,7 @@ impl Web {
             "bmc": subject.declared.as_ref().and_then(|it| Some(&it.bmc.as_ref()?.address)),
             "bmc_failure": self.poll.failure(&subject),
             "diagnosis": diagnosis,
-            "boots": Value::from_iter(story.boots.iter().map(|boot| Value::from_iter(boot.steps.iter().map(step)))),
+            "boots": Value::from_iter(machine_timeline.boots.iter().map(|boot| Value::from_iter(boot.steps.iter().map(step)))),
         })))
     }
 

@@ -73,11 +73,14 @@ fn every_word_that_the_router_matches_is_in_the_manual() {
     let page = fs::read_to_string("docs/http.md").unwrap();
     let known: BTreeSet<_> = page.split(['/', '`']).map(|it| it.trim_start_matches('.')).collect();
     let mut count = 0;
-    for file in ["http/mod", "http/boots", "http/identity", "http/matchbox", "boot/part"] {
+    for file in ["http/mod", "http/boots", "http/identity", "http/matchbox", "boot/config_kind"] {
         let code = fs::read_to_string(format!("src/{file}.rs")).unwrap();
         for (pattern, outcome) in code.lines().filter_map(|line| line.split_once(" => ")) {
-            let side =
-                if file == "boot/part" { outcome } else { pattern.split(" if ").next().unwrap() };
+            let side = if file == "boot/config_kind" {
+                outcome
+            } else {
+                pattern.split(" if ").next().unwrap()
+            };
             for word in side.split('"').skip(1).step_by(2) {
                 assert!(
                     known.contains(word.trim_start_matches('.')),

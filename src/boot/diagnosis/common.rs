@@ -1,6 +1,6 @@
 //! What every kind of diagnosis is given, and gives.
 
-use crate::model::{Event, Mark, Outcome, Stage};
+use crate::model::{Event, EventKind, Outcome, Stage};
 
 pub const INSTALL_FAILED: &str = "install_failed";
 pub const BOOT_STOPPED: &str = "boot_stopped";
@@ -29,11 +29,11 @@ pub struct Outlook {
     pub installs: bool,
 }
 
-pub(super) fn is(event: &Event, mark: Mark) -> bool {
+pub(super) fn is(event: &Event, mark: EventKind) -> bool {
     event.mark == Some(mark)
 }
 
-pub(super) fn has(boot: &[Event], mark: Mark) -> bool {
+pub(super) fn has(boot: &[Event], mark: EventKind) -> bool {
     boot.iter().any(|event| is(event, mark))
 }
 

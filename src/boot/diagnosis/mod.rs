@@ -13,7 +13,7 @@ use refusals::{refusal, reinstalls};
 pub use screen::{Stop, stop};
 use stalls::stall;
 
-use crate::model::{Event, Mark, Stage, Timestamp};
+use crate::model::{Event, EventKind, Stage, Timestamp};
 
 /// Firmware that is heard from after this long has started again.
 const NEW_START: Duration = Duration::from_secs(600);
@@ -21,16 +21,17 @@ const NEW_START: Duration = Duration::from_secs(600);
 /// Whether an event belongs to a later boot than `boot`.
 fn begins_another(boot: &[Event], event: &Event) -> bool {
     let past = |stage| boot.iter().any(|it| it.stage >= stage && it.stage <= Stage::Config);
-    let is_running = boot.iter().any(|it| it.stage >= Stage::Ready || is(it, Mark::DiskBoot));
-    let started =
-        boot.iter().rposition(|it| matches!(it.mark, Some(Mark::Start | Mark::NetworkStart)));
-    let went_off = has(&boot[started.unwrap_or(0)..], Mark::PoweredOff);
+    let is_running = boot.iter().any(|it| it.stage >= Stage::Ready || is(it, EventKind::DiskBoot));
+    let started = boot
+        .iter()
+        .rposition(|it| matches!(it.mark, Some(EventKind::Start | EventKind::NetworkStart)));
+    let went_off = has(&boot[started.unwrap_or(0)..], EventKind::PoweredOff);
     let is_late = boot.last().is_some_and(|last| event.at.since(last.at) > NEW_START);
     match (event.stage, event.mark) {
-        (_, Some(Mark::Start | Mark::NetworkStart)) => true,
-        (_, Some(Mark::DiskBoot)) => is_running || went_off,
+        (_, Some(EventKind::Start | EventKind::NetworkStart)) => true,
+        (_, Some(EventKind::DiskBoot)) => is_running || went_off,
         // An operating system asks DHCP too, and firmware may ask for its script twice.
-        (Stage::Dhcp, None) | (_, Some(Mark::Retry)) => false,
+        (Stage::Dhcp, None) | (_, Some(EventKind::Retry)) => false,
         (Stage::Dhcp | Stage::Loader | Stage::Script, _) => {
             let was_served = boot.iter().any(|it| is_done(it, Stage::Script));
             was_served
@@ -56,12 +57,12 @@ pub fn boots(events: &[Event]) -> Vec<&[Event]> {
             .iter()
             .rev()
             .take_while(|it| it.stage == Stage::Power)
-            .position(|it| is(it, Mark::Asked));
+            .position(|it| is(it, EventKind::Asked));
         let mut end =
             lead_in.filter(|_| event.stage == Stage::Power).map_or(at, |back| at - back - 1);
         if let [.., asked, set] = &events[start..end]
-            && is(asked, Mark::Asked)
-            && matches!(set.mark, Some(Mark::NetworkNext | Mark::DiskNext))
+            && is(asked, EventKind::Asked)
+            && matches!(set.mark, Some(EventKind::NetworkNext | EventKind::DiskNext))
         {
             end -= 2;
         }
@@ -99,7 +100,7 @@ mod tests {
         let event = |(second, word): (i64, &str)| {
             let outcome = if word.ends_with('!') { Outcome::Failed } else { Outcome::Done };
             let word = word.trim_end_matches('!');
-            let mark = serde_json::from_value::<Mark>(word.into()).map(Topic::from);
+            let mark = serde_json::from_value::<EventKind>(word.into()).map(Topic::from);
             let Topic(stage, mark) = mark
                 .unwrap_or_else(|_| Stage::from_name(word.trim_start_matches('_')).unwrap().into());
             Event {

@@ -1,7 +1,7 @@
 //! Boots in which something went wrong.
 
 use super::common::{BOOT_STOPPED, Diagnosis, INSTALL_FAILED, Outlook, has, is, is_done};
-use crate::model::{Event, Mark, Outcome, Stage};
+use crate::model::{Event, EventKind, Outcome, Stage};
 use std::time::Duration;
 
 const LONGEST_INSTALL: Duration = Duration::from_secs(6 * 3600);
@@ -13,10 +13,10 @@ pub(super) fn refusal(boot: &[Event]) -> Option<Diagnosis> {
         let mut progress = later.iter().filter(|it| it.outcome == Outcome::Done);
         match (event.outcome, event.stage) {
             (Outcome::Done, _) | (Outcome::Warning, Stage::Power | Stage::Token) => false,
-            _ if is(event, Mark::Stopped) => {
-                !progress.any(|later| later.stage > Stage::Dhcp || is(later, Mark::Resumed))
+            _ if is(event, EventKind::Stopped) => {
+                !progress.any(|later| later.stage > Stage::Dhcp || is(later, EventKind::Resumed))
             }
-            (_, Stage::Install) if has(later, Mark::Resumed) => false,
+            (_, Stage::Install) if has(later, EventKind::Resumed) => false,
             (_, Stage::Power) => progress.next().is_none(),
             // A config with a warning is served all the same.
             (Outcome::Warning, Stage::Config | Stage::Agent)
@@ -25,7 +25,7 @@ pub(super) fn refusal(boot: &[Event]) -> Option<Diagnosis> {
                 false
             }
             (_, Stage::Hook) => false,
-            (_, Stage::Config) if is(event, Mark::BadTemplate) => !progress
+            (_, Stage::Config) if is(event, EventKind::BadTemplate) => !progress
                 .any(|later| later.stage == Stage::Config && later.template == event.template),
             // A client may try a route that its profile has no use for.
             (Outcome::Failed, Stage::Config)
@@ -39,39 +39,39 @@ pub(super) fn refusal(boot: &[Event]) -> Option<Diagnosis> {
             (_, Stage::Config) => {
                 !progress.any(|it| it.stage == Stage::Config || it.stage >= Stage::Ready)
             }
-            (_, stage) => !progress.any(|it| it.stage >= stage && !is(it, Mark::PoweredOff)),
+            (_, stage) => !progress.any(|it| it.stage >= stage && !is(it, EventKind::PoweredOff)),
         }
     };
     let event = &boot[(0..boot.len()).rfind(|at| stands(*at))?];
     let again = "then `rackboot machine provision {name}`";
     let (code, next) = match (event.stage, event.mark) {
-        (_, Some(Mark::NoGroup | Mark::NoOffer)) => (
+        (_, Some(EventKind::NoGroup | EventKind::NoOffer)) => (
             "no_group",
             "`rackboot explain {name}` shows its labels, and the groups that came near".into(),
         ),
-        (_, Some(Mark::GaveUp)) => (
+        (_, Some(EventKind::GaveUp)) => (
             "reinstall_loop",
             format!(
                 "see the installer's console, and that it posts to ${{boot_url}}/installed; {again}"
             ),
         ),
-        (_, Some(Mark::BadTemplate)) => (
+        (_, Some(EventKind::BadTemplate)) => (
             "template_error",
             "mend it until `rackboot render {name}` works; Ignition keeps asking for two minutes"
                 .into(),
         ),
-        (_, Some(Mark::AwaitsApproval)) => (
+        (_, Some(EventKind::AwaitsApproval)) => (
             "awaits_approval",
             "check its address, and run `rackboot machine approve {name}`".into(),
         ),
-        (_, Some(Mark::Stopped)) => (
+        (_, Some(EventKind::Stopped)) => (
             BOOT_STOPPED,
             format!("look with `rackboot console {{name}}`, and fix the cause; {again}"),
         ),
-        (_, Some(Mark::Refused)) => {
+        (_, Some(EventKind::Refused)) => {
             ("provision_refused", "`rackboot explain {name}` shows every fault ahead".into())
         }
-        (Stage::Kernel | Stage::Initrd, _) | (_, Some(Mark::MissingAsset)) => (
+        (Stage::Kernel | Stage::Initrd, _) | (_, Some(EventKind::MissingAsset)) => (
             "missing_asset",
             format!("`rackboot assets fetch` downloads the usual systems; {again}"),
         ),
@@ -110,13 +110,14 @@ pub(super) fn refusal(boot: &[Event]) -> Option<Diagnosis> {
 pub(super) fn reinstalls(boots: &[&[Event]], outlook: Outlook) -> Option<Diagnosis> {
     let installs = |boot: &[Event]| {
         let served = boot.iter().any(|it| is_done(it, Stage::Script) && it.mark.is_none());
-        has(boot, Mark::Install) || (outlook.installs && served)
+        has(boot, EventKind::Install) || (outlook.installs && served)
     };
     let (last, earlier) = boots.split_last().filter(|(last, _)| installs(last))?;
     if last.iter().any(|it| is_done(it, Stage::Install)) {
         return None;
     }
-    let is_ordered = |boot: &[Event]| has(boot, Mark::NetworkStart) || has(boot, Mark::Start);
+    let is_ordered =
+        |boot: &[Event]| has(boot, EventKind::NetworkStart) || has(boot, EventKind::Start);
     let (mut count, mut is_first, mut began) = (1, is_ordered(last), last.first()?.at);
     for boot in earlier.iter().rev() {
         is_first |= began.since(boot.last()?.at) > LONGEST_INSTALL;
@@ -130,7 +131,7 @@ pub(super) fn reinstalls(boots: &[&[Event]], outlook: Outlook) -> Option<Diagnos
         }
         (count, is_first) = (count + 1, is_ordered(boot));
     }
-    let next = match has(last, Mark::Install) {
+    let next = match has(last, EventKind::Install) {
         true => {
             "see its console, and have the installer post to ${boot_url}/installed before it reboots"
         }

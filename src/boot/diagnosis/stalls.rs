@@ -1,31 +1,32 @@
 //! Boots that have gone silent.
 
 use super::common::{Diagnosis, Outlook, has, is, is_done};
-use crate::model::{Event, Mark, Stage, Timestamp};
+use crate::model::{Event, EventKind, Stage, Timestamp};
 use std::time::Duration;
 
 const MINUTE: Duration = Duration::from_secs(60);
 
 /// The step that has not come.
 pub(super) fn stall(boot: &[Event], outlook: Outlook, now: Timestamp) -> Option<Diagnosis> {
-    let start =
-        boot.iter().rposition(|it| matches!(it.mark, Some(Mark::Start | Mark::NetworkStart)));
+    let start = boot
+        .iter()
+        .rposition(|it| matches!(it.mark, Some(EventKind::Start | EventKind::NetworkStart)));
     // With no order about its boot device, only a machine that never ran is bound for the network.
-    let is_for_network = has(boot, Mark::NetworkStart)
-        || has(boot, Mark::NetworkNext)
-        || has(boot, Mark::Offer)
-        || !(outlook.has_run || has(boot, Mark::DiskNext));
+    let is_for_network = has(boot, EventKind::NetworkStart)
+        || has(boot, EventKind::NetworkNext)
+        || has(boot, EventKind::Offer)
+        || !(outlook.has_run || has(boot, EventKind::DiskNext));
     let boot = &boot[start.unwrap_or(0)..];
     let done = |stage| boot.iter().find(|it| is_done(it, stage));
     let marked = |mark| boot.iter().find(|it| is(it, mark));
-    if has(boot, Mark::PoweredOff) || done(Stage::Ready).is_some() {
+    if has(boot, EventKind::PoweredOff) || done(Stage::Ready).is_some() {
         return None;
     }
-    let checked_in = marked(Mark::DiskBoot).or(marked(Mark::Enrolled));
+    let checked_in = marked(EventKind::DiskBoot).or(marked(EventKind::Enrolled));
     let to_disk =
-        marked(Mark::LocalDisk).or(done(Stage::Install)).or(marked(Mark::Start).filter(|_| {
-            !is_for_network && !has(boot, Mark::BootFile) && done(Stage::Script).is_none()
-        }));
+        marked(EventKind::LocalDisk).or(done(Stage::Install)).or(marked(EventKind::Start).filter(
+            |_| !is_for_network && !has(boot, EventKind::BootFile) && done(Stage::Script).is_none(),
+        ));
     let no_agent = |since| {
         (
             "agent_silent",
@@ -50,7 +51,7 @@ pub(super) fn stall(boot: &[Event], outlook: Outlook, now: Timestamp) -> Option<
             outlook.keyed || (outlook.agent && outlook.installs && event.stage != Stage::Power);
         is_due.then(|| no_agent(event))?
     } else if let Some(event) = done(Stage::Config) {
-        match has(boot, Mark::Install) {
+        match has(boot, EventKind::Install) {
             true => (
                 "install_silent",
                 event,
@@ -72,7 +73,7 @@ pub(super) fn stall(boot: &[Event], outlook: Outlook, now: Timestamp) -> Option<
             format!("it fetched its loader ({}), which has not asked for a script", event.detail),
             "if Secure Boot is on, give it the label rackboot.loader=grub; otherwise check that the loader is for its architecture, and that it reaches the HTTP port",
         )
-    } else if let Some(event) = marked(Mark::BootFile) {
+    } else if let Some(event) = marked(EventKind::BootFile) {
         (
             "loader_not_fetched",
             event,
@@ -80,7 +81,7 @@ pub(super) fn stall(boot: &[Event], outlook: Outlook, now: Timestamp) -> Option<
             "DHCP told it what to load, and it has not fetched that".into(),
             "check that TFTP and HTTP are not filtered, and that another server gives it an address if rackboot is a proxy",
         )
-    } else if let Some(event) = marked(Mark::Offer) {
+    } else if let Some(event) = marked(EventKind::Offer) {
         (
             "offer_not_taken",
             event,
@@ -99,7 +100,7 @@ pub(super) fn stall(boot: &[Event], outlook: Outlook, now: Timestamp) -> Option<
     } else {
         (
             "no_dhcp",
-            marked(Mark::NetworkStart).or(marked(Mark::Start))?,
+            marked(EventKind::NetworkStart).or(marked(EventKind::Start))?,
             5,
             "it was started, and no request came from it".into(),
             "check its cable, its MAC and its boot order, and that DHCP reaches its network",

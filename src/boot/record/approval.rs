@@ -6,7 +6,7 @@ use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::Clearance;
+use super::SecretAccess;
 use crate::{
     model::{Group, Labels, MacAddr, Machine, Profile},
     snapshot::Snapshot,
@@ -23,7 +23,7 @@ pub struct Approval {
     /// The candidates' profiles, by name. An operation that has ended keeps none.
     pub profiles: BTreeMap<String, FixedProfile>,
     /// `None` for an automatic install that nobody has approved.
-    pub clearance: Option<Clearance>,
+    pub clearance: Option<SecretAccess>,
     /// The machine was locked, so no candidate even looks like an installer.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub under_lock: bool,

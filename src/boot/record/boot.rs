@@ -4,7 +4,7 @@ use std::{net::IpAddr, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Approved, Clearance, Posting};
+use super::{AgentRole, Approved, SecretAccess};
 use crate::{
     boot::Request,
     model::{Labels, Timestamp},
@@ -30,7 +30,7 @@ pub struct Boot {
     /// The address that began it.
     pub claimant: Option<IpAddr>,
     /// An operator started or approved it.
-    pub armed: Option<Clearance>,
+    pub armed: Option<SecretAccess>,
     /// What its operation fixed. Its configs come from this, and not from the catalog as it is now.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub approved: Option<Box<Approved>>,
@@ -78,8 +78,8 @@ impl Boot {
         }
     }
 
-    pub fn role(&self) -> Posting {
+    pub fn role(&self) -> AgentRole {
         let (group, profile) = (self.group.clone(), self.profile.clone());
-        Posting { group, profile, cleared: self.armed.clone() }
+        AgentRole { group, profile, cleared: self.armed.clone() }
     }
 }

@@ -12,17 +12,17 @@ use crate::{
 
 /// An operator's word that secrets may go to a boot or a key.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Clearance {
+pub struct SecretAccess {
     /// Whose secrets. It is chosen by the machine's MAC and declared labels, and never by a request.
     pub group: Option<String>,
 }
 
 /// Where an agent's hooks and names come from, and whether it gets secrets.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Posting {
+pub struct AgentRole {
     pub group: String,
     pub profile: String,
-    pub cleared: Option<Clearance>,
+    pub cleared: Option<SecretAccess>,
 }
 
 /// Lets one key enrol for a disk.
@@ -31,7 +31,7 @@ pub struct Invitation {
     pub purpose: Purpose,
     pub id: String,
     pub until: Timestamp,
-    pub role: Posting,
+    pub role: AgentRole,
 }
 
 /// What an agent says of its own program. The first release says nothing.
@@ -56,7 +56,7 @@ impl AgentBuild {
 pub struct Enrolment {
     /// The SHA-256 of the public key.
     pub fingerprint: String,
-    pub role: Posting,
+    pub role: AgentRole,
     /// It outlives a reboot.
     pub on_disk: bool,
     /// The address that enrolled it.
@@ -76,7 +76,7 @@ pub struct Enrolment {
 
 /// An agent's connection. TLS has proved that it holds the key.
 #[derive(Clone, Debug)]
-pub struct Visit {
+pub struct AgentCaller {
     pub fingerprint: String,
     pub kernel_boot: String,
     pub peer: IpAddr,

@@ -4,18 +4,20 @@
 mod approval;
 mod boot;
 mod enrolment;
-mod history;
 mod lifecycle;
 mod machine;
+mod machine_record;
 mod operation;
 mod tenancy;
 
 pub use approval::{Approval, Approved, Candidate, DiskSettings, FixedProfile, OrderedHardware};
 pub use boot::Boot;
-pub use enrolment::{AgentBuild, Clearance, Enrolment, Invitation, Posting, Visit, unknown_key};
-pub use history::History;
+pub use enrolment::{
+    AgentBuild, AgentCaller, AgentRole, Enrolment, Invitation, SecretAccess, unknown_key,
+};
 pub use lifecycle::Lifecycle;
 pub use machine::MachineState;
+pub use machine_record::MachineRecord;
 pub use operation::{
     Batch, Ending, Operation, OperationKind, OperationOutcome, OrderOptions, Previous, Step, Wait,
 };

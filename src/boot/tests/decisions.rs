@@ -1,7 +1,7 @@
 //! What a request for the script gets, and a request by MAC for a config.
 
 use super::story::{UUID, after, check};
-use crate::boot::Part;
+use crate::boot::ConfigKind;
 
 #[test]
 fn a_boot_that_nobody_ordered() {
@@ -118,10 +118,12 @@ fn a_config_by_mac() {
         ("installed, installing, config, cancel, off", "Denied Denied"),
     ];
     check(&rows, |story| {
-        [Part::Ignition, Part::UserData].map(|part| after(story).config("", part)).join(" ")
+        [ConfigKind::Ignition, ConfigKind::UserData]
+            .map(|part| after(story).config("", part))
+            .join(" ")
     });
     // Saying that it is installed earns no installer's config.
-    assert_eq!(after("").config("os=installed", Part::Ignition), "Denied");
+    assert_eq!(after("").config("os=installed", ConfigKind::Ignition), "Denied");
 }
 
 #[test]

@@ -44,9 +44,9 @@ fn a_lock_that_comes_with_a_name_ends_a_provision() {
 fn a_kernel_from_the_network_never_passes_for_the_disk() {
     let live = "installed, role live, provision, arm, script, config, off, script, role installer";
     for story in [&format!("{live}, rescue, arm"), "installed, installing, cancel, rewind 5"] {
-        assert_eq!(after(story).config("", Part::UserData), "Denied", "{story}");
+        assert_eq!(after(story).config("", ConfigKind::UserData), "Denied", "{story}");
         assert_eq!(
-            after(&format!("{story}, off")).config("", Part::UserData),
+            after(&format!("{story}, off")).config("", ConfigKind::UserData),
             "installer",
             "{story}"
         );
@@ -64,5 +64,5 @@ fn a_restore_keeps_what_was_called_off_since_the_backup() {
     for since in ["provision, cancel", "installing", "failed"] {
         assert_eq!(restored("role auto", since).answer("", 1), "disk", "{since}");
     }
-    assert_eq!(restored("installed", "installing").config("", Part::Ignition), "Denied");
+    assert_eq!(restored("installed", "installing").config("", ConfigKind::Ignition), "Denied");
 }

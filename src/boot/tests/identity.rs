@@ -55,16 +55,19 @@ fn describe(machine: &MachineState, old: i64) -> String {
 
 /// Offers a credential of the boot with this id.
 fn enrol(server: &mut Server, purpose: Purpose, id: &str, key: &str) -> &'static str {
-    let visit =
-        Visit { fingerprint: key.into(), kernel_boot: key.into(), peer: [192, 0, 2, 1].into() };
+    let caller = AgentCaller {
+        fingerprint: key.into(),
+        kernel_boot: key.into(),
+        peer: [192, 0, 2, 1].into(),
+    };
     let event = MachineEvent::Enrolled {
         purpose,
         id: id.into(),
-        visit,
+        caller,
         occupied: false,
         new: server.new_boot(),
     };
-    match server.apply(1, event).map(|applied| applied.history.machine.key.unwrap().role.cleared) {
+    match server.apply(1, event).map(|applied| applied.record.machine.key.unwrap().role.cleared) {
         Ok(Some(_)) => "approved",
         Ok(None) => "unapproved",
         Err(_) => "refused",
@@ -72,7 +75,7 @@ fn enrol(server: &mut Server, purpose: Purpose, id: &str, key: &str) -> &'static
 }
 
 fn latest_boot(server: &Server) -> String {
-    server.history(1).boot().unwrap().id.clone()
+    server.record_of(1).boot().unwrap().id.clone()
 }
 
 #[test]

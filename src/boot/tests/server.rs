@@ -26,7 +26,7 @@ pub fn request(hardware: u8, labels: &str, host: u8) -> Request {
 pub struct Server {
     pub snapshot: Snapshot,
     pub policy: Policy,
-    pub records: BTreeMap<i64, History>,
+    pub records: BTreeMap<i64, MachineRecord>,
     pub paused: bool,
     pub now: Timestamp,
     /// The machines that have reported whichever serial number is asked about.
@@ -38,7 +38,7 @@ pub struct Server {
 
 impl Lookup for Server {
     fn installed_with_uuid(&self, uuid: SystemUuid) -> Result<Option<String>> {
-        let mut machines = self.records.values().map(History::machine);
+        let mut machines = self.records.values().map(MachineRecord::machine);
         let twin = machines.find(|machine| {
             machine.lifecycle == Lifecycle::Installed && machine.uuid == Some(uuid.to_string())
         });
@@ -86,40 +86,40 @@ impl Server {
         NewBoot { id: format!("b{}", self.next_id()), key_id: "k".into(), token_lifetime: HOUR }
     }
 
-    pub fn subject(&self, hardware: u8) -> Subject {
-        Subject::of_mac(&self.snapshot, mac(hardware))
+    pub fn subject(&self, hardware: u8) -> MachineRef {
+        MachineRef::of_mac(&self.snapshot, mac(hardware))
     }
 
-    pub fn history(&self, hardware: u8) -> History {
+    pub fn record_of(&self, hardware: u8) -> MachineRecord {
         let subject = self.subject(hardware);
-        let machines = || self.records.values().map(History::machine);
+        let machines = || self.records.values().map(MachineRecord::machine);
         let is_own =
             |machine: &&MachineState| machine.macs.iter().any(|mac| subject.macs.contains(mac));
         let by_name = machines().find(|machine| machine.name == subject.name && !is_own(machine));
         let by_mac = machines().filter(is_own).cloned().collect();
         let found = Found { by_mac, by_name: by_name.cloned() };
-        let history = recognise(&self.snapshot, &subject, found, self.now);
-        let boot = self.records.get(&history.id()).and_then(|stored| stored.boot.clone());
-        history.with_latest_boot(boot)
+        let record = recognise(&self.snapshot, &subject, found, self.now);
+        let boot = self.records.get(&record.id()).and_then(|stored| stored.boot.clone());
+        record.with_latest_boot(boot)
     }
 
     pub fn machine(&self, hardware: u8) -> MachineState {
-        self.history(hardware).machine
+        self.record_of(hardware).machine
     }
 
     pub fn apply(&mut self, hardware: u8, event: MachineEvent) -> Result<Applied> {
-        let history = self.history(hardware);
-        let applied = apply(&history, event, self.now)?;
+        let record = self.record_of(hardware);
+        let applied = apply(&record, event, self.now)?;
         let ended = applied.operations().filter(|operation| operation.outcome.is_some());
         self.ended.extend(ended.cloned());
-        if applied.changed || history.is_stale() || !history.is_stored() {
-            let id = if history.is_stored() { history.id() } else { self.next_id() };
-            for (other, record) in &mut self.records {
-                if record.machine.name == applied.history.machine.name {
-                    record.machine.name = format!("/{other}");
+        if applied.changed || record.is_stale() || !record.is_stored() {
+            let id = if record.is_stored() { record.id() } else { self.next_id() };
+            for (other, stored) in &mut self.records {
+                if stored.machine.name == applied.record.machine.name {
+                    stored.machine.name = format!("/{other}");
                 }
             }
-            self.records.insert(id, applied.history.clone().saved_as(id));
+            self.records.insert(id, applied.record.clone().saved_as(id));
         }
         Ok(applied)
     }
@@ -132,8 +132,8 @@ impl Server {
         profile: &str,
         options: OrderOptions,
     ) -> Result<Operation> {
-        let (subject, history) = (self.subject(hardware), self.history(hardware));
-        let (snapshot, machine, now) = (&self.snapshot, (&subject, &history), self.now);
+        let (subject, record) = (self.subject(hardware), self.record_of(hardware));
+        let (snapshot, machine, now) = (&self.snapshot, (&subject, &record), self.now);
         let approval = match kind {
             OperationKind::Provision => {
                 approve_provision(snapshot, self.policy, machine, self, now)?.0
@@ -160,9 +160,9 @@ impl Server {
 
     pub fn script(&mut self, request: &Request) -> Decision {
         let hardware = request.mac().unwrap().0[5];
-        let history = self.history(hardware);
+        let record = self.record_of(hardware);
         let decision =
-            decide(&self.snapshot, self.policy, &history, self, request, self.now).unwrap();
+            decide(&self.snapshot, self.policy, &record, self, request, self.now).unwrap();
         let (request, new) = (request.clone(), self.new_boot());
         let event = MachineEvent::Script { decision: decision.clone().into(), request, new };
         self.apply(hardware, event).unwrap();
@@ -172,13 +172,13 @@ impl Server {
     pub fn config_by_mac(
         &mut self,
         request: &Request,
-        part: Part,
+        part: ConfigKind,
         needs_boot: bool,
     ) -> Result<Plan> {
         let hardware = request.mac().unwrap().0[5];
-        let history = self.history(hardware);
+        let record = self.record_of(hardware);
         let plan =
-            plan_for_config(&self.snapshot, self.policy, Some(&history), part, request, self.now)?;
+            plan_for_config(&self.snapshot, self.policy, Some(&record), part, request, self.now)?;
         require_part(&plan, part)?;
         let (group, profile) = (plan.group.key.clone(), plan.profile.key.clone());
         let (request, new) = (request.clone(), self.new_boot());
@@ -187,19 +187,19 @@ impl Server {
         self.serve(hardware, plan, part)
     }
 
-    pub fn config_by_ticket(&mut self, hardware: u8, id: &str, part: Part) -> Result<Plan> {
-        let history = self.history(hardware);
-        let boot = history.open_boot(self.now).filter(|boot| boot.id == id);
-        let boot = boot.filter(|boot| history.is_current(boot) && !boot.ticket_spent);
+    pub fn config_by_ticket(&mut self, hardware: u8, id: &str, part: ConfigKind) -> Result<Plan> {
+        let record = self.record_of(hardware);
+        let boot = record.open_boot(self.now).filter(|boot| boot.id == id);
+        let boot = boot.filter(|boot| record.is_current(boot) && !boot.ticket_spent);
         let plan = plan_for_ticket(&self.snapshot, boot.ok_or(Refusal::absent("a dead ticket"))?)?;
         require_part(&plan, part)?;
         self.apply(hardware, MachineEvent::ConfigByTicket { boot: id.into(), part })?;
         self.serve(hardware, plan, part)
     }
 
-    fn serve(&mut self, hardware: u8, plan: Plan, part: Part) -> Result<Plan> {
+    fn serve(&mut self, hardware: u8, plan: Plan, part: ConfigKind) -> Result<Plan> {
         let boot =
-            self.history(hardware).boot.filter(|_| plan.approved.is_some() && part.is_main());
+            self.record_of(hardware).boot.filter(|_| plan.approved.is_some() && part.is_main());
         if let Some(boot) = boot.filter(|boot| boot.approved.is_some() && !boot.called_off) {
             let templates = templates_hash(&self.snapshot, &plan.profile);
             self.apply(hardware, MachineEvent::ConfigServed { boot: boot.id, templates })?;
@@ -209,16 +209,16 @@ impl Server {
 
     /// Keeps only what the database would.
     pub fn crash(&mut self) {
-        for record in self.records.values_mut() {
-            let text = serde_json::to_string(&(&record.machine, &record.boot)).unwrap();
+        for stored in self.records.values_mut() {
+            let text = serde_json::to_string(&(&stored.machine, &stored.boot)).unwrap();
             let (mut machine, boot): (MachineState, _) = serde_json::from_str(&text).unwrap();
-            (machine.id, machine.name) = (record.id(), record.machine.name.clone());
-            *record = History::stored(machine).with_latest_boot(boot);
+            (machine.id, machine.name) = (stored.id(), stored.machine.name.clone());
+            *stored = MachineRecord::stored(machine).with_latest_boot(boot);
         }
     }
 }
 
-fn require_part(plan: &Plan, part: Part) -> Result<()> {
+fn require_part(plan: &Plan, part: ConfigKind) -> Result<()> {
     match part.is_main() && part.source(&plan.profile).is_none() {
         true => Err(Refusal::absent("its profile has no such config")),
         false => Ok(()),

@@ -52,10 +52,10 @@ impl Server {
     pub fn happen(&mut self, event: &str) -> Result<()> {
         use MachineEvent::*;
         let (word, rest) = event.split_once(' ').unwrap_or((event, ""));
-        let (history, text) = (self.history(1), || String::from("text"));
-        let live = history.machine.operation.as_deref();
+        let (record, text) = (self.record_of(1), || String::from("text"));
+        let live = record.machine.operation.as_deref();
         let operation = live.map(|live| live.id.clone()).unwrap_or_default();
-        let boot = history.boot().map(|boot| boot.id.clone()).unwrap_or_default();
+        let boot = record.boot().map(|boot| boot.id.clone()).unwrap_or_default();
         let step = |to| Stepped {
             operation: operation.clone(),
             from: live.map_or(Step::Queued, |live| live.step),
@@ -68,7 +68,7 @@ impl Server {
             "rescue" => return self.place(OperationKind::Boot, rest),
             "stop" => return self.place(OperationKind::Stop, rest),
             "release" => return self.place(OperationKind::Release, rest),
-            "config" => return self.config_by_ticket(1, &boot, Part::Ignition).map(drop),
+            "config" => return self.config_by_ticket(1, &boot, ConfigKind::Ignition).map(drop),
             "step" => step(serde_json::from_value(json!(rest)).unwrap()),
             "arm" => step(Step::AwaitingBoot),
             "success" => report(InstallerReport::Installed),
@@ -110,7 +110,7 @@ impl Server {
             "rewind" => self.now = self.now - minutes(),
             "shared-serial" | "twin" => {
                 self.put_machine("n2", &[2], json!({}));
-                let mut other = self.history(2);
+                let mut other = self.record_of(2);
                 if word == "twin" {
                     other.machine.enter(Lifecycle::Installed, "", self.now);
                     other.machine.uuid = request(2, UUID, 2).uuid().map(|uuid| uuid.to_string());
@@ -155,7 +155,7 @@ impl Server {
     }
 
     /// The profile whose config a request by MAC gets, or the kind of its refusal.
-    pub fn config(&mut self, labels: &str, part: Part) -> String {
+    pub fn config(&mut self, labels: &str, part: ConfigKind) -> String {
         let plan = self.config_by_mac(&request(1, labels, 1), part, false);
         plan.map_or_else(|refusal| format!("{:?}", refusal.kind), |plan| plan.profile.key.clone())
     }

@@ -5,10 +5,10 @@ use std::{net::IpAddr, time::Duration};
 use super::{Effect, NewBoot, draft::Draft};
 use crate::{
     boot::{
-        AgentBuild, Boot, Enrolment, Invitation, Lifecycle, Posting, Refusal, Request, Step, Visit,
-        unknown_key,
+        AgentBuild, AgentCaller, AgentRole, Boot, Enrolment, Invitation, Lifecycle, Refusal,
+        Request, Step, unknown_key,
     },
-    model::{Mark, Outcome, Stage, Topic},
+    model::{EventKind, Outcome, Stage, Topic},
     token::Purpose,
 };
 
@@ -29,21 +29,21 @@ pub fn invite(draft: &mut Draft, invitation: Invitation, declared: bool) {
 }
 
 /// The role that a credential earns, if it is still good.
-fn role_for(draft: &Draft, purpose: Purpose, id: &str) -> Option<Posting> {
-    let (history, now) = (&draft.history, draft.now);
+fn role_for(draft: &Draft, purpose: Purpose, id: &str) -> Option<AgentRole> {
+    let (record, now) = (&draft.record, draft.now);
     if !matches!(purpose, Purpose::Boot | Purpose::BootByMac) {
-        let invitation = history.invitation(purpose, now).filter(|known| known.id == id);
+        let invitation = record.invitation(purpose, now).filter(|known| known.id == id);
         return invitation.map(|invitation| invitation.role.clone());
     }
     let is_it = |boot: &&Boot| boot.id == id && !boot.install && !boot.ticket_spent;
-    history.open_boot(now).filter(is_it).filter(|boot| history.is_current(boot)).map(Boot::role)
+    record.open_boot(now).filter(is_it).filter(|boot| record.is_current(boot)).map(Boot::role)
 }
 
 /// Trades a genuine credential for a key.
 pub fn enrol(
     draft: &mut Draft,
     (purpose, id): (Purpose, &str),
-    visit: &Visit,
+    caller: &AgentCaller,
     occupied: bool,
     new: NewBoot,
 ) -> Result<(), Refusal> {
@@ -56,13 +56,13 @@ pub fn enrol(
     if matches!(purpose, Purpose::BootByMac | Purpose::DiskByMac) {
         role.cleared = None;
     }
-    let is_rescue = !on_disk && draft.history.boot().is_some_and(|boot| boot.rescue);
-    match &draft.history.machine.key {
+    let is_rescue = !on_disk && draft.record.boot().is_some_and(|boot| boot.rescue);
+    match &draft.record.machine.key {
         Some(old) if old.on_disk && is_rescue => {
             return Err(Refusal::denied("this is a rescue boot, and the disk keeps its key"));
         }
         // The key itself is proof enough to keep what was approved for it.
-        Some(old) if old.fingerprint == visit.fingerprint => {
+        Some(old) if old.fingerprint == caller.fingerprint => {
             role.cleared = role.cleared.or(old.role.cleared.clone());
         }
         Some(_) if role.cleared.is_some() || purpose == Purpose::Disk => {}
@@ -90,16 +90,16 @@ pub fn enrol(
             draft.installed(reason);
             draft.note(Stage::Install, Outcome::Done, reason);
         }
-        draft.begin_boot((&role.group, &role.profile), &request_of(visit), new);
+        draft.begin_boot((&role.group, &role.profile), &request_of(caller), new);
     }
     let unapproved = "; it gets no secrets until `rackboot machine approve`";
     let caveat = if role.cleared.is_some() { "" } else { unapproved };
     draft.machine().key = Some(Enrolment {
-        fingerprint: visit.fingerprint.clone(),
+        fingerprint: caller.fingerprint.clone(),
         role,
         on_disk,
-        claimant: Some(visit.peer),
-        kernel_boot: visit.kernel_boot.clone(),
+        claimant: Some(caller.peer),
+        kernel_boot: caller.kernel_boot.clone(),
         boot: String::new(),
         number: 0,
         started: draft.now,
@@ -110,9 +110,9 @@ pub fn enrol(
     let boot = give_boot_to_key(draft);
     let said = format!(
         "enrolled key {:.16} from {} in boot {boot}{caveat}",
-        visit.fingerprint, visit.peer
+        caller.fingerprint, caller.peer
     );
-    draft.note(Mark::Enrolled, Outcome::Done, said);
+    draft.note(EventKind::Enrolled, Outcome::Done, said);
     draft.effect(Effect::WakeAgent);
     Ok(())
 }
@@ -120,14 +120,14 @@ pub fn enrol(
 /// Begins a boot for the enrolled key, if it needs one before it gets tokens.
 pub fn check_in(
     draft: &mut Draft,
-    visit: &Visit,
+    caller: &AgentCaller,
     build: AgentBuild,
     new: NewBoot,
 ) -> Result<(), Refusal> {
     let machine = draft.machine();
-    let key = machine.key.as_mut().filter(|key| key.fingerprint == visit.fingerprint);
+    let key = machine.key.as_mut().filter(|key| key.fingerprint == caller.fingerprint);
     let key = key.ok_or_else(unknown_key)?;
-    let restarted = key.kernel_boot != visit.kernel_boot;
+    let restarted = key.kernel_boot != caller.kernel_boot;
     if !key.on_disk && (restarted || key.ended) {
         return Err(Refusal::denied(
             "its key was for one boot; boot it from the network, or if it has a disk, use `rackboot machine join-token`",
@@ -144,28 +144,28 @@ pub fn check_in(
         () => return Ok(()),
     };
     key.ready &= !restarted;
-    (key.kernel_boot, key.ended) = (visit.kernel_boot.clone(), false);
-    let Posting { group, profile, .. } = key.role.clone();
+    (key.kernel_boot, key.ended) = (caller.kernel_boot.clone(), false);
+    let AgentRole { group, profile, .. } = key.role.clone();
     draft.end_restarted_live_boot();
-    draft.begin_boot((&group, &profile), &request_of(visit), new);
-    let said = format!("began boot {} at {}, {why}", give_boot_to_key(draft), visit.peer);
-    draft.note(Topic(Stage::Agent, restarted.then_some(Mark::DiskBoot)), outcome, said);
+    draft.begin_boot((&group, &profile), &request_of(caller), new);
+    let said = format!("began boot {} at {}, {why}", give_boot_to_key(draft), caller.peer);
+    draft.note(Topic(Stage::Agent, restarted.then_some(EventKind::DiskBoot)), outcome, said);
     Ok(())
 }
 
 /// A check-in ends the boot's ticket, and counts as presenting its token. Returns the boot's id.
 fn give_boot_to_key(draft: &mut Draft) -> String {
-    let history = &mut draft.history;
-    let (Some(key), Some(boot)) = (&mut history.machine.key, &mut history.boot) else {
+    let record = &mut draft.record;
+    let (Some(key), Some(boot)) = (&mut record.machine.key, &mut record.boot) else {
         return String::new();
     };
     (key.boot, key.number, key.started) = (boot.id.clone(), boot.number, boot.started);
-    (history.machine.presented, boot.ticket_spent) = (boot.number, true);
+    (record.machine.presented, boot.ticket_spent) = (boot.number, true);
     boot.id.clone()
 }
 
-fn request_of(visit: &Visit) -> Request {
-    Request { peer: Some(visit.peer), ..Request::default() }
+fn request_of(caller: &AgentCaller) -> Request {
+    Request { peer: Some(caller.peer), ..Request::default() }
 }
 
 pub fn ready(draft: &mut Draft, ready: bool) {
@@ -186,17 +186,17 @@ pub fn ready(draft: &mut Draft, ready: bool) {
 pub fn approve(
     draft: &mut Draft,
     id: &str,
-    role: Posting,
+    role: AgentRole,
     occupied: bool,
     token_lifetime: Duration,
     by: &str,
 ) -> Result<(), Refusal> {
-    let (now, history) = (draft.now, &mut draft.history);
+    let (now, record) = (draft.now, &mut draft.record);
     let from =
         |claimant: Option<IpAddr>| claimant.map_or("nowhere".into(), |peer| peer.to_string());
-    let boot = history.unapproved_boot(now).filter(|boot| boot.id.starts_with(id));
+    let boot = record.unapproved_boot(now).filter(|boot| boot.id.starts_with(id));
     let boot = boot.map(|boot| format!("boot {} from {}", boot.id, from(boot.claimant)));
-    let key = history.machine.key.as_ref().filter(|key| {
+    let key = record.machine.key.as_ref().filter(|key| {
         // While a key is in use, a newer boot is the likelier impostor.
         let is_asked_for = occupied || boot.is_none();
         is_asked_for && (key.on_disk || !key.ended) && key.fingerprint.starts_with(id)
@@ -206,7 +206,7 @@ pub fn approve(
         "" => String::new(),
         group => format!(", for the secrets of group {group:?}"),
     };
-    let what = match (boot, key, &mut history.boot, &mut history.machine.key) {
+    let what = match (boot, key, &mut record.boot, &mut record.machine.key) {
         (Some(boot), Some(key), ..) => {
             return Err(Refusal::invalid(format!(
                 "both {boot} and {key} could be approved, and one may be an impostor; choose with --id"

@@ -6,10 +6,11 @@ use super::{
 };
 use crate::{
     boot::{
-        Action, Approval, Approved, Boot, Decision, Ending, Invitation, Lifecycle, Operation,
-        OperationKind, OrderedHardware, Part, Plan, Posting, Previous, Refusal, Request, Step,
+        Action, AgentRole, Approval, Approved, Boot, ConfigKind, Decision, Ending, Invitation,
+        Lifecycle, Operation, OperationKind, OrderedHardware, Plan, Previous, Refusal, Request,
+        Step,
     },
-    model::{Mark, Outcome, Stage},
+    model::{EventKind, Outcome, Stage},
     token::Purpose,
 };
 
@@ -36,7 +37,7 @@ pub fn script(draft: &mut Draft, decision: &Decision, request: &Request, new: Ne
             draft.machine().reported = request.labels.clone();
         }
         Action::Contested => {
-            let Some(boot) = &mut draft.history.boot else { return };
+            let Some(boot) = &mut draft.record.boot else { return };
             (boot.closed, boot.revoked) = (true, true);
             let is_rescue = boot.rescue;
             if draft.live().is_some_and(|operation| operation.step == Step::Booting) {
@@ -128,33 +129,30 @@ fn ordered_boot(
     (boot.armed, boot.approved, boot.rescue) =
         (clearance, Some(approved.clone().into()), is_rescue);
     draft.invite_disk();
-    if !plan.install && !Part::any_main(&plan.profile) {
+    if !plan.install && !ConfigKind::any_main(&plan.profile) {
         draft.succeed("it has its script");
     }
 }
 
-fn mark_fetched(boot: &mut Boot, part: Part) {
+fn mark_fetched(boot: &mut Boot, part: ConfigKind) {
     boot.config_fetched = true;
-    boot.user_data_fetched |= part == Part::UserData;
+    boot.user_data_fetched |= part == ConfigKind::UserData;
 }
 
 fn over(boot: &str) -> Refusal {
     Refusal::absent(format!("boot {boot} is over"))
 }
 
-pub fn config_by_ticket(draft: &mut Draft, id: &str, part: Part) -> Result<(), Refusal> {
-    let boot = draft
-        .history
-        .boot
-        .as_mut()
-        .filter(|boot| boot.id == id && !boot.closed && !boot.called_off);
+pub fn config_by_ticket(draft: &mut Draft, id: &str, part: ConfigKind) -> Result<(), Refusal> {
+    let boot =
+        draft.record.boot.as_mut().filter(|boot| boot.id == id && !boot.closed && !boot.called_off);
     boot.map(|boot| mark_fetched(boot, part)).ok_or_else(|| over(id))
 }
 
 /// Finds or begins the boot that the request belongs to, if it needs one.
 pub fn config_by_mac(draft: &mut Draft, config: ConfigByMac) {
     let ConfigByMac { part, request, group, profile, needs_boot, invites, new } = config;
-    if draft.history.is_keyed() {
+    if draft.record.is_keyed() {
         return;
     }
     let (now, id) = (draft.now, new.id.clone());
@@ -163,14 +161,14 @@ pub fn config_by_mac(draft: &mut Draft, config: ConfigByMac) {
     // stranger's asking must not end the ticket of a boot that an operator started.
     let is_current = |boot: &&mut Boot| {
         let guarded = boot.armed.is_some() && !boot.ticket_spent && boot.claimant != request.peer;
-        boot.is_open(now) && (guarded || !(part == Part::MetaData && boot.user_data_fetched))
+        boot.is_open(now) && (guarded || !(part == ConfigKind::MetaData && boot.user_data_fetched))
     };
-    match draft.history.boot.as_mut().filter(is_current) {
+    match draft.record.boot.as_mut().filter(is_current) {
         Some(boot) => mark_fetched(boot, part),
         None if needs_boot => {
             // The operation keeps what it fixed, through a restart into the disk.
             let approved = draft
-                .history
+                .record
                 .boot()
                 .filter(|_| is_ordered)
                 .map(|boot| (boot.approved.clone(), boot.install));
@@ -180,27 +178,23 @@ pub fn config_by_mac(draft: &mut Draft, config: ConfigByMac) {
         }
         None => {}
     }
-    let (purpose, role) = (Purpose::DiskByMac, Posting { group, profile, cleared: None });
-    if invites && draft.history.invitation(purpose, now).is_none_or(|known| known.role != role) {
+    let (purpose, role) = (Purpose::DiskByMac, AgentRole { group, profile, cleared: None });
+    if invites && draft.record.invitation(purpose, now).is_none_or(|known| known.role != role) {
         draft.invite(Invitation { purpose, id, until: now + DISK_INVITATION, role });
     }
 }
 
 pub fn config_held(draft: &mut Draft, id: &str, why: String) {
-    let boot = draft.history.boot.as_mut().filter(|boot| boot.id == id && boot.armed.is_none());
+    let boot = draft.record.boot.as_mut().filter(|boot| boot.id == id && boot.armed.is_none());
     if let Some(boot) = boot.filter(|boot| boot.waiting_since.is_none()) {
         boot.waiting_since = Some(draft.now);
-        draft.note(Mark::AwaitsApproval, Outcome::Warning, why);
+        draft.note(EventKind::AwaitsApproval, Outcome::Warning, why);
     }
 }
 
 /// The last check before a config leaves, so that none follows a cancel.
 pub fn config_served(draft: &mut Draft, id: &str, templates: String) -> Result<(), Refusal> {
-    draft
-        .history
-        .boot()
-        .filter(|boot| boot.id == id && !boot.called_off)
-        .ok_or_else(|| over(id))?;
+    draft.record.boot().filter(|boot| boot.id == id && !boot.called_off).ok_or_else(|| over(id))?;
     let Some(operation) = draft.live().filter(|operation| operation.step == Step::Booting) else {
         return Ok(());
     };
@@ -227,14 +221,14 @@ pub fn second_stage_served(draft: &mut Draft) {
 
 /// The installer of the latest boot says how it went. It may say so twice.
 pub fn report(draft: &mut Draft, id: &str, report: InstallerReport) -> Result<(), Refusal> {
-    let history = &draft.history;
-    let boot = history.boot().filter(|boot| boot.id == id && history.is_current(boot));
+    let record = &draft.record;
+    let boot = record.boot().filter(|boot| boot.id == id && record.is_current(boot));
     if !boot.ok_or_else(|| over(id))?.install {
         return Err(Refusal::invalid(
             "this boot is not an install; set `rackboot.install` in its profile",
         ));
     }
-    let (lifecycle, unconfirmed) = (history.machine.lifecycle, history.machine.unconfirmed);
+    let (lifecycle, unconfirmed) = (record.machine.lifecycle, record.machine.unconfirmed);
     let (why, is_question) = match report {
         InstallerReport::Installed => {
             if lifecycle != Lifecycle::Installed || unconfirmed {
@@ -282,7 +276,7 @@ pub fn install_resumed(draft: &mut Draft) {
 
 /// Whatever the boot was running has stopped.
 fn leave_boot(draft: &mut Draft) {
-    if let Some(boot) = &mut draft.history.boot {
+    if let Some(boot) = &mut draft.record.boot {
         (boot.closed, boot.left_behind) = (true, true);
     }
 }

@@ -5,10 +5,10 @@ use std::{fmt::Display, time::Duration};
 use super::{Applied, Effect, NewBoot};
 use crate::{
     boot::{
-        Boot, Ending, History, Invitation, Lifecycle, MachineState, Operation, OperationKind,
-        OperationOutcome, Part, Request, Step,
+        Boot, ConfigKind, Ending, Invitation, Lifecycle, MachineRecord, MachineState, Operation,
+        OperationKind, OperationOutcome, Request, Step,
     },
-    model::{Mark, Outcome, Stage, Timestamp, Topic},
+    model::{EventKind, Outcome, Stage, Timestamp, Topic},
     snapshot::ProfileEntry,
     token::Purpose,
 };
@@ -17,7 +17,7 @@ use crate::{
 pub const DISK_INVITATION: Duration = Duration::from_secs(24 * 3600);
 
 pub struct Draft {
-    pub history: History,
+    pub record: MachineRecord,
     pub now: Timestamp,
     effects: Vec<Effect>,
 }
@@ -36,27 +36,27 @@ pub enum Belief {
 }
 
 impl Draft {
-    pub fn new(history: History, now: Timestamp) -> Self {
-        Self { history, now, effects: Vec::new() }
+    pub fn new(record: MachineRecord, now: Timestamp) -> Self {
+        Self { record, now, effects: Vec::new() }
     }
 
-    pub fn finish(mut self, before: &History) -> Applied {
-        let operation = &self.history.machine.operation;
+    pub fn finish(mut self, before: &MachineRecord) -> Applied {
+        let operation = &self.record.machine.operation;
         if *operation != before.machine.operation {
             self.effects.extend(operation.clone().map(Effect::Operation));
         }
         // A blank record is not stored merely to say that its machine is unseen.
         let changed = match before.is_stored() {
-            true => self.history != *before,
+            true => self.record != *before,
             false => {
-                MachineState { unseen: false, ..self.history.machine.clone() } != before.machine
+                MachineState { unseen: false, ..self.record.machine.clone() } != before.machine
             }
         };
-        Applied { history: self.history, effects: self.effects, changed }
+        Applied { record: self.record, effects: self.effects, changed }
     }
 
     pub fn machine(&mut self) -> &mut MachineState {
-        &mut self.history.machine
+        &mut self.record.machine
     }
 
     pub fn note(&mut self, topic: impl Into<Topic>, outcome: Outcome, detail: impl Display) {
@@ -68,11 +68,11 @@ impl Draft {
     }
 
     pub fn enter(&mut self, lifecycle: Lifecycle, reason: &str) {
-        self.history.machine.enter(lifecycle, reason, self.now);
+        self.record.machine.enter(lifecycle, reason, self.now);
     }
 
     pub fn live(&mut self) -> Option<&mut Operation> {
-        self.history.machine.operation.as_deref_mut()
+        self.record.machine.operation.as_deref_mut()
     }
 
     pub fn live_with_id(&mut self, id: &str) -> Option<&mut Operation> {
@@ -91,9 +91,9 @@ impl Draft {
         new: NewBoot,
     ) -> &mut Boot {
         self.machine().boots += 1;
-        self.history.boot.insert(Boot {
+        self.record.boot.insert(Boot {
             id: new.id,
-            number: self.history.machine.boots,
+            number: self.record.machine.boots,
             started: self.now,
             tokens_expire: self.now + new.token_lifetime,
             key_id: new.key_id,
@@ -108,7 +108,7 @@ impl Draft {
     }
 
     pub fn close_boot(&mut self) {
-        if let Some(boot) = &mut self.history.boot {
+        if let Some(boot) = &mut self.record.boot {
             boot.closed = true;
         }
     }
@@ -122,7 +122,7 @@ impl Draft {
 
     /// Invites the disk that the latest boot is installing.
     pub fn invite_disk(&mut self) {
-        let Some(boot) = self.history.boot().filter(|boot| boot.install) else { return };
+        let Some(boot) = self.record.boot().filter(|boot| boot.install) else { return };
         let (id, until) = (boot.id.clone(), boot.started + DISK_INVITATION);
         self.invite(Invitation { purpose: Purpose::Disk, id, until, role: boot.role() });
     }
@@ -134,7 +134,7 @@ impl Draft {
 
     /// Ends every token so far. A key that is kept earns new ones.
     pub fn revoke(&mut self, keep_key: bool) {
-        self.machine().revoked = self.history.machine.boots;
+        self.machine().revoked = self.record.machine.boots;
         self.close_boot();
         if !keep_key {
             self.drop_key();
@@ -182,7 +182,7 @@ impl Draft {
             self.machine().held =
                 Some(format!("its last provision {ended}; run `rackboot machine provision`"));
         }
-        if let Some(boot) = self.history.boot.as_mut().filter(|_| operation.step == Step::Booting) {
+        if let Some(boot) = self.record.boot.as_mut().filter(|_| operation.step == Step::Booting) {
             boot.called_off = true;
             boot.closed |= belief != Belief::Report;
             boot.revoked |= belief == Belief::Nothing;
@@ -199,12 +199,12 @@ impl Draft {
         // An installer that has a config writes nothing before it has fetched that.
         let needs_config = operation.approval.profiles.iter().any(|(key, fixed)| {
             let (key, profile) = (key.clone(), fixed.profile.clone());
-            Part::any_main(&ProfileEntry { key, file: String::new(), profile })
+            ConfigKind::any_main(&ProfileEntry { key, file: String::new(), profile })
         });
         let is_untouched =
             needs_config && !operation.config_served && belief != Belief::DiskUnknown;
         let previous = operation.previous.take().filter(|_| is_untouched);
-        let machine = &mut self.history.machine;
+        let machine = &mut self.record.machine;
         if belief == Belief::Nothing || is_untouched {
             machine.invitations.clear();
         }
@@ -249,7 +249,7 @@ impl Draft {
     }
 
     pub fn end_locked_provision(&mut self) {
-        let machine = &self.history.machine;
+        let machine = &self.record.machine;
         if machine.operation.as_ref().is_some_and(|live| machine.is_locked_against(live)) {
             let reason = "it took the name or a card of a locked machine";
             self.abort(Ending::Cancelled, reason, Belief::Nothing);
@@ -268,7 +268,7 @@ impl Draft {
         };
         let (topic, reason): (Topic, _) = match operation.step {
             _ if operation.is_installing() => (
-                Mark::GaveUp.into(),
+                EventKind::GaveUp.into(),
                 "the install reported nothing for six hours; check the disk, then provision again"
                     .into(),
             ),

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use crate::{
     boot::{
-        AgentBuild, Allocation, Boot, Decision, History, Invitation, MachineState, Operation, Part,
-        Posting, Request, Step, Visit,
+        AgentBuild, AgentCaller, AgentRole, Allocation, Boot, ConfigKind, Decision, Invitation,
+        MachineRecord, MachineState, Operation, Request, Step,
     },
     model::{BootMode, Outcome, Topic},
     token::Purpose,
@@ -37,7 +37,7 @@ pub enum MachineEvent {
     },
     ConfigByTicket {
         boot: String,
-        part: Part,
+        part: ConfigKind,
     },
     ConfigByMac(Box<ConfigByMac>),
     /// A ticket was told to wait for an approval.
@@ -128,12 +128,12 @@ pub enum MachineEvent {
     Enrolled {
         purpose: Purpose,
         id: String,
-        visit: Visit,
+        caller: AgentCaller,
         occupied: bool,
         new: NewBoot,
     },
     CheckedIn {
-        visit: Visit,
+        caller: AgentCaller,
         build: AgentBuild,
         new: NewBoot,
     },
@@ -142,7 +142,7 @@ pub enum MachineEvent {
     /// `id` is the start of a boot's id or of a key's fingerprint.
     Approved {
         id: String,
-        role: Posting,
+        role: AgentRole,
         occupied: bool,
         token_lifetime: Duration,
         by: String,
@@ -172,7 +172,7 @@ impl MachineEvent {
 
 #[derive(Clone, Debug)]
 pub struct ConfigByMac {
-    pub part: Part,
+    pub part: ConfigKind,
     pub request: Request,
     pub group: String,
     pub profile: String,
@@ -218,7 +218,7 @@ pub enum Effect {
 
 #[derive(Clone, Debug)]
 pub struct Applied {
-    pub history: History,
+    pub record: MachineRecord,
     pub effects: Vec<Effect>,
     /// Whether there is anything to store.
     pub changed: bool,

@@ -12,16 +12,20 @@ pub use event::{
     Applied, Cancellation, ConfigByMac, Effect, InstallerReport, MachineEvent, NewBoot,
 };
 
-use super::{History, Refusal};
+use super::{MachineRecord, Refusal};
 use crate::model::Timestamp;
 
 /// The record after an event, and what must follow from it. A refusal changes nothing.
-pub fn apply(history: &History, event: MachineEvent, now: Timestamp) -> Result<Applied, Refusal> {
+pub fn apply(
+    record: &MachineRecord,
+    event: MachineEvent,
+    now: Timestamp,
+) -> Result<Applied, Refusal> {
     use MachineEvent::*;
-    let mut draft = Draft::new(history.clone(), now);
+    let mut draft = Draft::new(record.clone(), now);
     draft.end_lapsed_operation();
     draft.end_locked_provision();
-    let is_unseen = history.machine.unseen || !history.is_stored();
+    let is_unseen = record.machine.unseen || !record.is_stored();
     draft.machine().unseen = is_unseen && !event.shows_machine();
     match event {
         Refreshed | Seen => {}
@@ -62,10 +66,10 @@ pub fn apply(history: &History, event: MachineEvent, now: Timestamp) -> Result<A
 
         TokenPresented(boot) => agents::token_presented(&mut draft, &boot),
         Invited { invitation, declared } => agents::invite(&mut draft, invitation, declared),
-        Enrolled { purpose, id, visit, occupied, new } => {
-            agents::enrol(&mut draft, (purpose, &id), &visit, occupied, new)?
+        Enrolled { purpose, id, caller, occupied, new } => {
+            agents::enrol(&mut draft, (purpose, &id), &caller, occupied, new)?
         }
-        CheckedIn { visit, build, new } => agents::check_in(&mut draft, &visit, build, new)?,
+        CheckedIn { caller, build, new } => agents::check_in(&mut draft, &caller, build, new)?,
         AgentReady(ready) => agents::ready(&mut draft, ready),
         AgentLeft => draft.agent_went_down(),
         Approved { id, role, occupied, token_lifetime, by } => {
@@ -73,5 +77,5 @@ pub fn apply(history: &History, event: MachineEvent, now: Timestamp) -> Result<A
         }
         Revoked { keep_key, by } => agents::revoke(&mut draft, keep_key, &by),
     }
-    Ok(draft.finish(history))
+    Ok(draft.finish(record))
 }

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     boot::{Cause, Ending, Operation, OperationKind, Refusal, Step},
-    model::{Mark, Outcome, Stage},
+    model::{EventKind, Outcome, Stage},
 };
 
 /// Stores an operation, in place of the live one.
@@ -133,7 +133,7 @@ pub fn cancel(draft: &mut Draft, id: Option<&str>, how: Cancellation, reason: &s
     };
     let detail = format!("its {} is cancelled: {reason}", operation.kind.name());
     draft.abort(Ending::Cancelled, reason, belief);
-    draft.note(Mark::PoweredOff, Outcome::Done, detail);
+    draft.note(EventKind::PoweredOff, Outcome::Done, detail);
 }
 
 pub fn lock(draft: &mut Draft, locked: bool, by: &str) {

@@ -70,7 +70,7 @@ pub fn undeclare(draft: &mut Draft) -> Result<(), Refusal> {
 pub fn move_to(draft: &mut Draft, hardware: &MachineState, by: &str) {
     draft.abort(Ending::Cancelled, "the machine has new hardware", Belief::Nothing);
     draft.close_boot();
-    draft.history.owns_macs = true;
+    draft.record.owns_macs = true;
     let machine = draft.machine();
     (machine.name, machine.macs) = (hardware.name.clone(), hardware.macs.clone());
     (machine.declared, machine.uuid) = (true, hardware.uuid.clone());

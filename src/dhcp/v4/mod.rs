@@ -85,7 +85,7 @@ struct Exchange<'a> {
 
 impl<'a> Exchange<'a> {
     fn notice(&self, notice: Notice<'_>) {
-        self.context.site.notice(Some(self.request.mac), notice);
+        self.context.backend.notice(Some(self.request.mac), notice);
     }
 
     fn server(&self, subnet: Option<&Subnet>) -> Result<Ipv4Addr, Silence> {
@@ -165,7 +165,7 @@ impl<'a> Exchange<'a> {
         let server = self.server(Some(subnet))?;
         let mut draft = Draft::new(request, kind, server);
         draft.lease(ipv4(address)?, subnet.lease_time());
-        draft.settings(subnet, context.site.machine_name(request.mac));
+        draft.settings(subnet, context.backend.machine_name(request.mac));
 
         let client = request.boot_client();
         let file = context.boot_file(client.as_ref(), server.into(), Some(subnet));
@@ -192,7 +192,7 @@ impl<'a> Exchange<'a> {
         let mut subnets = self.claim()?.subnets.into_iter();
         let subnet = subnets.find(|it| it.has_host(address.into())).ok_or(Silence::NoSubnet)?;
         let mut draft = Draft::new(request, MessageType::Ack, self.server(Some(subnet))?);
-        draft.settings(subnet, context.site.machine_name(request.mac)).finish(context)
+        draft.settings(subnet, context.backend.machine_name(request.mac)).finish(context)
     }
 
     fn end(&self, leases: &mut LeaseTable) -> Silence {

@@ -170,7 +170,7 @@ impl<'a> Draft<'a> {
             } else if bytes.len() + option.len() <= room {
                 bytes.extend(option);
             } else {
-                context.site.notice(Some(request.mac), Notice::OptionDropped(*code));
+                context.backend.notice(Some(request.mac), Notice::OptionDropped(*code));
             }
         }
         bytes.extend(relay_agent);

@@ -108,7 +108,7 @@ struct Exchange<'a> {
 
 impl<'a> Exchange<'a> {
     fn notice(&self, notice: Notice<'_>) {
-        self.context.site.notice(self.claim.mac, notice);
+        self.context.backend.notice(self.claim.mac, notice);
     }
 
     fn client(&self, association: &Association) -> ClientId {

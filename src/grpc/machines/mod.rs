@@ -11,7 +11,7 @@ use tonic::{Request, Response, Status};
 
 use super::{Answer, Api, Caller};
 use crate::{
-    boot::{Refusal, Subject},
+    boot::{MachineRef, Refusal},
     inventory,
     proto::v1::{self, *},
 };
@@ -70,12 +70,12 @@ impl v1::machines_server::Machines for Api {
         let Caller(actor) = Caller::of(&request);
         let GetTimelineRequest { name, limit } = request.into_inner();
         let limit = if limit == 0 { DEFAULT_EVENTS } else { limit };
-        let story = self.status.story(&name, limit).await?;
-        let screen = match story.diagnosis {
+        let machine_timeline = self.status.machine_timeline(&name, limit).await?;
+        let screen = match machine_timeline.diagnosis {
             Some(_) => self.consoles.last_screen(&name, actor.role).await,
             None => Vec::new(),
         };
-        Ok(Response::new((story, screen).into()))
+        Ok(Response::new((machine_timeline, screen).into()))
     }
 
     async fn import_machines(
@@ -104,7 +104,7 @@ impl v1::machines_server::Machines for Api {
 
     async fn watch_timeline(&self, request: Request<WatchTimelineRequest>) -> Answer<Events> {
         let WatchTimelineRequest { name, limit, follow } = request.into_inner();
-        let subject = Subject::find(&self.records.snapshot(), &name)?;
+        let subject = MachineRef::find(&self.records.snapshot(), &name)?;
         let live = follow.then(|| self.timeline.follow(&subject.name));
         let past = self
             .status

@@ -17,8 +17,13 @@ impl From<model::Event> for Event {
     }
 }
 
-impl From<(status::Story, Vec<String>)> for Timeline {
-    fn from((status::Story { boots, diagnosis }, console): (status::Story, Vec<String>)) -> Self {
+impl From<(status::MachineTimeline, Vec<String>)> for Timeline {
+    fn from(
+        (status::MachineTimeline { boots, diagnosis }, console): (
+            status::MachineTimeline,
+            Vec<String>,
+        ),
+    ) -> Self {
         let boots = boots.into_iter().map(|boot| {
             let steps = boot.steps.into_iter().map(|it| Step {
                 took_ms: it.took.as_millis() as u64,
@@ -119,7 +124,7 @@ impl From<status::MachineStatus> for MachineStatus {
     fn from(status: status::MachineStatus) -> Self {
         let (words, agent_words) = (status.words(), status.agent_words());
         let awaits_approval = status.awaits_approval();
-        let status::MachineStatus { subject, history, group, online, facts } = status;
+        let status::MachineStatus { subject, record, group, online, facts } = status;
         let declared = subject.declared.as_deref();
         let machine = Machine {
             macs: subject.macs.iter().map(ToString::to_string).collect(),
@@ -142,10 +147,10 @@ impl From<status::MachineStatus> for MachineStatus {
             status: words,
             ..Self::default()
         };
-        let Some(history) = history else { return status };
-        let (learnt, boot, now) = (history.machine(), history.boot(), Timestamp::now());
+        let Some(record) = record else { return status };
+        let (learnt, boot, now) = (record.machine(), record.boot(), Timestamp::now());
         let status = Self {
-            id: if history.is_stored() { learnt.id.to_string() } else { String::new() },
+            id: if record.is_stored() { learnt.id.to_string() } else { String::new() },
             locked: learnt.locked,
             held: learnt.held.clone().unwrap_or_default(),
             used: learnt.is_used(),

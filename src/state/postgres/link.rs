@@ -20,8 +20,8 @@ use super::{
 use crate::{
     model::Timestamp,
     state::{
-        News, Result, StateError,
-        news::{Mailbox, pack},
+        ChangeNotification, Result, StateError,
+        notifications::{Mailbox, pack},
         version,
     },
 };
@@ -211,7 +211,7 @@ impl Link {
                 }
             };
             tracing::info!("the database is back, at {}", self.url.hosts[epoch.host].0);
-            self.inbox.put([News::Missed]);
+            self.inbox.put([ChangeNotification::Missed]);
         }
     }
 

@@ -35,7 +35,9 @@ use tokio_postgres::types::Type;
 use tokio_util::sync::{CancellationToken, DropGuard};
 pub use url::DatabaseUrl;
 
-use super::{News, Result, StateDir, StateError, Tx, news::pack, schema, tx::Db};
+use super::{
+    ChangeNotification, Result, StateDir, StateError, Tx, notifications::pack, schema, tx::Db,
+};
 use crate::{host, model::Timestamp, token::SealingKey};
 
 const READ_TIME: Duration = Duration::from_secs(5);
@@ -128,11 +130,11 @@ impl Database {
     }
 
     /// Waits for news from any replica, this one included. Cancel safe.
-    pub async fn news(&self) -> Vec<News> {
-        let open = |news| match news {
-            News::Word(sealed) => {
+    pub async fn notifications(&self) -> Vec<ChangeNotification> {
+        let open = |notifications| match notifications {
+            ChangeNotification::Message(sealed) => {
                 let word = self.key.get()?.open(CHANNEL, &BASE64.decode(sealed).ok()?)?;
-                String::from_utf8(word).ok().map(News::Word)
+                String::from_utf8(word).ok().map(ChangeNotification::Message)
             }
             other => Some(other),
         };
@@ -144,7 +146,7 @@ impl Database {
     pub fn say(&self, word: &str) {
         let key = self.key.get().filter(|_| !self.is_away());
         let sealed = key.and_then(|key| key.seal(CHANNEL, host::random_bytes(), word.as_bytes()));
-        self.link.outbox.put(sealed.map(|it| News::Word(BASE64.encode(it))));
+        self.link.outbox.put(sealed.map(|it| ChangeNotification::Message(BASE64.encode(it))));
     }
 
     /// Ties a state directory to this database, so that neither is ever mistaken for a new one.
@@ -232,13 +234,13 @@ impl Database {
                 tracing::error!("{cause}, so automation is paused and every operation is cancelled; check the machines, then run `rackboot automation resume`");
             }
             let result = work(tx)?;
-            let counts = |news: &News| matches!(news, News::Machine(_) | News::Automation);
-            if !tx.news.borrow().iter().any(counts) {
+            let counts = |notifications: &ChangeNotification| matches!(notifications, ChangeNotification::Machine(_) | ChangeNotification::Automation);
+            if !tx.notifications.borrow().iter().any(counts) {
                 return Ok((result, stored));
             }
             let revision = stored.max(seen) + 1;
             tx.execute("UPDATE rackboot_schema SET revision = ?", [revision])?;
-            tx.announce(News::Revision(revision));
+            tx.announce(ChangeNotification::Revision(revision));
             Ok::<_, E>((result, revision))
         })?;
         highest.fetch_max(revision, Ordering::Relaxed);
@@ -256,7 +258,7 @@ impl Database {
                 db.batch(&format!("BEGIN; SELECT pg_advisory_xact_lock({LOCK_CLASS}, {WRITING})"))?;
                 let tx = Tx::new(Db::Shared(db));
                 let result = work(&tx)?;
-                let payloads = pack(self.link.id, &tx.news.borrow());
+                let payloads = pack(self.link.id, &tx.notifications.borrow());
                 tx.execute_each("SELECT pg_notify(?, ?)", payloads.iter().map(|it| (CHANNEL, it)))?;
                 // A COMMIT alone reports no error when it rolls a failed transaction back.
                 db.batch("SELECT 1; COMMIT")?;

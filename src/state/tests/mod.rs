@@ -14,7 +14,7 @@ use tempfile::TempDir;
 
 use super::*;
 use crate::{
-    boot::{History, MachineState, Subject},
+    boot::{MachineRecord, MachineRef, MachineState},
     model::{
         MacAddr, Timestamp,
         network::{ClientId, Lease, LeaseChange, LeaseState},
@@ -64,9 +64,9 @@ fn mac(number: u8) -> MacAddr {
     MacAddr([2, 0, 0, 0, 0, number])
 }
 
-fn history(tx: &Tx<'_>, name: &str, number: u8) -> Result<History> {
-    let subject = Subject { name: name.into(), macs: vec![mac(number)], declared: None };
-    tx.history(&Snapshot::default(), &subject, NOW)
+fn record_of(tx: &Tx<'_>, name: &str, number: u8) -> Result<MachineRecord> {
+    let subject = MachineRef { name: name.into(), macs: vec![mac(number)], declared: None };
+    tx.record_of(&Snapshot::default(), &subject, NOW)
 }
 
 /// Stores a record under this name, with any fields. Returns its row.
@@ -77,7 +77,7 @@ fn save(
     change: impl FnOnce(&mut MachineState),
 ) -> Result<i64> {
     let mut machine =
-        MachineState { name: name.into(), ..history(tx, name, number)?.machine().clone() };
+        MachineState { name: name.into(), ..record_of(tx, name, number)?.machine().clone() };
     change(&mut machine);
     let id = tx.save_record(&machine)?;
     tx.point_macs([mac(number).to_string()], id).map(|()| id)

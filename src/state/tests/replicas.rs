@@ -83,9 +83,12 @@ fn only_what_was_committed_is_news_and_it_keeps_the_copy_current() {
     assert!(block_on(undone).is_err());
     let (database, copy) = (b.shared().unwrap(), b.last_known().unwrap());
     for (revision, lifecycle) in [(1, Lifecycle::Installed), (2, Lifecycle::Discovered)] {
-        assert_eq!(block_on(database.news()), [News::Machine(row), News::Revision(revision)]);
-        copy.hear(database, &News::Machine(row)).unwrap();
-        assert_eq!(copy.read(|tx| history(tx, "one", 1)).unwrap().machine().lifecycle, lifecycle);
+        assert_eq!(
+            block_on(database.notifications()),
+            [ChangeNotification::Machine(row), ChangeNotification::Revision(revision)]
+        );
+        copy.handle_notification(database, &ChangeNotification::Machine(row)).unwrap();
+        assert_eq!(copy.read(|tx| record_of(tx, "one", 1)).unwrap().machine().lifecycle, lifecycle);
         write(&a, move |tx| tx.delete_record(row));
     }
 }

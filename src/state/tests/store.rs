@@ -98,7 +98,7 @@ fn a_read_sees_every_write_that_was_answered(site: &Site) {
     let look = || {
         let uuid = SystemUuid::parse(UUID).unwrap();
         let read = |tx: &Tx<'_>| {
-            let machine = history(tx, "one", 1)?.machine().clone();
+            let machine = record_of(tx, "one", 1)?.machine().clone();
             Result::Ok((
                 machine.lifecycle == Lifecycle::Installed,
                 crate::boot::Lookup::installed_with_uuid(tx, uuid).unwrap(),
@@ -141,8 +141,8 @@ fn a_machine_keeps_its_row_and_no_row_is_used_twice(site: &Site) {
         let awkward = "a NUL \0, a ? and a ' in it";
         let first = save(tx, "one", 1, |it| it.reason = awkward.into())?;
         assert_eq!(save(tx, "renamed", 1, |_| ())?, first);
-        assert_eq!(history(tx, "renamed", 1)?.machine().reason, awkward);
-        assert_eq!(history(tx, awkward, 9)?.machine().id, 0);
+        assert_eq!(record_of(tx, "renamed", 1)?.machine().reason, awkward);
+        assert_eq!(record_of(tx, awkward, 9)?.machine().id, 0);
         let second = save(tx, "two", 2, |it| it.lifecycle = Lifecycle::Installed)?;
         assert_eq!(tx.first_macs(&mac(1).to_string(), 9)?, [mac(2).to_string()]);
         assert!(tx.lifecycles()?.contains(&("installed".into(), 1)) && !tx.has_agents()?);
@@ -163,7 +163,7 @@ fn an_owner_has_one_machine(site: &Site) {
     };
     let first = allocate(1).unwrap();
     assert!(allocate(2).is_err());
-    assert_eq!(store.read(|tx| tx.history_of_owner("me")).unwrap().unwrap().machine().id, first);
+    assert_eq!(store.read(|tx| tx.record_of_owner("me")).unwrap().unwrap().machine().id, first);
 }
 
 fn only_the_oldest_strays_are_forgotten(site: &Site) {
@@ -171,9 +171,9 @@ fn only_the_oldest_strays_are_forgotten(site: &Site) {
         save(tx, "declared", 1, |_| ())?;
         save(tx, &mac(2).to_string(), 2, |it| it.lifecycle = Lifecycle::Installed)?;
         (3..9).try_for_each(|it| save(tx, &mac(it).to_string(), it, |_| ()).map(drop))?;
-        assert!(tx.trim_strays(&Snapshot::default(), 2)?);
+        assert!(tx.trim_undeclared(&Snapshot::default(), 2)?);
         assert_eq!(tx.first_macs("", 9)?, [1, 2, 7, 8].map(|it| mac(it).to_string()));
-        assert!(!tx.trim_strays(&Snapshot::default(), 1)?);
+        assert!(!tx.trim_undeclared(&Snapshot::default(), 1)?);
         Ok(())
     });
 }

@@ -9,8 +9,8 @@ use super::{
     oracle::{Answer, Disk, Machine, Oracle, Order, Phase, Report, Script},
 };
 use crate::boot::{
-    Action, Cancellation, History, InstallerReport, MachineEvent, OperationKind, OrderOptions,
-    Part, Plan, Step,
+    Action, Cancellation, ConfigKind, InstallerReport, MachineEvent, MachineRecord, OperationKind,
+    OrderOptions, Plan, Step,
     tests::server::{Server, request},
 };
 
@@ -34,7 +34,7 @@ pub struct Rack {
     last_hardware: u8,
     runners: BTreeMap<u8, Vec<Runner>>,
     scripts: BTreeMap<u8, Vec<Script>>,
-    backup: Option<(BTreeMap<i64, History>, BTreeMap<u8, Machine>)>,
+    backup: Option<(BTreeMap<i64, MachineRecord>, BTreeMap<u8, Machine>)>,
 }
 
 fn pick<T: Clone>(rng: &mut Rng, items: &[T]) -> T {
@@ -246,7 +246,7 @@ impl Rack {
         let decision = self.server.script(&request(hardware, &labels, host));
         let answer = match decision.action {
             Action::Boot(plan) => {
-                let ticket = self.server.history(hardware).boot().unwrap().id.clone();
+                let ticket = self.server.record_of(hardware).boot().unwrap().id.clone();
                 Answer::Kernel { offer: self.offer(hardware, &plan), ticket }
             }
             Action::LocalDisk => Answer::LocalDisk,
@@ -270,7 +270,10 @@ impl Rack {
     }
 
     fn config(&mut self, hardware: u8) {
-        let part = pick(&mut self.rng, &[Part::Ignition, Part::UserData, Part::MetaData]);
+        let part = pick(
+            &mut self.rng,
+            &[ConfigKind::Ignition, ConfigKind::UserData, ConfigKind::MetaData],
+        );
         let script = self.ticket(hardware).filter(|_| self.rng.bool());
         let plan = match &script {
             Some(script) => self.server.config_by_ticket(hardware, &script.ticket, part),
@@ -285,7 +288,7 @@ impl Rack {
         let served = plan.ok().map(|plan| (self.offer(hardware, &plan), plan.approved.is_some()));
         let by = script.as_ref().map_or("MAC", |script| &script.ticket);
         self.say(format!("{part} by {by}: {served:?}"));
-        self.oracle.config(hardware, script.as_ref(), part != Part::MetaData, served);
+        self.oracle.config(hardware, script.as_ref(), part != ConfigKind::MetaData, served);
     }
 
     fn report(&mut self, hardware: u8) {
@@ -511,7 +514,7 @@ impl Rack {
         all.clone().for_each(|hardware| self.oracle.call_off(hardware, why));
         (self.server.records, self.oracle.machines) = (records, machines);
         (self.server.paused, self.oracle.paused) = (true, true);
-        for (hardware, (record, known)) in all.zip(later).rev() {
+        for (hardware, (stored, known)) in all.zip(later).rev() {
             let is_lapsed = self.server.machine(hardware).live_operation(self.server.now).is_none();
             self.oracle.call_off(hardware, if is_lapsed { "lapsed" } else { why });
             let (how, reason) = (Cancellation::Restore, "it was restored".into());
@@ -529,7 +532,7 @@ impl Rack {
                 }
                 self.apply(
                     hardware,
-                    MachineEvent::Restored { later: record.into(), is_same_hardware: true },
+                    MachineEvent::Restored { later: stored.into(), is_same_hardware: true },
                 );
             }
         }

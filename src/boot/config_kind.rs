@@ -11,7 +11,7 @@ use crate::{
 
 /// What a client asks for. The last four make up a NoCloud seed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Part {
+pub enum ConfigKind {
     Ignition,
     /// What an installer writes to the disk.
     DiskIgnition,
@@ -25,7 +25,7 @@ pub enum Part {
     NetworkConfig,
 }
 
-impl Part {
+impl ConfigKind {
     const ALL: [Self; 9] = [
         Self::Ignition,
         Self::DiskIgnition,
@@ -77,7 +77,7 @@ impl Part {
     }
 
     /// The parts that stand or fall with this one. A seed is of no use in part.
-    pub fn fellows(&self) -> &[Self] {
+    pub fn served_together(&self) -> &[Self] {
         if self.is_seed() { &Self::SEED } else { std::slice::from_ref(self) }
     }
 
@@ -124,7 +124,7 @@ impl Part {
     }
 }
 
-impl fmt::Display for Part {
+impl fmt::Display for ConfigKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.name())
     }

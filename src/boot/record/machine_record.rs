@@ -8,7 +8,7 @@ use crate::{
 
 /// Everything about one machine that a decision may depend on.
 #[derive(Clone, Debug, PartialEq)]
-pub struct History {
+pub struct MachineRecord {
     pub(in crate::boot) machine: MachineState,
     /// Its latest boot.
     pub(in crate::boot) boot: Option<Boot>,
@@ -20,7 +20,7 @@ pub struct History {
     pub(in crate::boot) owns_macs: bool,
 }
 
-impl History {
+impl MachineRecord {
     /// A record as it was stored.
     pub fn stored(machine: MachineState) -> Self {
         let stored_name = machine.name.clone();

@@ -1,6 +1,6 @@
 //! Machines that nobody declared. Anyone can make one up, so each kind has a limit.
 
-use super::{News, Result, Tx};
+use super::{ChangeNotification, Result, Tx};
 use crate::{
     boot::{Lifecycle, MachineState},
     snapshot::Snapshot,
@@ -12,7 +12,7 @@ const DROPPED_AT_ONCE: u32 = 20_000;
 const CROWDED_BYTES: i64 = 4 << 30;
 
 #[derive(Clone, Copy)]
-pub(super) enum Stray {
+pub(super) enum Undeclared {
     Seen = 1,
     /// A token of its has been used. Forgetting it ends that.
     Active = 2,
@@ -20,7 +20,7 @@ pub(super) enum Stray {
     Written = 3,
 }
 
-impl Stray {
+impl Undeclared {
     pub(super) fn of(machine: &MachineState) -> Option<Self> {
         let mut roles = machine
             .invitations
@@ -42,7 +42,7 @@ impl Stray {
 
 impl Tx<'_> {
     /// The id of the newest machine of a kind that is beyond the newest `keep`.
-    fn beyond(&self, kind: Stray, keep: u32) -> Result<Option<i64>> {
+    fn beyond(&self, kind: Undeclared, keep: u32) -> Result<Option<i64>> {
         let sql = "SELECT id FROM machines WHERE stray > 0 AND stray = ? ORDER BY id DESC LIMIT 1 OFFSET ?";
         self.row(sql, (kind as i64, keep), |row| row.get(0))
     }
@@ -65,9 +65,9 @@ impl Tx<'_> {
 
     /// Forgets the oldest beyond `keep` of each kind that may be. Returns whether there is room for
     /// another that may not.
-    pub fn trim_strays(&self, snapshot: &Snapshot, keep: u32) -> Result<bool> {
+    pub fn trim_undeclared(&self, snapshot: &Snapshot, keep: u32) -> Result<bool> {
         let is_crowded = self.bytes_used()? > CROWDED_BYTES;
-        for kind in [Stray::Seen, Stray::Active] {
+        for kind in [Undeclared::Seen, Undeclared::Active] {
             let Some(newest) = self.beyond(kind, if is_crowded { keep / 100 } else { keep })?
             else {
                 continue;
@@ -81,11 +81,11 @@ impl Tx<'_> {
                 oldest.into_iter().partition(|(_, name)| {
                     name.parse().is_ok_and(|mac| snapshot.machines.by_mac(mac).is_some())
                 });
-            declared.iter().for_each(|(id, _)| self.announce(News::Machine(*id)));
+            declared.iter().for_each(|(id, _)| self.announce(ChangeNotification::Machine(*id)));
             let ids = |all: Vec<(i64, String)>| all.into_iter().map(|(id, _)| [id]);
             self.execute_each("UPDATE machines SET stray = 0 WHERE id = ?", ids(declared))?;
             self.execute_each("DELETE FROM machines WHERE id = ?", ids(unwanted))?;
         }
-        Ok(!is_crowded && self.beyond(Stray::Written, keep.saturating_sub(1))?.is_none())
+        Ok(!is_crowded && self.beyond(Undeclared::Written, keep.saturating_sub(1))?.is_none())
     }
 }

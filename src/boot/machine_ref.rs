@@ -10,14 +10,14 @@ use crate::{
 
 /// The machine that a request is about.
 #[derive(Clone, Debug)]
-pub struct Subject {
+pub struct MachineRef {
     /// The declared name, or else the MAC.
     pub name: String,
     pub macs: Vec<MacAddr>,
     pub declared: Option<Arc<Machine>>,
 }
 
-impl Subject {
+impl MachineRef {
     pub fn of_mac(snapshot: &Snapshot, mac: MacAddr) -> Self {
         match snapshot.machines.by_mac(mac) {
             Some(machine) => Self::of_machine(machine),

@@ -1,6 +1,6 @@
 //! What replicas tell each other, through PostgreSQL's NOTIFY.
 //!
-//! News only says what to read again. Whatever may have been missed is made up for by reading all.
+//! A notification only says what to read again. Whatever may have been missed is made up for by reading all.
 
 use std::{
     collections::BTreeSet,
@@ -19,8 +19,8 @@ const PAYLOAD_BYTES: usize = 7900;
 const BACKLOG: usize = 100_000;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum News {
-    /// Some news was lost.
+pub enum ChangeNotification {
+    /// Some were lost.
     Missed,
     Catalog,
     SigningKeys,
@@ -33,13 +33,16 @@ pub enum News {
     /// The count of transactions that have changed a machine.
     Revision(i64),
     /// From another replica's memory, and stored nowhere. These keep their order.
-    Word(String),
+    #[serde(rename = "Word")]
+    Message(String),
 }
 
-/// Packs news into payloads. An item that fits in none is left out.
-pub(super) fn pack(sender: i64, news: &[News]) -> Vec<String> {
+/// Packs notifications into payloads. An item that fits in none is left out.
+pub(super) fn pack(sender: i64, notifications: &[ChangeNotification]) -> Vec<String> {
     let (mut payloads, mut seen) = (Vec::<String>::new(), BTreeSet::new());
-    let lines = news.iter().filter(|it| matches!(it, News::Word(_)) || seen.insert(*it));
+    let lines = notifications
+        .iter()
+        .filter(|it| matches!(it, ChangeNotification::Message(_)) || seen.insert(*it));
     for line in lines.flat_map(serde_json::to_string).filter(|it| it.len() <= PAYLOAD_BYTES) {
         match payloads.last_mut().filter(|last| last.len() + line.len() <= PAYLOAD_BYTES) {
             Some(last) => last.extend(["\n", &line]),
@@ -52,18 +55,18 @@ pub(super) fn pack(sender: i64, news: &[News]) -> Vec<String> {
 
 #[derive(Default)]
 pub(super) struct Mailbox {
-    waiting: Mutex<Vec<News>>,
+    waiting: Mutex<Vec<ChangeNotification>>,
     arrived: Notify,
     /// The highest revision that this replica has written or heard of.
     pub revision: AtomicI64,
 }
 
 impl Mailbox {
-    pub fn put(&self, news: impl IntoIterator<Item = News>) {
+    pub fn put(&self, notifications: impl IntoIterator<Item = ChangeNotification>) {
         let mut waiting = self.waiting.lock();
-        waiting.extend(news);
+        waiting.extend(notifications);
         if waiting.len() > BACKLOG {
-            *waiting = vec![News::Missed];
+            *waiting = vec![ChangeNotification::Missed];
         }
         self.arrived.notify_one();
     }
@@ -73,16 +76,20 @@ impl Mailbox {
         let mut lines = payload.lines();
         let sender = lines.next().and_then(|head| head.split(' ').next()?.parse().ok());
         // What a newer release added means nothing here.
-        let news = lines.flat_map(serde_json::from_str).inspect(|news| {
-            if let News::Revision(revision) = news {
+        let notifications = lines.flat_map(serde_json::from_str).inspect(|notifications| {
+            if let ChangeNotification::Revision(revision) = notifications {
                 self.revision.fetch_max(*revision, Ordering::Relaxed);
             }
         });
-        self.put(news.filter(|it| sender != Some(own_id) || !matches!(it, News::Word(_))));
+        self.put(
+            notifications.filter(|it| {
+                sender != Some(own_id) || !matches!(it, ChangeNotification::Message(_))
+            }),
+        );
     }
 
     /// Cancel safe.
-    pub async fn take(&self) -> Vec<News> {
+    pub async fn take(&self) -> Vec<ChangeNotification> {
         loop {
             let waiting = mem::take(&mut *self.waiting.lock());
             if !waiting.is_empty() {
@@ -99,8 +106,8 @@ mod tests {
 
     #[tokio::test]
     async fn news_arrives_whole_and_in_order_however_much_there_is() {
-        let word = News::Word("two\nlines".into());
-        let machines = (0..5000).map(News::Machine);
+        let word = ChangeNotification::Message("two\nlines".into());
+        let machines = (0..5000).map(ChangeNotification::Machine);
         let sent: Vec<_> = machines.clone().chain([word.clone(), word]).collect();
         let payloads = pack(1, &[sent.clone(), machines.clone().collect()].concat());
         assert!(payloads.len() > 1 && payloads.iter().all(|it| it.len() < 8000));
@@ -114,7 +121,7 @@ mod tests {
     #[tokio::test]
     async fn a_backlog_becomes_one_item() {
         let mailbox = Mailbox::default();
-        mailbox.put((0..=BACKLOG as i64).map(News::Machine));
-        assert_eq!(mailbox.take().await, [News::Missed]);
+        mailbox.put((0..=BACKLOG as i64).map(ChangeNotification::Machine));
+        assert_eq!(mailbox.take().await, [ChangeNotification::Missed]);
     }
 }
