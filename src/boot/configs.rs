@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use super::{Approved, Boot, ConfigKind, Lifecycle, MachineRecord, Plan, Policy, Refusal, Request};
+use super::{
+    Approved, Boot, ConfigKind, Lifecycle, MachineRecord, MachineRef, Plan, Policy, Refusal,
+    Request, looks_like_an_installer,
+};
 use crate::{model::Timestamp, snapshot::Snapshot};
 
 /// By then, an installer that was called off has asked for its config, or never will.
@@ -31,12 +34,38 @@ pub fn plan_for_config(
     };
     let approved = record.boot().filter(is_under_way).and_then(|boot| boot.approved.clone());
     if let Some(approved) = approved.filter(|_| !is_second_stage) {
-        return Plan::of_approved(snapshot, *approved);
+        let is_rescue = record.boot().is_some_and(|boot| boot.rescue);
+        return spare_disk(snapshot, record, is_rescue, Plan::of_approved(snapshot, *approved)?);
     }
 
     let plan = Plan::choose(snapshot, policy, request, now)?;
-    if !plan.install || (is_second_stage && plan.group.selector.contains_key("os")) {
+    if is_second_stage && plan.group.selector.contains_key("os") {
         return Ok(plan);
+    }
+    let running =
+        record.boot().filter(|boot| !boot.left_behind && now < boot.started + INSTALLER_START);
+    let has_kernel =
+        running.is_some_and(|boot| boot.called_off || (boot.scripted && !boot.install));
+    // An installer from a disc has no boot on record, and may be as late.
+    let may_have_disc = machine.called_off.is_some_and(|at| now < at + INSTALLER_START);
+    // Refused its seed, the disk's cloud-init would take the machine for a new one.
+    let is_disks_seed = part.is_seed() && !has_kernel && !may_have_disc;
+    if !plan.install {
+        let is_ordered = operation.is_some_and(|operation| {
+            operation.awaits_script() && operation.approval.profiles.contains_key(&plan.profile.key)
+        });
+        // The kernel of a boot that was called off would act on whichever config it got.
+        let is_late = running.is_some_and(|boot| {
+            let is_anothers = boot.profile != plan.profile.key && !part.is_seed();
+            boot.called_off && (is_anothers || looks_like_an_installer(snapshot, &plan.profile))
+        });
+        return match is_late && !is_ordered {
+            true => Err(Refusal::denied(format!(
+                "its boot was called off, so it does not get {plan}; restart it"
+            ))),
+            false if is_disks_seed => Ok(plan),
+            false => spare_disk(snapshot, record, false, plan),
+        };
     }
     // An installer may also be started from a disc, and ask for its config with no script.
     if let Some(operation) = operation.filter(|operation| installing || operation.awaits_script())
@@ -55,18 +84,56 @@ pub fn plan_for_config(
         );
     }
     // An installed system may fetch the same config at each start.
-    let came_by_network = record.boot().is_some_and(|boot| {
-        // Refused its seed, the disk's cloud-init would take the machine for a new one.
-        let may_still_run = !boot.left_behind && now < boot.started + INSTALLER_START;
-        (boot.called_off && (may_still_run || !part.is_seed()))
-            || (boot.scripted && !boot.install && may_still_run)
-    });
-    if machine.lifecycle == Lifecycle::Installed && !installing && !came_by_network {
+    let is_disks_own = is_disks_seed
+        || !(has_kernel
+            || may_have_disc
+            || machine.locked
+            || record.boot().is_some_and(|boot| boot.called_off));
+    if machine.lifecycle == Lifecycle::Installed && !installing && is_disks_own {
         return Ok(plan);
     }
     Err(Refusal::denied(format!(
         "{plan} installs, and no provision is under way for it; run `rackboot machine provision`, or `rackboot render` to read the config"
     )))
+}
+
+/// Refuses a locked machine or a rescue boot whatever could install, since a template may have been
+/// edited after the order.
+fn spare_disk(
+    snapshot: &Snapshot,
+    record: &MachineRecord,
+    is_rescue: bool,
+    plan: Plan,
+) -> Result<Plan, Refusal> {
+    let why = match (record.machine.locked, is_rescue) {
+        (true, _) => "it is locked; see `rackboot machine unlock`",
+        (_, true) => "this is a rescue boot; see `rackboot machine provision`",
+        _ => return Ok(plan),
+    };
+    match looks_like_an_installer(snapshot, &plan.profile) {
+        true => Err(Refusal::denied(format!("{plan} looks like an installer, and {why}"))),
+        false => Ok(plan),
+    }
+}
+
+/// What a ticket fetches now. An order's ticket is void once its hardware is not that machine.
+pub fn plan_for_ticket_config(
+    snapshot: &Snapshot,
+    record: &MachineRecord,
+    boot: &Boot,
+    now: Timestamp,
+) -> Result<Plan, Refusal> {
+    let machine = &record.machine;
+    let is_ordered = boot.approved.is_some() && boot.armed.is_some();
+    let is_gone = machine.declared && MachineRef::of_record(snapshot, machine).declared.is_none();
+    let why = match machine.live_operation(now).filter(|live| live.is_installing()) {
+        Some(live) => boot.request().mac().and_then(|mac| live.approval.excludes(snapshot, mac)),
+        None => (is_ordered && is_gone).then(|| format!("{} is no longer declared", machine.name)),
+    };
+    match why {
+        Some(why) => Err(Refusal::denied(format!("{why}; give the order again"))),
+        None => spare_disk(snapshot, record, boot.rescue, plan_for_ticket(snapshot, boot)?),
+    }
 }
 
 /// A ticket's configs come from the group and profile that its script came from.

@@ -153,7 +153,16 @@ impl Case<'_> {
             (None, Some(operation)) if operation.awaits_script() => self.first_script(operation),
             (None, _) => self.next_try(installing?),
         };
-        Some(decided.unwrap_or_else(Decision::from))
+        let decision = decided.unwrap_or_else(Decision::from);
+        Some(match &decision.action {
+            // It may have been locked, or the profile's templates edited, since the order.
+            Action::Boot(plan)
+                if record.machine.locked && looks_like_an_installer(snapshot, &plan.profile) =>
+            {
+                local(format!("it is locked, and {plan} looks like an installer"))
+            }
+            _ => decision,
+        })
     }
 
     /// Fixes the candidate that the request's own labels choose. Later edits have no say.

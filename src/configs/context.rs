@@ -57,12 +57,6 @@ impl RenderContext {
         Ok(Self::new(snapshot, subject, request, group, profile))
     }
 
-    /// A ticket's configs come from the group and profile that its script came from.
-    pub fn of_boot(snapshot: Arc<Snapshot>, subject: MachineRef, boot: &Boot) -> Result<Self> {
-        let plan = boot::plan_for_ticket(&snapshot, boot)?;
-        Ok(Self::of_plan(snapshot, Some(subject), boot.request(), plan))
-    }
-
     /// The machine's declared labels.
     pub fn labels(&self) -> Labels {
         let declared = || Some(self.subject.as_ref()?.declared.as_ref()?.labels.clone());

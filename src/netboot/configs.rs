@@ -68,7 +68,15 @@ impl Netboot {
                 let (boot, record) = self.identity.boot_of(Purpose::Config, ticket)?;
                 let subject = MachineRef::of_record(&snapshot, record.machine());
                 let context = check_ticket(&boot, &record, now)
-                    .and_then(|()| RenderContext::of_boot(snapshot, subject.clone(), &boot));
+                    .and_then(|()| boot::plan_for_ticket_config(&snapshot, &record, &boot, now))
+                    .map(|plan| {
+                        RenderContext::of_plan(
+                            snapshot,
+                            Some(subject.clone()),
+                            boot.request(),
+                            plan,
+                        )
+                    });
                 let (record, ticket) = (Some(record), Some(boot));
                 return Ok(Asked {
                     subject: Some(subject),
@@ -184,7 +192,7 @@ impl Netboot {
                 "profile {key:?} has no agent; set `rackboot.agent`"
             )));
         }
-        let by_ticket = ticket.is_some();
+        let (by_ticket, planned) = (ticket.is_some(), record.clone());
         let (record, purpose) = match (record, ticket) {
             (Some(record), Some(boot)) => {
                 let purpose = if boot.install { Purpose::Disk } else { Purpose::Boot };
@@ -218,21 +226,11 @@ impl Netboot {
             rendered.body = context.add_agent(part, &rendered.body, &files, installer)?;
         }
 
-        let second_stage =
-            !by_ticket && context.request.labels.get("os").is_some_and(|os| os == "installed");
-        if let Some(record) = &record {
-            let ordered =
-                record.boot().filter(|_| context.fixed_labels.is_some() && part.is_main());
-            let is_installing = record.machine().lifecycle == Lifecycle::Installing;
-            let event = match ordered.filter(|boot| boot.approved.is_some() && !boot.called_off) {
-                _ if second_stage && is_installing => Some(MachineEvent::SecondStageServed),
-                Some(boot) => {
-                    let templates = boot::templates_hash(&context.snapshot, &context.profile);
-                    Some(MachineEvent::ConfigServed { boot: boot.id.clone(), templates })
-                }
-                None => None,
-            };
-            if let Some(event) = event {
+        if let (Some(planned), Some(record)) = (&planned, &record) {
+            let asked = (!by_ticket).then_some(&context.request);
+            let plan =
+                context.fixed_labels.as_ref().map(|_| (&*context.snapshot, &*context.profile));
+            if let Some(event) = boot::last_check(planned, record, part, asked, plan)? {
                 self.records.apply_if_needed(Locator::Id(record.id()), event).await?;
             }
         }

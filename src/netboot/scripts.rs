@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::Netboot;
 use crate::{
     boot::{
-        self, Action, Cause, Decision, MachineEvent, MachineRecord, MachineRef, Plan, Refusal,
-        RefusalKind, Request, Result,
+        self, Action, Cause, Decision, Lifecycle, MachineEvent, MachineRecord, MachineRef, Plan,
+        Refusal, RefusalKind, Request, Result,
         script::{self, Flavour, Target, files},
     },
     configs::Needs,
@@ -115,13 +115,20 @@ impl Netboot {
         // Whether a boot that is on record must be told that the machine has moved on.
         let has_boot = record.open_boot(Timestamp::now()).is_some()
             || record.machine().operation.is_some()
-            || record.boot().is_some_and(|boot| boot.called_off && !boot.left_behind);
+            || record.machine().called_off.is_some()
+            || record
+                .boot()
+                .is_some_and(|boot| (boot.called_off || boot.scripted) && !boot.left_behind);
+        // Or its kernel could pass for the system on the disk, and get an installer's config.
+        let has_disk =
+            record.machine().lifecycle == Lifecycle::Installed || record.machine().locked;
         let (wanted, required) = match &first.decision.action {
             Action::Refuse(..) => (false, false),
             Action::Boot(plan) if plan.retry => (false, false),
-            Action::Boot(plan) => {
-                (has_boot, plan.approved.is_some() || Needs::of_plan(snapshot, plan).boot)
-            }
+            Action::Boot(plan) => (
+                has_boot || has_disk,
+                plan.approved.is_some() || Needs::of_plan(snapshot, plan).boot,
+            ),
             Action::LocalDisk => (has_boot, false),
             Action::GiveUp => (true, false),
             Action::Contested | Action::Unapproved => (true, true),

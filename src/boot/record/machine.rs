@@ -54,6 +54,9 @@ pub struct MachineState {
     /// Why it is not installed automatically, until an operator provisions it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub held: Option<String>,
+    /// When an install that awaited its boot was called off, unless the machine has since restarted.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub called_off: Option<Timestamp>,
     /// The id of the machine whose name it took, which `machine approve` can give it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub predecessor: Option<i64>,
@@ -102,6 +105,7 @@ impl MachineState {
             keyed_provision: None,
             locked: false,
             held: None,
+            called_off: None,
             predecessor: None,
             former_ids: Vec::new(),
             has_secrets: false,

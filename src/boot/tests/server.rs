@@ -181,28 +181,47 @@ impl Server {
             plan_for_config(&self.snapshot, self.policy, Some(&record), part, request, self.now)?;
         require_part(&plan, part)?;
         let (group, profile) = (plan.group.key.clone(), plan.profile.key.clone());
-        let (request, new) = (request.clone(), self.new_boot());
-        let config = ConfigByMac { part, request, group, profile, needs_boot, invites: false, new };
+        let new = self.new_boot();
+        let config = ConfigByMac {
+            part,
+            request: request.clone(),
+            group,
+            profile,
+            needs_boot,
+            invites: false,
+            new,
+        };
         self.apply(hardware, MachineEvent::ConfigByMac(config.into()))?;
-        self.serve(hardware, plan, part)
+        self.serve(hardware, &record, Some(request), plan, part)
     }
 
     pub fn config_by_ticket(&mut self, hardware: u8, id: &str, part: ConfigKind) -> Result<Plan> {
         let record = self.record_of(hardware);
         let boot = record.open_boot(self.now).filter(|boot| boot.id == id);
         let boot = boot.filter(|boot| record.is_current(boot) && !boot.ticket_spent);
-        let plan = plan_for_ticket(&self.snapshot, boot.ok_or(Refusal::absent("a dead ticket"))?)?;
+        let plan = plan_for_ticket_config(
+            &self.snapshot,
+            &record,
+            boot.ok_or(Refusal::absent("a dead ticket"))?,
+            self.now,
+        )?;
         require_part(&plan, part)?;
         self.apply(hardware, MachineEvent::ConfigByTicket { boot: id.into(), part })?;
-        self.serve(hardware, plan, part)
+        self.serve(hardware, &record, None, plan, part)
     }
 
-    fn serve(&mut self, hardware: u8, plan: Plan, part: ConfigKind) -> Result<Plan> {
-        let boot =
-            self.record_of(hardware).boot.filter(|_| plan.approved.is_some() && part.is_main());
-        if let Some(boot) = boot.filter(|boot| boot.approved.is_some() && !boot.called_off) {
-            let templates = templates_hash(&self.snapshot, &plan.profile);
-            self.apply(hardware, MachineEvent::ConfigServed { boot: boot.id, templates })?;
+    fn serve(
+        &mut self,
+        hardware: u8,
+        planned: &MachineRecord,
+        by_mac: Option<&Request>,
+        plan: Plan,
+        part: ConfigKind,
+    ) -> Result<Plan> {
+        let approved = plan.approved.as_ref().map(|_| (&self.snapshot, &*plan.profile));
+        if let Some(event) = last_check(planned, &self.record_of(hardware), part, by_mac, approved)?
+        {
+            self.apply(hardware, event)?;
         }
         Ok(plan)
     }

@@ -3,6 +3,7 @@
 use super::{
     ConfigByMac, InstallerReport, NewBoot,
     draft::{Belief, DISK_INVITATION, Draft},
+    orders::ended,
 };
 use crate::{
     boot::{
@@ -54,6 +55,7 @@ fn begin<'a>(draft: &'a mut Draft, plan: &Plan, request: &Request, new: NewBoot)
     let machine = draft.machine();
     machine.uuid = request.uuid().map(|uuid| uuid.to_string()).or(machine.uuid.take());
     machine.reported.clear();
+    machine.called_off = None;
     let boot = draft.begin_boot((&plan.group.key, &plan.profile.key), request, new);
     (boot.scripted, boot.install) = (true, plan.install);
     boot
@@ -210,6 +212,14 @@ pub fn config_served(draft: &mut Draft, id: &str, templates: String) -> Result<(
     Ok(())
 }
 
+/// The same for an installer that had no script, as from a disc.
+pub fn config_served_early(draft: &mut Draft, id: &str, part: ConfigKind) -> Result<(), Refusal> {
+    // The system that is there asks for its seed at each start.
+    let may_be_disks = part.is_seed() && draft.machine().lifecycle == Lifecycle::Installed;
+    draft.live_with_id(id).ok_or_else(ended)?.config_served |= !may_be_disks;
+    Ok(())
+}
+
 /// Installers fetch the disk's config before they write the disk, and anyone can, so it counts only
 /// during an install.
 pub fn second_stage_served(draft: &mut Draft) {
@@ -276,6 +286,7 @@ pub fn install_resumed(draft: &mut Draft) {
 
 /// Whatever the boot was running has stopped.
 fn leave_boot(draft: &mut Draft) {
+    draft.machine().called_off = None;
     if let Some(boot) = &mut draft.record.boot {
         (boot.closed, boot.left_behind) = (true, true);
     }

@@ -6,7 +6,7 @@ use super::{Applied, Effect, NewBoot};
 use crate::{
     boot::{
         Boot, ConfigKind, Ending, Invitation, Lifecycle, MachineRecord, MachineState, Operation,
-        OperationKind, OperationOutcome, Request, Step,
+        OperationOutcome, Request, Step,
     },
     model::{EventKind, Outcome, Stage, Timestamp, Topic},
     snapshot::ProfileEntry,
@@ -176,11 +176,22 @@ impl Draft {
     /// Ends the live operation without success, and leaves nothing that could serve its installer.
     pub fn abort(&mut self, ending: Ending, reason: &str, belief: Belief) {
         let Some(mut operation) = self.machine().operation.take() else { return };
-        let is_given_up = operation.kind == OperationKind::Provision && ending != Ending::Replaced;
+        // A rescue too, or the start that it caused would install the disk that was to be rescued.
+        let is_given_up = operation.kind.boots() && ending != Ending::Replaced;
         if is_given_up || operation.approval.may_install() {
             let ended = if ending == Ending::Failed { "failed" } else { "was called off" };
+            let kind = operation.kind.name();
             self.machine().held =
-                Some(format!("its last provision {ended}; run `rackboot machine provision`"));
+                Some(format!("its last {kind} {ended}; run `rackboot machine provision`"));
+        }
+        if operation.awaits_script() && operation.approval.may_install() {
+            self.machine().called_off = Some(self.now);
+            if operation.config_served {
+                let reason =
+                    format!("{reason}, after its installer's config was fetched; check its disk");
+                self.enter(Lifecycle::Failed, &reason);
+                self.note(Stage::Install, Outcome::Warning, reason);
+            }
         }
         if let Some(boot) = self.record.boot.as_mut().filter(|_| operation.step == Step::Booting) {
             boot.called_off = true;

@@ -50,6 +50,11 @@ pub enum MachineEvent {
         boot: String,
         templates: String,
     },
+    /// An installer's main config is about to leave, for an operation that has served no script.
+    ConfigServedEarly {
+        operation: String,
+        part: ConfigKind,
+    },
     /// A config was served for `os=installed`.
     SecondStageServed,
     InstallerReported {

@@ -37,6 +37,9 @@ pub fn apply(
         ConfigByMac(config) => boots::config_by_mac(&mut draft, *config),
         ConfigHeld { boot, why } => boots::config_held(&mut draft, &boot, why),
         ConfigServed { boot, templates } => boots::config_served(&mut draft, &boot, templates)?,
+        ConfigServedEarly { operation, part } => {
+            boots::config_served_early(&mut draft, &operation, part)?
+        }
         SecondStageServed => boots::second_stage_served(&mut draft),
         InstallerReported { boot, report } => boots::report(&mut draft, &boot, report)?,
         InstallResumed => boots::install_resumed(&mut draft),

@@ -61,6 +61,7 @@ pub fn undeclare(draft: &mut Draft) -> Result<(), Refusal> {
     }
     draft.revoke_previous_key();
     draft.abort(Ending::Cancelled, "the machine was deleted", Belief::Nothing);
+    draft.close_boot();
     draft.machine().declared = false;
     draft.machine().invitations.clear();
     draft.effect(Effect::DropSecrets);

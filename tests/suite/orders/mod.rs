@@ -7,6 +7,7 @@ mod consent;
 mod drain;
 mod failures;
 mod interruptions;
+mod late_configs;
 mod listing;
 mod locks;
 mod machine_ids;

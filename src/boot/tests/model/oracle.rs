@@ -95,6 +95,8 @@ pub struct Machine {
     pub may_be_held: bool,
     pub order: Option<Order>,
     pub script: Option<Script>,
+    /// Until then, an installer on a disc may still ask, though its order was called off.
+    pub disc_until: i64,
     /// The key that its disk was installed with.
     pub key: String,
 }
@@ -136,7 +138,13 @@ impl Oracle {
         let machine = self.machines.entry(hardware).or_default();
         let Some(order) = machine.order.take() else { return };
         let installs = order.offers.iter().any(|offer| offer.installs);
-        machine.held |= order.is_provision && (installs || why != "replaced");
+        machine.held |= !order.offers.is_empty() && (installs || why != "replaced");
+        if order.phase == Phase::Armed && installs {
+            machine.disc_until = self.now + HOUR;
+            if order.has_config {
+                machine.disk = Disk::Doubtful;
+            }
+        }
         machine.may_be_held |= order.is_provision;
         if order.is_installing() {
             self.reached.insert("install with its script called off");
@@ -184,6 +192,7 @@ impl Oracle {
 
     /// Whatever it was running has stopped.
     pub fn went_down(&mut self, hardware: u8) {
+        self.machine(hardware).disc_until = 0;
         if let Some(script) = &mut self.machine(hardware).script {
             (script.is_intact, script.wants_config) = (false, false);
         }
@@ -194,6 +203,9 @@ impl Oracle {
         self.now = now;
         for hardware in Vec::from_iter(self.machines.keys().copied()) {
             let machine = self.machine(hardware);
+            if now >= machine.disc_until {
+                machine.disc_until = 0;
+            }
             if let Some(script) = &mut machine.script {
                 script.is_intact &= (script.at..script.at + HOUR).contains(&now);
                 script.wants_config &= now < script.at + HOUR;
@@ -376,10 +388,11 @@ impl Oracle {
         &mut self,
         hardware: u8,
         ticket: Option<&Script>,
-        is_main: bool,
+        (is_main, is_seed): (bool, bool),
         served: Option<(Offer, bool)>,
     ) {
-        let Machine { order, script: last, disk, .. } = self.machine(hardware).clone();
+        let Machine { order, script: last, disk, locked, disc_until, .. } =
+            self.machine(hardware).clone();
         let is_dead = ticket.and_then(|script| script.order.as_ref());
         let is_dead = is_dead.is_some_and(|id| self.called_off.contains(id));
         let booting = order.as_ref().filter(|order| order.phase == Phase::HasScript);
@@ -423,6 +436,8 @@ impl Oracle {
                     );
                     let is_other = last.is_some_and(|last| last.wants_config);
                     assert!(!is_other, "a kernel from the network got the disk's config");
+                    assert_eq!(disc_until, 0, "a config followed its order's end");
+                    assert!(!locked || is_seed, "a locked machine got an installer's config");
                     "config for its own disk"
                 }
             };
@@ -436,6 +451,9 @@ impl Oracle {
         }
         match &mut machine.order {
             Some(order) if is_main && order.is_installing() => order.has_config = true,
+            Some(order) if is_main && is_counted && order.phase == Phase::Armed => {
+                order.has_config |= !(is_seed && disk == Disk::Installed);
+            }
             Some(_) if is_main && is_counted && booting.is_some() => machine.order = None,
             _ => {}
         }

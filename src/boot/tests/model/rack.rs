@@ -288,7 +288,12 @@ impl Rack {
         let served = plan.ok().map(|plan| (self.offer(hardware, &plan), plan.approved.is_some()));
         let by = script.as_ref().map_or("MAC", |script| &script.ticket);
         self.say(format!("{part} by {by}: {served:?}"));
-        self.oracle.config(hardware, script.as_ref(), part != ConfigKind::MetaData, served);
+        self.oracle.config(
+            hardware,
+            script.as_ref(),
+            (part != ConfigKind::MetaData, part != ConfigKind::Ignition),
+            served,
+        );
     }
 
     fn report(&mut self, hardware: u8) {
