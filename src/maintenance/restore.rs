@@ -69,6 +69,11 @@ impl Restore {
                 "it holds no database"
             );
             let store = Store::open(StateDir::lock(&keys)?)?;
+            // By the backup's own catalog, which may be edited before a server starts.
+            if catalog.exists() && store.read(|tx| tx.has_names_to_pin())? {
+                let snapshot = Catalog::open(&catalog, Some(store.clone()))?.snapshot();
+                store.write(move |tx| tx.pin_names(&snapshot)).await?;
+            }
             let replaced = replaced_machines(&state, new_state.path()).unwrap_or_default();
             let has_owners =
                 |all: &[MachineState]| all.iter().any(|it| it.may_hold_an_owners_data());

@@ -1,6 +1,6 @@
 //! What a server does by the clock.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use super::Parts;
 
@@ -11,12 +11,18 @@ impl Parts {
         let mut often = tokio::time::interval(Duration::from_millis(250));
         let mut each_second = tokio::time::interval(Duration::from_secs(1));
         let mut seldom = tokio::time::interval(Duration::from_secs(10));
+        let mut examined = Arc::default();
         loop {
             tokio::select! {
                 _ = often.tick() => self.timeline.flush().await,
                 _ = each_second.tick() => {
                     self.records.trim_undeclared().await;
                     drop(self.operations.resume_operations().await);
+                    // A machine's file that did not load at the upgrade may have been mended.
+                    let snapshot = self.catalog.snapshot();
+                    if !Arc::ptr_eq(&snapshot, &examined) && self.secrets.give_secrets_ids().await.is_ok() {
+                        examined = snapshot;
+                    }
                 }
                 _ = seldom.tick() => {
                     self.presence.trim();

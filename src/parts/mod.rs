@@ -64,6 +64,13 @@ impl Parts {
         catalog: Arc<Catalog>,
         store: Option<Store>,
     ) -> Result<Arc<Self>> {
+        // First, so that a start that fails later has still noted who had each name.
+        if let Some(store) = &store
+            && store.read(|tx| tx.has_names_to_pin())?
+        {
+            let snapshot = catalog.snapshot();
+            store.write(move |tx| tx.pin_names(&snapshot)).await?;
+        }
         let state_dir = store.as_ref().map(Store::dir);
         let assets = Assets::new(settings.assets_path.clone(), state_dir);
         let binaries = Arc::new(Binaries::new(assets.clone(), state_dir));

@@ -1,5 +1,7 @@
 //! Secrets, which go in and are only ever delivered.
 
+mod adoption;
+
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use crate::{
@@ -17,6 +19,11 @@ use crate::{
 const MAX_BYTES: usize = 256 * 1024;
 const MAX_EACH: usize = 64;
 const PASSWORD: &str = "password";
+/// Comes before the name of an orphan's owner once other hardware has that name. An orphan is a
+/// secret that schema 1 stored under a name, and that no machine has adopted.
+const FORMER: &str = "former/";
+/// What an orphaned BMC password is listed as. No secret can have this name.
+const ORPHANED_PASSWORD: &str = "bmc/password";
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Scope {
@@ -129,37 +136,6 @@ impl Secrets {
         })
     }
 
-    /// Seals the secrets that schema 1 stored under machines' names again, under their ids. It takes
-    /// the key and the catalog, which an upgrade of the schema has neither of.
-    pub async fn give_secrets_ids(&self) -> Result<()> {
-        let Ok(store) = self.records.store() else { return Ok(()) };
-        if store.read(|tx| tx.named_secrets())?.is_empty() {
-            return Ok(());
-        }
-        let key = self.keys.loaded()?.sealing.clone();
-        let resealed = self.records.write(self.records.snapshot(), move |writer| {
-            for secret in writer.tx.named_secrets()? {
-                let Owner::Named { name, is_bmc } = &secret.owner else { continue };
-                let stored = writer.tx.record_of_name(name)?;
-                let subject = match (MachineRef::find(writer.snapshot, name), stored) {
-                    (Ok(subject), _) => subject,
-                    (Err(_), Some(stored)) => {
-                        MachineRef::of_record(writer.snapshot, stored.machine())
-                    }
-                    // It stays under its name, where it can be listed and deleted.
-                    (Err(_), None) => continue,
-                };
-                let Some(value) = key.open(&secret.place(), &secret.sealed) else { continue };
-                let id = with_id(writer, &subject)?.id();
-                let owner = if *is_bmc { Owner::Bmc(id) } else { Owner::Machine(id) };
-                writer.tx.delete_secrets(&secret.owner, Some(&secret.name))?;
-                writer.tx.put_secret(&sealed(&key, StoredSecret { owner, ..secret }, &value)?)?;
-            }
-            Ok(())
-        });
-        resealed.await
-    }
-
     /// With no `restart`, a secret keeps the unit that it had.
     pub async fn put_secret(
         &self,
@@ -206,7 +182,11 @@ impl Secrets {
         let said = format!("{caller} deleted secret {name:?}");
         let owners = self.owners_of(&owner)?;
         let deleted = self.records.store()?.write(move |tx| {
-            let counts = owners.iter().map(|owner| tx.delete_secrets(owner, Some(&name)));
+            let counts = owners.iter().map(|owner| match owner {
+                Owner::Named { is_bmc: true, .. } if name != ORPHANED_PASSWORD => Ok(0),
+                Owner::Named { is_bmc: true, .. } => tx.delete_secrets(owner, None),
+                _ => tx.delete_secrets(owner, Some(&name)),
+            });
             counts.sum::<std::result::Result<usize, _>>()
         });
         let existed = deleted.await? > 0;
@@ -221,6 +201,11 @@ impl Secrets {
             Scope::Group(name) => return Ok(vec![Owner::Group(name.clone())]),
             Scope::Machine(name) => name,
         };
+        let orphans =
+            |name: &str| [false, true].map(|is_bmc| Owner::Named { name: name.into(), is_bmc });
+        if let Some(name) = name.strip_prefix(FORMER) {
+            return Ok(orphans(name).into());
+        }
         let snapshot = self.records.snapshot();
         let record = match MachineRef::find(&snapshot, name) {
             Ok(subject) => Some(self.records.record_of(&snapshot, &subject)?),
@@ -228,11 +213,13 @@ impl Secrets {
             Err(_) => self.records.store()?.read(|tx| tx.record_of_name(name))?,
         };
         let ids = record.iter().flat_map(|record| record.machine().ids()).map(Owner::Machine);
-        Ok(ids.chain([Owner::Named { name: name.clone(), is_bmc: false }]).collect())
+        let is_free = snapshot.machines.get(name).is_none();
+        Ok(ids.chain(orphans(name).into_iter().filter(|_| is_free)).collect())
     }
 
     fn secret_changed(&self, owner: &Scope, said: String) {
         match owner {
+            Scope::Machine(name) if name.starts_with(FORMER) => tracing::info!("{said} of {owner}"),
             Scope::Machine(name) => {
                 self.timeline.record_for(name, Stage::Agent, Outcome::Done, said);
                 let snapshot = self.records.snapshot();
@@ -252,10 +239,17 @@ impl Secrets {
         let wanted = scope.map(|scope| self.owners_of(scope)).transpose()?;
         let mut all = Vec::new();
         for StoredSecret { owner, name, restart, changed, .. } in store.read(|tx| tx.secrets())? {
+            let name = match owner {
+                Owner::Named { is_bmc: true, .. } => ORPHANED_PASSWORD.into(),
+                _ => name,
+            };
             let scope = match owner {
                 _ if wanted.as_ref().is_some_and(|wanted| !wanted.contains(&owner)) => continue,
-                Owner::Bmc(_) | Owner::Named { is_bmc: true, .. } => continue,
+                Owner::Bmc(_) => continue,
                 Owner::Group(group) => Scope::Group(group),
+                Owner::Named { name, .. } if snapshot.machines.get(&name).is_some() => {
+                    Scope::Machine(format!("{FORMER}{name}"))
+                }
                 Owner::Named { name, .. } => Scope::Machine(name),
                 Owner::Machine(id) => match store.read(|tx| tx.holder_of_id(id))? {
                     Some(machine) => {

@@ -16,7 +16,7 @@ pub use groups::{GroupEntry, Groups, Selection};
 pub use machines::Machines;
 
 use crate::{
-    model::{Labels, Profile, TemplateKind, text},
+    model::{Labels, MacAddr, Profile, TemplateKind, text},
     render::{Files, LocalFile, LocalFiles, RenderError, Template},
 };
 
@@ -123,6 +123,12 @@ impl Unread {
             return true;
         }
         (install || !self.only_installs) && self.mentions(labels)
+    }
+
+    /// Each word of it that is a MAC.
+    pub fn macs(&self) -> Vec<MacAddr> {
+        let words = self.text.split(|c: char| !c.is_alphanumeric() && !":-.".contains(c));
+        words.flat_map(str::parse).collect()
     }
 
     fn mentions(&self, labels: &Labels) -> bool {

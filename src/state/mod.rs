@@ -21,6 +21,7 @@ mod notifications;
 mod operations;
 mod optional;
 mod params;
+mod pinned_names;
 mod postgres;
 mod restore;
 mod schema;

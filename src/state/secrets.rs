@@ -13,7 +13,8 @@ pub enum Owner {
     /// The machine with this id, for the password of its BMC.
     Bmc(i64),
     Group(String),
-    /// Schema 1 stored a machine's secrets under its name. A server gives them its id as it starts.
+    /// Schema 1 stored a machine's secrets under its name. A server gives them the id of the
+    /// hardware that the name is pinned to.
     Named {
         name: String,
         is_bmc: bool,

@@ -1,6 +1,7 @@
 //! An installation of schema 1 that is upgraded in the middle of its work.
 
 mod fixture;
+mod orphans;
 mod released_agent;
 
 use self::fixture::{Released, installed_node, read, sqlite};
