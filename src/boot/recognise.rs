@@ -80,7 +80,7 @@ fn take_name_of(former: &MachineState, machine: &mut MachineState) {
     }
     let name = &former.name;
     machine.held = Some(format!(
-        "it took the name {name} from other hardware, whose disks it may hold; if it is that machine, run `rackboot machine approve {name}`"
+        "it took the name {name} from other hardware, whose disks it may hold; if it is that machine, run `rackboot machine approve {name} --same-machine`"
     ));
     if !machine.declared || former.may_hold_an_owners_data() {
         machine.tenancy.mark_used();

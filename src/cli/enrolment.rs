@@ -19,13 +19,16 @@ use crate::model::MachineAction;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Let a boot that nobody started, or its agent, have tokens and secrets; or give new hardware the id of the machine whose name it took
+    /// Let a boot that nobody started, or its agent, have tokens and secrets
     Approve {
         #[arg(value_name = "MAC|NAME")]
         name: String,
         /// The start of the boot's id or the key's fingerprint, as `machine show` gives them
         #[arg(long)]
         id: Option<String>,
+        /// Instead give new hardware the id, secrets, key and BMC password of the machine whose name it took; this cannot be undone
+        #[arg(long, conflicts_with = "id")]
+        same_machine: bool,
     },
     /// Cancel a machine's live operation; no installer is served for it afterwards
     Cancel {
@@ -76,10 +79,10 @@ pub enum Command {
 impl Command {
     pub async fn run(self, client: &Client, output: &Output) -> anyhow::Result<()> {
         match self {
-            Self::Approve { name, id } => {
+            Self::Approve { name, id, same_machine } => {
                 let it = client
                     .identity()
-                    .approve(ApproveRequest { name, id: id.unwrap_or_default() })
+                    .approve(ApproveRequest { name, id: id.unwrap_or_default(), same_machine })
                     .await?
                     .into_inner();
                 output.done(&it, format_args!("approved {}", it.approved))

@@ -21,10 +21,15 @@ fn open<T>(request: Request<T>) -> (String, T) {
 #[tonic::async_trait]
 impl v1::identity_server::Identity for Api {
     async fn approve(&self, request: Request<ApproveRequest>) -> Answer<ApproveResponse> {
-        let (caller, ApproveRequest { name, id }) = open(request);
-        Ok(Response::new(ApproveResponse {
-            approved: self.identity.approve(&name, &id, &caller).await?,
-        }))
+        let (caller, ApproveRequest { name, id, same_machine }) = open(request);
+        let approved = match (same_machine, id.is_empty()) {
+            (false, _) => self.identity.approve(&name, &id, &caller).await?,
+            (true, true) => self.identity.give_old_id(&name, &caller).await?,
+            (true, false) => {
+                return Err(Status::invalid_argument("give `id` or `same_machine`, and not both"));
+            }
+        };
+        Ok(Response::new(ApproveResponse { approved }))
     }
 
     async fn create_join_token(

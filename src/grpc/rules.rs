@@ -80,7 +80,7 @@ pub fn rule(service: &str, method: &str) -> Option<Rule> {
         // It logs in to every BMC.
         ("Catalog", "Doctor") => Rule::Reads(Operator),
         ("Identity", "CancelProvision") => changes!(Cancel.role(), v1::CancelProvisionRequest, |it| ("cancel provision", it.name)),
-        ("Identity", "Approve") => changes!(Operator, v1::ApproveRequest, |it| ("approve", it.name)),
+        ("Identity", "Approve") => changes!(Operator, v1::ApproveRequest, |it| (flagged("approve", it.same_machine, "same-machine"), it.name)),
         ("Identity", "RevokeTokens") => changes!(Operator, v1::RevokeTokensRequest, |it| (flagged("revoke tokens", it.keep_key, "keep-key"), it.name)),
 
         // Each of the rest chooses what machines run as root, or hands out a credential.

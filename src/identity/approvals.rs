@@ -1,20 +1,31 @@
 //! An operator's say in who is trusted.
 
 use super::Identity;
-use crate::boot::{MachineEvent, MachineRecord, MachineRef, Refusal, Result};
+use crate::{
+    boot::{MachineEvent, MachineRecord, MachineRef, Refusal, RefusalKind, Result},
+    snapshot::Snapshot,
+    state::Tx,
+};
+
+fn cannot_approve(machine: &MachineRef, refusal: &Refusal) -> Refusal {
+    refusal.reworded(format_args!("cannot approve {}: {refusal}", machine.name))
+}
+
+/// The machine whose name it took, unless that is still declared.
+fn predecessor(
+    tx: &Tx<'_>,
+    snapshot: &Snapshot,
+    record: &MachineRecord,
+) -> Result<Option<MachineRecord>> {
+    let Some(id) = record.machine().predecessor else { return Ok(None) };
+    let old = tx.record_of_row(id)?;
+    Ok(old.filter(|old| MachineRef::of_record(snapshot, old.machine()).declared.is_none()))
+}
 
 impl Identity {
-    /// Returns what it approved. With no `id`, hardware that took a name is given that machine's id.
+    /// Approves a boot or a key, and returns which.
     pub async fn approve(&self, name: &str, id: &str, caller: &str) -> Result<String> {
         let subject = self.records.known(name).await?;
-        let cannot = |refusal: Refusal| {
-            refusal.reworded(format_args!("cannot approve {}: {refusal}", subject.name))
-        };
-        if id.is_empty()
-            && let Some(what) = self.give_old_id(&subject, caller).await.map_err(cannot)?
-        {
-            return Ok(what);
-        }
         let snapshot = self.records.snapshot();
         let record = self.records.record_of(&snapshot, &subject)?;
         let key = record.machine().key.as_ref().filter(|key| key.on_disk);
@@ -29,25 +40,29 @@ impl Identity {
             token_lifetime: self.settings.token_lifetime,
             by: caller.into(),
         };
-        let applied = self.records.apply((&subject).into(), event).await.map_err(cannot)?;
-        Ok(applied.approved().unwrap_or_default().into())
+        let mut refusal = match self.records.apply((&subject).into(), event).await {
+            Ok(applied) => return Ok(applied.approved().unwrap_or_default().into()),
+            Err(refusal) => cannot_approve(&subject, &refusal),
+        };
+        if refusal.kind == RefusalKind::Absent
+            && self.records.store()?.read(|tx| predecessor(tx, &snapshot, &record))?.is_some()
+        {
+            refusal.message += ". If it is the machine whose name it took, --same-machine gives it that one's id and secrets";
+        }
+        Err(refusal)
     }
 
-    /// `None` if it took no name, or the machine that had the name is still declared.
-    async fn give_old_id(&self, subject: &MachineRef, caller: &str) -> Result<Option<String>> {
-        let (subject, by) = (subject.clone(), caller.to_owned());
+    /// Gives hardware the id of the machine whose name it took, and returns what it did.
+    pub async fn give_old_id(&self, name: &str, caller: &str) -> Result<String> {
+        let subject = self.records.known(name).await?;
+        let (hardware, by) = (subject.clone(), caller.to_owned());
         let moved = self.records.write(self.records.snapshot(), move |writer| {
-            let new = writer.find(&subject)?;
-            let old = new
-                .machine()
-                .predecessor
-                .map(|id| writer.tx.record_of_row(id))
-                .transpose()?
-                .flatten();
-            let is_gone = |old: &MachineRecord| {
-                MachineRef::of_record(writer.snapshot, old.machine()).declared.is_none()
-            };
-            let Some(old) = old.filter(is_gone) else { return Ok(None) };
+            let new = writer.find(&hardware)?;
+            let old = predecessor(writer.tx, writer.snapshot, &new)?.ok_or_else(|| {
+                Refusal::absent(
+                    "it has no old id to take, which needs that it took its name from hardware that is no longer declared, and has not been provisioned since; see `rackboot machine timeline`",
+                )
+            })?;
             if let Some(live) = new.machine().live_operation(writer.now) {
                 let advice =
                     format!("cancel that first with `rackboot operation cancel {}`", live.id);
@@ -60,12 +75,9 @@ impl Identity {
             writer.tx.delete_record(new.id())?;
             let event = MachineEvent::MovedTo { hardware: new.machine().clone().into(), by };
             writer.apply(&old, event)?;
-            Ok(Some(format!(
-                "this hardware as machine {}, with its secrets, key and history",
-                old.id()
-            )))
+            Ok(format!("this hardware as machine {}, with its secrets, key and history", old.id()))
         });
-        moved.await
+        moved.await.map_err(|refusal| cannot_approve(&subject, &refusal))
     }
 
     pub async fn revoke(&self, name: &str, keep_key: bool, caller: &str) -> Result<()> {

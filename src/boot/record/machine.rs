@@ -57,7 +57,7 @@ pub struct MachineState {
     /// When an install that awaited its boot was called off, unless the machine has since restarted.
     #[serde(default, skip_serializing_if = "is_default")]
     pub called_off: Option<Timestamp>,
-    /// The id of the machine whose name it took, which `machine approve` can give it.
+    /// The id of the machine whose name it took, which `machine approve --same-machine` can give it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub predecessor: Option<i64>,
     /// The ids of records that turned out to be this machine. Their secrets are its own.

@@ -145,7 +145,7 @@ fn an_approval_gives_new_hardware_the_old_id() {
     let (rack, mut node, old_id) = with_other_hardware();
     node.cut_power();
     assert_ne!(rack.machine(1)["id"], old_id);
-    rack.run("machine approve node01").ok();
+    rack.run("machine approve node01 --same-machine").ok();
     assert_fields(&rack.machine(1), json!({"id": old_id, "lifecycle": "installed"}));
     assert_eq!(rack.served(2), Served::Disk);
     rack.run("power status node01").ok();

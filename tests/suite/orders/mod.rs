@@ -15,6 +15,7 @@ mod postgres;
 mod preflight;
 mod rack;
 mod rescue;
+mod same_machine;
 mod upgrade;
 mod withheld;
 

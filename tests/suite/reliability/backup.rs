@@ -171,7 +171,7 @@ fn a_restore_follows_an_owners_hardware_through_new_names_and_releases() {
     let on_the_spare = restored_after(|server| {
         cli(server, "machine delete node2").ok();
         cli(server, &format!("machine add node1 --replace --mac={SPARE}")).ok();
-        cli(server, "machine approve node1").ok();
+        cli(server, "machine approve node1 --same-machine").ok();
         install(server, "node1", SPARE);
     });
     claim(&on_the_spare, "bob").fails_with(&["1 allocated, 1 used"]);
