@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    Approval, Cause, Lookup, MachineRecord, MachineRef, OrderedHardware, Plan, Policy, Refusal,
-    Request, SecretAccess,
+    Approval, Cause, Lookup, MachineRecord, MachineRef, Plan, Policy, Refusal, Request,
+    SecretAccess,
     hardware::shared_hardware,
     looks_like_an_installer,
     plan::group_named,
@@ -37,10 +37,9 @@ fn by_mac_alone(subject: &MachineRef) -> Request {
 /// An approval that has no candidates yet.
 fn approval_for(snapshot: &Snapshot, subject: &MachineRef, now: Timestamp) -> Approval {
     let group = select(snapshot, &by_mac_alone(subject), now).ok();
-    let declared = subject.declared.as_ref().map(|machine| machine.name.clone());
     Approval {
         clearance: Some(SecretAccess { group: group.map(|group| group.key.clone()) }),
-        hardware: Some(OrderedHardware { macs: subject.macs.clone(), declared }),
+        hardware: Some(subject.hardware()),
         ..Approval::default()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{MachineState, Refusal};
+use super::{MachineState, OrderedHardware, Refusal};
 use crate::{
     model::{MacAddr, Machine},
     snapshot::Snapshot,
@@ -41,6 +41,16 @@ impl MachineRef {
                     record.macs.first().map_or_else(|| record.name.clone(), MacAddr::to_string);
                 Self { name, macs: record.macs.clone(), declared: None }
             }
+        }
+    }
+
+    /// What an order that is given now is held to.
+    pub fn hardware(&self) -> OrderedHardware {
+        let declared = self.declared.as_deref();
+        OrderedHardware {
+            macs: self.macs.clone(),
+            declared: declared.map(|machine| machine.name.clone()),
+            bmc: declared.and_then(|machine| Some(machine.bmc.as_ref()?.address.clone())),
         }
     }
 

@@ -2,16 +2,15 @@
 
 use super::{
     Output,
-    fleet::{Batch, Selection, Style},
+    fleet::{Batch, Machines, Selection, Style},
     order::{self, OrderFlags},
-    orders::cancelled,
-    output,
+    orders, output,
 };
 use crate::client::{
     Client, known_hosts,
     v1::{
-        ApproveRequest, CancelProvisionRequest, CreateJoinTokenRequest, GetOperationRequest,
-        ReleaseRequest, dry_run_request::Order,
+        ApproveRequest, CancelProvisionResponse, CreateJoinTokenRequest, ReleaseRequest,
+        dry_run_request::Order,
     },
 };
 
@@ -30,11 +29,8 @@ pub enum Command {
         #[arg(long, conflicts_with = "id")]
         same_machine: bool,
     },
-    /// Cancel a machine's live operation; no installer is served for it afterwards
-    Cancel {
-        #[arg(value_name = "MAC|NAME")]
-        name: String,
-    },
+    /// Cancel machines' live operations; no installer is served for them afterwards
+    Cancel(Machines),
     /// Print a single-use token with which `rackboot agent join` enrols an installed machine
     JoinToken {
         #[arg(value_name = "MAC|NAME")]
@@ -87,23 +83,10 @@ impl Command {
                     .into_inner();
                 output.done(&it, format_args!("approved {}", it.approved))
             }
-            Self::Cancel { name } => {
-                let it = client
-                    .identity()
-                    .cancel_provision(CancelProvisionRequest { name: name.clone() })
-                    .await?
-                    .into_inner();
-                let said = match it.cancelled {
-                    true => cancelled(
-                        client
-                            .orders()
-                            .get_operation(GetOperationRequest { id: name })
-                            .await?
-                            .get_ref(),
-                    ),
-                    false => format!("{name}: no provision or other operation was live"),
-                };
-                output.done(&it, format_args!("{said}"))
+            Self::Cancel(machines) => {
+                let ended = orders::cancel(machines, client).await?;
+                let response = CancelProvisionResponse { cancelled: !ended.is_empty() };
+                output.either(&response, || orders::show_cancelled(&ended))
             }
             Self::JoinToken { name, lifetime, server } => {
                 let request = CreateJoinTokenRequest {

@@ -3,9 +3,12 @@
 use std::io;
 
 use super::{Output, Server, fleet::Machines, output};
-use crate::client::v1::{
-    Automation, CancelOperationsRequest, GetAutomationRequest, GetOperationRequest,
-    ListOperationsRequest, Operation, SetAutomationRequest, Targets,
+use crate::client::{
+    Client,
+    v1::{
+        Automation, CancelOperationsRequest, GetAutomationRequest, GetOperationRequest,
+        ListOperationsRequest, Operation, SetAutomationRequest, Targets,
+    },
 };
 
 #[derive(clap::Subcommand)]
@@ -37,7 +40,8 @@ pub enum OperationCommand {
 
 impl OperationCommand {
     pub async fn run(self, server: &Server, output: &Output) -> anyhow::Result<()> {
-        let mut orders = server.connect().await?.orders();
+        let client = server.connect().await?;
+        let mut orders = client.orders();
         match self {
             Self::List { names, selector, live, limit } => {
                 let targets = Targets { names, selector: super::fleet::labels(selector)? };
@@ -54,21 +58,28 @@ impl OperationCommand {
                 output.either(&operation, || show(&operation))
             }
             Self::Cancel(machines) => {
-                let request = CancelOperationsRequest {
-                    targets: Some(machines.targets()?),
-                    only_queued: false,
-                };
-                let ended = orders.cancel_operations(request).await?.into_inner().operations;
-                output.either(&ended, || match ended.is_empty() {
-                    true => output::line("no operation was live"),
-                    false => ended.iter().try_for_each(|ended| output::line(cancelled(ended))),
-                })
+                let ended = cancel(machines, &client).await?;
+                output.either(&ended, || show_cancelled(&ended))
             }
         }
     }
 }
 
-pub fn cancelled(Operation { machine, kind, install, step, .. }: &Operation) -> String {
+/// Returns the operations that it ended.
+pub async fn cancel(machines: Machines, client: &Client) -> anyhow::Result<Vec<Operation>> {
+    let request =
+        CancelOperationsRequest { targets: Some(machines.targets()?), only_queued: false };
+    Ok(client.orders().cancel_operations(request).await?.into_inner().operations)
+}
+
+pub fn show_cancelled(ended: &[Operation]) -> io::Result<()> {
+    if ended.is_empty() {
+        return output::line("no operation was live");
+    }
+    ended.iter().try_for_each(|ended| output::line(cancelled(ended)))
+}
+
+fn cancelled(Operation { machine, kind, install, step, .. }: &Operation) -> String {
     let warning = match (*install, step.as_str()) {
         (true, "booting") => format!(
             ". An installer that is running may still write its disk; `rackboot power off {machine}` stops it"

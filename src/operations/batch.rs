@@ -9,7 +9,7 @@ use super::{
     job::{Done, Job, Progress, Stagger},
 };
 use crate::{
-    boot::{Batch, MachineRef, Refusal, Result},
+    boot::{Batch, MachineRef, OrderedHardware, Refusal, Result},
     model::MachineAction,
 };
 
@@ -25,6 +25,8 @@ pub trait Work: Send + 'static {
     /// The id of its operation. Such work goes on when its caller leaves, and other work does not
     /// begin.
     fn operation(&self) -> Option<String>;
+    /// The server that it was stored for, if it was.
+    fn hardware(&self) -> Option<OrderedHardware>;
     /// Whether it restarts the machine. Restarts begin apart too, so that no machine sits switched
     /// off in a long queue.
     fn restarts(&self) -> bool;
@@ -60,7 +62,8 @@ pub async fn run_all<W: Work>(
             place = turn => place,
         };
         let (operations, progress, inrush) = (operations.clone(), progress.clone(), inrush.clone());
-        let job = Job { operations, subject, action, progress, inrush };
+        let hardware = work.hardware().unwrap_or_else(|| subject.hardware());
+        let job = Job { operations, subject, hardware, action, progress, inrush };
         jobs.spawn(async move {
             let result = match &place {
                 Ok(_) => work.run(&job).await,

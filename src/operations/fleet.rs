@@ -11,7 +11,7 @@ use super::{
     watch::FIRST_REQUEST,
 };
 use crate::{
-    boot::{Batch, Cancellation, MachineEvent, MachineRef, Result, Wait},
+    boot::{Batch, Cancellation, MachineEvent, MachineRef, OrderedHardware, Result, Wait},
     model::{BootDevice, EventKind, MachineAction, Outcome, PowerAction, Stage},
 };
 
@@ -48,6 +48,10 @@ impl Work for Command {
         None
     }
 
+    fn hardware(&self) -> Option<OrderedHardware> {
+        None
+    }
+
     fn restarts(&self) -> bool {
         matches!(
             self.task,
@@ -59,12 +63,7 @@ impl Work for Command {
         let (Self { task, caller }, operations) = (self, &job.operations);
         if !matches!(task, Task::Status { .. }) {
             let asked = format!("{caller} asked for {}", job.action.noun());
-            operations.timeline.record_for(
-                &job.subject.name,
-                EventKind::Asked,
-                Outcome::Done,
-                asked,
-            );
+            operations.timeline.record_for(&job.name(), EventKind::Asked, Outcome::Done, asked);
             operations.timeline.flush().await;
         }
         let failed = |refusal| job.failed(refusal);
@@ -78,15 +77,22 @@ impl Work for Command {
             }
             Task::Power { action, boot, timeout } => {
                 // Whoever switches a machine off does not expect it to be wiped when it next starts.
-                // It comes first, so that it holds even if the BMC fails.
-                if action == PowerAction::Off && job.subject.has_bmc() {
-                    let reason = format!("{caller} switched it off");
+                // It comes first, so that it holds even if the BMC fails, or there is none.
+                let is_cancelled = action == PowerAction::Off && {
+                    let reason = format!("{caller} asked for power off");
                     let how = Cancellation::PowerOff;
                     job.amend(MachineEvent::Cancelled { operation: None, how, reason })
                         .await
-                        .map_err(failed)?;
-                }
-                let (done, events) = job.power(action, boot, timeout).await.map_err(failed)?;
+                        .map_err(failed)?
+                };
+                let switched = job.power(action, boot, timeout).await;
+                let (done, events) =
+                    switched.map_err(|refusal| match is_cancelled {
+                        true => failed(refusal.reworded(format_args!(
+                            "{refusal}. Its order is cancelled all the same"
+                        ))),
+                        false => failed(refusal),
+                    })?;
                 let Some(events) = events.filter(|_| boot == Some(BootDevice::Network)) else {
                     return Ok(done);
                 };

@@ -38,11 +38,11 @@ impl Drop for Posted<'_> {
 
 impl Job {
     pub fn agent(&self) -> Result<Option<Agent>> {
-        let snapshot = self.operations.records.snapshot();
-        let record = self.operations.records.record_of(&snapshot, &self.subject)?;
+        let (snapshot, current) = (self.operations.records.snapshot(), self.current()?);
+        let record = self.operations.records.record_of(&snapshot, &current)?;
         Ok(record.machine().key.as_ref().map(|key| Agent {
             machine: record.id(),
-            hooks: AgentSettings::of_role(&snapshot, &key.role, &self.subject).hooks,
+            hooks: AgentSettings::of_role(&snapshot, &key.role, &current).hooks,
             on_disk: key.on_disk,
             build: key.build.clone(),
             kernel_boot: key.kernel_boot.clone(),
@@ -75,6 +75,7 @@ impl Job {
                 }
             }
         };
+        self.require_same_hardware()?;
         let seconds =
             hooks.of(phase).iter().map(|hook| u64::from(hook.timeout_seconds.get())).sum();
         // The same after a crash, so that the agent answers again, and runs nothing twice.
@@ -87,10 +88,7 @@ impl Job {
             result: None,
             until: Timestamp::now() + limit,
         };
-        let (mut answer, mut events) = (
-            presence.line(machine).subscribe(),
-            self.operations.timeline.follow(&self.subject.name),
-        );
+        let (mut answer, mut events) = (presence.line(machine).subscribe(), self.follow());
         let _line = presence.line(machine);
         presence.signal(Signal::Ordered(machine, order));
         let _posted = Posted(presence, Signal::Withdrawn { machine, order: id.clone() });

@@ -10,7 +10,7 @@ use tokio::{
 
 use super::Operations;
 use crate::{
-    boot::{MachineRef, Refusal, Result},
+    boot::{MachineRef, OrderedHardware, Refusal, Result},
     model::{Event, MachineAction, Outcome, PowerState, Stage, Timestamp, Topic},
 };
 
@@ -59,7 +59,9 @@ impl Stagger {
 
 pub struct Job {
     pub operations: Arc<Operations>,
+    /// As it was when the job was made. `current` has it as it is.
     pub subject: MachineRef,
+    pub hardware: OrderedHardware,
     pub action: MachineAction,
     pub progress: mpsc::Sender<Progress>,
     /// Waited for before the power goes on.
@@ -69,15 +71,23 @@ pub struct Job {
 impl Job {
     /// The same job, with nobody to tell.
     pub fn without_caller(&self) -> Self {
-        let Self { operations, subject, action, inrush, .. } = self;
+        let Self { operations, subject, hardware, action, inrush, .. } = self;
         let (progress, inrush) = (mpsc::channel(1).0, inrush.clone());
         Self {
             operations: operations.clone(),
             subject: subject.clone(),
+            hardware: hardware.clone(),
             action: *action,
             progress,
             inrush,
         }
+    }
+
+    /// Its name now, or else the one that it had.
+    pub fn name(&self) -> String {
+        let snapshot = self.operations.records.snapshot();
+        let holder = self.hardware.macs.iter().find_map(|mac| snapshot.machines.by_mac(*mac));
+        holder.map_or(&self.subject.name, |machine| &machine.name).clone()
     }
 
     /// Tells the machine's timeline, and whoever asked.
@@ -86,7 +96,7 @@ impl Job {
     }
 
     pub fn note_as(&self, topic: impl Into<Topic>, outcome: Outcome, detail: impl Display) {
-        let (name, detail, topic) = (&self.subject.name, detail.to_string(), topic.into());
+        let (name, detail, topic) = (&self.name(), detail.to_string(), topic.into());
         self.operations.timeline.record_for(name, topic, outcome, &detail);
         self.show(Event::new(Timestamp::now(), name, topic, outcome, &detail));
     }
@@ -98,12 +108,7 @@ impl Job {
 
     /// Records a failure, and words it as the job's result.
     pub fn failed(&self, refusal: Refusal) -> Refusal {
-        self.operations.timeline.record_for(
-            &self.subject.name,
-            Stage::Power,
-            Outcome::Failed,
-            &refusal,
-        );
+        self.operations.timeline.record_for(&self.name(), Stage::Power, Outcome::Failed, &refusal);
         self.cannot(refusal)
     }
 

@@ -2,6 +2,7 @@
 
 mod batch;
 mod fleet;
+mod hardware;
 mod hooks;
 mod job;
 mod listing;

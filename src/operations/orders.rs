@@ -17,7 +17,7 @@ use super::{
 use crate::{
     boot::{
         Cancellation, Cause, Lifecycle, MachineEvent, MachineRef, Operation, OperationKind,
-        Refusal, RefusalKind, Result, Wait,
+        OrderedHardware, Refusal, RefusalKind, Result, Wait,
     },
     host,
     model::{BootDevice, EventKind, Outcome, PowerAction, PowerState, Stage, Timestamp, Topic},
@@ -41,6 +41,10 @@ impl Work for Assigned {
         Some(self.operation.id.clone())
     }
 
+    fn hardware(&self) -> Option<OrderedHardware> {
+        self.operation.approval.hardware.clone().filter(|_| self.operation.outcome.is_none())
+    }
+
     fn restarts(&self) -> bool {
         self.operation.kind.boots() && self.joins.is_none()
     }
@@ -56,13 +60,13 @@ impl Work for Assigned {
 
 /// Waits for a provision that began earlier.
 async fn join(job: &Job, machine: i64, operation: &Operation, wait: Option<Wait>) -> Result<Done> {
-    let (operations, name) = (&job.operations, &job.subject.name);
+    let (operations, name) = (&job.operations, &job.name());
     let begun_before = Ok(Done::new(None, false, "it was provisioned with this key before"));
     let Some(wait) = wait.filter(|wait| wait.without_bmc || job.subject.has_bmc()) else {
         return begun_before;
     };
     // Before the record is read, so that no stage falls between the two.
-    let events = operations.timeline.follow(name);
+    let events = job.follow();
     let record = operations.records.find_record(&Locator::Id(machine))?;
     let live = record.machine().operation.as_deref().filter(|live| live.id == operation.id);
     let stored = operations

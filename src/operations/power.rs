@@ -19,7 +19,7 @@ fn done(power: PowerState, changed: bool, detail: &str) -> Done {
 
 impl Job {
     pub async fn power_status(&self, max_age: Duration) -> Result<Done> {
-        let state = self.operations.power.read_power(&self.subject, max_age).await?;
+        let state = self.operations.power.read_power(&self.current()?, max_age).await?;
         Ok(done(state, false, state.name()))
     }
 
@@ -28,12 +28,12 @@ impl Job {
         if !self.subject.has_bmc() {
             return Ok(None);
         }
-        self.operations.power.read_power(&self.subject, Duration::ZERO).await.map(Some)
+        self.operations.power.read_power(&self.current()?, Duration::ZERO).await.map(Some)
     }
 
     /// `timeout` replaces the machine's own limit on a change of power.
     pub async fn connect(&self, timeout: Option<Duration>) -> Result<Bmc> {
-        let mut config = self.operations.power.bmc_of(&self.subject)?;
+        let mut config = self.operations.power.bmc_of(&self.current()?)?;
         let seconds = timeout.map(|timeout| timeout.as_secs() as u32);
         config.power_timeout_seconds = seconds.or(config.power_timeout_seconds);
         Ok(self.operations.power.bmcs.connect(&config).await?)
@@ -70,6 +70,8 @@ impl Job {
         action: PowerAction,
         boot: Option<BootDevice>,
     ) -> Result<(Done, Option<broadcast::Receiver<Event>>)> {
+        // It may have waited long for the BMC.
+        self.require_same_hardware()?;
         let changed = match action {
             PowerAction::On if bmc.power_state().await? == PowerState::On => {
                 if boot.is_some() {
@@ -91,7 +93,7 @@ impl Job {
             let detail = if changed { "power cycled" } else { "powered on" };
             return Ok((done(PowerState::On, true, detail), Some(self.start(bmc, boot).await?)));
         }
-        self.operations.consoles.stop_recording(&self.subject.name);
+        self.operations.consoles.stop_recording(&self.name());
         Ok((
             done(PowerState::Off, changed, if changed { "powered off" } else { "already off" }),
             None,
@@ -123,9 +125,10 @@ impl Job {
         bmc: &mut Bmc,
         boot: Option<BootDevice>,
     ) -> Result<broadcast::Receiver<Event>> {
-        let events = self.operations.timeline.follow(&self.subject.name);
+        let events = self.follow();
+        self.require_same_hardware()?;
         bmc.set_power(PowerAction::On).await?;
-        self.operations.consoles.reconnect_console(&self.subject.name);
+        self.operations.consoles.reconnect_console(&self.name());
         let mark = if boot == Some(BootDevice::Network) {
             EventKind::NetworkStart
         } else {
@@ -152,11 +155,11 @@ impl Job {
             let record = self
                 .operations
                 .records
-                .record_of(&self.operations.records.snapshot(), &self.subject);
+                .record_of(&self.operations.records.snapshot(), &self.current()?);
             let mode = self
                 .operations
                 .power
-                .bmc_of(&self.subject)?
+                .bmc_of(&self.current()?)?
                 .boot_mode
                 .or(record.ok().and_then(|it| it.machine().boot_mode));
             bmc.set_boot_device(device, mode, persistent).await?;
@@ -184,23 +187,25 @@ impl Job {
         Ok(detail)
     }
 
+    /// The power is off by now, so a file that has changed meanwhile is no failure.
     async fn note_off(&self) -> Result<()> {
-        if let Ok(record) =
-            self.operations.records.record_of(&self.operations.records.snapshot(), &self.subject)
-        {
+        let (records, Ok(current)) = (&self.operations.records, self.current()) else {
+            return Ok(());
+        };
+        if let Ok(record) = records.record_of(&records.snapshot(), &current) {
             self.operations.presence.left(record.id());
         }
-        self.amend(MachineEvent::PoweredOff).await
+        self.amend(MachineEvent::PoweredOff).await.map(drop)
     }
 
-    /// Applies an event that only ends things. With no record, there is nothing to end.
-    pub async fn amend(&self, event: MachineEvent) -> Result<()> {
-        let Self { operations, subject, .. } = self;
-        if !operations.records.has_state()
-            || !operations.records.record_of(&operations.records.snapshot(), subject)?.is_stored()
-        {
-            return Ok(());
+    /// Applies an event that only ends things, and returns whether an operation was among them. With
+    /// no record, there is nothing to end.
+    pub async fn amend(&self, event: MachineEvent) -> Result<bool> {
+        let (records, current) = (&self.operations.records, &self.current()?);
+        if !records.has_state() || !records.record_of(&records.snapshot(), current)?.is_stored() {
+            return Ok(false);
         }
-        operations.records.apply_if_needed(subject.into(), event).await.map(drop)
+        let applied = records.apply_if_needed(current.into(), event).await?;
+        Ok(applied.operations().any(|operation| operation.outcome.is_some()))
     }
 }

@@ -85,7 +85,10 @@ impl Operations {
         }
         let checked = match order.kind {
             kind if kind.boots() => self.preflight(subject, &record, order).await,
-            _ => Ok((Approval::default(), Stage::Power)),
+            _ => Ok((
+                Approval { hardware: Some(subject.hardware()), ..Approval::default() },
+                Stage::Power,
+            )),
         };
         if let Some(wait) = options.wait.as_mut().filter(|_| order.waits_for_last_stage) {
             wait.until = checked.as_ref().map_or(Stage::Script, |(_, last)| *last);

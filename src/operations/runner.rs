@@ -55,6 +55,7 @@ impl Runner<'_> {
         let job = self.job;
         let steps = async {
             self.require_live()?;
+            job.require_same_hardware()?;
             Ok(match self.operation.kind {
                 OperationKind::Provision | OperationKind::Boot => Err(self.restart().await?),
                 OperationKind::Stop => {
@@ -110,7 +111,7 @@ impl Runner<'_> {
             Refusal::unavailable(format!(
                 "this server lost the database, and so its turn. The operation goes on from the step {}, unless you run `rackboot machine cancel {}`",
                 self.operation.step.name(),
-                self.job.subject.name
+                self.job.name()
             ))
         };
         self.lock.is_held().then_some(()).ok_or_else(lost)
@@ -231,7 +232,7 @@ impl Runner<'_> {
                     let bmc =
                         job.subject.declared.as_ref().and_then(|machine| machine.bmc.as_ref());
                     if events.is_ok() && bmc.is_some_and(|bmc| bmc.record_console != Some(false)) {
-                        job.operations.consoles.record_console(&job.subject.name);
+                        job.operations.consoles.record_console(&job.name());
                     }
                     return Ok((events?, Some(PowerState::On)));
                 }
@@ -239,7 +240,8 @@ impl Runner<'_> {
                 Err(cause) => return Err(cause),
             },
         };
-        let events = job.operations.timeline.follow(&job.subject.name);
+        job.require_same_hardware()?;
+        let events = job.follow();
         self.advance(Step::AwaitingBoot).await?;
         let said = format!("{why}, so start it from the network yourself, within the hour");
         job.note_as(EventKind::NetworkStart, Outcome::Warning, said);
@@ -255,12 +257,13 @@ impl Runner<'_> {
     ) -> Result<broadcast::Receiver<Event>> {
         let job = self.job;
         let events = if self.operation.step == Step::PoweringOn && power == PowerState::On {
-            job.operations.timeline.follow(&job.subject.name)
+            job.follow()
         } else {
             if power == PowerState::On {
                 self.cut(bmc, "powered off").await?;
             }
             bmc.rest().await;
+            job.require_same_hardware()?;
             self.advance(Step::PoweringOn).await?;
             job.prepare_start(bmc, Some(BootDevice::Network)).await?;
             self.require_live()?;
@@ -288,6 +291,7 @@ impl Runner<'_> {
     async fn cut(&mut self, bmc: &mut Bmc, how: &str) -> Result<bool> {
         if self.operation.step < Step::PoweringOff {
             self.advance(Step::PoweringOff).await?;
+            self.job.require_same_hardware()?;
             let changed = bmc.set_power(PowerAction::Off).await?;
             return self.job.went_off(changed, how).await;
         }
@@ -319,7 +323,7 @@ impl Runner<'_> {
         } else {
             self.stop_through_agent().await?
         };
-        job.operations.consoles.stop_recording(&job.subject.name);
+        job.operations.consoles.stop_recording(&job.name());
         Ok(done)
     }
 
@@ -342,9 +346,10 @@ impl Runner<'_> {
         let grace = self.operation.options.grace.unwrap_or(GRACE);
         let deadline = Instant::now() + grace;
         let mut bmc = job.connect(Some(grace)).await?;
-        let mut events = job.operations.timeline.follow(&job.subject.name);
+        let mut events = job.follow();
         let stop = async {
             if answer.is_none() {
+                job.require_same_hardware()?;
                 job.note(
                     Outcome::Warning,
                     "its agent did not answer, so its power button is pressed",
@@ -407,12 +412,13 @@ impl Runner<'_> {
         if power == Some(PowerState::On) || (!job.subject.has_bmc() && is_online) {
             power = self.stop().await?.power;
         }
+        job.require_same_hardware()?;
         let event = MachineEvent::Released { operation: self.operation.id.clone() };
         let released = job.operations.records.apply(Locator::Id(self.machine), event).await?;
         let detail = released.last_note().unwrap_or_default();
         job.show(Event::new(
             Timestamp::now(),
-            &job.subject.name,
+            &job.name(),
             Stage::Power.into(),
             Outcome::Done,
             detail,

@@ -110,9 +110,7 @@ impl Job {
                 biased;
                 event = events.recv() => event.ok(),
                 () = sleep_until(deadline) => return Err(self.timed_out(wait, watched).await),
-                () = self.operations.shutdown.begun() => return Err(Refusal::unavailable(format!(
-                    "the server is stopping; {name} goes on booting, so see `rackboot machine timeline {name}` once it is back"
-                ))),
+                () = self.operations.shutdown.begun() => return Err(self.server_stops(watched)),
                 _ = clock.tick() => None,
             };
             let fails = event.as_ref().is_some_and(|event| {
@@ -143,6 +141,25 @@ impl Job {
         Ok(Done::new(Some(PowerState::On), true, format!("reached the {} stage", stages.reached)))
     }
 
+    /// An operation outlasts its server, and its caller must not think that it has failed.
+    fn server_stops(&self, watched: Option<&Watched>) -> Refusal {
+        let may_be_live = watched.is_some_and(|Watched { machine, id, .. }| {
+            let record = self.operations.records.find_record(&Locator::Id(*machine)).ok();
+            record.is_none_or(|record| {
+                record.machine().operation.as_ref().is_some_and(|live| live.id == *id)
+            })
+        });
+        let name = self.name();
+        Refusal::unavailable(match may_be_live {
+            true => format!(
+                "the server is stopping. What was ordered goes on once it is back, an install too; `rackboot machine cancel {name}` then ends it"
+            ),
+            false => format!(
+                "the server is stopping; {name} goes on booting, so see `rackboot machine timeline {name}` once it is back"
+            ),
+        })
+    }
+
     /// While the state cannot be read, the wait goes on.
     fn superseded(&self, Watched { machine, id, latest }: &Watched) -> Option<Refusal> {
         let read = self
@@ -161,7 +178,7 @@ impl Job {
     }
 
     async fn timed_out(&self, wait: Wait, watched: Option<&Watched>) -> Refusal {
-        let (operations, name) = (&self.operations, &self.subject.name);
+        let (operations, name) = (&self.operations, &self.name());
         let machine_timeline = operations.status.machine_timeline(name, 0).await;
         let advice =
             match machine_timeline.ok().and_then(|machine_timeline| machine_timeline.diagnosis) {
@@ -189,7 +206,7 @@ impl Job {
         event: impl Fn(String) -> MachineEvent,
     ) -> String {
         let Some(Watched { machine, id, .. }) = watched else { return String::new() };
-        let cancel = format!("`rackboot machine cancel {}`", self.subject.name);
+        let cancel = format!("`rackboot machine cancel {}`", self.name());
         let applied = match self
             .operations
             .records

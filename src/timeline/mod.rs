@@ -18,6 +18,8 @@ use crate::{
 const UNSAVED: usize = 100_000;
 /// Events that a watcher of every machine may fall behind by, before it misses some.
 const FEED_BACKLOG: usize = 16_384;
+/// The same for a watcher of one machine.
+const MACHINE_BACKLOG: usize = 256;
 const DETAIL_CHARS: usize = 1000;
 /// Between this many addresses and twice as many are remembered.
 const ADDRESSES: usize = 50_000;
@@ -31,6 +33,8 @@ pub struct Timeline {
     unsaved: Mutex<Vec<Event>>,
     /// One channel a watched machine, so that a storm elsewhere cannot overrun a watcher.
     watchers: Mutex<HashMap<String, broadcast::Sender<Event>>>,
+    /// The same by MAC, for those who must hear of a machine whatever it comes to be called.
+    mac_watchers: Mutex<HashMap<MacAddr, broadcast::Sender<Event>>>,
     /// The newer generation, then the older.
     addresses: Mutex<[HashMap<IpAddr, BootingClient>; 2]>,
 }
@@ -45,7 +49,7 @@ pub struct BootingClient {
 
 impl Timeline {
     pub fn new(state: &State, catalog: &Arc<Catalog>, metrics: &Arc<Metrics>) -> Arc<Self> {
-        let (unsaved, watchers, addresses) = Default::default();
+        let (unsaved, watchers, mac_watchers, addresses) = Default::default();
         Arc::new(Self {
             state: state.clone(),
             catalog: catalog.clone(),
@@ -54,6 +58,7 @@ impl Timeline {
             feed: broadcast::Sender::new(FEED_BACKLOG),
             unsaved,
             watchers,
+            mac_watchers,
             addresses,
         })
     }
@@ -131,6 +136,13 @@ impl Timeline {
         if let Some(watchers) = self.watchers.lock().get(&event.machine) {
             let _ = watchers.send(event.clone());
         }
+        let by_mac = self.mac_watchers.lock();
+        if !by_mac.is_empty()
+            && let Ok(machine) = MachineRef::find(&self.catalog.snapshot(), &event.machine)
+            && let Some(watchers) = machine.macs.iter().find_map(|mac| by_mac.get(mac))
+        {
+            let _ = watchers.send(event.clone());
+        }
     }
 
     /// Shows an event that another replica has logged, counted and stored.
@@ -160,7 +172,20 @@ impl Timeline {
     pub fn follow(&self, machine: &str) -> broadcast::Receiver<Event> {
         let mut watchers = self.watchers.lock();
         watchers.retain(|_, sender| sender.receiver_count() > 0);
-        watchers.entry(machine.into()).or_insert_with(|| broadcast::channel(256).0).subscribe()
+        watchers
+            .entry(machine.into())
+            .or_insert_with(|| broadcast::channel(MACHINE_BACKLOG).0)
+            .subscribe()
+    }
+
+    /// The same for the machine that has these MACs, through any rename.
+    pub fn follow_macs(&self, macs: &[MacAddr]) -> broadcast::Receiver<Event> {
+        let mut watchers = self.mac_watchers.lock();
+        watchers.retain(|_, sender| sender.receiver_count() > 0);
+        let shared = macs.iter().find_map(|mac| watchers.get(mac)).cloned();
+        let sender = shared.unwrap_or_else(|| broadcast::channel(MACHINE_BACKLOG).0);
+        watchers.extend(macs.iter().map(|mac| (*mac, sender.clone())));
+        sender.subscribe()
     }
 
     /// The machine's latest events, oldest first.

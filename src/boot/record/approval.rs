@@ -37,6 +37,9 @@ pub struct OrderedHardware {
     pub macs: Vec<MacAddr>,
     /// The machine's name, if a file declared it.
     pub declared: Option<String>,
+    /// The address of its BMC, if it had one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bmc: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -118,7 +121,7 @@ impl Approval {
 
     /// Why the order does not hold for the server that has `mac`. A rename is no reason.
     pub fn excludes(&self, snapshot: &Snapshot, mac: MacAddr) -> Option<String> {
-        let OrderedHardware { macs, declared } = self.hardware.as_ref()?;
+        let OrderedHardware { macs, declared, .. } = self.hardware.as_ref()?;
         if !macs.contains(&mac) {
             return Some(format!("{mac} was not this machine's MAC when the order was given"));
         }

@@ -72,7 +72,8 @@ fn ordered_boot(
 ) {
     let (now, machine) = (draft.now, draft.machine());
     let mut operation = machine.operation.take().unwrap_or_else(|| {
-        let hardware = Some(OrderedHardware { macs: machine.macs.clone(), declared: None });
+        let hardware =
+            Some(OrderedHardware { macs: machine.macs.clone(), declared: None, bmc: None });
         let (approval, options) =
             (Approval { hardware, ..Approval::default() }, Default::default());
         Operation::new(

@@ -143,3 +143,24 @@ fn a_machine_that_is_deleted_is_not_installed() {
         assert_eq!(rack.served(number), Served::Disk, "{}", name(number));
     }
 }
+
+#[test]
+fn power_off_cancels_the_order_of_a_machine_that_has_no_bmc() {
+    let rack = Plan::machines(1).start();
+    rack.provision(1);
+    rack.run("power off node01").fails_with(&["it has no BMC", "order is cancelled"]);
+    assert_eq!(rack.served(1), Served::Disk);
+    assert!(!rack.run("power off node01").stderr.contains("cancelled"));
+}
+
+#[test]
+fn machine_cancel_takes_a_range_or_a_selector() {
+    let rack = Plan::machines(3).start();
+    (1..=3).for_each(|number| rack.provision(number));
+    assert_has(&rack.run("machine cancel node[01-02]").ok(), &["node01: its", "node02: its"]);
+    assert_eq!(column(&rack.json("operation list --live"), "machine"), json!(["node03"]));
+    for cancelled in [true, false] {
+        assert_eq!(rack.json("machine cancel -l system=install"), json!({"cancelled": cancelled}));
+    }
+    assert_eq!(rack.served(3), Served::Disk);
+}

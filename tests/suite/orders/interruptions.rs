@@ -159,3 +159,13 @@ fn a_provision_is_still_refused_by_a_drain_that_fails_during_a_crash() {
     assert_eq!(rack.settled_at(1, "awaiting_boot")["state"], "failed");
     assert_eq!(rack.boards[0].state().power_log, [""; 0]);
 }
+
+#[test]
+fn a_server_that_stops_tells_the_waiting_command_that_the_order_stands() {
+    let rack = Plan::machines(1).start();
+    let mut command = rack.open("machine provision node01 --until install");
+    command.expect("it has no BMC");
+    rack.server().signal(Signal::SIGTERM);
+    assert_eq!(command.exit(), Some(1));
+    command.expect("an install too; `rackboot machine cancel node01` then ends it");
+}

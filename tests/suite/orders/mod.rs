@@ -5,6 +5,7 @@ mod automation;
 mod cancelling;
 mod consent;
 mod drain;
+mod edits;
 mod failures;
 mod interruptions;
 mod late_configs;
