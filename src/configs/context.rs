@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use crate::{
     boot::{
-        self, Boot, ConfigKind, MachineRef, Plan, Refusal, Request, Result,
+        self, ConfigKind, MachineRef, Plan, Refusal, Request, Result,
         script::{self, Target},
     },
     model::{AgentConfig, Labels, Timestamp},

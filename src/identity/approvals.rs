@@ -23,7 +23,8 @@ fn predecessor(
 }
 
 impl Identity {
-    /// Approves a boot or a key, and returns which.
+    /// Approves a boot or a key, and returns which. If neither waits, and no `id` asks for one,
+    /// hardware that took a name is given that machine's id.
     pub async fn approve(&self, name: &str, id: &str, caller: &str) -> Result<String> {
         let subject = self.records.known(name).await?;
         let snapshot = self.records.snapshot();
@@ -40,14 +41,15 @@ impl Identity {
             token_lifetime: self.settings.token_lifetime,
             by: caller.into(),
         };
-        let mut refusal = match self.records.apply((&subject).into(), event).await {
+        let refusal = match self.records.apply((&subject).into(), event).await {
             Ok(applied) => return Ok(applied.approved().unwrap_or_default().into()),
             Err(refusal) => cannot_approve(&subject, &refusal),
         };
         if refusal.kind == RefusalKind::Absent
+            && id.is_empty()
             && self.records.store()?.read(|tx| predecessor(tx, &snapshot, &record))?.is_some()
         {
-            refusal.message += ". If it is the machine whose name it took, --same-machine gives it that one's id and secrets";
+            return self.give_old_id(name, caller).await;
         }
         Err(refusal)
     }

@@ -1,4 +1,4 @@
-//! Only `machine approve --same-machine` gives new hardware the id of the machine whose name it took.
+//! Giving new hardware the id of the machine whose name it took is never a side effect of another approval.
 
 use super::*;
 
@@ -34,10 +34,12 @@ fn a_plain_approval_is_of_the_boot_that_waits() {
 }
 
 #[test]
-fn with_nothing_waiting_a_plain_approval_fails_and_names_the_flag() {
+fn with_nothing_waiting_a_plain_approval_gives_the_old_id() {
     let (rack, old_id) = with_other_hardware();
-    rack.run("machine approve node01").fails_with(&["no such boot or key", "--same-machine"]);
-    assert_inherits_only_when_asked(&rack, &old_id);
+    rack.run("machine approve node01 --id 1").fails_with(&["no such boot or key"]);
+    assert_ne!(rack.machine(1)["id"], old_id);
+    assert_has(&rack.run("machine approve node01").ok(), &["secrets"]);
+    assert_eq!(rack.machine(1)["id"], old_id);
 }
 
 #[test]
