@@ -33,7 +33,7 @@ pub struct Timeline {
 impl Timeline {
     pub async fn run(self, client: &Client, output: &Output) -> anyhow::Result<()> {
         let Self { name, follow, limit } = self;
-        let story = async |limit| {
+        let timeline = async |limit| {
             anyhow::Ok(
                 client
                     .machines()
@@ -45,7 +45,7 @@ impl Timeline {
         // Opened first, so that no event falls between the two calls.
         let request = WatchTimelineRequest { name: name.clone(), limit: 1, follow };
         let mut live = client.machines().watch_timeline(request).await?.into_inner();
-        let past = story(limit).await?;
+        let past = timeline(limit).await?;
         for (number, boot) in (1..).zip(&past.boots) {
             if !output.json {
                 let total = Duration::from_millis(boot.steps.iter().map(|step| step.took_ms).sum());
@@ -87,7 +87,7 @@ impl Timeline {
                     show_step(&Step { event: Some(event), took_ms }, None, output)?;
                 }
                 Err(_) => {
-                    let now = story(1).await?.diagnosis.filter(|it| it.overdue);
+                    let now = timeline(1).await?.diagnosis.filter(|it| it.overdue);
                     let gist = |it: &Option<Diagnosis>| {
                         it.as_ref().map(|it| (it.cause.clone(), it.overdue))
                     };

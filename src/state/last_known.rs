@@ -37,9 +37,9 @@ impl LastKnown {
     pub fn handle_notification(
         &self,
         database: &Database,
-        notifications: &ChangeNotification,
+        notification: &ChangeNotification,
     ) -> Result<()> {
-        match notifications {
+        match notification {
             ChangeNotification::Missed => {
                 let copy = copy_all(database)?;
                 *self.0.lock() = copy;

@@ -76,8 +76,8 @@ impl Mailbox {
         let mut lines = payload.lines();
         let sender = lines.next().and_then(|head| head.split(' ').next()?.parse().ok());
         // What a newer release added means nothing here.
-        let notifications = lines.flat_map(serde_json::from_str).inspect(|notifications| {
-            if let ChangeNotification::Revision(revision) = notifications {
+        let notifications = lines.flat_map(serde_json::from_str).inspect(|notification| {
+            if let ChangeNotification::Revision(revision) = notification {
                 self.revision.fetch_max(*revision, Ordering::Relaxed);
             }
         });

@@ -51,9 +51,9 @@ impl<'a> Tx<'a> {
         matches!(self.db, Db::Shared(_))
     }
 
-    pub(super) fn announce(&self, notifications: ChangeNotification) {
+    pub(super) fn announce(&self, notification: ChangeNotification) {
         if self.is_shared() {
-            self.notifications.borrow_mut().push(notifications);
+            self.notifications.borrow_mut().push(notification);
         }
     }
 

@@ -131,7 +131,7 @@ impl Database {
 
     /// Waits for news from any replica, this one included. Cancel safe.
     pub async fn notifications(&self) -> Vec<ChangeNotification> {
-        let open = |notifications| match notifications {
+        let open = |notification| match notification {
             ChangeNotification::Message(sealed) => {
                 let word = self.key.get()?.open(CHANNEL, &BASE64.decode(sealed).ok()?)?;
                 String::from_utf8(word).ok().map(ChangeNotification::Message)
@@ -234,7 +234,7 @@ impl Database {
                 tracing::error!("{cause}, so automation is paused and every operation is cancelled; check the machines, then run `rackboot automation resume`");
             }
             let result = work(tx)?;
-            let counts = |notifications: &ChangeNotification| matches!(notifications, ChangeNotification::Machine(_) | ChangeNotification::Automation);
+            let counts = |notification: &ChangeNotification| matches!(notification, ChangeNotification::Machine(_) | ChangeNotification::Automation);
             if !tx.notifications.borrow().iter().any(counts) {
                 return Ok((result, stored));
             }

@@ -84,3 +84,14 @@ fn the_list_of_machines_is_whole_across_its_pages() {
     let expected = BTreeSet::from_iter(discovered.iter().map(String::as_str));
     assert_eq!(BTreeSet::from_iter(listed[2..].iter().copied()), expected);
 }
+
+#[test]
+fn a_release_of_one_machine_says_what_it_took() {
+    let rack = Plan::machines(1).start();
+    rack.install(1);
+    let ran = rack.run("machine release node01");
+    assert_has(
+        &format!("{}{}", ran.stdout, ran.stderr),
+        &["released: its tokens, key and secrets"],
+    );
+}
