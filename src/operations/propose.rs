@@ -133,15 +133,15 @@ impl Operations {
         Ok(proposal)
     }
 
-    /// Names what a provision would approve now, for an order to carry. Empty if it would be refused.
-    pub fn approval_digest(&self, subject: &MachineRef) -> String {
+    /// What a provision would approve now, unless it would be refused.
+    pub fn likely_approval(&self, subject: &MachineRef) -> Option<Approval> {
         let (snapshot, now) = (self.records.snapshot(), Timestamp::now());
         let approve = |tx: &Tx<'_>| {
             let record = tx.record_of(&snapshot, subject, now)?;
             boot::approve_provision(&snapshot, self.settings.policy, (subject, &record), tx, now)
         };
         let approved = self.records.store().and_then(|store| store.read(approve));
-        approved.map(|(approval, _)| approval.digest()).unwrap_or_default()
+        approved.ok().map(|(approval, _)| approval)
     }
 
     /// Returns the approval, and the last stage that its boot is sure to reach.

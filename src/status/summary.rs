@@ -6,7 +6,7 @@ use crate::{
         self, Lifecycle, MachineRef, Result,
         diagnosis::{self, Diagnosis},
     },
-    model::{Event, EventKind, MacAddr, Outcome, Stage, Timestamp},
+    model::{Event, EventKind, MacAddr, Outcome, PowerState, Stage, Timestamp},
     snapshot::Snapshot,
 };
 
@@ -34,6 +34,23 @@ pub struct BootSummary {
 impl BootSummary {
     pub fn is_booting(&self) -> bool {
         self.diagnosis.as_ref().is_some_and(|it| !it.overdue)
+    }
+
+    /// The diagnosis, once its boot has failed or stalled.
+    pub fn problem(&self) -> Option<&Diagnosis> {
+        self.diagnosis.as_ref().filter(|diagnosis| diagnosis.overdue)
+    }
+
+    /// How its boot stands, in one word.
+    pub fn state(&self, power: Option<PowerState>, online: bool) -> &'static str {
+        match () {
+            () if self.problem().is_some() => "failed",
+            () if self.is_booting() => "booting",
+            () if power == Some(PowerState::Off) => "off",
+            () if self.ready && online => "ready",
+            () if self.stage >= Some(Stage::Script) => "booted",
+            () => "idle",
+        }
     }
 }
 

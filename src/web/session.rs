@@ -1,5 +1,7 @@
 //! A session in HTTP: its cookie, its header, and the refusal of other sites' requests.
 
+use std::collections::BTreeMap;
+
 use serde::Deserialize;
 use serde_json::json;
 
@@ -7,6 +9,7 @@ use super::{Answer, Call, Web, reply};
 use crate::{
     access::{Actor, SESSION_LIFETIME, Session},
     boot::Refusal,
+    model::MachineAction,
     transport::http::{Amend, Reply},
 };
 
@@ -57,7 +60,10 @@ fn with_cookie(reply: Reply, call: &Call, value: &str, seconds: u64) -> Reply {
 }
 
 pub fn describe(actor: &Actor) -> Reply {
-    reply::json(&json!({"who": actor.holder(), "role": actor.role.name()}))
+    use MachineAction::*;
+    let actions = [PowerOn, Shutdown, PowerCycle, PowerOff, Provision];
+    let roles = BTreeMap::from(actions.map(|action| (action.name(), action.role().name())));
+    reply::json(&json!({"who": actor.holder(), "role": actor.role.name(), "roles": roles}))
 }
 
 #[derive(Deserialize)]

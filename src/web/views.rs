@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{Answer, Call, Web, reply};
 use crate::{
     access::Actor,
-    boot::{ConfigKind, MachineRef, Refusal, RefusalKind, diagnosis::Diagnosis},
+    boot::{Approval, ConfigKind, MachineRef, Refusal, RefusalKind, diagnosis::Diagnosis},
     model::{Labels, MacAddr, PowerState, Stage, TemplateKind, Timestamp},
     snapshot::{ProfileEntry, Severity, Snapshot},
     status::{BootSummary, MachineStatus, Step},
@@ -40,15 +40,8 @@ fn summary<'a>(
     power: Option<PowerState>,
     online: bool,
 ) -> Summary<'a> {
-    let problem = boot_summary.and_then(|it| it.diagnosis.as_ref()).filter(|it| it.overdue);
-    let state = match boot_summary {
-        _ if problem.is_some() => "failed",
-        Some(it) if it.is_booting() => "booting",
-        _ if power == Some(PowerState::Off) => "off",
-        Some(it) if it.ready && online => "ready",
-        Some(it) if it.stage >= Some(Stage::Script) => "booted",
-        _ => "idle",
-    };
+    let problem = boot_summary.and_then(BootSummary::problem);
+    let state = boot_summary.unwrap_or(&BootSummary::default()).state(power, online);
     let declared = subject.declared.as_deref();
     Summary {
         name: &subject.name,
@@ -90,7 +83,8 @@ fn facts(status: Option<&MachineStatus>) -> Value {
         "uuid": record.and_then(|it| it.machine().uuid.as_ref()),
         "firmware": record.and_then(|it| it.machine().boot_mode),
         "address": record.and_then(|it| it.boot()?.claimant),
-        "agent": record.and_then(|it| it.machine().key.as_ref()).map(|_| status.is_some_and(|it| it.online)),
+        "status": status.map(MachineStatus::words),
+        "agent": status.map(MachineStatus::agent_words),
     })
 }
 
@@ -189,13 +183,17 @@ impl Web {
         let diagnosis = machine_timeline.diagnosis.map(|Diagnosis { code, cause, next, overdue }| {
             json!({"code": code, "cause": cause, "next": next, "overdue": overdue, "console": screen})
         });
+        let approval = self.operations.likely_approval(&subject);
+        let installs = approval.as_ref().is_some_and(Approval::may_install)
+            || self.status.outlook(&subject).installs;
         Ok(reply::json(&json!({
             "now": Timestamp::now(),
             "summary": summary(&subject, Some(&boot_summary), power, online),
             "facts": facts(status.as_ref()),
             "profile": profile.map(|it| &it.key),
-            "approval": self.operations.approval_digest(&subject),
-            "installs": self.status.outlook(&subject).installs,
+            "approval": approval.as_ref().map(Approval::digest).unwrap_or_default(),
+            "disk": approval.as_ref().and_then(Approval::shown).map(|candidate| &candidate.disk),
+            "installs": installs,
             "configs": profile.map(|it| configs(it)).unwrap_or_default(),
             "bmc": subject.declared.as_ref().and_then(|it| Some(&it.bmc.as_ref()?.address)),
             "bmc_failure": self.poll.failure(&subject),

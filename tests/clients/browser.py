@@ -190,11 +190,12 @@ def stale(page):
     assert "/assets/" not in fetch(f"/ipxe?mac={mac(1)}")
 
     button(page, "Provision").click()
-    expect(dialog).to_contain_text("overwrites the disk")
+    expect(dialog).to_contain_text("overwrites the disk /dev/sda")
     dialog.get_by_label("Type its name").fill("node01")
     with page.expect_response("**/api/order") as order:
         button(dialog, "Provision").click()
     assert order.value.ok, order.value.text()
+    expect(page.get_by_text("(armed)")).to_be_visible()
 
 
 def foreign(page):

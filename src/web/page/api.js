@@ -3,7 +3,7 @@
 const ROLES = ["read-only", "operator", "admin"];
 const POLL_MS = 1000;
 
-export const session = { role: null };
+export const session = { role: null, roles: {} };
 
 export const may = (role) => ROLES.indexOf(session.role) >= ROLES.indexOf(role);
 

@@ -11,8 +11,8 @@ const [main, nav] = ["main", "nav"].map((tag) => document.querySelector(tag));
 const element = (id) => document.getElementById(id);
 let [view, signedIn] = [new AbortController(), new AbortController()];
 
-function setSession({ role = null, who }) {
-  session.role = role;
+function setSession({ role = null, roles = {}, who }) {
+  Object.assign(session, { role, roles });
   nav.hidden = element("sign-out").hidden = !role;
   element("who").textContent = role ? `${who.replaceAll('"', "")} · ${role}` : "";
   element("offline").hidden = true;

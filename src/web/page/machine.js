@@ -1,6 +1,6 @@
 // One machine: what is wrong, its boots, its console and its config.
 
-import { call, may, poll, query, request } from "./api.js";
+import { call, may, poll, query, request, session } from "./api.js";
 import { adopt } from "./discovered.js";
 import { ask, draw, duration, empty, field, fill, h, machineLink, panel, prose, sentence, tags, toast, when } from "./dom.js";
 import { STATES, problemName } from "./grid.js";
@@ -22,13 +22,13 @@ function order(name, action, verb, body, approval) {
   ask({ title: `${verb} ${name}?`, body, verb, danger: action !== "power on", act });
 }
 
-function provision({ name, profile, installs, bmc, approval }) {
+function provision({ name, profile, installs, disk, bmc, approval }) {
   const system = profile ? ["profile ", h("b", profile)] : "whichever profile its request selects";
   const start = bmc ? "Its agent, if it has one, runs its drain and stop hooks. Then its power is cut, and it boots " : "It has no BMC, so start it yourself within the hour. It then boots ";
   const exactly = [...name].map((it) => `\\u{${it.codePointAt(0).toString(16)}}`).join("");
   // With no profile known, it may be an installer.
   const warning = (installs || !profile) && [
-    h("p.problem", installs ? "This profile is an installer, and overwrites the disk." : "That may be an installer, which overwrites the disk."),
+    h("p.problem", installs ? `This profile is an installer, and overwrites the disk${disk ? ` ${disk}` : ""}.` : "That may be an installer, which overwrites the disk."),
     field("Type its name to confirm", { required: true, pattern: exactly, title: name }),
   ];
   order(name, "provision", "Provision", [h("p", start, system, " from the network."), warning], approval);
@@ -43,9 +43,9 @@ function buttons(about) {
   return [
     !declared && button("button", "Adopt", "admin", () => adopt(name, (adopted) => (location.hash = machineLink(adopted)))),
     POWER.map(([action, verb, effect]) =>
-      button("button", verb, "operator", () => order(name, action, verb, h("p", effect)), !bmc && action !== "power soft" && "It has no BMC"),
+      button("button", verb, session.roles[action], () => order(name, action, verb, h("p", effect)), !bmc && action !== "power soft" && "It has no BMC"),
     ),
-    button("button.primary", "Provision", "operator", () => provision(about)),
+    button("button.primary", "Provision", session.roles.provision, () => provision(about)),
   ];
 }
 
@@ -69,8 +69,8 @@ function factList({ summary, facts, profile, bmc, bmc_failure }) {
     ["Labels", tags(summary.labels)],
     ["Group", summary.group ?? "none matches"],
     ["Profile", profile],
-    ["Lifecycle", summary.lifecycle],
-    ["Agent", facts.agent !== null && (facts.agent ? "online" : "offline")],
+    ["Lifecycle", facts.status],
+    ["Agent", facts.agent],
     ["Firmware", facts.firmware?.toUpperCase()],
     ["UUID", facts.uuid],
     ["BMC", bmc && [bmc, bmc_failure && h("div.problem", prose(bmc_failure))]],
@@ -207,7 +207,7 @@ export function machineView(signal, name) {
       }
       return;
     }
-    const { summary, profile, installs, bmc, approval } = machine;
+    const { summary, profile, installs, disk, bmc, approval } = machine;
     content.hidden = false;
     draw(absent, null, () => null);
     draw(title, [summary.name, summary.state, summary.power], ([shown, state, power]) => [
@@ -215,7 +215,7 @@ export function machineView(signal, name) {
       h(`span.pill.${state}`, STATES[state]),
       bmc && h("span.pill.power", { "data-power": power ?? "unknown" }, h("span.led"), power ? `Powered ${power}` : "Power unknown"),
     ]);
-    draw(actions, { name: summary.name, declared: summary.declared, profile, installs, bmc, approval }, buttons);
+    draw(actions, { name: summary.name, declared: summary.declared, profile, installs, disk, bmc, approval }, buttons);
     draw(diagnosis, machine.diagnosis, verdict);
     draw(facts, { ...machine, now: 0, boots: 0, diagnosis: 0 }, factList);
     boot.update(machine);
