@@ -47,7 +47,9 @@ pub fn plan_for_config(
     let has_kernel =
         running.is_some_and(|boot| boot.called_off || (boot.scripted && !boot.install));
     // An installer from a disc has no boot on record, and may be as late.
-    let may_have_disc = machine.called_off.is_some_and(|at| now < at + INSTALLER_START);
+    let lapsed = machine.operation.as_ref().filter(|_| operation.is_none());
+    let may_have_disc = machine.called_off.is_some_and(|at| now < at + INSTALLER_START)
+        || lapsed.is_some_and(|lapsed| lapsed.awaits_script() && lapsed.approval.may_install());
     // Refused its seed, the disk's cloud-init would take the machine for a new one.
     let is_disks_seed = part.is_seed() && !has_kernel && !may_have_disc;
     if !plan.install {

@@ -397,7 +397,7 @@ impl Oracle {
         let is_dead = is_dead.is_some_and(|id| self.called_off.contains(id));
         let booting = order.as_ref().filter(|order| order.phase == Phase::HasScript);
         let is_due = booting.zip(last.as_ref()).is_some_and(|(order, last)| match ticket {
-            Some(script) => script.ticket == last.ticket && last.is_intact,
+            Some(script) => script.ticket == last.ticket && last.is_intact && !order.is_for_another,
             None if order.is_installing() => !order.is_for_another,
             None => last.is_intact,
         });
@@ -407,6 +407,9 @@ impl Oracle {
             return self.reach(if is_dead { "dead ticket refused" } else { "config refused" });
         };
         assert!(!is_dead, "a ticket worked after its order's end");
+        let is_anothers =
+            booting.is_some_and(|order| order.is_installing() && order.is_for_another);
+        assert!(!(is_anothers && offer.installs), "another's order got its installer's config");
         if is_due {
             assert_eq!(
                 offer,
