@@ -315,6 +315,8 @@ impl Bmc {
                 Err(cause) if cause.is_silence() => cause,
                 Err(cause) => return Err(cause),
             };
+            // Another replica may have switched it back, and then the goal never shows.
+            self.lock.check()?;
             let has_time = match switch {
                 // A shutdown can take minutes, and must not hold up the "off" that forces it.
                 Switch::Soft => self.lock.stand_aside(backoff.wait()).await?,

@@ -104,10 +104,11 @@ fn only_a_dead_replicas_provision_is_taken_up() {
 fn a_replica_that_lost_its_turn_sends_no_more_changes() {
     let Some((board, mut db, [a, _b], mut provision)) = stalled_provision() else { return };
     db.crash();
+    // It gives up though the machine is still on, since it could miss another replica's restart.
+    assert_eq!(provision.0.wait().unwrap().code(), Some(1));
+    board.catch_up();
     db.start();
     a.0.logged("the database is back");
-    board.catch_up();
-    assert_eq!(provision.0.wait().unwrap().code(), Some(1));
     assert_has(&a.timeline("node01"), &["lost the database, and so its turn"]);
     // Whichever replica takes it up goes on from the step that was stored.
     until("the provision to go on", || a.0.machine("node01")["armed"] == true);
