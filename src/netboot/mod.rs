@@ -12,7 +12,7 @@ mod trust;
 use std::sync::Arc;
 
 pub use boot_file::BootFile;
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 pub use boot_file::NoBoot;
 pub use configs::Via;
 pub use dhcp::{DhcpBackend, Notice};
