@@ -61,12 +61,17 @@ enum Command {
         )]
         unit_dir: PathBuf,
     },
+    /// Print one of this machine's tokens
+    Token(super::agent_token::Token),
 }
 
 impl Agent {
     pub async fn run(self, output: &Output) -> anyhow::Result<()> {
         let Self { command, config, key, run_dir, ssh_dir, boot_id_file } = self;
         let paths = Paths { config, key, run_dir, ssh_dir, boot_id: boot_id_file };
+        if let Some(Command::Token(token)) = command {
+            return token.run(&paths.run_dir, output);
+        }
         let Some(Command::Join { token, no_unit, unit_dir }) = command else {
             logging::start(
                 LevelFilter::INFO,

@@ -97,9 +97,9 @@ pub struct Add {
     /// Who gets its tokens [default: the server's --trust]
     #[arg(long, value_parser = ["network", "armed"])]
     trust: Option<String>,
-    /// A name that gets a token of its own; it repeats
-    #[arg(long, value_name = "NAME")]
-    agent: Vec<String>,
+    /// A name that gets a token of its own, or NAME,audience=AUDIENCE,algorithm=ES256; it repeats
+    #[arg(long, value_name = "NAME", value_parser = super::token::parse_agent)]
+    agent: Vec<crate::client::v1::NamedAgent>,
     /// Overwrite a machine of this name
     #[arg(long)]
     replace: bool,
@@ -129,8 +129,16 @@ impl Add {
         });
         let (name, macs, ip) = (self.name, self.mac, self.ip.unwrap_or_default());
         let (labels, trust) = (self.label.into_iter().collect(), self.trust.unwrap_or_default());
-        let machine =
-            Machine { name, macs, ip, labels, bmc, trust, agents: self.agent, hooks: None };
+        let machine = Machine {
+            name,
+            macs,
+            ip,
+            labels,
+            bmc,
+            trust,
+            named_agents: self.agent,
+            ..Machine::default()
+        };
         Ok(PutMachineRequest { machine: Some(machine), replace: self.replace })
     }
 }

@@ -1,6 +1,7 @@
 //! Arguments and output.
 
 mod agent;
+mod agent_token;
 mod allocation;
 mod assets;
 mod backup;

@@ -1,7 +1,19 @@
 //! `token`.
 
-use super::{Output, Server};
-use crate::client::v1::{RevokeTokensRequest, RotateKeyRequest};
+use std::{
+    fs::{self, Permissions},
+    io::{self, Write},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
+
+use anyhow::Context;
+
+use super::{Output, Server, output};
+use crate::{
+    client::v1::{ExportKeysRequest, NamedAgent, RevokeTokensRequest, RotateKeyRequest},
+    token::issuer::{DISCOVERY_PATH, JWKS_PATH, is_https},
+};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -13,8 +25,13 @@ pub enum Command {
         #[arg(long)]
         keep_key: bool,
     },
-    /// Sign with a new key; tokens of the old one hold until they expire
+    /// Sign with new keys; tokens of the old ones hold until they expire
     RotateKey,
+    /// Write the discovery document and the public keys, for a verifier that cannot reach the server
+    ExportKeys {
+        /// Gets .well-known/; serve it at the issuer's URL
+        dir: PathBuf,
+    },
 }
 
 impl Command {
@@ -32,6 +49,52 @@ impl Command {
                 let it = identity.rotate_key(RotateKeyRequest {}).await?.into_inner();
                 output.done(&it, format_args!("the signing key is now {}", it.key_id))
             }
+            Self::ExportKeys { dir } => {
+                let export = identity.export_keys(ExportKeysRequest {}).await?.into_inner();
+                let files = [(JWKS_PATH, &export.jwks), (DISCOVERY_PATH, &export.discovery)]
+                    .map(|(name, text)| (dir.join(name), text));
+                for (path, text) in &files {
+                    publish(path, text)
+                        .with_context(|| format!("cannot write {}", path.display()))?;
+                }
+                let issuer = &export.issuer;
+                if !is_https(issuer) {
+                    output::note(
+                        "the issuer is not an HTTPS URL, which Kubernetes and AWS need; serve with --issuer",
+                    );
+                }
+                output.done(
+                    &serde_json::json!({"issuer": issuer, "files": files.map(|(path, _)| path.display().to_string())}),
+                    format_args!("wrote two files; serve {} at {issuer}", dir.display()),
+                )
+            }
         }
     }
+}
+
+/// Replaces a file whole, since a web server may be reading it.
+fn publish(path: &Path, text: &str) -> io::Result<()> {
+    let dir = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
+    fs::create_dir_all(dir)?;
+    let mut file = tempfile::NamedTempFile::new_in(dir)?;
+    file.write_all(text.as_bytes())?;
+    file.as_file().set_permissions(Permissions::from_mode(0o644))?;
+    Ok(file.persist(path).map(drop)?)
+}
+
+/// `NAME[,audience=AUDIENCE][,algorithm=ALGORITHM]`. The server judges the values.
+pub fn parse_agent(text: &str) -> Result<NamedAgent, &'static str> {
+    let mut parts = text.split(',');
+    let name = parts.next().unwrap_or_default().into();
+    let mut agent = NamedAgent { name, ..NamedAgent::default() };
+    for part in parts {
+        match part.split_once('=').filter(|(_, value)| !value.is_empty()) {
+            Some(("audience", value)) if agent.audience.is_empty() => agent.audience = value.into(),
+            Some(("algorithm", value)) if agent.algorithm.is_empty() => {
+                agent.algorithm = value.into()
+            }
+            _ => return Err("write it as NAME, or as NAME,audience=AUDIENCE,algorithm=ALGORITHM"),
+        }
+    }
+    Ok(agent)
 }

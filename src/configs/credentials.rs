@@ -9,7 +9,7 @@ use super::{
 use crate::{
     boot::{Boot, ConfigKind, Plan, Result, script},
     identity::AgentSettings,
-    model::DEFAULT_AGENT,
+    model::{DEFAULT_AGENT, NamedAgent},
     render::Template,
     snapshot::{ProfileEntry, Snapshot},
 };
@@ -75,6 +75,7 @@ impl Renderer {
         &self,
         context: &RenderContext,
         template: &Template,
+        machine_id: Option<i64>,
         grant: Grant<'_>,
     ) -> Result<Value> {
         let RenderContext { snapshot, subject, request, group, profile, .. } = context;
@@ -84,41 +85,44 @@ impl Renderer {
             variable["machine"] = subject.name.as_str().into();
             variable["labels"] = json!(context.labels());
         }
-        let token: &dyn Fn(&str) -> Result<String> = match (grant, subject) {
-            (Grant::Placeholders(known), _) => {
-                variable["boot_id"] = "BOOT-ID".into();
-                variable["boot_url"] = format!("{}/boot/TICKET", request.base_url).into();
-                let names = known.map_or_else(
-                    || template.secret_names(&**snapshot),
-                    |known| known.iter().map(String::as_str).collect(),
-                );
-                let stand_ins =
-                    names.into_iter().map(|name| (name.into(), "PLACEHOLDER-SECRET".into()));
-                variable["secrets"] = Map::from_iter(stand_ins).into();
-                &|_| Ok("PLACEHOLDER-TOKEN".into())
-            }
-            (Grant::Withheld, _) => {
-                variable["boot_id"] = "withheld".into();
-                &|_| Ok("withheld".into())
-            }
-            (Grant::Boot { boot, by_ticket }, Some(subject)) => {
-                variable["boot_id"] = boot.id.as_str().into();
-                // Knowing a MAC must lead neither to the ticket nor to a secret.
-                if by_ticket {
-                    variable["boot_url"] = self.keys.boot_url(&request.base_url, &boot.id)?.into();
+        let token: &dyn Fn(&NamedAgent) -> Result<String> =
+            match (grant, subject.as_ref().zip(machine_id)) {
+                (Grant::Placeholders(known), _) => {
+                    variable["boot_id"] = "BOOT-ID".into();
+                    variable["boot_url"] = format!("{}/boot/TICKET", request.base_url).into();
+                    let names = known.map_or_else(
+                        || template.secret_names(&**snapshot),
+                        |known| known.iter().map(String::as_str).collect(),
+                    );
+                    let stand_ins =
+                        names.into_iter().map(|name| (name.into(), "PLACEHOLDER-SECRET".into()));
+                    variable["secrets"] = Map::from_iter(stand_ins).into();
+                    &|_| Ok("PLACEHOLDER-TOKEN".into())
                 }
-                if let Some(cleared) = boot.armed.as_ref().filter(|_| by_ticket) {
-                    let secrets = self.secrets.secrets_for(subject, cleared)?.into_iter();
-                    let texts = secrets
-                        .filter_map(|it| Some((it.name, String::from_utf8(it.value).ok()?.into())));
-                    variable["secrets"] = Map::from_iter(texts).into();
+                (Grant::Withheld, _) => {
+                    variable["boot_id"] = "withheld".into();
+                    &|_| Ok("withheld".into())
                 }
-                &move |agent| Ok(self.identity.mint(subject, boot, agent)?.expose().to_owned())
-            }
-            _ => return Ok(variable),
-        };
+                (Grant::Boot { boot, by_ticket }, Some(machine @ (subject, _))) => {
+                    variable["boot_id"] = boot.id.as_str().into();
+                    // Knowing a MAC must lead neither to the ticket nor to a secret.
+                    if by_ticket {
+                        variable["boot_url"] =
+                            self.keys.boot_url(&request.base_url, &boot.id)?.into();
+                    }
+                    if let Some(cleared) = boot.armed.as_ref().filter(|_| by_ticket) {
+                        let secrets = self.secrets.secrets_for(subject, cleared)?.into_iter();
+                        let texts = secrets.filter_map(|it| {
+                            Some((it.name, String::from_utf8(it.value).ok()?.into()))
+                        });
+                        variable["secrets"] = Map::from_iter(texts).into();
+                    }
+                    &move |agent| Ok(self.identity.mint(machine, boot, agent)?.expose().to_owned())
+                }
+                _ => return Ok(variable),
+            };
         for agent in AgentSettings::of(Some(profile), Some(group), declared).agents {
-            variable["agents"][&agent] = json!({"token": token(&agent)?});
+            variable["agents"][agent.name.as_str()] = json!({"token": token(&agent)?});
         }
         variable["token"] = variable["agents"][DEFAULT_AGENT]["token"].clone();
         Ok(variable)

@@ -52,7 +52,9 @@ impl Renderer {
         let mut variables = boot::variables(&context.group, &context.request);
         if needs.variable {
             let grant = if needs.boot { grant } else { Grant::Nothing };
-            variables.insert("rackboot".into(), self.rackboot_variable(context, template, grant)?);
+            let id = machine.map(|machine| machine.id);
+            variables
+                .insert("rackboot".into(), self.rackboot_variable(context, template, id, grant)?);
         }
         let rendered = match part {
             ConfigKind::NetworkConfig => template.expand(&variables, &*context.snapshot),

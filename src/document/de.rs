@@ -9,6 +9,7 @@ use serde::de::{
 use serde_json::Value as Json;
 
 use super::{Document, Entry, Node, Problem, Value};
+use crate::model::TEXT_OR_MAP;
 
 impl Document {
     /// Reads a node of this file as `T`. Field names match in any case.
@@ -188,10 +189,16 @@ impl<'de> Deserializer<'de> for Reader<'_> {
 
     fn deserialize_newtype_struct<V: Visitor<'de>>(
         self,
-        _: &'static str,
+        name: &'static str,
         visitor: V,
     ) -> Result<V::Value, Problem> {
-        visitor.visit_newtype_struct(self)
+        match (name, &self.node.value) {
+            (TEXT_OR_MAP, Value::Map(_)) => {
+                self.deserialize_map(visitor).map_err(|problem| self.place(problem))
+            }
+            (TEXT_OR_MAP, _) => self.deserialize_str(visitor),
+            _ => visitor.visit_newtype_struct(self),
+        }
     }
 
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {

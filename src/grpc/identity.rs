@@ -10,6 +10,7 @@ use crate::{
     proto::v1::{self, *},
     secrets,
     tasks::Blocking,
+    token::issuer,
 };
 
 const DEFAULT_JOIN_SECONDS: u32 = 3600;
@@ -72,6 +73,16 @@ impl v1::identity_server::Identity for Api {
         let key_id = self.keys.rotate_key().await?;
         tracing::info!("{} rotated the signing key to {key_id}", Caller::of(&request));
         Ok(Response::new(RotateKeyResponse { key_id }))
+    }
+
+    async fn export_keys(&self, _: Request<ExportKeysRequest>) -> Answer<ExportKeysResponse> {
+        self.identity.prepare_keys()?;
+        let issuer = self.identity.issuer()?;
+        Ok(Response::new(ExportKeysResponse {
+            issuer: issuer.into(),
+            discovery: format!("{:#}\n", issuer::discovery(issuer, issuer)),
+            jwks: format!("{:#}\n", self.identity.jwks()?),
+        }))
     }
 }
 

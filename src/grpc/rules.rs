@@ -53,6 +53,7 @@ pub fn rule(service: &str, method: &str) -> Option<Rule> {
         | ("Orders", "DryRun" | "ListOperations" | "GetOperation" | "GetAutomation")
         | ("Fleet", "FindMachines")
         | ("Leases", "ListLeases" | "GetNetworkStatus")
+        | ("Identity", "ExportKeys")
         | ("Secrets", "ListSecrets")
         | ("Operations", "WatchEvents" | "ListAudit" | "ListCertificates") => Rule::Reads(ReadOnly),
         // The kernel prints its command line, which holds the boot's ticket.

@@ -8,7 +8,11 @@ use super::{
     boots::{install_outcome, post_only},
     reply::{self, Amend, Reply},
 };
-use crate::{boot::Refusal, token::Rejection};
+use crate::{
+    boot::Refusal,
+    model::SERVER_AUDIENCE,
+    token::{Rejection, issuer},
+};
 
 impl Routes {
     pub(super) async fn identity(&self, name: &str, call: &mut Call) -> Answer {
@@ -25,11 +29,26 @@ impl Routes {
             Err(rejection) => return Ok(unauthorized(rejection)),
         };
         if name != "whoami" {
+            // Another service that was shown the token must not speak for the machine here.
+            if !claims.aud.as_slice().iter().any(|audience| audience == SERVER_AUDIENCE) {
+                let cause = "the token is for another audience; report with rackboot.token";
+                let error = json!({"error": "insufficient_scope", "error_description": cause});
+                return Ok(reply::json(&error).code(StatusCode::FORBIDDEN).private());
+            }
             self.identity
                 .report(&claims.boot, Some(call.peer), install_outcome(name, call).await?)
                 .await?;
         }
-        let who = json!({"machine": claims.sub, "boot": claims.boot, "agent": claims.agent, "expires": claims.exp});
+        let who = json!({
+            "machine": claims.sub,
+            "machine_id": claims.machine_id,
+            "group": claims.group,
+            "labels": claims.labels,
+            "boot": claims.boot,
+            "agent": claims.agent,
+            "audiences": claims.aud.as_slice(),
+            "expires": claims.exp,
+        });
         Ok(reply::json(&who).private())
     }
 
@@ -55,18 +74,23 @@ impl Routes {
     }
 
     pub(super) fn well_known(&self, name: &str, call: &Call) -> Answer {
-        let base_url = self.settings.base_url(call.local);
         Ok(reply::json(&match name {
-            "jwks.json" => self.identity.jwks()?,
-            "openid-configuration" => json!({
-                "issuer": self.identity.issuer()?,
-                "jwks_uri": format!("{base_url}/.well-known/jwks.json"),
-                "introspection_endpoint": format!("{base_url}/v1/introspect"),
-                "response_types_supported": ["id_token"],
-                "subject_types_supported": ["public"],
-                "id_token_signing_alg_values_supported": ["EdDSA"],
-                "claims_supported": ["iss", "sub", "aud", "iat", "exp", "boot", "agent"],
-            }),
+            "jwks.json" => {
+                // While the database is away, the keys that are known still verify their tokens.
+                let _ = self.identity.prepare_keys();
+                self.identity.jwks()?
+            }
+            "openid-configuration" => {
+                let issuer = self.identity.issuer()?;
+                // Keys that came over plain HTTP would undo the issuer's TLS.
+                let url = match issuer::is_https(issuer) {
+                    true => issuer.to_owned(),
+                    false => self.settings.base_url(call.local),
+                };
+                let mut document = issuer::discovery(issuer, &url);
+                document["introspection_endpoint"] = format!("{url}/v1/introspect").into();
+                document
+            }
             _ => return Err(Refusal::absent(name)),
         }))
     }

@@ -1,16 +1,17 @@
 //! What an agent is asked to do.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use crate::{
     boot::{AgentRole, MachineRef},
-    model::{DEFAULT_AGENT, Hooks, Machine},
+    model::{Hooks, Identifier, Machine, NamedAgent},
     snapshot::{GroupEntry, ProfileEntry, Snapshot},
 };
 
 /// What a profile, a group and a machine ask of the agent, in that order.
 pub struct AgentSettings {
-    pub agents: BTreeSet<String>,
+    /// Each name once. Where two lists set its audience or its algorithm, the later counts.
+    pub agents: Vec<NamedAgent>,
     pub hooks: Hooks,
 }
 
@@ -25,13 +26,16 @@ impl AgentSettings {
             group.map(|it| (&it.group.rackboot.agents, &it.group.rackboot.hooks)),
             machine.map(|it| (&it.agents, &it.hooks)),
         ];
-        let mut agent_settings =
-            Self { agents: [DEFAULT_AGENT.to_owned()].into(), hooks: Hooks::default() };
-        for (agents, hooks) in sources.into_iter().flatten() {
-            agent_settings.agents.extend(agents.iter().map(|name| name.as_str().to_owned()));
-            agent_settings.hooks.extend(hooks);
+        let default = Identifier::default_agent();
+        let mut agents = BTreeMap::from([(&default, NamedAgent::bare(default.clone()))]);
+        let mut all_hooks = Hooks::default();
+        for (list, hooks) in sources.into_iter().flatten() {
+            for agent in list.iter() {
+                agents.entry(&agent.name).or_insert_with(|| agent.clone()).outrank_with(agent);
+            }
+            all_hooks.extend(hooks);
         }
-        agent_settings
+        Self { agents: agents.into_values().collect(), hooks: all_hooks }
     }
 
     pub fn of_role(snapshot: &Snapshot, role: &AgentRole, subject: &MachineRef) -> Self {

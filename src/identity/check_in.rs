@@ -224,8 +224,14 @@ impl Identity {
         let issued = Timestamp(now.0 - (now.0 - key.started.0).rem_euclid(period));
         let mut tokens = BTreeMap::new();
         for agent in agents {
-            let token = self.sign(&subject, &key.boot, &agent, None, issued..issued + lifetime)?;
-            tokens.insert(agent, token);
+            let token = self.sign(
+                (&subject, record.id()),
+                &key.boot,
+                &agent,
+                None,
+                issued..issued + lifetime,
+            )?;
+            tokens.insert(agent.name.as_str().to_owned(), token);
         }
         let secrets = match &key.role.cleared {
             Some(cleared) => Some(self.secrets.secrets_for(&subject, cleared)?),

@@ -10,43 +10,56 @@ use crate::{
         self, Boot, InstallerReport, MachineEvent, MachineRecord, MachineRef, Refusal, Result,
         script,
     },
-    model::{Sensitive, Timestamp},
+    model::{NamedAgent, Sensitive, Timestamp},
     records::Locator,
-    token::{Claims, Purpose, Rejection},
+    token::{self, Claims, Purpose, Rejection},
 };
-
-const AUDIENCE: &str = "rackboot";
 
 impl Identity {
     /// The token that a boot's configs hold.
-    pub fn mint(&self, subject: &MachineRef, boot: &Boot, agent: &str) -> Result<Sensitive> {
-        self.sign(subject, &boot.id, agent, Some(&boot.key_id), boot.started..boot.tokens_expire)
+    pub fn mint(
+        &self,
+        machine: (&MachineRef, i64),
+        boot: &Boot,
+        agent: &NamedAgent,
+    ) -> Result<Sensitive> {
+        self.sign(machine, &boot.id, agent, Some(&boot.key_id), boot.started..boot.tokens_expire)
     }
 
+    /// A verifier writes its policy on the claims, so none of them comes from a request.
     pub(super) fn sign(
         &self,
-        subject: &MachineRef,
+        (subject, machine_id): (&MachineRef, i64),
         boot_id: &str,
-        agent: &str,
+        agent: &NamedAgent,
         key_id: Option<&str>,
         life: Range<Timestamp>,
     ) -> Result<Sensitive> {
         let keys = self.keys.loaded()?;
-        // Another replica may have only just made the key.
-        if self.replicas.exist() && key_id.is_some_and(|id| keys.signing.load().get(id).is_none()) {
-            self.keys.reload_keyring()?;
-        }
-        let keyring = keys.signing.load();
-        let key = key_id.and_then(|id| keyring.get(id)).unwrap_or(&keyring.current);
-        Ok(key.mint(&Claims {
+        let key = keys.signing.key(agent.algorithm.unwrap_or_default(), key_id)?;
+        let group = self.records.declared_role(subject, false).group;
+        let claims = Claims {
             iss: keys.issuer.clone(),
             sub: subject.name.clone(),
-            aud: AUDIENCE.into(),
+            aud: agent.audiences().into(),
             iat: life.start.seconds(),
             exp: life.end.seconds(),
             boot: boot_id.into(),
-            agent: agent.into(),
-        }))
+            agent: agent.name.as_str().into(),
+            machine_id: Some(machine_id.to_string()),
+            group: Some(group).filter(|group| !group.is_empty()),
+            labels: subject
+                .declared
+                .as_ref()
+                .map(|machine| machine.labels.clone())
+                .unwrap_or_default(),
+        };
+        token::mint(&key, &claims).ok_or_else(|| {
+            Refusal::broken(format!(
+                "the key {} cannot sign; run `rackboot token rotate-key`",
+                key.id
+            ))
+        })
     }
 
     /// Judges a token. The first of a boot to be presented ends those of every earlier boot, and
@@ -55,15 +68,7 @@ impl Identity {
         &self,
         token: &str,
     ) -> Result<std::result::Result<Claims, Rejection>> {
-        let keys = self.keys.loaded()?;
-        let verify = || keys.signing.load().verify(token, Timestamp::now());
-        let verdict = match verify() {
-            Err(Rejection::Invalid) if self.replicas.exist() => {
-                self.keys.reload_keyring().map(|()| verify())?
-            }
-            verdict => verdict,
-        };
-        let claims = match verdict {
+        let claims = match self.keys.loaded()?.signing.verify(token)? {
             Ok(claims) => claims,
             Err(rejection) => return Ok(Err(rejection)),
         };
@@ -140,8 +145,13 @@ impl Identity {
         ))
     }
 
+    /// Makes the keys that the catalog's agents need, so that a verifier has each before any token of it.
+    pub fn prepare_keys(&self) -> Result<()> {
+        self.keys.loaded()?.signing.prepare(&self.records.snapshot())
+    }
+
     pub fn jwks(&self) -> Result<Value> {
-        Ok(self.keys.loaded()?.signing.load().jwks())
+        Ok(self.keys.loaded()?.signing.jwks())
     }
 
     /// Whether what needs state can be served, or is refused by design.

@@ -1,18 +1,17 @@
 //! The keys that make tokens and tickets, and the one that seals secrets.
 
-use std::{fs, io::ErrorKind, path::Path, sync::Arc, time::Duration};
+mod signing;
 
-use arc_swap::ArcSwap;
-use parking_lot::Mutex;
+use std::{fs, io::ErrorKind, path::Path, sync::Arc};
 
+use self::signing::SigningKeys;
 use crate::{
     boot::{NewBoot, Refusal, Result},
     host::{self, IfThere},
-    model::Timestamp,
     presence::Presence,
     settings::Settings,
     state::{State, Store, Tx},
-    token::{Keyring, Purpose, SealingKey, TicketKey},
+    token::{Purpose, SealingKey, TicketKey, issuer},
     transport::Authority,
 };
 
@@ -20,54 +19,50 @@ pub const SECRET_KEY_FILE: &str = "secret.key";
 /// The name under which replicas share the certificate authority.
 pub const AUTHORITY: &str = "authority";
 const LEAST_KEY_BYTES: usize = 16;
-/// The longest that any token of this state has been made to live, in seconds.
-const LONGEST_LIFETIME: &str = "longest_token_lifetime";
-/// Lets a verifier say "expired" of a retired key's last tokens, and not "invalid".
-const RETIRED_MARGIN: Duration = Duration::from_secs(3600);
+const ISSUER: &str = "issuer";
+/// Set once `--issuer` has named the issuer.
+const ISSUER_WAS_CHOSEN: &str = "issuer_was_chosen";
 
 pub struct KeySet {
     pub issuer: String,
     pub tickets: TicketKey,
-    pub signing: ArcSwap<Keyring>,
+    pub signing: SigningKeys,
     pub sealing: Arc<SealingKey>,
-    longest_lifetime: Duration,
-    /// The last reload that began, and the last that was stored, so that an older ring replaces no newer one.
-    reloads: Mutex<(u64, u64)>,
 }
 
-fn keyring(tx: &Tx<'_>) -> Result<Keyring> {
-    tx.keyring()?.ok_or_else(|| Refusal::broken("the state has no signing key"))
+/// The issuer that `--issuer` names, or else the one that was kept, or else the server's URL.
+fn settle_issuer(tx: &Tx<'_>, settings: &Settings) -> Result<String> {
+    let kept = tx.setting(ISSUER)?.map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    let (server_url, was_chosen) =
+        (&settings.default_issuer, tx.setting(ISSUER_WAS_CHOSEN)?.is_some());
+    let stays = |kept: &String| {
+        was_chosen || !issuer::gives_way(kept, server_url, settings.public_url.is_some())
+    };
+    if settings.issuer.is_some() {
+        tx.put_setting(ISSUER_WAS_CHOSEN, b"")?;
+    }
+    let issuer =
+        settings.issuer.clone().or(kept.filter(stays)).unwrap_or_else(|| server_url.clone());
+    tx.put_setting(ISSUER, issuer.as_bytes())?;
+    Ok(issuer)
 }
 
 impl KeySet {
     /// Reads them from the state, and makes those that it lacks.
-    async fn load(store: &Store, settings: &Settings) -> Result<Self> {
+    async fn load(store: &Store, settings: &Arc<Settings>) -> Result<Self> {
         let sealing = Arc::new(sealing_key(store, settings).await?);
         if let Some(database) = store.shared() {
             database.use_key(sealing.clone());
             share_authority(store).await?;
         }
-        let (issuer, lifetime) =
-            (settings.default_issuer.clone(), settings.token_lifetime.as_secs());
-        let (secret, seed) = (host::random_bytes::<32>(), host::random_bytes::<32>());
-        let chosen = settings.issuer.clone();
+        let (secret, settings, own) = (host::random_bytes::<32>(), settings.clone(), store.clone());
         let load = store.write(move |tx| {
-            chosen.iter().try_for_each(|issuer| tx.put_setting("issuer", issuer.as_bytes()))?;
             tx.forget_move()?;
-            if tx.keyring()?.is_none() {
-                tx.add_signing_key(&seed, Timestamp::now())?;
-            }
-            let before = tx.setting(LONGEST_LIFETIME)?.and_then(|it| it.try_into().ok());
-            let longest = lifetime.max(before.map_or(0, u64::from_be_bytes));
-            tx.put_setting(LONGEST_LIFETIME, &longest.to_be_bytes())?;
             Ok(Self {
-                issuer: String::from_utf8_lossy(&tx.setting_or("issuer", issuer.as_bytes())?)
-                    .into(),
+                issuer: settle_issuer(tx, &settings)?,
                 tickets: TicketKey::new(&tx.private_key_or("ticket_key", &secret)?),
-                signing: ArcSwap::from_pointee(keyring(tx)?),
+                signing: SigningKeys::load(own, tx, settings.token_lifetime)?,
                 sealing,
-                longest_lifetime: Duration::from_secs(longest),
-                reloads: Mutex::default(),
             })
         });
         load.await
@@ -144,7 +139,6 @@ async fn sealing_key(store: &Store, settings: &Settings) -> Result<SealingKey> {
 
 pub struct Keys {
     settings: Arc<Settings>,
-    state: State,
     presence: Arc<Presence>,
     /// `None` on a server that keeps no state.
     set: Option<KeySet>,
@@ -160,61 +154,33 @@ impl Keys {
             Ok(store) => Some(KeySet::load(store, settings).await?),
             Err(_) => None,
         };
-        Ok(Arc::new(Self {
-            settings: settings.clone(),
-            state: state.clone(),
-            presence: presence.clone(),
-            set,
-        }))
+        Ok(Arc::new(Self { settings: settings.clone(), presence: presence.clone(), set }))
     }
 
     pub fn loaded(&self) -> Result<&KeySet> {
         self.set.as_ref().ok_or_else(State::absent)
     }
 
-    /// Returns the new key's id.
+    /// Returns the new Ed25519 key's id.
     pub async fn rotate_key(&self) -> Result<String> {
-        let seed = host::random_bytes::<32>();
-        self.state.store()?.write(move |tx| tx.add_signing_key(&seed, Timestamp::now())).await?;
-        self.reload_keyring()?;
+        let signing = &self.loaded()?.signing;
+        signing.rotate().await?;
         self.presence.wake_all();
-        Ok(self.loaded()?.signing.load().current.id.clone())
+        signing.current_id()
     }
 
-    /// Forgets the keys whose every token has expired.
     pub async fn drop_old_keys(&self) -> Result<()> {
-        let keys = self.loaded()?;
-        let before = Timestamp::now() - keys.longest_lifetime - RETIRED_MARGIN;
-        if !keys.signing.load().retired.is_empty()
-            && self.state.store()?.write(move |tx| tx.drop_keys_retired_before(before)).await? > 0
-        {
-            self.reload_keyring()?;
-        }
-        Ok(())
+        self.loaded()?.signing.drop_old().await
     }
 
     pub fn reload_keyring(&self) -> Result<()> {
-        let keys = self.loaded()?;
-        let number = {
-            let (begun, _) = &mut *keys.reloads.lock();
-            *begun += 1;
-            *begun
-        };
-        let ring = self.state.store()?.read(keyring)?;
-        let (_, stored) = &mut *keys.reloads.lock();
-        if *stored < number {
-            *stored = number;
-            keys.signing.store(ring.into());
-        }
-        Ok(())
+        self.loaded()?.signing.reload()
     }
-}
 
-impl Keys {
     pub fn new_boot(&self) -> Result<NewBoot> {
         Ok(NewBoot {
             id: hex::encode(host::random_bytes::<8>()),
-            key_id: self.loaded()?.signing.load().current.id.clone(),
+            key_id: self.loaded()?.signing.current_id()?,
             token_lifetime: self.settings.token_lifetime,
         })
     }

@@ -38,6 +38,10 @@ impl FromStr for Trust {
 pub struct Identifier(String);
 
 impl Identifier {
+    pub fn default_agent() -> Self {
+        Self(DEFAULT_AGENT.into())
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }

@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Hooks, Identifier, Labels, MacAddr};
+use super::{Hooks, Labels, MacAddr, NamedAgents};
 
 /// Selects machines by their labels, names a profile, and carries template variables.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -74,8 +74,8 @@ pub struct GroupOptions {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub agent: Option<bool>,
     /// Names that each get a token of their own.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub agents: Vec<Identifier>,
+    #[serde(skip_serializing_if = "NamedAgents::is_empty")]
+    pub agents: NamedAgents,
     #[serde(skip_serializing_if = "Hooks::is_empty")]
     pub hooks: Hooks,
 }

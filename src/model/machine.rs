@@ -2,7 +2,7 @@ use std::net::Ipv4Addr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{BmcConfig, Hooks, Identifier, Labels, MacAddr, Trust};
+use super::{BmcConfig, Hooks, Labels, MacAddr, NamedAgents, Trust};
 
 /// One server, as the operator declared it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,8 +23,8 @@ pub struct Machine {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trust: Option<Trust>,
     /// Names that each get a token of their own.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub agents: Vec<Identifier>,
+    #[serde(skip_serializing_if = "NamedAgents::is_empty")]
+    pub agents: NamedAgents,
     #[serde(skip_serializing_if = "Hooks::is_empty")]
     pub hooks: Hooks,
 }

@@ -3,7 +3,7 @@ use std::{collections::BTreeMap, fmt};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Hooks, Identifier};
+use super::{Hooks, NamedAgents};
 
 /// What to boot, and which templates to serve.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -69,8 +69,8 @@ pub struct ProfileOptions {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub agent: bool,
     /// Names that each get a token of their own.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub agents: Vec<Identifier>,
+    #[serde(skip_serializing_if = "NamedAgents::is_empty")]
+    pub agents: NamedAgents,
     #[serde(skip_serializing_if = "Hooks::is_empty")]
     pub hooks: Hooks,
 }

@@ -110,7 +110,7 @@ pub struct Flags {
     /// How long a token lives
     #[arg(long, value_name = "SECONDS", default_value_t = 3600, value_parser = clap::value_parser!(u32).range(1..), help_heading = "Identity")]
     pub token_lifetime: u32,
-    /// The tokens' iss, which is then kept in the state [default: the server's URL at its first start]
+    /// The tokens' iss, which is then kept in the state [default: the server's first URL that is not on loopback]
     #[arg(long, value_name = "URL", value_parser = public_url, help_heading = "Identity")]
     pub issuer: Option<String>,
     /// Who gets a config that holds a token: network (whoever has the MAC) or armed (only a boot that an operator started)

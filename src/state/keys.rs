@@ -4,7 +4,7 @@ use super::{ChangeNotification, Result, StateError, Tx, tx::Db};
 use crate::{
     host,
     model::Timestamp,
-    token::{Keyring, SigningKey},
+    token::{KeptKey, Keyring, SigningKey},
 };
 
 impl Tx<'_> {
@@ -79,22 +79,34 @@ impl Tx<'_> {
         self.execute("DELETE FROM secrets", ())
     }
 
-    pub fn keyring(&self) -> Result<Option<Keyring>> {
-        let sql = "SELECT id, seed FROM signing_keys ORDER BY retired IS NULL DESC, retired DESC";
-        let keys = self.rows(sql, (), |row| {
-            signing_key(&self.unseal(&row.get::<String>(0)?, &row.get::<Vec<u8>>(1)?)?)
+    /// Reading a key is slow, so those that `known` has are taken from there.
+    pub fn keyring(&self, known: &Keyring) -> Result<Keyring> {
+        let keys = self.rows("SELECT id, seed, retired FROM signing_keys", (), |row| {
+            let id = row.get::<String>(0)?;
+            let key = match known.get(&id) {
+                Some(key) => key.clone(),
+                None => signing_key(&self.unseal(&id, &row.get::<Vec<u8>>(1)?)?)?.into(),
+            };
+            Ok(KeptKey { key, retired: row.get::<Option<i64>>(2)?.map(Timestamp) })
         });
-        let mut keys = keys?.into_iter();
-        Ok(keys.next().map(|current| Keyring { current, retired: keys.collect() }))
+        keys.map(Keyring::new)
     }
 
-    /// Makes a key the current one, and retires the one before.
-    pub fn add_signing_key(&self, seed: &[u8], now: Timestamp) -> Result<()> {
-        self.execute("UPDATE signing_keys SET retired = ? WHERE retired IS NULL", [now.0])?;
-        let id = signing_key(seed)?.id;
+    /// Adds a current key. Its algorithm must have none.
+    pub fn add_signing_key(&self, stored: &[u8]) -> Result<()> {
+        let id = signing_key(stored)?.id;
         self.announce(ChangeNotification::SigningKeys);
         let sql = "INSERT INTO signing_keys (id, seed) VALUES (?, ?)";
-        self.execute(sql, (&id, self.seal(&id, seed)?)).map(drop)
+        self.execute(sql, (&id, self.seal(&id, stored)?)).map(drop)
+    }
+
+    /// Retires every current key, later than any before it, whatever the clock says.
+    pub fn retire_signing_keys(&self, now: Timestamp) -> Result<()> {
+        let sql = "SELECT max(retired) FROM signing_keys";
+        let last = self.row(sql, (), |row| row.get::<Option<i64>>(0))?.flatten();
+        let time = last.map_or(now.0, |last| now.0.max(last + 1));
+        self.announce(ChangeNotification::SigningKeys);
+        self.execute("UPDATE signing_keys SET retired = ? WHERE retired IS NULL", [time]).map(drop)
     }
 
     /// Returns how many there were.
@@ -107,7 +119,7 @@ impl Tx<'_> {
     }
 }
 
-fn signing_key(seed: &[u8]) -> Result<SigningKey> {
-    SigningKey::from_seed(seed)
+fn signing_key(stored: &[u8]) -> Result<SigningKey> {
+    SigningKey::from_stored(stored)
         .ok_or_else(|| StateError::Database("a signing key is damaged".into()))
 }

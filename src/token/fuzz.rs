@@ -3,12 +3,13 @@
 use std::sync::LazyLock;
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD as BASE64};
-use ring::signature::Ed25519KeyPair;
 
-use super::{Claims, Keyring, Purpose, SealingKey, SigningKey, TicketKey};
+use super::{
+    Claims, KeptKey, Keyring, Purpose, SealingKey, TicketKey, jwt::sample_claims, key::sample, mint,
+};
 use crate::{
     fuzz::{Target, messages, seed},
-    model::Timestamp,
+    model::{Algorithm, Timestamp},
 };
 
 pub const TARGET: Target = Target { name: "tokens", run, seeds };
@@ -20,51 +21,52 @@ struct Issuer {
     ring: Keyring,
     tickets: TicketKey,
     sealing: SealingKey,
-    /// The key of `ring`, to sign what `mint` would not.
-    pair: Ed25519KeyPair,
-    /// A token, a ticket, an enrolment credential and a sealed secret.
-    issued: [Vec<u8>; 4],
+    /// One of each algorithm.
+    tokens: [String; 3],
+    /// A ticket, an enrolment credential and a sealed secret.
+    issued: [Vec<u8>; 3],
 }
 
 static ISSUER: LazyLock<Issuer> = LazyLock::new(|| {
-    let ring = Keyring { current: SigningKey::from_seed(&SEED).unwrap(), retired: Vec::new() };
+    let keys =
+        Algorithm::ALL.map(|algorithm| KeptKey { key: sample(algorithm, 1).into(), retired: None });
+    let tokens =
+        keys.each_ref().map(|kept| mint(&kept.key, &sample_claims()).unwrap().expose().into());
     let (tickets, sealing) = (TicketKey::new(&SEED), SealingKey::derive(&SEED).unwrap());
     let issued = [
-        ring.current.mint(&claims()).expose().into(),
         tickets.issue(Purpose::Config, "b007").expose().into(),
         tickets.credential(Purpose::Disk, 7, "b007").expose().into(),
         sealing.seal("node1", [7; 12], b"value").unwrap(),
     ];
-    let pair = Ed25519KeyPair::from_seed_unchecked(&SEED).unwrap();
-    Issuer { ring, tickets, sealing, pair, issued }
+    Issuer { ring: Keyring::new(keys.into()), tickets, sealing, tokens, issued }
 });
 
-fn claims() -> Claims {
-    let [iss, sub, aud, boot, agent] = ["i", "node1", "a", "b007", "default"].map(String::from);
-    Claims { iss, sub, aud, iat: 1000, exp: 2000, boot, agent }
-}
-
-/// One message is a credential. Two are a header and claims, which get a true signature.
+/// One message is a credential. Two are a header and claims, which get a true signature from the
+/// key that the first one's tag chooses.
 fn run(input: &[u8]) -> bool {
-    let Issuer { ring, tickets, sealing, pair, issued } = &*ISSUER;
-    match Vec::from_iter(messages(input).map(|it| it.1))[..] {
-        [bytes] => {
+    let Issuer { ring, tickets, sealing, tokens, issued } = &*ISSUER;
+    match Vec::from_iter(messages(input))[..] {
+        [(_, bytes)] => {
             let text = String::from_utf8_lossy(bytes);
+            let verified = ring.verify(&text, NOW).ok();
+            assert_eq!(verified.is_some(), tokens.iter().any(|token| *token == text));
+            let said = Claims::unverified(&text);
+            assert!(verified.is_none() || verified == said);
             let passed = [
-                ring.verify(&text, NOW).is_ok(),
                 tickets.check(Purpose::Config, &text).is_some(),
                 tickets.check_credential(&text).is_some(),
                 sealing.open("node1", bytes).is_some(),
             ];
-            assert_eq!(passed, issued.each_ref().map(|it| it == bytes));
-            passed.contains(&true)
+            assert_eq!(passed, issued.each_ref().map(|genuine| genuine == bytes));
+            verified.is_some() || passed.contains(&true)
         }
-        [header, claims] => {
+        [(tag, header), (_, claims)] => {
+            let key = ring.current(Algorithm::ALL[usize::from(tag) % 3]).unwrap();
             let signed = [header, claims].map(|part| BASE64.encode(part)).join(".");
-            let token = format!("{signed}.{}", BASE64.encode(pair.sign(signed.as_bytes())));
+            let token = format!("{signed}.{}", BASE64.encode(key.sign(signed.as_bytes()).unwrap()));
             let Ok(claims) = ring.verify(&token, NOW) else { return false };
             assert!(claims.exp > NOW.seconds());
-            assert_eq!(ring.verify(ring.current.mint(&claims).expose(), NOW), Ok(claims));
+            assert_eq!(ring.verify(mint(key, &claims).unwrap().expose(), NOW), Ok(claims));
             true
         }
         _ => false,
@@ -72,7 +74,10 @@ fn run(input: &[u8]) -> bool {
 }
 
 fn seeds() -> Vec<Vec<u8>> {
-    let parts = ISSUER.issued[0].split(|byte| *byte == b'.').take(2);
-    let unsigned = seed(parts.map(|part| (0, BASE64.decode(part).unwrap())));
-    ISSUER.issued.iter().map(|it| seed([(0, it)])).chain([unsigned]).collect()
+    let unsigned = |(tag, token): (u8, &String)| {
+        seed(token.split('.').take(2).map(|part| (tag, BASE64.decode(part).unwrap())))
+    };
+    let tokens = ISSUER.tokens.iter().map(String::as_bytes);
+    let whole = tokens.chain(ISSUER.issued.iter().map(Vec::as_slice));
+    whole.map(|bytes| seed([(0, bytes)])).chain((0..).zip(&ISSUER.tokens).map(unsigned)).collect()
 }

@@ -2,11 +2,14 @@
 
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+pub mod issuer;
 mod jwt;
+mod key;
 mod seal;
 mod ticket;
 
-pub use jwt::{Claims, Keyring, SigningKey};
+pub use jwt::{Claims, KeptKey, Keyring, mint};
+pub use key::SigningKey;
 pub use seal::SealingKey;
 pub use ticket::{Purpose, TicketKey};
 

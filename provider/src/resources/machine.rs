@@ -43,6 +43,11 @@ fn message(machine: &Value) -> v1::Machine {
         Err(_) => text,
     };
     let options = bmc["options"].labels().into_iter().map(|(key, it)| (key, compact(it)));
+    let named_agent = |agent: &Value| v1::NamedAgent {
+        name: agent["name"].text(),
+        audience: agent["audience"].text(),
+        algorithm: agent["algorithm"].text(),
+    };
     v1::Machine {
         name: machine["name"].text(),
         macs: machine["macs"].texts().into_iter().map(normal_mac).collect(),
@@ -57,13 +62,14 @@ fn message(machine: &Value) -> v1::Machine {
         }),
         trust: machine["trust"].text(),
         agents: machine["agents"].texts(),
+        named_agents: machine["named_agent"].items().iter().map(named_agent).collect(),
         hooks: Some(v1::Hooks { start, drain, stop, delete }),
     }
 }
 
 /// No read returns the BMC's password, so it is taken from `known`.
 fn attributes(machine: v1::Machine, known: &Value) -> Value {
-    let v1::Machine { macs, ip, labels, bmc, trust, agents, hooks, .. } = machine;
+    let v1::Machine { macs, ip, labels, bmc, trust, agents, named_agents, hooks, .. } = machine;
     let bmc = bmc.map(|it| {
         sparse(json!({
             "address": it.address,
@@ -79,6 +85,12 @@ fn attributes(machine: v1::Machine, known: &Value) -> Value {
     let hooks = Value::from_iter(
         hooks.map(|(phase, all)| (phase, Value::from_iter(all.into_iter().map(hook)))),
     );
+    let named_agents = named_agents.into_iter().map(|agent| {
+        sparse(
+            json!({"name": agent.name, "audience": agent.audience, "algorithm": agent.algorithm}),
+        )
+    });
+    let agents = Value::from_iter(agents.into_iter().map(Value::from).chain(named_agents));
     let own = json!({"macs": macs, "ip": ip, "labels": labels, "bmc": bmc, "trust": trust});
     sparse(with(&own, duties::attributes(&json!({"agents": agents, "hooks": hooks}))))
 }

@@ -87,11 +87,34 @@ impl TryFrom<Bmc> for BmcConfig {
     }
 }
 
+impl From<&model::NamedAgent> for NamedAgent {
+    fn from(model::NamedAgent { name, audience, algorithm }: &model::NamedAgent) -> Self {
+        Self {
+            name: name.as_str().into(),
+            audience: audience.as_ref().map_or("", model::Audience::as_str).into(),
+            algorithm: algorithm.map_or("", model::Algorithm::name).into(),
+        }
+    }
+}
+
+impl TryFrom<NamedAgent> for model::NamedAgent {
+    type Error = String;
+
+    fn try_from(NamedAgent { name, audience, algorithm }: NamedAgent) -> Result<Self, String> {
+        let given = |text: String| Some(text).filter(|text| !text.is_empty());
+        Ok(Self {
+            name: name.try_into()?,
+            audience: given(audience).map(TryInto::try_into).transpose()?,
+            algorithm: given(algorithm).map(TryInto::try_into).transpose()?,
+        })
+    }
+}
+
 impl TryFrom<Machine> for model::Machine {
     type Error = Refusal;
 
     fn try_from(
-        Machine { name, macs, ip, labels, bmc, trust, agents, hooks }: Machine,
+        Machine { name, macs, ip, labels, bmc, trust, agents, hooks, named_agents }: Machine,
     ) -> Result<Self, Refusal> {
         let refuse = |cause: String| Refusal::invalid(format!("machine {name:?}: {cause}"));
         let macs = macs
@@ -105,8 +128,10 @@ impl TryFrom<Machine> for model::Machine {
         let parsed = Some(&trust).filter(|it| !it.is_empty()).map(|it| it.parse()).transpose();
         let trust = parsed
             .map_err(|advice| refuse(format!("there is no trust called {trust:?}; {advice}")))?;
-        let agents =
-            agents.into_iter().map(TryInto::try_into).collect::<Result<_, _>>().map_err(refuse)?;
+        let bare = agents.into_iter().map(|name| NamedAgent { name, ..NamedAgent::default() });
+        let agents: Result<Vec<model::NamedAgent>, _> =
+            bare.chain(named_agents).map(TryInto::try_into).collect();
+        let agents = agents.and_then(model::NamedAgents::try_from).map_err(refuse)?;
         Ok(Self {
             name,
             macs,
@@ -126,17 +151,18 @@ impl From<status::MachineStatus> for MachineStatus {
         let awaits_approval = status.awaits_approval();
         let status::MachineStatus { subject, record, group, online, facts } = status;
         let declared = subject.declared.as_deref();
+        let (bare, with_settings): (Vec<_>, Vec<_>) = declared
+            .iter()
+            .flat_map(|machine| machine.agents.iter())
+            .partition(|agent| agent.is_bare());
         let machine = Machine {
             macs: subject.macs.iter().map(ToString::to_string).collect(),
             ip: declared.and_then(|it| it.ip).map(|ip| ip.to_string()).unwrap_or_default(),
             labels: declared.map(|it| it.labels.clone()).unwrap_or_default(),
             bmc: declared.and_then(|it| it.bmc.as_ref()).map(Bmc::from),
             trust: word(&json!(declared.and_then(|it| it.trust))),
-            agents: declared
-                .iter()
-                .flat_map(|it| &it.agents)
-                .map(|it| it.as_str().into())
-                .collect(),
+            agents: bare.iter().map(|agent| agent.name.as_str().into()).collect(),
+            named_agents: with_settings.into_iter().map(NamedAgent::from).collect(),
             hooks: declared.filter(|it| !it.hooks.is_empty()).map(|it| it.hooks.clone().into()),
             name: subject.name.clone(),
         };

@@ -224,11 +224,19 @@ fn certificate(expires: i64, revoked: Option<Timestamp>) -> ClientCertificate {
 
 fn keys_and_revocations_are_kept(site: &Site) {
     write(&site.open(), |tx| {
-        tx.add_signing_key(&[1; 32], NOW)?;
-        let first = tx.keyring()?.unwrap().current.id;
-        tx.add_signing_key(&[2; 32], NOW)?;
-        assert_eq!(tx.keyring()?.unwrap().retired[0].id, first);
+        let ring = || tx.keyring(&Default::default());
+        let mut ids = Vec::new();
+        for seed in 1..=3 {
+            tx.retire_signing_keys(NOW)?;
+            tx.add_signing_key(&[seed; 32])?;
+            ids.push(ring()?.current(crate::model::Algorithm::EdDsa).unwrap().id.clone());
+        }
         assert_eq!(tx.drop_keys_retired_before(Timestamp(NOW.0 + 1))?, 1);
+        let ring = ring()?;
+        assert_eq!(
+            Vec::from_iter(ids.iter().map(|id| ring.get(id).is_some())),
+            [false, true, true]
+        );
         assert_eq!([tx.private_key_or("a", b"1")?, tx.private_key_or("a", b"2")?], [b"1"; 2]);
 
         tx.put_certificate(&certificate(9, Some(NOW)), NOW)?;
@@ -306,7 +314,7 @@ fn every_table_comes_through_a_copy(site: &Site) {
     let (store, elsewhere) = (site.open(), Site::embedded().unwrap());
     let source = elsewhere.open();
     let forgotten = write(&source, |tx| {
-        tx.add_signing_key(&[1; 32], NOW)?;
+        tx.add_signing_key(&[1; 32])?;
         tx.put_private_key("a", b"private")?;
         tx.put_setting("a", b"\0")?;
         let row = save(tx, "one", 1, |_| ())?;

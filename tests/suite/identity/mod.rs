@@ -5,11 +5,13 @@ mod binaries;
 mod consumers;
 mod guest;
 mod impostors;
+mod kubernetes;
 pub mod node;
 mod power;
 mod profiles;
 mod secrets;
 mod tokens;
+mod verifiers;
 
 use std::fs;
 

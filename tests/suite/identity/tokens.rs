@@ -1,21 +1,14 @@
 //! Verifying, revoking and rotating.
 
-use std::{collections::BTreeSet, fs::File, process::Command};
+use std::collections::BTreeSet;
 
 use serde_json::json;
 
 use super::*;
-use crate::{
-    server::network_boot,
-    support::{Ran, python, run},
-};
+use crate::{server::network_boot, support::Ran};
 
 fn verify_offline(server: &Server, token: &str) -> Option<Ran> {
-    let file = server.data.scratch("token");
-    fs::write(&file, token).unwrap();
-    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/clients/verify_token.py");
-    let mut command = Command::new(python("jwt, cryptography")?);
-    Some(run(command.arg(script).arg(server.url("")).stdin(File::open(file).unwrap())))
+    verifiers::verify_offline(&server.data, &server.url(""), "rackboot", token)
 }
 
 #[test]

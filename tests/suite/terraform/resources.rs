@@ -26,6 +26,11 @@ resource "rackboot_profile" "os" {
   butane         = "variant: fcos\nversion: 1.4.0\nstorage: {files: [{path: /first}]}\n"
   generic_config = "first {{.zone}} {{index .keys 0}}"
   user_data      = "#cloud-config\nhostname: {{.rackboot.machine}}\n"
+  named_agent {
+    name      = "kubelet"
+    audience  = "cluster-a"
+    algorithm = "ES256"
+  }
   hook {
     on  = "start"
     run = "true"
@@ -44,6 +49,10 @@ resource "rackboot_group" "all" {
   metadata      = { zone = "a" }
   metadata_json = jsonencode({ keys = ["k"] })
   agent         = false
+  named_agent {
+    name      = "vault"
+    algorithm = "EdDSA"
+  }
 }
 resource "rackboot_machine" "one" {
   name   = "node1"
@@ -51,6 +60,11 @@ resource "rackboot_machine" "one" {
   ip     = "192.0.2.10"
   labels = { rack = "7" }
   trust  = "network"
+  agents = ["coder"]
+  named_agent {
+    name     = "kubelet"
+    audience = "cluster-b"
+  }
   hook {
     on  = "delete"
     run = "true"
@@ -83,6 +97,8 @@ resource "rackboot_allocation" "ann" {
         assert!(!tofu.apply([5, 0, 0]).contains("the-secret-value"));
         tofu.assert_settled();
         assert_has(&cli(&server, "render node1 --config user-data"), &["hostname: node1"]);
+        assert_has(&cli(&server, "profile show os"), &["metrics", "cluster-a", "ES256"]);
+        assert_eq!(server.machine("node1")["machine"]["named_agents"][0]["audience"], "cluster-b");
 
         // A machine that asks throughout gets the old template or the new one, and nothing else.
         tofu.edit("first", "second");
