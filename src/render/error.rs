@@ -73,6 +73,10 @@ impl Problem {
         Self { subject: Some(subject.to_owned()), ..self }
     }
 
+    pub fn at(self, line: usize) -> Self {
+        Self { line, ..self }
+    }
+
     /// Moves a problem in an embedded document to the line that embeds it.
     pub fn within(self, line: usize, document: &str) -> Self {
         Self { line, message: format!("in {document}: {}", self.message), ..self }

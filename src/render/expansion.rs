@@ -80,6 +80,16 @@ pub struct Mark {
 }
 
 impl Output {
+    /// Takes a text of as many characters, though they may be of other widths.
+    pub fn replace_text(&mut self, text: String) {
+        let mut offsets = self.text.char_indices().zip(text.char_indices()).peekable();
+        for mark in &mut self.marks {
+            while offsets.next_if(|((old, _), _)| *old < mark.output).is_some() {}
+            mark.output = offsets.peek().map_or(text.len(), |(_, (new, _))| *new);
+        }
+        self.text = text;
+    }
+
     /// The line of the template that wrote the first visible character of `line`.
     pub fn source_line(&self, line: usize, source: &str) -> usize {
         let lines = self.text.split_inclusive('\n');

@@ -59,6 +59,12 @@ fn run(input: &[u8], paths: &[&str]) -> bool {
         template.secret_names(&catalog);
     }
     let outcome = catalog.render(path, &variables);
+    // No label's mark may be left in what is served.
+    if let (Ok(rendered), true) =
+        (&outcome, source.is_ascii() && !source.contains(&b'\\') && !source.contains(&b'%'))
+    {
+        assert!(!super::labels::marks::any_in(&String::from_utf8_lossy(&rendered.body)));
+    }
     let said = match &outcome {
         Ok(rendered) if path.starts_with("ignition") => {
             // Ignition boots unconfigured on an empty body.

@@ -15,7 +15,9 @@ use super::{
         Expansion, MAX_OUTPUT, Output, STEP, Source, SyntaxError, TOO_LONG, Uses, check_depth,
     },
     go::Val,
-    helpers, nesting, spell_out_numbers,
+    helpers,
+    labels::{self, marks},
+    nesting, spell_out_numbers,
 };
 
 /// The library takes about this many times the stack of the Go engine for one level.
@@ -73,6 +75,11 @@ impl Program {
         let mut state = RenderContext::new(None);
         for name in helpers::NAMES.into_iter().chain(["include", "log", METER]) {
             state.register_local_helper(name, Box::new(functions));
+        }
+        if labels::is_marked(expansion.variables) {
+            for name in ["eq", "ne", "len", "lookup"] {
+                state.register_local_helper(name, Box::new(SeesThroughMarks));
+            }
         }
         let mut sink = Sink { text: String::new(), expansion };
         match self.tree.render(&REGISTRY, &context, &mut state, &mut sink) {
@@ -222,6 +229,48 @@ impl HelperDef for Functions<'_> {
         };
         self.expansion.spend(4 * STEP + value.as_str().map_or(0, str::len)).map_err(other)?;
         Ok(ScopedJson::Derived(value))
+    }
+}
+
+/// The library's helpers that look at text, for a request whose labels are marked.
+struct SeesThroughMarks;
+
+impl HelperDef for SeesThroughMarks {
+    fn call_inner<'reg: 'rc, 'rc>(
+        &self,
+        helper: &Helper<'rc>,
+        _: &'reg Handlebars<'reg>,
+        _: &'rc Context,
+        _: &mut RenderContext<'reg, 'rc>,
+    ) -> Result<ScopedJson<'rc>, handlebars::RenderError> {
+        let missing = handlebars::RenderError::strict_error;
+        if let Some(parameter) =
+            helper.params().iter().find(|parameter| parameter.is_value_missing())
+        {
+            return Err(missing(parameter.relative_path()));
+        }
+        let args = Vec::from_iter(helper.params().iter().map(|parameter| parameter.value()));
+        let is_same = |left: &Value, right: &Value| match (left, right) {
+            (Value::String(left), Value::String(right)) => {
+                marks::restore(left) == marks::restore(right)
+            }
+            _ => left == right,
+        };
+        let value = match (helper.name(), &args[..]) {
+            ("eq", [left, right]) => Some(is_same(left, right).into()),
+            ("ne", [left, right]) => Some((!is_same(left, right)).into()),
+            ("len", [Value::String(text)]) => Some(marks::restore(text).len().into()),
+            ("len", [Value::Array(items)]) => Some(items.len().into()),
+            ("len", [other]) => Some(other.as_object().map_or(0, |map| map.len()).into()),
+            ("lookup", [map, Value::String(key)]) => {
+                map.get(key).or_else(|| map.get(&*marks::restore(key))).cloned()
+            }
+            ("lookup", [list, index]) => {
+                index.as_u64().and_then(|index| list.get(index as usize)).cloned()
+            }
+            _ => None,
+        };
+        value.map(ScopedJson::Derived).ok_or_else(|| missing(None))
     }
 }
 

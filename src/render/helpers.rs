@@ -5,7 +5,10 @@ use std::borrow::Cow;
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::Value;
 
-use super::expansion::{MAX_OUTPUT, TOO_LONG};
+use super::{
+    expansion::{MAX_OUTPUT, TOO_LONG},
+    labels::{self, marks},
+};
 
 pub const NAMES: [&str; 10] = [
     "b64enc",
@@ -25,16 +28,16 @@ pub fn call(name: &str, args: &[&Value]) -> Result<Value, String> {
         ("default", [fallback, value]) => {
             return Ok(Value::clone(if is_empty(value) { fallback } else { value }));
         }
-        ("fail", [message]) => return Err(scalar(name, message)?.into()),
+        ("fail", [message]) => return Err(marks::restore(&scalar(name, message)?).into()),
         ("regexMatch", [pattern, value]) => {
             return regex_match(&scalar(name, pattern)?, value).map(Value::Bool);
         }
         ("regexMatch", _) => return Err("regexMatch takes a pattern and then a value".into()),
-        ("b64enc", [value]) => STANDARD.encode(scalar(name, value)?.as_bytes()),
+        ("b64enc", [value]) => base64(&scalar(name, value)?)?,
         ("quote", [Value::Null]) => quote(""),
         ("quote", [value]) => quote(&scalar(name, value)?),
         ("sshKeys", [value]) => ssh_keys(value)?,
-        ("toJson", [value]) => value.to_string(),
+        ("toJson", [value]) => marks::escape_for_json(value.to_string()),
         ("toYaml", [value]) => {
             let mut yaml = String::new();
             write_yaml(value, 0, &mut yaml);
@@ -56,6 +59,17 @@ pub fn call(name: &str, args: &[&Value]) -> Result<Value, String> {
         _ => return Err(format!("{name} takes one value")),
     };
     Ok(Value::String(text))
+}
+
+/// A label by itself is safe once it is encoded. One within other text may be within a script.
+fn base64(text: &str) -> Result<String, String> {
+    if marks::any_in(text) {
+        let is_alone = labels::text::is_one_word(text);
+        let checked =
+            if is_alone { labels::text::check_printable(text) } else { labels::text::check(text) };
+        checked.map_err(|problem| problem.describe(""))?;
+    }
+    Ok(STANDARD.encode(marks::restore(text).as_bytes()))
 }
 
 /// A system whose only key is a slip, such as a file's name, can be entered by nobody.
@@ -91,7 +105,7 @@ fn regex_match(pattern: &str, value: &Value) -> Result<bool, String> {
     let regex = regex.map_err(|error| format!("regexMatch cannot use {pattern:?}: {error}"))?;
     match scalar("regexMatch", value) {
         Ok(text) if text.len() > MAX_TEXT => Err("regexMatch takes at most 64 KiB of text".into()),
-        text => Ok(text.is_ok_and(|text| regex.is_match(&text))),
+        text => Ok(text.is_ok_and(|text| regex.is_match(&marks::restore(&text)))),
     }
 }
 
@@ -128,7 +142,7 @@ fn quote(text: &str) -> String {
             quoted.push(c);
         }
     }
-    quoted
+    marks::escape_for_json(quoted)
 }
 
 /// Block style, starting where the cursor is, with no final newline.

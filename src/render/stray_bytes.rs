@@ -2,7 +2,7 @@
 
 const STAND_INS: u32 = 0x10_ff00;
 
-/// None stands for ASCII, or a label could slip a quote or a line end past `quote` as one.
+/// None stands for ASCII. Those are the marks of labels.
 fn hidden_in(c: char) -> Option<u8> {
     u8::try_from(u32::from(c).checked_sub(STAND_INS)?).ok().filter(|byte| !byte.is_ascii())
 }

@@ -11,11 +11,15 @@ use super::{
     error::{Problem, Warnings},
     expansion::{Expansion, Output, Source, Uses},
     go::{self, Val},
-    handlebars, labels,
+    handlebars,
+    labels::{self, marks},
     resources::{Encodings, Resources},
     stray_bytes, translate,
 };
-use crate::model::{TemplateKind, text};
+use crate::{
+    document::Format,
+    model::{TemplateKind, text},
+};
 
 /// A body to serve, and what is doubtful about it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -132,15 +136,7 @@ impl Template {
         if let Some(answer) = self.constant.get() {
             return answer.clone();
         }
-        let output = self.run(variables, files)?;
-        let structured = match self.kind {
-            TemplateKind::Ignition => true,
-            TemplateKind::Cloud => output.text.starts_with("#cloud-config"),
-            TemplateKind::Generic => false,
-        };
-        if structured {
-            self.check_labels(&output, variables, files)?;
-        }
+        let output = self.run(variables, files, |text| self.is_document(text))?;
         let resources = Resources::new(files, &self.encodings);
         let answer = self.finish(&output, &resources);
         if matches!(self.engine, Engine::None) && !resources.read_files() {
@@ -158,31 +154,45 @@ impl Template {
         if self.stray_bytes {
             return Err(self.error(0, "is not UTF-8 or UTF-16 text; save the file as UTF-8"));
         }
-        let output = self.run(variables, files)?;
-        self.check_labels(&output, variables, files)?;
+        let output = self.run(variables, files, |_| true)?;
         let warnings = self.locate_duplicates(&Search::in_yaml(&output.text), &output);
         Ok(Rendered { body: output.text.into(), warnings })
     }
 
-    fn check_labels(
-        &self,
-        output: &Output,
-        variables: &Map<String, Value>,
-        files: &dyn Files,
-    ) -> Result<(), RenderError> {
-        if matches!(self.engine, Engine::None) {
-            return Ok(());
+    /// Whether what it gave is meant as YAML or JSON.
+    fn is_document(&self, text: &str) -> bool {
+        let is_named_so =
+            || self.name.split('.').skip(1).any(|part| Format::of_extension(part).is_some());
+        match self.kind {
+            TemplateKind::Ignition => true,
+            _ if text.starts_with("#cloud-config") => true,
+            TemplateKind::Cloud => false,
+            TemplateKind::Generic => !text.starts_with("#!") && is_named_so(),
         }
-        labels::check(&output.text, variables, |other| Some(self.run(other, files).ok()?.text))
-            .map_err(|problem| self.locate(&problem, output))
     }
 
+    /// Runs the engine, and refuses output in which a request's label is more than text.
     fn run(
         &self,
         variables: &Map<String, Value>,
         files: &dyn Files,
+        is_document: impl FnOnce(&str) -> bool,
     ) -> Result<Output, RenderError> {
-        self.expand_with(Val::Map(variables), files, &Expansion::new(variables), 0)
+        if matches!(self.engine, Engine::None) {
+            return Ok(Output { text: self.source.clone(), marks: Vec::new() });
+        }
+        let marked = labels::mark_request(variables);
+        let mut output = self.expand_with(Val::Map(&marked), files, &Expansion::new(&marked), 0)?;
+        if matches!(marked, Cow::Owned(_)) && marks::any_in(&output.text) {
+            let checked = labels::check(&output.text, is_document(&output.text));
+            let real = checked.map_err(|problem| self.locate(&problem, &output))?;
+            output.replace_text(real);
+        }
+        if self.kind == TemplateKind::Cloud {
+            labels::check_mime(&output.text, variables)
+                .map_err(|problem| self.locate(&problem, &output))?;
+        }
+        Ok(output)
     }
 
     fn expand_with<'a>(
@@ -311,7 +321,7 @@ impl Source for Running<'_> {
         expansion: &Expansion<'_>,
         depth: usize,
     ) -> Result<Result<Output, RenderError>, String> {
-        let other = self.template.included(name, self.files)?;
+        let other = self.template.included(&marks::restore(name), self.files)?;
         Ok(other.and_then(|other| other.expand_with(data, self.files, expansion, depth)))
     }
 }

@@ -1,6 +1,6 @@
 //! The configs of the GRUB that shim loads over TFTP.
 
-use percent_encoding::percent_decode_str;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use super::target::{Image, Target, boot_interface};
 use crate::{
@@ -88,9 +88,15 @@ fn words(text: &str) -> Vec<String> {
     words.filter(|word| !word.is_empty()).map(|word| word.replace('"', "")).collect()
 }
 
+/// A label keeps to one kernel argument, whatever splits the command line or takes it apart.
+const ESCAPED: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b':').remove(b'/');
+
 /// Profiles are written for iPXE, so its settings are filled in here. As there, an unknown one is
 /// empty.
 fn expand(text: &str, request: &Request) -> String {
+    let escaped =
+        |label| Some(utf8_percent_encode(request.labels.get(label)?, ESCAPED).to_string());
     let mut pieces = text.split("${");
     let mut expanded = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
@@ -104,12 +110,12 @@ fn expand(text: &str, request: &Request) -> String {
             ("mac", "hexraw") => request.mac().map(|mac| hex::encode(mac.0)),
             ("ip", _) => request.peer.map(|peer| peer.to_string()),
             ("platform", _) => Some("efi".into()),
-            ("buildarch", _) => request.labels.get("arch").cloned(),
+            ("buildarch", _) => escaped("arch"),
             (label, "uristring") => request
                 .labels
                 .get(label)
                 .map(|value| url::form_urlencoded::byte_serialize(value.as_bytes()).collect()),
-            (label, _) => request.labels.get(label).cloned(),
+            (label, _) => escaped(label),
         };
         expanded.extend([value.as_deref().unwrap_or_default(), rest]);
     }

@@ -11,7 +11,7 @@ fn script(
     let owned = |texts: &[&str]| texts.iter().map(ToString::to_string).collect();
     let target =
         Target { kernel: kernel.into(), initrds: owned(initrds), args: owned(args), shim: None };
-    let said = Request::from_query("mac=02-00-00-00-00-01&serial=it's").unwrap();
+    let said = Request::from_query("mac=02-00-00-00-00-01&serial=it's+%22a%22,b").unwrap();
     write(flavour, Some(&target), &Request { base_url: SERVER.into(), ..said }, LocalBoot::Auto)
 }
 
@@ -42,8 +42,8 @@ fn an_argument_is_never_an_ipxe_command() {
 
 #[test]
 fn grub_quotes_every_word_and_falls_back_to_tftp() {
-    let args = ["initrd=main", "a;b&c", "s=${serial}"];
-    let words = r"'BOOTIF=01-02-00-00-00-00-01' 'a;b&c' 's=it'\''s'";
+    let args = ["initrd=main", "a;b&c's", "s=${serial}"];
+    let words = r"'BOOTIF=01-02-00-00-00-00-01' 'a;b&c'\''s' 's=it%27s%20%22a%22%2Cb'";
     let load = |device: &str| {
         format!(
             "if linux '{device}/assets/k' {words}; then if initrd '{device}/assets/i'; then boot; fi; fi\n"

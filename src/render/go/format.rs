@@ -7,6 +7,7 @@ use super::{
 };
 use crate::render::{
     expansion::{MAX_OUTPUT, TOO_LONG},
+    labels::marks,
     number::Whole,
 };
 
@@ -51,7 +52,7 @@ impl Directive {
             }
             (Val::Text(text), 'v' | 's') if !self.source => self.pad(self.cut(text)),
             (Val::Text(text), 'v' | 'q') => self.pad(&self.quote(self.cut(text), '"')),
-            (Val::Text(text), 'x' | 'X') => self.hex(verb, text),
+            (Val::Text(text), 'x' | 'X') => self.hex(verb, &marks::restore(text)),
             _ => {
                 *out += &format!("%!{verb}({}=", type_name(value));
                 self.write('v', value, out)?;
@@ -199,6 +200,7 @@ impl Directive {
         for c in text.chars() {
             match u32::from(c) {
                 _ if c == mark || c == '\\' => quoted.extend(['\\', c]),
+                _ if marks::is_mark(c) => quoted += &marks::escape_for_json(c.into()),
                 _ if is_printable(c) && (c.is_ascii() || !self.plus) => quoted.push(c),
                 code @ 7..=13 => quoted.extend(['\\', b"abtnvfr"[code as usize - 7].into()]),
                 code @ ..0x80 => quoted += &format!("\\x{code:02x}"),

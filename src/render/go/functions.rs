@@ -5,7 +5,7 @@ use std::{cmp::Ordering, ptr};
 use serde_json::{Map, Value};
 
 use super::{Val, printf::printf};
-use crate::render::helpers;
+use crate::render::{helpers, labels::marks};
 
 const BUILT_IN: [&str; 20] = [
     "and", "call", "eq", "ge", "gt", "html", "include", "index", "js", "le", "len", "lt", "ne",
@@ -35,7 +35,7 @@ pub fn call<'a>(
         ("le", [left, right]) => Val::Bool(order(left, right)?.is_le()),
         ("gt", [left, right]) => Val::Bool(order(left, right)?.is_gt()),
         ("ge", [left, right]) => Val::Bool(order(left, right)?.is_ge()),
-        ("len", [Val::Text(text)]) => Val::Int(text.len() as i64),
+        ("len", [Val::Text(text)]) => Val::Int(marks::restore(text).len() as i64),
         ("len", [Val::List(items)]) => Val::Int(items.len() as i64),
         ("len", [Val::Map(map)]) => Val::Int(map.len() as i64),
         ("index", [base, keys @ ..]) if !matches!(base, Val::Nil) => {
@@ -47,9 +47,13 @@ pub fn call<'a>(
             (args.iter().map(Val::to_string).collect::<Vec<_>>().join(" ") + "\n").into()
         }
         ("printf", [Val::Text(format), rest @ ..]) => printf(format, rest)?.into(),
-        ("html", _) => gotmpl::html_escape(&printable(args)).into(),
-        ("js", _) => gotmpl::js_escape(&printable(args)).into(),
-        ("urlquery", _) => gotmpl::url_encode(&printable(args)).into(),
+        ("html", _) => marks::escape(&printable(args), gotmpl::html_escape).into(),
+        ("js", _) => marks::escape(&printable(args), gotmpl::js_escape).into(),
+        ("urlquery", _) => {
+            let text = printable(args);
+            let encoded = gotmpl::url_encode(&marks::restore(&text));
+            if marks::any_in(&text) { marks::in_url(&encoded) } else { encoded }.into()
+        }
         _ if helpers::NAMES.contains(&name) => {
             let values: Vec<Value> = args.iter().map(Val::to_json).collect();
             match helpers::call(name, &values.iter().collect::<Vec<_>>())? {
@@ -84,7 +88,7 @@ fn order(left: &Val, right: &Val) -> Result<Ordering, String> {
     let exact = |value: &Val| value.whole().filter(|_| !matches!(value, Val::Float(_, None)));
     match (left, right) {
         (Val::Int(left), Val::Int(right)) => Ok(left.cmp(right)),
-        (Val::Text(left), Val::Text(right)) => Ok(left.cmp(right)),
+        (Val::Text(left), Val::Text(right)) => Ok(marks::restore(left).cmp(&marks::restore(right))),
         _ if let Some((left, right)) = exact(left).zip(exact(right)) => Ok(left.compare(&right)),
         _ if let Some((left, right)) = float(left).zip(float(right)) => {
             Ok(left.partial_cmp(&right).unwrap_or(Ordering::Equal))
@@ -108,11 +112,12 @@ fn index<'a>(
             let query = variables.get("request").and_then(|it| it.get("query")?.as_object());
             let is_query = query.is_some_and(|query| ptr::eq(query, *map));
             let absent = if is_query { Val::Text("".into()) } else { Val::Nil };
-            Some(map.get(&**key).map_or(absent, Val::from))
+            let found = map.get(&**key).or_else(|| map.get(&*marks::restore(key)));
+            Some(found.map_or(absent, Val::from))
         }
         (Val::List(items), Val::Int(n)) => items.get(at(*n)).map(Val::from),
         (Val::Text(text), Val::Int(n)) => {
-            text.as_bytes().get(at(*n)).map(|it| Val::Int((*it).into()))
+            marks::restore(text).as_bytes().get(at(*n)).map(|it| Val::Int((*it).into()))
         }
         _ => {
             let (key, value) = (key.kind(), value.kind());
@@ -124,7 +129,7 @@ fn index<'a>(
 
 fn slice<'a>(base: &Val<'a>, bounds: &[Val]) -> Result<Val<'a>, String> {
     let (len, most) = match base {
-        Val::Text(text) => (text.len(), 2),
+        Val::Text(text) => (marks::restore(text).len(), 2),
         Val::List(items) => (items.len(), 3),
         _ => return Err(format!("slice cannot cut {}; give it text or a list", base.kind())),
     };
@@ -141,9 +146,7 @@ fn slice<'a>(base: &Val<'a>, bounds: &[Val]) -> Result<Val<'a>, String> {
     match base {
         _ if !limits.is_sorted() || limits[2] > len => Err(bad()),
         Val::List(items) => Ok(Val::List(&items[start..end])),
-        _ => Ok(String::from_utf8_lossy(&base.to_string().as_bytes()[start..end])
-            .into_owned()
-            .into()),
+        _ => Ok(marks::slice(&base.to_string(), start, end).into()),
     }
 }
 

@@ -3,6 +3,7 @@
 mod duplicates;
 mod numbers;
 mod recorded;
+mod scripts;
 mod serving;
 
 pub use self::recorded::Cases;
