@@ -20,7 +20,8 @@ pub fn check(marked: &str, is_document: bool) -> Result<String, Problem> {
     text::check_printable(marked)?;
     let real = marks::restore(marked).into_owned();
     match is_document.then(|| structure::parse(marked)) {
-        Some(Ok(document)) => structure::check(&document, &real)?,
+        // Of several documents, only the first was read.
+        Some(Ok((root, None))) => structure::check(&root, &real)?,
         _ => text::check(marked)?,
     }
     Ok(real)

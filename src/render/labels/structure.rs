@@ -11,16 +11,14 @@ const SPLIT_OR_JOINED: [&str; 6] =
     ["groups", "kernel_arguments", "kernelArguments", "etcd", "flannel", "docker"];
 
 /// The first document, and the line of a second.
-pub type Document = (Node, Option<usize>);
-
-pub fn parse(text: &str) -> Result<Document, Problem> {
+pub fn parse(text: &str) -> Result<(Node, Option<usize>), Problem> {
     read::json(text).map(|root| (root, None)).or_else(|_| read::yaml(text))
 }
 
 /// Marks mean nothing to YAML, so `marked` is the document that the template's author meant.
-pub fn check((marked, second): &Document, real: &str) -> Result<(), Problem> {
+pub fn check(marked: &Node, real: &str) -> Result<(), Problem> {
     let difference = match parse(real) {
-        Ok((real, also)) if also == *second => first_difference(&real, marked),
+        Ok((real, None)) => first_difference(&real, marked),
         Ok(_) => Some(0),
         Err(problem) => Some(problem.line),
     };

@@ -129,6 +129,7 @@ fn a_label_adds_no_item_in_any_other_language() {
         ("ignition/a.bu", &file.replace("@@", "{{.request.raw_query}}"), "a;b"),
         ("generic/a", "d-i pkgsel/include string vim {{@X}}", "a b"),
         ("generic/a.hbs", "d-i pkgsel/include string {{quote @X}}", "a b c"),
+        ("generic/a.yaml", "a: b\n---\nc: [{{@X}}]", "d,e"),
         ("generic/a", "network --hostname {{@X}}", "--noipv4"),
         ("generic/a", "#!ipxe\nkernel k host={{@X}}", "a init=b"),
         ("generic/a", "#!ipxe\necho {{quote @X}}", "a || shell"),
