@@ -56,8 +56,7 @@ pub fn rule(service: &str, method: &str) -> Option<Rule> {
         | ("Identity", "ExportKeys")
         | ("Secrets", "ListSecrets")
         | ("Operations", "WatchEvents" | "ListAudit" | "ListCertificates") => Rule::Reads(ReadOnly),
-        // The kernel prints its command line, which holds the boot's ticket.
-        ("Fleet", "GetConsoleLog") => Rule::Reads(Operator),
+        ("Fleet", "GetConsoleLog") => Rule::Reads(MachineAction::Console.role()),
 
         ("Operations", "CreateSignIn") => changes!(ReadOnly, v1::CreateSignInRequest, |it| (AuditEntry::SIGN_IN, it.role)),
 
@@ -74,7 +73,7 @@ pub fn rule(service: &str, method: &str) -> Option<Rule> {
         ("Orders", "CancelOperations") => changes!(Cancel.role(), v1::CancelOperationsRequest, |it| (Cancel.name(), targets(it.targets))),
         ("Orders", "LockMachines") => Rule::Changes(lock),
         ("Orders", "SetAutomation") => Rule::Changes(automation),
-        ("Fleet", "Console") => changes!(Operator, v1::ConsoleRequest, |it| (flagged("console", it.force, "force"), it.name)),
+        ("Fleet", "Console") => changes!(MachineAction::Console.role(), v1::ConsoleRequest, |it| (flagged("console", it.force, "force"), it.name)),
         ("Allocations", "ClaimAllocation") => changes!(Operator, v1::ClaimAllocationRequest, |it| ("allocate", it.owner)),
         // It runs the caller's own templates.
         ("Catalog", "TryProfile") => Rule::Reads(Admin),
@@ -88,7 +87,7 @@ pub fn rule(service: &str, method: &str) -> Option<Rule> {
         ("Fleet", "SetMedia") => changes!(Media.role(), v1::SetMediaRequest, |it| (media(it.image), targets(it.targets))),
         ("Catalog", "PutEntry") => changes!(Admin, v1::PutEntryRequest, |it| ("put", path(&it.kind, &it.name))),
         ("Catalog", "DeleteEntry") => changes!(Admin, v1::DeleteEntryRequest, |it| ("delete", path(&it.kind, &it.name))),
-        ("Machines", "PutMachine") => changes!(Admin, v1::PutMachineRequest, |it| ("put", path("machines", &it.machine.unwrap_or_default().name))),
+        ("Machines", "PutMachine") => changes!(MachineAction::Declare.role(), v1::PutMachineRequest, |it| ("put", path("machines", &it.machine.unwrap_or_default().name))),
         ("Machines", "ImportMachines") => changes!(Admin, v1::ImportMachinesRequest, |it| (flagged("import", it.dry_run, "dry-run"), imported(&it.machines))),
         ("Machines", "RenameMachine") => changes!(Admin, v1::RenameMachineRequest, |it| (format!("rename to {}", it.new_name), path("machines", &it.name))),
         ("Machines", "DeleteMachine") => changes!(Admin, v1::DeleteMachineRequest, |it| (flagged("delete", it.forget, "forget"), path("machines", &it.name))),

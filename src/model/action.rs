@@ -17,6 +17,8 @@ pub enum MachineAction {
     Cancel,
     Lock,
     Unlock,
+    Declare,
+    Console,
 }
 
 struct Row {
@@ -52,6 +54,9 @@ impl MachineAction {
             Self::Lock => ("lock", Operator, "lock", "a lock", None),
             // A lock holds against those who may provision.
             Self::Unlock => ("unlock", Admin, "unlock", "an unlock", None),
+            Self::Declare => ("put", Admin, "declare", "a declaration", None),
+            // The kernel prints its command line, which holds the boot's ticket.
+            Self::Console => ("console", Operator, "open the console of", "its console", None),
         };
         Row { name, role, verb, noun, harm }
     }

@@ -12,7 +12,7 @@ use crate::{
     access::{Actor, Change, Session},
     boot::{MachineRef, OperationKind, Refusal},
     console::{ConsoleOutput, console_lines},
-    model::{AuditResult, BmcConfig, Labels, MacAddr, Machine, MachineAction, PowerAction, Role},
+    model::{AuditResult, BmcConfig, Labels, MacAddr, Machine, MachineAction, PowerAction},
     operations::{Order, Progress, Task},
 };
 
@@ -108,7 +108,7 @@ impl Web {
             }
             self.inventory.put_machine(machine, false).await
         };
-        let change = Change::new(Role::Admin, "put", format!("machines/{name}"));
+        let change = Change::new(MachineAction::Declare.role(), "put", format!("machines/{name}"));
         self.access.audited((actor, change), AuditResult::Done, put).await?;
         tracing::info!("{actor} put machines/{name}");
         Ok(reply::json(&json!({})))
@@ -116,8 +116,10 @@ impl Web {
 
     pub(super) async fn console_log(&self, actor: &Actor, call: &Call) -> Answer {
         let name = call.parameter("name");
-        self.access
-            .authorize(actor, &Change::new(Role::Operator, "read the console log", &name))?;
+        self.access.authorize(
+            actor,
+            &Change::new(MachineAction::Console.role(), "read the console log", &name),
+        )?;
         let log = self.consoles.console_log(&name).await.unwrap_or_default();
         Ok(reply::json(&json!({"lines": console_lines(&log, CONSOLE_LINES)})))
     }
@@ -131,7 +133,7 @@ impl Web {
     ) -> Answer {
         let Named { name } = call.form().await?;
         let open = async { self.consoles.open_console(&name, false, &actor.to_string()) };
-        let change = Change::new(Role::Operator, "console", &name);
+        let change = Change::new(MachineAction::Console.role(), "console", &name);
         let viewer = self.access.audited((actor, change), AuditResult::Accepted, open).await?;
         let screens = stream::unfold(Some((viewer, Vec::new(), String::new())), |state| async {
             let (mut viewer, mut tail, mut status) = state?;

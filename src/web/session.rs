@@ -61,7 +61,7 @@ fn with_cookie(reply: Reply, call: &Call, value: &str, seconds: u64) -> Reply {
 
 pub fn describe(actor: &Actor) -> Reply {
     use MachineAction::*;
-    let actions = [PowerOn, Shutdown, PowerCycle, PowerOff, Provision];
+    let actions = [PowerOn, Shutdown, PowerCycle, PowerOff, Provision, Declare, Console];
     let roles = BTreeMap::from(actions.map(|action| (action.name(), action.role().name())));
     reply::json(&json!({"who": actor.holder(), "role": actor.role.name(), "roles": roles}))
 }

@@ -1,6 +1,6 @@
 // Machines that asked to boot, and that nobody has declared.
 
-import { board, call, may, news } from "./api.js";
+import { board, call, may, news, session } from "./api.js";
 import { ask, draw, empty, field, h, machineLink, panel, plural, searchBox, table, toast, when } from "./dom.js";
 import { matcher, problemName } from "./grid.js";
 
@@ -36,7 +36,7 @@ export function adopt(mac, then = () => {}) {
 }
 
 function row({ name, group, stage, problem, heard }) {
-  const title = !may("admin") && "This needs the admin role";
+  const title = !may(session.roles.put) && `This needs the ${session.roles.put} role`;
   return [
     h("a.mono", { href: machineLink(name) }, name),
     group ?? h("span.note", "none matches"),

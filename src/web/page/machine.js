@@ -41,7 +41,7 @@ function buttons(about) {
     return h(kind, { onclick, disabled: Boolean(title), title }, text);
   };
   return [
-    !declared && button("button", "Adopt", "admin", () => adopt(name, (adopted) => (location.hash = machineLink(adopted)))),
+    !declared && button("button", "Adopt", session.roles.put, () => adopt(name, (adopted) => (location.hash = machineLink(adopted)))),
     POWER.map(([action, verb, effect]) =>
       button("button", verb, session.roles[action], () => order(name, action, verb, h("p", effect)), !bmc && action !== "power soft" && "It has no BMC"),
     ),
@@ -58,7 +58,7 @@ function verdict(diagnosis) {
     h("p.cause", sentence(cause)),
     h("p", h("b", "Next: "), prose(next)),
     // Those who may see the whole console have it below.
-    !may("operator") && lines.length > 0 && h("pre.terminal", { tabindex: 0 }, lines.join("\n")),
+    !may(session.roles.console) && lines.length > 0 && h("pre.terminal", { tabindex: 0 }, lines.join("\n")),
   );
 }
 
@@ -220,7 +220,7 @@ export function machineView(signal, name) {
     draw(facts, { ...machine, now: 0, boots: 0, diagnosis: 0 }, factList);
     boot.update(machine);
     config.update(machine);
-    consolePlace.hidden = !(bmc && may("operator"));
+    consolePlace.hidden = !(bmc && may(session.roles.console));
     if (!consolePlace.hidden && !consolePlace.firstChild) fill(consolePlace, consolePanel(name, signal));
   });
   return [absent, content];

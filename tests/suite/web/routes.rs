@@ -44,3 +44,20 @@ fn the_pages_routes_are_those_listed_and_each_takes_its_role() {
         }
     }
 }
+
+#[test]
+fn the_page_names_no_role_and_the_session_gives_each_that_it_asks_for() {
+    let site = site(&[], &[]);
+    let session = Page::open(&site.0, "read-only").send("GET", "session", &[], "").json();
+    assert_eq!([&session["roles"]["put"], &session["roles"]["console"]], ["admin", "operator"]);
+    for file in fs::read_dir("src/web/page").unwrap().map(|entry| entry.unwrap().path()) {
+        let code = fs::read_to_string(&file).unwrap_or_default();
+        // That one knows only which role includes which.
+        let names_one = ROLES[2..].iter().any(|role| code.contains(&format!("\"{role}\"")));
+        assert!(!names_one || file.ends_with("api.js"), "{file:?}");
+        for rest in code.split("session.roles.").skip(1) {
+            let action = rest.split(|c: char| !c.is_alphabetic()).next().unwrap();
+            assert!(session["roles"][action].is_string(), "{file:?} asks for {action}");
+        }
+    }
+}
