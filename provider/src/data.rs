@@ -24,6 +24,7 @@ pub enum Source {
 pub fn fact_fields() -> Vec<Field> {
     vec![
         Learnt.field("status", Text, "discovered, installing, installed or failed."),
+        Learnt.field("status_text", Text, "Its whole status, as `rackboot machine list` shows it."),
         Learnt.field("ready", Flag, "Its agent is online, and its start hooks have succeeded."),
         Learnt.field(
             "addresses",
@@ -48,6 +49,7 @@ pub fn facts(status: &MachineStatus) -> Value {
     addresses.sort_by_key(|it| (Some(it) != reserved, *it != agent.address));
     json!({
         "status": status.lifecycle,
+        "status_text": status.status,
         "ready": agent.ready,
         "addresses": addresses,
         "host_keys": facts.host_keys,

@@ -4,7 +4,7 @@ use std::{collections::HashSet, sync::Arc};
 
 use super::Status;
 use crate::{
-    boot::{MachineRecord, MachineRef, Result, Step},
+    boot::{Lifecycle, MachineRecord, MachineRef, Result, Step},
     model::{Facts, Timestamp},
     tasks::Blocking,
 };
@@ -54,6 +54,20 @@ impl MachineStatus {
             .iter()
             .filter(|(holds, _)| *holds)
             .fold(lifecycle.to_owned(), |text, (_, note)| format!("{text} ({note})"))
+    }
+
+    /// Why it does not run what a provision gave it, in words that follow its name.
+    pub fn unprovisioned(&self) -> Option<&'static str> {
+        const NEVER: &str = "has never booted from this server";
+        let Some(machine) = self.record.as_ref().map(MachineRecord::machine) else {
+            return Some(NEVER);
+        };
+        match machine.lifecycle {
+            Lifecycle::Failed => Some("has failed to install"),
+            Lifecycle::Installing => None,
+            _ if machine.is_used() => Some("was released"),
+            _ => machine.unseen.then_some(NEVER),
+        }
     }
 
     /// Empty if it has no agent.

@@ -27,7 +27,7 @@ async fn find(call: &Call, allocation: &Value) -> Result<Option<MachineStatus>> 
 async fn wipe(call: &Call, machine: &str) -> Result<()> {
     let key = format!("wipe-{}", SystemTime::UNIX_EPOCH.elapsed()?.as_millis());
     provision(call, machine, &key, "", "script").await?;
-    if call.existing_machine(machine).await?.lifecycle == "installing" {
+    if call.existing_machine(machine).await?.operation.is_some_and(|live| live.install) {
         provision(call, machine, &key, "", "install").await?;
     }
     ensure!(

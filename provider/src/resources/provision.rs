@@ -141,11 +141,11 @@ impl Resource for Provision {
         let status = call.machine(&name).await?;
         let trouble = match &status {
             None if state["status"].is_null() => return Ok(None),
-            None => Some("is not on the server"),
-            Some(it) if it.lifecycle == "failed" => Some("has failed to install"),
-            Some(it) if it.used && it.lifecycle != "installing" => Some("was released"),
-            Some(it) if it.lifecycle.is_empty() => Some("has never booted from this server"),
-            Some(_) => None,
+            None => Some("is not on the server".into()),
+            Some(machine) if machine.unprovisioned.is_empty() => None,
+            Some(machine) => {
+                Some(format!("{}, and its status is {:?}", machine.unprovisioned, machine.status))
+            }
         };
         if let Some(trouble) = trouble {
             call.warn(format!("{name} {trouble}; to provision it again, change its triggers"));

@@ -149,6 +149,7 @@ impl From<status::MachineStatus> for MachineStatus {
     fn from(status: status::MachineStatus) -> Self {
         let (words, agent_words) = (status.words(), status.agent_words());
         let awaits_approval = status.awaits_approval();
+        let unprovisioned = status.unprovisioned().unwrap_or_default().into();
         let status::MachineStatus { subject, record, group, online, facts } = status;
         let declared = subject.declared.as_deref();
         let (bare, with_settings): (Vec<_>, Vec<_>) = declared
@@ -171,6 +172,7 @@ impl From<status::MachineStatus> for MachineStatus {
             declared: declared.is_some(),
             group: group.unwrap_or_default(),
             status: words,
+            unprovisioned,
             ..Self::default()
         };
         let Some(record) = record else { return status };

@@ -169,7 +169,9 @@ resource "terraform_data" "late" {
 
         cli(&server, "machine release node1 --keep-secrets");
         tofu.edit("= \"on\"", "= \"off\"");
+        let status = server.machine("node1")["status"].to_string();
         assert_has(&tofu.apply([0, 0, 0]), &["node1 was released"]);
+        assert_has(&tofu.run("state show rackboot_provision.one").ok(), &[&status]);
         assert_eq!(metal.host().installs, 3);
         tofu.destroy();
         assert_eq!(leftovers(&server), [""; 0]);
