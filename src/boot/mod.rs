@@ -41,7 +41,7 @@ pub use recognise::{Found, recognise};
 pub use record::*;
 pub use refusal::{Cause, Refusal, RefusalKind, Result};
 pub use request::Request;
-pub use select::{may_boot, profile_of, select};
+pub use select::{loaded_group, may_boot, profile_of, select};
 pub use transition::{
     Applied, Cancellation, ConfigByMac, Effect, InstallerReport, MachineEvent, NewBoot, apply,
 };

@@ -83,6 +83,16 @@ pub fn select(
     }
 }
 
+/// The name of the group among those that have loaded. Unlike [`select`], it stays as it was while a new file
+/// does not load, and names no broader group while this one is being replaced.
+pub fn loaded_group(snapshot: &Snapshot, request: &Request, now: Timestamp) -> Option<String> {
+    match snapshot.groups.select(&label_sets(snapshot, request).ok()?, now) {
+        Selection::Group(group) => Some(group.key.clone()),
+        Selection::Replacing(group) => Some(group.key.clone()),
+        Selection::None => None,
+    }
+}
+
 /// Refuses an install that a file which is not loaded may have been meant to prevent.
 pub(super) fn check_install(snapshot: &Snapshot, request: &Request) -> Result<(), Refusal> {
     check_unread(snapshot, &label_sets(snapshot, request)?, true)

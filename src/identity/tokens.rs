@@ -37,7 +37,14 @@ impl Identity {
     ) -> Result<Sensitive> {
         let keys = self.keys.loaded()?;
         let key = keys.signing.key(agent.algorithm.unwrap_or_default(), key_id)?;
-        let group = self.records.declared_role(subject, false).group;
+        // A slip in another file must not lock running machines out of their verifiers.
+        let group = subject.macs.first().and_then(|mac| {
+            boot::loaded_group(
+                &self.records.snapshot(),
+                &boot::Request::for_mac(*mac),
+                Timestamp::now(),
+            )
+        });
         let claims = Claims {
             iss: keys.issuer.clone(),
             sub: subject.name.clone(),
@@ -47,7 +54,7 @@ impl Identity {
             boot: boot_id.into(),
             agent: agent.name.as_str().into(),
             machine_id: Some(machine_id.to_string()),
-            group: Some(group).filter(|group| !group.is_empty()),
+            group,
             labels: subject
                 .declared
                 .as_ref()

@@ -158,6 +158,17 @@ fn a_request_chooses_no_claim() {
 }
 
 #[test]
+fn the_group_claim_outlasts_a_file_that_does_not_load() {
+    let server = with_agents(json!([])).serve(&[]);
+    let node = Node::provisioned(&server);
+    server.data.write("groups/new.yaml", "selector: {role: worker");
+    server.logged("groups/new.yaml");
+    let old = node.token();
+    server.cli(&["token", "rotate-key"]).ok();
+    assert_eq!(part(&node.token_other_than(&old), 1)["group"], "workers");
+}
+
+#[test]
 fn a_key_is_made_once_an_agent_names_its_algorithm_and_not_before() {
     let server = with_agents(json!(["coder"])).serve(&[]);
     server.cli(&["token", "rotate-key"]).ok();
