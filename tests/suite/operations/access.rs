@@ -17,7 +17,7 @@ use crate::{
 const ANYONES: &str = "Check Explain FindMachines GenericGet GetAllocation GetEntry GetMachine GetNetworkStatus GetTimeline \
     GroupGet GroupList IgnitionGet ListAudit ListCertificates ListEntries ListLeases ListMachines ListSecrets \
     ProfileGet ProfileList Render SelectGroup SelectProfile WatchTimeline CreateSignIn \
-    DryRun GetAutomation GetOperation ListOperations";
+    DryRun ExportKeys GetAutomation GetOperation ListOperations";
 const OPERATORS: &str = "Approve CancelProvision ClaimAllocation Console Doctor GetConsoleLog Power Provision \
     Release RevokeTokens SetBootDevice Boot CancelOperations";
 
