@@ -13,6 +13,7 @@ pub mod cli;
 pub mod fuzz;
 
 mod access;
+mod addresses;
 mod agent;
 mod assets;
 mod bmc;

@@ -50,10 +50,19 @@ impl Server {
         Ok(fs::create_dir_all(self.home(options))?)
     }
 
+    /// As [`Self::start`], for a load that asks for every machine's token from one address.
+    pub async fn start_open(self, options: &Options, data: &Path) -> Result<Process> {
+        self.forget(options)?;
+        self.launch(options, self.command(options, data)?.env("RACKBOOT_TRUST", "open")).await
+    }
+
     /// With the state that it last had.
     pub async fn restart(self, options: &Options, data: &Path) -> Result<Process> {
-        let mut process =
-            Process::spawn(&mut self.command(options, data)?, &self.home(options).join("log"))?;
+        self.launch(options, &mut self.command(options, data)?).await
+    }
+
+    async fn launch(self, options: &Options, command: &mut Command) -> Result<Process> {
+        let mut process = Process::spawn(command, &self.home(options).join("log"))?;
         let listens = |port: &str| {
             output(on_server("ss").args(["-Hunl", "sport", "=", port]))
                 .is_ok_and(|it| !it.is_empty())

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::{
-    Approved, Boot, ConfigKind, Lifecycle, MachineRecord, MachineRef, Plan, Policy, Refusal,
-    Request, looks_like_an_installer,
+    Approved, Boot, Cause, ConfigKind, Lifecycle, MachineRecord, MachineRef, Placement, Plan,
+    Policy, Refusal, Request, installers::drives_installer, looks_like_an_installer,
 };
 use crate::{model::Timestamp, snapshot::Snapshot};
 
@@ -22,6 +22,23 @@ pub fn plan_for_config(
     now: Timestamp,
 ) -> Result<Plan, Refusal> {
     let Some(record) = record else { return Plan::choose(snapshot, policy, request, now) };
+    let plan = plan_by_record(snapshot, policy, record, part, request, now)?;
+    // Its request would not count, and so a disk would be written with no record of it.
+    if plan.install && plan.approved.is_some() && record.place(request) == Placement::Contradicted {
+        let message = format!("{plan} installs, and its config was asked for from another address");
+        return Err(Refusal::denied(message).because(Cause::OtherAddress));
+    }
+    Ok(plan)
+}
+
+fn plan_by_record(
+    snapshot: &Snapshot,
+    policy: Policy,
+    record: &MachineRecord,
+    part: ConfigKind,
+    request: &Request,
+    now: Timestamp,
+) -> Result<Plan, Refusal> {
     let machine = &record.machine;
     let operation = machine.live_operation(now).filter(|operation| {
         request.mac().is_none_or(|mac| operation.approval.excludes(snapshot, mac).is_none())
@@ -52,6 +69,7 @@ pub fn plan_for_config(
         || lapsed.is_some_and(|lapsed| lapsed.awaits_script() && lapsed.approval.may_install());
     // Refused its seed, the disk's cloud-init would take the machine for a new one.
     let is_disks_seed = part.is_seed() && !has_kernel && !may_have_disc;
+    let is_installers = |plan: &Plan| drives_installer(snapshot, &plan.profile, part);
     if !plan.install {
         let is_ordered = operation.is_some_and(|operation| {
             operation.awaits_script() && operation.approval.profiles.contains_key(&plan.profile.key)
@@ -65,7 +83,10 @@ pub fn plan_for_config(
             true => Err(Refusal::denied(format!(
                 "its boot was called off, so it does not get {plan}; restart it"
             ))),
-            false if is_disks_seed => Ok(plan),
+            false if is_disks_seed => {
+                let is_spared = machine.locked && looks_like_an_installer(snapshot, &plan.profile);
+                Ok(Plan { is_inert: is_spared && is_installers(&plan), ..plan })
+            }
             false => spare_disk(snapshot, record, false, plan),
         };
     }
@@ -78,21 +99,22 @@ pub fn plan_for_config(
         })
     {
         let declared = request.mac().and_then(|mac| snapshot.machines.by_mac(mac));
-        return Plan::of_candidate(
-            snapshot,
-            &operation.approval,
-            candidate,
-            declared.map(AsRef::as_ref),
-        );
+        let declared = declared.map(AsRef::as_ref);
+        let plan = Plan::of_candidate(snapshot, &operation.approval, candidate, declared)?;
+        let may_be_disks = machine.lifecycle == Lifecycle::Installed && !is_installers(&plan);
+        return Ok(Plan { from_disc: operation.awaits_script() && !may_be_disks, ..plan });
     }
-    // An installed system may fetch the same config at each start.
+    // An installed system may fetch its config at each start, but a disc could ask for it too.
     let is_disks_own = is_disks_seed
         || !(has_kernel
             || may_have_disc
             || machine.locked
             || record.boot().is_some_and(|boot| boot.called_off));
     if machine.lifecycle == Lifecycle::Installed && !installing && is_disks_own {
-        return Ok(plan);
+        let is_inert = is_installers(&plan);
+        if !is_inert || part.is_seed() {
+            return Ok(Plan { is_inert, ..plan });
+        }
     }
     Err(Refusal::denied(format!(
         "{plan} installs, and no provision is under way for it; run `rackboot machine provision`, or `rackboot render` to read the config"

@@ -1,11 +1,11 @@
 //! What a machine boots, and why.
 
 use super::{
-    Candidate, Cause, Lifecycle, Lookup, MachineRecord, Operation, OperationKind, Plan, Policy,
-    Refusal, RefusalKind, Request, Step, check_placeholders,
+    Boot, Candidate, Cause, Lifecycle, Lookup, MachineRecord, Operation, OperationKind, Placement,
+    Plan, Policy, Reach, Refusal, RefusalKind, Request, Step, check_placeholders,
     hardware::shared_hardware,
     installers::{is_plain, looks_like_an_installer},
-    select,
+    script, select,
     select::{check_install, label_sets},
 };
 use crate::{
@@ -81,9 +81,12 @@ pub fn decide(
     let declared = request.mac().and_then(|mac| snapshot.machines.by_mac(mac));
     let case =
         Case { snapshot, policy, record, declared: declared.map(AsRef::as_ref), request, now };
-    let decision = match case.contested().or_else(|| case.under_operation()) {
-        Some(decision) => decision,
-        None => case.unordered(lookup)?,
+    let decision = match Reach::of_script(record, request, now) {
+        Reach::Everything => match case.contested().or_else(|| case.under_operation()) {
+            Some(decision) => decision,
+            None => case.unordered(lookup)?,
+        },
+        Reach::Timeline | Reach::Nothing => case.for_stranger(lookup)?,
     };
     let Action::Boot(plan) = &decision.action else { return Ok(decision) };
     if let Some(refusal) = shared_hardware(snapshot, lookup, &plan.group, request)? {
@@ -108,6 +111,32 @@ struct Case<'a> {
 }
 
 impl Case<'_> {
+    /// It gets what a boot that nobody ordered would get, if that needs no record. It may yet be the
+    /// machine, which during an operation must boot nothing but what was approved.
+    fn for_stranger(&self, lookup: &dyn Lookup) -> Result<Decision, Refusal> {
+        let operation = self.record.machine.live_operation(self.now);
+        let operation = operation.filter(|operation| operation.expects_requests());
+        let decision = self.unordered(lookup)?;
+        let is_harmless = match &decision.action {
+            Action::Boot(plan) => {
+                let is_approved = |live: &Operation| {
+                    let is_it = |own: &Candidate| own.profile == plan.profile.key && !own.install;
+                    live.approval.candidates.iter().any(is_it)
+                };
+                !plan.install
+                    && !plan.profile.profile.boot.iter().any(script::needs_ticket)
+                    && operation.is_none_or(is_approved)
+            }
+            _ => operation.is_none(),
+        };
+        let refusal = Refusal::denied("its script was asked for from another address");
+        Ok(if is_harmless { decision } else { refusal.because(Cause::OtherAddress).into() })
+    }
+
+    fn may_repeat(&self, boot: &Boot) -> bool {
+        boot.may_repeat(self.request.peer, self.record.place(self.request), self.now)
+    }
+
     fn contested(&self) -> Option<Decision> {
         let machine = &self.record.machine;
         let installed = machine.lifecycle == Lifecycle::Installed;
@@ -122,7 +151,8 @@ impl Case<'_> {
             "both {first} and {second} claim this machine's MAC, so its boot is revoked; find out \
              which is the impostor, then provision again"
         );
-        (boot.claimant != self.request.peer)
+        let is_own_card = boot.confirmed && self.record.place(self.request) == Placement::Confirmed;
+        (boot.claimant != self.request.peer && !is_own_card)
             .then_some(Decision { action: Action::Contested, reason })
     }
 
@@ -137,7 +167,7 @@ impl Case<'_> {
             let action = if installing.is_some() { Action::GiveUp } else { Action::Unapproved };
             return Some(Decision { action, reason: format!("{why}; give the order again") });
         }
-        let repeated = record.boot().filter(|boot| boot.may_repeat(request.peer, now));
+        let repeated = record.boot().filter(|boot| self.may_repeat(boot));
         let repeated = repeated.filter(|boot| match boot.install {
             true => installing.is_some_and(|operation| !operation.is_last_try),
             // Its order may be over, and the machine locked since.
@@ -294,7 +324,7 @@ impl Case<'_> {
         if !plan.install {
             plan.retry = record.boot().is_some_and(|boot| {
                 let is_same = boot.group == plan.group.key && boot.profile == plan.profile.key;
-                is_same && boot.approved.is_none() && boot.may_repeat(request.peer, now)
+                is_same && boot.approved.is_none() && self.may_repeat(boot)
             });
             return Ok(boot(plan, ""));
         }

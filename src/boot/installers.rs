@@ -18,6 +18,9 @@ const INSTALLER_ARGS: [&str; 6] = [
 const INSTALLER_COMMANDS: [&str; 3] =
     ["flatcar-install", "coreos-install", "coreos-installer install"];
 
+/// What only an installer reads: autoinstall, a preseed's partitions and a kickstart's.
+const INSTALLER_ANSWERS: [&str; 3] = ["autoinstall:", "partman", "clearpart"];
+
 /// The server's settings that bear on a decision.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Policy {
@@ -59,6 +62,38 @@ pub fn looks_like_an_installer(snapshot: &Snapshot, profile: &ProfileEntry) -> b
         || texts.any(|text| {
             let text = String::from_utf8_lossy(text);
             INSTALLER_COMMANDS.iter().any(|command| text.contains(command))
+        })
+}
+
+/// Whether the profile's kernel is told to fetch this config and act on it.
+pub fn is_named_by_kernel(profile: &ProfileEntry, part: ConfigKind) -> bool {
+    let Some(boot) = &profile.profile.boot else { return false };
+    let signs: &[&str] = match part {
+        ConfigKind::Ignition => &[".config.url="],
+        ConfigKind::Generic => &["/generic"],
+        ConfigKind::Cloud => &["/cloud?"],
+        _ if part.is_seed() => &["nocloud", "/cloud-init/"],
+        _ => &[],
+    };
+    let target = script::Target::new(boot, "", "");
+    let mut texts = target.args.iter().chain([&target.kernel]);
+    texts.any(|text| signs.iter().any(|sign| text.contains(sign)))
+}
+
+/// Whether a config of a profile that installs is the installer's own, and not that of the system
+/// which it puts on the disk.
+pub(super) fn drives_installer(
+    snapshot: &Snapshot,
+    profile: &ProfileEntry,
+    part: ConfigKind,
+) -> bool {
+    let sources = part.served_together().iter().filter_map(|part| part.source(profile));
+    let mut texts =
+        sources.filter_map(|(kind, name)| snapshot.templates[kind].get(name)?.source.as_ref());
+    is_named_by_kernel(profile, part)
+        || texts.any(|text| {
+            let text = String::from_utf8_lossy(text);
+            INSTALLER_COMMANDS.iter().chain(&INSTALLER_ANSWERS).any(|sign| text.contains(sign))
         })
 }
 

@@ -1,6 +1,8 @@
 //! What must be stored, or refused, just before a config leaves.
 
-use super::{ConfigKind, Lifecycle, MachineEvent, MachineRecord, Refusal, Request, templates_hash};
+use super::{
+    ConfigKind, Lifecycle, MachineEvent, MachineRecord, Reach, Refusal, Request, templates_hash,
+};
 use crate::snapshot::{ProfileEntry, Snapshot};
 
 /// The event that a config's leaving is. It is refused if a cancel has come between `planned`, the
@@ -13,6 +15,9 @@ pub fn last_check(
     by_mac: Option<&Request>,
     approved: Option<(&Snapshot, &ProfileEntry)>,
 ) -> Result<Option<MachineEvent>, Refusal> {
+    if by_mac.is_some_and(|request| Reach::of_config(planned, request) != Reach::Everything) {
+        return Ok(None);
+    }
     let os = by_mac.and_then(|request| request.labels.get("os"));
     if os.is_some_and(|os| os == "installed") && latest.machine.lifecycle == Lifecycle::Installing {
         return Ok(Some(MachineEvent::SecondStageServed));

@@ -8,12 +8,14 @@ mod config_kind;
 mod configs;
 mod decide;
 pub mod diagnosis;
+mod evidence;
 mod hardware;
 mod installers;
 mod last_check;
 mod machine_ref;
 mod near_misses;
 mod placeholders;
+mod placement;
 mod plan;
 mod recognise;
 mod record;
@@ -30,12 +32,14 @@ pub use approve::{approve_provision, approve_rescue, likely_request};
 pub use config_kind::ConfigKind;
 pub use configs::{plan_for_config, plan_for_ticket, plan_for_ticket_config};
 pub use decide::{Action, Decision, decide, decide_without_state};
+pub use evidence::{Claim, Credentials, KeyEvidence, Orderer, Reach, Verdict, credentials};
 pub use hardware::{HARDWARE_LABELS, Lookup, reported_hardware};
-pub use installers::{Policy, looks_like_an_installer};
+pub use installers::{Policy, is_named_by_kernel, looks_like_an_installer};
 pub use last_check::last_check;
 pub use machine_ref::MachineRef;
 pub use near_misses::{NearMiss, near_misses};
 pub use placeholders::check_placeholders;
+pub use placement::{AddressSource, CardAddress, Placement, Whereabouts};
 pub use plan::{Plan, templates_hash};
 pub use recognise::{Found, recognise};
 pub use record::*;
@@ -43,6 +47,7 @@ pub use refusal::{Cause, Refusal, RefusalKind, Result};
 pub use request::Request;
 pub use select::{loaded_group, may_boot, profile_of, select};
 pub use transition::{
-    Applied, Cancellation, ConfigByMac, Effect, InstallerReport, MachineEvent, NewBoot, apply,
+    AddressApproval, Applied, Cancellation, ConfigByMac, Effect, InstallerReport, MachineEvent,
+    NewBoot, apply,
 };
 pub use variables::variables;

@@ -25,6 +25,10 @@ pub struct Plan {
     pub retry: bool,
     /// Set if an operation is behind it, as one is behind every install.
     pub approved: Option<Box<Approved>>,
+    /// It is for an installer that asks for its config with no script.
+    pub from_disc: bool,
+    /// Its seed would install, so it is served with nothing for cloud-init to do.
+    pub is_inert: bool,
 }
 
 impl fmt::Display for Plan {
@@ -38,7 +42,16 @@ impl fmt::Display for Plan {
 
 impl Plan {
     pub fn new(group: Arc<GroupEntry>, profile: Arc<ProfileEntry>) -> Self {
-        Self { group, profile, install: false, auto_install: false, retry: false, approved: None }
+        Self {
+            group,
+            profile,
+            install: false,
+            auto_install: false,
+            retry: false,
+            approved: None,
+            from_disc: false,
+            is_inert: false,
+        }
     }
 
     /// What the catalog alone says.

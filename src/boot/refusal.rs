@@ -23,6 +23,10 @@ pub enum Cause {
     MissingKey(MissingKey),
     /// The operation was cancelled or replaced, or ran out of time.
     OperationEnded,
+    /// The request came from an address that is not its machine's.
+    OtherAddress,
+    /// Nothing places the request's address, so it waits for an approval.
+    UnknownAddress,
 }
 
 impl From<RenderError> for Refusal {

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use percent_encoding::percent_decode_str;
 
-use super::Refusal;
+use super::{Refusal, Whereabouts};
 use crate::model::{Labels, MacAddr, SystemUuid, identifies_nobody};
 
 /// Labels are stored with a boot, so a peer must not choose their size.
@@ -16,6 +16,8 @@ pub struct Request {
     pub labels: Labels,
     pub raw_query: String,
     pub peer: Option<IpAddr>,
+    /// What the server knows of its machine's addresses, and of its own. `None` where that has no say.
+    pub whereabouts: Option<Whereabouts>,
     /// The server's URL as this client can reach it, with no final slash.
     pub base_url: String,
 }

@@ -1,10 +1,10 @@
 //! What a machine would boot, and what would go wrong on the way. Nothing here begins a boot.
 
-use std::sync::Arc;
+use std::{net::IpAddr, sync::Arc};
 
 use bytes::Bytes;
 
-use super::Checker;
+use super::{Checker, evidence::Evidence};
 use crate::{
     boot::{
         self, ConfigKind, Decision, Lifecycle, MachineRecord, MachineRef, NearMiss, Refusal,
@@ -26,6 +26,7 @@ pub struct Explanation {
     pub group: Option<Arc<GroupEntry>>,
     pub near_misses: Vec<NearMiss>,
     pub lifecycle: Option<Lifecycle>,
+    pub evidence: Option<Evidence>,
     pub faults: Vec<Fault>,
 }
 
@@ -51,11 +52,20 @@ impl Checker {
         Ok((subject, request))
     }
 
-    pub fn explain(&self, machine: &str, extra: &Labels) -> Result<Explanation> {
+    pub fn explain(
+        &self,
+        machine: &str,
+        extra: &Labels,
+        from: Option<IpAddr>,
+    ) -> Result<Explanation> {
         let snapshot = self.records.snapshot();
-        let (subject, request) = self.simulate_request(&snapshot, machine, extra)?;
+        let (subject, mut request) = self.simulate_request(&snapshot, machine, extra)?;
+        request.peer = from.map(|address| address.to_canonical()).or(request.peer);
+        let request = self.records.with_whereabouts(&snapshot, subject.as_ref(), request);
         let Decided { decision, record } =
             self.records.decide_read_only(&snapshot, subject.as_ref(), &request);
+        let known = subject.as_ref().zip(record.as_ref());
+        let evidence = known.map(|known| self.evidence(&snapshot, known, &request, &decision));
         let lifecycle = record.and_then(|record| record.known_lifecycle());
         let group = boot::select(&snapshot, &request, Timestamp::now()).ok();
         let near_misses = boot::near_misses(&snapshot, &request, group.as_deref());
@@ -66,7 +76,16 @@ impl Checker {
         let context = RenderContext::select(snapshot, subject, request);
         let faults = context.map(|context| self.faults_ahead(&context)).unwrap_or_default();
         let faults = faults.into_iter().map(Fault::from).collect();
-        Ok(Explanation { machine, labels, decision, group, near_misses, lifecycle, faults })
+        Ok(Explanation {
+            machine,
+            labels,
+            decision,
+            group,
+            near_misses,
+            lifecycle,
+            evidence,
+            faults,
+        })
     }
 
     /// What a route would answer, with stand-ins for credentials. `route` is a [`ConfigKind`]'s name,

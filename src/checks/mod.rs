@@ -3,11 +3,14 @@
 mod advice;
 mod catalog;
 mod cloud_warnings;
+mod evidence;
 mod explain;
 mod faults;
 mod trial;
 
 use std::sync::Arc;
+
+pub use evidence::Unplaced;
 
 use crate::{
     assets::{Assets, Binaries},

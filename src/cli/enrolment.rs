@@ -1,5 +1,7 @@
 //! The commands under `machine` that concern trust and the agent.
 
+use std::net::IpAddr;
+
 use super::{
     Output,
     fleet::{Batch, Machines, Selection, Style},
@@ -28,6 +30,12 @@ pub enum Command {
         /// Instead give new hardware the id, secrets, key and BMC password of the machine whose name it took; this cannot be undone
         #[arg(long, conflicts_with = "id")]
         same_machine: bool,
+        /// Instead take this as the machine's own address from now on; with no IP, the one that was not believed
+        #[arg(long, value_name = "IP", num_args = 0..=1, conflicts_with_all = ["id", "same_machine"])]
+        address: Option<Option<IpAddr>>,
+        /// Instead drop the addresses that were approved or not believed
+        #[arg(long, conflicts_with_all = ["id", "same_machine", "address"])]
+        forget_addresses: bool,
     },
     /// Cancel machines' live operations; no installer is served for them afterwards
     Cancel(Machines),
@@ -75,12 +83,11 @@ pub enum Command {
 impl Command {
     pub async fn run(self, client: &Client, output: &Output) -> anyhow::Result<()> {
         match self {
-            Self::Approve { name, id, same_machine } => {
-                let it = client
-                    .identity()
-                    .approve(ApproveRequest { name, id: id.unwrap_or_default(), same_machine })
-                    .await?
-                    .into_inner();
+            Self::Approve { name, id, same_machine, address, forget_addresses } => {
+                let address = address.map(|ip| ip.map(|ip| ip.to_string()).unwrap_or_default());
+                let id = id.unwrap_or_default();
+                let request = ApproveRequest { name, id, same_machine, address, forget_addresses };
+                let it = client.identity().approve(request).await?.into_inner();
                 output.done(&it, format_args!("approved {}", it.approved))
             }
             Self::Cancel(machines) => {

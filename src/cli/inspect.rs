@@ -2,6 +2,7 @@
 
 use std::{
     io::{self, Write},
+    net::IpAddr,
     path::PathBuf,
 };
 
@@ -56,6 +57,9 @@ struct Asker {
 pub struct Explain {
     #[command(flatten)]
     asker: Asker,
+    /// The address that the request comes from [default: the machine's own]
+    #[arg(long, value_name = "IP")]
+    from: Option<IpAddr>,
 }
 
 impl Explain {
@@ -70,8 +74,11 @@ impl Explain {
         let request = ExplainRequest {
             machine: machine.unwrap_or_default(),
             labels: label.into_iter().collect(),
+            from: self.from.map(|address| address.to_string()).unwrap_or_default(),
         };
         let it = client.catalog().explain(request).await?.into_inner();
+        let known = it.addresses.iter().map(|(address, source)| format!("{address}, by {source}"));
+        let known = Vec::from_iter(known).join("; ");
         output.either(&it, || {
             output::fields(&[
                 ("machine", &it.machine),
@@ -82,6 +89,10 @@ impl Explain {
                 ("state", &it.lifecycle),
                 ("action", &it.action.replace('_', " ")),
                 ("because", &it.reason),
+                ("known at", &known),
+                ("address", &it.placement),
+                ("token", &it.token),
+                ("secrets", &it.secrets),
             ])?;
             for miss in &it.near_misses {
                 output::line(format_args!("not group {:?}: {}", miss.group, miss.why))?;

@@ -95,7 +95,7 @@ pub struct Add {
     #[arg(long, value_name = "KEY=VALUE", requires = "bmc", value_parser = output::parse_pair)]
     bmc_option: Vec<(String, String)>,
     /// Who gets its tokens [default: the server's --trust]
-    #[arg(long, value_parser = ["network", "armed"])]
+    #[arg(long, value_parser = ["network", "armed", "open"])]
     trust: Option<String>,
     /// A name that gets a token of its own, or NAME,audience=AUDIENCE,algorithm=ES256; it repeats
     #[arg(long, value_name = "NAME", value_parser = super::token::parse_agent)]
@@ -268,6 +268,8 @@ fn show(status: &MachineStatus) -> io::Result<()> {
         ("boot", &status.boot_id),
         ("booted", &status.boot_started),
         ("booted from", &status.boot_address),
+        ("approved at", &status.approved_addresses.join(", ")),
+        ("not believed", &status.refused_addresses.join(", ")),
         ("trust", &machine.trust),
         ("agent", &agent.status),
         ("agent version", &agent.version),

@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use crate::{
     boot::{
-        self, ConfigKind, MachineRef, Plan, Refusal, Request, Result,
+        self, Approved, ConfigKind, MachineRef, Plan, Refusal, Request, Result,
         script::{self, Target},
     },
     model::{AgentConfig, Labels, Timestamp},
@@ -23,6 +23,10 @@ pub struct RenderContext {
     pub profile: Arc<ProfileEntry>,
     /// The machine's labels with the disk that an operation approved, if one is behind this.
     pub fixed_labels: Option<Labels>,
+    /// What was approved, if this is for an installer that had no script.
+    pub disc: Option<Box<Approved>>,
+    /// Its seed gives cloud-init nothing to do.
+    pub is_inert: bool,
 }
 
 impl RenderContext {
@@ -44,7 +48,9 @@ impl RenderContext {
     ) -> Self {
         let declared = subject.as_ref().and_then(|subject| subject.declared.as_deref());
         let fixed_labels = plan.approved.as_ref().map(|_| plan.labels_of(declared));
-        Self { snapshot, subject, request, group: plan.group, profile: plan.profile, fixed_labels }
+        let Plan { group, profile, approved, from_disc, is_inert, .. } = plan;
+        let disc = approved.filter(|_| from_disc);
+        Self { snapshot, subject, request, group, profile, fixed_labels, disc, is_inert }
     }
 
     pub fn select(
@@ -69,8 +75,7 @@ impl RenderContext {
 
     /// Whether the kernel that the profile boots runs the Ignition config itself.
     pub fn runs_ignition(&self) -> bool {
-        let target = self.target().unwrap_or_default();
-        target.args.iter().chain([&target.kernel]).any(|text| text.contains(".config.url="))
+        boot::is_named_by_kernel(&self.profile, ConfigKind::Ignition)
     }
 
     /// The half of matchbox's two-stage flow that goes to the disk.
@@ -90,6 +95,7 @@ impl RenderContext {
             profile.rackboot.install && !self.is_second_stage() && (has_own || self.runs_ignition())
         };
         self.has_agent()
+            && !self.is_inert
             && match part {
                 ConfigKind::Ignition => !for_installer(),
                 ConfigKind::VendorData => !profile.cloud_id.is_empty(),

@@ -6,7 +6,7 @@ mod render;
 
 use std::sync::Arc;
 
-pub use context::RenderContext;
+pub use context::{RenderContext, uses_agent};
 pub use credentials::{Grant, Needs};
 
 use crate::{identity::Identity, keys::Keys, secrets::Secrets};

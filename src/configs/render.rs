@@ -40,6 +40,9 @@ impl Renderer {
         machine: Option<&MachineState>,
         grant: Grant<'_>,
     ) -> Result<Rendered> {
+        if context.is_inert && matches!(part, ConfigKind::UserData | ConfigKind::VendorData) {
+            return Ok(Rendered { body: "#cloud-config\n{}\n".into(), warnings: Vec::new() });
+        }
         let Some(template) = part.template(&context.snapshot, &context.profile)? else {
             let body = if part == ConfigKind::MetaData {
                 meta_data(context, machine)

@@ -1,7 +1,11 @@
-//! `rackboot doctor`'s checks of the clock, the disks, the catalog and the BMCs.
+//! `rackboot doctor`'s checks of the clock, the disks, the catalog, addresses and the BMCs.
+
+mod addresses;
+mod finding;
 
 use std::{io, path::Path, process::Stdio, sync::Arc, time::Duration};
 
+pub use finding::Finding;
 use futures_util::{StreamExt, future::BoxFuture, stream};
 use nix::sys::statvfs::statvfs;
 
@@ -12,7 +16,6 @@ use crate::{
     model::Timestamp,
     power::Power,
     records::Records,
-    snapshot::Severity,
     tasks::Blocking,
 };
 
@@ -20,27 +23,6 @@ const LOGINS_AT_ONCE: usize = 64;
 /// Before this release was written: the start of December 2026.
 const EARLIEST: Timestamp = Timestamp(1_796_083_200_000);
 const MIB: u64 = 1 << 20;
-
-pub struct Finding {
-    pub check: &'static str,
-    /// `None` if all is well.
-    pub severity: Option<Severity>,
-    pub message: String,
-}
-
-impl Finding {
-    pub fn ok(check: &'static str, message: impl ToString) -> Self {
-        Self { check, severity: None, message: message.to_string() }
-    }
-
-    pub fn warning(check: &'static str, message: impl ToString) -> Self {
-        Self { severity: Some(Severity::Warning), ..Self::ok(check, message) }
-    }
-
-    pub fn error(check: &'static str, message: impl ToString) -> Self {
-        Self { severity: Some(Severity::Error), ..Self::ok(check, message) }
-    }
-}
 
 /// The checks of ports and flags, which only whoever started the server can make.
 pub type HostChecks = Box<dyn Fn() -> BoxFuture<'static, Vec<Finding>> + Send + Sync>;
@@ -84,6 +66,8 @@ impl Doctor {
                 )
             },
         });
+        let unplaced = self.checker.blocking(|checker| checker.unplaced()).await;
+        findings.extend(unplaced.into_iter().flat_map(addresses::findings));
         findings.extend(logins);
         findings
     }

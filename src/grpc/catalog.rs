@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use tonic::{Request, Response};
+use tonic::{Request, Response, Status};
 
 use super::{Answer, Api, Caller};
 use crate::{
-    boot::{Action, ConfigKind, Refusal},
+    boot::{Action, ConfigKind, Credentials, Refusal},
     catalog::{Catalog, Key, Kind, Parsed, parse},
     document::Format,
     proto::v1::{self, *},
@@ -192,8 +192,20 @@ impl v1::catalog_server::Catalog for Api {
     }
 
     async fn explain(&self, request: Request<ExplainRequest>) -> Answer<ExplainResponse> {
-        let ExplainRequest { machine, labels } = request.into_inner();
-        let it = self.checker.blocking(move |checker| checker.explain(&machine, &labels)).await?;
+        let ExplainRequest { machine, labels, from } = request.into_inner();
+        let peer = (!from.is_empty()).then(|| from.parse()).transpose();
+        let peer =
+            peer.map_err(|_| Status::invalid_argument(format!("{from:?} is not an IP address")))?;
+        let it =
+            self.checker.blocking(move |checker| checker.explain(&machine, &labels, peer)).await?;
+        let addresses = it.evidence.iter().flat_map(|evidence| &evidence.addresses);
+        let addresses =
+            addresses.map(|(at, source)| (at.to_string(), source.to_string())).collect();
+        let verdicts = it.evidence.map(|evidence| {
+            let Credentials { token, secrets } = evidence.credentials;
+            [evidence.placement.name(), token.name(), secrets.name()].map(String::from)
+        });
+        let [placement, token, secrets] = verdicts.unwrap_or_default();
         let action = match &it.decision.action {
             Action::Boot(plan) if plan.install => "install",
             Action::Boot(_) => "boot",
@@ -218,6 +230,10 @@ impl v1::catalog_server::Catalog for Api {
             lifecycle: it.lifecycle.map_or("", |it| it.name()).into(),
             reason: it.decision.reason,
             faults: faults(&it.faults),
+            addresses,
+            placement,
+            token,
+            secrets,
         }))
     }
 

@@ -6,7 +6,7 @@ use tonic::{Request, Response, Status};
 
 use super::{Answer, Api, Caller};
 use crate::{
-    boot::Cancellation,
+    boot::{AddressApproval, Cancellation},
     proto::v1::{self, *},
     secrets,
     tasks::Blocking,
@@ -22,12 +22,26 @@ fn open<T>(request: Request<T>) -> (String, T) {
 #[tonic::async_trait]
 impl v1::identity_server::Identity for Api {
     async fn approve(&self, request: Request<ApproveRequest>) -> Answer<ApproveResponse> {
-        let (caller, ApproveRequest { name, id, same_machine }) = open(request);
-        let approved = match (same_machine, id.is_empty()) {
-            (false, _) => self.identity.approve(&name, &id, &caller).await?,
-            (true, true) => self.identity.give_old_id(&name, &caller).await?,
-            (true, false) => {
-                return Err(Status::invalid_argument("give `id` or `same_machine`, and not both"));
+        let (caller, ApproveRequest { name, id, same_machine, address, forget_addresses }) =
+            open(request);
+        let approve_address = |approval| self.identity.approve_address(&name, approval, &caller);
+        let approved = match (id.is_empty(), same_machine, address.as_deref(), forget_addresses) {
+            (_, false, None, false) => self.identity.approve(&name, &id, &caller).await?,
+            (true, true, None, false) => self.identity.give_old_id(&name, &caller).await?,
+            (true, false, Some(text), false) => {
+                let address =
+                    (!text.is_empty()).then(|| text.parse()).transpose().map_err(|_| {
+                        Status::invalid_argument(format!(
+                            "{text:?} is not an IP address; give one such as 192.0.2.11"
+                        ))
+                    })?;
+                approve_address(AddressApproval::Lasting(address)).await?
+            }
+            (true, false, None, true) => approve_address(AddressApproval::Forget).await?,
+            _ => {
+                return Err(Status::invalid_argument(
+                    "give only one of `id`, `same_machine`, `address` and `forget_addresses`",
+                ));
             }
         };
         Ok(Response::new(ApproveResponse { approved }))

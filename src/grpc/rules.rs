@@ -80,7 +80,7 @@ pub fn rule(service: &str, method: &str) -> Option<Rule> {
         // It logs in to every BMC.
         ("Catalog", "Doctor") => Rule::Reads(Operator),
         ("Identity", "CancelProvision") => changes!(Cancel.role(), v1::CancelProvisionRequest, |it| ("cancel provision", it.name)),
-        ("Identity", "Approve") => changes!(Operator, v1::ApproveRequest, |it| (flagged("approve", it.same_machine, "same-machine"), it.name)),
+        ("Identity", "Approve") => changes!(Operator, v1::ApproveRequest, |it| (approval(&it), it.name)),
         ("Identity", "RevokeTokens") => changes!(Operator, v1::RevokeTokensRequest, |it| (flagged("revoke tokens", it.keep_key, "keep-key"), it.name)),
 
         // Each of the rest chooses what machines run as root, or hands out a credential.
@@ -134,6 +134,14 @@ fn automation(bytes: &[u8]) -> Option<Change> {
     } else {
         Change::new(Admin, "resume", "automation")
     })
+}
+
+fn approval(request: &v1::ApproveRequest) -> String {
+    match &request.address {
+        Some(_) => flagged("approve", true, "address"),
+        None if request.forget_addresses => flagged("approve", true, "forget-addresses"),
+        None => flagged("approve", request.same_machine, "same-machine"),
+    }
 }
 
 fn flagged(action: &str, is_set: bool, flag: &str) -> String {

@@ -29,10 +29,7 @@ impl Routes {
                 self.identity.report(&boot, None, install_outcome(word, call).await?).await?;
                 Ok(reply::text("ok\n"))
             }
-            ["approved", "ignition"] => {
-                let config = self.config(Via::PatientTicket(ticket), ConfigKind::Ignition, call);
-                Ok(config_reply(ConfigKind::Ignition, config.await?, call))
-            }
+            ["approved", "ignition"] => self.patient_ignition(Via::Ticket(ticket), call).await,
             [name] => {
                 let part = ConfigKind::from_name(name)
                     .filter(|part| !part.is_seed())
@@ -41,6 +38,12 @@ impl Routes {
             }
             _ => Err(reply::no_route()),
         }
+    }
+
+    pub(super) async fn patient_ignition(&self, via: Via<'_>, call: &mut Call) -> Answer {
+        call.is_patient = true;
+        let config = self.config(via, ConfigKind::Ignition, call).await?;
+        Ok(config_reply(ConfigKind::Ignition, config, call))
     }
 
     pub(super) async fn seed_by_mac(&self, mac: &str, file: &str, call: &Call) -> Answer {

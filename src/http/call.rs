@@ -22,6 +22,8 @@ pub struct Call {
     pub peer: IpAddr,
     pub local: IpAddr,
     pub outbox: Option<Outbox>,
+    /// It came by a route for clients that wait for an approval however long it takes.
+    pub is_patient: bool,
 }
 
 impl Call {

@@ -43,8 +43,8 @@ impl Routes {
     async fn matchbox_body(&self, route: &str, call: &Call) -> Result<Bytes, Refusal> {
         Ok(match route {
             "boot.ipxe" | "boot.ipxe.0" => BOOTSTRAP.into(),
-            "ipxe" => self.script(&self.labels(call)?, Flavour::MatchboxIpxe, call).await?.into(),
-            "grub" => self.script(&self.labels(call)?, Flavour::MatchboxGrub, call).await?.into(),
+            "ipxe" => self.script(self.labels(call)?, Flavour::MatchboxIpxe, call).await?.into(),
+            "grub" => self.script(self.labels(call)?, Flavour::MatchboxGrub, call).await?.into(),
             "metadata" => self.netboot.metadata(&self.labels(call)?)?.into(),
             name => {
                 let part = ConfigKind::from_name(name)

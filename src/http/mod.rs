@@ -4,6 +4,7 @@ mod assets;
 mod boots;
 mod call;
 mod content;
+mod forwarded;
 mod identity;
 mod matchbox;
 mod network;
@@ -24,6 +25,7 @@ pub use signing::Signer;
 
 use crate::{
     boot,
+    netboot::Via,
     transport::http::{Handler, Link},
 };
 
@@ -37,8 +39,17 @@ impl Handler for Routes {
     ) -> Reply {
         let (began, (head, body)) = (Instant::now(), request.into_parts());
         let query = head.uri.query().unwrap_or_default().to_owned();
-        let mut call =
-            Call { method: head.method, query, headers: head.headers, body, peer, local, outbox };
+        let peer = forwarded::client_address(peer, &head.headers, &self.settings.trusted_proxies);
+        let mut call = Call {
+            method: head.method,
+            query,
+            headers: head.headers,
+            body,
+            peer,
+            local,
+            outbox,
+            is_patient: false,
+        };
         let mut reply = self.route(head.uri.path(), &mut call).await.unwrap_or_else(reply::refusal);
         let (method, status) = (&call.method, reply.status());
         tracing::debug!("{peer} HTTP {method} {} {}", loggable(head.uri.path()), status.as_u16());
@@ -59,6 +70,9 @@ impl Routes {
             // Ours come first because they never redirect: Ignition would drop its headers.
             ["boot", ticket, rest @ ..] => self.by_ticket(ticket, rest, call).await,
             ["cloud-init", mac, file] => self.seed_by_mac(mac, file, call).await,
+            ["approved", "ignition"] => {
+                self.patient_ignition(Via::Labels(self.labels(call)?), call).await
+            }
             ["agent", hash] => self.agent_binary(hash, call),
             ["v1", name] => self.identity(name, call).await,
             [".well-known", name] => self.well_known(name, call),

@@ -35,6 +35,6 @@ impl Routes {
     pub(super) async fn machine_script(&self, call: &Call) -> Answer {
         let said = self.labels(call)?;
         let request = self.netboot.identify(said.labels, call.peer, said.base_url)?;
-        Ok(reply::text(self.script(&request, Flavour::Ipxe, call).await?).private())
+        Ok(reply::text(self.script(request, Flavour::Ipxe, call).await?).private())
     }
 }

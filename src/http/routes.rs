@@ -27,7 +27,7 @@ pub struct Routes {
 impl Routes {
     pub(super) async fn script(
         &self,
-        request: &boot::Request,
+        request: boot::Request,
         flavour: Flavour,
         call: &Call,
     ) -> Result<String, Refusal> {
@@ -45,7 +45,7 @@ impl Routes {
     ) -> Result<Bytes, Refusal> {
         match call.is_probe() {
             true => self.netboot.probe_config(via, part),
-            false => self.netboot.config(via, part).await,
+            false => self.netboot.config(via, part, call.is_patient).await,
         }
     }
 

@@ -2,7 +2,10 @@
 
 use super::Identity;
 use crate::{
-    boot::{MachineEvent, MachineRecord, MachineRef, Refusal, RefusalKind, Result},
+    boot::{
+        AddressApproval, MachineEvent, MachineRecord, MachineRef, Refusal, RefusalKind, Result,
+    },
+    model::Timestamp,
     snapshot::Snapshot,
     state::Tx,
 };
@@ -29,6 +32,9 @@ impl Identity {
         let subject = self.records.known(name).await?;
         let snapshot = self.records.snapshot();
         let record = self.records.record_of(&snapshot, &subject)?;
+        if id.is_empty() && record.only_an_address_waits(Timestamp::now()) {
+            return self.approve_address(name, AddressApproval::Waiting, caller).await;
+        }
         let key = record.machine().key.as_ref().filter(|key| key.on_disk);
         let group = key.and_then(|key| snapshot.groups.get(&key.role.group));
         let event = MachineEvent::Approved {
@@ -52,6 +58,20 @@ impl Identity {
             return self.give_old_id(name, caller).await;
         }
         Err(refusal)
+    }
+
+    /// Returns what it approved.
+    pub async fn approve_address(
+        &self,
+        name: &str,
+        approval: AddressApproval,
+        caller: &str,
+    ) -> Result<String> {
+        let subject = self.records.known(name).await?;
+        let event = MachineEvent::AddressApproved { approval, by: caller.into() };
+        let applied = self.records.apply((&subject).into(), event).await;
+        let applied = applied.map_err(|refusal| cannot_approve(&subject, &refusal))?;
+        Ok(applied.approved().unwrap_or_default().into())
     }
 
     /// Gives hardware the id of the machine whose name it took, and returns what it did.

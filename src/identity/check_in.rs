@@ -8,8 +8,8 @@ use tokio::time::{Instant, sleep_until};
 use super::{Identity, agent_settings::AgentSettings};
 use crate::{
     boot::{
-        AgentBuild, AgentCaller, Enrolment, MachineEvent, MachineRecord, MachineRef, Refusal,
-        RefusalKind, Result, SecretAccess, unknown_key,
+        self, AgentBuild, AgentCaller, Claim, Enrolment, KeyEvidence, MachineEvent, MachineRecord,
+        MachineRef, Refusal, RefusalKind, Result, SecretAccess, Verdict, unknown_key,
     },
     model::{EventKind, Facts, Hooks, Outcome, Sensitive, Stage, Timestamp, Topic},
     presence::{AgentOrder, POLL, Signal},
@@ -233,7 +233,10 @@ impl Identity {
             )?;
             tokens.insert(agent.name.as_str().to_owned(), token);
         }
-        let secrets = match &key.role.cleared {
+        let evidence = KeyEvidence { is_approved: key.role.cleared.is_some() };
+        let earned = boot::credentials(self.records.trust(Some(&subject)), Claim::Key(evidence));
+        let secrets = match key.role.cleared.as_ref().filter(|_| earned.secrets == Verdict::Granted)
+        {
             Some(cleared) => Some(self.secrets.secrets_for(&subject, cleared)?),
             None => {
                 let cleared = SecretAccess { group: Some(key.role.group.clone()) };

@@ -9,7 +9,7 @@ use super::table::LeaseTable;
 use crate::{
     boot::{Refusal, Result},
     model::{
-        Timestamp,
+        MacAddr, Timestamp,
         network::{Lease, LeaseState, Subnet},
     },
     settings::Settings,
@@ -102,6 +102,11 @@ impl Leases {
         let wanted =
             |lease: &&Lease| lease.expires > now || (all && lease.state != LeaseState::Offered);
         leases.iter().filter(wanted).cloned().collect()
+    }
+
+    /// The running leases of the cards, and that of the address.
+    pub fn bound(&self, cards: &[MacAddr], address: Option<IpAddr>) -> Vec<(MacAddr, IpAddr)> {
+        self.table.lock().bound(cards, address, Timestamp::now())
     }
 
     pub fn pools(&self) -> Vec<PoolUse> {

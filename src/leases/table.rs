@@ -1,7 +1,7 @@
 //! Who gets which address. Pure: the caller brings the time, and saves the changes.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap, hash_map::Entry},
     hash::{DefaultHasher, Hash, Hasher},
     mem,
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
@@ -99,6 +99,8 @@ struct Cursor {
 pub struct LeaseTable {
     leases: BTreeMap<IpAddr, Lease>,
     by_client: HashMap<ClientId, Vec<IpAddr>>,
+    /// IPv6 leases, whose client is not their MAC.
+    by_mac: HashMap<ClientId, Vec<IpAddr>>,
     by_expiry: BTreeSet<(Timestamp, IpAddr)>,
     cursors: HashMap<AddressRange, Cursor>,
     /// With the end of the lease from before the change.
@@ -120,6 +122,7 @@ impl LeaseTable {
         let mut table = Self {
             leases: BTreeMap::new(),
             by_client: HashMap::new(),
+            by_mac: HashMap::new(),
             by_expiry: BTreeSet::new(),
             cursors: HashMap::new(),
             unsaved: BTreeMap::new(),
@@ -133,6 +136,22 @@ impl LeaseTable {
 
     pub fn iter(&self) -> impl Iterator<Item = &Lease> {
         self.leases.values()
+    }
+
+    /// The running leases of the cards, and that of the address.
+    pub fn bound(
+        &self,
+        cards: &[MacAddr],
+        address: Option<IpAddr>,
+        now: Timestamp,
+    ) -> Vec<(MacAddr, IpAddr)> {
+        let own = cards.iter().flat_map(|card| {
+            [&self.by_client, &self.by_mac].map(|index| index.get(&ClientId::Mac(*card)))
+        });
+        let leases = own.flatten().flatten().chain(&address).filter_map(|at| self.leases.get(at));
+        let running =
+            leases.filter(|lease| lease.state == LeaseState::Bound && lease.expires > now);
+        running.filter_map(|lease| Some((lease.mac?, lease.address))).collect()
     }
 
     /// What changed since the last call.
@@ -375,6 +394,9 @@ impl LeaseTable {
     fn put(&mut self, lease: Lease) {
         self.remove(lease.address);
         self.by_client.entry(lease.client.clone()).or_default().push(lease.address);
+        if let Some(card) = ipv6_card(&lease) {
+            self.by_mac.entry(card).or_default().push(lease.address);
+        }
         self.by_expiry.insert((lease.expires, lease.address));
         self.leases.insert(lease.address, lease);
     }
@@ -382,13 +404,22 @@ impl LeaseTable {
     fn remove(&mut self, address: IpAddr) {
         let Some(old) = self.leases.remove(&address) else { return };
         self.by_expiry.remove(&(old.expires, address));
-        if let Some(addresses) = self.by_client.get_mut(&old.client) {
-            addresses.retain(|other| *other != address);
-            if addresses.is_empty() {
-                self.by_client.remove(&old.client);
+        let card = ipv6_card(&old);
+        for (index, key) in [(&mut self.by_client, Some(old.client)), (&mut self.by_mac, card)] {
+            if let Some(Entry::Occupied(mut addresses)) = key.map(|key| index.entry(key)) {
+                addresses.get_mut().retain(|other| *other != address);
+                if addresses.get().is_empty() {
+                    addresses.remove();
+                }
             }
         }
     }
+}
+
+/// Only for a lease that was granted, since one MAC can ask for any number of offers.
+fn ipv6_card(lease: &Lease) -> Option<ClientId> {
+    let is_granted = lease.address.is_ipv6() && lease.state == LeaseState::Bound;
+    lease.mac.filter(|_| is_granted).map(ClientId::Mac)
 }
 
 /// The sum must be within a range.

@@ -13,11 +13,13 @@ pub const DEFAULT_AGENT: &str = "default";
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Trust {
-    /// Whoever presents the MAC or the ticket.
+    /// An address that is known to be the machine's, or one that takes an operation's boot.
     #[default]
     Network,
     /// Only the ticket of a boot that an operator started or approved.
     Armed,
+    /// Whoever presents the MAC or the ticket, from any address.
+    Open,
 }
 
 impl FromStr for Trust {
@@ -27,7 +29,8 @@ impl FromStr for Trust {
         match text {
             "network" => Ok(Self::Network),
             "armed" => Ok(Self::Armed),
-            _ => Err("choose network or armed"),
+            "open" => Ok(Self::Open),
+            _ => Err("choose network, armed or open"),
         }
     }
 }

@@ -63,6 +63,8 @@ pub enum EventKind {
     Resumed,
     BadTemplate,
     AwaitsApproval,
+    /// A request by its MAC came from an address that is not its own. It is no part of a boot.
+    OtherAddress,
     Enrolled,
     /// Its agent began a boot.
     DiskBoot,
@@ -88,6 +90,7 @@ impl From<EventKind> for Topic {
             NoGroup | LocalDisk | Install | Retry | GaveUp => Stage::Script,
             Stopped => Stage::Kernel,
             BadTemplate | AwaitsApproval => Stage::Config,
+            OtherAddress => Stage::Token,
             Enrolled | DiskBoot => Stage::Agent,
         };
         Self(stage, Some(mark))

@@ -1,19 +1,16 @@
 //! Ignition, cloud-init and generic configs, by labels or by ticket.
 
-use std::{fmt::Display, net::IpAddr};
+use std::fmt::Display;
 
 use bytes::Bytes;
 
-use super::{
-    Netboot,
-    scripts::{no_mac, outcome_of},
-};
+use super::{Netboot, by_mac::Admission, scripts::outcome_of};
 use crate::{
     boot::{
-        self, Boot, ConfigByMac, ConfigKind, Lifecycle, MachineEvent, MachineRecord, MachineRef,
-        Refusal, RefusalKind, Request, Result,
+        self, Boot, Cause, ConfigKind, Lifecycle, MachineEvent, MachineRecord, MachineRef,
+        Placement, Reach, Refusal, RefusalKind, Request, Result,
     },
-    configs::{Grant, Needs, RenderContext},
+    configs::{Grant, RenderContext},
     model::{EventKind, Outcome, Stage, Timestamp, Topic},
     records::Locator,
     render::{self, Rendered},
@@ -24,19 +21,37 @@ use crate::{
 pub enum Via<'a> {
     Labels(Request),
     Ticket(&'a str),
-    /// From a client that will wait for an approval however long it takes.
-    PatientTicket(&'a str),
 }
 
 struct Asked {
     subject: Option<MachineRef>,
-    peer: Option<IpAddr>,
+    /// `None` for a ticket.
+    request: Option<Request>,
     context: Result<RenderContext>,
     record: Option<MachineRecord>,
     /// The boot whose ticket was shown.
     ticket: Option<Boot>,
     /// Why the history is only this replica's copy.
     outage: Option<Refusal>,
+}
+
+impl Asked {
+    /// Whether a refusal says nothing of how the machine's boot is going, since anyone could have
+    /// caused it: with an old ticket, for a config that this boot has no use for, or from elsewhere.
+    fn is_astray(&self, refusal: &Refusal, has_template: bool) -> bool {
+        let is_denied = self.context.is_err() && refusal.kind == RefusalKind::Denied;
+        let (Some(request), Some(record)) = (&self.request, &self.record) else {
+            let is_over = self.context.is_err() && refusal.kind == RefusalKind::Absent;
+            return is_denied || (self.ticket.is_some() && is_over);
+        };
+        let ordered = record.boot().filter(|boot| boot.approved.is_some());
+        is_denied
+            || ordered.is_some_and(|boot| {
+                let is_own =
+                    boot.claimant == request.peer || record.place(request) == Placement::Confirmed;
+                !is_own || (self.context.is_ok() && !has_template)
+            })
+    }
 }
 
 fn check_ticket(boot: &Boot, record: &MachineRecord, now: Timestamp) -> Result<()> {
@@ -64,7 +79,7 @@ impl Netboot {
         let (snapshot, now) = (self.records.snapshot(), Timestamp::now());
         let request = match via {
             Via::Labels(request) => request,
-            Via::Ticket(ticket) | Via::PatientTicket(ticket) => {
+            Via::Ticket(ticket) => {
                 let (boot, record) = self.identity.boot_of(Purpose::Config, ticket)?;
                 let subject = MachineRef::of_record(&snapshot, record.machine());
                 let context = check_ticket(&boot, &record, now)
@@ -80,7 +95,7 @@ impl Netboot {
                 let (record, ticket) = (Some(record), Some(boot));
                 return Ok(Asked {
                     subject: Some(subject),
-                    peer: None,
+                    request: None,
                     context,
                     record,
                     ticket,
@@ -89,6 +104,7 @@ impl Netboot {
             }
         };
         let subject = request.mac().map(|mac| MachineRef::of_mac(&snapshot, mac));
+        let request = self.records.with_whereabouts(&snapshot, subject.as_ref(), request);
         let (mut record, mut outage) = (None, None);
         if let Some(subject) = subject.as_ref().filter(|_| self.records.has_state()) {
             record = Some(self.records.record_of(&snapshot, subject).or_else(|cause| {
@@ -105,10 +121,9 @@ impl Netboot {
             &request,
             now,
         );
-        let peer = request.peer;
-        let context =
-            plan.map(|plan| RenderContext::of_plan(snapshot, subject.clone(), request, plan));
-        Ok(Asked { subject, peer, context, record, ticket: None, outage })
+        let context = plan
+            .map(|plan| RenderContext::of_plan(snapshot, subject.clone(), request.clone(), plan));
+        Ok(Asked { subject, request: Some(request), context, record, ticket: None, outage })
     }
 
     /// What a request would get, with stand-ins for credentials. It changes nothing.
@@ -120,53 +135,83 @@ impl Netboot {
             .body)
     }
 
-    pub async fn config(&self, via: Via<'_>, part: ConfigKind) -> Result<Bytes> {
-        let patient = matches!(via, Via::PatientTicket(_));
-        let Asked { subject, peer, context, record, ticket, outage } = self.locate(via, part)?;
-        if let (Ok(context), Some(boot)) = (&context, &ticket)
-            && self.must_wait(context, part, boot)
+    /// A client that `is_patient` will wait for an approval however long it takes.
+    pub async fn config(&self, via: Via<'_>, part: ConfigKind, is_patient: bool) -> Result<Bytes> {
+        let asked = self.locate(via, part)?;
+        let Asked { subject, request, context, record, ticket, .. } = &asked;
+        if let (Ok(context), Some(known)) = (context, record.as_ref().zip(ticket.as_ref()))
+            && let Some(waits) = self.obstacle(context, part, known)
         {
-            return self.hold(context, part, boot, patient).await;
+            let (_, boot) = known;
+            let since = self.hold(boot, &waits).await?.filter(|_| !is_patient);
+            let source = self.keys.boot_url(&boot.base_url, &boot.id)? + "/approved/ignition";
+            return self.forwarding_config(context, part, since, &source)?.ok_or(waits);
         }
+        let admission = context.as_ref().map_err(Refusal::clone).and_then(|context| {
+            check_exists(context, part)?;
+            let by_mac = record.as_ref().filter(|_| ticket.is_none());
+            by_mac
+                .map_or(Ok(Admission::Whole(None)), |known| self.admit_by_mac(context, part, known))
+        });
+        let (Some(subject), Some(record), Some(request)) = (subject, record, request) else {
+            return self.serve_and_note(&asked, part, admission).await;
+        };
+
+        let cause = admission.as_ref().err().and_then(|refusal| refusal.cause);
+        let waits = cause == Some(Cause::UnknownAddress);
+        let is_stranger = cause == Some(Cause::OtherAddress)
+            || Reach::of_config(record, request) == Reach::Nothing;
+        if is_stranger || waits || admission == Ok(Admission::Unplaced) {
+            self.record_stranger((subject, record), request, part.name(), !is_stranger).await;
+        }
+        match (context, admission) {
+            (Ok(context), Err(refusal)) if waits => {
+                let mut waiting = record.machine().addresses.waiting(Timestamp::now());
+                let own = waiting.find(|own| Some(own.address) == request.peer && !is_patient);
+                let source =
+                    format!("{}/approved/ignition?{}", request.base_url, request.raw_query);
+                self.forwarding_config(context, part, own.map(|own| own.since), &source)?
+                    .ok_or(refusal)
+            }
+            (_, admission) if is_stranger => Ok(self.serve(&asked, part, admission?).await?.body),
+            (_, admission) => self.serve_and_note(&asked, part, admission).await,
+        }
+    }
+
+    async fn serve_and_note(
+        &self,
+        asked: &Asked,
+        part: ConfigKind,
+        admission: Result<Admission>,
+    ) -> Result<Bytes> {
+        let Asked { subject, request, context, .. } = asked;
+        let peer = request.as_ref().and_then(|request| request.peer);
         let source = context.as_ref().ok().and_then(|context| part.source(&context.profile));
         let source = source.map(|(kind, name)| format!("{kind}/{name}"));
-        let note = |topic: Topic, outcome, detail: &dyn Display| match &subject {
+        let note = |topic: Topic, outcome, detail: &dyn Display| match subject {
             Some(subject) => {
                 self.timeline.record_about(&subject.name, source.clone(), topic, outcome, detail)
             }
             None => self.timeline.record_request((None, peer), topic, outcome, detail),
         };
-        // Anyone can ask with an old ticket, or for a config that this boot has no use for.
-        let is_astray = match &context {
-            Ok(_) => {
-                source.is_none()
-                    && record.as_ref().is_some_and(|record| {
-                        record.boot().is_some_and(|boot| boot.approved.is_some())
-                    })
-                    && ticket.is_none()
-            }
-            Err(refusal) => {
-                (ticket.is_some() && refusal.kind == RefusalKind::Absent)
-                    || refusal.kind == RefusalKind::Denied
-            }
-        };
         let answer = async {
-            let Rendered { body, warnings } =
-                self.serve(&context?, part, (record, outage), ticket).await?;
+            let Rendered { body, warnings } = self.serve(asked, part, admission?).await?;
             warnings
                 .iter()
                 .for_each(|warning| note(Stage::Config.into(), Outcome::Warning, warning));
             // cloud-init asks for its network config first, and has no use for that alone.
             if let Some(source) = source.as_ref().filter(|_| part != ConfigKind::NetworkConfig) {
-                note(
-                    Stage::Config.into(),
-                    Outcome::Done,
-                    &format_args!("{source}, {} bytes", body.len()),
-                );
+                let to = peer.filter(|_| subject.is_some()).map(|peer| format!(", to {peer}"));
+                let detail = match context.as_ref().is_ok_and(|context| context.is_inert) {
+                    true => format!("{source} is its installer's, so it was served empty"),
+                    false => format!("{source}, {} bytes", body.len()),
+                };
+                note(Stage::Config.into(), Outcome::Done, &(detail + &to.unwrap_or_default()));
             }
             Ok(body)
         };
         answer.await.inspect_err(|refusal: &Refusal| {
+            let is_astray = asked.is_astray(refusal, source.is_some());
             let source = source.as_ref().filter(|_| refusal.kind == RefusalKind::Broken);
             let topic = Topic(Stage::Config, source.map(|_| EventKind::BadTemplate));
             let outcome = if is_astray { Outcome::Warning } else { outcome_of(refusal) };
@@ -180,32 +225,29 @@ impl Netboot {
 
     async fn serve(
         &self,
-        context: &RenderContext,
+        asked: &Asked,
         part: ConfigKind,
-        (record, outage): (Option<MachineRecord>, Option<Refusal>),
-        ticket: Option<Boot>,
+        admission: Admission,
     ) -> Result<Rendered> {
-        part.template(&context.snapshot, &context.profile)?;
-        if part == ConfigKind::AgentScript && !context.has_agent() {
-            let key = &context.profile.key;
-            return Err(Refusal::absent(format!(
-                "profile {key:?} has no agent; set `rackboot.agent`"
-            )));
-        }
-        let (by_ticket, planned) = (ticket.is_some(), record.clone());
-        let (record, purpose) = match (record, ticket) {
-            (Some(record), Some(boot)) => {
+        let Asked { request, context, record: planned, ticket, outage, .. } = asked;
+        let (context, by_ticket) = (context.as_ref().map_err(Refusal::clone)?, ticket.is_some());
+        let (record, purpose) = match (planned.clone(), ticket, admission) {
+            (Some(record), Some(boot), _) => {
                 let purpose = if boot.install { Purpose::Disk } else { Purpose::Boot };
-                let event = MachineEvent::ConfigByTicket { boot: boot.id, part };
+                let event = MachineEvent::ConfigByTicket { boot: boot.id.clone(), part };
                 (Some(self.apply_if_news(record, event).await?), Some(purpose))
             }
-            (record, _) => self.fetch_by_labels(context, part, record, outage).await?,
+            (record, _, Admission::Whole(purpose)) => {
+                self.join_boot(context, part, (record, outage.clone()), purpose).await?
+            }
+            (record, ..) => (record, None),
         };
         let boot = record.as_ref().and_then(|record| record.open_boot(Timestamp::now()));
+        let is_keyed = record.as_ref().is_some_and(MachineRecord::is_keyed);
         let grant = match boot {
-            _ if !by_ticket && record.as_ref().is_some_and(MachineRecord::is_keyed) => {
-                Grant::Withheld
-            }
+            _ if !matches!(admission, Admission::Whole(_)) => Grant::Withheld,
+            // A key may have been enrolled since the request was admitted.
+            Some(boot) if !by_ticket && is_keyed && !boot.is_from_disc() => Grant::Withheld,
             Some(boot) => Grant::Boot { boot, by_ticket },
             None => Grant::Nothing,
         };
@@ -215,7 +257,8 @@ impl Netboot {
             Some(Purpose::Disk) => true,
             _ => {
                 context.profile.profile.rackboot.install
-                    && machine.is_none_or(|it| it.lifecycle != Lifecycle::Installed)
+                    && (context.disc.is_some()
+                        || machine.is_none_or(|it| it.lifecycle != Lifecycle::Installed))
             }
         };
         if context.takes_agent(part) {
@@ -226,8 +269,8 @@ impl Netboot {
             rendered.body = context.add_agent(part, &rendered.body, &files, installer)?;
         }
 
-        if let (Some(planned), Some(record)) = (&planned, &record) {
-            let asked = (!by_ticket).then_some(&context.request);
+        if let (Some(planned), Some(record)) = (planned, &record) {
+            let asked = request.as_ref();
             let plan =
                 context.fixed_labels.as_ref().map(|_| (&*context.snapshot, &*context.profile));
             if let Some(event) = boot::last_check(planned, record, part, asked, plan)? {
@@ -248,56 +291,13 @@ impl Netboot {
         }
         Ok(self.records.apply(Locator::Id(record.id()), event).await?.record)
     }
+}
 
-    /// Finds or begins the boot that a request by labels belongs to, if it needs one. Also says what
-    /// the agent's credential may be good for.
-    async fn fetch_by_labels(
-        &self,
-        context: &RenderContext,
-        part: ConfigKind,
-        record: Option<MachineRecord>,
-        outage: Option<Refusal>,
-    ) -> Result<(Option<MachineRecord>, Option<Purpose>)> {
-        let parts = if part == ConfigKind::MetaData { part.served_together() } else { &[part] };
-        let needs_boot = Needs::of_parts(&context.snapshot, &context.profile, parts).boot;
-        let takes_agent = parts.iter().any(|part| context.takes_agent(*part));
-        let Some(subject) = &context.subject else {
-            let needs_mac = needs_boot || takes_agent;
-            return if needs_mac { Err(no_mac(&context.profile.key)) } else { Ok((None, None)) };
-        };
-        let Some(record) = record else {
-            return if needs_boot {
-                self.records.store().map(|_| (None, None))
-            } else {
-                Ok((None, None))
-            };
-        };
-        if let Some(outage) = outage.filter(|_| needs_boot || takes_agent) {
-            return Err(outage);
-        }
-        let purpose = self.admit_by_mac(context, part, &record)?.filter(|_| takes_agent);
-        if record.is_keyed() {
-            return Ok((Some(record), None));
-        }
-        let needs_boot = needs_boot || purpose == Some(Purpose::BootByMac);
-        let invites = purpose == Some(Purpose::DiskByMac);
-        if !needs_boot && !invites && record.open_boot(Timestamp::now()).is_none() {
-            return Ok((Some(record), purpose));
-        }
-
-        let (group, profile) = (context.group.key.clone(), context.profile.key.clone());
-        let (request, new) = (context.request.clone(), self.keys.new_boot()?);
-        let config = ConfigByMac { part, request, group, profile, needs_boot, invites, new };
-        let event = MachineEvent::ConfigByMac(config.into());
-        if !boot::apply(&record, event.clone(), Timestamp::now())?.changed {
-            return Ok((Some(record), purpose));
-        }
-        if needs_boot {
-            self.records.check_capacity(subject, &record, false)?;
-        }
-        match self.records.apply(subject.into(), event).await {
-            Err(_) if !needs_boot && !invites => Ok((Some(record), None)),
-            applied => Ok((Some(applied?.record), purpose)),
-        }
+fn check_exists(context: &RenderContext, part: ConfigKind) -> Result<()> {
+    part.template(&context.snapshot, &context.profile)?;
+    if part == ConfigKind::AgentScript && !context.has_agent() {
+        let key = &context.profile.key;
+        return Err(Refusal::absent(format!("profile {key:?} has no agent; set `rackboot.agent`")));
     }
+    Ok(())
 }

@@ -9,6 +9,7 @@ use super::{
     boot_file::{BootFile, NoBoot},
 };
 use crate::{
+    addresses::Sighting,
     boot::{Action, Request},
     leases::Reservations,
     model::{BootClient, BootMode, EventKind, Firmware, LocalBoot, MacAddr, Outcome, Stage, Topic},
@@ -44,7 +45,8 @@ pub enum Notice<'a> {
     /// A boot client was offered an address, and has yet to ask for it.
     Offered(IpAddr),
     Leased(IpAddr),
-    /// The client is using this address, whoever leased it.
+    Renewed(IpAddr),
+    /// The client is taking this address from another server.
     Using(IpAddr),
     Refused {
         address: IpAddr,
@@ -123,9 +125,13 @@ impl DhcpBackend for Live<'_> {
         if let Some(mac) = mac {
             if let Notice::Booting { address: Some(it), .. }
             | Notice::Leased(it)
+            | Notice::Renewed(it)
             | Notice::Using(it) = notice
             {
                 netboot.timeline.note_address(it, mac);
+            }
+            if let Notice::Using(address) = notice {
+                netboot.records.addresses.share(Sighting { card: mac, address, by_dhcp: true });
             }
             if let Notice::Booting { client, .. } = notice
                 && let Some(firmware) = client.architecture.firmware()
@@ -164,7 +170,7 @@ impl Notice<'_> {
     fn describe(self) -> Option<(Outcome, String)> {
         let warning = |detail| (Outcome::Warning, detail);
         Some(match self {
-            Self::Using(_) => return None,
+            Self::Renewed(_) | Self::Using(_) => return None,
             Self::Offered(address) => (Outcome::Done, format!("offered {address}")),
             Self::Leased(address) => (Outcome::Done, format!("leased {address}")),
             Self::Booting { client, file, address } => {

@@ -67,7 +67,7 @@ impl Netboot {
         let base_url = self.settings.base_url(local);
         if let Some(facts) = grub::facts_in(&String::from_utf8_lossy(name)) {
             let request = self.identify(facts, peer, base_url)?;
-            return self.script(&request, Flavour::Grub).await.map(script);
+            return self.script(request, Flavour::Grub).await.map(script);
         }
         if let Some(mac) = grub::asks_for_firmware(&String::from_utf8_lossy(name)) {
             let is_expected = self.firmware_boots.expect(peer, mac, Instant::now());

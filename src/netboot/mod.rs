@@ -1,13 +1,15 @@
 //! Answers to a booting machine: its boot file, its script and its configs.
 
 mod boot_file;
+mod by_mac;
 mod configs;
 mod dhcp;
 mod files;
 mod firmware_boot;
 mod identify;
 mod scripts;
-mod trust;
+mod strangers;
+mod waiting;
 
 use std::sync::Arc;
 

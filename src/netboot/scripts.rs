@@ -6,7 +6,7 @@ use super::Netboot;
 use crate::{
     boot::{
         self, Action, Cause, Decision, Lifecycle, MachineEvent, MachineRecord, MachineRef, Plan,
-        Refusal, RefusalKind, Request, Result,
+        Reach, Refusal, RefusalKind, Request, Result,
         script::{self, Flavour, Target, files},
     },
     configs::Needs,
@@ -30,9 +30,21 @@ fn chosen(Decision { action, reason }: &Decision) -> Result<Option<&Plan>> {
 
 impl Netboot {
     /// The script that a request would get, with a stand-in for its ticket. It begins no boot.
-    pub fn probe_script(&self, request: &Request, flavour: Flavour) -> Result<String> {
-        let (decision, base_url) = (self.records.decide(request), &request.base_url);
-        let target = chosen(&decision)?.and_then(|plan| {
+    pub fn probe_script(&self, request: Request, flavour: Flavour) -> Result<String> {
+        let snapshot = self.records.snapshot();
+        let subject = request.mac().map(|mac| MachineRef::of_mac(&snapshot, mac));
+        let request = self.records.with_whereabouts(&snapshot, subject.as_ref(), request);
+        self.script_without_boot(&self.records.decide(&request), &request, flavour)
+    }
+
+    fn script_without_boot(
+        &self,
+        decision: &Decision,
+        request: &Request,
+        flavour: Flavour,
+    ) -> Result<String> {
+        let base_url = &request.base_url;
+        let target = chosen(decision)?.and_then(|plan| {
             let profile = &plan.profile.profile;
             let target =
                 Target::new(profile.boot.as_ref()?, base_url, &format!("{base_url}/boot/TICKET"));
@@ -47,16 +59,25 @@ impl Netboot {
     }
 
     /// Answers a request for the boot script. A boot that it begins is on disk first.
-    pub async fn script(&self, request: &Request, flavour: Flavour) -> Result<String> {
+    pub async fn script(&self, request: Request, flavour: Flavour) -> Result<String> {
         let fresh = self.catalog.refresh();
         let snapshot = self.records.snapshot();
         let subject = request.mac().map(|mac| MachineRef::of_mac(&snapshot, mac));
+        let request = &self.records.with_whereabouts(&snapshot, subject.as_ref(), request);
+        let first = self.records.decide_read_only(&snapshot, subject.as_ref(), request);
+        if let Some(known @ (_, record)) = subject.as_ref().zip(first.record.as_ref())
+            && (matches!(first.decision.action, Action::Refuse(_, Some(Cause::OtherAddress)))
+                || Reach::of_script(record, request, Timestamp::now()) == Reach::Nothing)
+        {
+            self.record_stranger(known, request, "script", false).await;
+            return self.script_without_boot(&first.decision, request, flavour);
+        }
         let who = (subject.as_ref(), request.peer);
         let local_boot = self.settings.boot_options(&snapshot, request.mac()).local_boot;
         subject.iter().for_each(|subject| self.note_hardware(subject, request));
         let answer = async {
             let Decided { decision, record } =
-                self.decide_and_save(&snapshot, subject.as_ref(), request, fresh).await?;
+                self.save_decision(&snapshot, subject.as_ref(), request, first, fresh).await?;
             let target = chosen(&decision)?.map(|plan| {
                 let target = self.target(plan, record.as_ref(), request)?;
                 Result::Ok(target.with_shim(&plan.profile.profile, &request.base_url))
@@ -101,16 +122,16 @@ impl Netboot {
         text.ok_or_else(|| Refusal::absent("it boots its own disk"))
     }
 
-    /// Decides, and makes whatever the decision changes durable. No boot is recorded on a snapshot that
-    /// is not known to be `fresh`.
-    async fn decide_and_save(
+    /// Makes whatever the `first` decision changes durable. No boot is recorded on a snapshot that is
+    /// not known to be `fresh`.
+    async fn save_decision(
         &self,
         snapshot: &Arc<Snapshot>,
         subject: Option<&MachineRef>,
         request: &Request,
+        first: Decided,
         fresh: Result<()>,
     ) -> Result<Decided> {
-        let first = self.records.decide_read_only(snapshot, subject, request);
         let (Some(subject), Some(record)) = (subject, &first.record) else { return Ok(first) };
         // Whether a boot that is on record must be told that the machine has moved on.
         let has_boot = record.open_boot(Timestamp::now()).is_some()
@@ -123,8 +144,11 @@ impl Netboot {
         let has_disk =
             record.machine().lifecycle == Lifecycle::Installed || record.machine().locked;
         let (wanted, required) = match &first.decision.action {
+            _ if Reach::of_config(record, request) != Reach::Everything => (false, false),
             Action::Refuse(..) => (false, false),
-            Action::Boot(plan) if plan.retry => (false, false),
+            Action::Boot(plan) if plan.retry => {
+                (record.boot().is_some_and(|boot| boot.claimant != request.peer), false)
+            }
             Action::Boot(plan) => (
                 has_boot || has_disk,
                 plan.approved.is_some() || Needs::of_plan(snapshot, plan).boot,

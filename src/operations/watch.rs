@@ -60,6 +60,10 @@ impl Stages {
         if event.stage == Stage::Power {
             return Vec::new();
         }
+        // It may say why the boot does not come.
+        if event.mark == Some(EventKind::OtherAddress) {
+            return vec![event];
+        }
         if event.stage > Stage::Script && self.reached < Stage::Script {
             self.early.push_back(event);
             self.early.drain(..self.early.len().saturating_sub(EARLY_EVENTS));

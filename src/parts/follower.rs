@@ -7,6 +7,7 @@ use tokio::time::timeout;
 
 use super::Parts;
 use crate::{
+    addresses::Sighting,
     boot::{Result, script::Expected},
     console::Relayed,
     model::{Event, EventKind, MacAddr},
@@ -24,6 +25,7 @@ const EXPIRE_EVERY: Duration = Duration::from_secs(1);
 enum ReplicaMessage {
     Agent(Signal),
     Console(String, Relayed),
+    Sighting(Sighting),
     /// Who is at an address, and the files that it will ask for.
     #[serde(rename = "Visitor")]
     BootingClient(IpAddr, MacAddr, Vec<Expected>),
@@ -148,6 +150,7 @@ impl Parts {
     fn handle_message(&self, message: ReplicaMessage) {
         match message {
             ReplicaMessage::Agent(signal) => self.presence.hear(signal),
+            ReplicaMessage::Sighting(sighting) => _ = self.records.addresses.hear(sighting),
             ReplicaMessage::Console(machine, relayed) => {
                 self.consoles.hear_of_console(&machine, relayed)
             }

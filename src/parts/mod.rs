@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use crate::{
     access::{Access, Sessions},
+    addresses::Addresses,
     assets::{Assets, Binaries},
     boot::{Refusal, Result},
     catalog::Catalog,
@@ -85,6 +86,7 @@ impl Parts {
         let keys = Keys::load(&settings, &state, &presence).await?;
         let listener = AgentListener::new(&settings, &state);
         let records = Arc::new(Records {
+            addresses: Addresses::new(&leases, &replicas),
             catalog: catalog.clone(),
             presence: presence.clone(),
             settings: settings.clone(),

@@ -2,6 +2,7 @@
 
 mod automation;
 mod decisions;
+mod places;
 mod targets;
 mod undeclared;
 mod writer;
@@ -13,6 +14,7 @@ pub use targets::check_word;
 pub use writer::{Locator, Writer};
 
 use crate::{
+    addresses::Addresses,
     boot::Result,
     catalog::Catalog,
     presence::Presence,
@@ -23,6 +25,7 @@ use crate::{
 };
 
 pub struct Records {
+    pub addresses: Arc<Addresses>,
     pub catalog: Arc<Catalog>,
     pub presence: Arc<Presence>,
     pub settings: Arc<Settings>,

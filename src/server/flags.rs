@@ -1,7 +1,8 @@
 //! What `serve` can be told.
 
-use std::path::PathBuf;
+use std::{net::IpAddr, path::PathBuf};
 
+use ipnet::IpNet;
 use tracing::level_filters::LevelFilter;
 
 use super::{admin::AdminFlags, network::NetworkFlags};
@@ -113,9 +114,12 @@ pub struct Flags {
     /// The tokens' iss, which is then kept in the state [default: the server's first URL that is not on loopback]
     #[arg(long, value_name = "URL", value_parser = public_url, help_heading = "Identity")]
     pub issuer: Option<String>,
-    /// Who gets a config that holds a token: network (whoever has the MAC) or armed (only a boot that an operator started)
+    /// Who gets a config that holds a token: network (the machine's own address), armed (only a boot that an operator started) or open (whoever has the MAC)
     #[arg(long, value_name = "MODE", default_value = "network", help_heading = "Identity")]
     pub trust: Trust,
+    /// An HTTP proxy whose X-Forwarded-For says where a request comes from; it repeats
+    #[arg(long, value_name = "CIDR", value_parser = network, value_delimiter = ',', help_heading = "Identity")]
+    pub trusted_proxy: Vec<IpNet>,
     /// The agents' TLS listener [default: two ports above --address, once an agent needs it]
     #[arg(long, value_name = "HOST:PORT", help_heading = "Identity")]
     pub agent_address: Option<String>,
@@ -151,6 +155,12 @@ fn log_level(name: &str) -> Result<LevelFilter, &'static str> {
         "trace" => Ok(LevelFilter::TRACE),
         _ => Err("choose error, warn, info, debug or trace"),
     }
+}
+
+fn network(text: &str) -> Result<IpNet, &'static str> {
+    let text = text.trim();
+    let network = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
+    network.map_err(|_| "give an address or a network, such as 192.0.2.0/28")
 }
 
 /// It goes into scripts and kernel command lines, so it is held to plain characters.

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use super::flags::Flags;
+use super::{flags::Flags, network::Dhcp};
 use crate::{
     boot::Policy,
     host::require_directory,
@@ -37,6 +37,8 @@ pub fn settings(flags: &Flags, web: SocketAddr, assets_path: Option<PathBuf>) ->
         token_lifetime: Duration::from_secs(flags.token_lifetime.into()),
         policy: Policy { track_installs: flags.track_installs },
         trust: flags.trust,
+        trusted_proxies: flags.trusted_proxy.clone(),
+        hears_dhcp: flags.network.dhcp != Dhcp::Off,
         max_discovered: flags.max_discovered,
         public_agent_address: flags.public_agent_address.clone(),
         secret_key_file: flags.secret_key_file.clone(),

@@ -3,6 +3,7 @@
 use std::{net::IpAddr, path::PathBuf, time::Duration};
 
 use arc_swap::ArcSwap;
+use ipnet::IpNet;
 
 use crate::{
     boot::Policy,
@@ -24,6 +25,10 @@ pub struct Settings {
     pub token_lifetime: Duration,
     pub policy: Policy,
     pub trust: Trust,
+    /// Those whose `X-Forwarded-For` is believed.
+    pub trusted_proxies: Vec<IpNet>,
+    /// DHCP is on, in any mode.
+    pub hears_dhcp: bool,
     /// How many undeclared machines of each kind are remembered.
     pub max_discovered: u32,
     /// What agents are told, as `HOST:PORT`. By default, the host that HTTP was reached at.
@@ -55,6 +60,8 @@ impl Settings {
             token_lifetime: Duration::ZERO,
             policy: Policy::default(),
             trust: Trust::default(),
+            trusted_proxies: Vec::new(),
+            hears_dhcp: false,
             max_discovered: 0,
             public_agent_address: None,
             secret_key_file: None,

@@ -30,6 +30,7 @@ impl Undeclared {
         let is_ordered = machine.operation.as_ref().is_some_and(|live| !live.is_automatic());
         let is_kept = machine.locked
             || machine.has_secrets
+            || !machine.addresses.approved.is_empty()
             || (machine.held.is_some() && machine.lifecycle == Lifecycle::Discovered);
         let is_wanted = is_ordered || is_kept || roles.any(|role| role.cleared.is_some());
         (machine.is_named_by_mac() && !is_wanted).then_some(match machine.lifecycle {

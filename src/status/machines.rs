@@ -22,8 +22,9 @@ pub struct MachineStatus {
 
 impl MachineStatus {
     pub fn awaits_approval(&self) -> bool {
-        let boot = self.record.as_ref().and_then(|record| record.unapproved_boot(Timestamp::now()));
-        boot.is_some_and(|boot| boot.waiting_since.is_some())
+        let (Some(record), now) = (&self.record, Timestamp::now()) else { return false };
+        record.unapproved_boot(now).is_some_and(|boot| boot.waiting_since.is_some())
+            || record.machine().addresses.waiting(now).next().is_some()
     }
 
     /// Its lifecycle and all that qualifies it.

@@ -14,7 +14,7 @@ const ROWS: [&[&str]; 20] = [
     &["boot"],
     &["state", "bmc", "settings", "assets", "tasks"],
     &["catalog", "leases", "replicas", "publishers"],
-    &["access", "presence", "timeline"],
+    &["access", "addresses", "presence", "timeline"],
     &["keys", "records"],
     &["secrets"],
     &["identity", "power"],

@@ -26,7 +26,7 @@ const GROUPS: u32 = 2;
 pub async fn run(options: &Options) -> Result<()> {
     report::heading("A million made-up MACs, each with a DHCP discovery and a config with a token");
     let data = catalog::catalog(options, GROUPS, Credentials::Token)?;
-    let (process, board) = (Rackboot.start(options, &data).await?, dhcp::switchboard().await?);
+    let (process, board) = (Rackboot.start_open(options, &data).await?, dhcp::switchboard().await?);
     let mac = catalog::mac_text(DECLARED, ":");
     output(&mut rackboot_command(options, &["machine", "add", "declared", "--mac", &mac]))?;
     let config = http::fetch(&format!("/ignition?{}", catalog::query(DECLARED, 0))).await?;

@@ -36,10 +36,12 @@ pub async fn run(options: &Options) -> Result<()> {
 }
 
 async fn measure(options: &Options, server: Server, credentials: Credentials) -> Result<Cost> {
-    let process = server.start(options, &catalog::catalog(options, GROUPS, credentials)?).await?;
-    let tokens = match credentials {
-        Credentials::Token => Some(Tokens::of_server().await?),
-        Credentials::None => None,
+    let data = catalog::catalog(options, GROUPS, credentials)?;
+    let (process, tokens) = match credentials {
+        Credentials::Token => {
+            (server.start_open(options, &data).await?, Some(Tokens::of_server().await?))
+        }
+        Credentials::None => (server.start(options, &data).await?, None),
     };
     let path = |machine| format!("/ignition?{}", catalog::query(machine, machine % GROUPS)).into();
     let check = move |machine, body: &[u8]| {

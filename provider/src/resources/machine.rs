@@ -123,7 +123,11 @@ impl Resource for Machine {
             Required.field("macs", List, "One for each network card that may boot."),
             Optional.field("ip", Text, "An IPv4 address to reserve for the first MAC."),
             Optional.field("labels", Map, "For groups and allocations to select by."),
-            Optional.field("trust", Choice(&["network", "armed"]), "Outranks the server's."),
+            Optional.field(
+                "trust",
+                Choice(&["network", "armed", "open"]),
+                "Outranks the server's.",
+            ),
             Optional.field(
                 "forget",
                 Flag,

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 pub use common::{BOOT_STOPPED, Diagnosis, INSTALL_FAILED, Outlook};
 use common::{has, is, is_done};
-use refusals::{refusal, reinstalls};
+use refusals::{misplaced, refusal, reinstalls};
 pub use screen::{Stop, stop};
 use stalls::stall;
 
@@ -85,7 +85,7 @@ pub fn diagnose(
     let boot = *boots.last()?;
     let mut found = refusal(boot)
         .or_else(|| reinstalls(boots, outlook))
-        .or_else(|| stall(boot, outlook, now))?;
+        .or_else(|| stall(boot, outlook, now).map(|stall| misplaced(boot, stall)))?;
     found.next = found.next.replace("{name}", name);
     Some(found)
 }

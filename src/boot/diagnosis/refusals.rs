@@ -106,6 +106,21 @@ pub(super) fn refusal(boot: &[Event]) -> Option<Diagnosis> {
     Some(Diagnosis { code, cause, next, overdue: true })
 }
 
+/// A boot that fell silent just as another address asked by its MAC may be at that address.
+pub(super) fn misplaced(boot: &[Event], stall: Diagnosis) -> Diagnosis {
+    let mut silence = boot.iter().rev().take_while(|event| event.outcome != Outcome::Done);
+    let awaits_request = !boot.iter().any(|event| is_done(event, Stage::Config));
+    match silence.find(|event| is(event, EventKind::OtherAddress)).filter(|_| awaits_request) {
+        Some(event) => Diagnosis {
+            code: "other_address",
+            cause: event.detail.clone(),
+            next: format!("if it was another host, {}", stall.next),
+            ..stall
+        },
+        None => stall,
+    }
+}
+
 /// Installs that followed each other with no operator in between.
 pub(super) fn reinstalls(boots: &[&[Event]], outlook: Outlook) -> Option<Diagnosis> {
     let installs = |boot: &[Event]| {

@@ -6,12 +6,14 @@ use serde::{Deserialize, Serialize};
 
 use super::{AgentRole, Approved, SecretAccess};
 use crate::{
-    boot::Request,
+    boot::{Placement, Request},
     model::{Labels, Timestamp},
 };
 
 /// Firmware that asks again this soon, with no config fetched, is still in the same boot.
 const RETRY_WINDOW: Duration = Duration::from_secs(60);
+/// Firmware that turns to its next card has first waited out a download and its own timeouts.
+const NEXT_CARD_WINDOW: Duration = Duration::from_secs(600);
 const BOOT_LIFETIME: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -29,6 +31,9 @@ pub struct Boot {
     pub base_url: String,
     /// The address that began it.
     pub claimant: Option<IpAddr>,
+    /// That address was known to be the machine's.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub confirmed: bool,
     /// An operator started or approved it.
     pub armed: Option<SecretAccess>,
     /// What its operation fixed. Its configs come from this, and not from the catalog as it is now.
@@ -62,10 +67,21 @@ impl Boot {
         !self.closed && !self.called_off && now.is_within(self.started, BOOT_LIFETIME)
     }
 
-    /// Only to the address that began it, since an operator may yet approve it by that address.
-    pub fn may_repeat(&self, peer: Option<IpAddr>, now: Timestamp) -> bool {
-        let soon = self.started <= now && now < self.started + RETRY_WINDOW;
-        self.is_open(now) && self.scripted && !self.config_fetched && soon && self.claimant == peer
+    /// Only to the address that began it, since an operator may yet approve it by that address; or
+    /// from one of the machine's own addresses to another.
+    pub fn may_repeat(&self, peer: Option<IpAddr>, placement: Placement, now: Timestamp) -> bool {
+        let window = match self.claimant == peer {
+            true => RETRY_WINDOW,
+            false if self.confirmed && placement == Placement::Confirmed => NEXT_CARD_WINDOW,
+            false => return false,
+        };
+        let soon = self.started <= now && now < self.started + window;
+        self.is_open(now) && self.scripted && !self.config_fetched && soon
+    }
+
+    /// Whether it began with an installer's request for its config.
+    pub fn is_from_disc(&self) -> bool {
+        self.install && !self.scripted && !self.closed
     }
 
     /// The request that began it, from which its ticket's configs are rendered.
@@ -74,6 +90,7 @@ impl Boot {
             labels: self.labels.clone(),
             raw_query: self.raw_query.clone(),
             peer: self.claimant,
+            whereabouts: None,
             base_url: self.base_url.clone(),
         }
     }

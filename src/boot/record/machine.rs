@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Boot, Enrolment, Invitation, Lifecycle, Operation, OperationKind, Tenancy};
+use super::{
+    Boot, Enrolment, Invitation, Lifecycle, MachineAddresses, Operation, OperationKind, Tenancy,
+};
 use crate::{
     boot::Refusal,
     model::{BootMode, Labels, MacAddr, Timestamp},
@@ -69,6 +71,8 @@ pub struct MachineState {
     /// The labels of a request that chose a group which was not approved, for the next order.
     #[serde(default, skip_serializing_if = "is_default")]
     pub reported: Labels,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub addresses: MachineAddresses,
     /// cloud-init's instance id.
     pub instance: String,
     /// The number of its latest boot.
@@ -110,6 +114,7 @@ impl MachineState {
             former_ids: Vec::new(),
             has_secrets: false,
             reported: Labels::new(),
+            addresses: MachineAddresses::default(),
             instance: format!("rackboot-{first_mac}"),
             boots: 0,
             presented: 0,

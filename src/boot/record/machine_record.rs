@@ -2,6 +2,7 @@
 
 use super::{Boot, Invitation, Lifecycle, MachineState};
 use crate::{
+    boot::{Placement, Request},
     model::{Stage, Timestamp},
     token::Purpose,
 };
@@ -77,6 +78,20 @@ impl MachineRecord {
 
     pub fn open_boot(&self, now: Timestamp) -> Option<&Boot> {
         self.boot.as_ref().filter(|boot| boot.is_open(now))
+    }
+
+    pub fn place(&self, request: &Request) -> Placement {
+        let known = request.whereabouts.as_ref().zip(request.peer);
+        let approved = &self.machine.addresses.approved;
+        known.map(|(whereabouts, peer)| whereabouts.place(approved, peer)).unwrap_or_default()
+    }
+
+    /// Whether an approval that names nothing can only mean a request by MAC that waits.
+    pub fn only_an_address_waits(&self, now: Timestamp) -> bool {
+        let key = self.machine.key.as_ref().filter(|key| key.on_disk || !key.ended);
+        self.machine.addresses.waiting(now).next().is_some()
+            && self.unapproved_boot(now).is_none_or(|boot| boot.waiting_since.is_none())
+            && key.is_none_or(|key| key.role.cleared.is_some())
     }
 
     /// The open boot that an approval would arm.

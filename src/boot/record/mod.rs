@@ -1,6 +1,7 @@
 //! What the server remembers of a machine. It is stored as JSON, so a field's name is part of the
 //! state's format.
 
+mod addresses;
 mod approval;
 mod boot;
 mod enrolment;
@@ -10,6 +11,7 @@ mod machine_record;
 mod operation;
 mod tenancy;
 
+pub use addresses::{MOST_ADDRESSES, MachineAddresses, RefusedAddress};
 pub use approval::{Approval, Approved, Candidate, DiskSettings, FixedProfile, OrderedHardware};
 pub use boot::Boot;
 pub use enrolment::{

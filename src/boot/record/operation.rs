@@ -214,6 +214,15 @@ impl Operation {
         self.step == Step::Booting && self.approval.may_install()
     }
 
+    pub fn has_script(&self) -> bool {
+        self.step == Step::Booting
+    }
+
+    /// Whether the machine's requests now belong to it.
+    pub fn expects_requests(&self) -> bool {
+        self.awaits_script() || self.has_script()
+    }
+
     pub fn awaits_script(&self) -> bool {
         matches!(self.step, Step::PoweringOn | Step::AwaitingBoot)
     }

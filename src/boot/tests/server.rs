@@ -189,6 +189,7 @@ impl Server {
             profile,
             needs_boot,
             invites: false,
+            disc: plan.approved.clone().filter(|_| plan.from_disc),
             new,
         };
         self.apply(hardware, MachineEvent::ConfigByMac(config.into()))?;

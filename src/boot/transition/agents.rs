@@ -2,7 +2,7 @@
 
 use std::{net::IpAddr, time::Duration};
 
-use super::{Effect, NewBoot, draft::Draft};
+use super::{Effect, NewBoot, boots::adopt_disc, draft::Draft};
 use crate::{
     boot::{
         AgentBuild, AgentCaller, AgentRole, Boot, Enrolment, Invitation, Lifecycle, Refusal,
@@ -55,6 +55,9 @@ pub fn enrol(
     })?;
     if matches!(purpose, Purpose::BootByMac | Purpose::DiskByMac) {
         role.cleared = None;
+    }
+    if purpose == Purpose::DiskByMac {
+        adopt_disc(draft);
     }
     let is_rescue = !on_disk && draft.record.boot().is_some_and(|boot| boot.rescue);
     match &draft.record.machine.key {

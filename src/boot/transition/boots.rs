@@ -1,5 +1,7 @@
 //! A boot's requests: its script, its configs and its installer's report.
 
+use std::time::Duration;
+
 use super::{
     ConfigByMac, InstallerReport, NewBoot,
     draft::{Belief, DISK_INVITATION, Draft},
@@ -7,20 +9,32 @@ use super::{
 };
 use crate::{
     boot::{
-        Action, AgentRole, Approval, Approved, Boot, ConfigKind, Decision, Ending, Invitation,
-        Lifecycle, Operation, OperationKind, OrderedHardware, Plan, Previous, Refusal, Request,
-        Step,
+        Action, AgentRole, Approval, Approved, Boot, Candidate, ConfigKind, Decision, Ending,
+        Invitation, Lifecycle, MachineState, Operation, OperationKind, OrderedHardware, Placement,
+        Plan, Previous, Reach, Refusal, Request, SecretAccess, Step,
     },
     model::{EventKind, Outcome, Stage},
     token::Purpose,
 };
 
+/// An address that took a boot which installs nothing has this long to fetch its configs.
+const LIVE_BOOT: Duration = Duration::from_secs(3600);
+
 /// Carries out the decision on a request for the script.
 pub fn script(draft: &mut Draft, decision: &Decision, request: &Request, new: NewBoot) {
+    if Reach::of_script(&draft.record, request, draft.now) != Reach::Everything {
+        return;
+    }
     let reason = &decision.reason;
     match &decision.action {
         Action::Refuse(..) => {}
-        Action::Boot(plan) if plan.retry => {}
+        // The machine may have turned to another of its cards, and so to another of our addresses.
+        Action::Boot(plan) if plan.retry => {
+            let boot = draft.record.boot.as_mut().filter(|boot| boot.claimant != request.peer);
+            if let Some(boot) = boot {
+                (boot.claimant, boot.base_url) = (request.peer, request.base_url.clone());
+            }
+        }
         Action::Boot(plan) => match &plan.approved {
             Some(approved) => ordered_boot(draft, plan, approved, reason, request, new),
             None => {
@@ -56,6 +70,7 @@ fn begin<'a>(draft: &'a mut Draft, plan: &Plan, request: &Request, new: NewBoot)
     machine.uuid = request.uuid().map(|uuid| uuid.to_string()).or(machine.uuid.take());
     machine.reported.clear();
     machine.called_off = None;
+    machine.addresses.admitted.clear();
     let boot = draft.begin_boot((&plan.group.key, &plan.profile.key), request, new);
     (boot.scripted, boot.install) = (true, plan.install);
     boot
@@ -70,25 +85,66 @@ fn ordered_boot(
     request: &Request,
     new: NewBoot,
 ) {
+    let number = draft.machine().boots + 1;
+    let (clearance, is_rescue) = begin_try(draft, approved, reason, (&new.id, number));
+    let boot = begin(draft, plan, request, new);
+    (boot.armed, boot.approved, boot.rescue) =
+        (clearance, Some(approved.clone().into()), is_rescue);
+    admit(draft, request);
+    draft.invite_disk();
+    if !plan.install && !ConfigKind::any_main(&plan.profile) {
+        draft.succeed("it has its script");
+    }
+}
+
+/// An address that nothing places, and that has taken part in an operation, may finish its boot
+/// after the operation has ended. After an install, that is the disk's first boot.
+fn admit(draft: &mut Draft, request: &Request) {
+    let (now, is_unknown) = (draft.now, draft.record.place(request) == Placement::Unknown);
+    let live = draft.live().filter(|live| live.expects_requests());
+    let span =
+        live.map(|live| if live.approval.may_install() { DISK_INVITATION } else { LIVE_BOOT });
+    let addresses = &mut draft.machine().addresses;
+    if let (Some(peer), Some(span), Some(_)) = (request.peer, span, &request.whereabouts)
+        && is_unknown
+        && !addresses.admits(Some(peer), now)
+    {
+        addresses.admit(peer, now + span);
+    }
+}
+
+/// An installer that had no script has been heard from, so its boot becomes the operation's.
+pub fn adopt_disc(draft: &mut Draft) {
+    let awaits = draft.live().is_some_and(|operation| operation.awaits_script());
+    let boot = draft.record.boot().filter(|boot| awaits && boot.is_from_disc()).cloned();
+    if let Some(Boot { approved: Some(approved), id, number, .. }) = boot {
+        let reason = "its installer had no script, as when it comes from a disc";
+        begin_try(draft, &approved, reason, (&id, number));
+        draft.note(EventKind::Install, Outcome::Done, reason);
+    }
+}
+
+/// Moves the operation on to a boot with this id and number. Returns its clearance, and whether it
+/// is a rescue.
+fn begin_try(
+    draft: &mut Draft,
+    approved: &Approved,
+    reason: &str,
+    (id, number): (&str, i64),
+) -> (Option<SecretAccess>, bool) {
+    let Candidate { install, profile, .. } = approved.candidate.clone();
     let (now, machine) = (draft.now, draft.machine());
     let mut operation = machine.operation.take().unwrap_or_else(|| {
         let hardware =
             Some(OrderedHardware { macs: machine.macs.clone(), declared: None, bmc: None });
         let (approval, options) =
             (Approval { hardware, ..Approval::default() }, Default::default());
-        Operation::new(
-            new.id.clone(),
-            OperationKind::Provision,
-            String::new(),
-            approval,
-            options,
-            now,
-        )
-        .into()
+        Operation::new(id.into(), OperationKind::Provision, String::new(), approval, options, now)
+            .into()
     });
     let is_rescue = operation.kind == OperationKind::Boot;
     let installed = machine.lifecycle == Lifecycle::Installed;
-    if plan.install && operation.tries == 0 {
+    if install && operation.tries == 0 {
         operation.previous = Some(Box::new(Previous {
             lifecycle: machine.lifecycle,
             since: machine.since,
@@ -104,37 +160,31 @@ fn ordered_boot(
     operation.approval.keep_only(approved.clone());
     (operation.step, operation.step_since, operation.try_failed) = (Step::Booting, now, false);
     operation.tries += 1;
-    operation.first_boot.get_or_insert(machine.boots + 1);
+    operation.first_boot.get_or_insert(number);
     machine.operation = Some(operation);
 
     if !is_rescue {
         let tenancy = &mut machine.tenancy;
-        if plan.install && tenancy.released {
+        if install && tenancy.released {
             (tenancy.released, tenancy.reinstalled) = (false, true);
         }
         // A live system replaces all that a diskless machine had, but nothing on a disk.
         if machine.lifecycle == Lifecycle::Discovered {
             tenancy.released = false;
         }
-        if plan.install || !installed {
-            machine.instance = format!("rackboot-{}", new.id);
+        if install || !installed {
+            machine.instance = format!("rackboot-{id}");
         }
         machine.predecessor = None;
-        if plan.install {
+        if install {
             machine.held = None;
             machine.enter(Lifecycle::Installing, reason, now);
         } else if installed {
-            machine.profile = Some(plan.profile.key.clone());
+            machine.profile = Some(profile);
         }
         draft.drop_key();
     }
-    let boot = begin(draft, plan, request, new);
-    (boot.armed, boot.approved, boot.rescue) =
-        (clearance, Some(approved.clone().into()), is_rescue);
-    draft.invite_disk();
-    if !plan.install && !ConfigKind::any_main(&plan.profile) {
-        draft.succeed("it has its script");
-    }
+    (clearance, is_rescue)
 }
 
 fn mark_fetched(boot: &mut Boot, part: ConfigKind) {
@@ -154,9 +204,15 @@ pub fn config_by_ticket(draft: &mut Draft, id: &str, part: ConfigKind) -> Result
 
 /// Finds or begins the boot that the request belongs to, if it needs one.
 pub fn config_by_mac(draft: &mut Draft, config: ConfigByMac) {
-    let ConfigByMac { part, request, group, profile, needs_boot, invites, new } = config;
-    if draft.record.is_keyed() {
+    let ConfigByMac { part, request, group, profile, needs_boot, invites, disc, new } = config;
+    let disc = disc.filter(|_| draft.live().is_some_and(|operation| operation.awaits_script()));
+    let is_believed = Reach::of_config(&draft.record, &request) == Reach::Everything;
+    if !is_believed || (draft.record.is_keyed() && disc.is_none()) {
         return;
+    }
+    if needs_boot || invites {
+        admit(draft, &request);
+        draft.machine().addresses.accept(request.peer);
     }
     let (now, id) = (draft.now, new.id.clone());
     let is_ordered = draft.live().is_some_and(|operation| operation.step == Step::Booting);
@@ -164,7 +220,9 @@ pub fn config_by_mac(draft: &mut Draft, config: ConfigByMac) {
     // stranger's asking must not end the ticket of a boot that an operator started.
     let is_current = |boot: &&mut Boot| {
         let guarded = boot.armed.is_some() && !boot.ticket_spent && boot.claimant != request.peer;
-        boot.is_open(now) && (guarded || !(part == ConfigKind::MetaData && boot.user_data_fetched))
+        boot.is_open(now)
+            && (disc.is_none() || boot.is_from_disc())
+            && (guarded || !(part == ConfigKind::MetaData && boot.user_data_fetched))
     };
     match draft.record.boot.as_mut().filter(is_current) {
         Some(boot) => mark_fetched(boot, part),
@@ -176,7 +234,8 @@ pub fn config_by_mac(draft: &mut Draft, config: ConfigByMac) {
                 .filter(|_| is_ordered)
                 .map(|boot| (boot.approved.clone(), boot.install));
             let boot = draft.begin_boot((&group, &profile), &request, new);
-            (boot.approved, boot.install) = approved.unwrap_or_default();
+            let disc = disc.map(|approved| (Some(approved), true));
+            (boot.approved, boot.install) = disc.or(approved).unwrap_or_default();
             mark_fetched(boot, part);
         }
         None => {}
@@ -239,7 +298,8 @@ pub fn report(draft: &mut Draft, id: &str, report: InstallerReport) -> Result<()
             "this boot is not an install; set `rackboot.install` in its profile",
         ));
     }
-    let (lifecycle, unconfirmed) = (record.machine.lifecycle, record.machine.unconfirmed);
+    adopt_disc(draft);
+    let MachineState { lifecycle, unconfirmed, .. } = draft.record.machine;
     let (why, is_question) = match report {
         InstallerReport::Installed => {
             if lifecycle != Lifecycle::Installed || unconfirmed {

@@ -6,7 +6,7 @@ use super::{Applied, Effect, NewBoot};
 use crate::{
     boot::{
         Boot, ConfigKind, Ending, Invitation, Lifecycle, MachineRecord, MachineState, Operation,
-        OperationOutcome, Request, Step,
+        OperationOutcome, Placement, Request, Step,
     },
     model::{EventKind, Outcome, Stage, Timestamp, Topic},
     snapshot::ProfileEntry,
@@ -90,6 +90,7 @@ impl Draft {
         request: &Request,
         new: NewBoot,
     ) -> &mut Boot {
+        let confirmed = self.record.place(request) == Placement::Confirmed;
         self.machine().boots += 1;
         self.record.boot.insert(Boot {
             id: new.id,
@@ -103,6 +104,7 @@ impl Draft {
             raw_query: request.raw_query.clone(),
             base_url: request.base_url.clone(),
             claimant: request.peer,
+            confirmed,
             ..Boot::default()
         })
     }
@@ -135,6 +137,7 @@ impl Draft {
     /// Ends every token so far. A key that is kept earns new ones.
     pub fn revoke(&mut self, keep_key: bool) {
         self.machine().revoked = self.record.machine.boots;
+        self.machine().addresses.admitted.clear();
         self.close_boot();
         if !keep_key {
             self.drop_key();
@@ -193,7 +196,15 @@ impl Draft {
                 self.note(Stage::Install, Outcome::Warning, reason);
             }
         }
-        if let Some(boot) = self.record.boot.as_mut().filter(|_| operation.step == Step::Booting) {
+        let from_disc =
+            operation.awaits_script() && self.record.boot().is_some_and(Boot::is_from_disc);
+        if belief == Belief::Nothing {
+            self.machine().addresses.admitted.clear();
+            self.machine().invitations.retain(|_| !from_disc);
+        }
+        if let Some(boot) =
+            self.record.boot.as_mut().filter(|_| operation.has_script() || from_disc)
+        {
             boot.called_off = true;
             boot.closed |= belief != Belief::Report;
             boot.revoked |= belief == Belief::Nothing;

@@ -1,11 +1,11 @@
 //! What can happen to a machine, and what follows from it.
 
-use std::time::Duration;
+use std::{net::IpAddr, time::Duration};
 
 use crate::{
     boot::{
-        AgentBuild, AgentCaller, AgentRole, Allocation, Boot, ConfigKind, Decision, Invitation,
-        MachineRecord, MachineState, Operation, Request, Step,
+        AgentBuild, AgentCaller, AgentRole, Allocation, Approved, Boot, ConfigKind, Decision,
+        Invitation, MachineRecord, MachineState, Operation, Request, Step,
     },
     model::{BootMode, Outcome, Topic},
     token::Purpose,
@@ -44,6 +44,16 @@ pub enum MachineEvent {
     ConfigHeld {
         boot: String,
         why: String,
+    },
+    /// A request by MAC was not believed. It `waits` if nothing contradicts its address.
+    AddressRefused {
+        address: IpAddr,
+        waits: bool,
+        why: String,
+    },
+    AddressApproved {
+        approval: AddressApproval,
+        by: String,
     },
     /// A config that a system acts on has rendered, from templates with this hash.
     ConfigServed {
@@ -185,7 +195,18 @@ pub struct ConfigByMac {
     pub needs_boot: bool,
     /// It holds an enrolment token for a disk.
     pub invites: bool,
+    /// What was approved, if it is for an installer that had no script.
+    pub disc: Option<Box<Approved>>,
     pub new: NewBoot,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum AddressApproval {
+    /// The one address whose config waits, for this boot.
+    Waiting,
+    /// This address, or else the one that was not believed, from now on.
+    Lasting(Option<IpAddr>),
+    Forget,
 }
 
 #[derive(Clone, Debug)]

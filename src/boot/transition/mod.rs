@@ -1,5 +1,6 @@
 //! The one way in which a machine's record changes.
 
+mod addresses;
 mod agents;
 mod boots;
 mod draft;
@@ -9,7 +10,8 @@ mod ownership;
 
 use draft::Draft;
 pub use event::{
-    Applied, Cancellation, ConfigByMac, Effect, InstallerReport, MachineEvent, NewBoot,
+    AddressApproval, Applied, Cancellation, ConfigByMac, Effect, InstallerReport, MachineEvent,
+    NewBoot,
 };
 
 use super::{MachineRecord, Refusal};
@@ -36,6 +38,10 @@ pub fn apply(
         ConfigByTicket { boot, part } => boots::config_by_ticket(&mut draft, &boot, part)?,
         ConfigByMac(config) => boots::config_by_mac(&mut draft, *config),
         ConfigHeld { boot, why } => boots::config_held(&mut draft, &boot, why),
+        AddressRefused { address, waits, why } => {
+            addresses::refuse(&mut draft, address, waits, why)
+        }
+        AddressApproved { approval, by } => addresses::approve(&mut draft, approval, &by)?,
         ConfigServed { boot, templates } => boots::config_served(&mut draft, &boot, templates)?,
         ConfigServedEarly { operation, part } => {
             boots::config_served_early(&mut draft, &operation, part)?

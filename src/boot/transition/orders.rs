@@ -84,6 +84,9 @@ pub fn step(draft: &mut Draft, id: &str, from: Step, to: Step) -> Result<(), Ref
     (operation.step, operation.step_since) = (to, now);
     if arms {
         draft.close_boot();
+        // So that whoever waits hears of each address that asks from now on.
+        draft.machine().addresses.refused.clear();
+        draft.machine().addresses.admitted.clear();
         if is_provision {
             draft.machine().invitations.clear();
         }

@@ -72,7 +72,7 @@ pub(super) fn answer_pxe(datagram: &[u8], context: &Context<'_>) -> Result<Reply
     if !from.ip().is_unspecified() {
         reply.to = Destination::Address(from);
     }
-    if let Some(address) = request.client_address() {
+    if let Some(address) = request.client_address().filter(|_| context.mode != Mode::Server) {
         exchange.notice(Notice::Using(address.into()));
     }
     Ok(reply)
@@ -175,7 +175,7 @@ impl<'a> Exchange<'a> {
         }
         if kind == MessageType::Ack {
             self.notice(match boot {
-                _ if request.client_address().is_some() => Notice::Using(address),
+                _ if request.client_address().is_some() => Notice::Renewed(address),
                 Some((client, file)) => Notice::Booting { client, file, address: Some(address) },
                 None => Notice::Leased(address),
             });

@@ -247,7 +247,7 @@ impl<'a> Exchange<'a> {
         let address = self.granted.map(|grant| grant.address);
         match (request.kind, boot, address) {
             (MessageType::Renew | MessageType::Rebind, _, Some(it)) => {
-                self.notice(Notice::Using(it))
+                self.notice(Notice::Renewed(it))
             }
             (MessageType::Request | MessageType::InformationRequest, Some((client, file)), _) => {
                 self.notice(Notice::Booting { client, file, address });

@@ -182,6 +182,11 @@ impl From<status::MachineStatus> for MachineStatus {
             locked: learnt.locked,
             held: learnt.held.clone().unwrap_or_default(),
             used: learnt.is_used(),
+            approved_addresses: learnt.addresses.approved.iter().map(ToString::to_string).collect(),
+            refused_addresses: (learnt.addresses.refused.iter())
+                .map(|refused| refused.address.to_string())
+                .collect(),
+            awaits_approval,
             ..status
         };
         if learnt.unseen && !learnt.is_used() {
@@ -216,7 +221,6 @@ impl From<status::MachineStatus> for MachineStatus {
             agent,
             allocation,
             operation,
-            awaits_approval,
             boot_address: word(&json!(boot.and_then(|boot| boot.claimant))),
             lifecycle: learnt.lifecycle.name().into(),
             since: learnt.since.to_string(),

@@ -43,7 +43,8 @@ impl Site {
         ]);
         for (number, bmc) in (1u8..).zip(bmcs) {
             let labels = json!({"rack": number.div_ceil(2).to_string()});
-            let machine = json!({"macs": [mac(number)], "labels": labels, "bmc": bmc});
+            let ip = format!("127.0.0.{number}");
+            let machine = json!({"macs": [mac(number)], "ip": ip, "labels": labels, "bmc": bmc});
             data.write(&format!("machines/node{number:02}.json"), machine.to_string());
         }
         data

@@ -70,7 +70,7 @@ fn a_running_diskless_machine_takes_its_tokens_back() {
     let impostor = Node::boot(&server.get(&format!("{stolen}/ignition")).ok());
     impostor.wait_for("log", "another agent of this machine");
     let token = server.get(&format!("{stolen}/generic")).ok();
-    assert_eq!(server.whoami(&token), Ok("node1".into()), "that is what network trust means");
+    assert_eq!(server.whoami(&token), Ok("node1".into()), "it shares the machine's address");
 
     assert_eq!(server.whoami(&node.token_other_than(&first)), Ok("node1".into()));
     assert_eq!(server.whoami(&token), Err("superseded".into()));
@@ -91,7 +91,7 @@ fn a_mac_neither_finishes_an_install_nor_enrols_a_disk_outside_one() {
     let data = data(json!({"install": true}));
     data.write("groups/second.yaml", "profile: second\nselector: {role: worker, os: installed}\n");
     data.write("profiles/second.yaml", "ignition_id: os.bu\nrackboot: {agent: true}\n");
-    let server = data.serve(&[]);
+    let server = data.serve(&["--trust=open"]);
     let config = server.get(&format!("/ignition?mac={MAC}&os=installed")).ok();
     assert!(!Node::boot(&config).read("agent.json").contains("credential"));
 
@@ -110,7 +110,7 @@ fn a_mac_neither_finishes_an_install_nor_enrols_a_disk_outside_one() {
 fn the_first_config_of_a_machine_never_seen_enrols_it() {
     let data = data(json!({}));
     data.write("profiles/os.json", r#"{"ignition_id": "os.bu", "rackboot": {"agent": true}}"#);
-    let server = data.serve(&[]);
+    let server = data.serve(&["--trust=open"]);
     let config = by_mac(&server, "ignition").ok();
     assert_eq!(by_mac(&server, "ignition").ok(), config);
     assert_eq!(server.whoami(&Node::boot(&config).token()), Ok("node1".into()));
@@ -178,7 +178,7 @@ fn under_armed_trust_a_boot_that_nobody_started_waits_for_approval() {
     let data = data(json!({}));
     data.write(
         "machines/open.yaml",
-        "macs: [\"52:54:00:00:00:02\"]\nlabels: {role: worker}\ntrust: network\n",
+        "macs: [\"52:54:00:00:00:02\"]\nlabels: {role: worker}\nip: 127.0.0.2\ntrust: network\n",
     );
     let server = data.serve(&["--trust=armed"]);
     server.get("/generic?mac=52:54:00:00:00:02").ok();
@@ -193,7 +193,7 @@ fn under_armed_trust_a_boot_that_nobody_started_waits_for_approval() {
     for part in ["generic", "ignition", "agent.sh", "generic"] {
         assert_eq!(server.get(&format!("{waiting}/{part}")).status, 503);
     }
-    assert_eq!(server.log().matches("rackboot machine approve node1").count(), 1);
+    assert_eq!(server.log().matches("rackboot machine approve node1`").count(), 1);
     assert_has(&timeline(&server), &["Diagnosis:  nobody started boot"]);
     assert_has(&server.cli(&["machine", "list"]).ok(), &["awaits approval"]);
     server.cli(&["machine", "approve", "node1"]).ok();

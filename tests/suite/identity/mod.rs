@@ -26,7 +26,10 @@ const BUTANE: &str = "variant: fcos\nversion: 1.4.0\n";
 /// `node1` and its group `workers`, whose profile has the agent and these further options.
 pub fn data(options: Value) -> Data {
     let data = Data::with(&[
-        ("machines/node1.yaml", "macs: [\"52:54:00:00:00:01\"]\nlabels: {role: worker}\n"),
+        (
+            "machines/node1.yaml",
+            "macs: [\"52:54:00:00:00:01\"]\nip: 127.0.0.1\nlabels: {role: worker}\n",
+        ),
         ("groups/workers.yaml", "profile: os\nselector: {role: worker}\n"),
         ("ignition/os.bu", BUTANE),
         ("generic/token", "{{.rackboot.token}}"),

@@ -61,7 +61,7 @@ fn each_named_agent_of_each_machine_has_its_own_token() {
     );
     data.write("machines/node1.yaml", format!("macs: [\"{MAC}\"]\nagents: [c]\n"));
     data.write("generic/token", "{{range .rackboot.agents}}{{.token}} {{end}}");
-    let server = data.serve(&[]);
+    let server = data.serve(&["--trust=open"]);
     let mut tokens = BTreeSet::new();
     for number in 1..=50 {
         let ticket =

@@ -60,7 +60,7 @@ fn each_agent_has_its_audience_and_algorithm_and_the_nearest_list_sets_them() {
         "rackboot: {agents: [{name: kubelet, algorithm: es256}, {name: vault, audience: group}]}";
     data.write("groups/workers.yaml", format!("profile: os\nselector: {{role: worker}}\n{group}"));
     let machine = "labels: {role: worker}\nagents: [kubelet, 007, {name: vault, audience: 1.50}]";
-    data.write("machines/node1.yaml", format!("macs: [\"{MAC}\"]\n{machine}"));
+    data.write("machines/node1.yaml", format!("macs: [\"{MAC}\"]\nip: 127.0.0.1\n{machine}"));
     let server = data.serve(&[]);
     let all = tokens(&server, &ticket(&server), ["default", "coder", "007", "kubelet", "vault"]);
     assert_eq!(
@@ -113,7 +113,16 @@ fn a_wrong_agent_is_refused_with_its_line_and_its_cure() {
 fn agents_go_through_the_api_and_outlast_an_import() {
     let server = with_agents(json!([])).serve(&[]);
     let add = |agent: &str| {
-        let fixed = ["machine", "add", "node1", "--replace", "--mac", MAC, "--label=role=worker"];
+        let fixed = [
+            "machine",
+            "add",
+            "node1",
+            "--replace",
+            "--mac",
+            MAC,
+            "--label=role=worker",
+            "--ip=127.0.0.1",
+        ];
         server.cli(&[&fixed[..], &["--agent=coder", "--agent", agent]].concat())
     };
     add("kubelet,algorithm=none").fails_with(&["node1", "EdDSA, ES256 or RS256"]);
@@ -134,7 +143,7 @@ fn agents_go_through_the_api_and_outlast_an_import() {
 fn a_request_chooses_no_claim() {
     let data = with_agents(json!([]));
     data.write("groups/admins.yaml", "profile: os\nselector: {role: worker, admin: \"yes\"}\n");
-    let server = data.serve(&[]);
+    let server = data.serve(&["--trust=open"]);
     let claims = |token: &str| {
         let claims = part(token, 1);
         json!([claims["machine_id"], claims["group"], claims["labels"]])

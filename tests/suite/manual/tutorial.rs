@@ -10,8 +10,8 @@ use super::blocks;
 use crate::{
     bmc::board::Board,
     identity::Node,
-    reliability::clients::{Nic, ask, in_own_network, ticket_of},
-    support::{Data, PATIENCE, RACKBOOT, Server, assert_has, run, wait_for},
+    reliability::clients::{self, Nic, ask, in_own_network, ticket_of},
+    support::{Data, PATIENCE, RACKBOOT, Server, assert_has, http, run, wait_for},
 };
 
 const HTTP: &str = "192.0.2.1:8080";
@@ -26,7 +26,9 @@ fn play_server(board: &Board, number: u8, nic: &Mutex<Nic>) -> Node {
         nic.request(mac, &offer)?.then(|| offer.yiaddr())
     });
     assert_eq!(address, Ipv4Addr::new(192, 0, 2, 10 + number));
-    let get = |target: &str| ask(HTTP, "GET", target, "").expect(target);
+    clients::shell(&format!("ip address add {address} dev lo"));
+    let connect = || http::connect_from(address, HTTP.parse().unwrap());
+    let get = |target: &str| http::exchange(connect(), "GET", target, &[], "").ok();
     let script = get(&format!("/ipxe?mac={}", hex::encode(mac)));
     let boot = ticket_of(&script).unwrap().trim_end_matches("/ignition");
     assert_has(&get(&format!("{boot}/ignition")), &[&format!("{boot}/generic")]);

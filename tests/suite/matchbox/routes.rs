@@ -197,6 +197,7 @@ fn gnupg_verifies_every_signature() {
             data.command(&[
                 "serve",
                 "-address=127.0.0.1:0",
+                "-trust=open",
                 "-key-ring-path",
                 ring.to_str().unwrap(),
             ])

@@ -46,7 +46,7 @@ fn serve(rack: &Rack, flags: &[&str]) -> Server {
     rack.serve(&data, &[&[config.as_str()], flags].concat())
 }
 
-struct Client {
+pub struct Client {
     process: Process,
     log: PathBuf,
 }
@@ -66,17 +66,17 @@ impl Client {
         Self { process, log }
     }
 
-    fn dhclient(rack: &Rack, host: &str, version: &str) -> Self {
+    pub fn dhclient(rack: &Rack, host: &str, version: &str) -> Self {
         let files = "-sf SCRIPT -lf SCRIPT.leases --no-pid";
         Self::start(rack, host, &format!("dhclient -d {version} {files} eth0"))
     }
 
-    fn udhcpc(rack: &Rack, host: &str) -> Self {
+    pub fn udhcpc(rack: &Rack, host: &str) -> Self {
         Self::start(rack, host, "busybox udhcpc -f -i eth0 -s SCRIPT -T 1 -t 100 -O staticroutes")
     }
 
     /// Waits for the script to run for this reason, and returns its variables.
-    fn saw(&self, reason: &str) -> String {
+    pub fn saw(&self, reason: &str) -> String {
         wait_for(&format!("the client to say {reason}"), PATIENCE, || {
             let log = whole_lines(&self.log);
             log.lines().find(|line| line.starts_with(&format!("{reason} "))).map(String::from)

@@ -1,6 +1,6 @@
 //! DHCP, TFTP and the loaders, with captured packets and real clients.
 
-mod clients;
+pub mod clients;
 mod scripts;
 mod snippets;
 mod tftp;

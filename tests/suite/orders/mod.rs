@@ -4,6 +4,7 @@ mod approval;
 mod automation;
 mod cancelling;
 mod consent;
+mod discs;
 mod drain;
 mod edits;
 mod failures;

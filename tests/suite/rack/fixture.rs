@@ -88,8 +88,13 @@ impl Rack {
     pub fn add_router(&self, with_host: bool) {
         run(&mut self.action("router")).ok();
         if with_host {
-            run(self.action("host").arg("distant").env("LINK", "far")).ok();
+            self.add_far_host("distant", &[]);
         }
+    }
+
+    /// Adds a host whose `eth0` is behind the router.
+    pub fn add_far_host(&self, name: &str, addresses: &[&str]) {
+        run(self.action("host").arg(name).args(addresses).env("LINK", "far")).ok();
     }
 
     /// Starts a peer, and waits until it has printed `ready`. Its children would outlive the rack,

@@ -19,7 +19,7 @@ use socket2::{Domain, Socket, Type};
 
 use crate::support::{Server, have, run, skip};
 
-fn shell(script: &str) {
+pub fn shell(script: &str) {
     run(Command::new("sh").args(["-c", script]).env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin")).ok();
 }
 

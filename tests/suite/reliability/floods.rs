@@ -26,7 +26,7 @@ fn they_push_out_only_each_other() {
     data.write("profiles/wipe.yaml", format!("{LIVE}rackboot: {{install: true}}\n"));
     data.write("groups/plain.yaml", "profile: plain\nselector: {kind: plain}\n");
     data.write("profiles/plain.yaml", "boot: {kernel: plain}\n");
-    let server = data.serve(&[&format!("--max-discovered={LIMIT}")]).automatic();
+    let server = data.serve(&["--trust=open", &format!("--max-discovered={LIMIT}")]).automatic();
     let boot = |query: &str| token(&server, &network_boot(&server, query).unwrap());
     let (declared, adopted) =
         (token(&server, &ticket(&server)), boot("role=worker&mac=52:54:00:00:00:02"));

@@ -32,9 +32,9 @@ fn start(url: &str) -> ([Server; 2], [Mutex<Nic>; 2]) {
     let servers = [(share(&data, url), "left", HTTP[0]), (data, "right", HTTP[1])].map(
         |(data, link, http)| {
             let dhcp = ["--dhcp=server", "--dhcp-range=10.77.1.0-10.77.255.0", "--tftp-address="];
-            data.serve(
-                &[&dhcp[..], &["--dhcp-interface", link, "--address", http, &flag(url)]].concat(),
-            )
+            // The whole hall asks from one address.
+            let own = ["--dhcp-interface", link, "--address", http, &flag(url), "--trust=open"];
+            data.serve(&[&dhcp[..], &own].concat())
         },
     );
     (servers.map(Server::automatic), nics)

@@ -1,7 +1,5 @@
 //! Installing once.
 
-use std::net::{Ipv4Addr, SocketAddr};
-
 use super::{LIVE, MAC, data, network_boot, ticket, token};
 use crate::support::{Data, Reply, Server, assert_has, http};
 
@@ -33,10 +31,8 @@ pub fn from_elsewhere(
     target: &str,
     headers: &[(&str, &str)],
 ) -> Reply {
-    let socket = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
-    socket.bind(&SocketAddr::from((Ipv4Addr::new(127, 0, 0, 66), 0)).into()).unwrap();
-    socket.connect(&server.address("HTTP").into()).unwrap();
-    http::exchange(socket.into(), method, target, headers, "")
+    let stream = http::connect_from([127, 0, 0, 66].into(), server.address("HTTP"));
+    http::exchange(stream, method, target, headers, "")
 }
 
 #[test]
@@ -89,7 +85,7 @@ fn installed_follows_the_machine_through_a_new_name_group_and_network_card() {
         "groups/new.yaml",
         "profile: live\nselector: {rack: new}\nrackboot: {auto_install: true}\n",
     );
-    let server = data.serve(&[]).automatic();
+    let server = data.serve(&["--trust=open"]).automatic();
     let query =
         |last: u8, uuid: &str| format!("rack=new&mac=52:54:00:00:03:{last:02x}&uuid={uuid}");
     let (real, placeholder) =
@@ -113,7 +109,7 @@ fn installed_follows_the_machine_through_a_new_name_group_and_network_card() {
 
 #[test]
 fn a_second_claimant_revokes_an_armed_boot() {
-    let server = install_data().serve(&[]);
+    let server = install_data().serve(&["--trust=open"]);
     server.cli(&["machine", "provision", "node1"]).ok();
     let ticket = ticket(&server);
     let token = token(&server, &ticket);

@@ -15,7 +15,7 @@ pub fn data() -> Data {
     Data::with(&[
         (
             "machines/node1.yaml",
-            "macs: [\"52:54:00:00:00:01\", \"52:54:00:00:01:01\"]\nlabels: {role: worker}\n",
+            "macs: [\"52:54:00:00:00:01\", \"52:54:00:00:01:01\"]\nip: 127.0.0.1\nlabels: {role: worker}\n",
         ),
         ("groups/workers.yaml", "profile: live\nselector: {role: worker}\n"),
         ("profiles/live.yaml", LIVE),

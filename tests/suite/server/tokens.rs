@@ -40,7 +40,7 @@ fn requests_at_the_same_moment_begin_one_boot() {
 
 #[test]
 fn fifty_machines_of_one_group_get_fifty_tokens() {
-    let server = data().serve(&[]);
+    let server = data().serve(&["--trust=open"]);
     let macs: Vec<_> = (0..50).map(|number| format!("52:54:00:00:02:{number:02x}")).collect();
     let boot =
         |mac| token(&server, &network_boot(&server, &format!("role=worker&mac={mac}")).unwrap());

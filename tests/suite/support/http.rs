@@ -2,8 +2,10 @@
 
 use std::{
     io::{Read, Write},
-    net::{SocketAddr, TcpStream},
+    net::{Ipv4Addr, SocketAddr, TcpStream},
 };
+
+use socket2::{Domain, Socket, Type};
 
 use super::PATIENCE;
 
@@ -36,6 +38,22 @@ impl Reply {
     }
 }
 
+pub fn connect_from(source: Ipv4Addr, server: SocketAddr) -> TcpStream {
+    let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+    socket.bind(&SocketAddr::from((source, 0)).into()).unwrap();
+    socket.connect(&server.into()).unwrap();
+    socket.into()
+}
+
+/// The address of the machine whose MAC a target names: 127.0.0.N, for a MAC that ends in N.
+fn machine_address(target: &str) -> Option<Ipv4Addr> {
+    let (_, rest) = target.split_once("mac=").or_else(|| target.split_once("/cloud-init/"))?;
+    let mac = rest.split(['&', '/']).next()?;
+    let last = u8::from_str_radix(mac.get(mac.len().checked_sub(2)?..)?, 16).ok()?;
+    Some(Ipv4Addr::new(127, 0, 0, last.max(1)))
+}
+
+/// On loopback, each machine asks from an address of its own.
 pub fn request(
     address: SocketAddr,
     method: &str,
@@ -43,7 +61,11 @@ pub fn request(
     headers: &[(&str, &str)],
     body: &str,
 ) -> Reply {
-    exchange(TcpStream::connect(address).unwrap(), method, target, headers, body)
+    let stream = match machine_address(target).filter(|_| address.ip() == Ipv4Addr::LOCALHOST) {
+        Some(source) => connect_from(source, address),
+        None => TcpStream::connect(address).unwrap(),
+    };
+    exchange(stream, method, target, headers, body)
 }
 
 /// One request on a connection that the caller made.

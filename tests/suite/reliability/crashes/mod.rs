@@ -103,6 +103,8 @@ fn crash_again_and_again() {
         "--address",
         HTTP,
         "--dhcp=server",
+        // Every client asks from one address.
+        "--trust=open",
         "--dhcp-interface=rack",
         "--dhcp-range=10.77.1.0-10.77.31.0",
         "--max-discovered=10000000",

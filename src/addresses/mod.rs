@@ -1,0 +1,90 @@
+//! Which card has which address, from every source but an operator's word.
+
+mod neighbours;
+mod sightings;
+
+use std::{net::IpAddr, sync::Arc, time::Instant};
+
+use neighbours::Neighbours;
+use parking_lot::Mutex;
+pub use sightings::Sighting;
+use sightings::Sightings;
+
+use crate::{
+    boot::{AddressSource, CardAddress, MachineRef, Whereabouts},
+    leases::Leases,
+    model::{MacAddr, Machine},
+    replicas::Replicas,
+    snapshot::Snapshot,
+};
+
+pub struct Addresses {
+    leases: Arc<Leases>,
+    replicas: Replicas,
+    neighbours: Mutex<Neighbours>,
+    sightings: Mutex<Sightings>,
+}
+
+impl Addresses {
+    pub fn new(leases: &Arc<Leases>, replicas: &Replicas) -> Arc<Self> {
+        let (neighbours, sightings) = Default::default();
+        Arc::new(Self { leases: leases.clone(), replicas: replicas.clone(), neighbours, sightings })
+    }
+
+    /// What is known of a machine's cards, and of the address that `peer` asks from. DHCP must not
+    /// call it, since it holds the leases.
+    pub fn whereabouts(
+        &self,
+        snapshot: &Snapshot,
+        subject: &MachineRef,
+        peer: Option<IpAddr>,
+    ) -> Whereabouts {
+        let (macs, now) = (&subject.macs[..], Instant::now());
+        let from = |source| move |(card, address)| CardAddress { card, address, source };
+        let neighbours = self.neighbours.lock().find(macs, peer, now);
+        let on_link = neighbours.iter().find(|(_, address)| Some(*address) == peer);
+        if let Some(&(card, address)) = on_link.filter(|(card, _)| macs.contains(card))
+            && self.replicas.exist()
+        {
+            self.share(Sighting { card, address, by_dhcp: false });
+        }
+        let mut known = self.sightings.lock().find(macs, peer, now);
+        // Our own kernel knows better than it did, or than another replica's did.
+        known.retain(|seen| {
+            seen.source == AddressSource::Dhcp || on_link.is_none_or(|(_, at)| *at != seen.address)
+        });
+        known.extend(neighbours.into_iter().map(from(AddressSource::Neighbours)));
+        known.extend(self.leases.bound(macs, peer).into_iter().map(from(AddressSource::Lease)));
+        known.extend(reservations(snapshot, subject, peer).map(from(AddressSource::Reservation)));
+        Whereabouts::new(macs, known)
+    }
+
+    /// Remembers what this replica saw, and tells the others.
+    pub fn share(&self, sighting: Sighting) {
+        if self.hear(sighting) {
+            self.replicas.say("Sighting", || sighting);
+        }
+    }
+
+    /// Returns whether it was news.
+    pub fn hear(&self, sighting: Sighting) -> bool {
+        self.sightings.lock().insert(sighting, Instant::now())
+    }
+}
+
+/// The machine's own `ip`, and that of any machine that has `peer` as its.
+fn reservations<'a>(
+    snapshot: &'a Snapshot,
+    subject: &'a MachineRef,
+    peer: Option<IpAddr>,
+) -> impl Iterator<Item = (MacAddr, IpAddr)> + 'a {
+    let holders = match peer {
+        Some(IpAddr::V4(peer)) => snapshot.machines.claiming_ip(peer),
+        _ => &[],
+    };
+    subject.declared.iter().chain(holders).filter_map(|machine: &Arc<Machine>| {
+        // An address that two machines claim is neither's.
+        let address = machine.ip.filter(|ip| snapshot.machines.claiming_ip(*ip).len() == 1)?;
+        Some((*machine.macs.first()?, address.into()))
+    })
+}
