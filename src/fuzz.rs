@@ -9,7 +9,7 @@ pub struct Target {
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
-pub const TARGETS: [Target; 9] = [
+pub const TARGETS: [Target; 10] = [
     crate::dhcp::fuzz::V4,
     crate::dhcp::fuzz::V6,
     crate::tftp::fuzz::TARGET,
@@ -18,6 +18,7 @@ pub const TARGETS: [Target; 9] = [
     crate::render::fuzz::BUTANE,
     crate::render::fuzz::TEMPLATES,
     crate::token::fuzz::TARGET,
+    crate::tpm::fuzz::TARGET,
     crate::inventory::import::fuzz::TARGET,
 ];
 

@@ -60,5 +60,6 @@ mod terminal;
 mod tftp;
 mod timeline;
 mod token;
+mod tpm;
 mod transport;
 mod web;

@@ -23,6 +23,7 @@ pub const STARTED: &str = "started";
 pub const STOPPED: &str = "stopped";
 /// Kept so that a restarted agent can run its stop hooks with no server.
 const HOOKS: &str = "hooks";
+const SESSION: &str = "session";
 const TOKENS: &str = "tokens";
 const SECRETS: &str = "secrets";
 const RAMFS_MAGIC: FsType = FsType(0x8584_58f6);
@@ -43,6 +44,18 @@ pub fn load_key(path: &Path) -> anyhow::Result<Sensitive> {
         }
         read => read.map(Into::into).with_context(|| format!("cannot read {}", path.display())),
     }
+}
+
+/// A random value that outlasts a restart of the agent, and that a copy of the disk lacks. If it
+/// cannot be kept, the server takes the next start of the agent for a new one, and no more.
+pub fn load_session(run_dir: &Path) -> String {
+    let path = run_dir.join(SESSION);
+    fs::read_to_string(&path).ok().filter(|session| !session.is_empty()).unwrap_or_else(|| {
+        let session = hex::encode(host::random_bytes::<16>());
+        let _ = DirBuilder::new().recursive(true).mode(0o700).create(run_dir);
+        let _ = write_private(&path, session.as_bytes());
+        session
+    })
 }
 
 pub struct RunDir(PathBuf);
@@ -91,6 +104,18 @@ impl RunDir {
             let changed = it.secrets.iter().filter(|it| it.name == name && !it.restart.is_empty());
             restarts.extend(changed.map(|secret| secret.restart.clone()));
         })
+    }
+
+    /// Deletes every token and secret.
+    pub fn empty(&self) -> anyhow::Result<()> {
+        for dir in [TOKENS, SECRETS].map(|name| self.0.join(name)) {
+            for entry in fs::read_dir(&dir).into_iter().flatten().flatten() {
+                let path = entry.path();
+                fs::remove_file(&path)
+                    .with_context(|| format!("cannot delete {}", path.display()))?;
+            }
+        }
+        Ok(())
     }
 
     /// Makes a directory hold these files and no others.

@@ -51,7 +51,7 @@ fn command_line(paths: &Paths) -> anyhow::Result<String> {
         let text = std::path::absolute(path)?.display().to_string();
         anyhow::Ok(serde_json::to_string(&text)?.replace('%', "%%").replace('$', "$$"))
     };
-    let Paths { config, key, run_dir, ssh_dir, boot_id } = paths;
+    let Paths { config, key, run_dir, ssh_dir, boot_id, tpm } = paths;
     let mut line = format!("{} agent", quote(&env::current_exe()?)?);
     for (flag, path) in [
         ("config", config),
@@ -59,6 +59,7 @@ fn command_line(paths: &Paths) -> anyhow::Result<String> {
         ("run-dir", run_dir),
         ("ssh-dir", ssh_dir),
         ("boot-id-file", boot_id),
+        ("tpm", tpm),
     ] {
         line += &format!(" --{flag} {}", quote(path)?);
     }

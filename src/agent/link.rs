@@ -2,16 +2,16 @@
 
 use std::{fs, sync::Arc, time::Duration};
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, bail};
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 use tonic::{Code, Response, Status};
 
-use super::Paths;
+use super::{Paths, files, tpm::Prover};
 use crate::{
     client::{
         Client,
-        v1::{Assignment, CheckInRequest, ReportRequest, report_request::News},
+        v1::{Assignment, CheckInRequest, ReportRequest, TpmOffer, report_request::News},
     },
     model::{AgentConfig, Phase, Sensitive},
     transport::pinned,
@@ -24,10 +24,15 @@ const FIRST_DELAY: Duration = Duration::from_millis(250);
 const LONGEST_DELAY: Duration = Duration::from_secs(4);
 const DELAY_WHEN_REFUSED: Duration = Duration::from_secs(30);
 
+/// One asks for the keys, and one for the proof. A challenge may go stale, and be given again.
+const MOST_CHALLENGES: usize = 5;
+
 pub struct Link {
     server: String,
     tls: Arc<rustls::ClientConfig>,
     kernel_boot_id: String,
+    session: String,
+    prover: Prover,
     /// Offered until the first answer.
     credential: Mutex<Option<Sensitive>>,
     client: Mutex<Option<Client>>,
@@ -48,32 +53,51 @@ impl Link {
         let boot_id = fs::read_to_string(&paths.boot_id);
         let boot_id =
             boot_id.with_context(|| format!("cannot read {}", paths.boot_id.display()))?;
-        let tls = pinned::as_agent(key, &config.authority).with_context(|| {
-            format!("cannot use {}; run `rackboot agent join`", paths.key.display())
-        })?;
+        let kernel_boot_id = boot_id.trim().to_owned();
+        let unusable = || format!("cannot use {}; run `rackboot agent join`", paths.key.display());
+        let tls = pinned::as_agent(key, &config.authority).with_context(unusable)?;
+        let fingerprint = pinned::own_fingerprint(key).with_context(unusable)?;
         Ok(Self {
             server: config.server,
             tls,
-            kernel_boot_id: boot_id.trim().into(),
+            prover: Prover::new(&paths.tpm, kernel_boot_id.clone(), fingerprint),
+            kernel_boot_id,
+            session: files::load_session(&paths.run_dir),
             credential: Mutex::new(config.credential),
             client: Mutex::default(),
             left: Default::default(),
         })
     }
 
+    /// It answers the server's challenges to the TPM on the way.
     pub async fn check_in(&self, revision: &str) -> anyhow::Result<Assignment> {
+        let (mut offer, mut loaded) = (self.prover.offer(), None);
+        for _ in 0..MOST_CHALLENGES {
+            let mut answer = self.ask(revision, offer).await?;
+            let Some(challenge) = answer.challenge.take() else {
+                *self.credential.lock() = None;
+                return Ok(answer);
+            };
+            offer = Some(self.prover.answer(challenge, &mut loaded).await);
+        }
+        bail!("the server goes on challenging the TPM; check that its replicas' clocks agree")
+    }
+
+    async fn ask(&self, revision: &str, tpm: Option<TpmOffer>) -> anyhow::Result<Assignment> {
         let request = CheckInRequest {
             credential: self.credential.lock().clone().unwrap_or_default().expose().into(),
             kernel_boot_id: self.kernel_boot_id.clone(),
             revision: revision.into(),
             version: env!("CARGO_PKG_VERSION").into(),
             orders: Phase::ORDERS.map(|phase| phase.name().into()).into(),
+            session: self.session.clone(),
+            tpm,
         };
         let call = self.call(async |client| client.agent().check_in(request).await);
         let Some(assignment) = self.left.run_until_cancelled(call).await else {
             return std::future::pending().await;
         };
-        assignment.inspect(|_| *self.credential.lock() = None)
+        assignment
     }
 
     /// Another check-in would tell the server that the machine is still up.
@@ -82,8 +106,11 @@ impl Link {
     }
 
     pub async fn report(&self, news: News) -> anyhow::Result<()> {
-        let request =
-            ReportRequest { kernel_boot_id: self.kernel_boot_id.clone(), news: Some(news) };
+        let request = ReportRequest {
+            kernel_boot_id: self.kernel_boot_id.clone(),
+            session: self.session.clone(),
+            news: Some(news),
+        };
         self.call(async |client| client.agent().report(request).await).await.map(drop)
     }
 

@@ -7,6 +7,7 @@ mod join;
 mod link;
 mod paths;
 mod system;
+mod tpm;
 
 use std::{
     collections::BTreeSet,
@@ -66,8 +67,8 @@ pub async fn run(paths: &Paths) -> anyhow::Result<()> {
     let config = serde_json::from_slice(&config)
         .ok()
         .with_context(|| format!("{path} is damaged; run `rackboot agent join`"))?;
-    let link = Link::new(config, &files::load_key(&paths.key)?, paths)?;
     let (dir, (outbox, letters)) = (RunDir::open(&paths.run_dir)?, mpsc::channel(BACKLOG));
+    let link = Link::new(config, &files::load_key(&paths.key)?, paths)?;
     // A soft reboot keeps /run and the kernel's boot id.
     if dir.is_marked(files::STOPPED) && !system::is_shutting_down().await {
         [files::STOPPED, files::STARTED].into_iter().for_each(|mark| dir.unmark(mark));
@@ -120,6 +121,10 @@ impl Agent {
 
     /// `restarts` are the units that an earlier, failed try still owes a restart.
     async fn apply(&self, new: &Assignment, restarts: &mut BTreeSet<String>) -> anyhow::Result<()> {
+        if new.revoked {
+            tracing::warn!("its key is revoked, so its tokens and secrets are deleted");
+            return self.dir.empty();
+        }
         // What is stopping may still need the secret that it started with.
         let stopping = self.stopping.load(Ordering::Relaxed) || new.order.is_some();
         self.dir.write(new, !stopping && !new.secrets_withheld, restarts)?;
@@ -159,6 +164,11 @@ impl Agent {
         let _ = self.known.subscribe().wait_for(Option::is_some).await;
     }
 
+    /// If it changes, a clone may have spoken for the machine meanwhile, so reports are made again.
+    fn boot_id(&self) -> Option<String> {
+        self.known.borrow().as_ref().map(|known| known.boot_id.clone())
+    }
+
     /// Sends reports in order, each until the server has answered.
     async fn post(&self, mut letters: mpsc::Receiver<Letter>) {
         while let Some(letter) = letters.recv().await {
@@ -177,9 +187,9 @@ impl Agent {
         self.checked_in().await;
         let mut told = None;
         loop {
-            let facts = facts::gather(&paths.ssh_dir);
+            let facts = (self.boot_id(), facts::gather(&paths.ssh_dir));
             if told.as_ref() != Some(&facts) && self.outbox.capacity() > BACKLOG / 2 {
-                self.tell(News::Facts(facts.clone()));
+                self.tell(News::Facts(facts.1.clone()));
                 told = Some(facts);
             }
             sleep(LOOK_EVERY).await;
@@ -197,16 +207,26 @@ impl Agent {
             known.as_ref().is_some_and(|known| known.secrets_withheld && has_hooks(known))
         };
         if !self.dir.is_marked(files::STARTED) && must_wait(&self.known.borrow()) {
-            self.trouble(anyhow!(
-                "its secrets are withheld, so its start hooks wait for `rackboot machine approve`"
-            ));
+            let until = self.known.borrow().as_ref().map(|known| known.withheld_until.clone());
+            let until = until.unwrap_or_default();
+            self.trouble(anyhow!("its secrets are withheld, so its start hooks wait for {until}"));
             let _ = self.known.subscribe().wait_for(|known| !must_wait(known)).await;
         }
         let ok = self.dir.is_marked(files::STARTED) || self.run_hooks(Phase::Start).await;
         if ok {
             self.dir.mark(files::STARTED);
         }
-        self.tell(News::Ready(ok));
+        let (mut known, mut told) = (self.known.subscribe(), None);
+        loop {
+            let boot = self.boot_id();
+            if told != boot && (told.is_none() || !self.stopping.load(Ordering::Relaxed)) {
+                self.tell(News::Ready(ok));
+            }
+            told = boot;
+            if known.changed().await.is_err() {
+                return;
+            }
+        }
     }
 
     async fn obey(&self) {

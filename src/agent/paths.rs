@@ -8,4 +8,5 @@ pub struct Paths {
     pub run_dir: PathBuf,
     pub ssh_dir: PathBuf,
     pub boot_id: PathBuf,
+    pub tpm: PathBuf,
 }

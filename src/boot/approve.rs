@@ -38,7 +38,7 @@ fn by_mac_alone(subject: &MachineRef) -> Request {
 fn approval_for(snapshot: &Snapshot, subject: &MachineRef, now: Timestamp) -> Approval {
     let group = select(snapshot, &by_mac_alone(subject), now).ok();
     Approval {
-        clearance: Some(SecretAccess { group: group.map(|group| group.key.clone()) }),
+        clearance: Some(SecretAccess::to(group.map(|group| group.key.clone()))),
         hardware: Some(subject.hardware()),
         ..Approval::default()
     }

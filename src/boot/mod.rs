@@ -22,6 +22,7 @@ mod record;
 mod refusal;
 mod request;
 pub mod script;
+mod secrets_group;
 mod select;
 #[cfg(test)]
 mod tests;
@@ -45,9 +46,10 @@ pub use recognise::{Found, recognise};
 pub use record::*;
 pub use refusal::{Cause, Refusal, RefusalKind, Result};
 pub use request::Request;
+pub use secrets_group::secrets_group;
 pub use select::{loaded_group, may_boot, profile_of, select};
 pub use transition::{
-    AddressApproval, Applied, Cancellation, ConfigByMac, Effect, InstallerReport, MachineEvent,
-    NewBoot, apply,
+    AddressApproval, Applied, Cancellation, CheckIn, ConfigByMac, Effect, InstallerReport,
+    MachineEvent, NewBoot, apply,
 };
 pub use variables::variables;

@@ -27,6 +27,10 @@ pub enum Cause {
     OtherAddress,
     /// Nothing places the request's address, so it waits for an approval.
     UnknownAddress,
+    /// An agent gets an answer only once its TPM has opened a challenge.
+    NeedsTpmProof,
+    /// The catalog cannot say just now whose secrets a machine gets.
+    GroupInDoubt,
 }
 
 impl From<RenderError> for Refusal {

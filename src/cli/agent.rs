@@ -41,6 +41,9 @@ pub struct Agent {
         default_value = "/proc/sys/kernel/random/boot_id"
     )]
     boot_id_file: PathBuf,
+    /// The TPM 2.0 that proves which machine this is, if it exists; a Unix socket is taken to be swtpm's
+    #[arg(long, global = true, value_name = "PATH", default_value = "/dev/tpmrm0")]
+    tpm: PathBuf,
 }
 
 #[derive(clap::Subcommand)]
@@ -67,8 +70,8 @@ enum Command {
 
 impl Agent {
     pub async fn run(self, output: &Output) -> anyhow::Result<()> {
-        let Self { command, config, key, run_dir, ssh_dir, boot_id_file } = self;
-        let paths = Paths { config, key, run_dir, ssh_dir, boot_id: boot_id_file };
+        let Self { command, config, key, run_dir, ssh_dir, boot_id_file, tpm } = self;
+        let paths = Paths { config, key, run_dir, ssh_dir, boot_id: boot_id_file, tpm };
         if let Some(Command::Token(token)) = command {
             return token.run(&paths.run_dir, output);
         }

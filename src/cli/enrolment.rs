@@ -20,11 +20,11 @@ use crate::model::MachineAction;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Let a boot that nobody started, or its agent, have tokens and secrets
+    /// Let a boot that nobody started, or its agent, have tokens and secrets, and pin its TPM anew
     Approve {
         #[arg(value_name = "MAC|NAME")]
         name: String,
-        /// The start of the boot's id or the key's fingerprint, as `machine show` gives them
+        /// The start of the boot's id, the key's fingerprint or a refused agent's id, as `machine show` gives them
         #[arg(long)]
         id: Option<String>,
         /// Instead give new hardware the id, secrets, key and BMC password of the machine whose name it took; this cannot be undone

@@ -17,7 +17,7 @@ use crate::{
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// End all of a machine's tokens, and drop its agent's key
+    /// End all of a machine's tokens, drop its agent's key, and have the agent delete its tokens and secrets
     Revoke {
         #[arg(value_name = "MAC|NAME")]
         name: String,
@@ -43,7 +43,16 @@ impl Command {
                     .revoke_tokens(RevokeTokensRequest { name: name.clone(), keep_key })
                     .await?;
                 let what = if keep_key { "the tokens" } else { "the tokens and the key" };
-                output.done(it.get_ref(), format_args!("revoked {what} of {name}"))
+                let revoked = it.get_ref();
+                let secrets = match (revoked.has_revoked_agent, revoked.agent_emptied) {
+                    _ if keep_key => "its secrets stay on it",
+                    (_, true) => "its agent has deleted its tokens and secrets",
+                    (true, false) => {
+                        "its agent did not answer, so its secrets stay on it until the agent calls or the machine restarts"
+                    }
+                    (false, false) => "it has no agent to delete any secret that it holds",
+                };
+                output.done(revoked, format_args!("revoked {what} of {name}; {secrets}"))
             }
             Self::RotateKey => {
                 let it = identity.rotate_key(RotateKeyRequest {}).await?.into_inner();

@@ -111,8 +111,11 @@ impl Renderer {
                             self.keys.boot_url(&request.base_url, &boot.id)?.into();
                     }
                     if let Some(cleared) = boot.armed.as_ref().filter(|_| by_ticket) {
-                        let secrets = self.secrets.secrets_for(subject, cleared)?.into_iter();
-                        let texts = secrets.filter_map(|it| {
+                        let secrets = match self.secrets.secrets_for(subject, cleared) {
+                            Err(_) if !Needs::of_template(snapshot, template).secrets => Vec::new(),
+                            secrets => secrets?,
+                        };
+                        let texts = secrets.into_iter().filter_map(|it| {
                             Some((it.name, String::from_utf8(it.value).ok()?.into()))
                         });
                         variable["secrets"] = Map::from_iter(texts).into();

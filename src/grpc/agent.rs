@@ -3,6 +3,7 @@
 use std::{io, net::IpAddr, sync::Arc, time::Duration};
 
 use futures_util::StreamExt;
+use ring::digest::{SHA256, digest};
 use tonic::{Request, Response, Status, transport::Server};
 
 use super::{
@@ -11,7 +12,7 @@ use super::{
 };
 use crate::{
     boot::{AgentBuild, AgentCaller},
-    identity::{self, Identity},
+    identity::{self, AgentCall, CheckInAnswer, Identity},
     model::{self, Phase},
     proto::v1::{self, report_request::News, *},
     transport::{Listener, PerAddressLimit, Shutdown, TlsServer, pinned::key_fingerprint},
@@ -23,6 +24,7 @@ const CONNECTIONS_EACH: usize = 256;
 const CONNECTION_AGE: Duration = Duration::from_secs(600);
 const STREAMS: u32 = 4;
 const MAX_MESSAGE: usize = 128 * 1024;
+const MAX_FAULT: usize = 200;
 const CALL_TIME: Duration = Duration::from_secs(60);
 
 struct Peer {
@@ -63,7 +65,11 @@ pub async fn serve_agents(
     }
 }
 
-fn caller<T>(request: &Request<T>, kernel_boot: &str) -> Result<AgentCaller, Status> {
+fn caller<T>(
+    request: &Request<T>,
+    kernel_boot: &str,
+    session: &str,
+) -> Result<AgentCaller, Status> {
     let peer =
         request.extensions().get::<Arc<Peer>>().ok_or_else(|| Status::unauthenticated("no key"))?;
     if !(1..=64).contains(&kernel_boot.len()) {
@@ -72,6 +78,10 @@ fn caller<T>(request: &Request<T>, kernel_boot: &str) -> Result<AgentCaller, Sta
     Ok(AgentCaller {
         fingerprint: peer.fingerprint.clone(),
         kernel_boot: kernel_boot.into(),
+        session: match session {
+            "" => String::new(),
+            session => hex::encode(digest(&SHA256, session.as_bytes())),
+        },
         peer: peer.address,
     })
 }
@@ -83,7 +93,7 @@ struct AgentApi {
 #[tonic::async_trait]
 impl v1::agent_server::Agent for AgentApi {
     async fn check_in(&self, request: Request<CheckInRequest>) -> Answer<Assignment> {
-        let CheckInRequest { credential, kernel_boot_id, revision, version, orders } =
+        let CheckInRequest { credential, kernel_boot_id, revision, version, orders, session, tpm } =
             request.get_ref();
         let build = AgentBuild {
             version: version.chars().filter(char::is_ascii_graphic).take(64).collect(),
@@ -92,40 +102,32 @@ impl v1::agent_server::Agent for AgentApi {
                 .filter(|phase| orders.iter().any(|kind| kind == phase.name()))
                 .collect(),
         };
-        let caller = caller(&request, kernel_boot_id)?;
-        let Some(it) = self.identity.check_in(&caller, &build, credential, revision).await? else {
-            return Ok(Response::new(Assignment {
-                revision: revision.clone(),
-                ..Default::default()
-            }));
+        let call = AgentCall {
+            caller: caller(&request, kernel_boot_id, session)?,
+            build,
+            credential: credential.clone().into(),
+            revision: revision.clone(),
+            tpm: tpm.clone().map(Into::into),
         };
-        Ok(Response::new(Assignment {
-            revision: it.revision(),
-            machine: it.machine,
-            boot_id: it.boot_id,
-            tokens: it
-                .tokens
-                .into_iter()
-                .map(|(name, token)| (name, token.expose().into()))
-                .collect(),
-            secrets_withheld: it.secrets.is_none(),
-            secrets: it
-                .secrets
-                .into_iter()
-                .flatten()
-                .map(|it| DeliveredSecret { name: it.name, value: it.value, restart: it.restart })
-                .collect(),
-            hooks: Some(it.hooks.into()),
-            order: it.order.map(|order| Order {
-                id: order.id,
-                delete: order.phase == Phase::Delete,
-                kind: order.phase.name().into(),
-            }),
+        Ok(Response::new(match self.identity.check_in(&call).await? {
+            CheckInAnswer::Unchanged => {
+                Assignment { revision: call.revision, ..Default::default() }
+            }
+            CheckInAnswer::Assignment(assignment) => (*assignment).into(),
+            CheckInAnswer::Challenge(challenge) => {
+                let challenge = challenge.map(|(id, challenge)| TpmChallenge {
+                    id,
+                    credential_blob: challenge.credential_blob,
+                    encrypted_seed: challenge.encrypted_seed,
+                });
+                Assignment { challenge: Some(challenge.unwrap_or_default()), ..Default::default() }
+            }
         }))
     }
 
     async fn report(&self, request: Request<ReportRequest>) -> Answer<ReportResponse> {
-        let caller = caller(&request, &request.get_ref().kernel_boot_id)?;
+        let ReportRequest { kernel_boot_id, session, .. } = request.get_ref();
+        let caller = caller(&request, kernel_boot_id, session)?;
         let news = match request.into_inner().news {
             Some(News::Facts(facts)) => identity::AgentReport::Facts(facts.into()),
             Some(News::Hook(HookResult { title, ok, outcome, output })) => {
@@ -140,6 +142,46 @@ impl v1::agent_server::Agent for AgentApi {
         };
         self.identity.handle_report(&caller, news).await?;
         Ok(Response::new(ReportResponse {}))
+    }
+}
+
+impl From<TpmOffer> for identity::TpmOffer {
+    fn from(
+        TpmOffer { endorsement_key, attestation_key, challenge, proof, fault }: TpmOffer,
+    ) -> Self {
+        let fault = fault.chars().filter(|c| !c.is_control()).take(MAX_FAULT).collect();
+        Self { endorsement_key, attestation_key, challenge, proof, fault }
+    }
+}
+
+impl From<identity::Assignment> for Assignment {
+    fn from(assignment: identity::Assignment) -> Self {
+        let revision = assignment.revision();
+        let identity::Assignment { machine, boot_id, tokens, secrets, hooks, order, is_revoked } =
+            assignment;
+        Self {
+            revision,
+            machine,
+            boot_id,
+            tokens: tokens.into_iter().map(|(name, token)| (name, token.expose().into())).collect(),
+            secrets_withheld: secrets.is_err(),
+            withheld_until: secrets.as_ref().err().cloned().unwrap_or_default(),
+            secrets: (secrets.into_iter().flatten())
+                .map(|secret| DeliveredSecret {
+                    name: secret.name,
+                    value: secret.value,
+                    restart: secret.restart,
+                })
+                .collect(),
+            hooks: Some(hooks.into()),
+            order: order.map(|order| Order {
+                id: order.id,
+                delete: order.phase == Phase::Delete,
+                kind: order.phase.name().into(),
+            }),
+            challenge: None,
+            revoked: is_revoked,
+        }
     }
 }
 

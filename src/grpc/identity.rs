@@ -79,8 +79,9 @@ impl v1::identity_server::Identity for Api {
         request: Request<RevokeTokensRequest>,
     ) -> Answer<RevokeTokensResponse> {
         let (caller, RevokeTokensRequest { name, keep_key }) = open(request);
-        self.identity.revoke(&name, keep_key, &caller).await?;
-        Ok(Response::new(RevokeTokensResponse {}))
+        let emptied = self.identity.revoke(&name, keep_key, &caller).await?;
+        let (has_revoked_agent, agent_emptied) = (emptied.is_some(), emptied == Some(true));
+        Ok(Response::new(RevokeTokensResponse { has_revoked_agent, agent_emptied }))
     }
 
     async fn rotate_key(&self, request: Request<RotateKeyRequest>) -> Answer<RotateKeyResponse> {

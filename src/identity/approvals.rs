@@ -1,14 +1,23 @@
 //! An operator's say in who is trusted.
 
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
 use super::Identity;
 use crate::{
     boot::{
         AddressApproval, MachineEvent, MachineRecord, MachineRef, Refusal, RefusalKind, Result,
     },
     model::Timestamp,
+    records::Locator,
     snapshot::Snapshot,
     state::Tx,
 };
+
+/// For an agent to say that it has deleted what it held. One may take four seconds to reconnect.
+const EMPTYING: Duration = Duration::from_secs(10);
+const LOOK_EVERY: Duration = Duration::from_millis(50);
 
 fn cannot_approve(machine: &MachineRef, refusal: &Refusal) -> Refusal {
     refusal.reworded(format_args!("cannot approve {}: {refusal}", machine.name))
@@ -32,18 +41,26 @@ impl Identity {
         let subject = self.records.known(name).await?;
         let snapshot = self.records.snapshot();
         let record = self.records.record_of(&snapshot, &subject)?;
-        if id.is_empty() && record.only_an_address_waits(Timestamp::now()) {
+        let (now, is_holder_listening) =
+            (Timestamp::now(), self.presence.may_be_listening(record.id()));
+        let key = record.machine().key.as_ref();
+        let has_rival =
+            key.is_some_and(|key| !key.notable_rivals(is_holder_listening, now).is_empty());
+        if id.is_empty() && !has_rival && record.only_an_address_waits(now) {
             return self.approve_address(name, AddressApproval::Waiting, caller).await;
         }
-        let key = record.machine().key.as_ref().filter(|key| key.on_disk);
+        let key = key.filter(|key| key.on_disk);
         let group = key.and_then(|key| snapshot.groups.get(&key.role.group));
+        let access = key.and_then(|key| key.role.cleared.as_ref());
+        let was_second_stage = access.is_some_and(|access| access.second_stage);
         let event = MachineEvent::Approved {
             id: id.into(),
             role: self.records.declared_role(
                 &subject,
-                group.is_some_and(|group| group.selector.contains_key("os")),
+                group.is_some_and(|group| group.selector.contains_key("os")) || was_second_stage,
             ),
             occupied: self.presence.may_be_online(record.id()),
+            is_holder_listening,
             token_lifetime: self.settings.token_lifetime,
             by: caller.into(),
         };
@@ -102,11 +119,23 @@ impl Identity {
         moved.await.map_err(|refusal| cannot_approve(&subject, &refusal))
     }
 
-    pub async fn revoke(&self, name: &str, keep_key: bool, caller: &str) -> Result<()> {
+    /// Returns whether its agent has deleted its tokens and secrets, if it has one that is to.
+    pub async fn revoke(&self, name: &str, keep_key: bool, caller: &str) -> Result<Option<bool>> {
         let subject = self.records.known(name).await?;
-        self.records
-            .apply((&subject).into(), MachineEvent::Revoked { keep_key, by: caller.into() })
-            .await
-            .map(drop)
+        let event = MachineEvent::Revoked { keep_key, by: caller.into() };
+        let row = self.records.apply((&subject).into(), event).await?.record.id();
+        if keep_key || row == 0 {
+            return Ok(None);
+        }
+        let deadline = Instant::now() + EMPTYING;
+        loop {
+            let record = self.records.find_record(&Locator::Id(row))?;
+            let emptied = record.machine().revoked_key.as_ref().map(|key| key.emptied);
+            let may_answer = self.presence.may_be_listening(row) && Instant::now() < deadline;
+            if emptied != Some(false) || !may_answer {
+                return Ok(emptied);
+            }
+            sleep(LOOK_EVERY).await;
+        }
     }
 }

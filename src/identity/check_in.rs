@@ -3,29 +3,40 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use ring::digest;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 
-use super::{Identity, agent_settings::AgentSettings};
+use super::{AgentCall, Identity, agent_settings::AgentSettings};
 use crate::{
     boot::{
-        self, AgentBuild, AgentCaller, Claim, Enrolment, KeyEvidence, MachineEvent, MachineRecord,
-        MachineRef, Refusal, RefusalKind, Result, SecretAccess, Verdict, unknown_key,
+        AgentCaller, Cause, Enrolment, Finding, MachineEvent, MachineRecord, MachineRef, Refusal,
+        RefusalKind, Result, SecretAccess, TpmEvidence, Verdict, unknown_key,
     },
     model::{EventKind, Facts, Hooks, Outcome, Sensitive, Stage, Timestamp, Topic},
-    presence::{AgentOrder, POLL, Signal},
+    presence::{AgentOrder, POLL, Presence, Signal},
     records::Locator,
     secrets::Secret,
-    token::Purpose,
+    tpm::Challenge,
 };
+
+/// Between the calls of a run that waits to hear whether the one before it has gone.
+const NEWCOMERS_PAUSE: Duration = Duration::from_millis(200);
+
+pub enum CheckInAnswer {
+    Unchanged,
+    Assignment(Box<Assignment>),
+    /// With its id. `None` asks for the TPM's keys.
+    Challenge(Option<(String, Challenge)>),
+}
 
 pub struct Assignment {
     pub machine: String,
     pub boot_id: String,
     pub tokens: BTreeMap<String, Sensitive>,
-    /// `None` if it has secrets, and this key may not have them yet.
-    pub secrets: Option<Vec<Secret>>,
+    /// Or what they wait for, if it has secrets and may not have them yet.
+    pub secrets: std::result::Result<Vec<Secret>, String>,
     pub hooks: Hooks,
     pub order: Option<AgentOrder>,
+    pub is_revoked: bool,
 }
 
 impl Assignment {
@@ -47,7 +58,7 @@ impl Assignment {
                 self.hooks,
                 order,
                 sizes,
-                self.secrets.is_none()
+                self.secrets.is_err()
             ])
             .to_string()
             .as_bytes(),
@@ -66,151 +77,126 @@ pub enum AgentReport {
     Trouble(String),
 }
 
+/// Says that an agent has hung up, if its call is dropped while it waits.
+struct Waiting<'a>(Option<(&'a Presence, i64)>);
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        if let Some((presence, row)) = self.0 {
+            presence.signal(Signal::HungUp(row));
+        }
+    }
+}
+
 impl Identity {
-    /// Returns the assignment once it is not `revision`, or `None` if it stays so for a while.
-    pub async fn check_in(
+    /// Answers once the assignment is not the caller's, or if it stays so for a while.
+    pub async fn check_in(&self, call: &AgentCall) -> Result<CheckInAnswer> {
+        let admitted = self.admit(call).await;
+        let (row, answer) = match admitted {
+            Ok((row, evidence)) => (Some(row), self.attend(call, row, evidence).await),
+            Err(refusal) => (None, Err(refusal)),
+        };
+        match answer {
+            Err(refusal) if refusal.cause == Some(Cause::NeedsTpmProof) => {
+                let row = row.map_or_else(|| self.row_offered(call), Ok)?;
+                self.challenge(call, row).map(CheckInAnswer::Challenge)
+            }
+            answer => answer,
+        }
+    }
+
+    async fn attend(
         &self,
-        caller: &AgentCaller,
-        build: &AgentBuild,
-        credential: &str,
-        revision: &str,
-    ) -> Result<Option<Assignment>> {
-        let row = self.admit(caller, credential).await?;
+        call: &AgentCall,
+        row: i64,
+        mut evidence: TpmEvidence,
+    ) -> Result<CheckInAnswer> {
+        let AgentCall { caller, build, revision, .. } = call;
         let (line, deadline) = (self.presence.line(row), Instant::now() + POLL);
-        let mut news = line.subscribe();
-        let mut is_first = true;
+        let (mut news, mut catalog) = (line.subscribe(), self.secrets.catalog_changes());
+        let mut is_new_call = true;
         loop {
             let order = news.borrow_and_update().clone();
-            let order = order
-                .filter(|it| it.kernel_boot == caller.kernel_boot && Timestamp::now() < it.until);
+            let order = order.filter(|order| {
+                order.kernel_boot == caller.kernel_boot && Timestamp::now() < order.until
+            });
             // An agent would take an order that it does not know for a shutdown.
             let order = order.filter(|order| build.understands(order.phase));
-            let record =
-                self.with_current_boot(caller, build).await.map_err(|it| self.refused(row, it))?;
-            if std::mem::take(&mut is_first) {
+            let record = self.checked_in(call, (&evidence, is_new_call)).await;
+            let record = record.map_err(|refusal| self.refused(row, refusal))?;
+            evidence = evidence.spent();
+            let Some(key) = &record.machine().key else { return self.empty(call, &record).await };
+            let is_holder = key.is_held_by(caller);
+            if is_holder && is_new_call {
                 self.presence.signal(Signal::Arrived(row));
             }
-            let (assignment, renew_in) =
-                self.assignment(&record, order).map_err(|it| self.refused(row, it))?;
-            if assignment.revision() != revision {
-                return Ok(Some(assignment));
+            // Only another call shows that an agent still runs.
+            let is_questioned = key.rivals.iter().any(|rival| rival.finding == Finding::Newcomer);
+            if !std::mem::take(&mut is_new_call) && (is_questioned || !is_holder) {
+                return Ok(CheckInAnswer::Unchanged);
             }
-            tokio::select! {
-                _ = news.changed() => {}
-                () = tokio::time::sleep(renew_in) => {}
-                () = sleep_until(deadline) => return Ok(None),
-                () = self.shutdown.begun() => return Err(Refusal::unavailable("the server is stopping")),
+            let Some(secrets) = self.earned(&record, caller)? else {
+                sleep(NEWCOMERS_PAUSE).await;
+                return Ok(CheckInAnswer::Unchanged);
+            };
+            let group = self.secrets_group(&record);
+            let (assignment, renew_in) = self
+                .assignment(&record, secrets, order)
+                .map_err(|refusal| self.refused(row, refusal))?;
+            if assignment.revision() != *revision {
+                return Ok(CheckInAnswer::Assignment(assignment.into()));
+            }
+            // Most changes to the catalog concern other machines.
+            let regrouped = async {
+                while catalog.changed().await.is_ok() && self.secrets_group(&record) == group {}
+            };
+            let mut waiting = Waiting(Some((&self.presence, row)));
+            let answer = tokio::select! {
+                _ = news.changed() => None,
+                () = regrouped => None,
+                () = sleep(renew_in) => None,
+                () = sleep_until(deadline) => Some(Ok(CheckInAnswer::Unchanged)),
+                () = self.shutdown.begun() => Some(Err(Refusal::unavailable("the server is stopping"))),
+            };
+            waiting.0 = None;
+            if let Some(answer) = answer {
+                return answer;
             }
         }
     }
 
-    /// Enrols the key if the credential is still good, and returns the row of the key's machine.
-    async fn admit(&self, caller: &AgentCaller, credential: &str) -> Result<i64> {
-        let offered = self.keys.loaded()?.tickets.check_credential(credential);
-        let refusal = match offered {
-            Some((purpose, row, id)) => match self.enrol(caller, purpose, row, id).await {
-                Ok(()) => return Ok(row),
-                Err(refusal) => Some((row, refusal)),
-            },
-            None => None,
+    /// Tells the agent of a revoked key to hold nothing. Its next call shows that it has done so.
+    async fn empty(&self, call: &AgentCall, record: &MachineRecord) -> Result<CheckInAnswer> {
+        let assignment = Assignment {
+            machine: String::new(),
+            boot_id: String::new(),
+            tokens: BTreeMap::new(),
+            secrets: Ok(Vec::new()),
+            hooks: Hooks::default(),
+            order: None,
+            is_revoked: true,
         };
-        match (self.records.store()?.read(|tx| tx.record_of_key(&caller.fingerprint))?, refusal) {
-            (Some(record), _) => Ok(record.id()),
-            (None, Some((row, refusal))) => {
-                let from =
-                    Refusal::new(refusal.kind, format!("{refusal} (asked from {})", caller.peer));
-                Err(self.refused(row, from))
-            }
-            (None, None) => {
-                self.timeline.record_request(
-                    (None, Some(caller.peer)),
-                    Stage::Agent,
-                    Outcome::Warning,
-                    unknown_key(),
-                );
-                Err(unknown_key())
-            }
+        // At its first assignment, an agent of the first release would take its start hooks for done.
+        let is_starting = call.caller.session.is_empty() && call.revision.is_empty();
+        if assignment.revision() == call.revision {
+            let event = MachineEvent::AgentEmptied(call.caller.clone());
+            self.records.apply_if_needed(Locator::Id(record.id()), event).await?;
+        } else if !is_starting {
+            return Ok(CheckInAnswer::Assignment(assignment.into()));
         }
+        Err(self.refused(record.id(), unknown_key()))
     }
 
-    async fn enrol(
-        &self,
-        caller: &AgentCaller,
-        purpose: Purpose,
-        row: i64,
-        id: &str,
-    ) -> Result<()> {
-        let (caller, id, new) = (caller.clone(), id.to_owned(), self.keys.new_boot()?);
-        let occupied = self.presence.may_be_online(row);
-        let enrolled = self.records.write(self.records.snapshot(), move |writer| {
-            if let Some(other) =
-                writer.tx.record_of_key(&caller.fingerprint)?.filter(|other| other.id() != row)
-            {
-                let other = MachineRef::of_record(writer.snapshot, other.machine()).name;
-                return Err(Refusal::denied(format!(
-                    "its key is that of {other}; delete the key's file"
-                )));
-            }
-            let record = writer.tx.record_of_row(row)?.ok_or_else(unknown_key)?;
-            writer.apply(&record, MachineEvent::Enrolled { purpose, id, caller, occupied, new })?;
-            Ok(writer.tx.put_facts(row, &Facts::default())?)
-        });
-        enrolled.await
-    }
-
-    fn name_of(&self, record: &MachineRecord) -> String {
-        MachineRef::of_record(&self.records.snapshot(), record.machine()).name
-    }
-
-    /// Tells the machine's timeline, unless it knows.
-    fn refused(&self, row: i64, refusal: Refusal) -> Refusal {
-        let record =
-            self.records.store().and_then(|store| Ok(store.read(|tx| tx.record_of_row(row))?));
-        if let Ok(Some(record)) = record
-            && self.presence.is_new_refusal(row, &refusal.message)
-        {
-            self.timeline.record_for(
-                &self.name_of(&record),
-                Stage::Agent,
-                Outcome::Warning,
-                format!("refused: {refusal}"),
-            );
-        }
-        refusal
-    }
-
-    async fn with_current_boot(
-        &self,
-        caller: &AgentCaller,
-        build: &AgentBuild,
-    ) -> Result<MachineRecord> {
-        let key = Locator::Key(caller.fingerprint.clone());
-        let record = self.records.find_record(&key)?;
+    fn secrets_group(&self, record: &MachineRecord) -> Result<Option<String>> {
         let subject = MachineRef::of_record(&self.records.snapshot(), record.machine());
-        // The agent keeps what it holds, since the file may come back.
-        if record.machine().declared && subject.declared.is_none() {
-            return Err(Refusal::denied(
-                "its machine is no longer declared, so it gets nothing new; restore the machine's file, or run `rackboot machine release` with its MAC",
-            ));
-        }
-        if self.records.refreshed(&subject).await?.id() != record.id() {
-            return Err(Refusal::denied(format!(
-                "its network card now belongs to {}, which is another machine; provision it",
-                subject.name
-            )));
-        }
-        let event = MachineEvent::CheckedIn {
-            caller: caller.clone(),
-            build: build.clone(),
-            new: self.keys.new_boot()?,
-        };
-        Ok(self.records.apply_if_needed(key, event).await?.record)
+        self.secrets.group_of(&subject, &access_of(key_of(record)?))
     }
 
     /// Also returns how long its tokens stay as they are.
     fn assignment(
         &self,
         record: &MachineRecord,
+        secrets: Verdict,
         order: Option<AgentOrder>,
     ) -> Result<(Assignment, Duration)> {
         let (snapshot, key) = (self.records.snapshot(), key_of(record)?);
@@ -233,15 +219,17 @@ impl Identity {
             )?;
             tokens.insert(agent.name.as_str().to_owned(), token);
         }
-        let evidence = KeyEvidence { is_approved: key.role.cleared.is_some() };
-        let earned = boot::credentials(self.records.trust(Some(&subject)), Claim::Key(evidence));
-        let secrets = match key.role.cleared.as_ref().filter(|_| earned.secrets == Verdict::Granted)
-        {
-            Some(cleared) => Some(self.secrets.secrets_for(&subject, cleared)?),
-            None => {
-                let cleared = SecretAccess { group: Some(key.role.group.clone()) };
-                self.secrets.stored_for(&subject, &cleared)?.is_empty().then(Vec::new)
+        let secrets = match secrets {
+            Verdict::Granted => self.secrets.secrets_for(&subject, &access_of(key)).map(Ok),
+            _ => self.secrets.stored_for(&subject, &access_of(key)).map(|stored| {
+                stored.is_empty().then(Vec::new).ok_or("`rackboot machine approve`".into())
+            }),
+        };
+        let secrets = match secrets {
+            Err(doubt) if doubt.cause == Some(Cause::GroupInDoubt) => {
+                Err(format!("the catalog: {doubt}"))
             }
+            secrets => secrets?,
         };
         let assignment = Assignment {
             machine: subject.name,
@@ -250,6 +238,7 @@ impl Identity {
             secrets,
             hooks,
             order,
+            is_revoked: false,
         };
         Ok((assignment, Timestamp(issued.0 + period).since(now)))
     }
@@ -257,7 +246,7 @@ impl Identity {
     pub async fn handle_report(&self, caller: &AgentCaller, news: AgentReport) -> Result<()> {
         let key = Locator::Key(caller.fingerprint.clone());
         let record = self.records.find_record(&key)?;
-        if key_of(&record)?.kernel_boot != caller.kernel_boot {
+        if !key_of(&record)?.is_held_by(caller) {
             return Err(Refusal::new(RefusalKind::Invalid, "check in before reporting"));
         }
         let (name, row) = (self.name_of(&record), record.id());
@@ -304,4 +293,9 @@ impl Identity {
 
 fn key_of(record: &MachineRecord) -> Result<&Enrolment> {
     record.machine().key.as_ref().ok_or_else(unknown_key)
+}
+
+/// What it has, or what an approval would give it.
+fn access_of(key: &Enrolment) -> SecretAccess {
+    key.role.cleared.clone().unwrap_or_else(|| SecretAccess::to(Some(key.role.group.clone())))
 }

@@ -1,7 +1,9 @@
 //! Tokens and agents: who a machine has proved to be, and what its agent is told.
 
+mod admission;
 mod agent_settings;
 mod approvals;
+mod attestation;
 mod check_in;
 mod listener;
 mod setup;
@@ -9,8 +11,10 @@ mod tokens;
 
 use std::sync::Arc;
 
+pub use admission::AgentCall;
 pub use agent_settings::AgentSettings;
-pub use check_in::AgentReport;
+pub use attestation::TpmOffer;
+pub use check_in::{AgentReport, Assignment, CheckInAnswer};
 pub use listener::AgentListener;
 
 use crate::{

@@ -25,6 +25,8 @@ pub struct Agent {
     pub on_disk: bool,
     pub build: AgentBuild,
     kernel_boot: String,
+    /// Why no order may be given: a clone could take it.
+    dispute: Option<String>,
 }
 
 /// Takes an order back once nobody waits for it.
@@ -46,6 +48,8 @@ impl Job {
             on_disk: key.on_disk,
             build: key.build.clone(),
             kernel_boot: key.kernel_boot.clone(),
+            dispute: (key.clones().find(|clone| clone.is_running(Timestamp::now())))
+                .and_then(|clone| clone.problem(&current.name, key.address)),
         }))
     }
 
@@ -59,9 +63,16 @@ impl Job {
         let presence = &self.operations.presence;
         let can_obey =
             |agent: &Agent| presence.may_be_online(agent.machine) && agent.build.understands(phase);
-        let Some(Agent { machine, hooks, kernel_boot, .. }) = self.agent()?.filter(can_obey) else {
+        let Some(Agent { machine, hooks, kernel_boot, dispute, .. }) =
+            self.agent()?.filter(can_obey)
+        else {
             return Ok(None);
         };
+        if let Some(dispute) = dispute {
+            return Err(Refusal::unavailable(format!(
+                "{dispute}; or pass --force, which runs no hook"
+            )));
+        }
         let (mut clock, began) = (interval(LOOK_EVERY), Instant::now());
         let _turn = loop {
             clock.tick().await;

@@ -18,6 +18,7 @@ impl Parts {
                 _ = each_second.tick() => {
                     self.records.trim_undeclared().await;
                     drop(self.operations.resume_operations().await);
+                    drop(self.secrets.follow_catalog().await);
                     // A machine's file that did not load at the upgrade may have been mended.
                     let snapshot = self.catalog.snapshot();
                     if !Arc::ptr_eq(&snapshot, &examined) && self.secrets.give_secrets_ids().await.is_ok() {

@@ -95,6 +95,7 @@ impl Parts {
             is_full: false.into(),
         });
         let secrets = Arc::new(Secrets {
+            groups: Default::default(),
             keys: keys.clone(),
             presence: presence.clone(),
             records: records.clone(),

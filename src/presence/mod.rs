@@ -32,17 +32,27 @@ pub struct AgentOrder {
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Signal {
     Arrived(i64),
+    /// Its connection closed during a call, so it has probably stopped.
+    HungUp(i64),
     Left(i64),
     Wake(i64),
     WakeAll,
     Ordered(i64, AgentOrder),
-    Answered { machine: i64, order: String, ok: bool },
-    Withdrawn { machine: i64, order: String },
+    Answered {
+        machine: i64,
+        order: String,
+        ok: bool,
+    },
+    Withdrawn {
+        machine: i64,
+        order: String,
+    },
 }
 
 struct Contact {
     /// `None` once it has left.
     seen: Option<Instant>,
+    has_hung_up: bool,
     last_refusal: String,
     /// Also sent, unchanged, to make a check-in look again.
     order: watch::Sender<Option<AgentOrder>>,
@@ -67,6 +77,7 @@ impl Presence {
         // After a restart of the server, any agent may be about to call.
         let unknown = || Contact {
             seen: Some(self.started),
+            has_hung_up: false,
             last_refusal: String::new(),
             order: watch::Sender::new(None),
         };
@@ -82,9 +93,10 @@ impl Presence {
         let look_again = |contact: &Contact| contact.order.send_modify(|_| ());
         match signal {
             Signal::Arrived(machine) => self.with(machine, |contact| {
-                contact.seen = Some(Instant::now());
+                (contact.seen, contact.has_hung_up) = (Some(Instant::now()), false);
                 contact.last_refusal.clear();
             }),
+            Signal::HungUp(machine) => self.with(machine, |contact| contact.has_hung_up = true),
             Signal::Left(machine) => self.with(machine, |contact| contact.seen = None),
             Signal::Wake(machine) => _ = self.contacts.lock().get(&machine).map(look_again),
             Signal::WakeAll => self.contacts.lock().values().for_each(look_again),
@@ -122,6 +134,16 @@ impl Presence {
     pub fn may_be_online(&self, machine: i64) -> bool {
         let resumed = *self.resumed.lock();
         self.with(machine, |it| it.seen.is_some_and(|seen| seen.max(resumed).elapsed() < SILENCE))
+    }
+
+    /// Whether its agent would answer now, as far as is known.
+    pub fn may_be_listening(&self, machine: i64) -> bool {
+        self.may_be_online(machine) && !self.with(machine, |contact| contact.has_hung_up)
+    }
+
+    /// How long agents have been able to check in.
+    pub fn served_for(&self) -> Duration {
+        self.resumed.lock().elapsed()
     }
 
     /// An agent retries for ever, and one line about it is enough.

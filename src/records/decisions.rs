@@ -112,7 +112,8 @@ impl Records {
             request.labels.insert("os".into(), "installed".into());
         }
         let group = boot::select(&self.snapshot(), &request, Timestamp::now()).ok();
-        let cleared = Some(SecretAccess { group: group.as_ref().map(|group| group.key.clone()) });
+        let name = group.as_ref().map(|group| group.key.clone());
+        let cleared = Some(SecretAccess { group: name, second_stage });
         let names = group.map(|it| (it.key.clone(), it.group.profile.clone()));
         let (group, profile) = names.unwrap_or_default();
         AgentRole { group, profile, cleared }

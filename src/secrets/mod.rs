@@ -1,11 +1,15 @@
 //! Secrets, which go in and are only ever delivered.
 
 mod adoption;
+mod following;
+mod groups;
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
+pub use groups::GroupHistory;
+
 use crate::{
-    boot::{MachineEvent, MachineRecord, MachineRef, Refusal, Result, SecretAccess},
+    boot::{Cause, MachineEvent, MachineRecord, MachineRef, Refusal, Result, SecretAccess},
     host,
     keys::Keys,
     model::{Identifier, Outcome, Sensitive, Stage, Timestamp},
@@ -67,6 +71,11 @@ fn of_machine(
     Ok(all.into_iter().map(|secret| (secret.name.clone(), secret)).collect())
 }
 
+fn of_group(tx: &Tx<'_>, group: &str) -> Result<BTreeMap<String, StoredSecret>> {
+    let all = tx.secrets_of(&Owner::Group(group.into()))?.into_iter();
+    Ok(all.map(|secret| (secret.name.clone(), secret)).collect())
+}
+
 fn sealed(key: &SealingKey, secret: StoredSecret, value: &[u8]) -> Result<StoredSecret> {
     let sealed = key.seal(&secret.place(), host::random_bytes(), value);
     Ok(StoredSecret { sealed: sealed.ok_or_else(|| Refusal::broken("cannot encrypt"))?, ..secret })
@@ -111,6 +120,7 @@ fn check_unit(unit: &str) -> Result<()> {
 }
 
 pub struct Secrets {
+    pub groups: GroupHistory,
     pub keys: Arc<Keys>,
     pub presence: Arc<Presence>,
     pub records: Arc<Records>,
@@ -160,9 +170,8 @@ impl Secrets {
         let stored = self.records.write(self.records.snapshot(), move |writer| {
             let held = match &scope {
                 Scope::Group(group) => {
-                    let owner = Owner::Group(group.clone());
-                    let held = writer.tx.secrets_of(&owner)?.into_iter();
-                    (owner, held.map(|secret| (secret.name.clone(), secret)).collect())
+                    groups::remember(writer.tx, writer.snapshot, group)?;
+                    (Owner::Group(group.clone()), of_group(writer.tx, group)?)
                 }
                 Scope::Machine(machine) => {
                     let record = with_id(writer, &MachineRef::find(writer.snapshot, machine)?)?;
@@ -267,19 +276,26 @@ impl Secrets {
         Ok(all)
     }
 
-    /// A machine's own secrets outrank its group's.
+    /// Whose secrets a machine gets now. It refuses while that is in doubt.
+    pub fn group_of(&self, subject: &MachineRef, access: &SecretAccess) -> Result<Option<String>> {
+        self.groups.with_view(&self.records, |view| view.choice())?.group(subject, access)
+    }
+
+    /// A machine's own secrets outrank its group's. It refuses while its group is in doubt.
     pub fn stored_for(
         &self,
         subject: &MachineRef,
         cleared: &SecretAccess,
     ) -> Result<BTreeMap<String, StoredSecret>> {
-        let snapshot = self.records.snapshot();
+        let (snapshot, group) = (self.records.snapshot(), self.group_of(subject, cleared));
         self.records.store()?.read(|tx| {
-            let mut all = BTreeMap::new();
-            if let Some(group) = &cleared.group {
-                let shared = tx.secrets_of(&Owner::Group(group.clone()))?;
-                all.extend(shared.into_iter().map(|secret| (secret.name.clone(), secret)));
-            }
+            let mut all = match group {
+                Ok(Some(group)) => of_group(tx, &group)?,
+                Err(doubt) if !tx.groups_with_secrets()?.is_empty() => {
+                    return Err(Refusal::unavailable(doubt).because(Cause::GroupInDoubt));
+                }
+                _ => BTreeMap::new(),
+            };
             all.extend(of_machine(
                 tx,
                 &tx.record_of(&snapshot, subject, Timestamp::now())?,

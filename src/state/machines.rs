@@ -104,6 +104,13 @@ impl Tx<'_> {
         self.record_where("SELECT id, record, name FROM machines WHERE agent_key = ?", fingerprint)
     }
 
+    /// Another machine that has pinned a TPM, or would have again if its provision were cancelled.
+    /// It reads every record, and is asked only when a TPM is pinned.
+    pub fn other_with_tpm(&self, fingerprint: &str, id: i64) -> Result<Option<MachineState>> {
+        let sql = "SELECT id, record, name FROM machines WHERE id != ? AND record LIKE ? LIMIT 1";
+        self.row(sql, (id, format!("%\"pinned\":\"{fingerprint}\"%")), machine)
+    }
+
     pub fn record_of_owner(&self, owner: &str) -> Result<Option<MachineRecord>> {
         self.record_where("SELECT id, record, name FROM machines WHERE owner = ?", owner)
     }
@@ -182,6 +189,7 @@ impl Tx<'_> {
     pub(super) fn save_record(&self, machine: &MachineState) -> Result<i64> {
         let mut id = machine.id;
         let stray = Undeclared::of(machine).map_or(0, |kind| kind as i64);
+        let revoked_key = machine.revoked_key.as_ref().map(|key| &key.fingerprint);
         let values = (
             &machine.name,
             &machine.uuid,
@@ -189,7 +197,8 @@ impl Tx<'_> {
             stray,
             serde_json::to_string(machine)?,
             machine.macs.first().map(ToString::to_string),
-            machine.key.as_ref().map(|key| &key.fingerprint),
+            // A revoked key leads here too, so that its agent can be told.
+            machine.key.as_ref().map(|key| &key.fingerprint).or(revoked_key),
             machine.invitations.iter().any(|it| it.purpose == Purpose::Join),
             machine.tenancy.allocation.as_ref().map(|it| &it.owner),
         );

@@ -10,6 +10,7 @@ mod directory;
 mod embedded;
 mod error;
 mod events;
+mod group_definitions;
 mod keys;
 mod last_good;
 mod last_known;

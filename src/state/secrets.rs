@@ -79,6 +79,10 @@ impl Tx<'_> {
         self.rows("SELECT * FROM secrets ORDER BY scope, owner, name", (), secret)
     }
 
+    pub fn groups_with_secrets(&self) -> Result<Vec<String>> {
+        self.rows("SELECT DISTINCT owner FROM secrets WHERE scope = 'group'", (), |row| row.get(0))
+    }
+
     /// Those that schema 1 stored under a machine's name.
     pub fn named_secrets(&self) -> Result<Vec<StoredSecret>> {
         let sql =

@@ -4,7 +4,7 @@ use std::{collections::HashSet, sync::Arc};
 
 use super::Status;
 use crate::{
-    boot::{Lifecycle, MachineRecord, MachineRef, Result, Step},
+    boot::{self, Enrolment, Finding, Lifecycle, MachineRecord, MachineRef, Result, Step},
     model::{Facts, Timestamp},
     tasks::Blocking,
 };
@@ -18,6 +18,8 @@ pub struct MachineStatus {
     /// Its agent is checking in.
     pub online: bool,
     pub facts: Facts,
+    /// The group whose secrets its agent gets.
+    pub secrets_group: Option<String>,
 }
 
 impl MachineStatus {
@@ -71,18 +73,37 @@ impl MachineStatus {
         }
     }
 
+    fn key(&self) -> Option<&Enrolment> {
+        self.record.as_ref()?.machine().key.as_ref()
+    }
+
+    /// What is wrong with its agent's identity, each with the next step.
+    pub fn agent_problems(&self) -> Vec<String> {
+        let Some(key) = self.key() else { return Vec::new() };
+        let rivals = key.notable_rivals(self.online, Timestamp::now()).into_iter();
+        let problems = rivals.filter_map(|rival| rival.problem(&self.subject.name, key.address));
+        problems
+            .chain(Some(key.tpm.trouble.clone()).filter(|trouble| !trouble.is_empty()))
+            .collect()
+    }
+
     /// Empty if it has no agent.
     pub fn agent_words(&self) -> String {
-        let Some(key) = self.record.as_ref().and_then(|record| record.machine().key.as_ref())
-        else {
-            return String::new();
-        };
+        let Some(key) = self.key() else { return String::new() };
+        let rivals = key.notable_rivals(self.online, Timestamp::now());
+        let has = |finding: Finding| rivals.iter().any(|rival| rival.finding == finding);
+        let notes = [
+            (key.role.cleared.is_none(), " (not approved)"),
+            (has(Finding::Clone), " (cloned)"),
+            (has(Finding::Copy), " (a clone is refused)"),
+            (rivals.iter().any(|rival| rival.is_unproved()), " (TPM proof failed)"),
+        ];
         let state = match (self.online, key.ready) {
             (true, true) => "ready",
             (true, false) => "online",
             (false, _) => "offline",
         };
-        format!("{state}{}", if key.role.cleared.is_some() { "" } else { " (not approved)" })
+        notes.iter().filter(|(holds, _)| *holds).fold(state.into(), |text, (_, note)| text + note)
     }
 }
 
@@ -95,7 +116,7 @@ impl Status {
             .then(|| self.records.record_of(&snapshot, &subject))
             .transpose()?;
         let request = self.records.likely_request(&snapshot, &subject, &Default::default());
-        let group = crate::boot::select(&snapshot, &request, Timestamp::now());
+        let group = boot::select(&snapshot, &request, Timestamp::now());
         let (record, group) = (
             record.filter(|it| it.is_stored() || it.machine().is_used()),
             group.ok().map(|it| it.key.clone()),
@@ -107,7 +128,12 @@ impl Status {
             Some(row) => self.records.store()?.read(|tx| tx.facts(row))?,
             None => Facts::default(),
         };
-        Ok(MachineStatus { subject, record, group, online, facts })
+        let key = record.as_ref().and_then(|record| record.machine().key.as_ref());
+        let secrets_group = key.and_then(|key| {
+            let access = key.role.cleared.as_ref()?;
+            boot::secrets_group(&snapshot, &subject, access, Timestamp::now()).ok()?
+        });
+        Ok(MachineStatus { subject, record, group, online, facts, secrets_group })
     }
 
     pub async fn machine(&self, name: &str) -> Result<MachineStatus> {

@@ -45,6 +45,12 @@ impl TicketKey {
         format!("{boot_id}{}", hex::encode(&tag.as_ref()[..TAG_BYTES])).into()
     }
 
+    /// The secret of a TPM's challenge, which any replica can derive again from what it is about.
+    pub fn challenge_secret(&self, about: &str) -> [u8; 32] {
+        let tag = hmac::sign(&self.0, format!("tpm {about}").as_bytes());
+        std::array::from_fn(|index| tag.as_ref()[index])
+    }
+
     /// What enrols a key through one of a machine's invitations.
     pub fn credential(&self, purpose: Purpose, machine: i64, invitation: &str) -> Sensitive {
         self.issue(purpose, &format!("{machine}.{invitation}."))

@@ -56,10 +56,20 @@ pub fn for_agents(authority: &Authority) -> anyhow::Result<(TlsServer, String)> 
     Ok((TlsServer::fixed(config.into()), pin))
 }
 
-/// The agent's side.
-pub fn as_agent(key: &Sensitive, pin: &str) -> anyhow::Result<Arc<ClientConfig>> {
+fn self_signed(key: &Sensitive) -> anyhow::Result<(KeyPair, CertificateDer<'static>)> {
     let key = KeyPair::from_pem(key.expose()).ok().context("it holds no private key")?;
     let certificate = CertificateParams::default().self_signed(&key)?.der().clone();
+    Ok((key, certificate))
+}
+
+/// What the server knows an agent's key by.
+pub fn own_fingerprint(key: &Sensitive) -> anyhow::Result<String> {
+    key_fingerprint(&self_signed(key)?.1).context("it has no public key")
+}
+
+/// The agent's side.
+pub fn as_agent(key: &Sensitive, pin: &str) -> anyhow::Result<Arc<ClientConfig>> {
+    let (key, certificate) = self_signed(key)?;
     let pin = pin.to_owned();
     let builder = with_rule(
         &[&TLS13],

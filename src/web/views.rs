@@ -85,6 +85,7 @@ fn facts(status: Option<&MachineStatus>) -> Value {
         "address": record.and_then(|it| it.boot()?.claimant),
         "status": status.map(MachineStatus::words),
         "agent": status.map(MachineStatus::agent_words),
+        "agent_problems": status.map(MachineStatus::agent_problems),
     })
 }
 

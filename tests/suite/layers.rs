@@ -9,7 +9,7 @@ use std::{collections::BTreeSet, fs, path::Path};
 const ROWS: [&[&str]; 20] = [
     &["model", "proto", "host"],
     &["document", "transport", "terminal", "metrics"],
-    &["render", "token"],
+    &["render", "token", "tpm"],
     &["snapshot"],
     &["boot"],
     &["state", "bmc", "settings", "assets", "tasks"],
@@ -29,7 +29,7 @@ const ROWS: [&[&str]; 20] = [
     &["server"],
     &["cli"],
 ];
-const PURE: [&str; 5] = ["document", "render", "token", "snapshot", "boot"];
+const PURE: [&str; 6] = ["document", "render", "token", "tpm", "snapshot", "boot"];
 const IMPURE: [&str; 7] =
     ["std::fs", "fs::", "tokio", "Timestamp::now", "Instant::now", "SystemTime::now", "fastrand"];
 

@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Boot, Enrolment, Invitation, Lifecycle, MachineAddresses, Operation, OperationKind, Tenancy,
+    Boot, Enrolment, Invitation, Lifecycle, MachineAddresses, Operation, OperationKind, RevokedKey,
+    Tenancy,
 };
 use crate::{
     boot::Refusal,
@@ -82,6 +83,8 @@ pub struct MachineState {
     /// The tokens of boots up to this number are revoked.
     pub revoked: i64,
     pub key: Option<Enrolment>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub revoked_key: Option<RevokedKey>,
     #[serde(default)]
     pub invitations: Vec<Invitation>,
     #[serde(default)]
@@ -120,6 +123,7 @@ impl MachineState {
             presented: 0,
             revoked: 0,
             key: None,
+            revoked_key: None,
             invitations: Vec::new(),
             tenancy: Tenancy::default(),
         }

@@ -9,13 +9,15 @@ mod lifecycle;
 mod machine;
 mod machine_record;
 mod operation;
+mod rival;
 mod tenancy;
 
 pub use addresses::{MOST_ADDRESSES, MachineAddresses, RefusedAddress};
 pub use approval::{Approval, Approved, Candidate, DiskSettings, FixedProfile, OrderedHardware};
 pub use boot::Boot;
 pub use enrolment::{
-    AgentBuild, AgentCaller, AgentRole, Enrolment, Invitation, SecretAccess, unknown_key,
+    AgentBuild, AgentCaller, AgentRole, Enrolment, Invitation, Pinning, RevokedKey, SecretAccess,
+    TpmEvidence, TpmPin, unknown_key,
 };
 pub use lifecycle::Lifecycle;
 pub use machine::MachineState;
@@ -23,4 +25,5 @@ pub use machine_record::MachineRecord;
 pub use operation::{
     Batch, Ending, Operation, OperationKind, OperationOutcome, OrderOptions, Previous, Step, Wait,
 };
+pub use rival::{Finding, RIVAL_SILENCE, Rival, TpmFailure};
 pub use tenancy::{Allocation, Tenancy};

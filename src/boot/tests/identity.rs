@@ -58,12 +58,14 @@ fn enrol(server: &mut Server, purpose: Purpose, id: &str, key: &str) -> &'static
     let caller = AgentCaller {
         fingerprint: key.into(),
         kernel_boot: key.into(),
+        session: String::new(),
         peer: [192, 0, 2, 1].into(),
     };
     let event = MachineEvent::Enrolled {
         purpose,
         id: id.into(),
         caller,
+        tpm: TpmEvidence::Failed(TpmFailure::Missing),
         occupied: false,
         new: server.new_boot(),
     };

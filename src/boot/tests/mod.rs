@@ -5,5 +5,6 @@ mod endings;
 mod identity;
 mod model;
 mod operations;
+mod rivals;
 mod server;
 mod story;

@@ -6,6 +6,7 @@ use super::{
     ConfigByMac, InstallerReport, NewBoot,
     draft::{Belief, DISK_INVITATION, Draft},
     orders::ended,
+    rivals,
 };
 use crate::{
     boot::{
@@ -355,5 +356,6 @@ fn leave_boot(draft: &mut Draft) {
 
 pub fn powered_off(draft: &mut Draft) {
     leave_boot(draft);
+    rivals::powered_off(draft);
     draft.agent_went_down();
 }

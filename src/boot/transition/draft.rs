@@ -6,7 +6,7 @@ use super::{Applied, Effect, NewBoot};
 use crate::{
     boot::{
         Boot, ConfigKind, Ending, Invitation, Lifecycle, MachineRecord, MachineState, Operation,
-        OperationOutcome, Placement, Request, Step,
+        OperationOutcome, Placement, Request, RevokedKey, Step,
     },
     model::{EventKind, Outcome, Stage, Timestamp, Topic},
     snapshot::ProfileEntry,
@@ -140,6 +140,10 @@ impl Draft {
         self.machine().addresses.admitted.clear();
         self.close_boot();
         if !keep_key {
+            if let Some(key) = self.machine().key.take() {
+                let (run, fingerprint) = (key.run(), key.fingerprint);
+                self.machine().revoked_key = Some(RevokedKey { fingerprint, run, emptied: false });
+            }
             self.drop_key();
             self.revoke_previous_key();
         }

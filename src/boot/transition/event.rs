@@ -5,7 +5,7 @@ use std::{net::IpAddr, time::Duration};
 use crate::{
     boot::{
         AgentBuild, AgentCaller, AgentRole, Allocation, Approved, Boot, ConfigKind, Decision,
-        Invitation, MachineRecord, MachineState, Operation, Request, Step,
+        Invitation, MachineRecord, MachineState, Operation, Request, Step, TpmEvidence,
     },
     model::{BootMode, Outcome, Topic},
     token::Purpose,
@@ -144,21 +144,21 @@ pub enum MachineEvent {
         purpose: Purpose,
         id: String,
         caller: AgentCaller,
+        tpm: TpmEvidence,
         occupied: bool,
         new: NewBoot,
     },
-    CheckedIn {
-        caller: AgentCaller,
-        build: AgentBuild,
-        new: NewBoot,
-    },
+    CheckedIn(Box<CheckIn>),
     AgentReady(bool),
     AgentLeft,
-    /// `id` is the start of a boot's id or of a key's fingerprint.
+    /// An agent whose key was revoked has deleted its tokens and secrets.
+    AgentEmptied(AgentCaller),
+    /// `id` is the start of a boot's id, of a key's fingerprint or of a rival's run.
     Approved {
         id: String,
         role: AgentRole,
         occupied: bool,
+        is_holder_listening: bool,
         token_lifetime: Duration,
         by: String,
     },
@@ -183,6 +183,22 @@ impl MachineEvent {
                 | Restored { .. }
         )
     }
+}
+
+#[derive(Clone, Debug)]
+pub struct CheckIn {
+    pub caller: AgentCaller,
+    pub build: AgentBuild,
+    pub tpm: TpmEvidence,
+    /// It has just come. One that has been kept waiting does not show that its agent still runs.
+    pub is_new_call: bool,
+    /// The key's holder has called lately, and has not hung up.
+    pub is_holder_listening: bool,
+    /// How long agents have been able to reach this server.
+    pub served_for: Duration,
+    /// Those of the caller's and the holder's addresses, and of any rival's, that are the machine's.
+    pub confirmed: Vec<IpAddr>,
+    pub new: NewBoot,
 }
 
 #[derive(Clone, Debug)]

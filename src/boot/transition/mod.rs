@@ -7,11 +7,13 @@ mod draft;
 mod event;
 mod orders;
 mod ownership;
+mod rivals;
+mod tpm;
 
 use draft::Draft;
 pub use event::{
-    AddressApproval, Applied, Cancellation, ConfigByMac, Effect, InstallerReport, MachineEvent,
-    NewBoot,
+    AddressApproval, Applied, Cancellation, CheckIn, ConfigByMac, Effect, InstallerReport,
+    MachineEvent, NewBoot,
 };
 
 use super::{MachineRecord, Refusal};
@@ -75,14 +77,22 @@ pub fn apply(
 
         TokenPresented(boot) => agents::token_presented(&mut draft, &boot),
         Invited { invitation, declared } => agents::invite(&mut draft, invitation, declared),
-        Enrolled { purpose, id, caller, occupied, new } => {
-            agents::enrol(&mut draft, (purpose, &id), &caller, occupied, new)?
+        Enrolled { purpose, id, caller, tpm, occupied, new } => {
+            agents::enrol(&mut draft, (purpose, &id), (&caller, &tpm), occupied, new)?
         }
-        CheckedIn { caller, build, new } => agents::check_in(&mut draft, &caller, build, new)?,
+        CheckedIn(call) => agents::check_in(&mut draft, *call)?,
         AgentReady(ready) => agents::ready(&mut draft, ready),
         AgentLeft => draft.agent_went_down(),
-        Approved { id, role, occupied, token_lifetime, by } => {
-            agents::approve(&mut draft, &id, role, occupied, token_lifetime, &by)?
+        AgentEmptied(caller) => agents::emptied(&mut draft, &caller),
+        Approved { id, role, occupied, is_holder_listening, token_lifetime, by } => {
+            agents::approve(
+                &mut draft,
+                &id,
+                role,
+                (occupied, is_holder_listening),
+                token_lifetime,
+                &by,
+            )?
         }
         Revoked { keep_key, by } => agents::revoke(&mut draft, keep_key, &by),
     }

@@ -59,6 +59,8 @@ pub fn undeclare(draft: &mut Draft) -> Result<(), Refusal> {
             "{name} has an enrolled agent, which would go on getting tokens; run `rackboot machine release {name}` first"
         )));
     }
+    // Its TPM may now be pinned to another, and no longer approves a key.
+    machine.key.iter_mut().for_each(|key| key.tpm.pinned = None);
     draft.revoke_previous_key();
     draft.abort(Ending::Cancelled, "the machine was deleted", Belief::Nothing);
     draft.close_boot();

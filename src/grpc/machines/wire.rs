@@ -148,9 +148,9 @@ impl TryFrom<Machine> for model::Machine {
 impl From<status::MachineStatus> for MachineStatus {
     fn from(status: status::MachineStatus) -> Self {
         let (words, agent_words) = (status.words(), status.agent_words());
-        let awaits_approval = status.awaits_approval();
         let unprovisioned = status.unprovisioned().unwrap_or_default().into();
-        let status::MachineStatus { subject, record, group, online, facts } = status;
+        let (awaits_approval, problems) = (status.awaits_approval(), status.agent_problems());
+        let status::MachineStatus { subject, record, group, online, facts, secrets_group } = status;
         let declared = subject.declared.as_deref();
         let (bare, with_settings): (Vec<_>, Vec<_>) = declared
             .iter()
@@ -205,12 +205,14 @@ impl From<status::MachineStatus> for MachineStatus {
             address: word(&json!(key.claimant)),
             on_disk: key.on_disk,
             approved: key.role.cleared.is_some(),
-            secrets_group: key.role.cleared.clone().and_then(|it| it.group).unwrap_or_default(),
+            secrets_group: secrets_group.unwrap_or_default(),
             online,
             ready: online && key.ready,
             facts: Some(facts.into()),
             version: key.build.version.clone(),
             status: agent_words,
+            tpm: key.tpm.pinned.clone().unwrap_or_default(),
+            problems,
         });
         let allocation = learnt.tenancy.allocation.clone().map(|it| Allocation {
             owner: it.owner,

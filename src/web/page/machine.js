@@ -70,7 +70,7 @@ function factList({ summary, facts, profile, bmc, bmc_failure }) {
     ["Group", summary.group ?? "none matches"],
     ["Profile", profile],
     ["Lifecycle", facts.status],
-    ["Agent", facts.agent],
+    ["Agent", facts.agent && [facts.agent, ...facts.agent_problems.map((problem) => h("div.problem", prose(problem)))]],
     ["Firmware", facts.firmware?.toUpperCase()],
     ["UUID", facts.uuid],
     ["BMC", bmc && [bmc, bmc_failure && h("div.problem", prose(bmc_failure))]],

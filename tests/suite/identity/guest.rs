@@ -1,14 +1,19 @@
-//! A guest with a disk and real systemd, from its install to its release.
+//! A guest with a disk and real systemd, from its install to its release; and one with only a TPM.
 
 mod full {
-    use std::{fs::File, os::unix::fs::symlink, process::Command, time::Duration};
+    use std::{
+        fs::{self, File},
+        os::unix::fs::symlink,
+        process::Command,
+        time::Duration,
+    };
 
     use serde_json::json;
 
     use crate::{
-        identity::{put_secret, timeline},
-        rack::{Hardware, Rack},
-        support::{Data, assert_has, run, wait_for},
+        identity::{put_secret, swtpm::Swtpm, timeline},
+        rack::{Hardware, Rack, System},
+        support::{Data, RACKBOOT, assert_has, run, wait_for},
     };
 
     const PEERS: [&str; 6] =
@@ -106,5 +111,67 @@ echo \"rack: token$(wc -l </var/boots)=$(cat /run/rackboot/tokens/default)\" >/d
         for credential in [&first, &second, "its-first-value", "its-second-value"] {
             assert!(!(server.log() + &timeline(&server)).contains(credential));
         }
+    }
+
+    #[test]
+    fn a_diskless_guest_reboots_into_its_secrets_with_its_own_tpm_alone() {
+        let peers = ["cpio", "ipmi_sim", "mke2fs", "qemu-system-x86_64", "swtpm"];
+        let Some(rack) = Rack::new(&peers) else { return };
+        let start = "echo rack: booted $(cat /proc/sys/kernel/random/boot_id) \
+                     with $(cat /run/rackboot/secrets/key) >/dev/console";
+        let data = Data::with(&[("groups/all.yaml", "profile: os\nselector: {}\n")]);
+        let mut boot =
+            System::busybox(&["rdinit=/attesting", "boot_url=${boot_url}"]).publish(&data, "os");
+        boot["initrd"].as_array_mut().unwrap().push("/assets/attesting.img".into());
+        let options = json!({"agent": true, "hooks": {"start": [{"run": start}]}});
+        data.write("profiles/os.json", json!({"boot": boot, "rackboot": options}).to_string());
+        let pack = r#"echo attesting | cpio -o -H newc -D "$1/tests/rack" >assets/attesting.img &&
+            mkdir ../image && cp "$2" ../image && mke2fs -t ext4 -d ../image ../disk.img 400M"#;
+        let words = ["-c", pack, "sh", env!("CARGO_MANIFEST_DIR"), RACKBOOT];
+        run(Command::new("sh").args(words).current_dir(data.path(""))).ok();
+        fs::remove_dir_all(data.scratch("image")).unwrap();
+
+        let (socket, [mut own, mut other]) = (data.scratch("tpm"), [(); 2].map(|()| Swtpm::new()));
+        let channel = format!("socket,id=tpm,path={}", socket.display()).leak();
+        let qemu = vec![
+            "-chardev",
+            channel,
+            "-tpmdev",
+            "emulator,id=tpm,chardev=tpm",
+            "-device",
+            "tpm-tis,tpmdev=tpm",
+        ];
+        let disk = Some(data.scratch("disk.img"));
+        let guest = rack.guest(1, &Hardware { disk, qemu, ..Hardware::default() });
+        guest.declare(&data, "ip: 10.77.0.11");
+        let server = rack.serve(
+            &data,
+            &["--dhcp=server", "--dhcp-interface=rack", "--dhcp-range=10.77.0.100-10.77.0.199"],
+        );
+        put_secret(&server, "key", "its-secret", &["--group=all"]);
+        own.start_for_qemu(&socket);
+        server.cli(&["machine", "provision", "node1", "--until=ready", "--timeout=600"]).ok();
+        for number in 0..3 {
+            let line = wait_for("its start hook", Duration::from_secs(600), || {
+                let console = guest.console();
+                Some(console.split("rack: booted ").nth(number + 1)?.split_once('\n')?.0.to_owned())
+            });
+            let (kernel_boot, secret) = line.split_once(" with").unwrap();
+            assert_eq!(secret, " its-secret");
+            if number < 2 {
+                put_secret(&server, "restart", kernel_boot, &["--machine=node1"]);
+            }
+        }
+        assert_eq!(timeline(&server).matches("its TPM approves it").count(), 2);
+
+        server.cli(&["power", "off", "node1"]).ok();
+        own.stop();
+        other.start_for_qemu(&socket);
+        server.cli(&["power", "on", "node1"]).ok();
+        guest.wait_for_console("has another TPM");
+        assert!(
+            !guest.console().contains("rack: booted") && !guest.console().contains("checked in")
+        );
+        assert_eq!(server.machine("node1")["agent"]["status"], "offline (TPM proof failed)");
     }
 }

@@ -2,6 +2,7 @@
 
 mod agent;
 mod binaries;
+mod clones;
 mod consumers;
 mod guest;
 mod impostors;
@@ -9,9 +10,14 @@ mod kubernetes;
 pub mod node;
 mod power;
 mod profiles;
+mod regrouping;
+mod revoking;
 mod secrets;
+pub mod swtpm;
 mod tokens;
+mod tpm;
 mod verifiers;
+mod wire;
 
 use std::fs;
 

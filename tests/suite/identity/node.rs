@@ -2,6 +2,7 @@
 
 use std::{
     fs::{self, File},
+    net::SocketAddr,
     os::unix::fs::PermissionsExt,
     path::PathBuf,
     process::Command,
@@ -61,6 +62,20 @@ impl Node {
         node
     }
 
+    /// Another host, that has been given an image of this one's disk.
+    pub fn copy_of_disk(&self) -> Self {
+        let copy = Self::new();
+        ["agent.json", "key.pem"].into_iter().for_each(|file| copy.write(file, self.read(file)));
+        copy
+    }
+
+    /// Where its agent calls from its next start.
+    pub fn call_at(&self, server: SocketAddr) {
+        let mut config: Value = serde_json::from_str(&self.read("agent.json")).unwrap();
+        config["server"] = server.to_string().into();
+        self.write("agent.json", config.to_string());
+    }
+
     pub fn path(&self, path: &str) -> PathBuf {
         self.dir.path().join(path)
     }
@@ -103,7 +118,7 @@ impl Node {
         let path = format!("{}:/usr/bin:/bin", self.path("bin").display());
         command.current_dir(self.dir.path()).env("PATH", path).arg("agent");
         command.args(["--config=agent.json", "--key=key.pem", "--run-dir=run", "--ssh-dir=ssh"]);
-        command.arg("--boot-id-file=boot_id");
+        command.args(["--boot-id-file=boot_id", "--tpm=tpm.sock"]);
         command
     }
 

@@ -7,9 +7,11 @@ use serde_json::json;
 use super::*;
 use crate::{
     bmc::site::Site,
+    identity::swtpm::Swtpm,
     identity::{self, Node},
     operations::Holder,
     server::{MAC, data, ticket, token},
+    support::have,
     support::{assert_has, grpc::RPC},
 };
 
@@ -110,6 +112,33 @@ fn an_agent_at_one_replica_hears_what_is_ordered_at_the_other() {
     let hash = binaries.map(|it| it.unwrap().file_name()).find(|it| it.len() == 64).unwrap();
     let target = format!("/agent/{}", hash.display());
     until("the other to have the binary", || a.request("HEAD", &target, &[], "").status == 200);
+}
+
+#[test]
+fn a_pin_a_clone_and_a_revocation_hold_at_every_replica() {
+    let data = identity::data(json!({"install": true}));
+    let Some((_db, [a, b])) = two_replicas(data, &[]).filter(|_| have(&["swtpm"])) else { return };
+    identity::put_secret(&a, "key", "a value", &["--group=workers"]);
+    a.cli(&["machine", "provision", "node1"]).ok();
+    let mut node = Node::installed(&a.get(&format!("{}/ignition", ticket(&a))).ok());
+    let mut tpm = Swtpm::new();
+    tpm.start(&node.path("tpm.sock"));
+    node.start();
+    node.wait_for("run/secrets/key", "a value");
+
+    let mut copy = node.copy_of_disk();
+    copy.call_at(b.address("agents"));
+    copy.start();
+    copy.wait_for("log", "has no TPM");
+    // A virtual machine is cloned with its TPM.
+    tpm.start(&copy.path("tpm.sock"));
+    for agent in [&copy, &node] {
+        agent.wait_for("log", "one is a clone");
+    }
+    assert_eq!(copy.read("run/secrets/key"), "");
+
+    assert_has(&b.cli(&["token", "revoke", "node1"]).ok(), &["its agent has deleted"]);
+    assert_eq!(node.read("run/secrets/key"), "");
 }
 
 #[test]
