@@ -95,6 +95,7 @@ fn advice(code: u8) -> &'static str {
     match code {
         0xc0 | 0xc3 | 0xc4 | 0xd0..=0xd2 => "try again later, or reset the BMC",
         0xc1 | 0xc2 | 0xd6 => "this BMC lacks the command, or has it turned off",
+        0xd3 => "check the controller's address and channel",
         0xd4 => "log in with a higher privilege level, or raise the user's limit",
         0xd5 => "check the machine's power state",
         _ => "check what was asked for against the BMC's manual",

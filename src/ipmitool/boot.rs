@@ -3,13 +3,13 @@
 use serde_json::json;
 
 use super::{
-    Context, Failure, Outcome, Report, Words, note,
+    Context, Failure, Outcome, Report, Words, mailbox, note,
     report::{Sheet, Time, set_bits},
     words::{pick, position},
 };
 use crate::bmc::{
     Cause,
-    ipmi::{BootFlags, BootOption, CD, DISK, GET_BOOT_OPTIONS, NETWORK},
+    ipmi::{BootFlags, CD, DISK, GET_BOOT_OPTIONS, NETWORK},
 };
 
 /// The name, the selector, and how `bootparam get` describes it.
@@ -139,14 +139,8 @@ pub async fn parameter(cx: &mut Context, mut words: Words<'_>) -> Outcome {
 }
 
 async fn get(cx: &mut Context, request @ [number, ..]: [u8; 3]) -> Outcome {
-    let BootOption { version, number: given, is_locked, data } =
-        cx.ipmi().await?.boot_option(request).await?;
-    let data = &data[..];
-    let mut sheet = Sheet::new(0);
-    sheet.add("Boot parameter version", version);
-    let locked = if is_locked { "invalid/locked" } else { "valid/unlocked" };
-    sheet.line(&format!("Boot parameter {given} is {locked}"));
-    sheet.add("Boot parameter data", hex::encode(data));
+    let option = cx.ipmi().await?.boot_option(request).await?;
+    let (data, mut sheet) = (&option.data[..], mailbox::heading(&option));
     let byte = |at: usize| data.get(at).copied().unwrap_or(0);
     let mut list = |title: &str, indent: usize, items: Vec<&str>| {
         sheet.line(&format!(" {title} :"));
@@ -213,6 +207,7 @@ async fn get(cx: &mut Context, request @ [number, ..]: [u8; 3]) -> Outcome {
             );
             sheet.add_as("    Timestamp      ", &time.numeric(&cx.options.zone), time.json());
         }
+        7 => mailbox::describe(&mut sheet, data, false, false),
         _ => sheet.line(&format!(" Unsupported parameter {number}")),
     }
     Ok(sheet.finish())

@@ -3,20 +3,42 @@
 use serde_json::json;
 
 use super::{
-    Context, Outcome, Report, Words, boot, note,
+    Context, Outcome, Report, Words, boot, mailbox,
+    mc::self_test,
+    names, note,
     report::{Sheet, set_bits},
 };
-use crate::bmc::ipmi::chassis::{Control, Identify, RestorePolicy};
+use crate::bmc::ipmi::chassis::{Control, Identify, PowerOnTime, RestorePolicy};
 
 const POLICIES: [&str; 4] = ["always-off", "previous", "always-on", "list"];
 
+const RESTART_CAUSES: &str = "unknown|chassis power control command|reset via pushbutton|\
+    power-up via pushbutton|watchdog expired|OEM|power-up due to always-restore power policy|\
+    power-up due to restore-previous power policy|reset via PEF|power-cycle via PEF|soft reset|\
+    power-up via RTC wakeup";
+
 pub async fn run(cx: &mut Context, mut words: Words<'_>) -> Outcome {
-    match words.keyword(&["status", "power", "identify", "policy", "bootdev", "bootparam"])? {
+    match words.keyword(&[
+        "status",
+        "power",
+        "identify",
+        "policy",
+        "bootdev",
+        "bootparam",
+        "bootmbox",
+        "poh",
+        "restart_cause",
+        "selftest",
+    ])? {
         "status" => status(cx, words).await,
         "power" => power(cx, words).await,
         "identify" => identify(cx, words).await,
         "policy" => policy(cx, words).await,
         "bootdev" => boot::device(cx, words).await,
+        "bootmbox" => mailbox::run(cx, words).await,
+        "poh" => power_on_time(cx, words).await,
+        "restart_cause" => restart_cause(cx, words).await,
+        "selftest" => self_test::of_chassis(cx, words).await,
         _ => boot::parameter(cx, words).await,
     }
 }
@@ -136,4 +158,21 @@ async fn policy(cx: &mut Context, mut words: Words<'_>) -> Outcome {
         format!("Supported chassis power policy:  {text}\n"),
         json!({"supported": supported}),
     ))
+}
+
+async fn power_on_time(cx: &mut Context, words: Words<'_>) -> Outcome {
+    words.end()?;
+    let PowerOnTime { minutes, counts_minutes } = cx.ipmi().await?.power_on_time().await?;
+    let (days, hours) = (minutes / 1440, minutes / 60 % 24);
+    let rest = if counts_minutes { format!(", {} minutes", minutes % 60) } else { String::new() };
+    let text = format!("POH Counter  : {days} days, {hours} hours{rest}\n");
+    Ok(Report::new(text, json!({"minutes": minutes})))
+}
+
+async fn restart_cause(cx: &mut Context, words: Words<'_>) -> Outcome {
+    words.end()?;
+    let code = cx.ipmi().await?.restart_cause().await?;
+    let mut sheet = Sheet::new(0);
+    sheet.add("System restart cause", names::or_unknown(names::nth(RESTART_CAUSES, code), code));
+    Ok(sheet.finish())
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Context, Options, Words, dispatch};
+use super::{Context, Options, Words, script::dispatch};
 use crate::{
     bmc::{
         Cause,
@@ -14,7 +14,7 @@ use crate::{
 
 pub const TARGET: Target = Target { name: "ipmi", run, seeds };
 
-const COMMANDS: [&str; 28] = [
+const COMMANDS: &[&str] = &[
     "sdr list all",
     "sdr elist all",
     "-v sdr list all",
@@ -43,6 +43,44 @@ const COMMANDS: [&str; 28] = [
     "channel getaccess 1",
     "dcmi power reading",
     "sol info",
+    "-v fru",
+    "fru print 2 -v",
+    "sel get 1 2",
+    "sel delete 1",
+    "sel time get",
+    "event 3",
+    "-t 0x2c -b 6 sdr",
+    "sensor thresh 12V lower 1 2 3",
+    "sensor thresh 12V ucr 13",
+    "chassis poh",
+    "chassis restart_cause",
+    "chassis selftest",
+    "chassis bootmbox get text",
+    "chassis bootparam get 7",
+    "mc selftest",
+    "mc guid ipmi",
+    "mc getenables",
+    "mc setenables oem0=on",
+    "mc getsysinfo os_name",
+    "mc watchdog get",
+    "lan stats get",
+    "lan set 1 vlan id off",
+    "channel info 1",
+    "channel authcap 1 4",
+    "channel getciphers ipmi",
+    "session info all",
+    "-c session info active",
+    "sol set retry-count 3",
+    "sol payload status",
+    "dcmi discover",
+    "dcmi sensors",
+    "dcmi get_temp_reading",
+    "dcmi thermalpolicy get 0x40 1",
+    "dcmi power get_limit",
+    "dcmi power set_limit limit 400",
+    "dcmi asset_tag",
+    "dcmi get_mc_id_string",
+    "dcmi get_conf_param",
 ];
 /// In the first control byte: no read is served from the stored record.
 const UNRULY: u8 = 0x80;
@@ -68,8 +106,8 @@ fn run(input: &[u8]) -> bool {
     runtime.block_on(async {
         let (words, mut ipmi) = (options.words.clone(), Ipmi::answered_by(bmc));
         ipmi.patience = Duration::ZERO;
-        let mut context = Context { options, ipmi: Some(ipmi), console: None };
-        let Ok(report) = dispatch(&mut context, Words::new(&words)).await else { return false };
+        let mut context = Context { ipmi: Some(ipmi), ..Context::new(options) };
+        let Ok(report) = dispatch(&mut context, Words::new(&words), 0).await else { return false };
         let drives_a_terminal = |c: char| c.is_control() && !"\n\t".contains(c);
         assert!(!report.text.contains(drives_a_terminal), "{command}: {:?}", report.text);
         true
@@ -102,7 +140,7 @@ fn seeds() -> Vec<Vec<u8>> {
     };
     let (records, reading) = (bytes_of("main_sdr_add", 2), [&[0x3f, 0xc0][..], &[1; 18]].concat());
     let mut seeds = Vec::new();
-    for (choice, command) in (0..).zip(COMMANDS) {
+    for (choice, command) in (0..).zip(COMMANDS.iter()) {
         let with = |stored: &Vec<u8>| seed([(choice, stored), (0, &reading)]);
         seeds.push(with(&records[0]));
         if command.contains("fru") {

@@ -11,13 +11,13 @@ use super::{
 use crate::{
     bmc::{
         IPMI_PORT, PATIENCE,
-        ipmi::is_selector,
-        rmcp::{AuthType, Login, Suite},
+        ipmi::{Addressing, is_selector},
+        rmcp::{AuthType, Hop, Login, Suite},
     },
     model::{IpmiInterface, Privilege},
 };
 
-const TAKE_A_VALUE: &str = "IHpdUPfCLkyANRleo";
+const TAKE_A_VALUE: &str = "IHpdUPfCLkyANRleobtBTmS";
 
 pub enum Target {
     Local(PathBuf),
@@ -36,6 +36,10 @@ pub struct Options {
     pub password: Password,
     pub patience: Duration,
     pub uefi_disk_selector: Option<u8>,
+    pub addressing: Addressing,
+    pub target_channel: u8,
+    /// A file from `sdr dump`.
+    pub records_file: Option<String>,
     pub lun: u8,
     pub escape: u8,
     pub zone: TimeZone,
@@ -54,6 +58,24 @@ impl Options {
             split(args.map_err(|_| "an argument is not UTF-8 text")?)?;
         let last =
             |name: &str| flags.iter().rfind(|flag| flag.0 == name).map(|flag| flag.1.as_str());
+        let channel = |flag| {
+            let channel = last(flag).map_or(Ok(0), |text| number(text, flag))?;
+            if channel < 16 { Ok(channel) } else { Err(format!("{flag} needs a channel up to 15")) }
+        };
+        // The address 0 stands for none.
+        let address = |flag| {
+            let address = last(flag).map(|text| number::<u8>(text, flag)).transpose();
+            address.map(|address| address.filter(|address| *address != 0))
+        };
+        let (target_channel, transit_channel) = (channel("-b")?, channel("-B")?);
+        let addressing = Addressing {
+            own: address("-m")?,
+            transit: address("-T")?.map(|address| Hop { channel: transit_channel, address }),
+            target: address("-t")?.map(|address| Hop { channel: target_channel, address }),
+        };
+        if addressing.transit.is_some() && addressing.target.is_none() {
+            return Err("-T only passes commands on; name their target with -t".into());
+        }
         let mut options = Self {
             target: Target::Local(
                 format!("/dev/ipmi{}", last("-d").map_or(Ok(0u8), |it| number(it, "-d"))?).into(),
@@ -62,6 +84,9 @@ impl Options {
             password: Password::Ask,
             patience: PATIENCE,
             uefi_disk_selector: None,
+            addressing,
+            target_channel,
+            records_file: last("-S").map(String::from),
             lun: 0,
             escape: b'~',
             zone: TimeZone::system(),
@@ -104,7 +129,7 @@ impl Options {
     fn set(&mut self, flag: &str, value: &str) -> Result<(), String> {
         let login = &mut self.login;
         match flag {
-            "-I" | "-H" | "-p" | "-d" | "-o" => {}
+            "-I" | "-H" | "-p" | "-d" | "-o" | "-b" | "-t" | "-B" | "-T" | "-m" | "-S" => {}
             "-U" => login.username = value.into(),
             "-P" => self.password = Password::Given(value.into()),
             "-E" => self.password = Password::Given(variable(flag, "PASSWORD")?),
@@ -135,13 +160,16 @@ impl Options {
                     },
                 );
             }
+            // As in ipmitool, 0 asks for the default.
+            "-N" if value.parse() == Ok(0.0) => login.timeout = Login::default().timeout,
+            "-R" if number(value, flag) == Ok(0u8) => login.tries = Login::default().tries,
             "-N" => {
                 let seconds = value.parse().ok().filter(|it| (0.001..=3600.0).contains(it));
                 login.timeout = Duration::from_secs_f64(
                     seconds.ok_or("-N needs a number of seconds, up to 3600")?,
                 );
             }
-            "-R" => login.tries = number::<u32>(value, flag)?.clamp(1, 255) as u8,
+            "-R" => login.tries = number::<u32>(value, flag)?.min(255) as u8,
             "-l" => {
                 self.lun = number(value, flag)
                     .ok()

@@ -21,10 +21,9 @@ pub async fn run(cx: &mut Context, mut words: Words<'_>) -> Outcome {
         _ => words.within("a network function", 0, 63)?,
     };
     let command = words.number("a command byte")?;
-    let data: Result<Vec<u8>, _> =
-        std::iter::from_fn(|| words.take()).map(|it| number(it, "a byte")).collect();
+    let data: Result<Vec<u8>, _> = words.rest().iter().map(|word| number(word, "a byte")).collect();
     let request =
-        Request { what: "The raw command", netfn, lun: cx.options.lun, command, data: data? };
+        Request { lun: cx.options.lun, ..Request::new("The raw command", netfn, command, &data?) };
     if request.data.len() > Request::MAX_DATA {
         return Err(format!("a request holds at most {} bytes", Request::MAX_DATA).into());
     }

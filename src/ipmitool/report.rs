@@ -1,15 +1,21 @@
 //! What a command prints, as ipmitool's text and as JSON.
 
+use std::io::{self, Write};
+
 use jiff::{Timestamp, tz::TimeZone};
 use serde_json::{Map, Value};
 
 use crate::bmc::{Cause, ipmi::passwords::TooLong};
+
+pub const ENABLED: [&str; 2] = ["enabled", "disabled"];
+pub const YES: [&str; 2] = ["yes", "no"];
 
 pub type Outcome = Result<Report, Failure>;
 
 pub enum Failure {
     Usage(String),
     Bmc(Cause),
+    Login(Cause),
     Help,
 }
 
@@ -60,9 +66,21 @@ impl Report {
     }
 }
 
+/// A reader that has left is no failure.
+pub fn print(text: &str) -> Result<(), String> {
+    match io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(format!("cannot write: {error}"))
+        }
+        _ => Ok(()),
+    }
+}
+
 /// Lines of `Label : value`. In JSON the labels become keys, in snake case.
 pub struct Sheet {
     width: usize,
+    /// Whether each colon follows its label at once.
+    aligns_values: bool,
     text: String,
     json: Map<String, Value>,
 }
@@ -70,7 +88,23 @@ pub struct Sheet {
 impl Sheet {
     /// `width` is the column of the colon.
     pub fn new(width: usize) -> Self {
-        Self { width, text: String::new(), json: Map::new() }
+        Self { width, aligns_values: false, text: String::new(), json: Map::new() }
+    }
+
+    /// Lines of `Label: value`, where `width` is the column of the value.
+    pub fn aligned(width: usize) -> Self {
+        Self { aligns_values: true, ..Self::new(width) }
+    }
+
+    /// A number, whose unit is only in the text.
+    pub fn amount(&mut self, label: &str, value: impl Into<u64>, unit: &str) {
+        let value = value.into();
+        self.add_as(label, &format!("{value} {unit}"), value);
+    }
+
+    pub fn nest(&mut self, label: &str, part: Report) {
+        self.text += &part.text;
+        self.key(label, part.json);
     }
 
     pub fn add(&mut self, label: &str, value: impl Into<Value>) {
@@ -91,7 +125,10 @@ impl Sheet {
 
     /// Adds to the text alone.
     pub fn row(&mut self, label: &str, text: &str) {
-        self.line(&format!("{label:0$}: {text}", self.width));
+        self.line(&match self.aligns_values {
+            true => format!("{:1$}{text}", format!("{label}:"), self.width),
+            false => format!("{label:0$}: {text}", self.width),
+        });
     }
 
     pub fn line(&mut self, text: &str) {
@@ -103,6 +140,12 @@ impl Sheet {
         let words: Vec<_> =
             label.split(|c: char| !c.is_alphanumeric()).filter(|it| !it.is_empty()).collect();
         self.json.insert(words.join("_").to_lowercase(), value.into());
+    }
+
+    /// With the values alone, on one line.
+    pub fn finish_as_csv(self) -> Report {
+        let values = self.text.lines().filter_map(|line| Some(line.split_once(": ")?.1));
+        Report::new(Vec::from_iter(values).join(",") + "\n", self.json)
     }
 
     pub fn finish(self) -> Report {

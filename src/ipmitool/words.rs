@@ -1,7 +1,7 @@
 //! The words of a command, taken one at a time.
 
 use super::Failure;
-use crate::bmc::ipmi::Privilege;
+use crate::bmc::ipmi::{Privilege, channels::CURRENT};
 
 pub struct Words<'a> {
     rest: &'a [String],
@@ -20,6 +20,34 @@ impl<'a> Words<'a> {
 
     pub fn take(&mut self) -> Option<&'a str> {
         self.rest.split_off_first().map(String::as_str)
+    }
+
+    /// Takes the next word if it is this one.
+    pub fn skip(&mut self, word: &str) -> bool {
+        self.peek() == Some(word) && self.take().is_some()
+    }
+
+    pub fn rest(&mut self) -> &'a [String] {
+        std::mem::take(&mut self.rest)
+    }
+
+    pub fn one_or_more(&mut self, what: &str) -> Result<&'a [String], Failure> {
+        let all = self.rest;
+        self.text(what)?;
+        self.rest();
+        Ok(all)
+    }
+
+    /// A last word.
+    pub fn path(mut self) -> Result<&'a str, Failure> {
+        let path = self.text("a file")?;
+        self.end().map(|()| path)
+    }
+
+    /// Text that must fit a field, since cutting it would store something else.
+    pub fn text_within(&mut self, what: &str, most: usize) -> Result<&'a str, Failure> {
+        let text = Some(self.text(what)?).filter(|text| text.len() <= most);
+        text.ok_or_else(|| format!("\"{}\" takes at most {most} bytes", self.path).into())
     }
 
     pub fn keyword(&mut self, choices: &[&'static str]) -> Result<&'static str, Failure> {
@@ -66,7 +94,7 @@ impl<'a> Words<'a> {
 
     /// A last, optional channel. The default is the one that the request arrives on.
     pub fn last_channel(mut self) -> Result<u8, Failure> {
-        let channel = if self.rest.is_empty() { 0x0e } else { self.channel()? };
+        let channel = if self.rest.is_empty() { CURRENT } else { self.channel()? };
         self.end().map(|()| channel)
     }
 

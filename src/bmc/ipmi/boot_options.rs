@@ -1,6 +1,6 @@
 //! Boot options (IPMI 2.0, chapter 28).
 
-use super::Ipmi;
+use super::{Ipmi, supermicro::SUPERMICRO};
 use crate::bmc::{Cause, rmcp::Request};
 
 pub const GET_BOOT_OPTIONS: &str = "Get System Boot Options";
@@ -12,8 +12,6 @@ pub const CD: u8 = 0x14;
 const SELECTOR: u8 = 0x3c;
 /// The standard gives this value to a remote disk. Supermicro's UEFI ignores `DISK`.
 const SUPERMICRO_UEFI_DISK: u8 = 0x24;
-/// Supermicro's two enterprise numbers.
-const SUPERMICRO: [u32; 2] = [10876, 47488];
 
 /// One boot parameter, as the BMC gives it.
 pub struct BootOption {
@@ -64,7 +62,7 @@ fn get_boot_option(selectors: [u8; 3]) -> Request {
 }
 
 /// `data` begins with the parameter's number.
-fn set_boot_option(data: &[u8]) -> Request {
+pub(super) fn set_boot_option(data: &[u8]) -> Request {
     Request::chassis("Set System Boot Options", 0x08, data)
 }
 

@@ -1,6 +1,6 @@
 //! Power, and the state of the chassis (IPMI 2.0, chapter 28).
 
-use super::Ipmi;
+use super::{Ipmi, fields::u32_at};
 use crate::{
     bmc::{Cause, rmcp::Request},
     model::PowerState,
@@ -65,6 +65,12 @@ pub struct ChassisStatus {
 
 fn power_of(byte: u8) -> PowerState {
     if byte & 1 == 1 { PowerState::On } else { PowerState::Off }
+}
+
+pub struct PowerOnTime {
+    pub minutes: u64,
+    /// Whether the counter is finer than an hour.
+    pub counts_minutes: bool,
 }
 
 impl Ipmi {
@@ -146,5 +152,17 @@ impl Ipmi {
         let code = policy.map_or(3, |policy| policy as u8);
         let reply = self.call(Request::chassis("Set Power Restore Policy", 0x06, &[code])).await?;
         Ok([1, 2, 4].map(|bit| reply.first().is_some_and(|supported| supported & bit != 0)))
+    }
+
+    pub async fn power_on_time(&mut self) -> Result<PowerOnTime, Cause> {
+        let data: [u8; 5] = self.fetch(Request::chassis("Get POH Counter", 0x0f, &[])).await?;
+        let minutes = u64::from(data[0]) * u64::from(u32_at(&data, 1));
+        Ok(PowerOnTime { minutes, counts_minutes: data[0] < 60 })
+    }
+
+    /// A code of table 28-11.
+    pub async fn restart_cause(&mut self) -> Result<u8, Cause> {
+        let [cause] = self.fetch(Request::chassis("Get System Restart Cause", 0x07, &[])).await?;
+        Ok(cause & 0x0f)
     }
 }

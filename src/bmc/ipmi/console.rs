@@ -67,6 +67,10 @@ impl Ipmi {
         let other = |text: &str| Cause::Other(text.to_owned());
         let needs_plus = "Serial-over-LAN needs IPMI 2.0; use the lanplus interface";
         let suite = self.suite.ok_or_else(|| Cause::Config(needs_plus.into()))?;
+        if !self.addressing.route().is_empty() {
+            let advice = "Serial-over-LAN cannot be bridged; leave out the target";
+            return Err(Cause::Config(advice.into()));
+        }
         // Asking first tells "in use" from the answer to a repeat of our own request.
         let status = self.call_optional(activation_status()).await?;
         let in_use = status.as_deref().and_then(is_active);

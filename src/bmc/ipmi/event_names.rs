@@ -6,7 +6,7 @@ use ipmi_rs_core::storage::sdr::decode_event;
 
 use super::{names::nth, sdr::Record};
 
-const SENSOR_SPECIFIC: u8 = 0x6f;
+pub(super) const SENSOR_SPECIFIC: u8 = 0x6f;
 
 const FIRMWARE_ERRORS: &str = "Unspecified|No system memory installed|No usable system memory|\
     Unrecoverable IDE device failure|Unrecoverable system-board failure|\

@@ -67,3 +67,9 @@ pub fn u16_at<const N: usize>(bytes: &[u8; N], at: usize) -> u16 {
 pub fn u32_at<const N: usize>(bytes: &[u8; N], at: usize) -> u32 {
     u32::from_le_bytes([bytes[at], bytes[at + 1], bytes[at + 2], bytes[at + 3]])
 }
+
+/// The same for text that an operator wrote, which may be UTF-8.
+pub fn utf8_or_latin1(bytes: &[u8]) -> String {
+    let bytes = bytes.split(|byte| *byte == 0).next().unwrap_or_default();
+    str::from_utf8(bytes).map_or_else(|_| latin1(bytes), |text| one_line(text).into_owned())
+}

@@ -2,6 +2,8 @@
 
 use super::{
     Ipmi, latin1,
+    multirecord::Multirecord,
+    route::BMC,
     sdr::{self, Record},
 };
 use crate::bmc::{Cause, rmcp::Request};
@@ -31,35 +33,94 @@ impl Area {
     }
 }
 
-impl Ipmi {
-    /// The id and name of each device that the BMC itself can read.
-    pub async fn fru_devices(&mut self) -> Result<Vec<(u8, String)>, Cause> {
-        let [.., roles] = self.fetch::<6>(Request::device_id()).await?;
-        let builtin = (roles & 0x08 != 0).then(|| (0, "Builtin FRU Device".to_owned()));
-        // A device behind another controller would need a bridged request.
-        let is_ours = |record: &&Record| {
-            record.kind() == sdr::FRU_LOCATOR && record.owner() == sdr::BMC && record.is_logical()
-        };
-        let records = self.sensor_records().await?;
-        let others = records.iter().filter(is_ours).map(|record| (record.address(), record.name()));
-        Ok(builtin.into_iter().chain(others.filter(|(id, _)| *id != 0)).collect())
+pub struct Device {
+    pub id: u8,
+    pub name: String,
+    /// The record that says whose it is. With none, it is that of the controller that is asked.
+    locator: Option<Record>,
+}
+
+impl Device {
+    pub fn numbered(id: u8) -> Self {
+        Self { id, name: "Builtin FRU Device".into(), locator: None }
     }
 
-    /// The chassis, board and product areas of a FRU device, in that order.
-    pub async fn inventory(&mut self, device: u8) -> Result<[Option<Area>; 3], Cause> {
-        let info = Request::storage("Get FRU Inventory Area Info", 0x10, &[device]);
-        let [low, high, access] = self.fetch(info).await?;
-        let size = u16::from_le_bytes([low, high]).into();
-        let mut reader = Reader { ipmi: self, device, size, unit: 1 << (access & 1), chunk: 32 };
-        let header = reader.read(0, 8).await?;
-        let [1, _, chassis, board, product, ..] = header[..] else {
-            return Err(Cause::Other(format!("FRU {device} is blank or in an unknown format")));
+    /// `None` unless the record locates a device that is read through its owner's commands.
+    pub fn located_by(record: &Record) -> Option<Self> {
+        let device =
+            || Self { id: record.address(), name: record.name(), locator: Some(record.clone()) };
+        (record.kind() == sdr::FRU_LOCATOR && record.is_logical()).then(device)
+    }
+}
+
+pub struct Inventory {
+    /// Those of the chassis, the board and the product.
+    pub areas: [Option<Area>; 3],
+    pub multirecords: Vec<Multirecord>,
+}
+
+impl Ipmi {
+    pub async fn fru_devices(&mut self) -> Result<Vec<Device>, Cause> {
+        let [.., roles] = self.fetch::<6>(Request::device_id()).await?;
+        let builtin = (roles & 0x08 != 0).then(|| Device::numbered(0));
+        let own = self.addressing.target.map_or(BMC, |target| target.address);
+        let records = self.sensor_records().await?;
+        let others = records.iter().filter(|record| (record.owner(), record.address()) != (own, 0));
+        Ok(builtin.into_iter().chain(others.filter_map(Device::located_by)).collect())
+    }
+
+    pub async fn inventory(
+        &mut self,
+        device: &Device,
+        with_multirecords: bool,
+    ) -> Result<Inventory, Cause> {
+        let read = async |ipmi: &mut Self| {
+            let mut reader = Reader::open(ipmi, device.id).await?;
+            let [1, _, chassis, board, product, more, ..] = reader.read(0, 8).await?[..] else {
+                let id = device.id;
+                return Err(Cause::Other(format!("FRU {id} is blank or in an unknown format")));
+            };
+            let areas = [
+                reader.area(chassis, 1).await?,
+                reader.area(board, 4).await?,
+                reader.area(product, 1).await?,
+            ];
+            let multirecords = match more {
+                1.. if with_multirecords => reader.multirecords(more).await?,
+                _ => Vec::new(),
+            };
+            Ok(Inventory { areas, multirecords })
         };
-        Ok([
-            reader.area(chassis, 1).await?,
-            reader.area(board, 4).await?,
-            reader.area(product, 1).await?,
-        ])
+        match &device.locator {
+            Some(record) => self.as_owner_of(record, read).await,
+            None => read(self).await,
+        }
+    }
+
+    /// All that a device holds.
+    pub async fn read_fru(&mut self, device: u8) -> Result<Vec<u8>, Cause> {
+        Reader::open(self, device).await?.read(0, usize::MAX).await
+    }
+
+    /// Writes from the start of a device, and returns the device's size.
+    pub async fn write_fru(&mut self, device: u8, bytes: &[u8]) -> Result<usize, Cause> {
+        let Reader { size, unit, .. } = Reader::open(self, device).await?;
+        if bytes.len() > size || !bytes.len().is_multiple_of(unit) {
+            return Err(Cause::Other(format!(
+                "{} bytes do not fit FRU {device}, which holds {size} in units of {unit}; check the file",
+                bytes.len()
+            )));
+        }
+        let (what, mut done) = ("Write FRU Data", 0);
+        while done < bytes.len() {
+            let [low, high] = ((done / unit) as u16).to_le_bytes();
+            let data = [&[device, low, high], &bytes[done..bytes.len().min(done + 16)]].concat();
+            let [count @ 1..=16] = self.fetch(Request::storage(what, 0x12, &data)).await? else {
+                return Err(Cause::Malformed(what));
+            };
+            done += usize::from(count) * unit;
+        }
+        Ok(size)
     }
 }
 
@@ -72,7 +133,33 @@ struct Reader<'a> {
     chunk: usize,
 }
 
-impl Reader<'_> {
+impl<'a> Reader<'a> {
+    async fn open(ipmi: &'a mut Ipmi, device: u8) -> Result<Self, Cause> {
+        let info = Request::storage("Get FRU Inventory Area Info", 0x10, &[device]);
+        let [low, high, access] = ipmi.fetch(info).await?;
+        let size = u16::from_le_bytes([low, high]).into();
+        Ok(Self { ipmi, device, size, unit: 1 << (access & 1), chunk: 32 })
+    }
+
+    async fn multirecords(&mut self, start: u8) -> Result<Vec<Multirecord>, Cause> {
+        let (mut records, mut at) = (Vec::new(), usize::from(start) * 8);
+        while let [kind, flags, length, _, _] = self.read_exactly(at, 5).await?[..] {
+            records.extend(Multirecord::of(kind, &self.read_exactly(at + 5, length.into()).await?));
+            at += 5 + usize::from(length);
+            if flags & 0x80 != 0 {
+                break;
+            }
+        }
+        Ok(records)
+    }
+
+    /// As `read`, for a part that may begin or end in the middle of a word.
+    async fn read_exactly(&mut self, start: usize, length: usize) -> Result<Vec<u8>, Cause> {
+        let before = start % self.unit;
+        let bytes = self.read(start - before, before + length).await?;
+        Ok(bytes.into_iter().skip(before).take(length).collect())
+    }
+
     async fn area(&mut self, start: u8, fixed: usize) -> Result<Option<Area>, Cause> {
         if start == 0 {
             return Ok(None);

@@ -166,6 +166,8 @@ impl LanChange {
 #[derive(PartialEq, Eq)]
 pub enum Applied {
     Confirmed,
+    /// There was no VLAN to turn off.
+    Needless,
     /// The BMC may have taken the change, and so moved out of reach.
     Unanswered,
 }
@@ -217,6 +219,15 @@ impl Ipmi {
 
     pub async fn change_lan(&mut self, channel: u8, change: &LanChange) -> Result<Applied, Cause> {
         let (number, mut data, keep) = change.encode();
+        // Some BMCs refuse the id 0, even beside the flag that turns it off.
+        if matches!(change, LanChange::Vlan(None))
+            && let [low, high, ..] = self.lan_parameter(channel, VLAN).await?[..]
+        {
+            data = vec![low, high & 0x0f];
+            if data == [0, 0] {
+                return Ok(Applied::Needless);
+            }
+        }
         if !keep.is_empty() {
             let old = self.lan_parameter(channel, number).await?;
             for ((new, old), keep) in data.iter_mut().zip(old).zip(keep) {
@@ -228,6 +239,15 @@ impl Ipmi {
             Err(Cause::NoAnswer) => Ok(Applied::Unanswered),
             outcome => outcome.map(|_| Applied::Confirmed),
         }
+    }
+
+    /// The nine counters of table 23-9, which with `clear` start again from 0.
+    pub async fn lan_statistics(&mut self, channel: u8, clear: bool) -> Result<[u16; 9], Cause> {
+        let request =
+            Request::new("Get IP/UDP/RMCP Statistics", 0x0c, 0x04, &[channel, clear.into()]);
+        let data: [u8; 18] = self.fetch(request).await?;
+        // As ipmitool reads them, with the high byte first.
+        Ok(std::array::from_fn(|at| u16::from_be_bytes([data[at * 2], data[at * 2 + 1]])))
     }
 }
 

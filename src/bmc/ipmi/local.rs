@@ -2,11 +2,16 @@
 
 use std::{io, path::Path, time::Duration};
 
-use ipmi_rs::connection::{IpmiConnection, LogicalUnit, Message, Request, RequestTargetAddress};
+use ipmi_rs::connection::{
+    Address, Channel, IpmiConnection, LogicalUnit, Message, Request, RequestTargetAddress,
+};
 use tokio::sync::mpsc;
 
 use super::Command;
-use crate::bmc::{Cause, rmcp::Reply};
+use crate::bmc::{
+    Cause,
+    rmcp::{Hop, Reply},
+};
 
 /// The kernel gives up on a request after five seconds, and then answers for it.
 const TIMEOUT: Duration = Duration::from_secs(15);
@@ -28,7 +33,11 @@ pub fn run(
 ) {
     while let Some(Command::Request(request, answer)) = commands.blocking_recv() {
         let message = Message::new_raw(request.netfn, request.command, request.data);
-        let target = RequestTargetAddress::Bmc(LogicalUnit::from_low_bits(request.lun));
+        let Some(target) = target(&request.route, request.lun) else {
+            let advice = "the local device cannot reach that controller; name the BMC with -H";
+            drop(answer.send(Err(Cause::Config(advice.into()))));
+            continue;
+        };
         let outcome = match device.send_recv(&mut Request::new(message, target)) {
             Ok(response) => Ok(Reply { code: response.cc(), data: response.data().to_vec() }),
             Err(error) => Err(Cause::Other(format!(
@@ -37,6 +46,18 @@ pub fn run(
             ))),
         };
         drop(answer.send(outcome));
+    }
+}
+
+/// The driver bridges by itself, but only once.
+fn target(route: &[Hop], lun: u8) -> Option<RequestTargetAddress> {
+    let lun = LogicalUnit::from_low_bits(lun);
+    match *route {
+        [] => Some(RequestTargetAddress::Bmc(lun)),
+        [Hop { channel, address }] => {
+            Some(RequestTargetAddress::BmcOrIpmb(Address(address), Channel::new(channel)?, lun))
+        }
+        _ => None,
     }
 }
 
@@ -69,6 +90,14 @@ mod tests {
         fn send_recv(&mut self, request: &mut Request) -> io::Result<Response> {
             self.send(request).and_then(|()| self.recv())
         }
+    }
+
+    #[test]
+    fn the_driver_is_given_one_hop_and_never_the_wrong_one_of_two() {
+        let hop = Hop { channel: 6, address: 0x2c };
+        let (channel, lun) = (Channel::new(6).unwrap(), LogicalUnit::from_low_bits(1));
+        let expected = RequestTargetAddress::BmcOrIpmb(Address(0x2c), channel, lun);
+        assert_eq!([target(&[hop], 1), target(&[hop, hop], 1)], [Some(expected), None]);
     }
 
     #[test]

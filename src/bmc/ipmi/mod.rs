@@ -1,27 +1,34 @@
 //! An IPMI client, for a BMC on the network or in this machine.
 
 mod boot_options;
-mod channels;
+pub mod channels;
 pub mod chassis;
 mod command;
 mod console;
 pub mod dcmi;
+pub mod dcmi_settings;
 pub mod event_names;
 mod fields;
 pub mod fru;
 mod lan;
 pub mod lan_settings;
 mod local;
+pub mod mailbox;
 pub mod mc;
+pub mod multirecord;
 pub mod names;
 pub mod passwords;
 pub mod repository;
+mod route;
 pub mod sdr;
 pub mod sel;
 pub mod sensors;
+pub mod sessions;
 pub mod sol_settings;
+pub mod supermicro;
 pub mod thresholds;
 pub mod users;
+pub mod watchdog;
 
 use std::{path::Path, sync::Arc, time::Duration};
 
@@ -35,12 +42,13 @@ pub use chassis::Control;
 use command::Command;
 pub use console::{Console, ConsoleInput};
 pub use fields::{Privilege, Progress, latin1};
+pub use route::Addressing;
 
 use super::{
     Cause,
     backoff::{Backoff, PATIENCE},
     lock::BmcLock,
-    rmcp::{Login, Reply, Request, Suite},
+    rmcp::{Hop, Login, Reply, Request, Suite},
 };
 
 /// A task that talks to the BMC. It logs out once `commands` is dropped.
@@ -59,6 +67,11 @@ pub struct Ipmi {
     pub patience: Duration,
     /// Overrides the vendor's boot device selector for a UEFI disk.
     pub uefi_disk_selector: Option<u8>,
+    pub addressing: Addressing,
+    /// The bytes of sensor records that stand in for the BMC's own.
+    pub stored_records: Option<Vec<Vec<u8>>>,
+    /// Owners of sensors that did not answer, and are not waited for again.
+    silent: Vec<Hop>,
 }
 
 impl Ipmi {
@@ -90,7 +103,17 @@ impl Ipmi {
 
     fn new(remote: Option<((String, u16), Login)>, link: Option<Link>) -> Self {
         let lock = Arc::default();
-        Self { remote, link, lock, suite: None, patience: PATIENCE, uefi_disk_selector: None }
+        Self {
+            remote,
+            link,
+            lock,
+            suite: None,
+            patience: PATIENCE,
+            uefi_disk_selector: None,
+            addressing: Addressing::default(),
+            stored_records: None,
+            silent: Vec::new(),
+        }
     }
 
     pub(super) fn with_lock(self, lock: Arc<BmcLock>) -> Self {
@@ -135,9 +158,18 @@ impl Ipmi {
 
     /// Sends a request and returns the reply, whatever its completion code.
     pub async fn send(&mut self, request: &Request) -> Result<Reply, Cause> {
+        self.send_to(self.addressing, request).await
+    }
+
+    async fn send_to(&mut self, addressing: Addressing, request: &Request) -> Result<Reply, Cause> {
+        let request = Request { route: addressing.route(), ..request.clone() };
+        let most = Request::MAX_DATA - request.route.len() * Request::HOP_BYTES;
+        if request.data.len() > most {
+            return Err(Cause::Config(format!("a request holds at most {most} bytes here")));
+        }
         self.lock.pace().await;
         let (answer, outcome) = oneshot::channel();
-        self.tell(Command::Request(request.clone(), answer)).await?;
+        self.tell(Command::Request(request, answer)).await?;
         outcome.await.unwrap_or(Err(Cause::NoAnswer))
     }
 
@@ -146,20 +178,29 @@ impl Ipmi {
         link.commands.send(command).await.map_err(|_| Cause::NoAnswer)
     }
 
-    /// Runs a command, waiting out a busy BMC, and returns the data of its reply.
-    pub async fn call(&mut self, request: Request) -> Result<Vec<u8>, Cause> {
+    /// Like `send`, but waits out a busy BMC.
+    async fn exchange(&mut self, request: &Request) -> Result<Reply, Cause> {
         let mut backoff = Backoff::new(self.patience);
         loop {
-            let Reply { code, data } = self.send(&request).await?;
-            let refusal = match code {
-                0 => return Ok(data),
+            let reply = self.send(request).await?;
+            let is_busy = match reply.code {
                 // A command that timed out inside the BMC may have run.
                 0xc3 if !request.is_repeatable() => return Err(Cause::Unconfirmed),
-                _ => Cause::Refused { what: request.what, code },
+                // That is how a BMC says that another controller is not there.
+                0xc3 if !self.addressing.route().is_empty() => false,
+                code => Cause::Refused { what: request.what, code }.is_busy(),
             };
-            if !refusal.is_busy() || !backoff.wait().await {
-                return Err(refusal);
+            if !is_busy || !backoff.wait().await {
+                return Ok(reply);
             }
+        }
+    }
+
+    /// Runs a command, waiting out a busy BMC, and returns the data of its reply.
+    pub async fn call(&mut self, request: Request) -> Result<Vec<u8>, Cause> {
+        match self.exchange(&request).await? {
+            Reply { code: 0, data } => Ok(data),
+            Reply { code, .. } => Err(Cause::Refused { what: request.what, code }),
         }
     }
 

@@ -11,7 +11,10 @@ use super::{
     repository::RepositoryInfo,
     thresholds::{Threshold, ThresholdSet},
 };
-use crate::bmc::{Cause, rmcp::Request};
+use crate::bmc::{
+    Cause,
+    rmcp::{Hop, Request},
+};
 
 pub const FULL: u8 = 0x01;
 pub const COMPACT: u8 = 0x02;
@@ -19,8 +22,6 @@ pub const EVENT_ONLY: u8 = 0x03;
 pub const GENERIC_LOCATOR: u8 = 0x10;
 pub const FRU_LOCATOR: u8 = 0x11;
 pub const CONTROLLER_LOCATOR: u8 = 0x12;
-/// The address of the BMC itself, as a sensor's owner.
-pub const BMC: u8 = 0x20;
 const HEADER: usize = 5;
 
 /// One record, header included. A field beyond its end reads as zero.
@@ -47,6 +48,15 @@ impl Record {
         self.0.get(at).copied().unwrap_or(0)
     }
 
+    pub fn id(&self) -> u16 {
+        u16::from_le_bytes([self.byte(0), self.byte(1)])
+    }
+
+    /// As many as its header says.
+    pub fn bytes(&self) -> impl Iterator<Item = u8> {
+        (0..HEADER + usize::from(self.byte(HEADER - 1))).map(|at| self.byte(at))
+    }
+
     pub fn kind(&self) -> u8 {
         self.byte(3)
     }
@@ -57,6 +67,12 @@ impl Record {
 
     pub fn owner(&self) -> u8 {
         self.byte(5)
+    }
+
+    /// The controller to ask about a sensor or a FRU. `None` if software owns it.
+    pub(super) fn controller(&self) -> Option<Hop> {
+        let channel = self.byte(if self.kind() == FRU_LOCATOR { 8 } else { 6 }) >> 4;
+        (self.owner() & 1 == 0).then_some(Hop { channel, address: self.owner() })
     }
 
     pub fn number(&self) -> u8 {
@@ -211,6 +227,20 @@ impl Record {
         self.scale(self.factor(24) * x + offset)
     }
 
+    /// The raw value nearest to one in the sensor's unit. `None` if that is off its scale.
+    pub fn nearest_raw(&self, value: f64) -> Option<u8> {
+        let level = |raw: u8| (self.convert(raw).unwrap_or(raw.into()), raw);
+        let mut levels = Vec::from_iter((0..=255).map(level).filter(|level| level.0.is_finite()));
+        levels.sort_by(|a, b| b.0.total_cmp(&a.0));
+        levels.dedup_by(|later, earlier| later.0 == earlier.0);
+        let [(top, _), (below, _), .., (above, _), (bottom, _)] = levels[..] else { return None };
+        let is_on_scale = (bottom - (above - bottom)..=top + (top - below)).contains(&value);
+        // Of two that are as near, the higher comes first.
+        let nearest =
+            levels.iter().min_by(|a, b| (a.0 - value).abs().total_cmp(&(b.0 - value).abs()));
+        nearest.filter(|_| is_on_scale).map(|level| level.1)
+    }
+
     /// Converts a difference between two raw readings.
     pub fn span(&self, raw: u8) -> Option<f64> {
         self.scale(self.factor(24) * f64::from(raw))
@@ -244,8 +274,28 @@ impl Record {
     }
 }
 
+/// Splits records that follow each other, as in a file. `None` if the last is cut short.
+pub fn split_records(mut bytes: &[u8]) -> Option<Vec<Vec<u8>>> {
+    let mut records = Vec::new();
+    while !bytes.is_empty() {
+        let (record, rest) =
+            bytes.split_at_checked(HEADER + usize::from(*bytes.get(HEADER - 1)?))?;
+        records.push(record.to_vec());
+        bytes = rest;
+    }
+    Some(records)
+}
+
 impl Ipmi {
+    /// The stored ones, if it was given any.
     pub async fn sensor_records(&mut self) -> Result<Vec<Record>, Cause> {
+        match &self.stored_records {
+            Some(stored) => Ok(stored.iter().cloned().map(Record).collect()),
+            None => self.read_sensor_records().await,
+        }
+    }
+
+    pub async fn read_sensor_records(&mut self) -> Result<Vec<Record>, Cause> {
         let mut reader = Reader { reservation: self.reserve_records().await?, chunk: 64 };
         let (mut records, mut seen, mut id) = (Vec::new(), HashSet::new(), 0);
         // A broken repository may link back to itself.
@@ -328,6 +378,10 @@ mod tests {
             bytes.truncate(cut);
             let record = Record(bytes);
             prop_assert!(record.name().chars().count() < 32 * 8);
+            if let Some(value) = record.convert(raw).filter(|value| value.is_finite()) {
+                let back = record.nearest_raw(value).and_then(|raw| record.convert(raw));
+                prop_assert!(back.is_none_or(|back| back == value));
+            }
             prop_assert_eq!(record.convert(raw).is_some(), record.tolerance().is_some());
         }
     }

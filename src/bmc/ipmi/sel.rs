@@ -3,11 +3,13 @@
 use std::collections::HashSet;
 
 use super::{
-    Ipmi, event_names,
+    Ipmi, channels,
+    event_names::{self, SENSOR_SPECIFIC},
     fields::{u16_at, u32_at},
     latin1,
     repository::RepositoryInfo,
     sdr::{self, Record},
+    supermicro::{BMC_RESET, MEMORY, SUPERMICRO, Supermicro},
 };
 use crate::bmc::{Cause, rmcp::Request};
 
@@ -15,10 +17,23 @@ use crate::bmc::{Cause, rmcp::Request};
 const OEM: u8 = 0xc0;
 const OEM_UNTIMED: u8 = 0xe0;
 const LINUX_PANIC: u8 = 0xf0;
+/// The id under which the host's management software raises events.
+const SOFTWARE: u8 = 0x41;
 
 pub struct Entry(pub [u8; 16]);
 
+/// An event as it is sent: its revision, its sensor's type and number, its type, and its data.
+pub type EventMessage = [u8; 7];
+
 impl Entry {
+    /// One that software raises, before the BMC gives it an id and a time.
+    pub fn of(message: EventMessage) -> Self {
+        let mut bytes = [0; 16];
+        (bytes[2], bytes[7]) = (2, SOFTWARE);
+        bytes[9..].copy_from_slice(&message);
+        Self(bytes)
+    }
+
     pub fn id(&self) -> u16 {
         u16_at(&self.0, 0)
     }
@@ -80,10 +95,24 @@ pub struct Crossing {
 }
 
 impl Event {
-    pub fn description(&self) -> String {
+    pub fn description(&self, board: Option<Supermicro>) -> String {
         let [first, second, _] = self.data;
         let detail = (first & 0xc0 != 0).then_some(second);
-        event_names::describe(self.sensor_type, self.event_type, first & 0x0f, detail)
+        let name = event_names::describe(self.sensor_type, self.event_type, first & 0x0f, detail);
+        let board = board.filter(|_| self.event_type == SENSOR_SPECIFIC);
+        match board.and_then(|board| board.detail(self.sensor_type, self.data)) {
+            Some(detail) if self.sensor_type == BMC_RESET => detail,
+            // Scripts expect the brackets from ipmitool, even with nothing in them.
+            Some(detail) if !name.is_empty() => format!("{name} ({detail})"),
+            _ => name,
+        }
+    }
+
+    /// The processor and the module of a memory event, as some boards give them.
+    pub fn memory_module(&self) -> Option<(u8, u8)> {
+        let [first, _, third] = self.data;
+        let kind = (self.event_type, self.sensor_type, self.sensor_number, first & 0x30);
+        (kind == (SENSOR_SPECIFIC, MEMORY, 0, 0x20)).then_some((third & 0x0f, third >> 4))
     }
 
     pub fn sensor<'a>(&self, records: &'a [Record]) -> Option<&'a Record> {
@@ -136,11 +165,10 @@ impl Ipmi {
         let (mut entries, mut seen, mut id) = (Vec::new(), HashSet::new(), [0, 0]);
         // A broken log may link back to itself.
         while id != [0xff, 0xff] && entries.len() < limit && seen.insert(id) {
-            let request = Request::storage("Get SEL Entry", 0x43, &[0, 0, id[0], id[1], 0, 0xff]);
-            match self.fetch::<18>(request).await {
-                Ok([low, high, entry @ ..]) => {
-                    entries.push(Entry(entry));
-                    id = [low, high];
+            match self.entry_and_next(id).await {
+                Ok((entry, next)) => {
+                    entries.push(entry);
+                    id = next;
                 }
                 Err(Cause::Refused { code: 0xcb, .. }) if entries.is_empty() => break,
                 Err(cause) => return Err(cause),
@@ -152,8 +180,7 @@ impl Ipmi {
     pub async fn clear_events(&mut self) -> Result<(), Cause> {
         let mut tries = 3;
         loop {
-            let reserved = self.call_optional(Request::storage("Reserve SEL", 0x42, &[])).await?;
-            let id: [u8; 2] = reserved.and_then(|it| it.first_chunk().copied()).unwrap_or_default();
+            let id = self.reserve_events().await?;
             match self
                 .call(Request::storage("Clear SEL", 0x47, &[&id[..], b"CLR\xaa"].concat()))
                 .await
@@ -163,5 +190,59 @@ impl Ipmi {
                 outcome => return outcome.map(drop),
             }
         }
+    }
+
+    async fn reserve_events(&mut self) -> Result<[u8; 2], Cause> {
+        let reserved = self.call_optional(Request::storage("Reserve SEL", 0x42, &[])).await?;
+        Ok(reserved.and_then(|id| id.first_chunk().copied()).unwrap_or_default())
+    }
+
+    async fn entry_and_next(&mut self, id: [u8; 2]) -> Result<(Entry, [u8; 2]), Cause> {
+        let request = Request::storage("Get SEL Entry", 0x43, &[0, 0, id[0], id[1], 0, 0xff]);
+        let [low, high, entry @ ..] = self.fetch::<18>(request).await?;
+        Ok((Entry(entry), [low, high]))
+    }
+
+    pub async fn event(&mut self, id: u16) -> Result<Entry, Cause> {
+        Ok(self.entry_and_next(id.to_le_bytes()).await?.0)
+    }
+
+    /// A lost reservation is not renewed, since 0 and 0xffff name another entry each time.
+    pub async fn delete_event(&mut self, id: u16) -> Result<(), Cause> {
+        let data = [self.reserve_events().await?, id.to_le_bytes()].concat();
+        self.call(Request::storage("Delete SEL Entry", 0x46, &data)).await.map(drop)
+    }
+
+    /// Writes to the log, and sets nothing off.
+    pub async fn add_event(&mut self, entry: &Entry) -> Result<(), Cause> {
+        self.call(Request::storage("Add SEL Entry", 0x44, &entry.0)).await.map(drop)
+    }
+
+    /// Has the BMC act as if a sensor had raised it, so it may send alerts or change the power.
+    pub async fn raise_event(&mut self, message: EventMessage) -> Result<(), Cause> {
+        // On the host's own interfaces, the request must say who sends it.
+        let is_host = matches!(self.channel_info(channels::CURRENT).await?.medium, 7..=9 | 0x0c);
+        let data = Vec::from_iter(is_host.then_some(SOFTWARE).into_iter().chain(message));
+        self.call(Request::new("Platform Event", 0x04, 0x02, &data)).await.map(drop)
+    }
+
+    /// The BMC's clock, in seconds since 1970.
+    pub async fn clock(&mut self) -> Result<u32, Cause> {
+        self.fetch(Request::storage("Get SEL Time", 0x48, &[])).await.map(u32::from_le_bytes)
+    }
+
+    pub async fn set_clock(&mut self, time: u32) -> Result<(), Cause> {
+        self.call(Request::storage("Set SEL Time", 0x49, &time.to_le_bytes())).await.map(drop)
+    }
+
+    /// The board, if it is one whose own events have names here.
+    pub async fn supermicro(&mut self) -> Result<Option<Supermicro>, Cause> {
+        match self.device_id().await {
+            Ok(id) if SUPERMICRO.contains(&id.manufacturer) => {}
+            Ok(_) | Err(Cause::Refused { .. } | Cause::Malformed(_)) => return Ok(None),
+            Err(cause) => return Err(cause),
+        }
+        let id = self.fetch(Request::new("Get Board ID", 0x30, 0x21, &[])).await;
+        Ok(Some(Supermicro(id.map_or(0, u16::from_le_bytes))))
     }
 }

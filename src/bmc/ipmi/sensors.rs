@@ -2,7 +2,7 @@
 
 use super::{
     Ipmi, event_names,
-    sdr::{BMC, Record},
+    sdr::Record,
     thresholds::{Threshold, ThresholdSet},
 };
 use crate::bmc::{
@@ -43,6 +43,11 @@ pub struct EventMasks {
     pub masks: [u16; 2],
 }
 
+fn sensor_request(record: &Record, what: &'static str, command: u8, extra: &[u8]) -> Request {
+    let data = [&[record.number()], extra].concat();
+    Request { lun: record.lun(), ..Request::new(what, 0x04, command, &data) }
+}
+
 impl Ipmi {
     /// Asks about one sensor. `None` if the BMC has nothing to say, as for an empty socket.
     async fn ask_sensor(
@@ -52,14 +57,45 @@ impl Ipmi {
         command: u8,
         extra: &[u8],
     ) -> Result<Option<Vec<u8>>, Cause> {
-        // The BMC would answer for its own sensor of that number.
-        if record.owner() != BMC {
+        let Some(owner) = record.controller().filter(|owner| !self.silent.contains(owner)) else {
             return Ok(None);
+        };
+        let addressing = self.addressing.of_owner(owner);
+        match self.send_to(addressing, &sensor_request(record, what, command, extra)).await {
+            // Such as a Management Engine while its host is off.
+            Err(Cause::NoAnswer) if addressing.route() != self.addressing.route() => {
+                self.silent.push(owner);
+                Ok(None)
+            }
+            outcome => outcome.map(|Reply { code, data }| (code == 0).then_some(data)),
         }
-        let data = [&[record.number()], extra].concat();
-        let request = Request { lun: record.lun(), ..Request::new(what, 0x04, command, &data) };
-        let Reply { code, data } = self.send(&request).await?;
-        Ok((code == 0).then_some(data))
+    }
+
+    pub async fn set_threshold(
+        &mut self,
+        record: &Record,
+        threshold: Threshold,
+        raw: u8,
+    ) -> Result<(), Cause> {
+        let mut data = [0; 7];
+        (data[0], data[1 + threshold.bit()]) = (1 << threshold.bit(), raw);
+        let request = sensor_request(record, "Set Sensor Thresholds", 0x26, &data);
+        self.as_owner_of(record, async |ipmi| ipmi.call(request).await.map(drop)).await
+    }
+
+    /// Runs commands on the controller that owns a record.
+    pub(super) async fn as_owner_of<T>(
+        &mut self,
+        record: &Record,
+        work: impl AsyncFnOnce(&mut Self) -> Result<T, Cause>,
+    ) -> Result<T, Cause> {
+        let no_owner =
+            || Cause::Other("it belongs to the host's software, and to no controller".into());
+        let addressing = self.addressing.of_owner(record.controller().ok_or_else(no_owner)?);
+        let usual = std::mem::replace(&mut self.addressing, addressing);
+        let outcome = work(self).await;
+        self.addressing = usual;
+        outcome
     }
 
     pub async fn read_sensor(&mut self, record: &Record) -> Result<Result<Reading, Unread>, Cause> {

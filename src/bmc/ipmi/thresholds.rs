@@ -26,6 +26,12 @@ impl Threshold {
         UpperNonRecoverable,
     ];
 
+    /// Whether the two must stay in order: they are on one side, or face each other.
+    pub fn bounds(self, other: Self) -> bool {
+        let [own, other] = [self as usize, other as usize];
+        own != other && (own / 3 == other / 3 || own.abs_diff(other) == 1)
+    }
+
     /// Its place in a mask, and in a list of values.
     pub(super) fn bit(self) -> usize {
         [2, 1, 0, 3, 4, 5][self as usize]

@@ -18,7 +18,7 @@ pub use crypto::Suite;
 pub use login::{AuthType, Login};
 pub use session::{Event, Session};
 pub use sol::{Sol, SolInput};
-pub use wire::{Reply, Request};
+pub use wire::{Hop, Reply, Request};
 
 /// Fills a buffer with unpredictable bytes.
 pub type Random = fn(&mut [u8]);

@@ -204,3 +204,24 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_bridged_answer_may_come_inside_each_hop_s_or_after_it() {
+    use super::{Hop, Ignored, Reply};
+    let hops = [Hop { channel: 0, address: 0x82 }, Hop { channel: 7, address: 0x72 }];
+    let request = Request { route: hops.into(), ..Request::device_id() };
+    // Three heads, each with its channel or its command, and then their three checksums.
+    let expected = "2018c8810434 40 821866810434 47 721876810401 7a 00 07";
+    assert_eq!(hex::encode(request.encode(1)), expected.replace(' ', ""));
+
+    let from = |command: u8, rest: &[u8]| [&[0x81, 0x1c, 0, 0x20, 4, command], rest, &[0]].concat();
+    let passed = |inner: &[u8]| from(0x34, &[&[0], inner].concat());
+    let (own, answer) = (from(1, &[0, 7]), |bytes: &[u8]| request.answer(1, bytes, true));
+    for bytes in [own.clone(), passed(&own), passed(&passed(&own))] {
+        assert_eq!(answer(&bytes), Ok(Reply { code: 0, data: vec![7] }));
+    }
+    for bytes in [passed(&[]), passed(&passed(&[])), passed(&from(2, &[0]))] {
+        assert_eq!(answer(&bytes), Err(Ignored::Stale));
+    }
+    assert_eq!(answer(&passed(&from(0x34, &[0x83]))), Ok(Reply { code: 0xd3, data: vec![] }));
+}

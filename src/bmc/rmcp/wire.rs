@@ -14,6 +14,10 @@ const SIGNED: u8 = 0x40;
 const BMC: u8 = 0x20;
 const CONSOLE: u8 = 0x81;
 const DCMI: u8 = 0xdc;
+const SEND_MESSAGE: (u8, u8) = (0x06, 0x34);
+/// Asks a controller to pass the answer back too.
+const TRACKED: u8 = 0x40;
+const DESTINATION_UNAVAILABLE: u8 = 0xd3;
 
 // Payload types.
 pub const IPMI: u8 = 0;
@@ -31,6 +35,15 @@ pub struct Request {
     pub lun: u8,
     pub command: u8,
     pub data: Vec<u8>,
+    /// The controllers that it passes after the BMC. It is for the last.
+    pub route: Vec<Hop>,
+}
+
+/// A controller, and the channel on which the one before it finds it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Hop {
+    pub channel: u8,
+    pub address: u8,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,6 +55,9 @@ pub struct Reply {
 impl Request {
     /// The most data that fits IPMI 1.5's one-byte message length.
     pub const MAX_DATA: usize = 248;
+
+    /// What each hop takes away from that.
+    pub const HOP_BYTES: usize = 8;
 
     /// Every BMC answers it, and it changes nothing.
     pub fn device_id() -> Self {
@@ -61,7 +77,7 @@ impl Request {
     }
 
     pub fn new(what: &'static str, netfn: u8, command: u8, data: &[u8]) -> Self {
-        Self { what, netfn, lun: 0, command, data: data.to_vec() }
+        Self { what, netfn, lun: 0, command, data: data.to_vec(), route: Vec::new() }
     }
 
     /// Whether running it twice is the same as running it once.
@@ -84,26 +100,53 @@ impl Request {
     }
 
     pub(super) fn encode(&self, number: u8) -> Vec<u8> {
-        let mut bytes = vec![BMC, self.netfn << 2 | self.lun];
-        bytes.push(checksum(&bytes));
-        bytes.extend([CONSOLE, number << 2, self.command]);
-        bytes.extend(&self.data);
-        bytes.push(checksum(&bytes[3..]));
-        bytes
+        let message = |to: u8, (netfn, command): (u8, u8), lun: u8, data: &[u8]| {
+            let mut bytes = vec![to, netfn << 2 | lun];
+            bytes.push(checksum(&bytes));
+            bytes.extend([CONSOLE, number << 2, command]);
+            bytes.extend(data);
+            bytes.push(checksum(&bytes[3..]));
+            bytes
+        };
+        let (mut kind, mut lun, mut data) =
+            ((self.netfn, self.command), self.lun, self.data.clone());
+        for Hop { channel, address } in self.route.iter().rev() {
+            data = [vec![TRACKED | channel], message(*address, kind, lun, &data)].concat();
+            (kind, lun) = (SEND_MESSAGE, 0);
+        }
+        message(BMC, kind, lun, &data)
     }
 
     /// Reads `bytes` as the answer to this request, which was sent under `number`.
     pub(super) fn answer(&self, number: u8, bytes: &[u8], lax: bool) -> Result<Reply, Ignored> {
-        let [_, netfn, _, _, echoed, command, code, data @ .., _] = bytes else {
-            return Err(Ignored::Malformed);
-        };
-        if (netfn >> 2, echoed >> 2, *command) != (self.netfn | 1, number, self.command) {
+        let [_, _, _, _, echoed, _, _, _, ..] = bytes else { return Err(Ignored::Malformed) };
+        if echoed >> 2 != number {
             return Err(Ignored::Stale);
         }
+        let reply = self.unwrap_answer(bytes, self.route.len())?;
         if !lax && (checksum(&bytes[..3]) != 0 || checksum(&bytes[3..]) != 0) {
             return Err(Ignored::BadChecksum);
         }
-        Ok(Reply { code: *code, data: data.to_vec() })
+        Ok(reply)
+    }
+
+    /// A hop's answer holds the next one's, or only says that the request was passed on. The
+    /// target's then follows by itself.
+    fn unwrap_answer(&self, bytes: &[u8], hops: usize) -> Result<Reply, Ignored> {
+        let [_, netfn, _, _, _, command, code, data @ .., _] = bytes else {
+            return Err(Ignored::Malformed);
+        };
+        let answers = |(asked, number): (u8, u8)| (netfn >> 2, *command) == (asked | 1, number);
+        match code {
+            _ if hops == 0 || !answers(SEND_MESSAGE) => answers((self.netfn, self.command))
+                .then(|| Reply { code: *code, data: data.to_vec() })
+                .ok_or(Ignored::Stale),
+            0 if data.is_empty() => Err(Ignored::Stale),
+            0 => self.unwrap_answer(data, hops - 1),
+            // The bus's own faults, which the target's command would read as codes of its own.
+            0x80..=0x83 => Ok(Reply { code: DESTINATION_UNAVAILABLE, data: Vec::new() }),
+            code => Ok(Reply { code: *code, data: Vec::new() }),
+        }
     }
 }
 

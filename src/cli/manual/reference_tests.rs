@@ -9,7 +9,7 @@ use crate::{
 
 const PREAMBLE: &str = "# Commands
 
-`--help` and the man pages add examples. `rackboot ipmi` has [ipmitool's flags](bmc.md#in-place-of-ipmitool).
+`--help` and the man pages add examples. `rackboot ipmi` has [ipmitool's flags](ipmitool.md).
 The others but `serve` share these:
 ";
 

@@ -1,25 +1,35 @@
-//! `lan print`.
+//! `lan print` and `lan stats`.
 
-mod labels;
+pub mod labels;
 mod set;
 
 use std::fmt::Display;
 
 use self::labels::{AUTH_TYPES, LETTERS, LEVELS};
 use super::{
-    Context, Outcome, Words,
+    Context, Outcome, Report, Words,
     report::{Sheet, set_bits},
 };
 use crate::bmc::ipmi::lan_settings::{Arp, AuthTypes, IpHeader, LanSettings};
 
 pub async fn run(cx: &mut Context, mut words: Words<'_>) -> Outcome {
-    if words.keyword(&["print", "set"])? == "set" {
-        return set::run(cx, words).await;
-    }
+    let verb = match words.keyword(&["print", "set", "stats"])? {
+        "set" => return set::run(cx, words).await,
+        "stats" => words.keyword(&["get", "clear"])?,
+        verb => verb,
+    };
     let named = words.peek().map(|_| words.channel()).transpose()?;
     words.end()?;
     let ipmi = cx.ipmi().await?;
     let channel = ipmi.lan_channel(named).await?;
+    match verb {
+        "get" => return Ok(statistics(ipmi.lan_statistics(channel, false).await?)),
+        "clear" => {
+            let counts = ipmi.lan_statistics(channel, true).await?;
+            return Ok(Report { text: String::new(), ..statistics(counts) });
+        }
+        _ => {}
+    }
     let (lan, mut sheet) = (ipmi.lan_settings(channel).await?, Sheet::new(24));
     let states = ["Set Complete", "Set In Progress", "Commit Write", "Reserved"];
     add_text(&mut sheet, "Set in Progress", lan.progress.map(|state| states[state as usize]));
@@ -27,6 +37,14 @@ pub async fn run(cx: &mut Context, mut words: Words<'_>) -> Outcome {
     network(&mut sheet, &lan);
     security(&mut sheet, &lan);
     Ok(sheet.finish())
+}
+
+fn statistics(counts: [u16; 9]) -> Report {
+    let labels = "IP Rx Packet|IP Rx Header Errors|IP Rx Address Errors|IP Rx Fragmented|\
+        IP Tx Packet|UDP Rx Packet|RMCP Rx Valid|UDP Proxy Packet Received|UDP Proxy Packet Dropped";
+    let mut sheet = Sheet::new(26);
+    labels.split('|').zip(counts).for_each(|(label, count)| sheet.add(label, count));
+    sheet.finish()
 }
 
 fn add_text(sheet: &mut Sheet, label: &str, value: Option<impl Display>) {

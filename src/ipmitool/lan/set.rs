@@ -148,11 +148,15 @@ pub async fn run(cx: &mut Context, mut words: Words<'_>) -> Outcome {
     words.end()?;
     let ipmi = cx.ipmi().await?;
     ipmi.lan_channel(Some(channel)).await?;
-    if ipmi.change_lan(channel, &change).await? == Applied::Unanswered {
-        note("the BMC may have taken the change and moved; look for it at its new address");
-        return Err(Cause::NoAnswer.into());
-    }
     let (label, text) = describe(&change);
+    let text = match ipmi.change_lan(channel, &change).await? {
+        Applied::Confirmed => text,
+        Applied::Needless => format!("VLAN is already disabled for channel {channel}\n"),
+        Applied::Unanswered => {
+            note("the BMC may have taken the change and moved; look for it at its new address");
+            return Err(Cause::NoAnswer.into());
+        }
+    };
     Ok(Report::new(text, json!({"channel": channel, "set": label})))
 }
 

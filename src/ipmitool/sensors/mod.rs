@@ -2,20 +2,25 @@
 
 mod detail;
 mod rows;
+mod thresh;
+
+use serde_json::json;
 
 use self::rows::{Layout, Sensor, locator};
 use super::{
-    Context, Outcome, Report, Words, names, note,
+    Context, Failure, Outcome, Report, Words, files, names, note,
     report::{Sheet, Time, figure},
     words::number,
 };
 use crate::bmc::ipmi::sdr::{self, Record};
 
 pub async fn sdr(cx: &mut Context, mut words: Words<'_>) -> Outcome {
-    let verb = words.keyword_or_first(&["list", "elist", "type", "entity", "get", "info"])?;
+    let verb =
+        words.keyword_or_first(&["list", "elist", "type", "entity", "get", "info", "dump"])?;
     let is_sensor = |record: &Record| record.kind() <= sdr::EVENT_ONLY;
     match verb {
         "get" => named(cx, words, Layout::Record).await,
+        "dump" => dump(cx, words.path()?).await,
         "info" => info(cx, words).await,
         "type" => {
             let word = words.take().unwrap_or("list");
@@ -61,7 +66,8 @@ pub async fn sdr(cx: &mut Context, mut words: Words<'_>) -> Outcome {
 }
 
 pub async fn sensor(cx: &mut Context, mut words: Words<'_>) -> Outcome {
-    match words.keyword_or_first(&["list", "get", "reading"])? {
+    match words.keyword_or_first(&["list", "get", "reading", "thresh"])? {
+        "thresh" => thresh::run(cx, words).await,
         "get" => named(cx, words, Layout::Settings).await,
         "reading" => named(cx, words, Layout::Value).await,
         _ => {
@@ -69,6 +75,30 @@ pub async fn sensor(cx: &mut Context, mut words: Words<'_>) -> Outcome {
             list(cx, Layout::Table, Record::is_readable).await
         }
     }
+}
+
+async fn dump(cx: &mut Context, path: &str) -> Outcome {
+    let records = cx.ipmi().await?.read_sensor_records().await?;
+    files::write(path, &Vec::from_iter(records.iter().flat_map(Record::bytes))).await?;
+    let text = format!("Dumping Sensor Data Repository to '{path}'\n");
+    Ok(Report::new(text, json!({"records": records.len()})))
+}
+
+/// One sensor, as `sdr list` has it.
+pub async fn brief(cx: &mut Context, record: &Record) -> Outcome {
+    row(cx, record, Layout::Brief).await
+}
+
+/// One sensor, as `sensor get` has it.
+pub async fn settings(cx: &mut Context, record: &Record) -> Result<String, Failure> {
+    if record.is_readable() {
+        return Ok(row(cx, record, Layout::Settings).await?.text);
+    }
+    let ((id, instance), code, mut sheet) = (record.entity(), record.sensor_type(), Sheet::new(23));
+    sheet.row("Sensor ID", &format!("{} ({:#x})", record.name(), record.number()));
+    sheet.row("Entity ID", &format!("{id}.{instance} ({})", names::entity(id)));
+    sheet.row("Sensor Type", &format!("{} ({code:#04x})", names::sensor_type(code)));
+    Ok(sheet.finish().text + "\n")
 }
 
 async fn list(cx: &mut Context, layout: Layout, wanted: impl Fn(&Record) -> bool) -> Outcome {
@@ -89,11 +119,11 @@ async fn list(cx: &mut Context, layout: Layout, wanted: impl Fn(&Record) -> bool
 }
 
 async fn named(cx: &mut Context, mut words: Words<'_>, layout: Layout) -> Outcome {
-    let first = words.text("a sensor's name")?;
+    let wanted = words.one_or_more("a sensor's name")?;
     let records = cx.ipmi().await?.sensor_records().await?;
     let (mut rows, mut failed) = (Vec::new(), false);
-    for name in std::iter::once(first).chain(std::iter::from_fn(|| words.take())) {
-        match records.iter().find(|record| record.is_readable() && record.name() == name) {
+    for name in wanted {
+        match records.iter().find(|record| record.is_readable() && record.name() == *name) {
             Some(record) => rows.push(row(cx, record, layout).await?),
             None => {
                 note(format_args!("error: there is no sensor {name:?}; see sensor list"));

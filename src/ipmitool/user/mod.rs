@@ -1,6 +1,5 @@
 //! `user`.
 
-pub mod channel;
 mod password;
 
 use serde_json::json;

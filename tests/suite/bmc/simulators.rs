@@ -16,6 +16,18 @@ const DATA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/bmc");
 /// Get Channel Authentication Capabilities, which needs no login.
 const PROBE: &[u8] = b"\x06\0\xff\x07\0\0\0\0\0\0\0\0\0\x09\x20\x18\xc8\x81\0\x38\x8e\x04\xb5";
 
+fn read_script(name: &str) -> String {
+    fs::read_to_string(format!("{DATA}/{name}")).unwrap()
+}
+
+/// The first three of `bmc.emu`, which are temperatures.
+pub fn sensor_records() -> Vec<Vec<u8>> {
+    let script = read_script("bmc.emu").replace("\\\n", "");
+    let lines = script.lines().filter_map(|line| line.strip_prefix("main_sdr_add 0x20"));
+    let byte = |word: &str| u8::from_str_radix(&word[2..], 16).unwrap();
+    lines.take(3).map(|line| line.split_whitespace().map(byte).collect()).collect()
+}
+
 pub struct Simulator {
     pub peer: Peer,
     _process: Process,
@@ -30,6 +42,16 @@ impl Simulator {
 
     /// `serial` is the TCP port that stands for the host's serial line.
     pub fn openipmi_with_serial(serial: Option<u16>) -> Self {
+        Self::openipmi_of(&["bmc.emu"], serial)
+    }
+
+    /// With a second controller, at 0x30.
+    pub fn openipmi_with_satellite() -> Self {
+        Self::openipmi_of(&["bmc.emu", "satellite.emu"], None)
+    }
+
+    fn openipmi_of(scripts: &[&str], serial: Option<u16>) -> Self {
+        let script: String = scripts.iter().map(|name| read_script(name)).collect();
         let sol =
             serial.map_or(String::new(), |it| format!("sol \"telnet:127.0.0.1:{it}\" 115200\n"));
         // With port 0 it would tell a client that the console is there.
@@ -44,11 +66,16 @@ impl Simulator {
                  {sol}user 2 true \"{user}\" \"{password}\" admin 10 md5 straight\n",
                 auths.concat()
             );
-            for (name, text) in [("lan.conf", &config[..]), ("power", "0"), ("boot", "default")] {
+            for (name, text) in [
+                ("lan.conf", &config[..]),
+                ("all.emu", &script),
+                ("power", "0"),
+                ("boot", "default"),
+            ] {
                 fs::write(dir.path().join(name), text).unwrap();
             }
             let mut command = program("ipmi_sim");
-            command.args(["-n", "-c", "lan.conf", "-s", ".", "-f", &format!("{DATA}/bmc.emu")]);
+            command.args(["-n", "-c", "lan.conf", "-s", ".", "-f", "all.emu"]);
             command
         })
     }

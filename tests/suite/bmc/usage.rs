@@ -53,11 +53,16 @@ fn what_is_not_understood_is_refused_before_any_login() {
     let board = Board::start();
     for (args, words) in [
         ("pef list", "\"pef\" is not supported"),
-        ("mc watchdog get", "\"watchdog\" is not supported"),
+        ("mc watchdog set action=reset", "needs timeout=SECONDS"),
+        ("mc watchdog set timeout=9 action=explode", "\"explode\" is not supported"),
+        ("dcmi power set_limit limit 70000", "not a number that fits"),
+        ("sensor thresh FAN1 lcr NaN", "is not a number"),
+        ("sel delete 1 two", "not a number that fits"),
         ("power o", "is ambiguous"),
         ("power off now", "too many words"),
         ("power", "needs one of: status"),
-        ("-t 0x2c power off", "-t is not supported"),
+        ("-T 0x2c power off", "name their target with -t"),
+        ("-b 16 -t 0x2c power off", "-b needs a channel"),
         ("-I serial-terminal power off", "is not supported"),
         ("-I open power off", "this machine's own BMC"),
         ("-o intelplus power off", "-o is supported only as"),

@@ -100,6 +100,7 @@ impl State {
                 Ok(vec![*level])
             }
             ([0, 0x02 | 0x08], _) if login.privilege < 3 => Err(0xd4),
+            ([0, 0x07 | 0x0f], _) | ([0, 0x08 | 0x09], [7, ..]) => self.settings.run(command, data),
             ([0, number], _) => {
                 self.quirks.busy.pop_front().map_or_else(|| self.chassis(number, data), Err)
             }
@@ -109,6 +110,7 @@ impl State {
             }
             ([6, 0x02 | 0x03 | 0x3c | 0x40], _) => Ok(vec![]),
             ([6, 0x37], []) => Ok(GUID.into()),
+            ([6, 0x41], [_, 0x40]) => Ok(vec![0x1a, 4]),
             ([6, 0x41], _) => Ok(vec![0x22, 4]),
             ([6, 0x42], [1 | 0x0e]) => Ok(vec![1, 4, 1, 0x81, 0xf2, 0x1b, 0, 0, 0]),
             ([6, 0x42], _) => Err(INVALID_DATA),
@@ -121,11 +123,6 @@ impl State {
             ([0x0c, 0x02], [_, number, ..]) => {
                 Ok([&[0x11], &self.lan_options.get(number).ok_or(NO_SUCH_PARAMETER)?[..]].concat())
             }
-            ([0x0c, 0x22], [_, number, ..]) => {
-                let values: [&[u8]; 9] =
-                    [&[0], &[1], &[0xc2], &[12, 96], &[7, 50], &[10], &[9], &[1], &[0x6f, 2]];
-                Ok([&[0x11], *values.get(usize::from(*number)).ok_or(NO_SUCH_PARAMETER)?].concat())
-            }
             // ipmitool expects a rolling period's code back. The average shows which was asked for.
             ([0x2c, 0x02], &[0xdc, 2, period, _]) => Ok(vec![
                 0xdc, 0xb4, 0, 0x60, 0, 0x9a, 1, period, 1, 0, 0x5e, 0xd0, 0x65, period, 0, 0, 0,
@@ -135,7 +132,7 @@ impl State {
                 0xdc, 0xb4, 0, 0x60, 0, 0x9a, 1, 0xc8, 0, 0, 0x5e, 0xd0, 0x65, 0xe0, 0x93, 4, 0,
                 0x40,
             ]),
-            _ => Err(INVALID_COMMAND),
+            _ => self.settings.run(command, data),
         }
     }
 

@@ -151,7 +151,8 @@ impl State {
             return None;
         }
         let mut reply = vec![console, netfn | 4, sum(&[console, netfn | 4]), bmc, number, command];
-        reply.extend(outcome.map_or_else(|code| vec![code], |data| [&[0], &data[..]].concat()));
+        let usual = self.settings.code_of([netfn >> 2, command]);
+        reply.extend(outcome.map_or_else(|code| vec![code], |data| [vec![usual], data].concat()));
         reply.push(sum(&reply[3..]) ^ u8::from(self.quirks.bad_checksums && login.is_some()));
         Some(reply)
     }

@@ -5,6 +5,7 @@
 mod commands;
 mod lan;
 mod proof;
+mod settings;
 
 use std::{
     collections::{HashMap, VecDeque},
@@ -108,6 +109,7 @@ pub struct State {
     lan_options: HashMap<u8, Vec<u8>>,
     port: u16,
     policy: u8,
+    pub settings: settings::Settings,
     pub users: [User; 5],
     /// Each command inside a login: when it came, then its function, number and data.
     pub commands: Vec<(Instant, Vec<u8>)>,

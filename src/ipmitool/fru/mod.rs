@@ -1,10 +1,17 @@
-//! `fru print`.
+//! `fru`.
+
+mod multirecords;
+
+use serde_json::json;
 
 use super::{
-    Context, Outcome, Report, Words, names,
+    Context, Outcome, Report, Words, files, names,
     report::{Sheet, Time},
 };
-use crate::bmc::Cause;
+use crate::bmc::{
+    Cause,
+    ipmi::fru::{Device, Inventory},
+};
 
 /// Each area, and the fields that it always has. Any that follow are extras.
 const AREAS: [(&str, &[&str]); 3] = [
@@ -17,33 +24,62 @@ const AREAS: [(&str, &[&str]); 3] = [
 ];
 
 pub async fn run(cx: &mut Context, mut words: Words<'_>) -> Outcome {
-    words.keyword_or_first(&["print", "list"])?;
+    if let verb @ ("read" | "write") =
+        words.keyword_or_first(&["print", "list", "read", "write"])?
+    {
+        let id = words.within("a FRU id", 0, 254)?;
+        return copy(cx, id, words.path()?, verb == "write").await;
+    }
     let only = words.peek().map(|_| words.within("a FRU id", 0, 254)).transpose()?;
     words.end()?;
     if let Some(id) = only {
-        return device(cx, id, Sheet::new(23)).await;
+        return contents(cx, &Device::numbered(id), Sheet::new(23)).await;
     }
     let mut reports = Vec::new();
-    for (id, name) in cx.ipmi().await?.fru_devices().await? {
-        let mut sheet = Sheet::new(23);
-        sheet.add_as("FRU Device Description", &format!("{name} (ID {id})"), name);
-        let mut report = device(cx, id, sheet).await?;
-        report.text.push('\n');
-        reports.push(report);
+    for device in cx.ipmi().await?.fru_devices().await? {
+        reports.push(describe(cx, &device).await?);
     }
     Ok(Report::list(reports))
 }
 
-async fn device(cx: &mut Context, id: u8, mut sheet: Sheet) -> Outcome {
-    sheet.key("id", id);
-    let areas = match cx.ipmi().await?.inventory(id).await {
-        Ok(areas) => areas,
+async fn copy(cx: &mut Context, id: u8, path: &str, is_write: bool) -> Outcome {
+    let (size, end) = if is_write {
+        let bytes = files::read(path).await?;
+        let size = cx.ipmi().await?.write_fru(id, &bytes).await?;
+        (size, format!("Size to Write    : {} bytes", bytes.len()))
+    } else {
+        let bytes = cx.ipmi().await?.read_fru(id).await?;
+        files::write(path, &bytes).await?;
+        (bytes.len(), "Done".into())
+    };
+    let text = format!("Fru Size         : {size} bytes\n{end}\n");
+    Ok(Report::new(text, json!({"id": id, "size": size})))
+}
+
+pub async fn describe(cx: &mut Context, device: &Device) -> Outcome {
+    let (Device { id, name, .. }, mut sheet) = (device, Sheet::new(23));
+    sheet.add_as("FRU Device Description", &format!("{name} (ID {id})"), name.as_str());
+    let mut report = contents(cx, device, sheet).await?;
+    report.text.push('\n');
+    Ok(report)
+}
+
+async fn contents(cx: &mut Context, device: &Device, mut sheet: Sheet) -> Outcome {
+    sheet.key("id", device.id);
+    let is_whole = cx.options.verbose || cx.options.json;
+    let Inventory { areas, multirecords } = match cx.ipmi().await?.inventory(device, is_whole).await
+    {
+        Ok(inventory) => inventory,
         Err(cause) => {
             let why = match cause {
                 Cause::Refused { code, .. } => {
                     format!("Device not present ({})", crate::bmc::completion_text(code))
                 }
                 Cause::Other(why) => why,
+                // Only another controller is silent, if the BMC still answers.
+                Cause::NoAnswer if cx.ipmi().await?.device_id().await.is_ok() => {
+                    "Device not present (No Response)".into()
+                }
                 cause => return Err(cause.into()),
             };
             sheet.line(&format!(" {why}"));
@@ -73,5 +109,6 @@ async fn device(cx: &mut Context, id: u8, mut sheet: Sheet) -> Outcome {
         }
         sheet.key(&format!("{title} Extra"), extras);
     }
+    sheet.nest("multirecords", Report::list(multirecords.iter().map(multirecords::describe)));
     Ok(sheet.finish())
 }

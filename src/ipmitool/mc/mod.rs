@@ -1,24 +1,37 @@
 //! `mc`.
 
-use std::fs;
+pub mod self_test;
+mod settings;
+mod watchdog;
 
 use serde_json::json;
 
 use super::{
-    Context, Outcome, Report, Words,
+    Context, Outcome, Report, Words, makers,
     report::{Sheet, Time, set_bits},
 };
 use crate::bmc::ipmi::mc::{ByteOrder, Reset};
 
-/// Where distributions keep IANA's list of enterprise numbers.
-const REGISTRIES: [&str; 2] =
-    ["/usr/share/misc/enterprise-numbers.txt", "/usr/share/misc/enterprise-numbers"];
-
 pub async fn run(cx: &mut Context, mut words: Words<'_>) -> Outcome {
-    match words.keyword(&["info", "guid", "reset"])? {
+    match words.keyword(&[
+        "info",
+        "guid",
+        "reset",
+        "watchdog",
+        "selftest",
+        "getenables",
+        "setenables",
+        "getsysinfo",
+        "setsysinfo",
+    ])? {
         "info" => info(cx, words).await,
         "guid" => guid(cx, words).await,
-        _ => reset(cx, words).await,
+        "reset" => reset(cx, words).await,
+        "watchdog" => watchdog::run(cx, words).await,
+        "selftest" => self_test::of_controller(cx, words).await,
+        "getenables" => settings::enables(cx, words).await,
+        "setenables" => settings::set_enables(cx, words).await,
+        verb => settings::system_info(cx, verb == "setsysinfo", words).await,
     }
 }
 
@@ -32,7 +45,7 @@ async fn info(cx: &mut Context, words: Words<'_>) -> Outcome {
     sheet.add("Firmware Revision", device.firmware);
     sheet.add("IPMI Version", device.ipmi_version);
     sheet.add("Manufacturer ID", maker);
-    sheet.add("Manufacturer Name", maker_name(maker).unwrap_or(format!("Unknown (0x{maker:02X})")));
+    sheet.add("Manufacturer Name", makers::name(maker));
     sheet.add_as("Product ID", &format!("{product} ({product:#06x})"), product);
     sheet.row("Product Name", &format!("Unknown (0x{product:02X})"));
     sheet.flag("Device Available", device.is_available, ["yes", "no"]);
@@ -60,30 +73,19 @@ async fn info(cx: &mut Context, words: Words<'_>) -> Outcome {
     Ok(sheet.finish())
 }
 
-fn maker_name(maker: u32) -> Option<String> {
-    let registered = REGISTRIES.iter().find_map(|path| {
-        let (bytes, wanted) = (fs::read(path).ok()?, maker.to_string());
-        // Each number stands alone on a line, and its owner is on the next.
-        let text = String::from_utf8_lossy(&bytes);
-        Some(text.lines().skip_while(|line| *line != wanted).nth(1)?.trim().to_owned())
-    });
-    registered.or_else(|| {
-        Some(String::from(match maker {
-            11 => "Hewlett-Packard",
-            343 => "Intel Corporation",
-            674 => "Dell Inc.",
-            10876 => "Super Micro Computer Inc.",
-            47488 => "Super Micro Computer, Inc.",
-            _ => return None,
-        }))
-    })
-}
-
-async fn guid(cx: &mut Context, words: Words<'_>) -> Outcome {
+async fn guid(cx: &mut Context, mut words: Words<'_>) -> Outcome {
+    let mode = words.keyword_or_first(&["auto", "smbios", "ipmi", "rfc4122", "dump"])?;
     words.end()?;
     let raw = cx.ipmi().await?.system_guid().await?;
     let mut sheet = Sheet::new(14);
-    let Some(guid) = raw.decode(jiff::Timestamp::now().as_second()) else {
+    let guid = match mode {
+        "auto" => raw.decode(jiff::Timestamp::now().as_second()),
+        "smbios" => Some(raw.read_as(ByteOrder::Smbios)),
+        "ipmi" => Some(raw.read_as(ByteOrder::Ipmi)),
+        "rfc4122" => Some(raw.read_as(ByteOrder::Rfc4122)),
+        _ => None,
+    };
+    let Some(guid) = guid else {
         sheet.add("System GUID", hex::encode_upper(raw.0));
         return Ok(sheet.finish());
     };
@@ -102,7 +104,9 @@ async fn guid(cx: &mut Context, words: Words<'_>) -> Outcome {
     } else {
         " (WARNING: IPMI Specification violation!)"
     };
-    sheet.add_as("GUID Encoding", &format!("{order}{warning}"), order);
+    if mode == "auto" {
+        sheet.add_as("GUID Encoding", &format!("{order}{warning}"), order);
+    }
     let versions = [
         "Time-based",
         "DCE Security with POSIX UIDs (not for IPMI)",
@@ -110,7 +114,11 @@ async fn guid(cx: &mut Context, words: Words<'_>) -> Outcome {
         "Random or pseudo-random",
         "Name-based using SHA-1",
     ];
-    sheet.add("GUID Version", versions[guid.version() - 1]);
+    let version = versions.get(guid.version().wrapping_sub(1)).map(|name| name.to_string());
+    sheet.add(
+        "GUID Version",
+        version.unwrap_or(format!("Unknown/unsupported ({})", guid.version())),
+    );
     if let Some(made) = guid.made() {
         let time = Time(made as u32);
         sheet.add_as("Timestamp", &time.numeric(&cx.options.zone), time.json());

@@ -2,10 +2,18 @@
 //!
 //! What `ipmi_sim` does not implement is compared on the board as well.
 
+mod events;
+mod scripts;
+mod sensors;
+mod settings;
+
 use std::{
+    fs,
     io::{Read, Write},
     net::TcpListener,
 };
+
+use tempfile::TempDir;
 
 use super::{PATIENCE, Peer, Terminal, board::Board, simulators::Simulator};
 use crate::support::have;
@@ -15,6 +23,7 @@ struct Twins {
     theirs: Peer,
     ours: Peer,
     differences: Vec<String>,
+    dir: TempDir,
 }
 
 impl Twins {
@@ -37,6 +46,18 @@ impl Twins {
         }
     }
 
+    /// A command whose last word is a file that it writes. Returns the file's path.
+    fn write(&mut self, args: &str) -> String {
+        let path = self.dir.path().join(args.replace(' ', "-")).display().to_string();
+        let line = format!("-C 3 {args} {path}");
+        let [theirs, ours] = [Peer::ipmitool, Peer::ipmi].map(|run| {
+            drop(fs::remove_file(&path));
+            (run(self.ours, &line).ok(), fs::read(&path).unwrap())
+        });
+        assert_eq!(theirs, ours, "{args}");
+        path
+    }
+
     /// A command marked `!` must fail in both, and any other must succeed.
     fn compare(&mut self, their_bmc: Peer, args: &str) {
         let (code, args) = args.strip_prefix('!').map_or((0, args), |args| (1, args));
@@ -52,16 +73,16 @@ impl Twins {
     }
 }
 
-/// Hides two slips of ipmitool's that we do not copy: a missing line break in a power reading,
-/// and a verbose event's date printed in place of its time.
+/// Hides slips of ipmitool's that we do not copy: a missing line break in a power reading, a NUL
+/// after a name, and a verbose event's date printed in place of its time.
 fn mended(output: &str) -> String {
     let lines =
         output.split_inclusive('\n').filter(|it| !it.starts_with(" Timestamp             :"));
-    lines.collect::<String>().replace("UTC    Sampling", "UTC\n    Sampling")
+    lines.collect::<String>().replace("UTC    Sampling", "UTC\n    Sampling").replace('\0', "")
 }
 
 fn compare([theirs, ours]: [Peer; 2], test: impl FnOnce(&mut Twins)) {
-    let mut twins = Twins { theirs, ours, differences: Vec::new() };
+    let mut twins = Twins { theirs, ours, differences: Vec::new(), dir: TempDir::new().unwrap() };
     test(&mut twins);
     assert!(twins.differences.is_empty(), "=== {}", twins.differences.join("\n=== "));
 }
@@ -74,9 +95,14 @@ fn on_openipmi(test: impl FnOnce(&mut Twins)) {
 }
 
 fn on_the_board(test: impl FnOnce(&mut Twins)) {
+    on_boards(|twins, _| test(twins));
+}
+
+/// The second board is rackboot's, and the one that both read.
+fn on_boards(test: impl FnOnce(&mut Twins, &[Board; 2])) {
     if have(&["ipmitool"]) {
         let bmcs = [Board::start(), Board::start()];
-        compare(bmcs.each_ref().map(|bmc| bmc.peer), test);
+        compare(bmcs.each_ref().map(|bmc| bmc.peer), |twins| test(twins, &bmcs));
     }
 }
 

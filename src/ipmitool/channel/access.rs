@@ -1,4 +1,4 @@
-//! `channel`: what each user may do on one.
+//! `channel getaccess` and `setaccess`: what each user may do on one.
 
 use serde_json::json;
 
@@ -11,8 +11,7 @@ use crate::{
     },
 };
 
-pub async fn run(cx: &mut Context, mut words: Words<'_>) -> Outcome {
-    let verb = words.keyword(&["setaccess", "getaccess"])?;
+pub async fn run(cx: &mut Context, verb: &str, mut words: Words<'_>) -> Outcome {
     let channel = words.channel()?;
     if verb == "getaccess" {
         let only = words.peek().map(|_| words.user_id()).transpose()?;
@@ -25,8 +24,7 @@ pub async fn run(cx: &mut Context, mut words: Words<'_>) -> Outcome {
     }
     let id = words.user_id()?;
     let mut change = AccessChange::default();
-    let first = words.text("a setting such as privilege=4 or ipmi=on")?;
-    for word in std::iter::once(first).chain(std::iter::from_fn(|| words.take())) {
+    for word in words.one_or_more("a setting such as privilege=4 or ipmi=on")? {
         let (name, value) = word.split_once('=').ok_or(format!("write {word:?} as NAME=VALUE"))?;
         let flag = match pick(name, &["callin", "link", "ipmi", "privilege"], "the setting")? {
             "callin" => &mut change.call_in,

@@ -1,5 +1,7 @@
 //! `sol`.
 
+mod set;
+
 use std::{
     io::{self, IsTerminal},
     time::Duration,
@@ -9,26 +11,34 @@ use serde_json::json;
 use tokio::{io::AsyncWriteExt, time::timeout};
 
 use super::{
-    Context, Failure, Outcome, Report, Words, names,
+    Context, Failure, Outcome, Report, Words, names, note,
     options::Target,
     report::Sheet,
     terminal::{Key, Keyboard, Mode},
 };
-use crate::bmc::{Cause, Console, ConsoleInput};
+use crate::bmc::{Console, ConsoleInput};
 
 /// How long what was typed gets to reach the BMC, once the queue is full or `~.` has come.
 const FLUSH: Duration = Duration::from_secs(10);
 
 pub async fn run(cx: &mut Context, mut words: Words<'_>) -> Outcome {
-    match words.keyword(&["activate", "deactivate", "info"])? {
+    match words.keyword(&["activate", "deactivate", "info", "set", "payload"])? {
         "activate" => activate(cx, words).await,
         "info" => info(cx, words.last_channel()?).await,
+        "set" => set::setting(cx, words).await,
+        "payload" => set::payload(cx, words).await,
         _ => {
+            words.skip("instance=1");
             words.end()?;
-            if !cx.ipmi().await?.deactivate_sol().await? {
-                return Err(Cause::Other("Serial-over-LAN is not active".into()).into());
+            let deactivated = cx.ipmi().await?.deactivate_sol().await?;
+            if !deactivated {
+                // bmclib and Ironic look for these very words.
+                note("Info: SOL payload already de-activated");
             }
-            Ok(Report::new("", json!({"deactivated": true})))
+            Ok(Report {
+                failed: !deactivated,
+                ..Report::new("", json!({"deactivated": deactivated}))
+            })
         }
     }
 }
@@ -39,6 +49,10 @@ async fn activate(cx: &mut Context, mut words: Words<'_>) -> Outcome {
         // ipmitool's other words choose how it keeps the login alive, which needs no choice here.
         take_over |=
             words.keyword(&["force", "usesolkeepalive", "nokeepalive", "instance=1"])? == "force";
+    }
+    // The console would keep the keyboard afterwards.
+    if cx.is_in_shell {
+        return Err("sol activate cannot run in the shell; run it as a command of its own".into());
     }
     let (address, escape) = (cx.options.address(), cx.options.escape);
     let console = cx.ipmi().await?.activate_sol(&address, take_over).await?;
@@ -122,11 +136,5 @@ async fn info(cx: &mut Context, channel: u8) -> Outcome {
         if cx.options.csv { channel.to_string() } else { format!("{channel} ({channel:#04x})") };
     sheet.add_as("Payload Channel", &text, channel);
     sheet.add("Payload Port", sol.port.unwrap_or(fallback_port));
-    let mut report = sheet.finish();
-    if cx.options.csv {
-        let values: Vec<_> =
-            report.text.lines().filter_map(|line| Some(line.split_once(": ")?.1)).collect();
-        report.text = values.join(",") + "\n";
-    }
-    Ok(report)
+    Ok(if cx.options.csv { sheet.finish_as_csv() } else { sheet.finish() })
 }
