@@ -2,7 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::sync::mpsc;
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot},
+    time::{Instant, sleep_until},
+};
 
 use super::{
     Operations,
@@ -11,9 +14,14 @@ use super::{
     watch::FIRST_REQUEST,
 };
 use crate::{
-    boot::{Batch, Cancellation, MachineEvent, MachineRef, OrderedHardware, Result, Wait},
+    boot::{Batch, Cancellation, MachineEvent, MachineRef, OrderedHardware, Refusal, Result, Wait},
     model::{BootDevice, EventKind, MachineAction, Outcome, PowerAction, Stage},
 };
+
+/// How many BMCs are asked at once whether they answer.
+const PROBES: usize = 1024;
+/// A BMC that takes longer to answer loses its machine's turn in the order.
+const PROMPT: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub enum Task {
@@ -41,6 +49,58 @@ impl Task {
 struct Command {
     task: Task,
     caller: Arc<str>,
+    turn: Option<Turn>,
+}
+
+/// A machine's turn for one of the places, which it takes only once its BMC has answered.
+struct Turn {
+    places: Arc<Semaphore>,
+    /// Closed once the machine before it has a place, or has lost its turn.
+    previous: oneshot::Receiver<()>,
+    next: oneshot::Sender<()>,
+}
+
+impl Turn {
+    async fn wait(self, job: &Job) -> Result<OwnedSemaphorePermit> {
+        let Self { places, previous, next } = self;
+        let (deadline, mut next) = (Instant::now() + PROMPT, Some(next));
+        let (answered, mut answer) = oneshot::channel::<Result<()>>();
+        let probe = async {
+            let outcome = match job.connect(None).await {
+                Ok(bmc) => {
+                    bmc.close().await;
+                    Ok(())
+                }
+                Err(refusal) => Err(refusal),
+            };
+            drop(answered.send(outcome));
+        };
+        let place = async {
+            let _ = previous.await;
+            let outcome = tokio::select! {
+                biased;
+                outcome = &mut answer => outcome,
+                () = sleep_until(deadline) => {
+                    drop(next.take());
+                    answer.await
+                }
+            };
+            outcome.map_err(Refusal::broken)??;
+            places.acquire_owned().await.map_err(Refusal::broken)
+        };
+        tokio::join!(probe, place).1
+    }
+}
+
+/// Gives the BMC's failure in place of a place. It fails itself if the machine is to be left alone.
+async fn queue(job: &Job, turn: Turn) -> Result<Result<OwnedSemaphorePermit>> {
+    let left = |why| Err(job.cannot(Refusal::unavailable(why)));
+    tokio::select! {
+        biased;
+        () = job.progress.closed() => left("its caller has left"),
+        () = job.operations.shutdown.begun() => left("the server is stopping; try again once it is back"),
+        place = turn.wait(job) => Ok(place),
+    }
 }
 
 impl Work for Command {
@@ -60,7 +120,11 @@ impl Work for Command {
     }
 
     async fn run(self, job: &Job) -> Result<Done> {
-        let (Self { task, caller }, operations) = (self, &job.operations);
+        let (Self { task, caller, turn }, operations) = (self, &job.operations);
+        let place = match turn {
+            Some(turn) => Some(queue(job, turn).await?),
+            None => None,
+        };
         if !matches!(task, Task::Status { .. }) {
             let asked = format!("{caller} asked for {}", job.action.noun());
             operations.timeline.record_for(&job.name(), EventKind::Asked, Outcome::Done, asked);
@@ -85,7 +149,10 @@ impl Work for Command {
                         .await
                         .map_err(failed)?
                 };
-                let switched = job.power(action, boot, timeout).await;
+                let switched = match &place {
+                    Some(Err(refusal)) => Err(refusal.clone()),
+                    _ => job.power(action, boot, timeout).await,
+                };
                 let (done, events) =
                     switched.map_err(|refusal| match is_cancelled {
                         true => failed(refusal.reworded(format_args!(
@@ -113,10 +180,24 @@ impl Operations {
         self: &Arc<Self>,
         subjects: Vec<MachineRef>,
         task: Task,
-        (caller, pace): (&str, Batch),
+        (caller, mut pace): (&str, Batch),
     ) -> mpsc::Receiver<Progress> {
         let ((progress, receiver), caller) = (batch::channel(), Arc::<str>::from(caller));
-        let command = |subject| (subject, Command { task: task.clone(), caller: caller.clone() });
+        // Switching off may be urgent, so it does not queue behind BMCs that will never answer.
+        let is_off = matches!(task, Task::Power { action: PowerAction::Off, .. });
+        let places = (is_off && subjects.len() > pace.parallel)
+            .then(|| Arc::new(Semaphore::new(pace.parallel.max(1))));
+        if places.is_some() {
+            pace.parallel += PROBES;
+        }
+        let mut last = oneshot::channel().1;
+        let command = |subject| {
+            let turn = places.clone().map(|places| {
+                let (next, following) = oneshot::channel();
+                Turn { places, previous: std::mem::replace(&mut last, following), next }
+            });
+            (subject, Command { task: task.clone(), caller: caller.clone(), turn })
+        };
         let all = subjects.into_iter().map(command).collect();
         tokio::spawn(batch::run_all(self.clone(), (task.action(), pace), all, progress));
         receiver
