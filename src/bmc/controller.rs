@@ -11,7 +11,7 @@ use super::{
     lock::BmcLock,
     login::log_in,
     redfish::Redfish,
-    switch::Switch,
+    switch::{ModeSet, Override, Switch},
 };
 use crate::model::{
     BmcAddress, BmcConfig, BmcScheme, BootDevice, BootMode, PowerAction, PowerState,
@@ -24,6 +24,8 @@ const SOFT_TIMEOUT: Duration = Duration::from_secs(300);
 const TIME_OFF: Duration = Duration::from_secs(1);
 /// Some boards drop an "on" that comes too soon after an "off".
 const ASK_AGAIN: Duration = Duration::from_secs(20);
+/// After a refusal that may pass.
+const ASK_SOON: Duration = Duration::from_millis(200);
 
 enum Driver {
     Ipmi(Ipmi),
@@ -117,20 +119,21 @@ impl Bmc {
     }
 
     /// Sets the device for the next boot, or for every boot, and reads it back. With no mode,
-    /// Redfish keeps the one that it has, and IPMI asks for BIOS.
+    /// Redfish keeps the one that it has. IPMI must name one, and asks for UEFI, since some boards
+    /// take a request for BIOS as an order to switch.
     pub async fn set_boot_device(
         &mut self,
         device: BootDevice,
         mode: Option<BootMode>,
         persistent: bool,
-    ) -> Result<(), BmcError> {
-        let outcome = self.set_override(Some((device, mode, persistent))).await;
+    ) -> Result<ModeSet, BmcError> {
+        let outcome = self.set_override(Some(Override { device, mode, persistent })).await;
         outcome.map_err(|cause| cause.at(&self.config.address))
     }
 
     /// Returns the machine to its firmware's own boot order, and reads that back.
     pub async fn clear_boot_device(&mut self) -> Result<(), BmcError> {
-        let outcome = self.set_override(None).await;
+        let outcome = self.set_override(None).await.map(drop);
         outcome.map_err(|cause| cause.at(&self.config.address))
     }
 
@@ -158,30 +161,50 @@ impl Bmc {
     }
 
     pub async fn close(self) {
-        if let Driver::Ipmi(mut ipmi) = self.driver {
-            ipmi.close().await;
+        match self.driver {
+            Driver::Ipmi(mut ipmi) => ipmi.close().await,
+            Driver::Redfish(redfish) => redfish.close().await,
         }
     }
 
-    async fn set_override(
-        &mut self,
-        wanted: Option<(BootDevice, Option<BootMode>, bool)>,
-    ) -> Result<(), Cause> {
+    /// Whether a BMC that has answered may fail like this for a while around a change of power.
+    fn may_recover(&self, cause: &Cause) -> bool {
+        let is_blank = matches!((&self.driver, cause), (Driver::Redfish(_), Cause::Malformed(_)));
+        self.was_heard && (cause.is_silence() || cause.is_passing() || is_blank)
+    }
+
+    /// The machine may have been switched off for this, so a passing failure is waited out.
+    async fn set_override(&mut self, wanted: Option<Override>) -> Result<ModeSet, Cause> {
+        let mut backoff = Backoff::new(self.limit(POWER_TIMEOUT));
+        loop {
+            let outcome = self.send_override(wanted).await;
+            let is_worth_waiting =
+                |cause: &Cause| matches!(cause, Cause::NotNow(_)) || self.may_recover(cause);
+            if !outcome.as_ref().is_err_and(is_worth_waiting) || !backoff.wait().await {
+                return outcome;
+            }
+        }
+    }
+
+    async fn send_override(&mut self, wanted: Option<Override>) -> Result<ModeSet, Cause> {
         self.lock.check()?;
-        let flags = wanted.map_or_else(BootFlags::default, |(device, mode, persistent)| {
-            let selector = match device {
-                BootDevice::Network => NETWORK,
-                BootDevice::Disk => DISK,
-                BootDevice::Cd => CD,
-            };
-            BootFlags::new(selector, mode == Some(BootMode::Uefi), persistent)
-        });
+        let mode = wanted.map(|wanted| wanted.mode.unwrap_or(BootMode::Uefi));
+        let flags =
+            wanted.map_or_else(BootFlags::default, |Override { device, persistent, .. }| {
+                let selector = match device {
+                    BootDevice::Network => NETWORK,
+                    BootDevice::Disk => DISK,
+                    BootDevice::Cd => CD,
+                };
+                BootFlags::new(selector, mode == Some(BootMode::Uefi), persistent)
+            });
         loop {
             match &mut self.driver {
                 Driver::Ipmi(ipmi) => {
                     let outcome = ipmi.set_boot_flags(flags).await;
                     let again = self.was_heard && recovered(ipmi, &outcome).await?;
-                    return if again { ipmi.set_boot_flags(flags).await } else { outcome };
+                    let outcome = if again { ipmi.set_boot_flags(flags).await } else { outcome };
+                    return outcome.map(|()| mode.map_or(ModeSet::Kept(None), ModeSet::Asked));
                 }
                 Driver::Redfish(redfish) => match redfish.set_override(wanted).await {
                     Err(licence @ Cause::Licence(_)) => self.fall_back(licence).await?,
@@ -220,7 +243,7 @@ impl Bmc {
                     "waited {} s, but the machine is still between on and off; try again, or use power off",
                     limit.as_secs()
                 )),
-                Err(cause) if cause.is_silence() && self.was_heard => cause,
+                Err(cause) if self.may_recover(&cause) => cause,
                 Err(cause) => return Err(cause),
             };
             if !backoff.wait().await {
@@ -285,6 +308,8 @@ impl Bmc {
         };
         let limit = self.limit(limit);
         let mut backoff = Backoff::new(limit);
+        // A refusal that may pass, in which case the command is sent again at each look.
+        let mut refusal = None;
         match self.send(switch).await {
             // The command may have run, and polling will tell.
             Err(cause) if cause.is_silence() || cause == Cause::Unconfirmed => {
@@ -295,6 +320,8 @@ impl Bmc {
             }
             // A refusal may only mean that it is already so, as when a command was repeated.
             Err(_) if self.read_power().await == Ok(Some(goal)) => return Ok(()),
+            // A second shutdown could interrupt the first, if that was begun after all.
+            Err(cause) if cause.is_passing() && switch != Switch::Soft => refusal = Some(cause),
             outcome => outcome?,
         }
         let mut asked = Instant::now();
@@ -302,17 +329,18 @@ impl Bmc {
             let failure = match self.read_power().await {
                 Ok(state) if state == Some(goal) => return Ok(()),
                 Ok(_) => {
-                    if switch != Switch::Soft && asked.elapsed() >= ASK_AGAIN {
-                        // The first was accepted, so only the state decides the outcome.
-                        drop(self.send(switch).await);
-                        asked = Instant::now();
+                    let pause = if refusal.is_some() { ASK_SOON } else { ASK_AGAIN };
+                    if switch != Switch::Soft && asked.elapsed() >= pause {
+                        // Once one was accepted, only the state decides the outcome.
+                        let again = self.send(switch).await;
+                        (refusal, asked) = (refusal.and(again.err()), Instant::now());
                     }
-                    Cause::NotDone(format!(
+                    refusal.clone().unwrap_or(Cause::NotDone(format!(
                         "waited {} s, but the machine is still {advice}",
                         limit.as_secs()
-                    ))
+                    )))
                 }
-                Err(cause) if cause.is_silence() => cause,
+                Err(cause) if self.may_recover(&cause) => cause,
                 Err(cause) => return Err(cause),
             };
             // Another replica may have switched it back, and then the goal never shows.

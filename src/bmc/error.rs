@@ -45,6 +45,12 @@ pub enum Cause {
     Refused { what: &'static str, code: u8 },
     #[error("the reply to {0} is malformed; try again, or update the BMC's firmware")]
     Malformed(&'static str),
+    /// A Redfish service will not take the request as it is.
+    #[error("{0}")]
+    Rejected(String),
+    /// A Redfish service cannot do it just now.
+    #[error("{0}")]
+    NotNow(String),
     /// The BMC accepted a change that did not happen.
     #[error("{0}")]
     NotDone(String),
@@ -83,6 +89,11 @@ impl Cause {
     /// Whether the BMC only asks for time: it is busy, full or starting up.
     pub fn is_busy(&self) -> bool {
         matches!(self, Self::NoSlot | Self::Refused { code: 0xc0 | 0xc3 | 0xc4 | 0xd2, .. })
+    }
+
+    /// Whether a refusal may be over in a moment, as just after a change of power.
+    pub fn is_passing(&self) -> bool {
+        matches!(self, Self::NotNow(_) | Self::Refused { code: 0xce | 0xd5 | 0xff, .. })
     }
 
     /// Whether the link failed, as it may for a while when a shared NIC resets.

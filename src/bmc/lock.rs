@@ -20,6 +20,8 @@ pub struct Memory {
     pub suite: Option<Suite>,
     /// The maker's IANA enterprise number.
     pub vendor: Option<u32>,
+    /// Where to log in, on a Redfish service that takes only sessions.
+    pub sessions: Option<String>,
     /// By Redfish system, since one BMC may have several.
     pub power: HashMap<Option<String>, (PowerState, Instant)>,
     last_command: Option<Instant>,

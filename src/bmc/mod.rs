@@ -19,6 +19,7 @@ pub use controller::Bmc;
 pub use error::{BmcError, Cause, completion_text};
 pub use ipmi::{Console, ConsoleInput};
 pub use lock::{Arbiter, Hold};
+pub use switch::ModeSet;
 
 use self::{
     lock::{BmcLock, Queues},

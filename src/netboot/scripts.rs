@@ -224,7 +224,7 @@ impl Netboot {
             None => self.records.record_of(&snapshot, &subject),
         };
         if known.is_ok_and(|it| {
-            it.machine().boot_mode != Some(mode)
+            it.machine().would_learn_from(mode)
                 && self.records.check_capacity(&subject, &it, false).is_ok()
         }) {
             drop(self.records.apply((&subject).into(), MachineEvent::FirmwareSeen(mode)));

@@ -6,7 +6,7 @@ use tokio::sync::broadcast;
 
 use super::job::{Done, Job};
 use crate::{
-    bmc::Bmc,
+    bmc::{Bmc, ModeSet},
     boot::{MachineEvent, Refusal, Result},
     model::{
         BootDevice, BootMode, Event, EventKind, Outcome, PowerAction, PowerState, Stage, Topic,
@@ -162,21 +162,28 @@ impl Job {
                 .bmc_of(&self.current()?)?
                 .boot_mode
                 .or(record.ok().and_then(|it| it.machine().boot_mode));
-            bmc.set_boot_device(device, mode, persistent).await?;
+            let set = bmc.set_boot_device(device, mode, persistent).await?;
+            self.note_forced_mode(set, persistent).await;
             let when = if persistent { "every" } else { "next" };
             let place = match device {
                 BootDevice::Network => "network",
                 BootDevice::Disk => "disk",
                 BootDevice::Cd => "CD",
             };
-            let mode = match mode {
-                Some(BootMode::Uefi) => "UEFI",
-                Some(BootMode::Bios) => "BIOS",
-                None => "firmware mode not known yet; if it is UEFI, set the BMC's boot_mode",
+            let name = |mode| if mode == BootMode::Uefi { "UEFI" } else { "BIOS" };
+            let mode = match set {
+                ModeSet::Kept(_) => "in the firmware mode that it has".into(),
+                ModeSet::Asked(_) if mode.is_none() => {
+                    "firmware mode not known yet, so UEFI; if it is BIOS, set the BMC's boot_mode"
+                        .into()
+                }
+                ModeSet::Asked(mode) => name(mode).into(),
+                ModeSet::Pending(mode) => format!("{}, which the BMC has yet to apply", name(mode)),
             };
             format!("{when} boot is from the {place} ({mode})")
         } else {
             bmc.clear_boot_device().await?;
+            self.note_forced_mode(ModeSet::Kept(None), false).await;
             "it boots in its firmware's own order".into()
         };
         let mark = match device {
@@ -185,6 +192,26 @@ impl Job {
         };
         self.note_as(Topic(Stage::Power, mark), Outcome::Done, &detail);
         Ok(detail)
+    }
+
+    /// The override is set by now, and the machine may be off for it, so this cannot fail.
+    async fn note_forced_mode(&self, set: ModeSet, persistent: bool) {
+        let records = &self.operations.records;
+        let noted = match (set, self.current()) {
+            (
+                ModeSet::Asked(mode) | ModeSet::Pending(mode) | ModeSet::Kept(Some(mode)),
+                Ok(current),
+            ) if records.has_state() => {
+                let event = MachineEvent::FirmwareForced { mode: Some(mode), persistent };
+                records.apply_if_needed((&current).into(), event).await.map(drop)
+            }
+            _ => {
+                self.amend(MachineEvent::FirmwareForced { mode: None, persistent }).await.map(drop)
+            }
+        };
+        if let Err(refusal) = noted {
+            tracing::warn!(machine = self.name(), %refusal, "cannot store the forced firmware mode");
+        }
     }
 
     /// The power is off by now, so a file that has changed meanwhile is no failure.

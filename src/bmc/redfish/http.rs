@@ -1,4 +1,4 @@
-//! One HTTP request on one connection. With Basic authentication there is no login to leak.
+//! One HTTP request on one connection.
 
 use std::{sync::Arc, time::Duration};
 
@@ -18,37 +18,68 @@ use tokio_rustls::TlsConnector;
 
 use super::tls;
 use crate::{
-    bmc::{Cause, config::read_password},
+    bmc::Cause,
     model::{BmcAddress, BmcConfig, BmcScheme},
 };
 
 const MAX_BODY: usize = 1 << 20;
 /// A BMC's web server can take many seconds over one request.
 const TIMEOUT: Duration = Duration::from_secs(30);
+/// The ids of messages that mean "not now", whatever the status. The first three are HPE's or Dell's
+/// for a machine that has just changed state, or is in its self-test.
+const PASSING: [&str; 6] = [
+    "InvalidOperationForSystemState",
+    "UnableToModifyDuringSystemPOST",
+    "SYS518",
+    "ActionParameterValueConflict",
+    "ResourceInUse",
+    "ServiceTemporarilyUnavailable",
+];
+
+#[derive(Clone, Copy)]
+pub enum Auth<'a> {
+    None,
+    /// A user and a password.
+    Basic(&'a str, &'a str),
+    Token(&'a str),
+}
 
 pub struct Http {
     address: BmcAddress,
     tls: Option<Arc<ClientConfig>>,
-    authorization: String,
     timeout: Duration,
 }
 
+#[derive(Default)]
 pub struct Response {
     pub status: StatusCode,
     pub etag: Option<String>,
     pub location: Option<String>,
     /// Null if it is not JSON.
     pub body: Value,
+    /// A new session's.
+    pub token: Option<String>,
+    pub offers_basic: bool,
+}
+
+impl Response {
+    /// Whether it is a refusal that holds one of these ids or fields. Vendors put them anywhere.
+    pub fn names(&self, words: &[&str]) -> bool {
+        let whole = (!self.status.is_success()).then(|| self.body.to_string());
+        whole.is_some_and(|whole| words.iter().any(|word| whole.contains(word)))
+    }
+
+    pub fn asks_for_time(&self) -> bool {
+        self.names(&PASSING)
+    }
 }
 
 impl Http {
     pub async fn new(config: &BmcConfig, address: &BmcAddress) -> Result<Self, Cause> {
-        let credentials = format!("{}:{}", config.username, read_password(config).await?);
         let secure = address.scheme == BmcScheme::Redfish { tls: true };
         Ok(Self {
             address: address.clone(),
             tls: if secure { Some(tls::client_config(config).await?) } else { None },
-            authorization: format!("Basic {}", STANDARD.encode(credentials)),
             timeout: config.timeout_ms.map_or(TIMEOUT, |ms| Duration::from_millis(ms.into())),
         })
     }
@@ -56,6 +87,7 @@ impl Http {
     /// Only the path of `target` is used, so a link in a reply cannot lead to another host.
     pub async fn send(
         &self,
+        auth: Auth<'_>,
         method: Method,
         target: &str,
         body: Option<&Value>,
@@ -69,11 +101,18 @@ impl Http {
             .method(method)
             .uri(uri.path())
             .header(header::HOST, authority)
-            .header(header::AUTHORIZATION, &self.authorization)
             .header(header::ACCEPT, "application/json")
             // Compression would turn a strong ETag into a weak one.
             .header(header::ACCEPT_ENCODING, "identity")
             .header("OData-Version", "4.0");
+        request = match auth {
+            Auth::None => request,
+            Auth::Basic(user, password) => {
+                let credentials = STANDARD.encode(format!("{user}:{password}"));
+                request.header(header::AUTHORIZATION, format!("Basic {credentials}"))
+            }
+            Auth::Token(token) => request.header("X-Auth-Token", token),
+        };
         if body.is_some() {
             request = request.header(header::CONTENT_TYPE, "application/json");
         }
@@ -91,16 +130,8 @@ impl Http {
         let Some(config) = &self.tls else { return exchange(stream, request).await };
         let name = ServerName::try_from(host.clone())
             .map_err(|_| Cause::Config("the host is not a valid name; check the address".into()))?;
-        let stream =
-            TlsConnector::from(config.clone()).connect(name, stream).await.map_err(|error| {
-                match error.get_ref().and_then(|inner| inner.downcast_ref()) {
-                    Some(rustls::Error::General(verdict)) => Cause::Other(verdict.clone()),
-                    Some(error) => Cause::Other(format!(
-                        "TLS failed: {error}; check the port, and that the BMC offers TLS 1.2"
-                    )),
-                    None => unreachable(error),
-                }
-            })?;
+        let stream = TlsConnector::from(config.clone()).connect(name, stream).await;
+        let stream = stream.map_err(|error| tls::failure(&error))?;
         exchange(stream, request).await
     }
 }
@@ -118,12 +149,16 @@ async fn exchange(
     let response = async {
         let (head, body) = sender.send_request(request).await.map_err(unreachable)?.into_parts();
         let body = Limited::new(body, MAX_BODY).collect().await.map_err(unreachable)?.to_bytes();
-        let text = |name| Some(head.headers.get(name)?.to_str().ok()?.to_owned());
+        let text = |name: &str| Some(head.headers.get(name)?.to_str().ok()?.to_owned());
         let body = serde_json::from_slice(&body).unwrap_or_default();
         Ok(Response {
             status: head.status,
-            etag: text(header::ETAG),
-            location: text(header::LOCATION),
+            etag: text("ETag"),
+            location: text("Location"),
+            token: text("X-Auth-Token"),
+            offers_basic: head.headers.get_all(header::WWW_AUTHENTICATE).iter().any(|offer| {
+                offer.to_str().is_ok_and(|offer| offer.to_ascii_lowercase().contains("basic"))
+            }),
             body,
         })
     };

@@ -1,14 +1,14 @@
 //! Which certificate a BMC may show: one signed by a known authority, or the one that is pinned.
 
-use std::{path::Path, sync::Arc};
+use std::{io, path::Path, sync::Arc};
 
-use ring::digest::{SHA256, digest};
 use rustls::{
-    ClientConfig, Error, RootCertStore,
+    AlertDescription, ClientConfig, Error, PeerIncompatible, RootCertStore,
     client::{WebPkiServerVerifier, danger::ServerCertVerifier},
     pki_types::{CertificateDer, pem::PemObject},
 };
 
+use super::pinned::{Pinned, untrusted};
 use crate::{
     bmc::Cause,
     model::BmcConfig,
@@ -27,34 +27,54 @@ pub fn parse_pin(text: &str) -> Result<[u8; 32], Cause> {
 }
 
 pub async fn client_config(config: &BmcConfig) -> Result<Arc<ClientConfig>, Cause> {
-    let pin = config.tls_pin.as_deref().map(parse_pin).transpose()?;
-    let roots = if pin.is_none() {
-        roots(config.tls_ca_file.as_deref()).await?
-    } else {
-        RootCertStore::empty()
+    let builder = match config.tls_pin.as_deref().map(parse_pin).transpose()? {
+        Some(fingerprint) => {
+            let algorithms = provider().signature_verification_algorithms;
+            let pinned = Arc::new(Pinned { fingerprint, algorithms });
+            let builder = ClientConfig::builder_with_provider(provider());
+            let builder = builder.with_safe_default_protocol_versions();
+            builder.map(|builder| builder.dangerous().with_custom_certificate_verifier(pinned))
+        }
+        None => {
+            let roots = roots(config.tls_ca_file.as_deref()).await?;
+            // This fails only when there are no authorities, and then nothing is trusted.
+            let known =
+                WebPkiServerVerifier::builder_with_provider(roots.into(), provider()).build();
+            client_trusting(move |certificate, chain, name, now| {
+                let known =
+                    known.as_ref().map_err(|_| untrusted(certificate, "no authority is known"))?;
+                let verdict = known.verify_server_cert(certificate, chain, name, &[], now);
+                verdict.map(drop).map_err(|error| untrusted(certificate, &error.to_string()))
+            })
+        }
     };
-    // This fails only when there are no authorities, and then nothing is trusted.
-    let authorities =
-        WebPkiServerVerifier::builder_with_provider(roots.into(), provider()).build().ok();
-    let builder = client_trusting(move |certificate, chain, name, now| {
-        let fingerprint = digest(&SHA256, certificate);
-        let why = match (pin, &authorities) {
-            (Some(pin), _) if pin == fingerprint.as_ref() => return Ok(()),
-            (Some(_), _) => "it is not the pinned one".to_owned(),
-            (None, Some(known)) => {
-                match known.verify_server_cert(certificate, chain, name, &[], now) {
-                    Ok(_) => return Ok(()),
-                    Err(error) => error.to_string(),
-                }
-            }
-            (None, None) => "no authority is known".to_owned(),
-        };
-        Err(Error::General(format!(
-            "its certificate is not trusted ({why}); if it is the BMC's own, set tls_pin: sha256:{}",
-            hex::encode(fingerprint)
-        )))
-    });
     Ok(builder.map_err(|error| Cause::Other(error.to_string()))?.with_no_client_auth().into())
+}
+
+/// Why a handshake failed.
+pub fn failure(error: &io::Error) -> Cause {
+    use AlertDescription::{HandshakeFailure, InsufficientSecurity, ProtocolVersion};
+    use PeerIncompatible::{ServerDoesNotSupportTls12Or13, ServerTlsVersionIsDisabledByOurConfig};
+    let advice = "update its firmware, or use an ipmi:// address";
+    let Some(error) = error.get_ref().and_then(|inner| inner.downcast_ref::<Error>()) else {
+        return Cause::Unreachable(format!(
+            "it hung up in the TLS handshake, as a BMC may when it is starting or has only old ciphers: {error}"
+        ));
+    };
+    Cause::Other(match error {
+        Error::General(verdict) => verdict.clone(),
+        Error::AlertReceived(HandshakeFailure | InsufficientSecurity) => format!(
+            "it shares no TLS cipher with rackboot, which needs ECDHE with AES-GCM or ChaCha20. Old BMCs offer only RSA key exchange or CBC; {advice}"
+        ),
+        Error::AlertReceived(ProtocolVersion)
+        | Error::PeerIncompatible(
+            ServerDoesNotSupportTls12Or13 | ServerTlsVersionIsDisabledByOurConfig,
+        ) => format!("its TLS is older than 1.2; {advice}"),
+        Error::InvalidMessage(_) => {
+            "that port does not speak TLS; check the port, or use redfish+http://".into()
+        }
+        error => format!("TLS failed: {error}; {advice}"),
+    })
 }
 
 async fn roots(file: Option<&Path>) -> Result<RootCertStore, Cause> {

@@ -34,6 +34,9 @@ pub struct MachineState {
     pub unseen: bool,
     pub uuid: Option<String>,
     pub boot_mode: Option<BootMode>,
+    /// The mode that a boot override names. A boot in it says nothing of the firmware's own.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub forced_mode: Option<ForcedMode>,
     pub lifecycle: Lifecycle,
     pub since: Timestamp,
     pub reason: String,
@@ -91,7 +94,41 @@ pub struct MachineState {
     pub tenancy: Tenancy,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ForcedMode {
+    pub mode: BootMode,
+    pub persistent: bool,
+    /// A boot was seen under it.
+    pub used: bool,
+}
+
 impl MachineState {
+    /// Learns the mode of a boot, unless it is the one that was forced.
+    pub fn see_firmware(&mut self, mode: BootMode) {
+        match &mut self.forced_mode {
+            Some(forced) if forced.mode == mode => forced.used = true,
+            _ => (self.boot_mode, self.forced_mode) = (Some(mode), None),
+        }
+    }
+
+    pub fn would_learn_from(&self, mode: BootMode) -> bool {
+        match self.forced_mode {
+            Some(forced) => forced.mode != mode || !forced.used,
+            None => self.boot_mode != Some(mode),
+        }
+    }
+
+    /// With `None`, the override names no mode.
+    pub fn force_firmware(&mut self, mode: Option<BootMode>, persistent: bool) {
+        let unproven = mode.filter(|mode| self.boot_mode != Some(*mode));
+        self.forced_mode = unproven.map(|mode| ForcedMode { mode, persistent, used: false });
+    }
+
+    /// An override for one boot is over once that boot is.
+    pub fn end_forced_boot(&mut self) {
+        self.forced_mode.take_if(|forced| forced.used && !forced.persistent);
+    }
+
     pub fn new(name: &str, macs: &[MacAddr], now: Timestamp) -> Self {
         let first_mac = macs.first().map(|mac| hex::encode(mac.0)).unwrap_or_default();
         Self {
@@ -102,6 +139,7 @@ impl MachineState {
             unseen: false,
             uuid: None,
             boot_mode: None,
+            forced_mode: None,
             lifecycle: Lifecycle::Discovered,
             since: now,
             reason: "first seen".into(),

@@ -27,6 +27,11 @@ pub enum MachineEvent {
     /// The machine asked for something.
     Seen,
     FirmwareSeen(BootMode),
+    /// A boot override was set or cleared, and names this mode.
+    FirmwareForced {
+        mode: Option<BootMode>,
+        persistent: bool,
+    },
     SecretStored,
 
     /// The machine asked for its script. The decision must come from this very record.

@@ -33,7 +33,8 @@ pub fn apply(
     draft.machine().unseen = is_unseen && !event.shows_machine();
     match event {
         Refreshed | Seen => {}
-        FirmwareSeen(mode) => draft.machine().boot_mode = Some(mode),
+        FirmwareSeen(mode) => draft.machine().see_firmware(mode),
+        FirmwareForced { mode, persistent } => draft.machine().force_firmware(mode, persistent),
         SecretStored => draft.machine().has_secrets = true,
 
         Script { decision, request, new } => boots::script(&mut draft, &decision, &request, new),
@@ -51,7 +52,10 @@ pub fn apply(
         SecondStageServed => boots::second_stage_served(&mut draft),
         InstallerReported { boot, report } => boots::report(&mut draft, &boot, report)?,
         InstallResumed => boots::install_resumed(&mut draft),
-        PoweredOff => boots::powered_off(&mut draft),
+        PoweredOff => {
+            draft.machine().end_forced_boot();
+            boots::powered_off(&mut draft)
+        }
 
         Ordered { operation, restarts, declared } => {
             orders::order(&mut draft, *operation, restarts.as_deref(), declared)?

@@ -15,6 +15,7 @@ use super::{
     lossy::{Relay, roomy_board},
     simulators::Simulator,
     site::Site,
+    until,
 };
 use crate::support::{PATIENCE, assert_has, have};
 
@@ -140,6 +141,40 @@ fn only_so_many_run_at_once_and_an_interrupt_spares_the_rest() {
 }
 
 #[test]
+fn dead_bmcs_delay_no_live_one_and_only_so_many_are_switched_off_at_once() {
+    let silent = Vec::from_iter((0..70).map(|_| UdpSocket::bind("127.0.0.1:0").unwrap()));
+    // Each would hold its place for ten minutes.
+    let dead = silent.iter().map(|socket| {
+        Peer::at(socket.local_addr().unwrap().port()).config(json!({"timeout_ms": 60_000}))
+    });
+    let boards = boards::<3>(Quirks::default());
+    let site = Site::start(dead.chain(boards.iter().map(|board| board.peer.config(json!({})))));
+    site.open("power off node[01-73] --yes").expect("node73: already off");
+
+    for board in &boards {
+        let mut state = board.state();
+        (state.on, state.quirks) = (true, sluggish());
+    }
+    let mut terminal = site.open("power off node[01-73] --yes --parallel 2 --timeout 600");
+    let switched = || boards.iter().filter(|board| !board.state().power_log.is_empty()).count();
+    until("two to be switched", || switched() == 2);
+    terminal.signal(Signal::SIGTERM);
+    terminal.exit();
+    site.run("machine list").ok();
+    boards.iter().for_each(Board::catch_up);
+    site.run("power status node[71-73]").ok();
+    assert_eq!(switched(), 2);
+}
+
+#[test]
+fn a_refusal_to_switch_on_just_after_an_off_is_waited_out() {
+    let boards = boards::<1>(Quirks { refusals: vec![(&[0, 2, 1], 0xd5); 2], ..Quirks::default() });
+    boards[0].state().on = true;
+    Site::of_boards(&boards).run("power cycle node01").ok();
+    assert_eq!(boards[0].state().power_log, ["off", "on"]);
+}
+
+#[test]
 fn machines_are_not_powered_on_together() {
     let boards = boards::<3>(Quirks::default());
     let site = Site::of_boards(&boards);
@@ -248,7 +283,7 @@ fn a_lossy_network_gives_one_cycle_for_each_that_is_asked() {
     let state = board.state();
     assert_eq!(
         (&state.power_log, &state.boots),
-        (&["off", "on"].repeat(3), &vec![[0x80, 8, 0, 0, 0]; 3])
+        (&["off", "on"].repeat(3), &vec![[0xa0, 0x24, 0, 0, 0]; 3])
     );
 }
 
@@ -279,8 +314,12 @@ fn the_boot_device_follows_the_vendor_and_the_firmware() {
     ]
     .map(Board::with);
     let uefi = || json!({"boot_mode": "uefi"});
-    let options =
-        [json!({}), uefi(), uefi(), json!({"boot_mode": "uefi", "uefi_disk_selector": 8})];
+    let options = [
+        json!({"boot_mode": "bios"}),
+        json!({}),
+        uefi(),
+        json!({"boot_mode": "uefi", "uefi_disk_selector": 8}),
+    ];
     let site =
         Site::start(boards.iter().zip(options).map(|(board, options)| board.peer.config(options)));
     for (args, expected) in [
@@ -308,7 +347,7 @@ fn a_provision_waits_for_each_machine_or_says_that_it_never_came() {
     }
     assert_eq!(terminal.exit(), Some(0));
     assert_eq!(boards[0].state().power_log, ["off", "on"]);
-    assert!(boards.iter().all(|board| board.state().boots == [[0x80, 4, 0, 0, 0]]));
+    assert!(boards.iter().all(|board| board.state().boots == [[0xa0, 4, 0, 0, 0]]));
 
     let ran = site
         .run("machine provision node[01-02] -y --wait --timeout 1 --stagger 0 --json")

@@ -73,13 +73,16 @@ mod full {
     }
 
     #[test]
-    fn a_uefi_guests_request_is_waited_for_and_tells_its_mode() {
+    fn a_uefi_guests_request_is_waited_for_and_its_forced_mode_is_not_learnt() {
         let Some(rack) = Rack::new(&PEERS) else { return };
         let uefi = Hardware { firmware: Firmware::Uefi, ..Hardware::default() };
         let (_guest, server) = serve(&rack, &uefi);
         let printed = server.cli(&["power", "on", "node1", "--boot", "pxe"]).ok();
         assert_has(&printed, &["firmware mode not known yet", "node1  dhcp", "node1  loader"]);
-        assert_has(&server.cli(&["bootdev", "disk", "node1"]).ok(), &["from the disk (UEFI)"]);
+        assert_has(
+            &server.cli(&["bootdev", "disk", "node1"]).ok(),
+            &["from the disk (firmware mode not known yet"],
+        );
     }
 
     #[test]

@@ -3,6 +3,7 @@
 pub mod board;
 mod compared;
 mod console;
+mod firmware;
 mod fleet;
 mod guests;
 mod logins;

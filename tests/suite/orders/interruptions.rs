@@ -6,7 +6,7 @@ use super::*;
 use crate::bmc::{board::Quirks, terminal::Terminal};
 
 const CHASSIS_CONTROL: [u8; 2] = [0, 0x02];
-const NETWORK_ONCE: [u8; 5] = [0x80, 4, 0, 0, 0];
+const NETWORK_ONCE: [u8; 5] = [0xa0, 4, 0, 0, 0];
 
 /// node01 is held at its power on until `catch_up`, and node02 is queued behind it.
 fn one_held_and_one_queued() -> (Rack, Terminal) {

@@ -82,6 +82,79 @@ fn supermicro_gets_only_the_url_and_each_failure_is_named() {
     assert!(!timeline.contains("hunter2"));
 }
 
+/// The first drive serves only the BMC's console. The second wants the fields in `Needs`, and
+/// names one at a time; or with `Patch`, it has no actions.
+fn demanding(request: &Request, system: &mut Value) -> Option<(u16, Value)> {
+    let (path, is_patch) = (request.path.as_str(), request.method == "PATCH");
+    if path.starts_with("/kvm/") || (path.starts_with("/cd/") && system["Patch"] == true) {
+        return Some((405, json!({})));
+    }
+    Some(match path {
+        "/none" => (200, json!({"Members": []})),
+        "/manager" => (200, json!({"VirtualMedia": {"@odata.id": "/drives"}})),
+        "/drives" => (200, json!({"Members": [{"@odata.id": "/kvm"}, {"@odata.id": "/cd"}]})),
+        "/kvm" if is_patch => (405, json!({})),
+        "/kvm" => (200, json!({"MediaTypes": ["CD"], "Inserted": false})),
+        "/cd" if !is_patch => {
+            (200, json!({"MediaTypes": ["DVD"], "Inserted": system["Sent"]["Image"].is_string()}))
+        }
+        _ if path.starts_with("/cd") => {
+            let mut needs = system["Needs"].as_array()?.iter().filter_map(Value::as_str);
+            let lacks =
+                |name: &&str| path.ends_with("InsertMedia") && request.body.get(name).is_none();
+            if let Some(name) = needs.find(lacks) {
+                let info =
+                    json!({"MessageId": "Base.1.8.ActionParameterMissing", "MessageArgs": [name]});
+                return Some((400, json!({"error": {"@Message.ExtendedInfo": [info]}})));
+            }
+            system["Sent"] = request.body.clone();
+            (204, json!({}))
+        }
+        _ => return None,
+    })
+}
+
+#[test]
+fn the_next_drive_is_tried_and_gets_the_fields_that_it_asks_for() {
+    let service = Service::start(demanding);
+    let site = Site::start([config(&service.address, json!({}))]);
+    let image = INSERT.split(' ').nth(2).unwrap();
+    let all = json!({"Image": image, "TransferProtocolType": "HTTP", "TransferMethod": "Stream", "UserName": "none", "Password": "none"});
+    for (is_patch, expected) in [(false, all), (true, json!({"Image": image, "Inserted": true}))] {
+        service.state.lock().system = json!({
+            "VirtualMedia": {"@odata.id": "/none"},
+            "Links": {"ManagedBy": [{"@odata.id": "/manager"}]},
+            "Needs": ["TransferMethod", "TransferProtocolType", "UserName"],
+            "Patch": is_patch,
+        });
+        site.run(INSERT).ok();
+        assert_eq!(service.state.lock().system["Sent"], expected);
+        assert_eq!(site.run("media eject node01 --json").json()[0]["changed"], true);
+        assert!(service.state.lock().system["Sent"]["Image"].is_null());
+    }
+}
+
+#[test]
+fn dell_boots_its_virtual_drive_by_its_own_setting_or_says_that_it_cannot() {
+    let service = Service::start(|request, system| {
+        (request.path == "/idrac/Attributes").then_some(())?;
+        if request.method == "PATCH" {
+            system["Manager"] = request.body.clone();
+        }
+        Some((200, system["Manager"].clone()))
+    });
+    let site = Site::start([config(&service.address, json!({}))]);
+    let dell = |manager| json!({"Manufacturer": "Dell Inc.", "Links": {"ManagedBy": [{"@odata.id": manager}]}});
+    service.state.lock().system = dell("/old");
+    site.run("bootdev cdrom node01").refuses("cannot be told to boot its virtual CD");
+    service.state.lock().system = dell("/idrac");
+    site.run("bootdev cdrom node01").ok();
+    let expected =
+        json!({"ServerBoot.1.FirstBootDevice": "VCD-DVD", "ServerBoot.1.BootOnce": "Enabled"});
+    assert_eq!(service.state.lock().system["Manager"]["Attributes"], expected);
+    assert_eq!(service.requests("PATCH").len(), 1);
+}
+
 #[test]
 fn the_boot_target_is_one_that_the_bmc_allows() {
     let service = Service::start(|_, _| None);
@@ -106,6 +179,6 @@ fn ipmi_boots_from_a_cd_but_cannot_insert_one() {
     let boards = [Board::start()];
     let site = Site::of_boards(&boards);
     site.run("power on node01 --boot cdrom").ok();
-    assert_eq!(boards[0].state().boots, [[0x80, 0x14, 0, 0, 0]]);
+    assert_eq!(boards[0].state().boots, [[0xa0, 0x14, 0, 0, 0]]);
     site.run(INSERT).refuses("use a redfish:// address");
 }

@@ -2,7 +2,9 @@
 
 mod media;
 mod quirks;
+mod refusals;
 mod service;
+mod tls;
 
 use std::{fs, process::Stdio};
 

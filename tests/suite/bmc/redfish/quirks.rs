@@ -32,6 +32,10 @@ fn all_three_fields_are_sent_and_an_unknown_mode_is_kept() {
         site.run(&format!("bootdev {args}")).ok();
         assert_eq!(boot(&service), expected);
     }
+    // Its "Legacy" says nothing of the firmware.
+    service.state.lock().system["Manufacturer"] = "Supermicro".into();
+    any.run("bootdev pxe node01").ok();
+    assert_eq!(boot(&service), "Pxe Once UEFI");
     assert!(service.requests("GET").iter().all(|it| it.headers["accept-encoding"] == "identity"));
 }
 
@@ -48,14 +52,20 @@ fn an_override_that_is_accepted_but_not_kept_is_a_failure() {
 }
 
 #[test]
-fn the_mode_can_be_left_out() {
+fn a_read_only_mode_is_left_out_unless_it_would_have_to_change() {
     let service = Service::start(|request, _| {
         request.body["Boot"].get("BootSourceOverrideMode")?;
-        Some((400, json!({"error": {"message": "BootSourceOverrideMode is read-only"}})))
+        Some((400, json!({"error": {"message": "The property is read-only"}})))
     });
-    let site = site_of(&service, json!({}));
-    site.run("bootdev pxe node01").refuses("try the omit_boot_mode workaround");
-    site_of(&service, json!({"workarounds": ["omit_boot_mode"]})).run("bootdev pxe node01").ok();
+    for options in [json!({}), json!({"boot_mode": "uefi"})] {
+        service.state.lock().system["Boot"]["BootSourceOverrideMode"] = "UEFI".into();
+        site_of(&service, options).run("bootdev pxe node01").ok();
+    }
+    site_of(&service, json!({"boot_mode": "uefi"}))
+        .run("bootdev disk node01")
+        .refuses("correct boot_mode");
+    let options = json!({"boot_mode": "uefi", "workarounds": ["omit_boot_mode"]});
+    site_of(&service, options).run("bootdev disk node01").ok();
 }
 
 #[test]
@@ -82,7 +92,7 @@ fn without_a_licence_ipmi_does_the_job_or_the_licence_is_named() {
     let board = Board::start();
     let site = site_of(&service, json!({"ipmi_port": board.peer.port}));
     site.run("power on node01 --boot disk").ok();
-    assert_eq!(board.state().boots, [[0x80, 8, 0, 0, 0]]);
+    assert_eq!(board.state().boots, [[0xa0, 0x24, 0, 0, 0]]);
     assert_eq!(service.requests("PATCH").len(), 1);
     board.state().users[1].enabled = false;
     site.run("bootdev pxe node01").refuses("licence required for the boot override");

@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 pub const SYSTEM: &str = "/redfish/v1/Systems/1";
+const HEADERS: [&str; 3] = ["Location", "X-Auth-Token", "WWW-Authenticate"];
 
 #[derive(Clone, Debug)]
 pub struct Request {
@@ -27,7 +28,7 @@ pub struct State {
     pub etag: &'static str,
     pub requests: Vec<Request>,
     /// Gives a status and a body in place of the usual answer. Status 0 runs the request, and
-    /// hangs up without answering. A body's `Location` is also sent as a header.
+    /// hangs up without answering. What a body has of `HEADERS` is also sent as headers.
     pub overrule: fn(&Request, &mut Value) -> Option<(u16, Value)>,
 }
 
@@ -71,6 +72,12 @@ fn read(stream: &TcpStream) -> Option<Request> {
 }
 
 fn serve(mut stream: TcpStream, state: &Mutex<State>) {
+    // A web server turns a TLS handshake away at its first byte.
+    let mut first = [0; 4096];
+    if stream.peek(&mut first).is_ok() && first[0] == 0x16 {
+        drop(stream.read(&mut first));
+        return drop(stream.write_all(b"HTTP/1.1 400 -\r\n\r\n"));
+    }
     let Some(request) = read(&stream) else { return };
     let State { system, etag, requests, overrule } = &mut *state.lock();
     requests.push(request.clone());
@@ -78,15 +85,22 @@ fn serve(mut stream: TcpStream, state: &Mutex<State>) {
         Some((0, _)) => return drop(answer(&request, system)),
         overruled => overruled.unwrap_or_else(|| answer(&request, system)),
     };
-    let moved = body["Location"].as_str().map_or(String::new(), |it| format!("Location: {it}\r\n"));
-    let headers = format!("ETag: {etag}\r\n{moved}Connection: close\r\n");
+    let header = |name| body[name].as_str().map(|value| format!("{name}: {value}\r\n"));
+    let more: String = HEADERS.into_iter().filter_map(header).collect();
+    let etag = body["ETag"].as_str().unwrap_or(etag);
+    let headers = format!("ETag: {etag}\r\n{more}Connection: close\r\n");
     drop(write!(stream, "HTTP/1.1 {status} -\r\n{headers}\r\n{body}"));
 }
 
 fn answer(request: &Request, system: &mut Value) -> (u16, Value) {
     match (request.method.as_str(), request.path.as_str()) {
         // That is admin:password.
-        _ if request.headers["authorization"] != "Basic YWRtaW46cGFzc3dvcmQ=" => {
+        _ if !request.headers.contains_key("x-auth-token")
+            && request
+                .headers
+                .get("authorization")
+                .is_none_or(|given| given != "Basic YWRtaW46cGFzc3dvcmQ=") =>
+        {
             return (401, json!({}));
         }
         ("GET", "/redfish/v1/Systems") => {
