@@ -121,6 +121,28 @@ fn plan_by_record(
     )))
 }
 
+/// A request that names no machine gets an installer's own config only as part of the install that
+/// began at its address. `booting` is the machine that last asked for its script there.
+pub fn plan_for_nameless_config(
+    snapshot: &Snapshot,
+    plan: Plan,
+    part: ConfigKind,
+    booting: Option<&MachineRecord>,
+    now: Timestamp,
+) -> Result<Plan, Refusal> {
+    let installing = booting.filter(|record| {
+        record.machine.live_operation(now).is_some_and(|live| live.is_installing())
+    });
+    let approved = installing.and_then(|record| record.boot()?.approved.clone());
+    match approved.filter(|approved| approved.candidate.profile == plan.profile.key) {
+        Some(approved) => Plan::of_approved(snapshot, *approved),
+        None if drives_installer(snapshot, &plan.profile, part) => Err(Refusal::denied(format!(
+            "{plan} installs, and the request for its {part} names no machine that is being provisioned; add mac=..."
+        ))),
+        None => Ok(plan),
+    }
+}
+
 /// Refuses a locked machine or a rescue boot whatever could install, since a template may have been
 /// edited after the order.
 fn spare_disk(

@@ -31,7 +31,9 @@ mod variables;
 
 pub use approve::{approve_provision, approve_rescue, likely_request};
 pub use config_kind::ConfigKind;
-pub use configs::{plan_for_config, plan_for_ticket, plan_for_ticket_config};
+pub use configs::{
+    plan_for_config, plan_for_nameless_config, plan_for_ticket, plan_for_ticket_config,
+};
 pub use decide::{Action, Decision, decide, decide_without_state};
 pub use evidence::{Claim, Credentials, KeyEvidence, Orderer, Reach, Verdict, credentials};
 pub use hardware::{HARDWARE_LABELS, Lookup, reported_hardware};

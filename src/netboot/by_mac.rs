@@ -107,7 +107,7 @@ impl Netboot {
         let takes_agent = parts.iter().any(|part| context.takes_agent(*part));
         let Some(subject) = &context.subject else {
             let needs_mac = needs_boot || takes_agent;
-            return if needs_mac { Err(no_mac(&context.profile.key)) } else { Ok((None, None)) };
+            return if needs_mac { Err(no_mac(&context.profile.key)) } else { Ok((record, None)) };
         };
         let Some(record) = record else {
             return if needs_boot {

@@ -1,6 +1,6 @@
 //! Ignition, cloud-init and generic configs, by labels or by ticket.
 
-use std::fmt::Display;
+use std::{fmt::Display, net::IpAddr};
 
 use bytes::Bytes;
 
@@ -14,6 +14,7 @@ use crate::{
     model::{EventKind, Outcome, Stage, Timestamp, Topic},
     records::Locator,
     render::{self, Rendered},
+    snapshot::Snapshot,
     token::Purpose,
 };
 
@@ -121,9 +122,29 @@ impl Netboot {
             &request,
             now,
         );
+        let plan = plan.and_then(|plan| {
+            if !plan.install || subject.is_some() || !self.records.has_state() {
+                return Ok(plan);
+            }
+            let booting = self.record_at(&snapshot, request.peer)?;
+            let plan =
+                boot::plan_for_nameless_config(&snapshot, plan, part, booting.as_ref(), now)?;
+            record = booting.filter(|_| plan.approved.is_some());
+            Ok(plan)
+        });
         let context = plan
             .map(|plan| RenderContext::of_plan(snapshot, subject.clone(), request.clone(), plan));
         Ok(Asked { subject, request: Some(request), context, record, ticket: None, outage })
+    }
+
+    /// The machine that last took this address, or asked for its script from it.
+    fn record_at(
+        &self,
+        snapshot: &Snapshot,
+        peer: Option<IpAddr>,
+    ) -> Result<Option<MachineRecord>> {
+        let Some(mac) = peer.and_then(|peer| self.timeline.mac_at(peer)) else { return Ok(None) };
+        self.records.record_of(snapshot, &MachineRef::of_mac(snapshot, mac)).map(Some)
     }
 
     /// What a request would get, with stand-ins for credentials. It changes nothing.

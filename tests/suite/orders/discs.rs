@@ -1,6 +1,7 @@
 //! An installer that was started from a disc asks for its config by MAC, with no script.
 
 use super::*;
+use crate::support::http::{connect_from, exchange};
 
 const SEED: &str = "#cloud-config\nautoinstall:\n  version: 1\n";
 
@@ -101,4 +102,21 @@ fn a_lock_empties_the_seed_of_an_installer_that_is_not_marked() {
     assert_eq!(seed(&rack, "user-data"), SEED);
     rack.run("machine lock node01").ok();
     assert_eq!(seed(&rack, "user-data"), "#cloud-config\n{}\n");
+}
+
+#[test]
+fn a_request_that_names_no_machine_gets_an_installers_config_only_where_that_install_began() {
+    let rack = with_answers(json!({"install": true}));
+    rack.put_template("generic/installer", "wipe");
+    let status = |host: u8| {
+        let stream = connect_from([127, 0, 0, host].into(), rack.server().address("HTTP"));
+        exchange(stream, "GET", "/generic?system=install", &[], "").status
+    };
+    rack.install(1);
+    assert_eq!(status(1), 403);
+    rack.provision(1);
+    assert_eq!(rack.served(1), Served::Installer);
+    assert_eq!([status(1), status(2)], [200, 403]);
+    rack.run("machine cancel node01").ok();
+    assert_eq!((status(1), &rack.machine(1)["lifecycle"]), (403, &json!("failed")));
 }

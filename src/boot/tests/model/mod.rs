@@ -29,7 +29,7 @@ const MUST_REACH: &str = "\
     cancel, cancel if queued, power off, install with its script called off, installed again, \
     power cycle, relabel, profile edit, group edit, disk edit, rename, traded names, \
     new hardware, for another, lock, unlock, lock inherited, pause, resume, clock forward, clock back, crash, \
-    backup, restore, rollback";
+    backup, restore, rollback, stranger";
 
 fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |text| text.parse().expect(name))

@@ -9,9 +9,9 @@ use super::{
     oracle::{Answer, Disk, Machine, Oracle, Order, Phase, Report, Script},
 };
 use crate::boot::{
-    Action, Cancellation, ConfigKind, InstallerReport, MachineEvent, MachineRecord, OperationKind,
-    OrderOptions, Plan, Step,
-    tests::server::{Server, request},
+    Action, AddressSource, Cancellation, CardAddress, ConfigKind, InstallerReport, MachineEvent,
+    MachineRecord, OperationKind, OrderOptions, Plan, Request, Step, Whereabouts,
+    tests::server::{Server, mac, request},
 };
 
 /// Declared at any one time. Hardware that loses its name goes on asking.
@@ -82,7 +82,8 @@ impl Rack {
         match self.rng.u8(..200) {
             0..22 => self.order(hardware),
             22..58 => self.run(hardware),
-            58..92 => self.script(hardware),
+            58..88 => self.script(hardware),
+            88..92 => self.stranger(hardware),
             92..124 => self.config(hardware),
             124..140 => self.report(hardware),
             140..148 => self.end_wait(hardware),
@@ -262,6 +263,32 @@ impl Rack {
         self.oracle.script(hardware, (host, serial == SERIAL), current, answer);
         let script = self.oracle.machine(hardware).script.clone().filter(|_| is_kernel);
         self.scripts.entry(hardware).or_default().extend(script);
+    }
+
+    /// A host that is known to be elsewhere asks for everything. The oracle does not hear of it, so it
+    /// notices whatever this changes.
+    fn stranger(&mut self, hardware: u8) {
+        let (card, address) = (mac(hardware), [192, 0, 2, hardware].into());
+        let lease = CardAddress { card, address, source: AddressSource::Lease };
+        let whereabouts = Some(Whereabouts::new(&[card], [lease]));
+        let labels = pick(&mut self.rng, &["", "serial=S100", "os=installed"]);
+        let request = Request { whereabouts, ..request(hardware, labels, 200) };
+        self.apply(hardware, MachineEvent::Seen);
+        let before = self.server.record_of(hardware);
+        let decision = self.server.script(&request);
+        self.say(format!("a stranger's script {labels}: {}", decision.reason));
+        if let Action::Boot(plan) = &decision.action {
+            assert!(!plan.install && !self.offer(hardware, plan).has_config());
+        }
+        for part in [ConfigKind::Ignition, ConfigKind::MetaData, ConfigKind::UserData] {
+            let plan = self.server.config_by_mac(&request, part, true).ok();
+            let is_installed = self.oracle.machine(hardware).disk == Disk::Installed;
+            assert!(
+                plan.is_none_or(|plan| !plan.install || (is_installed && plan.approved.is_none()))
+            );
+        }
+        assert_eq!(self.server.record_of(hardware), before, "a stranger changed the record");
+        self.did("stranger");
     }
 
     fn ticket(&mut self, hardware: u8) -> Option<Script> {
