@@ -18,11 +18,13 @@ pub enum Claim {
         is_expected: bool,
         /// The machine's tokens belong to the key on its disk.
         is_keyed: bool,
+        is_pinned: bool,
     },
     /// `placement` is that of the address that began the boot. The ticket works from any.
     Ticket {
         placement: Placement,
         ordered_by: Orderer,
+        is_pinned: bool,
     },
     Key(KeyEvidence),
 }
@@ -42,21 +44,19 @@ pub fn credentials(trust: Trust, claim: Claim) -> Credentials {
         Trust::Armed => false,
     };
     match claim {
-        Claim::Mac { placement, is_expected, is_keyed } => {
+        Claim::Mac { placement, is_expected, is_keyed, is_pinned } => {
             let is_contradicted = placement == Placement::Contradicted && trust != Trust::Open;
             let token = match is_keyed || is_contradicted || trust == Trust::Armed {
                 true => Verdict::Refused,
                 false => Verdict::granted_if(suffices(placement, is_expected)),
             };
-            Credentials { token, secrets: Verdict::Refused }
+            Credentials::new(token, Verdict::Refused).for_pinned(is_pinned)
         }
-        Claim::Ticket { placement, ordered_by } => {
+        Claim::Ticket { placement, ordered_by, is_pinned } => {
             let is_armed = ordered_by == Orderer::Operator;
             let has_operation = ordered_by != Orderer::Nobody;
-            Credentials {
-                token: Verdict::granted_if(is_armed || suffices(placement, has_operation)),
-                secrets: Verdict::granted_if(is_armed),
-            }
+            let token = Verdict::granted_if(is_armed || suffices(placement, has_operation));
+            Credentials::new(token, Verdict::granted_if(is_armed)).for_pinned(is_pinned)
         }
         Claim::Key(evidence) => evidence.credentials(),
     }
@@ -76,24 +76,27 @@ impl Claim {
         let began_boot = record.open_boot(now).is_some_and(|boot| {
             boot.claimant == request.peer && (boot.confirmed || boot.armed.is_some())
         });
+        // A system may have another address than its firmware had, but only one.
+        let is_untaken = record.open_boot(now).is_none_or(|boot| boot.taker.is_none());
         Self::Mac {
             placement: record.place(request),
-            is_expected: (has_operation && (from_disc || !has_ticket))
+            is_expected: (has_operation && is_untaken && (from_disc || !has_ticket))
                 || began_boot
                 || machine.addresses.admits(request.peer, now),
             is_keyed: record.is_keyed() && !from_disc,
+            is_pinned: record.is_pinned_diskless(),
         }
     }
 
     /// `claimant` places the boot's address now, since an operator may have given it an `ip` since.
-    pub fn of_ticket(boot: &Boot, claimant: Placement) -> Self {
+    pub fn of_ticket(record: &MachineRecord, boot: &Boot, claimant: Placement) -> Self {
         let ordered_by = match (&boot.armed, &boot.approved) {
             (Some(_), _) => Orderer::Operator,
             (None, Some(_)) => Orderer::Automation,
             (None, None) => Orderer::Nobody,
         };
         let placement = if boot.confirmed { Placement::Confirmed } else { claimant };
-        Self::Ticket { placement, ordered_by }
+        Self::Ticket { placement, ordered_by, is_pinned: record.is_pinned_diskless() }
     }
 }
 
@@ -145,7 +148,8 @@ mod tests {
     /// The token's verdict and the secrets', under `network`, `armed` and `open`.
     fn verdicts(claim: Claim) -> String {
         let letters = [Trust::Network, Trust::Armed, Trust::Open].map(|trust| {
-            let Credentials { token, secrets } = credentials(trust, claim);
+            let Credentials { token, enrolment, secrets } = credentials(trust, claim);
+            assert_eq!(enrolment, token);
             [token, secrets].map(|verdict| &verdict.name()[..1]).concat()
         });
         letters.join(" ")
@@ -161,7 +165,7 @@ mod tests {
             (Contradicted, true, false, "rr rr gr"),
             (Confirmed, true, true, "rr rr rr"),
         ] {
-            let claim = Claim::Mac { placement, is_expected, is_keyed };
+            let claim = Claim::Mac { placement, is_expected, is_keyed, is_pinned: false };
             assert_eq!(verdicts(claim), wanted, "{claim:?}");
         }
     }
@@ -175,8 +179,27 @@ mod tests {
             (Unknown, Orderer::Automation, "gw ww gw"),
             (Unknown, Orderer::Operator, "gg gg gg"),
         ] {
-            let claim = Claim::Ticket { placement, ordered_by };
+            let claim = Claim::Ticket { placement, ordered_by, is_pinned: false };
             assert_eq!(verdicts(claim), wanted, "{claim:?}");
+        }
+    }
+
+    #[test]
+    fn a_pinned_machine_gets_its_agent_with_no_approval_and_nothing_else() {
+        let is_pinned = true;
+        let by_mac =
+            |placement| Claim::Mac { placement, is_expected: false, is_keyed: false, is_pinned };
+        let ticket = Claim::Ticket { placement: Unknown, ordered_by: Orderer::Nobody, is_pinned };
+        for (trust, claim, wanted) in [
+            (Trust::Network, ticket, "wgw"),
+            (Trust::Armed, ticket, "wgw"),
+            (Trust::Network, by_mac(Unknown), "wgr"),
+            (Trust::Network, by_mac(Contradicted), "rrr"),
+            (Trust::Armed, by_mac(Confirmed), "rrr"),
+        ] {
+            let Credentials { token, enrolment, secrets } = credentials(trust, claim);
+            let letters = [token, enrolment, secrets].map(|verdict| &verdict.name()[..1]);
+            assert_eq!(letters.concat(), wanted, "{trust:?} {claim:?}");
         }
     }
 }

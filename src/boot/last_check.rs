@@ -1,7 +1,8 @@
 //! What must be stored, or refused, just before a config leaves.
 
 use super::{
-    ConfigKind, Lifecycle, MachineEvent, MachineRecord, Reach, Refusal, Request, templates_hash,
+    ConfigKind, Lifecycle, MachineEvent, MachineRecord, Placement, Reach, Refusal, Request, script,
+    templates_hash,
 };
 use crate::snapshot::{ProfileEntry, Snapshot};
 
@@ -18,7 +19,8 @@ pub fn last_check(
     if by_mac.is_some_and(|request| Reach::of_config(planned, request) != Reach::Everything) {
         return Ok(None);
     }
-    let os = by_mac.and_then(|request| request.labels.get("os"));
+    let os = by_mac.filter(|request| may_be_installer(planned, request));
+    let os = os.and_then(|request| request.labels.get("os"));
     if os.is_some_and(|os| os == "installed") && latest.machine.lifecycle == Lifecycle::Installing {
         return Ok(Some(MachineEvent::SecondStageServed));
     }
@@ -32,4 +34,15 @@ pub fn last_check(
     let boot = latest.boot().filter(|boot| boot.approved.is_some());
     let boot = boot.ok_or_else(|| Refusal::absent("its boot is over"))?.id.clone();
     Ok(Some(MachineEvent::ConfigServed { boot, templates: templates_hash(snapshot, profile) }))
+}
+
+/// An installer that has a ticket reports by that, so its word by MAC counts only from its own address.
+fn may_be_installer(record: &MachineRecord, request: &Request) -> bool {
+    record.place(request) == Placement::Confirmed
+        || record.boot().is_none_or(|boot| {
+            let approved = boot.approved.as_ref().and_then(|own| own.fixed.profile.boot.as_ref());
+            boot.claimant == request.peer
+                || boot.taker == request.peer
+                || !approved.is_some_and(script::needs_ticket)
+        })
 }

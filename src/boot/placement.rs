@@ -107,9 +107,7 @@ impl Whereabouts {
             }),
         ];
         match Vec::from_iter(reasons.into_iter().flatten()) {
-            reasons if reasons.is_empty() => {
-                "its boot came from an address that is confirmed".into()
-            }
+            reasons if reasons.is_empty() => "another address has its boot".into(),
             reasons => reasons.join(", and "),
         }
     }
@@ -127,7 +125,8 @@ mod tests {
         const HERE: &str = "192.0.2.1";
         const THERE: &str = "192.0.2.2";
         // Cards 1 and 2 are the machine's.
-        let table: [(&[(u8, &str, AddressSource)], &[&str], Placement); 15] = [
+        type Known = (u8, &'static str, AddressSource);
+        let table: [(&[Known], &[&str], Placement); 15] = [
             (&[], &[], Unknown),
             (&[(1, HERE, Reservation)], &[], Confirmed),
             (&[(1, THERE, Reservation), (2, HERE, Lease)], &[], Confirmed),

@@ -61,11 +61,11 @@ impl Checker {
                     None if plan.approved.is_some() => Orderer::Automation,
                     None => Orderer::Nobody,
                 };
-                Claim::Ticket { placement, ordered_by }
+                Claim::Ticket { placement, ordered_by, is_pinned: record.is_pinned_diskless() }
             }
             // An automatic install makes its own operation.
             Action::Boot(plan) if plan.approved.is_some() => {
-                Claim::Mac { placement, is_expected: true, is_keyed: false }
+                Claim::Mac { placement, is_expected: true, is_keyed: false, is_pinned: false }
             }
             _ => Claim::of_request(record, &request, (false, false), now),
         };
@@ -73,7 +73,7 @@ impl Checker {
         Evidence { addresses, placement, credentials }
     }
 
-    /// The declared machines whose requests the server does not believe, or would not.
+    /// The machines whose requests the server does not believe, or would not.
     pub fn unplaced(&self) -> Result<Vec<(String, Unplaced)>> {
         let (snapshot, now, mut found) = (self.records.snapshot(), Timestamp::now(), Vec::new());
         for subject in snapshot.machines.iter().map(MachineRef::of_machine) {
@@ -97,6 +97,7 @@ impl Checker {
             } else if trust == Trust::Network
                 && !self.settings.hears_dhcp
                 && !record.is_keyed()
+                && !record.is_pinned_diskless()
                 && record.boot().is_none_or(|boot| !boot.confirmed)
                 && needs_place()
                 && self.addresses_of(&snapshot, &subject, &record).is_empty()
@@ -105,6 +106,19 @@ impl Checker {
             }
         }
         found.sort_by(|one, other| one.0.cmp(&other.0));
+        let (Ok(store), mut after) = (self.records.store(), String::new()) else {
+            return Ok(found);
+        };
+        while let page = store.read(|tx| tx.machines_after(&after))?
+            && let Some(last) = page.last()
+        {
+            after.clone_from(&last.name);
+            found.extend(page.iter().filter_map(|stored| {
+                let address = stored.addresses.refused.first()?.address;
+                let subject = MachineRef::of_record(&snapshot, stored);
+                subject.declared.is_none().then_some((subject.name, Unplaced::Refused(address)))
+            }));
+        }
         Ok(found)
     }
 }

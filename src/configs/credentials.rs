@@ -7,7 +7,7 @@ use super::{
     context::{RenderContext, uses_agent},
 };
 use crate::{
-    boot::{Boot, ConfigKind, Plan, Result, script},
+    boot::{Boot, ConfigKind, Credentials, Plan, Result, Verdict, script},
     identity::AgentSettings,
     model::{DEFAULT_AGENT, NamedAgent},
     render::Template,
@@ -38,6 +38,11 @@ impl Needs {
             token: all.token || ["token", "agents", "*"].contains(&key),
             secrets: all.secrets || key == "secrets",
         })
+    }
+
+    /// The verdict on a config that holds a token, or else only the agent's enrolment.
+    pub fn verdict(self, earned: Credentials) -> Verdict {
+        if self.token { earned.token } else { earned.enrolment }
     }
 
     /// What any of the given parts of a profile needs.

@@ -37,7 +37,7 @@ fn list(items: &[String]) -> Option<String> {
     let named = items[..items.len().min(MOST_NAMED)].join(", ");
     match items.len() {
         0 => None,
-        ..=MOST_NAMED => Some(named),
+        1..=MOST_NAMED => Some(named),
         all => Some(format!("{named} and {} more", all - MOST_NAMED)),
     }
 }

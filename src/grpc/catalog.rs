@@ -202,7 +202,7 @@ impl v1::catalog_server::Catalog for Api {
         let addresses =
             addresses.map(|(at, source)| (at.to_string(), source.to_string())).collect();
         let verdicts = it.evidence.map(|evidence| {
-            let Credentials { token, secrets } = evidence.credentials;
+            let Credentials { token, secrets, .. } = evidence.credentials;
             [evidence.placement.name(), token.name(), secrets.name()].map(String::from)
         });
         let [placement, token, secrets] = verdicts.unwrap_or_default();

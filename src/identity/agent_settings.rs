@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    boot::{AgentRole, MachineRef},
-    model::{Hooks, Identifier, Machine, NamedAgent},
+    boot::{self, AgentRole, MachineRef},
+    model::{Hooks, Identifier, Machine, NamedAgent, Timestamp},
     snapshot::{GroupEntry, ProfileEntry, Snapshot},
 };
 
@@ -40,7 +40,12 @@ impl AgentSettings {
 
     pub fn of_role(snapshot: &Snapshot, role: &AgentRole, subject: &MachineRef) -> Self {
         // Terraform replaces a group by deleting it first.
-        let group = snapshot.groups.get_even_if_deleted(&role.group);
+        let group = snapshot.groups.get_even_if_deleted(&role.group).or_else(|| {
+            // It may have a new name, and the machine must not lose its tokens and its drain hooks.
+            let access = role.cleared.as_ref().filter(|_| !role.group.is_empty())?;
+            let name = boot::secrets_group(snapshot, subject, access, Timestamp::now()).ok()??;
+            snapshot.groups.get(&name).filter(|group| group.group.profile == role.profile)
+        });
         let profile = snapshot.profiles.get(&role.profile);
         Self::of(profile.map(AsRef::as_ref), group.map(AsRef::as_ref), subject.declared.as_deref())
     }

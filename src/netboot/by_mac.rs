@@ -78,7 +78,8 @@ impl Netboot {
         let is_disks_seed = part.is_seed()
             && record.machine().lifecycle == Lifecycle::Installed
             && context.fixed_labels.is_none();
-        match boot::credentials(self.records.trust(context.subject.as_ref()), claim).token {
+        match needs.verdict(boot::credentials(self.records.trust(context.subject.as_ref()), claim))
+        {
             Verdict::Granted => Ok(Admission::Whole(purpose)),
             Verdict::Waits if is_disks_seed => Ok(Admission::Unplaced),
             Verdict::Refused if is_disks_seed => Ok(Admission::Withheld),
@@ -103,7 +104,8 @@ impl Netboot {
         purpose: Option<Purpose>,
     ) -> Result<(Option<MachineRecord>, Option<Purpose>)> {
         let parts = if part == ConfigKind::MetaData { part.served_together() } else { &[part] };
-        let needs_boot = Needs::of_parts(&context.snapshot, &context.profile, parts).boot;
+        let needs = Needs::of_parts(&context.snapshot, &context.profile, parts);
+        let needs_boot = needs.boot;
         let takes_agent = parts.iter().any(|part| context.takes_agent(*part));
         let Some(subject) = &context.subject else {
             let needs_mac = needs_boot || takes_agent;
@@ -131,7 +133,18 @@ impl Netboot {
         let (group, profile) = (context.group.key.clone(), context.profile.key.clone());
         let (request, new, disc) =
             (context.request.clone(), self.keys.new_boot()?, context.disc.clone());
-        let config = ConfigByMac { part, request, group, profile, needs_boot, invites, disc, new };
+        let has_credential = needs.token || purpose.is_some();
+        let config = ConfigByMac {
+            part,
+            request,
+            group,
+            profile,
+            needs_boot,
+            has_credential,
+            invites,
+            disc,
+            new,
+        };
         let event = MachineEvent::ConfigByMac(config.into());
         if !boot::apply(&record, event.clone(), Timestamp::now())?.changed {
             return Ok((Some(record), purpose));

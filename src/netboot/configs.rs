@@ -37,6 +37,14 @@ struct Asked {
 }
 
 impl Asked {
+    /// Whether it is the first config of an installer that had no script, and surely the machine's.
+    fn is_own_disc(&self) -> bool {
+        let (Ok(context), Some(record)) = (&self.context, &self.record) else { return false };
+        context.disc.is_some()
+            && record.place(&context.request) == Placement::Confirmed
+            && record.machine().operation.as_ref().is_some_and(|live| !live.config_served)
+    }
+
     /// Whether a refusal says nothing of how the machine's boot is going, since anyone could have
     /// caused it: with an old ticket, for a config that this boot has no use for, or from elsewhere.
     fn is_astray(&self, refusal: &Refusal, has_template: bool) -> bool {
@@ -220,6 +228,10 @@ impl Netboot {
             warnings
                 .iter()
                 .for_each(|warning| note(Stage::Config.into(), Outcome::Warning, warning));
+            if part.is_main() && asked.is_own_disc() {
+                let detail = "its installer has no script, as when it comes from a disc";
+                note(Stage::Script.into(), Outcome::Done, &detail);
+            }
             // cloud-init asks for its network config first, and has no use for that alone.
             if let Some(source) = source.as_ref().filter(|_| part != ConfigKind::NetworkConfig) {
                 let to = peer.filter(|_| subject.is_some()).map(|peer| format!(", to {peer}"));

@@ -74,7 +74,12 @@ impl Netboot {
         }
         let who = (subject.as_ref(), request.peer);
         let local_boot = self.settings.boot_options(&snapshot, request.mac()).local_boot;
-        subject.iter().for_each(|subject| self.note_hardware(subject, request));
+        let mut records = first.record.iter();
+        if let Some(subject) = &subject
+            && records.all(|record| Reach::of_config(record, request) == Reach::Everything)
+        {
+            self.note_hardware(subject, request);
+        }
         let answer = async {
             let Decided { decision, record } =
                 self.save_decision(&snapshot, subject.as_ref(), request, first, fresh).await?;

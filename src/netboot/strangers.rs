@@ -22,6 +22,8 @@ impl Netboot {
         waits: bool,
     ) {
         let (Some(address), name) = (request.peer, &subject.name) else { return };
+        // An approval that names no address must not hand one host's boot to another.
+        let waits = waits && !record.is_booting_elsewhere(request.peer, Timestamp::now());
         let why = match request.whereabouts.as_ref().filter(|_| !waits) {
             Some(whereabouts) => format!(
                 "{address} asked for its {what}, but {}. That request got no credential and changed nothing. If it was this machine, run `rackboot machine approve {name} --address {address}`, and start it again",

@@ -32,9 +32,10 @@ impl Netboot {
         }
         let claimant = boot.claimant.map(|peer| self.records.placement(subject, record, peer));
         let trust = self.records.trust(Some(subject));
-        let earned = boot::credentials(trust, Claim::of_ticket(boot, claimant.unwrap_or_default()));
+        let earned =
+            boot::credentials(trust, Claim::of_ticket(record, boot, claimant.unwrap_or_default()));
         let lacks_secrets = needs.secrets && earned.secrets != Verdict::Granted;
-        if !lacks_secrets && (!holds_token || earned.token == Verdict::Granted) {
+        if !lacks_secrets && (!holds_token || needs.verdict(earned) == Verdict::Granted) {
             return None;
         }
         let (name, id) = (&subject.name, &boot.id);

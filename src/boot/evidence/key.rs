@@ -37,6 +37,6 @@ impl KeyEvidence {
             Standing::Contested => (Verdict::Waits, Verdict::Waits),
             Standing::NotTheMachine => (Verdict::Refused, Verdict::Refused),
         };
-        Credentials { token, secrets }
+        Credentials::new(token, secrets)
     }
 }

@@ -2,9 +2,24 @@
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Credentials {
-    /// A token, or what enrols a key that would earn one.
     pub token: Verdict,
+    /// What an agent enrols its key with.
+    pub enrolment: Verdict,
     pub secrets: Verdict,
+}
+
+impl Credentials {
+    pub(super) fn new(token: Verdict, secrets: Verdict) -> Self {
+        Self { token, enrolment: token, secrets }
+    }
+
+    /// An agent need not wait for an operator if it must prove a TPM before its key earns anything.
+    pub(super) fn for_pinned(self, is_pinned: bool) -> Self {
+        match self.enrolment {
+            Verdict::Waits if is_pinned => Self { enrolment: Verdict::Granted, ..self },
+            _ => self,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

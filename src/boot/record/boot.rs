@@ -34,6 +34,9 @@ pub struct Boot {
     /// That address was known to be the machine's.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub confirmed: bool,
+    /// The first address that asked by MAC for one of its credentials, during an operation.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub taker: Option<IpAddr>,
     /// An operator started or approved it.
     pub armed: Option<SecretAccess>,
     /// What its operation fixed. Its configs come from this, and not from the catalog as it is now.

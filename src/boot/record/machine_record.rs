@@ -1,5 +1,7 @@
 //! A machine's whole record. Outside `boot` it can only be read.
 
+use std::net::IpAddr;
+
 use super::{Boot, Invitation, Lifecycle, MachineState};
 use crate::{
     boot::{Placement, Request},
@@ -108,6 +110,19 @@ impl MachineRecord {
     /// Whether only a key, or a boot that an operator starts, can earn its tokens.
     pub fn is_keyed(&self) -> bool {
         self.machine.key.as_ref().is_some_and(|key| key.on_disk)
+    }
+
+    /// Whether a new key of its counts only once its agent has proved the machine's TPM.
+    pub fn is_pinned_diskless(&self) -> bool {
+        self.machine.key.as_ref().is_some_and(|key| !key.on_disk && key.tpm.pinned.is_some())
+    }
+
+    /// Whether another address has its boot, on evidence or by an order.
+    pub fn is_booting_elsewhere(&self, peer: Option<IpAddr>, now: Timestamp) -> bool {
+        self.open_boot(now).is_some_and(|boot| {
+            boot.claimant != peer
+                && (boot.confirmed || boot.armed.is_some() || boot.approved.is_some())
+        })
     }
 
     /// Whether the record shows that the machine has got to a stage, in boot `first` or since.

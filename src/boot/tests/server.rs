@@ -188,6 +188,7 @@ impl Server {
             group,
             profile,
             needs_boot,
+            has_credential: needs_boot,
             invites: false,
             disc: plan.approved.clone().filter(|_| plan.from_disc),
             new,

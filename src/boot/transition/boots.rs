@@ -53,6 +53,7 @@ pub fn script(draft: &mut Draft, decision: &Decision, request: &Request, new: Ne
             draft.machine().reported = request.labels.clone();
         }
         Action::Contested => {
+            draft.machine().addresses.admitted.clear();
             let Some(boot) = &mut draft.record.boot else { return };
             (boot.closed, boot.revoked) = (true, true);
             let is_rescue = boot.rescue;
@@ -205,13 +206,23 @@ pub fn config_by_ticket(draft: &mut Draft, id: &str, part: ConfigKind) -> Result
 
 /// Finds or begins the boot that the request belongs to, if it needs one.
 pub fn config_by_mac(draft: &mut Draft, config: ConfigByMac) {
-    let ConfigByMac { part, request, group, profile, needs_boot, invites, disc, new } = config;
+    let ConfigByMac {
+        part,
+        request,
+        group,
+        profile,
+        needs_boot,
+        has_credential,
+        invites,
+        disc,
+        new,
+    } = config;
     let disc = disc.filter(|_| draft.live().is_some_and(|operation| operation.awaits_script()));
     let is_believed = Reach::of_config(&draft.record, &request) == Reach::Everything;
     if !is_believed || (draft.record.is_keyed() && disc.is_none()) {
         return;
     }
-    if needs_boot || invites {
+    if has_credential {
         admit(draft, &request);
         draft.machine().addresses.accept(request.peer);
     }
@@ -240,6 +251,10 @@ pub fn config_by_mac(draft: &mut Draft, config: ConfigByMac) {
             mark_fetched(boot, part);
         }
         None => {}
+    }
+    let has_operation = draft.live().is_some_and(|operation| operation.expects_requests());
+    if let Some(boot) = draft.record.boot.as_mut().filter(|_| has_credential && has_operation) {
+        boot.taker = boot.taker.or(request.peer);
     }
     let (purpose, role) = (Purpose::DiskByMac, AgentRole { group, profile, cleared: None });
     if invites && draft.record.invitation(purpose, now).is_none_or(|known| known.role != role) {

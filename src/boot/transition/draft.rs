@@ -202,8 +202,10 @@ impl Draft {
         }
         let from_disc =
             operation.awaits_script() && self.record.boot().is_some_and(Boot::is_from_disc);
-        if belief == Belief::Nothing {
+        if matches!(belief, Belief::Nothing | Belief::DiskUnknown) {
             self.machine().addresses.admitted.clear();
+        }
+        if belief == Belief::Nothing {
             self.machine().invitations.retain(|_| !from_disc);
         }
         if let Some(boot) =

@@ -212,8 +212,9 @@ pub struct ConfigByMac {
     pub request: Request,
     pub group: String,
     pub profile: String,
-    /// It holds a token, so it begins a boot if none is open.
+    /// It holds something of a boot's, so it begins one if none is open.
     pub needs_boot: bool,
+    pub has_credential: bool,
     /// It holds an enrolment token for a disk.
     pub invites: bool,
     /// What was approved, if it is for an installer that had no script.

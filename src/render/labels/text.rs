@@ -49,7 +49,7 @@ fn is_inert(line: &str, has_apostrophes: bool) -> bool {
     if line.contains(URL_ESCAPE) && line.contains("data:") {
         return false;
     }
-    let quotes_count = !is_preseed_answer(line);
+    let quotes_count = !is_preseed_answer(line) && !is_kernel_line(line);
     let (mut quotes, mut at) = (Quotes::default(), 0);
     while let Some(first) = line[at..].chars().next() {
         if !is_of_word(first) {
@@ -66,13 +66,8 @@ fn is_inert(line: &str, has_apostrophes: bool) -> bool {
         }
         let quote = before.chars().next_back().filter(|c| after.starts_with(*c));
         let is_allowed = match quote.filter(|quote| quotes_count && quotes.is_open(*quote)) {
-            Some(quote) => {
-                word.chars().filter(|c| *c != URL_ESCAPE).filter_map(marks::hidden_in).all(|c| {
-                    joins(c)
-                        || QUOTABLE.contains(c)
-                        || (c == '\'' && quote == '"' && !has_apostrophes)
-                })
-            }
+            Some(quote) => is_quotable(word, line, quote == '"' && !has_apostrophes),
+            None if is_only_shown(line, &quotes) => is_quotable(word, line, false),
             None => stays_whole(word, is_key(before) && after.trim_ascii().is_empty()),
         };
         if !is_allowed {
@@ -80,6 +75,30 @@ fn is_inert(line: &str, has_apostrophes: bool) -> bool {
         }
     }
     true
+}
+
+fn is_quotable(word: &str, line: &str, may_have_apostrophe: bool) -> bool {
+    // Prose has a space after each comma, but so may a list of a user's groups.
+    let real = marks::restore(word);
+    let is_list = real.matches(',').count() > real.matches(", ").count()
+        || (real.contains(',') && line.to_ascii_lowercase().contains("group"));
+    let mut hidden = word.chars().filter(|c| *c != URL_ESCAPE).filter_map(marks::hidden_in);
+    !is_list
+        && hidden.all(|c| joins(c) || QUOTABLE.contains(c) || (c == '\'' && may_have_apostrophe))
+}
+
+/// A comment, or quoted words of a message that goes to no other program.
+fn is_only_shown(line: &str, quotes: &Quotes) -> bool {
+    let starts_with = |words: &[&str]| words.iter().any(|word| line.trim_ascii().starts_with(word));
+    let is_message =
+        starts_with(&["echo ", "logger "]) && !line.contains(['>', '|', ';', '&', '`', '(']);
+    starts_with(&["# "]) || (is_message && (quotes.single || quotes.double))
+}
+
+/// iPXE and PXELINUX pass quotes on, and the kernel splits its arguments within single ones.
+fn is_kernel_line(line: &str) -> bool {
+    let command = line.split_ascii_whitespace().next().unwrap_or_default().to_ascii_lowercase();
+    ["kernel", "imgargs", "imgexec", "imgselect", "chain", "boot", "append"].contains(&&*command)
 }
 
 /// Whether a word with no quotes round it is still one value.

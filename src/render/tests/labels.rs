@@ -130,6 +130,11 @@ fn a_label_adds_no_item_in_any_other_language() {
         ("generic/a", "d-i pkgsel/include string vim {{@X}}", "a b"),
         ("generic/a.hbs", "d-i pkgsel/include string {{quote @X}}", "a b c"),
         ("generic/a.yaml", "a: b\n---\nc: [{{@X}}]", "d,e"),
+        ("cloud/a", &mime("\ngroups: {{quote @X}}"), "users, sudo"),
+        ("generic/a", "services --enabled={{quote @X}}", "a,sshd"),
+        ("generic/a", "#!ipxe\nkernel k serial='{{@X}}'", "a init=/bin/sh b"),
+        ("generic/a", "echo \"A={{@X}}\" >env.sh", "a reboot"),
+        ("generic/a", "echo \"is {{@X}}\"", "$(a)"),
         ("generic/a", "network --hostname {{@X}}", "--noipv4"),
         ("generic/a", "#!ipxe\nkernel k host={{@X}}", "a init=b"),
         ("generic/a", "#!ipxe\necho {{quote @X}}", "a || shell"),
@@ -142,6 +147,15 @@ fn a_label_adds_no_item_in_any_other_language() {
     ] {
         assert_eq!(ask(path, source, "node1").err(), None, "{source}");
         assert_fails(ask(path, source, label), "a label of the request");
+    }
+}
+
+#[test]
+fn a_serial_number_with_spaces_may_stand_in_a_comment_or_a_message() {
+    for source in ["# serial {{@X}}", "  echo \"the serial is {{@X}}\"", "logger 'serial {{@X}}'"] {
+        for label in ["To Be Filled By O.E.M.", "VMware-56 4d-a1"] {
+            assert_eq!(ask("generic/a", source, label), Ok(source.replace("{{@X}}", label)));
+        }
     }
 }
 

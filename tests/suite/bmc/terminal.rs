@@ -26,6 +26,7 @@ pub struct Terminal {
     process: Process,
     keyboard: File,
     screen: Arc<Mutex<Vec<u8>>>,
+    reader: thread::JoinHandle<()>,
 }
 
 impl Terminal {
@@ -38,13 +39,13 @@ impl Terminal {
         let process = Process(command.stdin(end()).stdout(end()).stderr(end()).spawn().unwrap());
         let (keyboard, screen) = (File::from(pty.master), Arc::<Mutex<Vec<u8>>>::default());
         let (mut output, shown) = (keyboard.try_clone().unwrap(), screen.clone());
-        thread::spawn(move || {
+        let reader = thread::spawn(move || {
             let mut buffer = [0; 4096];
             while let Ok(length @ 1..) = output.read(&mut buffer) {
                 shown.lock().extend(&buffer[..length]);
             }
         });
-        Self { process, keyboard, screen }
+        Self { process, keyboard, screen, reader }
     }
 
     pub fn screen(&self) -> String {
@@ -73,6 +74,7 @@ impl Terminal {
     pub fn exit(&mut self) -> Option<i32> {
         let status =
             wait_for("the program to exit", PATIENCE, || self.process.0.try_wait().unwrap());
+        until("its last words to be on the screen", || self.reader.is_finished());
         let mode = tcgetattr(&self.keyboard).unwrap().local_flags;
         assert!(mode.contains(LocalFlags::ECHO | LocalFlags::ICANON), "the terminal is left raw");
         status.code()

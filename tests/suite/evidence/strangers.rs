@@ -108,6 +108,36 @@ fn it_gets_a_plain_profile_as_from_matchbox_and_does_not_count_as_the_boot() {
 }
 
 #[test]
+fn it_cannot_say_that_another_machine_shares_this_ones_serial_number() {
+    let data = data(PLACED, json!({}));
+    data.write("groups/all.yaml", "profile: plain\nselector: {serial: S1}\n");
+    data.write("profiles/plain.yaml", "boot: {kernel: /assets/kernel}\n");
+    data.write("machines/node2.yaml", "macs: ['02:00:00:00:00:02']\n");
+    data.write("machines/node3.yaml", "macs: ['02:00:00:00:00:03']\nip: 127.0.9.66\n");
+    let server = data.serve(&[]);
+    let [machine, stranger] = hosts(&server);
+    stranger.get("/ipxe?serial=S1&mac=02:00:00:00:00:02").ok();
+    // Whatever was to be written behind is stored by now.
+    words(&server, "machine show node2").ok();
+    machine.by_mac("ipxe?serial=S1").ok();
+}
+
+#[test]
+fn only_the_machines_own_disc_ends_a_wait_for_its_config() {
+    let server = data(PLACED, json!({"install": true})).serve(&[]);
+    let [machine, stranger] = hosts(&server);
+    let mut wait = server.data.command(&["machine", "provision", "node1", "--wait"]);
+    let wait = wait.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    until("the order to stand", || server.machine("node1")["armed"] == true);
+    assert_eq!(stranger.by_mac("generic").status, 403);
+    let bearer = format!("Bearer {}", machine.by_mac("generic").ok());
+    let ended = wait.wait_with_output().unwrap();
+    assert!(ended.status.success(), "{ended:?}");
+    machine.send("POST", "/v1/installed", &[("Authorization", &bearer)]).ok();
+    assert_eq!(server.machine("node1")["lifecycle"], "installed");
+}
+
+#[test]
 fn a_host_with_many_addresses_fills_neither_the_record_nor_the_timeline() {
     let server = data(PLACED, json!({})).serve(&[]);
     for number in 100..140 {

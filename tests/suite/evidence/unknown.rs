@@ -46,6 +46,8 @@ fn an_operation_lets_its_system_ask_from_another_address_than_its_firmware() {
     let ([firmware, system], late) = (hosts(&server), Host::on_loopback(&server, 3));
     provision(&server);
     firmware.by_mac("ipxe").ok();
+    system.get(&format!("/cloud-init/{MAC}/meta-data")).ok();
+    assert_eq!(late.by_mac("generic").status, 503, "the first to take a token is the system");
     assert!(seed(&system).iter().all(|reply| reply.status == 200), "the order ends half way");
     assert_eq!(words(&server, "operation show node1 --json").json()["state"], "succeeded");
     assert!(system.is_valid(&system.by_mac("generic").ok()));
@@ -61,10 +63,32 @@ fn the_first_address_takes_an_operation_and_a_second_contests_it() {
     provision(&server);
     let ticket = first.ticket();
     assert_eq!(second.by_mac("generic").status, 503, "the machine has its ticket");
+    assert_eq!(server.machine("node1")["status"], "installing");
+    words(&server, "machine approve node1").fails_with(&["no such boot"]);
+    second.by_mac("ignition?os=installed").ok();
+    assert_eq!(server.machine("node1")["lifecycle"], "installing");
     let token = first.token(&ticket);
     assert_eq!(second.by_mac("ipxe").status, 403);
     assert!(!first.is_valid(&token));
+    assert_ne!(first.by_mac("generic").status, 200);
     assert_has(&timeline(&server), &["both 127.0.9.1 and 127.0.9.2"]);
+}
+
+#[test]
+fn after_a_contest_neither_address_gets_a_token() {
+    let server = ticketless(json!({})).serve(&[]);
+    let both = hosts(&server);
+    provision(&server);
+    assert_eq!(both.each_ref().map(|host| host.by_mac("ipxe").status), [200, 403]);
+    assert_eq!(both.each_ref().map(|host| host.by_mac("generic").status), [503, 503]);
+}
+
+#[test]
+fn doctor_names_a_machine_that_nobody_declared_too() {
+    let server = ticketless(json!({})).serve(&[]);
+    let [host, _] = hosts(&server);
+    assert_eq!(host.get("/generic?role=worker&mac=02:00:00:00:00:07").status, 503);
+    assert_has(&words(&server, "doctor").stdout, &["02:00:00:00:00:07 from 127.0.9.1"]);
 }
 
 #[test]
@@ -95,7 +119,7 @@ fn an_installed_disk_keeps_its_seed_and_so_its_host_keys() {
     assert_has(&first[2].ok(), &["echo ey"]);
     assert_has(&later[2].ok(), &["echo withheld"]);
     assert_eq!(first[1].ok(), later[1].ok());
-    assert_has(&timeline(&server), &["nothing shows that 127.0.9.2"]);
+    assert_has(&timeline(&server), &["machine approve node1 --address 127.0.9.2"]);
 }
 
 mod full {

@@ -67,6 +67,18 @@ fn a_relabelled_machine_trades_its_secrets_in_templates_and_on_tmpfs() {
 }
 
 #[test]
+fn a_renamed_group_keeps_its_named_agents() {
+    let data = data(json!({"install": true}));
+    data.write("groups/workers.yaml", format!("{WORKERS}rackboot: {{agents: [kubelet]}}\n"));
+    let server = data.serve(&[]);
+    let node = Node::provisioned(&server);
+    fs::rename(data.path("groups/workers.yaml"), data.path("groups/nodes.yaml")).unwrap();
+    until_group(&server, "nodes");
+    sync(&server, &node);
+    assert_eq!(server.whoami(&node.read("run/tokens/kubelet")), Ok("node1".into()));
+}
+
+#[test]
 fn a_file_that_is_broken_or_gone_for_a_moment_changes_no_secret() {
     let server = serve();
     let node = Node::provisioned(&server);

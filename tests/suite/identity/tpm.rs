@@ -85,6 +85,23 @@ fn a_diskless_machine_reboots_by_itself_and_no_other_board_can() {
 }
 
 #[test]
+fn a_pinned_machine_at_an_unknown_address_gets_its_agent_and_no_token_before_the_proof() {
+    if !have(&["swtpm"]) {
+        return;
+    }
+    let data = data(json!({}));
+    data.write("machines/node1.yaml", format!("macs: ['{MAC}']\nlabels: {{role: worker}}\n"));
+    let server = data.serve(&[]);
+    put_secret(&server, "key", SECRET, &["--group=workers"]);
+    let (mut node, mut tpm) = provisioned(&server);
+    node.cut_power();
+    let unordered = ticket(&server);
+    assert_eq!(server.get(&format!("{unordered}/generic")).status, 503);
+    assert_refused(&boot(&server, &unordered, None), "has no TPM");
+    boot(&server, &unordered, Some(&mut tpm)).wait_for("run/secrets/key", SECRET);
+}
+
+#[test]
 fn a_proof_approves_nothing_that_came_before_the_agent() {
     let Some(server) = serve(json!({})) else { return };
     let _machine = provisioned(&server);

@@ -337,10 +337,10 @@ mod full {
         let mut guest = rack.guest(1, &spare_nic);
         guest.mac = "52:54:00:77:01:01".into();
         guest.declare(&data, "");
-        provision(
-            &rack.serve(&data, &[&AS_SERVER[..], &["--loader=ipxe-native"]].concat()),
-            &guest,
-        );
+        let server = rack.serve(&data, &[&AS_SERVER[..], &["--loader=ipxe-native"]].concat());
+        // A card that its loader only lists does not show that this address is the machine's.
+        server.cli(&["machine", "approve", &guest.name, "--address=10.77.0.100"]).ok();
+        provision(&server, &guest);
         assert_has(&guest.reported("cmdline"), &["BOOTIF=01-52-54-00-77-00-01"]);
         assert_eq!(guest.reported("nic"), "eth1");
     }
