@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    boot::{self, AgentRole, MachineRef},
+    boot::{self, AgentRole, MachineRef, SecretAccess},
     model::{Hooks, Identifier, Machine, NamedAgent, Timestamp},
     snapshot::{GroupEntry, ProfileEntry, Snapshot},
 };
@@ -42,8 +42,9 @@ impl AgentSettings {
         // Terraform replaces a group by deleting it first.
         let group = snapshot.groups.get_even_if_deleted(&role.group).or_else(|| {
             // It may have a new name, and the machine must not lose its tokens and its drain hooks.
-            let access = role.cleared.as_ref().filter(|_| !role.group.is_empty())?;
-            let name = boot::secrets_group(snapshot, subject, access, Timestamp::now()).ok()??;
+            let named = Some(role.group.clone()).filter(|name| !name.is_empty())?;
+            let access = role.cleared.clone().unwrap_or(SecretAccess::to(Some(named)));
+            let name = boot::secrets_group(snapshot, subject, &access, Timestamp::now()).ok()??;
             snapshot.groups.get(&name).filter(|group| group.group.profile == role.profile)
         });
         let profile = snapshot.profiles.get(&role.profile);

@@ -7,7 +7,8 @@ use tokio::time::{Instant, sleep};
 use super::Identity;
 use crate::{
     boot::{
-        AddressApproval, MachineEvent, MachineRecord, MachineRef, Refusal, RefusalKind, Result,
+        AddressApproval, MachineEvent, MachineRecord, MachineRef, Placement, Refusal, RefusalKind,
+        Result, Rival,
     },
     model::Timestamp,
     records::Locator,
@@ -44,9 +45,21 @@ impl Identity {
         let (now, is_holder_listening) =
             (Timestamp::now(), self.presence.may_be_listening(record.id()));
         let key = record.machine().key.as_ref();
-        let has_rival =
-            key.is_some_and(|key| !key.notable_rivals(is_holder_listening, now).is_empty());
-        if id.is_empty() && !has_rival && record.only_an_address_waits(now) {
+        let rivals =
+            key.map(|key| key.notable_rivals(is_holder_listening, now)).unwrap_or_default();
+        let is_elsewhere =
+            |address| self.records.placement(&subject, &record, address) == Placement::Contradicted;
+        if let Some(Rival { run, address, .. }) =
+            rivals.iter().find(|rival| id.is_empty() && is_elsewhere(rival.address))
+        {
+            return Err(cannot_approve(
+                &subject,
+                &Refusal::invalid(format!(
+                    "agent {run:.12} has called from {address}, which is not the machine's address; choose with --id, from those in `rackboot machine show`"
+                )),
+            ));
+        }
+        if id.is_empty() && rivals.is_empty() && record.only_an_address_waits(now) {
             return self.approve_address(name, AddressApproval::Waiting, caller).await;
         }
         let key = key.filter(|key| key.on_disk);

@@ -226,7 +226,8 @@ impl Identity {
             }),
         };
         let secrets = match secrets {
-            Err(doubt) if doubt.cause == Some(Cause::GroupInDoubt) => {
+            // An agent of the first release would take "withheld" for "none", and delete its own.
+            Err(doubt) if doubt.cause == Some(Cause::GroupInDoubt) && !key.session.is_empty() => {
                 Err(format!("the catalog: {doubt}"))
             }
             secrets => secrets?,

@@ -1,32 +1,63 @@
 //! Following changes to the catalog, and moving a renamed group's secrets.
 
-use tokio::sync::watch;
+use std::time::Duration;
+
+use tokio::{sync::watch, time::timeout};
 
 use super::{
     MAX_EACH, Secrets,
-    groups::{Choice, Definition, remember, remembered},
+    groups::{Choice, Definition, Fate, remember, remembered},
     of_group, sealed,
 };
 use crate::{
     boot::Result,
     model::Timestamp,
+    snapshot::Snapshot,
     state::{Owner, StoredSecret, Tx},
     token::SealingKey,
 };
 
-/// A secret whose name the new group has already stays where it is. Returns how many moved.
-fn move_secrets(tx: &Tx<'_>, key: &SealingKey, from: &str, to: &str) -> Result<usize> {
-    let (held, mut moved) = (of_group(tx, to)?, 0);
-    for (name, old) in of_group(tx, from)? {
-        let has_room = !held.contains_key(&name) && held.len() + moved < MAX_EACH;
-        if let Some(value) = key.open(&old.place(), &old.sealed).filter(|_| has_room) {
-            tx.delete_secrets(&old.owner, Some(&name))?;
-            let new = StoredSecret { owner: Owner::Group(to.into()), ..old };
-            tx.put_secret(&sealed(key, new, &value)?)?;
-            moved += 1;
+const LONGEST_RENAME: Duration = Duration::from_secs(10);
+
+/// A secret whose name the new group has already stays where it is. Returns what it did, for the log.
+fn move_secrets(
+    tx: &Tx<'_>,
+    key: &SealingKey,
+    snapshot: &Snapshot,
+    mut renames: Vec<Fate>,
+) -> Result<Vec<String>> {
+    // Another replica may have moved them, and the name then holds its new group's.
+    let stored = remembered(tx)?;
+    renames.retain(|fate| !fate.is_displaced || stored.get(&fate.name) == Some(&fate.definition));
+    let mut taken = Vec::new();
+    for Fate { name, new_name, .. } in renames {
+        let secrets = of_group(tx, &name)?;
+        tx.delete_secrets(&Owner::Group(name.clone()), None)?;
+        taken.extend(new_name.filter(|_| !secrets.is_empty()).map(|to| (name, to, secrets)));
+    }
+    let (mut said, mut left) = (Vec::new(), Vec::new());
+    for (from, to, secrets) in taken {
+        let (held, mut moved) = (of_group(tx, &to)?, 0);
+        for (name, old) in secrets {
+            let has_room = !held.contains_key(&name) && held.len() + moved < MAX_EACH;
+            match key.open(&old.place(), &old.sealed).filter(|_| has_room) {
+                Some(value) => {
+                    let new = StoredSecret { owner: Owner::Group(to.clone()), ..old };
+                    tx.put_secret(&sealed(key, new, &value)?)?;
+                    moved += 1;
+                }
+                None => left.push((from.clone(), old)),
+            }
+        }
+        [&from, &to].into_iter().try_for_each(|name| remember(tx, snapshot, name))?;
+        said.push(format!("group {from:?} is now {to:?}, and {moved} of its secrets follow it"));
+    }
+    for (from, old) in left {
+        if !of_group(tx, &from)?.contains_key(&old.name) {
+            tx.put_secret(&old)?;
         }
     }
-    Ok(moved)
+    Ok(said)
 }
 
 impl Secrets {
@@ -38,18 +69,14 @@ impl Secrets {
     /// Moves the secrets of groups that were renamed, and has waiting agents look at their groups.
     pub async fn follow_catalog(&self) -> Result<()> {
         let store = self.records.store()?;
-        let (names, renames): (Vec<_>, Vec<_>) = self
-            .groups
-            .with_view(&self.records, |view| view.settled(Timestamp::now()))?
-            .into_iter()
-            .unzip();
-        for (from, to) in names.iter().zip(renames).filter_map(|(from, to)| Some((from, to?))) {
-            if store.read(|tx| of_group(tx, from))?.is_empty() {
-                continue;
-            }
-            let (key, pair) = (self.keys.loaded()?.sealing.clone(), (from.clone(), to.clone()));
-            let moved = store.write(move |tx| move_secrets(tx, &key, &pair.0, &pair.1)).await?;
-            tracing::info!("group {from:?} is now {to:?}, and {moved} of its secrets follow it");
+        let (mut fates, before) = (self.groups)
+            .with_view(&self.records, |view| (view.settled(Timestamp::now()), view.choice()))?;
+        let names = Vec::from_iter(fates.iter().map(|fate| fate.name.clone()));
+        fates.retain(|fate| fate.new_name.is_some());
+        if !fates.is_empty() {
+            let key = self.keys.loaded()?.sealing.clone();
+            let moved = store.write(move |tx| move_secrets(tx, &key, &before.snapshot, fates));
+            moved.await?.iter().for_each(|said| tracing::info!("{said}"));
         }
         let choice = self.groups.with_view(&self.records, |view| {
             view.forget(&names);
@@ -64,6 +91,16 @@ impl Secrets {
         Ok(())
     }
 
+    /// Waits for a rename's secrets to move, so that one which is put now does not move with them.
+    pub(super) async fn until_settled(&self, group: &str) -> Result<()> {
+        let mut changes = self.catalog_changes();
+        let check =
+            || self.groups.with_view(&self.records, |view| view.choice())?.check_settled(group);
+        let wait = async { while check().is_err() && changes.changed().await.is_ok() {} };
+        let _ = timeout(LONGEST_RENAME, wait).await;
+        check()
+    }
+
     async fn store_definitions(&self, choice: &Choice) -> Result<()> {
         let (store, snapshot) = (self.records.store()?, choice.snapshot.clone());
         let mut stored = store.read(remembered)?;
@@ -71,6 +108,7 @@ impl Secrets {
         stale.retain(|name| {
             stored.remove(name) != snapshot.groups.get(name).map(|entry| Definition::of(entry))
                 && !choice.is_absent(name)
+                && choice.check_settled(name).is_ok()
         });
         if stale.is_empty() && stored.is_empty() {
             return Ok(());

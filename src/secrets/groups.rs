@@ -3,7 +3,11 @@
 //! A group's file is gone for a moment during a rename or a checkout. Its machines must then
 //! neither lose its secrets nor get those of a broader group.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 use ring::digest::{SHA256, digest};
@@ -55,6 +59,7 @@ pub(super) fn remembered(tx: &Tx<'_>) -> Result<BTreeMap<String, Definition>> {
     Ok(tx.group_definitions()?.into_iter().filter_map(parse).collect())
 }
 
+/// A group that has gone, or whose name another has taken as it moved to a new one.
 struct Absent {
     definition: Definition,
     since: Timestamp,
@@ -65,6 +70,17 @@ pub(super) struct View {
     absent: BTreeMap<String, Absent>,
     /// The snapshot with the absent groups put back, each winning a tie.
     whole: Arc<Snapshot>,
+    /// The names that still hold the secrets of a group that has moved on, or lack those of one that has come.
+    changing: Arc<BTreeSet<String>>,
+}
+
+/// What became of an absent group.
+pub(super) struct Fate {
+    pub name: String,
+    pub definition: Definition,
+    pub new_name: Option<String>,
+    /// Its old name is now another group's.
+    pub is_displaced: bool,
 }
 
 impl View {
@@ -76,7 +92,8 @@ impl View {
     ) -> Self {
         let absent =
             stored.into_iter().map(|(name, definition)| (name, Absent { definition, since }));
-        let mut view = Self { whole: snapshot.clone(), snapshot, absent: absent.collect() };
+        let (whole, changing) = (snapshot.clone(), Arc::default());
+        let mut view = Self { whole, snapshot, absent: absent.collect(), changing };
         view.rebuild();
         view
     }
@@ -87,18 +104,39 @@ impl View {
         }
         let old = std::mem::replace(&mut self.snapshot, snapshot);
         for entry in old.groups.list() {
-            if self.snapshot.groups.get(&entry.key).is_none() {
+            if self.snapshot.groups.get(&entry.key).is_none_or(|new| new.selector != entry.selector)
+            {
                 let definition = Definition::of(entry);
-                self.absent.insert(entry.key.clone(), Absent { definition, since });
+                self.absent.entry(entry.key.clone()).or_insert(Absent { definition, since });
             }
         }
         self.rebuild();
     }
 
+    /// The present name of each absent group that has one.
+    fn new_names(&self) -> BTreeMap<String, String> {
+        let live = if self.absent.is_empty() { Vec::new() } else { self.snapshot.groups.list() };
+        let mut by_selector = BTreeMap::<_, Vec<_>>::new();
+        live.iter().for_each(|entry| by_selector.entry(&entry.selector).or_default().push(entry));
+        let new_name = |(name, Absent { definition, .. }): (&String, &Absent)| {
+            let mut alike = by_selector.get(&definition.selector).into_iter().flatten();
+            let renamed = alike.find(|entry| Definition::of(entry) == *definition)?;
+            Some((name.clone(), renamed.key.clone()))
+        };
+        self.absent.iter().filter_map(new_name).collect()
+    }
+
     fn rebuild(&mut self) {
-        self.absent.retain(|name, _| self.snapshot.groups.get(name).is_none());
+        let (mut new_names, groups) = (self.new_names(), &self.snapshot.groups);
+        self.absent.retain(|name, Absent { definition, .. }| {
+            groups.get(name).is_none_or(|present| {
+                present.selector != definition.selector && new_names.contains_key(name)
+            })
+        });
+        new_names.retain(|name, _| self.absent.contains_key(name));
+        self.changing = Arc::new(new_names.into_iter().flat_map(<[_; 2]>::from).collect());
         let mut whole = Snapshot::clone(&self.snapshot);
-        for (name, absent) in &self.absent {
+        for (name, absent) in self.absent.iter().filter(|(name, _)| groups.get(name).is_none()) {
             let group = Group { selector: absent.definition.selector.clone(), ..Group::default() };
             whole.groups.insert(GroupEntry::new(name, "", group));
         }
@@ -106,26 +144,29 @@ impl View {
     }
 
     pub(super) fn choice(&self) -> Choice {
-        Choice { snapshot: self.snapshot.clone(), whole: self.whole.clone() }
+        Choice {
+            snapshot: self.snapshot.clone(),
+            whole: self.whole.clone(),
+            changing: self.changing.clone(),
+        }
     }
 
-    /// Each absent group whose fate is known, with its new name if it has one.
-    pub(super) fn settled(&self, now: Timestamp) -> Vec<(String, Option<String>)> {
-        let groups = &self.snapshot.groups;
-        let live = if self.absent.is_empty() { Vec::new() } else { groups.list() };
-        let mut by_selector = BTreeMap::<_, Vec<_>>::new();
-        live.iter().for_each(|entry| by_selector.entry(&entry.selector).or_default().push(entry));
+    /// Each absent group whose fate is known. Renames settle together, since one group may have taken
+    /// the name that another has left.
+    pub(super) fn settled(&self, now: Timestamp) -> Vec<Fate> {
+        let (groups, new_names) = (&self.snapshot.groups, self.new_names());
+        let may_move = new_names.keys().all(|name| now.since(self.absent[name].since) >= SETTLING);
         let fate = |(name, Absent { definition, since }): (&String, &Absent)| {
-            let mut alike = by_selector.get(&definition.selector).into_iter().flatten();
-            let renamed = alike.find(|entry| Definition::of(entry) == *definition);
             let deleted = groups.get_even_if_deleted(name).and_then(|entry| entry.deleted_until);
             let may_return = deleted.is_some_and(|until| now < until)
                 || self.snapshot.faults.contains_key(&format!("groups/{name}"));
-            let is_settled = match renamed {
-                Some(_) => now.since(*since) >= SETTLING,
+            let new_name = new_names.get(name).cloned();
+            let is_settled = match new_name {
+                Some(_) => may_move,
                 None => now.since(*since) >= ABSENCE && !may_return,
             };
-            is_settled.then(|| (name.clone(), renamed.map(|entry| entry.key.clone())))
+            let (definition, is_displaced) = (definition.clone(), groups.get(name).is_some());
+            is_settled.then(|| Fate { name: name.clone(), definition, new_name, is_displaced })
         };
         self.absent.iter().filter_map(fate).collect()
     }
@@ -143,6 +184,7 @@ impl View {
 pub(super) struct Choice {
     pub(super) snapshot: Arc<Snapshot>,
     whole: Arc<Snapshot>,
+    changing: Arc<BTreeSet<String>>,
 }
 
 impl Choice {
@@ -154,6 +196,16 @@ impl Choice {
         self.snapshot.groups.get(group).is_none() && self.whole.groups.get(group).is_some()
     }
 
+    /// Refuses a name whose secrets are about to move.
+    pub(super) fn check_settled(&self, group: &str) -> Result<()> {
+        match self.changing.contains(group) {
+            true => Err(Refusal::unavailable(format!(
+                "group {group:?} is being renamed, and its secrets are about to move; try again in a moment"
+            ))),
+            false => Ok(()),
+        }
+    }
+
     pub(super) fn group(
         &self,
         subject: &MachineRef,
@@ -163,7 +215,8 @@ impl Choice {
             Some(group) if self.is_absent(&group) => Err(Refusal::unavailable(format!(
                 "group {group:?} has just gone, and may be about to return"
             ))),
-            group => Ok(group),
+            Some(group) => self.check_settled(&group).map(|()| Some(group)),
+            None => Ok(None),
         }
     }
 }

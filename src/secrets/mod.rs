@@ -165,6 +165,9 @@ impl Secrets {
                 value.len()
             )));
         }
+        if let Scope::Group(group) = &owner {
+            self.until_settled(group).await?;
+        }
         let (key, scope) = (self.keys.loaded()?.sealing.clone(), owner.clone());
         let (name, value) = (name.to_owned(), value.to_vec());
         let stored = self.records.write(self.records.snapshot(), move |writer| {

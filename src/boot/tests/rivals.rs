@@ -26,7 +26,10 @@ fn new_boot(number: i64) -> NewBoot {
 /// `a+x` has proved the TPM `x`, and `a` has none.
 fn with_tpm(word: &str) -> (AgentCaller, TpmEvidence) {
     match word.split_once('+') {
-        Some((run, key)) => (caller(run), TpmEvidence::Proved { key: key.into(), pinned_to: None }),
+        Some((run, key)) => {
+            let pinned_to = (key == "taken").then(|| "node2".into());
+            (caller(run), TpmEvidence::Proved { key: key.into(), pinned_to })
+        }
         None => (caller(word), TpmEvidence::Failed(TpmFailure::Missing)),
     }
 }
@@ -98,7 +101,7 @@ impl Runs {
             let evidence = KeyEvidence::of(self.key(), &caller(run));
             credentials(Default::default(), Claim::Key(evidence)).token == Verdict::Granted
         };
-        let served = ["a", "b", "c"].into_iter().find(is_served).unwrap_or("nobody");
+        let served = ["a", "b", "b2", "c"].into_iter().find(is_served).unwrap_or("nobody");
         let pinned = self.key().tpm.pinned.as_ref().map(|pinned| format!("+{pinned}"));
         served.to_owned() + &pinned.unwrap_or_default()
     }
@@ -117,7 +120,10 @@ fn a_reboot_is_told_from_a_clone() {
         ("a b a b", "nobody"),
         ("a b a b wait:15 a b wait:15 a b", "nobody"),
         ("a b a b wait:20 a", "a"),
-        ("a b a b wait:20 b", "b"),
+        // The holder may be the machine, and only restarting.
+        ("a b a b gone wait:20 b", "nobody"),
+        ("a b a b gone wait:900 b", "b"),
+        ("a at:a b a b gone b2", "a"),
         ("a b c a b c wait:15 b c wait:15 b", "nobody"),
         ("a at:a b a b", "a"),
         ("a at:b b a b a", "b"),
@@ -150,6 +156,7 @@ fn only_an_operator_changes_a_pin() {
         ("a+x gone b+y approve c+z", "a+x"),
         ("a+x gone b approve c", "a+x"),
         ("a+x gone b approve b", "b"),
+        ("a+x gone b+taken approve b+taken", "b"),
         // A copy that came and went while the machine ran is not what an operator means later.
         ("a+x b+y wait:60 a gone approve b+y", "a+x"),
     ];

@@ -56,12 +56,11 @@ pub fn script(draft: &mut Draft, decision: &Decision, request: &Request, new: Ne
             draft.machine().addresses.admitted.clear();
             let Some(boot) = &mut draft.record.boot else { return };
             (boot.closed, boot.revoked) = (true, true);
-            let is_rescue = boot.rescue;
+            if !boot.rescue {
+                draft.drop_key();
+            }
             if draft.live().is_some_and(|operation| operation.step == Step::Booting) {
                 draft.abort(Ending::Failed, reason, Belief::DiskUnknown);
-            }
-            if !is_rescue {
-                draft.drop_key();
             }
         }
     }
@@ -146,7 +145,7 @@ fn begin_try(
     });
     let is_rescue = operation.kind == OperationKind::Boot;
     let installed = machine.lifecycle == Lifecycle::Installed;
-    if install && operation.tries == 0 {
+    if !is_rescue && operation.tries == 0 {
         operation.previous = Some(Box::new(Previous {
             lifecycle: machine.lifecycle,
             since: machine.since,

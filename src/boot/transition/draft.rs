@@ -140,12 +140,13 @@ impl Draft {
         self.machine().addresses.admitted.clear();
         self.close_boot();
         if !keep_key {
-            if let Some(key) = self.machine().key.take() {
+            // A provision sets the key aside as it begins, and the old system may still run.
+            let previous = self.live().and_then(|live| live.previous.as_mut()?.key.take());
+            if let Some(key) = self.machine().key.take().or(previous) {
                 let (run, fingerprint) = (key.run(), key.fingerprint);
                 self.machine().revoked_key = Some(RevokedKey { fingerprint, run, emptied: false });
             }
             self.drop_key();
-            self.revoke_previous_key();
         }
         self.effect(Effect::WakeAgent);
     }
@@ -215,10 +216,18 @@ impl Draft {
             boot.closed |= belief != Belief::Report;
             boot.revoked |= belief == Belief::Nothing;
         }
+        // A diskless machine's key has ended, but it carries the pin on to the next.
+        let pinned = operation.previous.as_mut().and_then(|previous| {
+            previous.key.take_if(|key| !key.on_disk && key.tpm.pinned.is_some())
+        });
         if operation.is_installing() {
             self.abort_install(&mut operation, reason, belief);
         } else if operation.step == Step::Booting && !operation.options.key.is_empty() {
             self.machine().keyed_provision = None;
+        }
+        if let (Some(key), None) = (pinned, &self.record.machine.key) {
+            self.machine().key = Some(key);
+            self.agent_went_down();
         }
         self.record_ending(*operation, ending, reason);
     }

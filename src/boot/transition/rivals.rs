@@ -15,6 +15,8 @@ use crate::{
 const ANSWER_TIME: Duration = Duration::from_secs(3);
 /// For every agent to find a server that has just started.
 const RECONNECT_TIME: Duration = Duration::from_secs(6);
+/// A holder that falls silent beside a clone may be the machine, in a slow self-test.
+const REBOOT_TIME: Duration = Duration::from_secs(900);
 /// How stale a stored sighting may be, so that not every call is a write.
 const SIGHTING: Duration = Duration::from_secs(5);
 /// Of those that failed a proof, and of the rest.
@@ -123,7 +125,14 @@ pub fn other_called(draft: &mut Draft, call: &CheckIn) -> Succession {
     let Some(key) = &draft.record.machine.key else { return Succession::Waits };
     let is_vacant = key.ended || !call.is_holder_listening;
     let known = key.rival(caller).filter(|rival| !rival.is_unproved());
+    let is_copys_host = is_placed(call, key.address)
+        && !is_placed(call, Some(caller.peer))
+        && key
+            .rivals
+            .iter()
+            .any(|rival| rival.finding == Finding::Copy && rival.address == caller.peer);
     let finding = match known.map(|rival| (&rival.finding, now.since(rival.since))) {
+        None if is_copys_host => Finding::Copy,
         None | Some((Finding::Newcomer | Finding::Overlapping, _)) if is_vacant => {
             return Succession::Follows;
         }
@@ -133,7 +142,7 @@ pub fn other_called(draft: &mut Draft, call: &CheckIn) -> Succession {
             return Succession::Follows;
         }
         Some((Finding::Clone, _))
-            if key.ended || now.since(key.heard).min(call.served_for) >= RIVAL_SILENCE =>
+            if now.since(key.heard) >= REBOOT_TIME && call.served_for >= RIVAL_SILENCE =>
         {
             return Succession::Follows;
         }

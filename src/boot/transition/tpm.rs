@@ -76,10 +76,11 @@ pub fn pin(draft: &mut Draft, evidence: &TpmEvidence) -> Result<(), Refusal> {
             return Ok(());
         }
         TpmEvidence::Proved { key: proved, pinned_to: Some(other) } => {
-            tpm.pinning = Pinning::Closed;
+            // The board that it had is no longer approved, and may be in the other machine.
+            (tpm.pinning, tpm.pinned) = (Pinning::Closed, None);
             format!(
                 "TPM {proved:.16} is not pinned, since it is that of {other}; if the board has moved, \
-                 run `rackboot token revoke {other}` and then {again}"
+                 approve {other} with its new board or run `rackboot token revoke {other}`, and then run {again}"
             )
         }
         TpmEvidence::Failed(failure) => {

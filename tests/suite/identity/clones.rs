@@ -144,27 +144,24 @@ mod full {
     use super::*;
 
     #[test]
-    fn it_outlasts_a_restart_of_the_server_and_clears_once_either_has_gone() {
-        for is_first_stopped in [false, true] {
-            let (mut server, node) = installed(false);
-            let clone = clone_at(&node, &server, 9);
-            node.wait_for("log", "one is a clone");
-            server.crash_and_restart();
-            let mut agents = [node, clone];
-            put_secret(&server, "key", "second", &["--group=workers"]);
-            for (agent, host) in agents.iter_mut().zip([8, 9]) {
-                agent.terminate();
-                agent.write("log", "");
-                move_to(agent, &server, host);
-                agent.start();
-                agent.wait_for("log", "one is a clone");
-                assert_ne!(agent.read("run/secrets/key"), "second");
-            }
-
-            agents.rotate_left(usize::from(!is_first_stopped));
-            agents[0].cut_power();
-            agents[1].wait_for("run/secrets/key", "second");
-            until("a clean status", || status(&server) == "ready");
+    fn it_outlasts_a_restart_of_the_server_and_clears_once_the_clone_has_gone() {
+        let (mut server, node) = installed(false);
+        let clone = clone_at(&node, &server, 9);
+        node.wait_for("log", "one is a clone");
+        server.crash_and_restart();
+        let mut agents = [node, clone];
+        put_secret(&server, "key", "second", &["--group=workers"]);
+        for (agent, host) in agents.iter_mut().zip([8, 9]) {
+            agent.terminate();
+            agent.write("log", "");
+            move_to(agent, &server, host);
+            agent.start();
+            agent.wait_for("log", "one is a clone");
+            assert_ne!(agent.read("run/secrets/key"), "second");
         }
+
+        agents[1].cut_power();
+        agents[0].wait_for("run/secrets/key", "second");
+        until("a clean status", || status(&server) == "ready");
     }
 }

@@ -137,6 +137,37 @@ fn a_renamed_group_keeps_its_secrets_even_if_no_server_saw_the_rename() {
     assert!(!listed.contains("workers") && !listed.contains("compute"), "{listed}");
 }
 
+#[test]
+fn secrets_follow_their_groups_when_one_takes_the_name_that_another_has_left() {
+    for is_seen in [true, false] {
+        let mut server = serve();
+        let mut node = Node::provisioned(&server);
+        node.wait_for("calls", "app.service");
+        if !is_seen {
+            server.signal(nix::sys::signal::Signal::SIGKILL);
+            server.wait();
+        }
+        for (from, to) in [("databases", "stores"), ("workers", "databases")] {
+            let [from, to] =
+                [from, to].map(|name| server.data.path(&format!("groups/{name}.yaml")));
+            fs::rename(from, to).unwrap();
+        }
+        server.data.write("groups/workers.yaml", "profile: os\nselector: {role: other}\n");
+        if !is_seen {
+            server.restart();
+            node.terminate();
+            node.call_at(server.address("agents"));
+            node.start();
+        }
+        server.logged(r#"group "workers" is now "databases", and 2 of"#);
+        sync(&server, &node);
+        assert_undisturbed(&node);
+        let listed = server.cli(&["secret", "list"]).ok();
+        let counts = ["workers", "databases", "stores"].map(|name| listed.matches(name).count());
+        assert_eq!(counts, [0, 2, 1], "{listed}");
+    }
+}
+
 mod full {
     use super::*;
 

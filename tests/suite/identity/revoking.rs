@@ -56,3 +56,12 @@ fn a_machine_that_is_released_and_left_running_loses_them_too() {
     server.cli(&["machine", "release", "node1", "--force"]).ok();
     until("them to go", || held(&node) == 0);
 }
+
+#[test]
+fn so_does_one_that_still_runs_after_a_provision_has_served_its_script() {
+    let (server, node) = installed();
+    server.cli(&["machine", "provision", "node1", "--force"]).ok();
+    ticket(&server);
+    server.cli(&["token", "revoke", "node1"]).ok();
+    until("them to go", || held(&node) == 0);
+}

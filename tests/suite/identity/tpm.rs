@@ -102,6 +102,31 @@ fn a_pinned_machine_at_an_unknown_address_gets_its_agent_and_no_token_before_the
 }
 
 #[test]
+fn a_provision_that_is_cancelled_leaves_a_diskless_machine_its_pin() {
+    let Some(server) = serve(json!({})) else { return };
+    let (mut node, mut tpm) = provisioned(&server);
+    let pinned = pin(&server);
+    node.cut_power();
+    server.cli(&["machine", "provision", "node1", "--force"]).ok();
+    ticket(&server);
+    server.cli(&["machine", "cancel", "node1"]).ok();
+    assert_eq!(pin(&server), pinned);
+    boot(&server, &ticket(&server), Some(&mut tpm)).wait_for("run/secrets/key", SECRET);
+}
+
+#[test]
+fn an_approval_that_names_nobody_is_not_for_a_copy_at_another_address() {
+    let Some(server) = serve(json!({"install": true})) else { return };
+    let (mut node, _tpm) = provisioned(&server);
+    let mut copy = node.copy_of_disk();
+    node.shut_down();
+    copy.call_at(super::wire::Wire::new([127, 0, 0, 9].into(), server.address("agents")).address);
+    copy.start();
+    assert_refused(&copy, "has no TPM");
+    server.cli(&["machine", "approve", "node1"]).fails_with(&["127.0.0.9", "--id"]);
+}
+
+#[test]
 fn a_proof_approves_nothing_that_came_before_the_agent() {
     let Some(server) = serve(json!({})) else { return };
     let _machine = provisioned(&server);

@@ -171,3 +171,15 @@ fn a_released_agent_is_never_sent_a_drain_order() {
         assert!(orders.iter().all(|order| order.kind != "drain"), "{orders:?}");
     });
 }
+
+#[test]
+fn a_released_agent_is_refused_and_not_sent_an_empty_list_while_its_group_is_in_doubt() {
+    in_own_network(|| {
+        let rack = upgrade(&Released::embedded());
+        put_secret(rack.server(), "kept", "a value", &["--group=install"]);
+        let _orders = released_agent::start(&rack.server().data);
+        until("the agent", || rack.machine(1)["agent"]["online"] == true);
+        std::fs::remove_file(rack.server().data.path("groups/install.json")).unwrap();
+        rack.server().logged(r#"refused: group "install" has just gone"#);
+    });
+}
