@@ -96,34 +96,6 @@ fn another_login_is_ended_only_by_force() {
 }
 
 #[test]
-fn a_provision_is_recorded_within_a_bound() {
-    let board = Board::start();
-    let mut site = site_of(&board, json!({}));
-    let log_with = |site: &Site, text: &str| {
-        until(text, || site.run("console node01 --log").stdout.contains(text));
-        site.run("console node01 --log").ok()
-    };
-    site.run("machine provision node01 --no-wait").ok();
-    board.print("\x1b[2J\x1b[1;1HPOST\x07 done\r\n");
-    log_with(&site, "\nPOST done\n");
-
-    let lines: String = (0..100_000).map(|number| format!("{number}\n")).collect();
-    board.print(&format!("{lines}the end"));
-    let log = log_with(&site, "the end");
-    assert!((250_000..=512 * 1024).contains(&log.len()) && !log.contains("POST"), "{}", log.len());
-    let file = site.0.data.path("state/consoles/node01.log");
-    assert_eq!(fs::metadata(file).unwrap().permissions().mode() & 0o777, 0o600);
-
-    site.run("power off node01").ok();
-    board.wait("the recording to end", |it| it.logins() == 0);
-    site.0.crash_and_restart();
-    log_with(&site, "the end");
-    site.run("machine provision node01 --no-wait").ok();
-    board.print("a new boot");
-    assert!(!log_with(&site, "a new boot").contains("the end"));
-}
-
-#[test]
 fn recording_can_be_turned_off() {
     let board = Board::start();
     let site = site_of(&board, json!({"record_console": false}));
@@ -151,5 +123,37 @@ mod full {
         viewer.expect("still here");
         viewer.press("typed");
         board.wait("the typing", |state| state.typed == b"typed");
+    }
+
+    #[test]
+    fn a_provision_is_recorded_within_a_bound() {
+        let board = Board::start();
+        let mut site = site_of(&board, json!({}));
+        let log_with = |site: &Site, text: &str| {
+            until(text, || site.run("console node01 --log").stdout.contains(text));
+            site.run("console node01 --log").ok()
+        };
+        site.run("machine provision node01 --no-wait").ok();
+        board.print("\x1b[2J\x1b[1;1HPOST\x07 done\r\n");
+        log_with(&site, "\nPOST done\n");
+
+        let lines: String = (0..100_000).map(|number| format!("{number}\n")).collect();
+        board.print(&format!("{lines}the end"));
+        let log = log_with(&site, "the end");
+        assert!(
+            (250_000..=512 * 1024).contains(&log.len()) && !log.contains("POST"),
+            "{}",
+            log.len()
+        );
+        let file = site.0.data.path("state/consoles/node01.log");
+        assert_eq!(fs::metadata(file).unwrap().permissions().mode() & 0o777, 0o600);
+
+        site.run("power off node01").ok();
+        board.wait("the recording to end", |it| it.logins() == 0);
+        site.0.crash_and_restart();
+        log_with(&site, "the end");
+        site.run("machine provision node01 --no-wait").ok();
+        board.print("a new boot");
+        assert!(!log_with(&site, "a new boot").contains("the end"));
     }
 }

@@ -206,49 +206,6 @@ fn a_machine_that_rests_after_going_off_keeps_its_distance_from_the_next() {
 }
 
 #[test]
-fn a_change_of_power_is_polled_until_it_shows() {
-    // A Dell refuses "off" when it is off, and a shared NIC loses the login at each change.
-    let dell =
-        Quirks { vendor: DELL, refuses_off_when_off: true, power_lag: 2, ..Quirks::default() };
-    let switch = |quirks| {
-        let board = Board::with(quirks);
-        let site = Site::start([board.peer.config(json!({"timeout_ms": 150, "tries": 5}))]);
-        for (action, said, on) in [
-            ("off", "already off", false),
-            ("cycle", "powered on", true),
-            ("cycle", "power cycled", true),
-            ("soft", "powered off", false),
-        ] {
-            assert_eq!(
-                site.run(&format!("power {action} node01")).ok(),
-                format!("node01: {said}\n")
-            );
-            assert_eq!(board.state().on, on);
-        }
-        assert_eq!(board.state().power_log, ["on", "off", "on", "soft"]);
-    };
-    std::thread::scope(|scope| {
-        scope.spawn(|| switch(dell));
-        switch(Quirks { shared_nic: true, ..Quirks::default() });
-    });
-}
-
-#[test]
-fn a_login_that_is_lost_while_the_machine_rests_is_made_again() {
-    let board = Board::start();
-    board.state().on = true;
-    let site = Site::start([board.peer.config(json!({"timeout_ms": 150, "tries": 5}))]);
-    for (cycles, flags) in [(1, ""), (2, " --boot disk")] {
-        board.state().commands.clear();
-        let mut cycle = site.open(&format!("power cycle node01{flags}"));
-        board.wait("the off to be seen", |it| it.received(GET_STATUS).len() >= 2);
-        board.state().forget_logins();
-        assert_eq!(cycle.exit(), Some(0));
-        assert_eq!(board.state().power_log, ["off", "on"].repeat(cycles));
-    }
-}
-
-#[test]
 fn a_shutdown_that_the_bmc_never_confirmed_is_not_blamed_on_the_system() {
     let mute = Some(CHASSIS_CONTROL);
     let board = Board::with(Quirks { ignores_soft_off: true, mute, ..Quirks::default() });
@@ -474,5 +431,52 @@ fn it_works_on_openipmi_and_pyghmi() {
         bmcs.iter().for_each(|bmc| {
             assert_has(&bmc.peer.ipmitool(&format!("-C 3 {readback}")).ok(), &[words])
         });
+    }
+}
+
+mod full {
+    use super::*;
+
+    #[test]
+    fn a_change_of_power_is_polled_until_it_shows() {
+        // A Dell refuses "off" when it is off, and a shared NIC loses the login at each change.
+        let dell =
+            Quirks { vendor: DELL, refuses_off_when_off: true, power_lag: 2, ..Quirks::default() };
+        let switch = |quirks| {
+            let board = Board::with(quirks);
+            let site = Site::start([board.peer.config(json!({"timeout_ms": 150, "tries": 5}))]);
+            for (action, said, on) in [
+                ("off", "already off", false),
+                ("cycle", "powered on", true),
+                ("cycle", "power cycled", true),
+                ("soft", "powered off", false),
+            ] {
+                assert_eq!(
+                    site.run(&format!("power {action} node01")).ok(),
+                    format!("node01: {said}\n")
+                );
+                assert_eq!(board.state().on, on);
+            }
+            assert_eq!(board.state().power_log, ["on", "off", "on", "soft"]);
+        };
+        std::thread::scope(|scope| {
+            scope.spawn(|| switch(dell));
+            switch(Quirks { shared_nic: true, ..Quirks::default() });
+        });
+    }
+
+    #[test]
+    fn a_login_that_is_lost_while_the_machine_rests_is_made_again() {
+        let board = Board::start();
+        board.state().on = true;
+        let site = Site::start([board.peer.config(json!({"timeout_ms": 150, "tries": 5}))]);
+        for (cycles, flags) in [(1, ""), (2, " --boot disk")] {
+            board.state().commands.clear();
+            let mut cycle = site.open(&format!("power cycle node01{flags}"));
+            board.wait("the off to be seen", |it| it.received(GET_STATUS).len() >= 2);
+            board.state().forget_logins();
+            assert_eq!(cycle.exit(), Some(0));
+            assert_eq!(board.state().power_log, ["off", "on"].repeat(cycles));
+        }
     }
 }

@@ -61,25 +61,6 @@ fn a_wrong_password_is_tried_once() {
 }
 
 #[test]
-fn openipmi_gets_the_same_verdicts() {
-    if !have(&["ipmi_sim"]) {
-        return;
-    }
-    let bmc = Simulator::openipmi();
-    for flags in ["", "-C 1", "-C 2", "-I lan", "-I lan -A PASSWORD"] {
-        bmc.peer.ipmi(&format!("{flags} chassis bootdev pxe")).ok();
-    }
-    bmc.peer.ipmi("-P wrong power on").refuses("wrong password");
-    bmc.peer.ipmi("-R 2 -U nobody power on").refuses("unknown user");
-    bmc.peer.ipmi("-R 2 -I lan -P wrong power on").refuses("wrong password");
-    bmc.peer.ipmi("-R 2 -I lan -U nobody power on").refuses("unknown user");
-    // It has 63 slots, so any leak would lock the next login out.
-    for flags in ["-I lanplus", "-I lan"].repeat(64) {
-        bmc.peer.ipmi(&format!("{flags} --busy-wait 0 power status")).ok();
-    }
-}
-
-#[test]
 fn a_bmc_that_is_not_there_gives_no_answer() {
     let silent = UdpSocket::bind("127.0.0.1:0").unwrap();
     let peer = Peer::at(silent.local_addr().unwrap().port());
@@ -143,4 +124,27 @@ fn broken_packets_are_named_or_worked_around() {
     board.peer.ipmi("-R 2 power status").refuses("wrong checksums");
     board.peer.ipmi("--ignore-checksums power status").ok();
     Board::with(Quirks { x8: true, ..Quirks::default() }).peer.ipmi("power on").ok();
+}
+
+mod full {
+    use super::*;
+
+    #[test]
+    fn openipmi_gets_the_same_verdicts() {
+        if !have(&["ipmi_sim"]) {
+            return;
+        }
+        let bmc = Simulator::openipmi();
+        for flags in ["", "-C 1", "-C 2", "-I lan", "-I lan -A PASSWORD"] {
+            bmc.peer.ipmi(&format!("{flags} chassis bootdev pxe")).ok();
+        }
+        bmc.peer.ipmi("-P wrong power on").refuses("wrong password");
+        bmc.peer.ipmi("-R 2 -U nobody power on").refuses("unknown user");
+        bmc.peer.ipmi("-R 2 -I lan -P wrong power on").refuses("wrong password");
+        bmc.peer.ipmi("-R 2 -I lan -U nobody power on").refuses("unknown user");
+        // It has 63 slots, so any leak would lock the next login out.
+        for flags in ["-I lanplus", "-I lan"].repeat(64) {
+            bmc.peer.ipmi(&format!("{flags} --busy-wait 0 power status")).ok();
+        }
+    }
 }

@@ -165,22 +165,26 @@ fn long_listings_come_through_whole() {
     });
 }
 
-#[test]
-fn no_reply_causes_a_panic_or_reaches_the_terminal_raw() {
-    let board =
-        Board::with(Quirks { babble: Some(fastrand::Rng::with_seed(5)), ..Quirks::default() });
-    let commands = "power cycle|chassis status|chassis policy list|chassis bootdev disk options=efiboot|\
+mod full {
+    use super::*;
+
+    #[test]
+    fn no_reply_causes_a_panic_or_reaches_the_terminal_raw() {
+        let board =
+            Board::with(Quirks { babble: Some(fastrand::Rng::with_seed(5)), ..Quirks::default() });
+        let commands = "power cycle|chassis status|chassis policy list|chassis bootdev disk options=efiboot|\
         chassis bootparam get 0|chassis bootparam get 5|chassis bootparam get 6|mc info|mc guid|lan print|\
         lan set 1 arp respond on|user list|channel getaccess 1|channel setaccess 1 2 ipmi=on|sdr elist all|\
         sdr info|sensor|sel info|sel elist|sel clear|fru|fru print 1|dcmi power reading|sol info";
-    for flag in ["", "-v", "-c", "--json"].repeat(5) {
-        for args in commands.split('|') {
-            let ran = board.peer.ipmi(&format!("--busy-wait 0 {flag} {args}"));
-            let is_raw = |c: char| c.is_control() && !"\n\t".contains(c);
-            assert!(
-                matches!(ran.code, Some(0 | 1)) && !ran.stdout.contains(is_raw),
-                "{flag} {args}: {ran:?}"
-            );
+        for flag in ["", "-v", "-c", "--json"].repeat(5) {
+            for args in commands.split('|') {
+                let ran = board.peer.ipmi(&format!("--busy-wait 0 {flag} {args}"));
+                let is_raw = |c: char| c.is_control() && !"\n\t".contains(c);
+                assert!(
+                    matches!(ran.code, Some(0 | 1)) && !ran.stdout.contains(is_raw),
+                    "{flag} {args}: {ran:?}"
+                );
+            }
         }
     }
 }

@@ -43,15 +43,6 @@ fn keys_pass_through_until_the_escape() {
 }
 
 #[test]
-fn the_escape_works_when_the_host_takes_no_keys() {
-    let board = Board::with(Quirks { takes_no_keys: true, ..Quirks::default() });
-    let mut terminal = activate(board.peer, "");
-    terminal.press(&format!("{}~.", "\r~B".repeat(50)));
-    assert_eq!(terminal.exit(), Some(0));
-    assert_eq!(board.state().logins(), 0);
-}
-
-#[test]
 fn a_signal_frees_the_console() {
     let board = Board::start();
     let mut terminal = activate(board.peer, "");
@@ -116,5 +107,18 @@ fn the_first_key_is_not_taken_for_a_repeat_of_the_last_logins() {
         assert!(typed.any(|key| key == b'\r'));
         terminal.press("~.");
         assert_eq!(terminal.exit(), Some(0));
+    }
+}
+
+mod full {
+    use super::*;
+
+    #[test]
+    fn the_escape_works_when_the_host_takes_no_keys() {
+        let board = Board::with(Quirks { takes_no_keys: true, ..Quirks::default() });
+        let mut terminal = activate(board.peer, "");
+        terminal.press(&format!("{}~.", "\r~B".repeat(50)));
+        assert_eq!(terminal.exit(), Some(0));
+        assert_eq!(board.state().logins(), 0);
     }
 }

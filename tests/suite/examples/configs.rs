@@ -101,37 +101,6 @@ fn no_example_is_provisioned_until_its_settings_are_made() {
 }
 
 #[test]
-fn each_arm64_example_stands_beside_its_amd64_twin() {
-    let data = Data::with(&[]);
-    for (name, assets) in EXAMPLES {
-        init(&data, name, &[]);
-        let printed = init(&data, name, &["--arch=arm64"]);
-        assert_has(&printed, &[&format!("fetch {assets} --arch arm64"), &format!("={name}-arm64")]);
-    }
-    data.cli(&["check"]).ok();
-    for (name, assets) in EXAMPLES {
-        for (suffix, console, other) in [("", "ttyS1", "ttyAMA0"), ("-arm64", "ttyAMA0", "ttyS1")] {
-            declare(&data, &format!("{name}{suffix}"));
-            let mut all =
-                fs::read_to_string(data.path(&format!("profiles/{name}{suffix}.yaml"))).unwrap();
-            assert_has(
-                &all,
-                &[&format!("/assets/{assets}{suffix}/"), &format!("console={console},")],
-            );
-            let profile = all.len();
-            for part in ["ignition", "disk-ignition", "generic", "user-data"] {
-                all += &data.cli(&["render", "node1", part]).stdout;
-            }
-            assert!(all.len() > profile && !all.contains(other), "{all}");
-            for path in all.split("assets/").skip(1) {
-                let dir = path.split(['/', ' ']).next().unwrap();
-                assert_eq!(dir.ends_with("-arm64"), !suffix.is_empty(), "{name}{suffix}: {dir}");
-            }
-        }
-    }
-}
-
-#[test]
 fn no_installed_system_reboots_itself_for_an_update() {
     let flatcar = ("/etc/flatcar/update.conf", "REBOOT_STRATEGY=off\n");
     let zincati = ("/etc/zincati/config.d/90-no-updates.toml", "[updates]\nenabled = false\n");
@@ -212,5 +181,50 @@ fn the_installers_scripts_pass_shellcheck() {
         fs::write(&script, data.cli(&["render", "node1", "generic"]).ok()).unwrap();
         // Each uses only some of what they share.
         run(Command::new("shellcheck").arg("--exclude=SC2034,SC2317").arg(script)).ok();
+    }
+}
+
+mod full {
+    use super::*;
+
+    #[test]
+    fn each_arm64_example_stands_beside_its_amd64_twin() {
+        let data = Data::with(&[]);
+        for (name, assets) in EXAMPLES {
+            init(&data, name, &[]);
+            let printed = init(&data, name, &["--arch=arm64"]);
+            assert_has(
+                &printed,
+                &[&format!("fetch {assets} --arch arm64"), &format!("={name}-arm64")],
+            );
+        }
+        data.cli(&["check"]).ok();
+        for (name, assets) in EXAMPLES {
+            for (suffix, console, other) in
+                [("", "ttyS1", "ttyAMA0"), ("-arm64", "ttyAMA0", "ttyS1")]
+            {
+                declare(&data, &format!("{name}{suffix}"));
+                let mut all =
+                    fs::read_to_string(data.path(&format!("profiles/{name}{suffix}.yaml")))
+                        .unwrap();
+                assert_has(
+                    &all,
+                    &[&format!("/assets/{assets}{suffix}/"), &format!("console={console},")],
+                );
+                let profile = all.len();
+                for part in ["ignition", "disk-ignition", "generic", "user-data"] {
+                    all += &data.cli(&["render", "node1", part]).stdout;
+                }
+                assert!(all.len() > profile && !all.contains(other), "{all}");
+                for path in all.split("assets/").skip(1) {
+                    let dir = path.split(['/', ' ']).next().unwrap();
+                    assert_eq!(
+                        dir.ends_with("-arm64"),
+                        !suffix.is_empty(),
+                        "{name}{suffix}: {dir}"
+                    );
+                }
+            }
+        }
     }
 }

@@ -64,28 +64,6 @@ fn a_diskless_key_spends_its_ticket_and_lasts_one_boot() {
 }
 
 #[test]
-fn tokens_are_renewed_and_the_agent_outlasts_its_server() {
-    // An address of its own, so that no other test takes the port between two runs.
-    let pid = std::process::id().to_be_bytes();
-    let address = format!("--agent-address=127.{}.{}.{}:18082", 64 + pid[1], pid[2], pid[3]);
-    let mut server = data(json!({"install": true})).serve(&["--token-lifetime=4", &address]);
-    let mut node = Node::provisioned(&server);
-    let boot = server.machine("node1")["boot_id"].clone();
-    let first = node.token();
-    until("the first token to expire", || server.whoami(&first) == Err("expired".into()));
-    until("a renewed token", || server.whoami(&node.token()).is_ok());
-    assert_eq!(server.machine("node1")["boot_id"], boot);
-
-    server.signal(nix::sys::signal::Signal::SIGKILL);
-    server.wait();
-    node.reset();
-    node.wait_for("log", "cannot connect to");
-    server.restart();
-    until("a token of the next boot", || server.whoami(&node.token()).is_ok());
-    assert_ne!(server.machine("node1")["boot_id"], boot);
-}
-
-#[test]
 fn a_changed_secret_arrives_and_restarts_only_its_unit() {
     let server = data(json!({})).serve(&["--log-level=trace"]);
     put_secret(&server, "shared", "the group's own", &["--group=workers", "--restart=a.service"]);
@@ -260,4 +238,30 @@ fn after_a_soft_reboot_hooks_and_secrets_go_on() {
     until_ready(&server);
     node.shut_down();
     assert_eq!(node.read("ran"), "start\nstop\nstart\nstop\n");
+}
+
+mod full {
+    use super::*;
+
+    #[test]
+    fn tokens_are_renewed_and_the_agent_outlasts_its_server() {
+        // An address of its own, so that no other test takes the port between two runs.
+        let pid = std::process::id().to_be_bytes();
+        let address = format!("--agent-address=127.{}.{}.{}:18082", 64 + pid[1], pid[2], pid[3]);
+        let mut server = data(json!({"install": true})).serve(&["--token-lifetime=4", &address]);
+        let mut node = Node::provisioned(&server);
+        let boot = server.machine("node1")["boot_id"].clone();
+        let first = node.token();
+        until("the first token to expire", || server.whoami(&first) == Err("expired".into()));
+        until("a renewed token", || server.whoami(&node.token()).is_ok());
+        assert_eq!(server.machine("node1")["boot_id"], boot);
+
+        server.signal(nix::sys::signal::Signal::SIGKILL);
+        server.wait();
+        node.reset();
+        node.wait_for("log", "cannot connect to");
+        server.restart();
+        until("a token of the next boot", || server.whoami(&node.token()).is_ok());
+        assert_ne!(server.machine("node1")["boot_id"], boot);
+    }
 }

@@ -53,38 +53,6 @@ fn ignition_writes_the_agent_beside_the_users_files() {
 }
 
 #[test]
-fn cloud_init_runs_the_agents_hook_beside_any_kind_of_vendor_data() {
-    let script = "#!/bin/sh\necho thé vendor >/etc/vendor\n";
-    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-    gzip.write_all(script.as_bytes()).unwrap();
-    let mime = "Content-Type: multipart/mixed; boundary=b\nMIME-Version: 1.0\n\n--b\n\
-                Content-Type: text/x-shellscript\n\n#!/bin/sh\necho the vendor >/etc/vendor\n--b--";
-    let config = "#cloud-config\nwrite_files: [{path: /etc/vendor, content: thé vendor}]\n";
-    Lab::run(|lab| {
-        for vendor in [config.into(), mime.into(), gzip.finish().unwrap()] {
-            let data = data(json!({}));
-            data.write("cloud/user", "#cloud-config\nbootcmd: [echo mine >/etc/own]\n");
-            data.write("cloud/vendor", vendor);
-            profile(
-                &data,
-                SEED,
-                json!({"cloud_id": "user", "rackboot": {"vendor_data_id": "vendor"}}),
-            );
-            let (server, machine) = (data.serve(&[]), lab.machine());
-            machine.cloud_init(&kernel_arguments(&server, MAC));
-            assert_eq!(machine.read("etc/own"), "mine\n");
-            assert!(machine.read("etc/vendor").contains(" vendor"));
-            assert!(
-                machine
-                    .path("etc/systemd/system/multi-user.target.wants/rackboot-agent.service")
-                    .exists()
-            );
-            assert_enrols(&server, &machine.path("etc/rackboot/agent.json"));
-        }
-    });
-}
-
-#[test]
 fn cloud_init_takes_multipart_user_data() {
     let user = "Content-Type: multipart/mixed; boundary=b\nMIME-Version: 1.0\n\n\
                 --b\nContent-Type: text/cloud-config\n\nbootcmd: [\"echo {{.rackboot.token}} >/run/token\"]\n\
@@ -145,6 +113,38 @@ mod full {
                 ignition.join().unwrap().ok();
             });
             assert_eq!(machine.read("sysroot/etc/own"), "mine");
+        });
+    }
+
+    #[test]
+    fn cloud_init_runs_the_agents_hook_beside_any_kind_of_vendor_data() {
+        let script = "#!/bin/sh\necho thé vendor >/etc/vendor\n";
+        let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        gzip.write_all(script.as_bytes()).unwrap();
+        let mime = "Content-Type: multipart/mixed; boundary=b\nMIME-Version: 1.0\n\n--b\n\
+                Content-Type: text/x-shellscript\n\n#!/bin/sh\necho the vendor >/etc/vendor\n--b--";
+        let config = "#cloud-config\nwrite_files: [{path: /etc/vendor, content: thé vendor}]\n";
+        Lab::run(|lab| {
+            for vendor in [config.into(), mime.into(), gzip.finish().unwrap()] {
+                let data = data(json!({}));
+                data.write("cloud/user", "#cloud-config\nbootcmd: [echo mine >/etc/own]\n");
+                data.write("cloud/vendor", vendor);
+                profile(
+                    &data,
+                    SEED,
+                    json!({"cloud_id": "user", "rackboot": {"vendor_data_id": "vendor"}}),
+                );
+                let (server, machine) = (data.serve(&[]), lab.machine());
+                machine.cloud_init(&kernel_arguments(&server, MAC));
+                assert_eq!(machine.read("etc/own"), "mine\n");
+                assert!(machine.read("etc/vendor").contains(" vendor"));
+                assert!(
+                    machine
+                        .path("etc/systemd/system/multi-user.target.wants/rackboot-agent.service")
+                        .exists()
+                );
+                assert_enrols(&server, &machine.path("etc/rackboot/agent.json"));
+            }
         });
     }
 }

@@ -20,7 +20,7 @@ mod full {
         run(&mut command("init")).ok();
         let group = "profile: fedora-coreos-live\nselector: {}\nmetadata: {ssh_authorized_keys: [ssh-ed25519 AAAA]}\n";
         data.write("groups/fedora-coreos-live.yaml", format!("{group}rackboot: {{agent: true}}\n"));
-        run(&mut command("machine add node1 --mac 52:54:00:00:00:01")).ok();
+        run(&mut command("machine add node1 --mac 52:54:00:00:00:01 --ip 127.0.0.1")).ok();
         let serve = "serve --address=127.0.0.1:0 --admin-address=127.0.0.1:0";
         let server = Server::spawn(&data, command(serve));
 

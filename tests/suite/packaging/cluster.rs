@@ -81,6 +81,8 @@ fn a_machine_outside_the_cluster_is_told_only_the_services_address() {
     rack.add_router(true);
     translate(&rack);
     let data = identity::data(json!({}));
+    let machine = format!("macs: ['52:54:00:00:00:01']\nip: {MACHINE}\nlabels: {{role: worker}}\n");
+    data.write("machines/node1.yaml", machine);
     let server = start_pod(&rack, &data);
     let fetch = |url: &str| {
         let curl = ["-fsS", "--max-time", "120", "--noproxy", "*", url];

@@ -15,7 +15,10 @@ const WARNINGS: [&str; 3] = [
 fn data() -> Data {
     Data::with(&[
         ("machines/node1.yaml", "macs: [\"52:54:00:00:00:01\"]\nlabels: {role: cpu}\n"),
-        ("machines/node2.yaml", "macs: [\"52:54:00:00:00:02\"]\nlabels: {role: gpu}\n"),
+        (
+            "machines/node2.yaml",
+            "macs: [\"52:54:00:00:00:02\"]\nip: 127.0.0.2\nlabels: {role: gpu}\n",
+        ),
         ("groups/cpu.yaml", "profile: os\nselector: {role: cpu}\nmetadata: {gpu: false}\n"),
         ("groups/gpu.yaml", "profile: os\nselector: {role: gpu}\nmetadata: {gpu: true}\n"),
         ("profiles/os.yaml", PROFILE),

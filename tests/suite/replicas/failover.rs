@@ -131,56 +131,60 @@ impl Drop for End<'_> {
     }
 }
 
-#[test]
-fn machines_keep_booting_and_nothing_acknowledged_is_lost() {
-    in_own_network(|| {
-        let Some(mut primary) = Postgres::new() else { return };
-        let standby = primary.synchronous_standby();
-        let url =
-            format!("postgres://rackboot@{},{}/rackboot", standby.address(), primary.address());
-        let ([mut a, mut b], nics) = start(&url);
-        let (hall, dirs) = (Hall::default(), [a.data.clone(), b.data.clone()]);
-        thread::scope(|scope| {
-            let (_end, goes_on) = (End(&hall), || !hall.is_over.load(Ordering::Relaxed));
-            for _ in 0..4 {
-                let (hall, nics) = (&hall, &nics);
+mod full {
+    use super::*;
+
+    #[test]
+    fn machines_keep_booting_and_nothing_acknowledged_is_lost() {
+        in_own_network(|| {
+            let Some(mut primary) = Postgres::new() else { return };
+            let standby = primary.synchronous_standby();
+            let url =
+                format!("postgres://rackboot@{},{}/rackboot", standby.address(), primary.address());
+            let ([mut a, mut b], nics) = start(&url);
+            let (hall, dirs) = (Hall::default(), [a.data.clone(), b.data.clone()]);
+            thread::scope(|scope| {
+                let (_end, goes_on) = (End(&hall), || !hall.is_over.load(Ordering::Relaxed));
+                for _ in 0..4 {
+                    let (hall, nics) = (&hall, &nics);
+                    scope.spawn(move || {
+                        while goes_on() {
+                            hall.install(nics)
+                        }
+                    });
+                }
+                let (hall, dirs) = (&hall, &dirs);
                 scope.spawn(move || {
                     while goes_on() {
-                        hall.install(nics)
+                        hall.put_group(dirs)
                     }
                 });
-            }
-            let (hall, dirs) = (&hall, &dirs);
-            scope.spawn(move || {
-                while goes_on() {
-                    hall.put_group(dirs)
-                }
+
+                hall.goes_on("from both");
+                a.signal(Signal::SIGKILL);
+                a.wait();
+                hall.goes_on("without one replica");
+                a.restart();
+                hall.goes_on("from both again");
+                primary.crash();
+                standby.sql("SELECT pg_promote()");
+                hall.goes_on("from the standby");
+                b.signal(Signal::SIGKILL);
+                b.wait();
+                hall.goes_on("without the other replica");
             });
 
-            hall.goes_on("from both");
-            a.signal(Signal::SIGKILL);
-            a.wait();
-            hall.goes_on("without one replica");
-            a.restart();
-            hall.goes_on("from both again");
-            primary.crash();
-            standby.sql("SELECT pg_promote()");
-            hall.goes_on("from the standby");
-            b.signal(Signal::SIGKILL);
-            b.wait();
-            hall.goes_on("without the other replica");
+            // It now knows only what the standby has.
+            b.restart();
+            assert_leases(&b, &hall.leases.lock());
+            for (query, token) in &*hall.installed.lock() {
+                assert!(b.whoami(token).is_ok());
+                assert_eq!(ticket_of(&b.get(query).ok()), None, "{query} installs again");
+            }
+            for number in &*hall.groups.lock() {
+                b.get(&format!("/metadata?number={number}")).ok();
+            }
+            a.logged(&format!("the database is back, at {}", standby.address()));
         });
-
-        // It now knows only what the standby has.
-        b.restart();
-        assert_leases(&b, &hall.leases.lock());
-        for (query, token) in &*hall.installed.lock() {
-            assert!(b.whoami(token).is_ok());
-            assert_eq!(ticket_of(&b.get(query).ok()), None, "{query} installs again");
-        }
-        for number in &*hall.groups.lock() {
-            b.get(&format!("/metadata?number={number}")).ok();
-        }
-        a.logged(&format!("the database is back, at {}", standby.address()));
-    });
+    }
 }

@@ -45,6 +45,9 @@ mod full {
         let mut first = rack.serve(&data, &[&both[..], &dhcp].concat());
         let second = rack.serve(&other, &[&both[..], &["--address=0.0.0.0:8090"]].concat());
 
+        // This balancer hides the machine's address behind its own.
+        first.cli(&["machine", "approve", "node1", "--address=10.77.0.1"]).ok();
+
         // A balancer, in which the first replica dies just as the guest's Linux asks for its config.
         let (listener, doomed) =
             (rack.within("server", || TcpListener::bind("10.77.0.1:80").unwrap()), first.pid());

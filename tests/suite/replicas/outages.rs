@@ -67,19 +67,6 @@ fn while_the_database_is_away_what_needs_no_write_is_served() {
 }
 
 #[test]
-fn a_database_that_hangs_is_left_and_found_again() {
-    let Some((db, [a, _])) = two_replicas(with_plain_profile(), &[]) else { return };
-    db.signal_all(Signal::SIGSTOP);
-    // More than there are threads to wait in.
-    thread::scope(|scope| (0..150).for_each(|_| _ = scope.spawn(|| a.get(PLAIN).ok())));
-    a.logged("lost the database");
-    assert_eq!(a.get(&format!("/ipxe?mac={MAC}")).status, 503);
-    db.signal_all(Signal::SIGCONT);
-    a.logged("the database is back");
-    ticket(&a);
-}
-
-#[test]
 fn dhcp_acknowledges_no_lease_until_the_database_is_back() {
     in_own_network(|| {
         let (Some(mut db), nic) = (Postgres::new(), Nic::plug_into("rack", "10.77.0.1/24")) else {
@@ -110,43 +97,60 @@ fn with_standby() -> Option<(Postgres, Postgres, Server, String)> {
     Some((primary, standby, data.serve(&[&flag(&url)]), flag(&url)))
 }
 
-#[test]
-fn a_primary_that_was_replaced_and_still_runs_is_left_even_by_a_replica_that_only_reads() {
-    let Some((_primary, standby, idle, database)) = with_standby() else { return };
-    let token = token(&idle, &ticket(&idle));
-    assert!(idle.whoami(&token).is_ok());
-    idle.cli(&["machine", "timeline", "node1"]).ok();
-    standby.sql("SELECT pg_promote()");
-    beside(&idle.data).serve(&[&database]).cli(&["token", "revoke", "node1"]).ok();
-    idle.logged(&format!("the database is back, at {}", standby.address()));
-    assert_eq!(idle.whoami(&token), Err("revoked".into()));
-}
+mod full {
+    use super::*;
 
-#[test]
-fn a_primary_that_has_lost_its_standby_counts_as_away_until_that_is_back() {
-    let Some((primary, mut standby, server, _)) = with_standby() else { return };
-    standby.crash();
-    server.logged("the database is away");
-    assert_eq!(server.get("/readyz").status, 503);
-    server.get(PLAIN).ok();
-    // Each try leaves a session that waits for the standby, unless it is cancelled.
-    let waiting = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND query LIKE '%KEY SHARE'";
-    until("one try at most to be waiting", || ["0", "1"].contains(&&*primary.sql(waiting)));
-    assert!(!server.log().contains("the database is back"));
-    standby.start();
-    server.logged("the database is back");
-    ticket(&server);
-}
+    #[test]
+    fn a_frozen_replica_loses_its_locks_however_much_news_waits_for_it() {
+        let Some(db) = Postgres::new() else { return };
+        let server = Data::with(&[]).serve(&[&flag(&db.socket_url())]);
+        server.signal(Signal::SIGSTOP);
+        db.sql("SELECT count(pg_notify('rackboot', repeat('x', 7000) || n)) FROM generate_series(1, 1000) n");
+        until("its locks to go", || {
+            db.sql("SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'") == "0"
+        });
+        server.signal(Signal::SIGCONT);
+        server.logged("the database is back");
+    }
 
-#[test]
-fn a_frozen_replica_loses_its_locks_however_much_news_waits_for_it() {
-    let Some(db) = Postgres::new() else { return };
-    let server = Data::with(&[]).serve(&[&flag(&db.socket_url())]);
-    server.signal(Signal::SIGSTOP);
-    db.sql("SELECT count(pg_notify('rackboot', repeat('x', 7000) || n)) FROM generate_series(1, 1000) n");
-    until("its locks to go", || {
-        db.sql("SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'") == "0"
-    });
-    server.signal(Signal::SIGCONT);
-    server.logged("the database is back");
+    #[test]
+    fn a_primary_that_has_lost_its_standby_counts_as_away_until_that_is_back() {
+        let Some((primary, mut standby, server, _)) = with_standby() else { return };
+        standby.crash();
+        server.logged("the database is away");
+        assert_eq!(server.get("/readyz").status, 503);
+        server.get(PLAIN).ok();
+        // Each try leaves a session that waits for the standby, unless it is cancelled.
+        let waiting = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND query LIKE '%KEY SHARE'";
+        until("one try at most to be waiting", || ["0", "1"].contains(&&*primary.sql(waiting)));
+        assert!(!server.log().contains("the database is back"));
+        standby.start();
+        server.logged("the database is back");
+        ticket(&server);
+    }
+
+    #[test]
+    fn a_primary_that_was_replaced_and_still_runs_is_left_even_by_a_replica_that_only_reads() {
+        let Some((_primary, standby, idle, database)) = with_standby() else { return };
+        let token = token(&idle, &ticket(&idle));
+        assert!(idle.whoami(&token).is_ok());
+        idle.cli(&["machine", "timeline", "node1"]).ok();
+        standby.sql("SELECT pg_promote()");
+        beside(&idle.data).serve(&[&database]).cli(&["token", "revoke", "node1"]).ok();
+        idle.logged(&format!("the database is back, at {}", standby.address()));
+        assert_eq!(idle.whoami(&token), Err("revoked".into()));
+    }
+
+    #[test]
+    fn a_database_that_hangs_is_left_and_found_again() {
+        let Some((db, [a, _])) = two_replicas(with_plain_profile(), &[]) else { return };
+        db.signal_all(Signal::SIGSTOP);
+        // More than there are threads to wait in.
+        thread::scope(|scope| (0..150).for_each(|_| _ = scope.spawn(|| a.get(PLAIN).ok())));
+        a.logged("lost the database");
+        assert_eq!(a.get(&format!("/ipxe?mac={MAC}")).status, 503);
+        db.signal_all(Signal::SIGCONT);
+        a.logged("the database is back");
+        ticket(&a);
+    }
 }

@@ -243,7 +243,7 @@ resource "terraform_data" "late" {
         let all = [1, 2, 3].map(|number| Metal::new(&server, number));
         let node = |(number, it): (u8, &Metal)| {
             let role = if number == 1 { "controller" } else { "worker" };
-            let ip = format!("192.0.2.{number}");
+            let ip = format!("127.0.0.{number}");
             (format!("n{number}"), json!({"role": role, "mac": it.mac, "ip": ip, "bmc": it.bmc()}))
         };
         let passwords = json!({"n1": "password", "n2": "password", "n3": "password"});
@@ -260,14 +260,14 @@ resource "terraform_data" "late" {
         assert!(!tofu.apply([11, 0, 0]).contains("Warning"));
         tofu.assert_settled();
         assert_has(&all[0].host().ignition, &["data:,server"]);
-        assert_has(&all[2].host().ignition, &["agent%20--server%20https%3A%2F%2F192.0.2.1%3A6443"]);
+        assert_has(&all[2].host().ignition, &["agent%20--server%20https%3A%2F%2F127.0.0.1%3A6443"]);
         for metal in &all {
             assert_eq!(metal.read("run/secrets/join_key"), "the-join-key");
             metal.wait_for("calls", "restart k3s.service");
         }
         assert_has(
             tofu.output("known_hosts").as_str().unwrap(),
-            &[&format!("n2,192.0.2.2 {HOST_KEY}\n")],
+            &[&format!("n2,127.0.0.2 {HOST_KEY}\n")],
         );
         tofu.destroy();
         assert!(all.iter().all(|it| !it.is_on() && it.host().installs == 1));

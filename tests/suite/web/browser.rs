@@ -109,6 +109,7 @@ pub mod full {
             let machine = json!({"macs": [format!("52:54:00:77:{high:02x}:{low:02x}")], "labels": {"rack": (number / 48).to_string()}});
             data.write(&format!("machines/node{number}.json"), machine.to_string());
         }
-        browse(&data.serve(&[ADMIN]), "crowd");
+        // The browser's script boots them all from one address.
+        browse(&data.serve(&[ADMIN, "--trust=open"]), "crowd");
     }
 }
