@@ -1,8 +1,6 @@
 //! Following changes to the catalog, and moving a renamed group's secrets.
 
-use std::time::Duration;
-
-use tokio::{sync::watch, time::timeout};
+use tokio::sync::watch;
 
 use super::{
     MAX_EACH, Secrets,
@@ -16,8 +14,6 @@ use crate::{
     state::{Owner, StoredSecret, Tx},
     token::SealingKey,
 };
-
-const LONGEST_RENAME: Duration = Duration::from_secs(10);
 
 /// A secret whose name the new group has already stays where it is. Returns what it did, for the log.
 fn move_secrets(
@@ -89,16 +85,6 @@ impl Secrets {
         self.store_definitions(&choice).await?;
         *self.groups.announced.lock() = Some(choice);
         Ok(())
-    }
-
-    /// Waits for a rename's secrets to move, so that one which is put now does not move with them.
-    pub(super) async fn until_settled(&self, group: &str) -> Result<()> {
-        let mut changes = self.catalog_changes();
-        let check =
-            || self.groups.with_view(&self.records, |view| view.choice())?.check_settled(group);
-        let wait = async { while check().is_err() && changes.changed().await.is_ok() {} };
-        let _ = timeout(LONGEST_RENAME, wait).await;
-        check()
     }
 
     async fn store_definitions(&self, choice: &Choice) -> Result<()> {

@@ -12,7 +12,7 @@ use std::{
 use parking_lot::Mutex;
 use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
-use tokio::sync::watch;
+use tokio::{sync::watch, time::timeout};
 
 use crate::{
     boot::{self, MachineRef, Refusal, Result, SecretAccess},
@@ -247,5 +247,14 @@ impl GroupHistory {
         };
         view.advance(snapshot, now);
         Ok(work(view))
+    }
+
+    /// Waits for a rename's secrets to move, so that one which is put now does not move with them.
+    pub(super) async fn until_settled(&self, records: &Records, group: &str) -> Result<()> {
+        let mut changes = self.changes.subscribe();
+        let check = || self.with_view(records, |view| view.choice())?.check_settled(group);
+        let wait = async { while check().is_err() && changes.changed().await.is_ok() {} };
+        let _ = timeout(ABSENCE, wait).await;
+        check()
     }
 }

@@ -166,7 +166,7 @@ impl Secrets {
             )));
         }
         if let Scope::Group(group) = &owner {
-            self.until_settled(group).await?;
+            self.groups.until_settled(&self.records, group).await?;
         }
         let (key, scope) = (self.keys.loaded()?.sealing.clone(), owner.clone());
         let (name, value) = (name.to_owned(), value.to_vec());
