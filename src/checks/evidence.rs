@@ -1,12 +1,12 @@
 //! Which credentials a machine's next boot would get, and which machines nothing places.
 
-use std::net::IpAddr;
+use std::{net::IpAddr, time::Duration};
 
 use super::Checker;
 use crate::{
     boot::{
         self, Action, AddressSource, Claim, Credentials, Decision, MachineRecord, MachineRef,
-        Orderer, Placement, Plan, Request, Result, script,
+        MachineState, Orderer, Placement, Plan, Request, Result, script,
     },
     configs::{Needs, uses_agent},
     model::{Timestamp, Trust},
@@ -24,6 +24,11 @@ pub struct Evidence {
 pub enum Unplaced {
     Refused(IpAddr),
     NoAddress,
+}
+
+fn lately_refused(machine: &MachineState, now: Timestamp) -> Option<IpAddr> {
+    let latest = machine.addresses.refused.first()?;
+    now.is_within(latest.last, Duration::from_secs(24 * 3600)).then_some(latest.address)
 }
 
 impl Checker {
@@ -92,8 +97,8 @@ impl Checker {
                     holds_token && !plan.install
                 })
             };
-            if let Some(refused) = record.machine().addresses.refused.first() {
-                found.push((subject.name, Unplaced::Refused(refused.address)));
+            if let Some(address) = lately_refused(record.machine(), now) {
+                found.push((subject.name, Unplaced::Refused(address)));
             } else if trust == Trust::Network
                 && !self.settings.hears_dhcp
                 && !record.is_keyed()
@@ -114,7 +119,7 @@ impl Checker {
         {
             after.clone_from(&last.name);
             found.extend(page.iter().filter_map(|stored| {
-                let address = stored.addresses.refused.first()?.address;
+                let address = lately_refused(stored, now)?;
                 let subject = MachineRef::of_record(&snapshot, stored);
                 subject.declared.is_none().then_some((subject.name, Unplaced::Refused(address)))
             }));

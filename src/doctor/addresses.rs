@@ -17,7 +17,7 @@ pub fn findings(unplaced: Vec<(String, Unplaced)>) -> Vec<Finding> {
     let warnings = [
         list(&refused).map(|list| {
             format!(
-                "requests were not believed for {list}; if that was the machine, run `rackboot machine approve NAME --address IP`, and otherwise `rackboot machine approve NAME --forget-addresses`"
+                "in the last day, requests were not believed for {list}; if that was the machine, run `rackboot machine approve NAME --address IP`"
             )
         }),
         list(&unknown).map(|list| {

@@ -29,6 +29,8 @@ fn part(name: &str) -> PathBuf {
     run(Command::new(script).arg(name)).ok().trim_end().into()
 }
 
+const FIRST_DISK: &str = "/dev/disk/by-path/pci-0000:00:01.0-scsi-0:0:0:0";
+
 /// A copy of one of a part's disks.
 fn disk(rack: &Rack, name: &str, file: &str) -> Option<PathBuf> {
     let copy = rack.dir().join(file);
@@ -68,7 +70,9 @@ impl<'a> Site<'a> {
             .replace("keys: []", &format!("keys: [{}]", read(&key.with_extension("pub"))))
             .replace("mirror.example.com", &format!("10.77.0.1\n  mirror_key: |\n    {mirror_key}"))
             .replace("packages: []", settings);
-        data.write("groups/debian-install.yaml", group);
+        // Of two disks, the kernel calls whichever answers first /dev/sda.
+        let disk = if hardware.second_disk.is_some() { FIRST_DISK } else { "/dev/sda" };
+        data.write("groups/debian-install.yaml", group.replace("/dev/sda", disk));
 
         let mut labels = "system: debian-install".to_owned();
         if hardware.firmware == Firmware::SecureBoot {
