@@ -3,6 +3,7 @@
 mod context;
 mod credentials;
 mod render;
+mod turns;
 
 use std::sync::Arc;
 
@@ -15,4 +16,5 @@ pub struct Renderer {
     pub identity: Arc<Identity>,
     pub keys: Arc<Keys>,
     pub secrets: Arc<Secrets>,
+    pub turns: turns::Turns,
 }

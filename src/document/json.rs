@@ -2,11 +2,11 @@
 
 use serde::de::IgnoredAny;
 
-use super::node::{Entry, MAX_DEPTH, Node, Problem, Value};
+use super::node::{Entry, MAX_DEPTH, MAX_VALUES, Node, Problem, Value};
 
 pub fn parse(text: &str) -> Result<Node, Problem> {
     serde_json::from_str::<IgnoredAny>(text).map_err(|error| invalid(error.line(), &error))?;
-    Walker { rest: text, line: 1 }.node(0)
+    Walker { rest: text, line: 1, values: 0 }.node(0)
 }
 
 fn invalid(line: usize, error: &serde_json::Error) -> Problem {
@@ -21,6 +21,7 @@ fn invalid(line: usize, error: &serde_json::Error) -> Problem {
 struct Walker<'a> {
     rest: &'a str,
     line: usize,
+    values: usize,
 }
 
 impl Walker<'_> {
@@ -37,6 +38,10 @@ impl Walker<'_> {
         let line = self.line;
         if depth > MAX_DEPTH {
             return Err(Problem::too_deep(line));
+        }
+        self.values += 1;
+        if self.values > MAX_VALUES {
+            return Err(Problem::new(line, "the JSON holds over a million values; split it"));
         }
         let value = if is_map {
             let mut entries = Vec::new();

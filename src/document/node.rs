@@ -1,6 +1,8 @@
 //! The tree that both formats are parsed into.
 
 pub const MAX_DEPTH: usize = 64;
+/// A value of two bytes takes over a hundred in memory.
+pub const MAX_VALUES: usize = 1 << 20;
 
 /// A complaint about one line.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -5,11 +5,10 @@ use std::collections::{HashMap, HashSet};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_saphyr::granit_parser::{Event, Options, Parser, ScalarStyle, ScanError};
 
-use super::node::{Entry, MAX_DEPTH, Node, Problem, Value};
+use super::node::{Entry, MAX_DEPTH, MAX_VALUES, Node, Problem, Value};
 
 /// Bounds the bytes that anchors and aliases may copy, far above any real file.
 const MAX_COPIED: usize = 8 << 20;
-const MAX_EVENTS: usize = 1 << 20;
 /// Bounds the repeats that are noted, and the lines of each.
 const MAX_REPEATS: usize = 100;
 
@@ -55,7 +54,7 @@ pub fn parse(text: &str) -> Result<Stream, Problem> {
     let mut builder = Builder::default();
     for (count, event) in Parser::new_from_str_with_options(text, options).enumerate() {
         let (event, span) = event.map_err(|error| invalid(&error))?;
-        if count > MAX_EVENTS {
+        if count > MAX_VALUES {
             return Err(Problem::new(
                 span.start.line(),
                 "the YAML holds over a million values; split it",

@@ -44,7 +44,8 @@ pub async fn serve_agents(
             .inspect_err(|error| tracing::debug!("{peer} agent: {error}"))
             .ok()
             .and_then(|io| {
-                let fingerprint = key_fingerprint(io.get_ref().1.peer_certificates()?.first()?)?;
+                let fingerprint =
+                    key_fingerprint(io.get_ref().get_ref().1.peer_certificates()?.first()?)?;
                 let caller = Arc::new(Peer { fingerprint, address: peer.ip() });
                 Some(Connection::new(io, caller).holding(limit.admit(peer.ip())?))
             });

@@ -24,11 +24,14 @@ use tonic::transport::{Server, server::Connected};
 use super::{Api, Caller, gate, routes};
 use crate::{
     model::ClientCertificate,
-    transport::{ControlSocket, Listener, PerAddressLimit, Permit, Shutdown, TlsServer},
+    transport::{
+        ControlSocket, Listener, PerAddressLimit, Permit, Shutdown, TlsServer,
+        connection::{self, Watched},
+    },
 };
 
 /// Handshakes under way. Until one ends, its peer is a stranger.
-const HANDSHAKES: usize = 256;
+const HANDSHAKES: usize = 2048;
 const CONNECTIONS: usize = 4096;
 const CONNECTIONS_EACH: usize = 1024;
 /// Calls at once on one connection. A client queues any more.
@@ -42,33 +45,50 @@ pub async fn serve_tls(listener: Listener, tls: TlsServer, api: Arc<Api>, shutdo
     serve(connections, api.clone(), shutdown).await;
 }
 
-/// Each connection, as its handshake ends.
+pub(super) type Secured = Watched<TlsStream<TcpStream>>;
+
+/// Each connection, as its handshake ends. One that stays silent yields to those that come later.
 pub(super) fn handshakes(
     listener: Listener,
     tls: TlsServer,
-) -> BoxStream<'static, (io::Result<TlsStream<TcpStream>>, SocketAddr)> {
-    let begun = stream::unfold((listener, Arc::new(tls)), |(listener, tls)| async {
-        let ((stream, peer, _), acceptor) = (listener.accept().await, tls.clone());
-        Some((async move { (acceptor.accept(stream).await, peer) }, (listener, tls)))
+) -> BoxStream<'static, (io::Result<Secured>, SocketAddr)> {
+    let (tls, room) = (Arc::new(tls), connection::connection_pool(HANDSHAKES, HANDSHAKES));
+    let accepted = stream::unfold(listener, |listener| async {
+        // Lets one that was evicted close, before its descriptor is needed.
+        tokio::task::yield_now().await;
+        Some((listener.accept().await, listener))
     });
-    begun.buffer_unordered(HANDSHAKES).boxed()
+    let begun = accepted.filter_map(move |(stream, peer, _)| {
+        let (tls, admitted) = (tls.clone(), connection::admit(&room, peer.ip()));
+        std::future::ready(admitted.map(|(holder, place, descriptor)| async move {
+            let shaken = tokio::select! {
+                shaken = tls.accept(stream) => shaken,
+                () = holder.evicted() => Err(io::ErrorKind::TimedOut.into()),
+            };
+            drop(place);
+            (shaken.map(|stream| Watched::new(stream, holder, descriptor)), peer)
+        }))
+    });
+    begun.buffer_unordered(usize::MAX).boxed()
 }
 
 fn operator(
     api: &Api,
     limit: &PerAddressLimit,
-    shaken: io::Result<TlsStream<TcpStream>>,
+    shaken: io::Result<Secured>,
     peer: SocketAddr,
-) -> Option<Connection<TlsStream<TcpStream>>> {
+) -> Option<Connection<Secured>> {
     let refused = |error: &io::Error| match error.kind() {
         // A probe that only opens the port.
-        io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset => {}
+        io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset | io::ErrorKind::TimedOut => {
+        }
         _ => tracing::warn!(
             "gRPC client {peer} was refused: {error}; check its certificate and its CA"
         ),
     };
     let stream = shaken.inspect_err(refused).ok()?;
-    let certificate = ClientCertificate::from_der(stream.get_ref().1.peer_certificates()?.first()?);
+    let certificate =
+        ClientCertificate::from_der(stream.get_ref().get_ref().1.peer_certificates()?.first()?);
     let certificate = certificate
         .inspect_err(|error| tracing::warn!("gRPC client {peer} was refused: {error:#}"))
         .ok()?;

@@ -141,8 +141,10 @@ impl Content {
 
     fn piece(&self, range: Range<u64>) -> Piece {
         match &self.source {
+            Source::Memory(bytes) if range == (0..self.size) => Piece::Ready(bytes.clone()),
+            // A slice would hold the whole in memory, and be counted as its own length.
             Source::Memory(bytes) => {
-                Piece::Ready(bytes.slice(range.start as usize..range.end as usize))
+                Piece::Ready(bytes[range.start as usize..range.end as usize].to_vec().into())
             }
             Source::File(file) => Piece::Unread(file.clone(), range),
         }
@@ -181,9 +183,14 @@ fn assemble(content_type: &str, pieces: Vec<Piece>, outbox: Option<Outbox>) -> R
         Piece::Unread(_, range) => range.end - range.start,
     };
     let length: u64 = pieces.iter().map(length).sum();
-    let body = match pieces.as_slice() {
-        [Piece::Ready(bytes)] => reply::whole(bytes.clone()),
-        _ => streamed(pieces.into(), outbox),
+    let ready = pieces.iter().map(|piece| match piece {
+        Piece::Ready(bytes) => Some(bytes.clone()),
+        Piece::Unread(..) => None,
+    });
+    let body = match ready.collect::<Option<Vec<_>>>().as_deref() {
+        Some([bytes]) => reply::whole(bytes.clone()),
+        Some(all) => reply::whole(all.concat().into()),
+        None => streamed(pieces.into(), outbox),
     };
     Response::new(body)
         .header(header::CONTENT_TYPE, content_type)

@@ -44,7 +44,7 @@ impl Routes {
         call: &Call,
     ) -> Result<Bytes, Refusal> {
         match call.is_probe() {
-            true => self.netboot.probe_config(via, part),
+            true => self.netboot.probe_config(via, part).await,
             false => self.netboot.config(via, part, call.is_patient).await,
         }
     }

@@ -156,12 +156,11 @@ impl Netboot {
     }
 
     /// What a request would get, with stand-ins for credentials. It changes nothing.
-    pub fn probe_config(&self, via: Via<'_>, part: ConfigKind) -> Result<Bytes> {
+    pub async fn probe_config(&self, via: Via<'_>, part: ConfigKind) -> Result<Bytes> {
         let Asked { context, record, .. } = self.locate(via, part)?;
-        Ok(self
-            .renderer
-            .render_preview(&context?, part, record.as_ref().map(MachineRecord::machine), None)?
-            .body)
+        let (context, machine) = (context?, record.as_ref().map(MachineRecord::machine));
+        let render = || self.renderer.render_preview(&context, part, machine, None);
+        Ok(self.renderer.turns.take(context.request.peer, render).await?.body)
     }
 
     /// A client that `is_patient` will wait for an approval however long it takes.
@@ -174,7 +173,7 @@ impl Netboot {
             let (_, boot) = known;
             let since = self.hold(boot, &waits).await?.filter(|_| !is_patient);
             let source = self.keys.boot_url(&boot.base_url, &boot.id)? + "/approved/ignition";
-            return self.forwarding_config(context, part, since, &source)?.ok_or(waits);
+            return self.forwarding_config(context, part, since, &source).await?.ok_or(waits);
         }
         let admission = context.as_ref().map_err(Refusal::clone).and_then(|context| {
             check_exists(context, part)?;
@@ -199,7 +198,8 @@ impl Netboot {
                 let own = waiting.find(|own| Some(own.address) == request.peer && !is_patient);
                 let source =
                     format!("{}/approved/ignition?{}", request.base_url, request.raw_query);
-                self.forwarding_config(context, part, own.map(|own| own.since), &source)?
+                self.forwarding_config(context, part, own.map(|own| own.since), &source)
+                    .await?
                     .ok_or(refusal)
             }
             (_, admission) if is_stranger => Ok(self.serve(&asked, part, admission?).await?.body),
@@ -285,7 +285,8 @@ impl Netboot {
             None => Grant::Nothing,
         };
         let machine = record.as_ref().map(MachineRecord::machine);
-        let mut rendered = self.renderer.render(context, part, machine, grant)?;
+        let (turns, peer) = (&self.renderer.turns, context.request.peer);
+        let render = || self.renderer.render(context, part, machine, grant);
         let installer = match purpose {
             Some(Purpose::Disk) => true,
             _ => {
@@ -294,13 +295,19 @@ impl Netboot {
                         || machine.is_none_or(|it| it.lifecycle != Lifecycle::Installed))
             }
         };
-        if context.takes_agent(part) {
-            let files = self
-                .identity
-                .agent_files(&context.request.base_url, record.as_ref().zip(purpose))
-                .await?;
-            rendered.body = context.add_agent(part, &rendered.body, &files, installer)?;
-        }
+        let enrols = record.as_ref().zip(purpose);
+        let files = match context.takes_agent(part) {
+            true => Some(self.identity.agent_files(&context.request.base_url, enrols).await?),
+            false => None,
+        };
+        let render_with_agent = || {
+            let mut rendered = render()?;
+            if let Some(files) = &files {
+                rendered.body = context.add_agent(part, &rendered.body, files, installer)?;
+            }
+            Result::Ok(rendered)
+        };
+        let rendered = turns.take(peer, render_with_agent).await?;
 
         if let (Some(planned), Some(record)) = (planned, &record) {
             let asked = request.as_ref();

@@ -61,7 +61,7 @@ impl Netboot {
     }
 
     /// For an Ignition that would soon give up: a config that only names `source`, for it to retry.
-    pub(super) fn forwarding_config(
+    pub(super) async fn forwarding_config(
         &self,
         context: &RenderContext,
         part: ConfigKind,
@@ -72,8 +72,11 @@ impl Netboot {
         if !is_due || part != ConfigKind::Ignition || !context.runs_ignition() {
             return Ok(None);
         }
-        let real = self.renderer.render_preview(context, part, None, None)?.body;
-        let real: Value = serde_json::from_slice(&real).map_err(Refusal::broken)?;
+        let render = || {
+            let real = self.renderer.render_preview(context, part, None, None)?.body;
+            serde_json::from_slice::<Value>(&real).map_err(Refusal::broken)
+        };
+        let real = self.renderer.turns.take(context.request.peer, render).await?;
         let ignition = json!({"version": real["ignition"]["version"], "config": {"replace": {"source": source}}});
         Ok(Some(json!({"ignition": ignition}).to_string().into()))
     }

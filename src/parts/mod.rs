@@ -119,6 +119,7 @@ impl Parts {
             identity: identity.clone(),
             keys: keys.clone(),
             secrets: secrets.clone(),
+            turns: Default::default(),
         });
         let checker = Arc::new(Checker {
             assets: assets.clone(),

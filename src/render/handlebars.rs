@@ -40,21 +40,8 @@ pub struct Program {
 
 impl Program {
     pub fn compile(source: &str, uses: &mut Uses) -> Result<Self, SyntaxError> {
-        let nesting = nesting::of_handlebars(source)?;
-        let compile = |source: &str| {
-            handlebars::Template::compile(source).map_err(|error| {
-                let cause = match error.reason() {
-                    TemplateErrorReason::InvalidSyntax(_) => {
-                        "this is not Handlebars; close each {{ and block, write keys with no \
-                         leading dot, and write \\{{ for two braces"
-                            .to_owned()
-                    }
-                    reason => format!("{reason}; correct the template"),
-                };
-                (error.pos().map_or(0, |(line, _)| line), cause)
-            })
-        };
-        let mut tree = compile(source)?;
+        let nesting::Outline { deepest: nesting, cuts } = nesting::of_handlebars(source)?;
+        let mut tree = compile_in_pieces(source, &cuts)?;
         let meter = compile(&["{{", METER, "}}"].concat())?.elements;
         Survey { uses, meter }.block(&mut tree, 0)?;
         Ok(Self { tree, nesting })
@@ -85,6 +72,50 @@ impl Program {
         match self.tree.render(&REGISTRY, &context, &mut state, &mut sink) {
             Ok(()) => Ok(Output { text: sink.text, marks: Vec::new() }),
             Err(error) => Err(explain(template, &error)),
+        }
+    }
+}
+
+fn compile(source: &str) -> Result<handlebars::Template, SyntaxError> {
+    handlebars::Template::compile(source).map_err(|error| {
+        let cause = match error.reason() {
+            TemplateErrorReason::InvalidSyntax(_) => {
+                "this is not Handlebars; close each {{ and block, write keys with no leading dot, \
+                 and write \\{{ for two braces"
+                    .to_owned()
+            }
+            reason => format!("{reason}; correct the template"),
+        };
+        (error.pos().map_or(0, |(line, _)| line), cause)
+    })
+}
+
+fn compile_in_pieces(source: &str, cuts: &[usize]) -> Result<handlebars::Template, SyntaxError> {
+    let (mut whole, mut start, mut lines) = (handlebars::Template::new(), 0, 0);
+    for end in cuts.iter().copied().chain([source.len()]) {
+        // It stands for the text that follows, since a tag at the very end is trimmed differently.
+        let next = if end < source.len() { "x" } else { "" };
+        let mut piece = compile(&[&source[start..end], next].concat())
+            .map_err(|(line, cause)| (line + lines, cause))?;
+        if let Some(TemplateElement::RawString(text)) = piece.elements.last_mut() {
+            text.truncate(text.len().saturating_sub(next.len()));
+        }
+        move_down(&mut piece, lines);
+        whole.elements.extend(piece.elements);
+        whole.mapping.extend(piece.mapping);
+        (start, lines) = (end, lines + source[start..end].matches('\n').count());
+    }
+    Ok(whole)
+}
+
+fn move_down(tree: &mut handlebars::Template, lines: usize) {
+    tree.mapping.iter_mut().for_each(|place| place.0 += lines);
+    for element in &mut tree.elements {
+        if let TemplateElement::HelperBlock(call) = element {
+            call.template
+                .iter_mut()
+                .chain(&mut call.inverse)
+                .for_each(|tree| move_down(tree, lines));
         }
     }
 }
@@ -286,5 +317,51 @@ impl handlebars::Output for Sink<'_> {
         }
         self.text += text;
         self.expansion.spend(text.len()).map_err(io::Error::other)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_template_in_pieces_gives_what_the_library_gives_for_the_whole() {
+        let parts = [
+            "{{a}}",
+            "{{~a}}",
+            "{{a~}}",
+            "{{{a}}}",
+            "{{ a }}",
+            "{{! note }}",
+            "{{!-- }} --}}",
+            "text",
+            "{ ",
+            "}",
+            " ",
+            "\t",
+            "\n",
+            "\r\n",
+            "\u{a0}",
+            "\\{{",
+            "\\\\{{a}}",
+            "{{#if a}}\n b\n{{else}}c{{/if}}",
+            "{{~#if b~}} {{a}} {{else if a}}\n{{a}}\n{{/if~}}",
+            "{{#each list}}\n{{this}}\n{{/each}}",
+        ];
+        let data = serde_json::json!({"a": "A", "b": false, "list": [1, 2]});
+        let context = Context::wraps(data).unwrap();
+        let render = |tree: handlebars::Template| {
+            let rendered = tree.renders(&REGISTRY, &context, &mut RenderContext::new(None));
+            rendered.map_err(|error| error.line_no)
+        };
+        let mut random = fastrand::Rng::with_seed(1);
+        for round in 0..150 {
+            let mut source: String = (0..300).flat_map(|_| random.choice(parts)).collect();
+            source += ["", "\n{{#if a}}\n{{missing}}{{/if}}", "{{a}} \n"][round % 3];
+            let cuts = nesting::of_handlebars(&source).unwrap().cuts;
+            assert!(!cuts.is_empty());
+            let pieces = compile_in_pieces(&source, &cuts).map(render);
+            assert_eq!(pieces, compile(&source).map(render), "{source:?} cut at {cuts:?}");
+        }
     }
 }

@@ -7,6 +7,22 @@ use super::expansion::SyntaxError;
 /// The Go parser limits how blocks nest, but also recurses for each `else if`.
 const MAX_ELSE: usize = 150;
 const MAX_HANDLEBARS: usize = 32;
+/// For each tag, the Handlebars parser counts the lines from the start of its text. So it is given a
+/// piece at a time, of about this length.
+const PIECE: usize = 1024;
+/// A block cannot be cut. This bounds the bytes that are counted again, to about a second's worth.
+const MAX_RECOUNTED: usize = 1 << 29;
+/// Each takes some hundreds of bytes in memory.
+const MAX_TAGS: usize = 250_000;
+
+#[derive(Default)]
+pub struct Outline {
+    /// How deeply blocks and brackets nest.
+    pub deepest: usize,
+    /// Offsets outside every block, each before text or a plain expression. No tag's effect on white
+    /// space reaches past one.
+    pub cuts: Vec<usize>,
+}
 
 pub fn check_go(source: &str) -> Result<(), SyntaxError> {
     let (mut open, mut chained, mut rest) = (Vec::new(), 0, source);
@@ -36,10 +52,27 @@ pub fn check_go(source: &str) -> Result<(), SyntaxError> {
     Ok(())
 }
 
-/// How deeply blocks and brackets nest.
-pub fn of_handlebars(source: &str) -> Result<usize, SyntaxError> {
+pub fn of_handlebars(source: &str) -> Result<Outline, SyntaxError> {
     let (mut open, mut depth, mut deepest, mut rest) = (Vec::new(), 0, 0, source);
+    let (mut cuts, mut tags, mut recounted, mut past_raw_block) = (Vec::new(), 0, 0, false);
     while let Some((text, tag)) = rest.split_once("{{") {
+        let is_plain = tag.starts_with(char::is_alphabetic) && !tag.starts_with("else");
+        // The text still begins with the end of the last tag.
+        let words = text.trim_start_matches('}').trim_start();
+        let at = source.len() - rest.len() + text.len() - words.len();
+        let may_cut = depth == 0 && !past_raw_block && (is_plain || !words.is_empty());
+        if may_cut
+            && !source[..at].ends_with(['\\', '{'])
+            && at - cuts.last().unwrap_or(&0) >= PIECE
+        {
+            cuts.push(at);
+        }
+        tags += 1;
+        recounted += source.len() - tag.len() - cuts.last().unwrap_or(&0);
+        if tags > MAX_TAGS || recounted > MAX_RECOUNTED {
+            let cause = "there are too many tags in one file or block; move some to a file that it includes";
+            return Err((line_of(tag, source), cause.into()));
+        }
         if text.ends_with('\\') && !text.ends_with("\\\\") {
             rest = tag.strip_prefix("{{").unwrap_or(tag);
             continue;
@@ -66,9 +99,11 @@ pub fn of_handlebars(source: &str) -> Result<usize, SyntaxError> {
             return Err((line_of(tag, source), cause));
         }
         let opens_raw_block = tag.strip_prefix("{{").is_some_and(|it| !it.starts_with('/'));
+        // Where the parser takes a raw block to end is not followed here, so nothing later is cut.
+        past_raw_block |= opens_raw_block;
         rest = if opens_raw_block { after(tail, "{{{{") } else { tail };
     }
-    Ok(deepest)
+    Ok(Outline { deepest, cuts })
 }
 
 /// How deeply brackets nest in a Handlebars tag, and what follows the tag.

@@ -25,7 +25,7 @@ use super::{
 use crate::{
     metrics::Metrics,
     netboot::Netboot,
-    transport::{RequestQueue, udp::Envelope},
+    transport::{Holder, NoRoom, Place, RequestQueue, udp::Envelope},
 };
 
 const INBOX: usize = 32;
@@ -112,22 +112,38 @@ impl Server {
             (Some(inbox), message) => _ = inbox.try_send(message),
             (None, Message::Datagram(_)) => self.shared.count("no_transfer"),
             (None, _) if self.stopping.load(Ordering::Relaxed) => {}
-            // An error would end the boot.
-            (None, Message::Request(request, local))
-                if sessions.len() >= self.shared.options.max_transfers =>
-            {
-                if request.name.len() <= MAX_WAITING_NAME {
-                    self.with_line(|line| line.join(from, (request, local), Instant::now()));
+            (None, Message::Request(request, local)) => match self.admit(from) {
+                Ok(admitted) => {
+                    self.with_line(|line| line.leave(from));
+                    self.begin(&mut sessions, from, (request, local), admitted);
                 }
-                self.shared.warn(
-                    "overloaded",
-                    format_args!("TFTP clients are waiting their turn; raise --tftp-max-transfers"),
-                );
-            }
-            (None, Message::Request(request, local)) => {
-                self.begin(&mut sessions, from, request, local);
-            }
+                // An error would end the boot.
+                Err(NoRoom::ForAnyone) => {
+                    if request.name.len() <= MAX_WAITING_NAME {
+                        self.with_line(|line| line.join(from, (request, local), Instant::now()));
+                    }
+                    self.shared.warn(
+                        "overloaded",
+                        format_args!(
+                            "TFTP clients are waiting their turn; raise --tftp-max-transfers"
+                        ),
+                    );
+                }
+                // It may not fill the line either, since that holds DHCP back.
+                Err(NoRoom::ForAddress) => self.shared.warn(
+                    "too_many_from_one",
+                    format_args!(
+                        "{} has its share of TFTP's transfers; raise --tftp-max-transfers",
+                        from.ip()
+                    ),
+                ),
+            },
         }
+    }
+
+    fn admit(&self, peer: SocketAddr) -> Result<(Arc<Holder>, Place), NoRoom> {
+        let holder = Holder::new(peer.ip());
+        self.shared.transfers.admit(&holder, 1).map(|place| (holder, place))
     }
 
     /// DHCP begins no more boots while the line is long, so it hears of each change.
@@ -142,14 +158,20 @@ impl Server {
         self: &Arc<Self>,
         sessions: &mut Sessions,
         peer: SocketAddr,
-        request: Request,
-        local: IpAddr,
+        (request, local): (Request, IpAddr),
+        (holder, place): (Arc<Holder>, Place),
     ) {
         let (sender, inbox) = mpsc::channel(INBOX);
         sessions.insert(peer, sender);
-        let (session, server) =
-            (Session { shared: self.shared.clone(), peer, inbox }, self.clone());
-        tokio::spawn(session.run(request, local, move |inbox| server.next_request(peer, inbox)));
+        let (server, mut place) = (self.clone(), Some(place));
+        let session = Session { shared: self.shared.clone(), peer, inbox, holder: holder.clone() };
+        tokio::spawn(session.run(request, local, move |inbox| {
+            if holder.is_evicted() {
+                server.sessions.lock().remove(&peer);
+                return None;
+            }
+            server.next_request(peer, inbox, &mut place)
+        }));
     }
 
     /// Ends a session, unless its client has asked for something more. Firmware asks for the file
@@ -158,6 +180,7 @@ impl Server {
         self: &Arc<Self>,
         peer: SocketAddr,
         inbox: &mut mpsc::Receiver<Message>,
+        place: &mut Option<Place>,
     ) -> Option<(Request, IpAddr)> {
         let mut sessions = self.sessions.lock();
         while let Ok(message) = inbox.try_recv() {
@@ -166,10 +189,16 @@ impl Server {
             }
         }
         sessions.remove(&peer);
-        if !self.stopping.load(Ordering::Relaxed)
-            && let Some((peer, (request, local))) = self.with_line(|line| line.next(Instant::now()))
+        *place = None;
+        while !self.stopping.load(Ordering::Relaxed)
+            && let Some((peer, asked)) = self.with_line(|line| line.next(Instant::now()))
         {
-            self.begin(&mut sessions, peer, request, local);
+            match self.admit(peer) {
+                Ok(admitted) => self.begin(&mut sessions, peer, asked, admitted),
+                Err(NoRoom::ForAddress) => continue,
+                Err(NoRoom::ForAnyone) => {}
+            }
+            break;
         }
         None
     }

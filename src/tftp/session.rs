@@ -25,7 +25,10 @@ use super::{
     source::{READERS, Source, to_netascii},
     transfer::{Burst, End, Step, Transfer},
 };
-use crate::{boot::RefusalKind, transport::Permit};
+use crate::{
+    boot::RefusalKind,
+    transport::{Holder, Permit},
+};
 
 /// What the listening socket received from a session's client.
 pub enum Message {
@@ -38,6 +41,7 @@ pub struct Session {
     pub shared: Arc<Shared>,
     pub peer: SocketAddr,
     pub inbox: mpsc::Receiver<Message>,
+    pub holder: Arc<Holder>,
 }
 
 /// The way to the client, from the address that it asked.
@@ -59,11 +63,19 @@ impl Session {
         mut self,
         request: Request,
         local: IpAddr,
-        next_request: impl Fn(&mut mpsc::Receiver<Message>) -> Option<(Request, IpAddr)>,
+        mut next_request: impl FnMut(&mut mpsc::Receiver<Message>) -> Option<(Request, IpAddr)>,
     ) {
         let mut next = Some((request, local));
         while let Some((request, local)) = next {
-            next = self.serve(&request, local).await.unwrap_or_else(|error| {
+            let evicted = self.holder.evicted();
+            let served = tokio::select! {
+                served = self.serve(&request, local) => served,
+                () = evicted => {
+                    self.shared.count("yielded");
+                    Ok(None)
+                }
+            };
+            next = served.unwrap_or_else(|error| {
                 let (name, peer) = (request.name.escape_ascii(), self.peer.ip());
                 let what = format_args!("cannot send {name} to {peer} over TFTP: {error}");
                 self.shared.warn("failed", what);
@@ -114,12 +126,6 @@ impl Session {
         let (shared, peer) = (self.shared.clone(), self.peer.ip());
         let Some(stranger) = shared.unanswered.admit(peer) else {
             shared.count("too_many_unanswered");
-            return Ok(None);
-        };
-        let Some(_permit) = shared.transfers.admit(peer) else {
-            let what =
-                format_args!("{peer} has half of TFTP's transfers; raise --tftp-max-transfers");
-            shared.warn("too_many_from_one", what);
             return Ok(None);
         };
         let mut link = self.connect(local).await?;
@@ -195,6 +201,9 @@ impl Session {
                     continue;
                 }
                 Step::Send(burst) => {
+                    if transfer.has_just_moved() {
+                        self.holder.note_progress();
+                    }
                     self.send(link, &burst).await;
                     continue;
                 }

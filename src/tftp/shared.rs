@@ -1,15 +1,20 @@
 //! What the listener and every session work with.
 
-use std::{io, net::SocketAddr, sync::Arc};
+use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
 use crate::{
     metrics::Metrics,
     netboot::Netboot,
-    transport::{PerAddressLimit, udp::ServerSocket},
+    transport::{FairShare, PerAddressLimit, ShareLimits, udp::ServerSocket},
 };
 
 /// Transfers to one address that it has not answered. Forged requests can aim no more at it.
 const UNANSWERED_PER_ADDRESS: usize = 64;
+/// A transfer that has not moved for this long yields to a client that waits. Losing the same block
+/// three times takes 7 s.
+const STALLED: Duration = Duration::from_secs(10);
+/// A machine may have a probe for the size, and a transfer that it has given up, beside its own.
+const KEPT_PER_ADDRESS: usize = 4;
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -30,7 +35,7 @@ pub struct Shared {
     pub netboot: Arc<Netboot>,
     pub metrics: Arc<Metrics>,
     pub unanswered: PerAddressLimit,
-    pub transfers: PerAddressLimit,
+    pub transfers: FairShare,
 }
 
 impl Shared {
@@ -42,9 +47,13 @@ impl Shared {
     ) -> io::Result<Self> {
         let socket = ServerSocket::bind(address, None)?;
         let unanswered = PerAddressLimit::each(UNANSWERED_PER_ADDRESS);
-        // One address may hide a whole hall, but must not shut the others out.
-        let transfers =
-            PerAddressLimit::each((options.max_transfers / 2).max(UNANSWERED_PER_ADDRESS));
+        let transfers = FairShare::new(ShareLimits {
+            total: options.max_transfers,
+            // One address may hide a whole hall.
+            per_address: (options.max_transfers / 2).max(UNANSWERED_PER_ADDRESS),
+            kept: KEPT_PER_ADDRESS,
+            patience: STALLED,
+        });
         Ok(Self { socket, options, netboot, metrics, unanswered, transfers })
     }
 

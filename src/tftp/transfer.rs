@@ -98,6 +98,11 @@ impl Transfer {
         self.answered
     }
 
+    /// Whether what was last sent answers an acknowledgement, and repeats nothing for lack of one.
+    pub fn has_just_moved(&self) -> bool {
+        self.answered && self.sends == 1
+    }
+
     /// Adds the next bytes of the file. None at all mark its end.
     pub fn feed(&mut self, bytes: Bytes) {
         self.read_all = bytes.is_empty();

@@ -1,30 +1,31 @@
 //! HTTP connections: their limits, their timeouts and their end.
 
+mod budget;
 mod reply;
 mod sendfile;
 
-use std::{convert::Infallible, io, net::IpAddr, sync::Arc, time::Duration};
+use std::{convert::Infallible, net::IpAddr, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use futures_util::stream::BoxStream;
-use http_body_util::{BodyExt, Either, Full, Limited, StreamBody};
+use http_body_util::{BodyExt, Limited};
 use hyper::{
-    Request, Response,
-    body::{Frame, Incoming},
+    Request, StatusCode,
+    body::{Body as _, Incoming},
+    header,
     service::service_fn,
 };
 use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
     server::conn::auto::Builder,
 };
-pub use reply::{Amend, typed, whole};
+pub use reply::{Amend, Body, Reply, typed, whole};
 pub use sendfile::Outbox;
-use tokio::{
-    io::{AsyncRead, AsyncWrite},
-    sync::Semaphore,
-};
+use tokio::io::{AsyncRead, AsyncWrite};
 
-use super::{Listener, Shutdown, TlsServer};
+use super::{
+    Holder, Listener, Shutdown, TlsServer,
+    connection::{self, Watched},
+};
 
 /// No route takes more than a small form.
 const MAX_BODY: usize = 64 * 1024;
@@ -34,11 +35,10 @@ const HEAD_TIME: Duration = Duration::from_secs(30);
 /// Also the most that waits in memory for one slow reader, beside the chunk that was just read.
 const BUFFER: usize = 64 * 1024;
 const STREAMS: u32 = 64;
+/// One address may hide a whole hall. This bounds the buffers that it can fill.
+const CONNECTIONS_EACH: usize = 4096;
 
 const BUSY: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\nRetry-After: 2\r\nContent-Length: 0\r\nConnection: close\r\n\r\n";
-
-pub type Body = Either<Full<Bytes>, StreamBody<BoxStream<'static, io::Result<Frame<Bytes>>>>>;
-pub type Reply = Response<Body>;
 
 pub trait Handler: Send + Sync + 'static {
     const MAX_CONNECTIONS: usize;
@@ -70,13 +70,13 @@ pub async fn serve<H: Handler>(
     shutdown: Shutdown,
 ) {
     let (tls, routes) = (tls.map(Arc::new), Arc::new(routes));
-    let room = Arc::new(Semaphore::new(H::MAX_CONNECTIONS));
+    let room = connection::connection_pool(H::MAX_CONNECTIONS, CONNECTIONS_EACH);
     loop {
         let (stream, peer, local) = tokio::select! {
             accepted = listener.accept() => accepted,
             () = shutdown.begun() => return,
         };
-        let Ok(place) = room.clone().try_acquire_owned() else {
+        let Some((holder, place, descriptor)) = connection::admit(&room, peer.ip()) else {
             if tls.is_none() {
                 let _ = socket2::SockRef::from(&stream).send(BUSY);
             }
@@ -84,30 +84,44 @@ pub async fn serve<H: Handler>(
         };
         let (tls, link) = (tls.clone(), Link { peer: peer.ip(), local: local.ip(), outbox: None });
         let (routes, stopping) = (routes.clone(), shutdown.clone());
-        shutdown.spawn(async move {
+        let evicted = holder.evicted();
+        let served = async move {
             match tls {
                 None => {
                     let (socket, outbox) = sendfile::Socket::new(stream);
                     let link = Link { outbox: Some(outbox), ..link };
-                    converse(socket, false, link, routes, &stopping).await;
+                    let socket = Watched::new(socket, holder.clone(), descriptor);
+                    converse(socket, false, (link, holder), routes, &stopping).await;
                 }
                 Some(tls) => match Box::pin(tls.accept(stream)).await {
                     Ok(stream) => {
                         let http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
-                        Box::pin(converse(stream, http2, link, routes, &stopping)).await;
+                        let stream = Watched::new(stream, holder.clone(), descriptor);
+                        Box::pin(converse(stream, http2, (link, holder), routes, &stopping)).await;
                     }
                     Err(error) => tracing::debug!("{peer} HTTPS: {error}"),
                 },
             }
+        };
+        shutdown.spawn(async move {
+            tokio::select! { () = served => {}, () = evicted => {} }
             drop(place);
         });
+        // Lets one that was evicted close, before its descriptor is needed.
+        tokio::task::yield_now().await;
     }
+}
+
+fn busy() -> Reply {
+    typed("text/plain", "503 too many replies are under way; try again\n")
+        .code(StatusCode::SERVICE_UNAVAILABLE)
+        .header(header::RETRY_AFTER, 2)
 }
 
 async fn converse(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     http2: bool,
-    link: Link,
+    (link, holder): (Link, Arc<Holder>),
     routes: Arc<impl Handler>,
     shutdown: &Shutdown,
 ) {
@@ -129,9 +143,17 @@ async fn converse(
     let builder = if http2 { builder.http2_only() } else { builder.http1_only() };
 
     let peer = link.peer;
-    let service = service_fn(move |request| {
-        let (routes, link) = (routes.clone(), link.clone());
-        Box::pin(async move { Ok::<_, Infallible>(routes.answer(request, link).await) })
+    let service = service_fn(move |request: Request<Incoming>| {
+        let (routes, link, holder) = (routes.clone(), link.clone(), holder.clone());
+        let answer = async move {
+            let has_body = !request.body().is_end_stream();
+            let body =
+                has_body.then(|| budget::BODIES.admit(&holder, MAX_BODY)).transpose().ok()?;
+            let reply = routes.answer(request, link).await;
+            drop(body);
+            budget::charge(reply, &holder).await
+        };
+        Box::pin(async move { Ok::<_, Infallible>(answer.await.unwrap_or_else(busy)) })
     });
     let connection = builder.serve_connection(TokioIo::new(stream), service);
     tokio::pin!(connection);
@@ -164,7 +186,7 @@ mod tests {
 
         async fn answer(&self, mut request: Request<Incoming>, _: Link) -> Reply {
             let body = read_body(request.body_mut()).await.unwrap_or_else(Bytes::from);
-            Response::new(Either::Left(Full::new(body)))
+            Reply::new(whole(body))
         }
     }
 
@@ -204,7 +226,8 @@ mod tests {
             let (link, shutdown) =
                 (Link { peer: address, local: address, outbox: None }, Shutdown::default());
             client.write_all(sent.as_bytes()).await.unwrap();
-            let served = converse(stream, false, link, Arc::new(Echo), &shutdown);
+            let served =
+                converse(stream, false, (link, Holder::new(address)), Arc::new(Echo), &shutdown);
             tokio::time::timeout(2 * limit, served).await.expect(sent);
             assert!(start.elapsed() >= limit && rest(client).await.contains(said), "{sent}");
         }

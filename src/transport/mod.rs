@@ -2,6 +2,8 @@
 
 mod authority;
 mod client_certificate;
+pub mod connection;
+mod fair_share;
 pub mod fetch;
 pub mod http;
 mod listen;
@@ -15,6 +17,7 @@ mod trust;
 pub mod udp;
 
 pub use authority::{Authority, Identity};
+pub use fair_share::{FairShare, Holder, NoRoom, Place, ShareLimits};
 pub use listen::{Listener, explain_bind_error};
 pub use per_address_limit::{PerAddressLimit, Permit};
 pub use request_queue::RequestQueue;

@@ -22,7 +22,11 @@ impl<Client: Copy + Eq + Hash, Request> RequestQueue<Client, Request> {
     }
 
     pub fn waiting(&self) -> usize {
-        self.order.len()
+        self.requests.len()
+    }
+
+    pub fn leave(&mut self, client: Client) {
+        self.requests.remove(&client);
     }
 
     /// A client that asks again keeps its place. Returns `false` if there is no room.

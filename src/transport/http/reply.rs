@@ -1,13 +1,18 @@
 //! Making responses.
 
+use std::io;
+
 use bytes::Bytes;
-use http_body_util::{Either, Full};
+use futures_util::stream::BoxStream;
+use http_body_util::{Either, Full, StreamBody};
 use hyper::{
     Response, StatusCode,
+    body::Frame,
     header::{self, HeaderName, HeaderValue},
 };
 
-use super::{Body, Reply};
+pub type Body = Either<Full<Bytes>, StreamBody<BoxStream<'static, io::Result<Frame<Bytes>>>>>;
+pub type Reply = Response<Body>;
 
 pub trait Amend {
     /// A value that no header can hold is left out.

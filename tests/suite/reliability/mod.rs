@@ -6,3 +6,4 @@ mod crashes;
 mod floods;
 mod hosts;
 mod limits;
+mod overload;
