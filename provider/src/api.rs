@@ -36,8 +36,18 @@ pub fn settings() -> Vec<Field> {
     ]
 }
 
+/// There is none until a month before the end. After the end, the server refuses and says why.
+fn expiry_warning(name: &str, pem: &str) -> Option<String> {
+    let (_, block) = x509_parser::pem::parse_x509_pem(pem.as_bytes()).ok()?;
+    let validity = block.parse_x509().ok()?.validity().clone();
+    (validity.time_to_expiration()?.whole_days() < 30).then(|| {
+        let end = validity.not_after;
+        format!("the provider's {name} expires on {end}; get a new one from `rackboot cert issue`")
+    })
+}
+
 /// It connects at the first call, and again whenever the connection is lost.
-pub fn channel(settings: &Value) -> Result<Channel> {
+pub fn channel(settings: &Value, warnings: &mut Vec<String>) -> Result<Channel> {
     let setting = |name: &str, variable: &str| {
         ensure!(!settings[name].is_unknown(), "the provider's {name} is not known until apply");
         if let Some(text) = settings[name].as_str() {
@@ -50,9 +60,10 @@ pub fn channel(settings: &Value) -> Result<Channel> {
         }
         fs::read_to_string(&given).with_context(|| format!("cannot read {given} ({variable})"))
     };
-    let pem = |name, variable| {
+    let mut pem = |name, variable| {
         let text = setting(name, variable)?;
         ensure!(text.contains("-----BEGIN"), "the provider's {name} is not PEM; use file(PATH)");
+        warnings.extend(expiry_warning(name, &text));
         Ok(text)
     };
     let endpoint = setting("endpoint", "RACKBOOT_ENDPOINT")?;

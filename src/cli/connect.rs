@@ -4,11 +4,13 @@ use std::{io::ErrorKind, path::PathBuf, sync::Arc};
 
 use anyhow::{anyhow, ensure};
 
+use super::output;
 use crate::{
     client::{Client, Credentials},
     grpc,
     host::{default_data_path, require_directory},
     maintenance::Directories,
+    model::{ClientCertificate, Timestamp},
     server,
     state::StateDir,
     transport::connect_control,
@@ -96,6 +98,18 @@ impl Server {
                 certificate: self.cert_file.clone(),
                 key: self.key_file.clone(),
             };
+            for path in [&self.cert_file, &self.ca_file] {
+                let read =
+                    std::fs::read(path).ok().and_then(|pem| ClientCertificate::from_pem(&pem).ok());
+                // Once it has expired, the call's own error says so.
+                let (now, path) = (Timestamp::now(), path.display());
+                if let Some(warning) = read
+                    .filter(|read| read.expires >= now)
+                    .and_then(|read| read.expiry_warning(now))
+                {
+                    output::note(format_args!("warning: {path}: {warning}"));
+                }
+            }
             return Client::connect(endpoint, &credentials).await.map(Some);
         }
         self.find_local().await

@@ -13,7 +13,7 @@ use crate::{
     assets::Assets,
     boot::{MachineRef, Result},
     checks::Checker,
-    model::Timestamp,
+    model::{ClientCertificate, Timestamp},
     power::Power,
     records::Records,
     tasks::Blocking,
@@ -40,6 +40,7 @@ impl Doctor {
         let (mut findings, clock, logins) =
             tokio::join!((self.host)(), self.examine_clock(), self.examine_bmcs());
         findings.push(clock);
+        findings.extend(self.examine_clients());
         findings.extend(
             self.records.automation_advice().map(|advice| Finding::warning("automation", advice)),
         );
@@ -70,6 +71,15 @@ impl Doctor {
         findings.extend(unplaced.into_iter().flat_map(addresses::findings));
         findings.extend(logins);
         findings
+    }
+
+    fn examine_clients(&self) -> impl Iterator<Item = Finding> {
+        let known =
+            self.records.store().ok().and_then(|store| store.read(|tx| tx.certificates()).ok());
+        let in_use = ClientCertificate::in_use(known.unwrap_or_default()).into_iter();
+        let warnings =
+            in_use.filter_map(|certificate| certificate.expiry_warning(Timestamp::now()));
+        warnings.map(|warning| Finding::warning("certificates", warning))
     }
 
     async fn examine_clock(&self) -> Finding {

@@ -23,7 +23,7 @@ use tonic::transport::{Server, server::Connected};
 
 use super::{Api, Caller, gate, routes};
 use crate::{
-    model::ClientCertificate,
+    model::{ClientCertificate, Timestamp},
     transport::{
         ControlSocket, Listener, PerAddressLimit, Permit, Shutdown, TlsServer,
         connection::{self, Watched},
@@ -98,6 +98,11 @@ fn operator(
         );
         return None;
     };
+    if let Some(warning) = certificate.expiry_warning(Timestamp::now())
+        && api.metrics.network.is_news(&certificate.key)
+    {
+        tracing::warn!("gRPC client {peer}: {warning}");
+    }
     let caller = Caller(api.access.remote_actor(certificate, peer.ip()));
     Some(Connection::new(stream, caller).holding(place))
 }

@@ -57,6 +57,24 @@ impl ClientCertificate {
     pub const ISSUE: &str = "issue certificate";
     /// The digits of a key that are shown to people.
     pub const ID_DIGITS: usize = 12;
+    /// How long before its end any certificate is warned of.
+    pub const NOTICE: std::time::Duration = std::time::Duration::from_secs(30 * 24 * 3600);
+
+    pub fn expiry_warning(&self, now: Timestamp) -> Option<String> {
+        let Self { name, expires, .. } = self;
+        let verb = if *expires < now { "expired" } else { "expires" };
+        (*expires < now + Self::NOTICE).then(|| {
+            format!("the certificate of {name:?} {verb} at {expires}; get a new one from `rackboot cert issue`")
+        })
+    }
+
+    /// Those that are not revoked, and that no later one of the same name has replaced.
+    pub fn in_use(mut all: Vec<Self>) -> Vec<Self> {
+        all.retain(|certificate| certificate.revoked.is_none());
+        all.sort_by(|one, two| (&one.name, two.expires).cmp(&(&two.name, one.expires)));
+        all.dedup_by(|later, first| later.name == first.name);
+        all
+    }
 }
 
 impl fmt::Display for ClientCertificate {

@@ -3,6 +3,7 @@
 mod authority;
 mod client_certificate;
 pub mod connection;
+mod expired;
 mod fair_share;
 pub mod fetch;
 pub mod http;

@@ -12,7 +12,7 @@ use rustls::{
 use tokio::{net::TcpStream, time::timeout};
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 
-use super::Identity;
+use super::{Identity, expired::EvenIfExpired};
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 
@@ -131,7 +131,7 @@ fn configure(
             certificates(pem, "CA")?.into_iter().try_for_each(|root| roots.add(root))?;
             let verifier =
                 WebPkiClientVerifier::builder_with_provider(roots.into(), provider()).build()?;
-            builder.with_client_cert_verifier(verifier)
+            builder.with_client_cert_verifier(Arc::new(EvenIfExpired(verifier)))
         }
     };
     let key = PrivateKeyDer::from_pem_slice(key)

@@ -8,7 +8,7 @@ use crate::{
     boot::{Lifecycle, Refusal, Result},
     leases::Leases,
     metrics::{Metrics, counter, gauge, single},
-    model::TemplateKind,
+    model::{ClientCertificate, TemplateKind},
     presence::Presence,
     records::Records,
     snapshot::Severity,
@@ -67,6 +67,13 @@ impl Scraper {
         let online = self.presence.count_online() as f64;
         single(now, "rackboot_agents_online", "Agents that are checking in.", online)?;
         let Some(counts) = counts else { return Ok(()) };
+        let known =
+            self.records.store().ok().and_then(|store| store.read(|tx| tx.certificates()).ok());
+        let in_use = ClientCertificate::in_use(known.unwrap_or_default());
+        if let Some(first) = in_use.iter().map(|certificate| certificate.expires.seconds()).min() {
+            let help = "When the first of the clients' certificates expires.";
+            single(now, "rackboot_client_certificate_expiry_seconds", help, first as f64)?;
+        }
         let count = |name| counts.iter().find(|it| it.0 == name).map_or(0.0, |it| it.1 as f64);
         let machines =
             [Discovered, Installing, Installed, Failed].map(|it| (it.name(), count(it.name())));

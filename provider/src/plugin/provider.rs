@@ -143,10 +143,11 @@ impl wire::provider_server::Provider for Provider {
     }
 
     async fn configure_provider(&self, request: Request<Settings>) -> Answer<Verdict> {
-        let channel = api::channel(&decode(request.into_inner().value)?);
+        let mut warnings = Vec::new();
+        let channel = api::channel(&decode(request.into_inner().value)?, &mut warnings);
         *self.channel.lock().unwrap_or_else(|it| it.into_inner()) =
             Some(channel.map_err(|error| format!("{error:#}")));
-        Ok(Response::new(Verdict::default()))
+        Ok(Response::new(Verdict { diagnostics: warnings.into_iter().map(warning).collect() }))
     }
 
     async fn validate_resource_config(&self, request: Request<Object>) -> Answer<Verdict> {

@@ -15,7 +15,7 @@ const MAKE: &str = r#"
 common='subjectKeyIdentifier=hash
 basicConstraints=CA:FALSE
 nsComment="generated"'
-openssl req -x509 -newkey "rsa:$1" -nodes -keyout ca.key -out ca.crt -subj /CN=fake-ca -config /dev/null \
+openssl req -x509 -newkey "rsa:$1" -nodes -keyout ca.key -out ca.crt -days 365 -subj /CN=fake-ca -config /dev/null \
     -addext basicConstraints=critical,CA:true,pathlen:0 -addext keyUsage=critical,digitalSignature,cRLSign,keyCertSign \
     -addext subjectKeyIdentifier=hash
 issue() {
