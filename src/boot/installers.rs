@@ -7,13 +7,20 @@ use crate::{
 };
 
 /// Kernel arguments with which well-known installers write to a disk unattended.
-const INSTALLER_ARGS: [&str; 6] = [
+const INSTALLER_ARGS: [&str; 13] = [
     "coreos.inst.install_dev=",
     "autoinstall",
     "preseed/url=",
     "auto=true",
     "inst.ks=",
     "autoyast=",
+    "ks=",
+    "inst.auto=",
+    "preseed/file=",
+    "auto-install/enable=true",
+    "partman-auto/disk=",
+    "subiquity.autoinstallpath=",
+    "harvester.install.automatic=true",
 ];
 const INSTALLER_COMMANDS: [&str; 3] =
     ["flatcar-install", "coreos-install", "coreos-installer install"];

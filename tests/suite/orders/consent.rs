@@ -62,3 +62,30 @@ fn nothing_is_asked_of_a_script_or_where_no_installed_disk_is_at_stake() {
         assert_eq!(rack.open(&format!("machine provision {arguments}")).exit(), Some(0));
     }
 }
+
+#[test]
+fn a_profile_whose_arguments_plainly_install_counts_as_an_installer() {
+    let rack = Plan::machines(1).start();
+    rack.install(1);
+    rack.put("profiles/unmarked", rack::profile("installer", json!({})));
+    rack.put("groups/unmarked", rack::group("unmarked", "unmarked", "/dev/sda"));
+    rack.relabel(1, "system=unmarked");
+    for argument in [
+        "coreos.inst.install_dev=/dev/sda",
+        "quiet ks=http://192.0.2.1/ks",
+        "preseed/file=/a",
+        "inst.auto=http://192.0.2.1/a",
+    ] {
+        let mut unmarked = rack::profile("installer", json!({}));
+        unmarked["boot"]["args"] = json!([argument, "url=${boot_url}"]);
+        rack.put("profiles/unmarked", unmarked);
+        assert_has(&rack.run("machine provision node01 --dry-run").ok(), &["wipes the installed"]);
+        let mut terminal = rack.open("machine provision node01");
+        terminal.expect("wipe the disk of node01");
+        terminal.press("n\n");
+        assert_eq!(terminal.exit(), Some(1));
+        rack.run("machine lock node01").ok();
+        rack.run("machine provision node01").fails_with(&["locked"]);
+        rack.run("machine unlock node01").ok();
+    }
+}
