@@ -8,10 +8,12 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, ensure};
 use nix::sys::statfs::{FsType, TMPFS_MAGIC, statfs};
+use parking_lot::Mutex;
 use prost::Message;
 
+use super::Paths;
 use crate::{
     client::v1::{Assignment, Hooks},
     host::{self, IfThere},
@@ -21,8 +23,6 @@ use crate::{
 
 pub const STARTED: &str = "started";
 pub const STOPPED: &str = "stopped";
-/// Kept so that a restarted agent can run its stop hooks with no server.
-const HOOKS: &str = "hooks";
 const SESSION: &str = "session";
 const TOKENS: &str = "tokens";
 const SECRETS: &str = "secrets";
@@ -58,28 +58,55 @@ pub fn load_session(run_dir: &Path) -> String {
     })
 }
 
-pub struct RunDir(PathBuf);
+/// Whether another process would find the same one.
+pub fn is_session_kept(run_dir: &Path, session: &str) -> bool {
+    fs::read_to_string(run_dir.join(SESSION)).is_ok_and(|kept| kept == session)
+}
+
+/// Kept so that an agent that has not reached the server since its boot can run its stop hooks.
+pub fn save_hooks(path: &Path, hooks: &Hooks) -> anyhow::Result<()> {
+    if load_hooks(path) == *hooks { Ok(()) } else { write_private(path, &hooks.encode_to_vec()) }
+}
+
+pub fn load_hooks(path: &Path) -> Hooks {
+    Hooks::decode(&fs::read(path).unwrap_or_default()[..]).unwrap_or_default()
+}
+
+pub struct RunDir {
+    path: PathBuf,
+    may_hold_secrets: bool,
+    /// In memory too, since a full tmpfs may take no file.
+    marks: Mutex<BTreeSet<&'static str>>,
+}
 
 impl RunDir {
-    pub fn open(path: &Path) -> anyhow::Result<Self> {
-        for name in [TOKENS, SECRETS] {
-            let made = DirBuilder::new().recursive(true).mode(0o700).create(path.join(name));
-            made.with_context(|| {
-                format!("cannot create {}; run as root, or change --run-dir", path.display())
-            })?;
+    pub fn open(Paths { run_dir, secrets_on_disk, .. }: &Paths) -> anyhow::Result<Self> {
+        let mut dir = Self {
+            path: std::path::absolute(run_dir)?,
+            may_hold_secrets: false,
+            marks: Mutex::default(),
+        };
+        match dir.make() {
+            Err(error) if error.kind() == ErrorKind::StorageFull => {}
+            made => made.with_context(|| {
+                format!("cannot create {}; run as root, or change --run-dir", run_dir.display())
+            })?,
         }
-        if !statfs(path).is_ok_and(|it| [TMPFS_MAGIC, RAMFS_MAGIC].contains(&it.filesystem_type()))
-        {
-            tracing::warn!(
-                "{} is not on tmpfs, so tokens and secrets will reach a disk",
-                path.display()
-            );
-        }
-        Ok(Self(std::path::absolute(path)?))
+        let found = dir.path.ancestors().find_map(|path| statfs(path).ok());
+        dir.may_hold_secrets = *secrets_on_disk
+            || found
+                .is_some_and(|found| [TMPFS_MAGIC, RAMFS_MAGIC].contains(&found.filesystem_type()));
+        Ok(dir)
+    }
+
+    fn make(&self) -> std::io::Result<()> {
+        let make =
+            |name| DirBuilder::new().recursive(true).mode(0o700).create(self.path.join(name));
+        [TOKENS, SECRETS].into_iter().try_for_each(make)
     }
 
     pub fn path(&self) -> &Path {
-        &self.0
+        &self.path
     }
 
     /// Adds to `restarts` the unit of each secret that it changed.
@@ -89,13 +116,15 @@ impl RunDir {
         with_secrets: bool,
         restarts: &mut BTreeSet<String>,
     ) -> anyhow::Result<()> {
+        ensure!(
+            self.may_hold_secrets,
+            "{} is not on tmpfs, so no token or secret is written; change the agent's --run-dir, or pass it --secrets-on-disk",
+            self.path.display()
+        );
+        self.make().with_context(|| format!("cannot write {}", self.path.display()))?;
         let tokens = it.tokens.iter().map(|(name, token)| (name.as_str(), token.as_bytes()));
         self.mirror(TOKENS, tokens.collect(), |_| ())?;
-        self.mirror_one(&self.0.join("machine"), it.machine.as_bytes())?;
-        self.mirror_one(
-            &self.0.join(HOOKS),
-            &it.hooks.clone().unwrap_or_default().encode_to_vec(),
-        )?;
+        self.mirror_one(&self.path.join("machine"), it.machine.as_bytes())?;
         if !with_secrets {
             return Ok(());
         }
@@ -108,7 +137,7 @@ impl RunDir {
 
     /// Deletes every token and secret.
     pub fn empty(&self) -> anyhow::Result<()> {
-        for dir in [TOKENS, SECRETS].map(|name| self.0.join(name)) {
+        for dir in [TOKENS, SECRETS].map(|name| self.path.join(name)) {
             for entry in fs::read_dir(&dir).into_iter().flatten().flatten() {
                 let path = entry.path();
                 fs::remove_file(&path)
@@ -125,7 +154,7 @@ impl RunDir {
         files: BTreeMap<&str, &[u8]>,
         mut changed: impl FnMut(&str),
     ) -> anyhow::Result<()> {
-        let dir = self.0.join(dir);
+        let dir = self.path.join(dir);
         for (name, contents) in &files {
             let word = Identifier::try_from(name.to_string()).map_err(|cause| anyhow!(cause))?;
             if self.mirror_one(&dir.join(word.as_str()), contents)? {
@@ -150,24 +179,23 @@ impl RunDir {
 
     /// The tokens and secrets that are there now.
     pub fn credentials(&self) -> Vec<Vec<u8>> {
-        let entries = [TOKENS, SECRETS].into_iter().flat_map(|dir| fs::read_dir(self.0.join(dir)));
+        let entries =
+            [TOKENS, SECRETS].into_iter().flat_map(|dir| fs::read_dir(self.path.join(dir)));
         entries.flatten().flatten().flat_map(|entry| fs::read(entry.path())).collect()
     }
 
-    pub fn hooks(&self) -> Hooks {
-        Hooks::decode(&fs::read(self.0.join(HOOKS)).unwrap_or_default()[..]).unwrap_or_default()
-    }
-
     pub fn is_marked(&self, mark: &str) -> bool {
-        self.0.join(mark).exists()
+        self.marks.lock().contains(mark) || self.path.join(mark).exists()
     }
 
     pub fn unmark(&self, mark: &str) {
-        let _ = fs::remove_file(self.0.join(mark));
+        self.marks.lock().remove(mark);
+        let _ = fs::remove_file(self.path.join(mark));
     }
 
-    pub fn mark(&self, mark: &str) {
-        if let Err(error) = write_private(&self.0.join(mark), b"") {
+    pub fn mark(&self, mark: &'static str) {
+        self.marks.lock().insert(mark);
+        if let Err(error) = write_private(&self.path.join(mark), b"") {
             tracing::warn!("{error:#}");
         }
     }

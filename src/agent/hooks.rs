@@ -71,7 +71,15 @@ async fn execute(
     };
     // A daemon that the hook left behind holds the pipe open, and must not die of its closing.
     if timeout(DRAIN, collect(&mut reader, printed)).await.is_err() {
-        tokio::spawn(async move { tokio::io::copy(&mut reader, &mut tokio::io::sink()).await });
+        // Another process reads it, since this one's descriptors close at an upgrade.
+        let _ = reader.into_blocking_fd().and_then(|pipe| {
+            Command::new("/bin/sh")
+                .args(["-c", "exec cat"])
+                .stdin(pipe)
+                .stdout(Stdio::null())
+                .stderr(Stdio::null())
+                .spawn()
+        });
     }
     status
 }

@@ -5,7 +5,7 @@ use std::{env, fs, path::Path};
 use anyhow::Context;
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD as BASE64};
 
-use super::{Paths, files::write_private, link::Link, system::systemctl};
+use super::{Paths, contact::Contact, files::write_private, link::Link, system::systemctl};
 use crate::{
     model::AgentConfig,
     render::{AGENT_UNIT, agent_unit},
@@ -21,11 +21,14 @@ pub async fn join(token: &str, paths: &Paths, unit_dir: Option<&Path>) -> anyhow
     // A disk that was cloned holds another machine's key. The new one replaces it only once enrolled,
     // and is written first so that a directory that cannot take it spends no token.
     let (key, waiting) = (pinned::new_agent_key()?, paths.key.with_extension("new"));
-    let link = Link::new(config.clone(), &key, paths)?;
+    let link = Link::new(Contact::of(&config, paths), config.credential.clone(), &key, paths)?;
     write_private(&waiting, key.expose().as_bytes())?;
     let machine = link.check_in("").await.inspect_err(|_| drop(fs::remove_file(&waiting)))?.machine;
     write_private(&paths.key, key.expose().as_bytes())?;
-    let _ = fs::remove_file(&waiting);
+    // The last two are of the machine that this disk was before.
+    for path in [waiting, paths.hooks(), paths.contact()] {
+        let _ = fs::remove_file(path);
+    }
     write_private(
         &paths.config,
         &serde_json::to_vec(&AgentConfig { credential: None, ..config })?,
@@ -51,7 +54,7 @@ fn command_line(paths: &Paths) -> anyhow::Result<String> {
         let text = std::path::absolute(path)?.display().to_string();
         anyhow::Ok(serde_json::to_string(&text)?.replace('%', "%%").replace('$', "$$"))
     };
-    let Paths { config, key, run_dir, ssh_dir, boot_id, tpm } = paths;
+    let Paths { config, key, run_dir, ssh_dir, boot_id, tpm, secrets_on_disk } = paths;
     let mut line = format!("{} agent", quote(&env::current_exe()?)?);
     for (flag, path) in [
         ("config", config),
@@ -63,5 +66,5 @@ fn command_line(paths: &Paths) -> anyhow::Result<String> {
     ] {
         line += &format!(" --{flag} {}", quote(path)?);
     }
-    Ok(line)
+    Ok(line + if *secrets_on_disk { " --secrets-on-disk" } else { "" })
 }

@@ -1,19 +1,23 @@
 //! The agent's connection to the server, made anew whenever it fails.
 
-use std::{fs, sync::Arc, time::Duration};
+use std::{env::consts::ARCH, fs, time::Duration};
 
 use anyhow::{Context, anyhow, bail};
+use futures_util::future::select_ok;
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 use tonic::{Code, Response, Status};
 
-use super::{Paths, files, tpm::Prover};
+use super::{Paths, binaries::own_hash, contact::Contact, files, tpm::Prover};
 use crate::{
     client::{
         Client,
-        v1::{Assignment, CheckInRequest, ReportRequest, TpmOffer, report_request::News},
+        v1::{
+            Assignment, CheckInRequest, FetchBinaryRequest, ReportRequest, TpmOffer,
+            report_request::News,
+        },
     },
-    model::{AgentConfig, Phase, Sensitive},
+    model::{Phase, Sensitive},
     transport::pinned,
 };
 
@@ -23,15 +27,19 @@ const FIRST_DELAY: Duration = Duration::from_millis(250);
 /// So that a secret that changed while the server was away still arrives within five seconds.
 const LONGEST_DELAY: Duration = Duration::from_secs(4);
 const DELAY_WHEN_REFUSED: Duration = Duration::from_secs(30);
+/// How long one of the server's addresses has to itself, before the next is tried too.
+const HEAD_START: Duration = Duration::from_secs(1);
 
 /// One asks for the keys, and one for the proof. A challenge may go stale, and be given again.
 const MOST_CHALLENGES: usize = 5;
 
 pub struct Link {
-    server: String,
-    tls: Arc<rustls::ClientConfig>,
+    pub contact: Mutex<Contact>,
+    /// Why the last assignment could not be written.
+    pub fault: Mutex<String>,
+    key: Sensitive,
     kernel_boot_id: String,
-    session: String,
+    pub session: String,
     prover: Prover,
     /// Offered until the first answer.
     credential: Mutex<Option<Sensitive>>,
@@ -49,21 +57,26 @@ pub fn is_refusal(error: &anyhow::Error) -> bool {
 }
 
 impl Link {
-    pub fn new(config: AgentConfig, key: &Sensitive, paths: &Paths) -> anyhow::Result<Self> {
+    pub fn new(
+        contact: Contact,
+        credential: Option<Sensitive>,
+        key: &Sensitive,
+        paths: &Paths,
+    ) -> anyhow::Result<Self> {
         let boot_id = fs::read_to_string(&paths.boot_id);
         let boot_id =
             boot_id.with_context(|| format!("cannot read {}", paths.boot_id.display()))?;
         let kernel_boot_id = boot_id.trim().to_owned();
         let unusable = || format!("cannot use {}; run `rackboot agent join`", paths.key.display());
-        let tls = pinned::as_agent(key, &config.authority).with_context(unusable)?;
         let fingerprint = pinned::own_fingerprint(key).with_context(unusable)?;
         Ok(Self {
-            server: config.server,
-            tls,
+            contact: contact.into(),
+            fault: Mutex::default(),
+            key: key.clone(),
             prover: Prover::new(&paths.tpm, kernel_boot_id.clone(), fingerprint),
             kernel_boot_id,
             session: files::load_session(&paths.run_dir),
-            credential: Mutex::new(config.credential),
+            credential: credential.into(),
             client: Mutex::default(),
             left: Default::default(),
         })
@@ -84,6 +97,7 @@ impl Link {
     }
 
     async fn ask(&self, revision: &str, tpm: Option<TpmOffer>) -> anyhow::Result<Assignment> {
+        let Contact { announced, authorities, .. } = self.contact.lock().clone();
         let request = CheckInRequest {
             credential: self.credential.lock().clone().unwrap_or_default().expose().into(),
             kernel_boot_id: self.kernel_boot_id.clone(),
@@ -92,6 +106,11 @@ impl Link {
             orders: Phase::ORDERS.map(|phase| phase.name().into()).into(),
             session: self.session.clone(),
             tpm,
+            binary: own_hash().into(),
+            arch: ARCH.into(),
+            announced_server: announced,
+            authorities,
+            fault: self.fault.lock().clone(),
         };
         let call = self.call(async |client| client.agent().check_in(request).await);
         let Some(assignment) = self.left.run_until_cancelled(call).await else {
@@ -114,6 +133,33 @@ impl Link {
         self.call(async |client| client.agent().report(request).await).await.map(drop)
     }
 
+    pub async fn fetch_binary(&self, hash: &str, offset: u64) -> anyhow::Result<Vec<u8>> {
+        let request = FetchBinaryRequest {
+            kernel_boot_id: self.kernel_boot_id.clone(),
+            binary: hash.into(),
+            offset,
+        };
+        Ok(self.call(async |client| client.agent().fetch_binary(request).await).await?.chunk)
+    }
+
+    async fn dial(&self) -> anyhow::Result<Client> {
+        let contact = self.contact.lock().clone();
+        let tls = &pinned::as_agent(&self.key, &contact.authorities)?;
+        let tries = (0..).zip(contact.addresses()).map(|(place, server)| {
+            Box::pin(async move {
+                sleep(HEAD_START * place).await;
+                Client::dial(&server, tls.clone()).await.map(|client| (client, server))
+            })
+        });
+        let tries: Vec<_> = tries.collect();
+        anyhow::ensure!(!tries.is_empty(), "its config names no server; run `rackboot agent join`");
+        let ((client, server), _) = select_ok(tries).await?;
+        if let Err(error) = self.contact.lock().answered_at(server) {
+            tracing::warn!("{error:#}");
+        }
+        Ok(client)
+    }
+
     async fn call<T>(
         &self,
         call: impl AsyncFnOnce(Client) -> Result<Response<T>, Status>,
@@ -121,7 +167,7 @@ impl Link {
         let known = self.client.lock().clone();
         let client = match known {
             Some(client) => client,
-            None => Client::dial(&self.server, self.tls.clone()).await?,
+            None => self.dial().await?,
         };
         *self.client.lock() = Some(client.clone());
         let status = match timeout(CALL_TIME, call(client)).await {
@@ -134,7 +180,7 @@ impl Link {
             Code::PermissionDenied | Code::InvalidArgument | Code::OutOfRange => {
                 Refused(status.message().into()).into()
             }
-            _ => anyhow!("{}: {}", self.server, status.message()),
+            _ => anyhow!("{}: {}", self.contact.lock().server, status.message()),
         })
     }
 }

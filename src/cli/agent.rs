@@ -27,9 +27,12 @@ pub struct Agent {
         default_value = "/var/lib/rackboot-agent/key.pem"
     )]
     key: PathBuf,
-    /// Gets tokens/ and secrets/; keep it on tmpfs
+    /// Gets tokens/ and secrets/; it must be on tmpfs
     #[arg(long, global = true, value_name = "DIR", default_value = "/run/rackboot")]
     run_dir: PathBuf,
+    /// Write tokens and secrets to a --run-dir that is not on tmpfs
+    #[arg(long, global = true)]
+    secrets_on_disk: bool,
     /// Holds the SSH host keys
     #[arg(long, global = true, value_name = "DIR", default_value = "/etc/ssh")]
     ssh_dir: PathBuf,
@@ -66,14 +69,21 @@ enum Command {
     },
     /// Print one of this machine's tokens
     Token(super::agent_token::Token),
+    /// Check in once and print this binary's hash, as an agent has its upgrade do
+    Probe,
 }
 
 impl Agent {
     pub async fn run(self, output: &Output) -> anyhow::Result<()> {
-        let Self { command, config, key, run_dir, ssh_dir, boot_id_file, tpm } = self;
-        let paths = Paths { config, key, run_dir, ssh_dir, boot_id: boot_id_file, tpm };
+        let Self { command, config, key, run_dir, ssh_dir, boot_id_file, tpm, secrets_on_disk } =
+            self;
+        let paths =
+            Paths { config, key, run_dir, ssh_dir, boot_id: boot_id_file, tpm, secrets_on_disk };
         if let Some(Command::Token(token)) = command {
             return token.run(&paths.run_dir, output);
+        }
+        if let Some(Command::Probe) = command {
+            return Ok(super::output::line(agent::probe(&paths).await?)?);
         }
         let Some(Command::Join { token, no_unit, unit_dir }) = command else {
             logging::start(

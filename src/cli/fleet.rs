@@ -162,8 +162,14 @@ impl Batch {
         }
         let failed: Vec<_> =
             results.iter().filter(|it| !it.ok).map(|it| it.machine.clone()).collect();
+        let unclean = results.iter().filter(|result| result.stop_hook_failed);
+        let unclean: Vec<_> = unclean.map(|result| result.machine.clone()).collect();
         match (&failed[..], &results[..]) {
-            ([], _) => Ok(()),
+            ([], _) if unclean.is_empty() => Ok(()),
+            ([], _) => bail!(
+                "the order was carried out, but a stop hook failed on {}; see `rackboot machine timeline`",
+                list(&unclean)
+            ),
             (_, [only]) => bail!("{}", only.detail),
             _ => bail!("{} of {total} machines failed: {}", failed.len(), list(&failed)),
         }

@@ -5,7 +5,7 @@ use std::{io, path::PathBuf};
 use anyhow::Context;
 
 use super::{
-    Output, Server,
+    Output, Server, agents,
     catalog::read_input,
     enrolment,
     fleet::Machines,
@@ -16,7 +16,7 @@ use super::{
 use crate::{
     client::Client,
     client::v1::{
-        Bmc, DeleteMachineRequest, Disk, GetMachineRequest, ListMachinesRequest,
+        AgentStatus, Bmc, DeleteMachineRequest, Disk, GetMachineRequest, ListMachinesRequest,
         LockMachinesRequest, Machine, MachineStatus, PutMachineRequest, RenameMachineRequest,
     },
     model::text,
@@ -58,6 +58,8 @@ pub enum Command {
     Boot(Boot),
     #[command(flatten)]
     Enrolment(enrolment::Command),
+    #[command(flatten)]
+    Agents(agents::Command),
     /// Show each stage of a machine's boots, and why the last one stalled
     Timeline(Timeline),
     #[command(flatten)]
@@ -157,7 +159,16 @@ impl Command {
                     machines.list_machines(ListMachinesRequest {}).await?.into_inner().machines;
                 output.either(&all, || {
                     output::table(
-                        ["NAME", "STATE", "GROUP", "MAC", "IP", "AGENT", "LAST BOOT"],
+                        [
+                            "NAME",
+                            "STATE",
+                            "GROUP",
+                            "MAC",
+                            "IP",
+                            "AGENT",
+                            "LAST BOOT",
+                            "AGENT VERSION",
+                        ],
                         all.iter().map(row),
                     )
                 })
@@ -187,6 +198,7 @@ impl Command {
             Self::Boot(boot) => boot.run(&client, output).await,
             Self::Provision(provision) => provision.run(&client, output).await,
             Self::Enrolment(command) => command.run(&client, output).await,
+            Self::Agents(command) => command.run(&client, output).await,
             Self::Timeline(timeline) => timeline.run(&client, output).await,
             Self::Inventory(command) => command.run(&client, is_server, output).await,
         }
@@ -208,7 +220,7 @@ async fn lock(
     })
 }
 
-fn row(status: &MachineStatus) -> [String; 7] {
+fn row(status: &MachineStatus) -> [String; 8] {
     let Machine { name, macs, ip, .. } = status.machine.clone().unwrap_or_default();
     let mac = macs.into_iter().next().unwrap_or_default();
     [
@@ -219,7 +231,17 @@ fn row(status: &MachineStatus) -> [String; 7] {
         ip,
         status.agent.as_ref().map(|agent| agent.status.clone()).unwrap_or_default(),
         status.boot_started.clone(),
+        status.agent.as_ref().map(version).unwrap_or_default(),
     ]
+}
+
+fn version(AgentStatus { version, binary, .. }: &AgentStatus) -> String {
+    match (version.as_str(), binary.as_str()) {
+        // The first release says nothing of itself.
+        ("", _) => "0.1.0".into(),
+        (version, "") => version.into(),
+        (version, binary) => format!("{version}+{binary:.8}"),
+    }
 }
 
 fn show(status: &MachineStatus) -> io::Result<()> {
@@ -273,7 +295,7 @@ fn show(status: &MachineStatus) -> io::Result<()> {
         ("trust", &machine.trust),
         ("agent", &agent.status),
         ("agent problem", &agent.problems.join(". Also, ")),
-        ("agent version", &agent.version),
+        ("agent version", &status.agent.as_ref().map(version).unwrap_or_default()),
         ("key", &key.unwrap_or_default()),
         ("tpm", &agent.tpm),
         ("secrets of", &agent.secrets_group),

@@ -2,6 +2,7 @@
 
 mod agent;
 mod agent_token;
+mod agents;
 mod allocation;
 mod assets;
 mod backup;

@@ -111,8 +111,12 @@ pub fn uses_agent(group: &GroupEntry, profile: &ProfileEntry) -> bool {
 impl RenderContext {
     pub fn placeholder_agent(&self) -> AgentFiles {
         let credential = Some("PLACEHOLDER-CREDENTIAL".to_owned().into());
-        let config =
-            AgentConfig { server: "HOST:PORT".into(), authority: "HASH".into(), credential };
+        let config = AgentConfig {
+            server: "HOST:PORT".into(),
+            authority: "HASH".into(),
+            next_authority: None,
+            credential,
+        };
         AgentFiles::new(&config, &self.request.base_url, &[("ARCH", "HASH".into())])
     }
 

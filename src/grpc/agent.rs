@@ -15,6 +15,7 @@ use crate::{
     identity::{self, AgentCall, CheckInAnswer, Identity},
     model::{self, Phase},
     proto::v1::{self, report_request::News, *},
+    tasks::Blocking,
     transport::{Listener, PerAddressLimit, Shutdown, TlsServer, pinned::key_fingerprint},
 };
 
@@ -24,7 +25,8 @@ const CONNECTIONS_EACH: usize = 256;
 const CONNECTION_AGE: Duration = Duration::from_secs(600);
 const STREAMS: u32 = 4;
 const MAX_MESSAGE: usize = 128 * 1024;
-const MAX_FAULT: usize = 200;
+const MAX_FAULT: usize = 300;
+const MAX_AUTHORITIES: usize = 4;
 const CALL_TIME: Duration = Duration::from_secs(60);
 
 struct Peer {
@@ -87,6 +89,10 @@ fn caller<T>(
     })
 }
 
+fn printable(text: &str) -> String {
+    text.chars().filter(|c| !c.is_control()).take(MAX_FAULT).collect()
+}
+
 struct AgentApi {
     identity: Arc<Identity>,
 }
@@ -94,10 +100,17 @@ struct AgentApi {
 #[tonic::async_trait]
 impl v1::agent_server::Agent for AgentApi {
     async fn check_in(&self, request: Request<CheckInRequest>) -> Answer<Assignment> {
-        let CheckInRequest { credential, kernel_boot_id, revision, version, orders, session, tpm } =
-            request.get_ref();
+        let asked = request.get_ref();
+        let CheckInRequest { credential, kernel_boot_id, revision, orders, session, tpm, .. } =
+            asked;
+        let word = |text: &String| text.chars().filter(char::is_ascii_graphic).take(64).collect();
         let build = AgentBuild {
-            version: version.chars().filter(char::is_ascii_graphic).take(64).collect(),
+            version: word(&asked.version),
+            binary: word(&asked.binary),
+            arch: word(&asked.arch),
+            announced: printable(&asked.announced_server),
+            authorities: asked.authorities.iter().take(MAX_AUTHORITIES).map(word).collect(),
+            fault: printable(&asked.fault),
             orders: Phase::ORDERS
                 .into_iter()
                 .filter(|phase| orders.iter().any(|kind| kind == phase.name()))
@@ -136,6 +149,9 @@ impl v1::agent_server::Agent for AgentApi {
             }
             Some(News::Ready(ok)) => identity::AgentReport::Ready(ok),
             Some(News::Order(OrderResult { id, ok })) => identity::AgentReport::Order { id, ok },
+            Some(News::Upgrade(UpgradeResult { id, fault })) => {
+                identity::AgentReport::Upgrade { id, fault: printable(&fault) }
+            }
             Some(News::Leaving(_)) => identity::AgentReport::Leaving,
             Some(News::Trouble(cause)) => identity::AgentReport::Trouble(cause),
             // From a later agent.
@@ -144,13 +160,24 @@ impl v1::agent_server::Agent for AgentApi {
         self.identity.handle_report(&caller, news).await?;
         Ok(Response::new(ReportResponse {}))
     }
+
+    async fn fetch_binary(
+        &self,
+        request: Request<FetchBinaryRequest>,
+    ) -> Answer<FetchBinaryResponse> {
+        let caller = caller(&request, &request.get_ref().kernel_boot_id, "")?;
+        let FetchBinaryRequest { binary, offset, .. } = request.into_inner();
+        let read =
+            self.identity.blocking(move |identity| identity.read_upgrade(&caller, &binary, offset));
+        Ok(Response::new(FetchBinaryResponse { chunk: read.await? }))
+    }
 }
 
 impl From<TpmOffer> for identity::TpmOffer {
     fn from(
         TpmOffer { endorsement_key, attestation_key, challenge, proof, fault }: TpmOffer,
     ) -> Self {
-        let fault = fault.chars().filter(|c| !c.is_control()).take(MAX_FAULT).collect();
+        let fault = printable(&fault);
         Self { endorsement_key, attestation_key, challenge, proof, fault }
     }
 }
@@ -158,8 +185,18 @@ impl From<TpmOffer> for identity::TpmOffer {
 impl From<identity::Assignment> for Assignment {
     fn from(assignment: identity::Assignment) -> Self {
         let revision = assignment.revision();
-        let identity::Assignment { machine, boot_id, tokens, secrets, hooks, order, is_revoked } =
-            assignment;
+        let identity::Assignment {
+            machine,
+            boot_id,
+            tokens,
+            secrets,
+            hooks,
+            order,
+            is_revoked,
+            upgrade,
+            announced_server,
+            authorities,
+        } = assignment;
         Self {
             revision,
             machine,
@@ -182,6 +219,9 @@ impl From<identity::Assignment> for Assignment {
             }),
             challenge: None,
             revoked: is_revoked,
+            upgrade: upgrade.map(|offer| Upgrade { id: offer.id, binary: offer.binary }),
+            announced_server,
+            authorities,
         }
     }
 }

@@ -40,9 +40,18 @@ impl MachineResult {
     ) -> Self {
         let operation = operation.unwrap_or_default();
         match result {
-            Ok(operations::Done { power, changed, detail, unclean }) => {
+            Ok(operations::Done { power, changed, detail, unclean, stop_hook_failed }) => {
                 let power = power.map_or("", |state| state.name()).into();
-                Self { machine, ok: true, power, changed, detail, unclean, operation }
+                Self {
+                    machine,
+                    ok: true,
+                    power,
+                    changed,
+                    detail,
+                    unclean,
+                    operation,
+                    stop_hook_failed,
+                }
             }
             Err(refusal) => Self { machine, detail: refusal.message, operation, ..Self::default() },
         }
@@ -111,6 +120,7 @@ impl v1::fleet_server::Fleet for Api {
     type ProvisionStream = Flow<Progress>;
     type BootStream = Flow<Progress>;
     type ReleaseStream = Flow<Progress>;
+    type UpgradeAgentsStream = Flow<Progress>;
     type ConsoleStream = Flow<ConsoleResponse>;
 
     async fn find_machines(&self, request: Request<Targets>) -> Answer<FindMachinesResponse> {
@@ -171,6 +181,22 @@ impl v1::fleet_server::Fleet for Api {
 
     async fn release(&self, request: Request<ReleaseRequest>) -> Answer<Flow<Progress>> {
         self.order(Caller::of(&request), request.into_inner()).await
+    }
+
+    async fn upgrade_agents(
+        &self,
+        request: Request<UpgradeAgentsRequest>,
+    ) -> Answer<Flow<Progress>> {
+        let (caller, request) = (Caller::of(&request).to_string(), request.into_inner());
+        let (subjects, wave) = (self.subjects(request.targets)?, request.parallel.max(1) as usize);
+        let results = ReceiverStream::new(self.identity.upgrade_agents(subjects, wave, caller));
+        let progress = results.map(|(machine, result)| {
+            let done = result.map(|(changed, detail)| operations::Done::new(None, changed, detail));
+            Ok(Progress {
+                kind: Some(progress::Kind::Result(MachineResult::new(machine, None, done))),
+            })
+        });
+        Ok(Response::new(progress.boxed()))
     }
 
     async fn console(

@@ -64,6 +64,22 @@ impl v1::identity_server::Identity for Api {
         }))
     }
 
+    async fn announce_address(
+        &self,
+        request: Request<AnnounceAddressRequest>,
+    ) -> Answer<AnnounceAddressResponse> {
+        let AnnounceAddressRequest { server } = request.into_inner();
+        let address = server.parse::<hyper::http::uri::Authority>();
+        if server.len() > 260 || !address.is_ok_and(|address| address.port().is_some()) {
+            return Err(Status::invalid_argument(format!(
+                "{server:.64?} is not an address; give HOST:PORT"
+            )));
+        }
+        Ok(Response::new(AnnounceAddressResponse {
+            unaware: self.identity.announce_address(server).await?,
+        }))
+    }
+
     async fn cancel_provision(
         &self,
         request: Request<CancelProvisionRequest>,

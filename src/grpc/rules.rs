@@ -81,6 +81,7 @@ pub fn rule(service: &str, method: &str) -> Option<Rule> {
         ("Catalog", "Doctor") => Rule::Reads(Operator),
         ("Identity", "CancelProvision") => changes!(Cancel.role(), v1::CancelProvisionRequest, |it| ("cancel provision", it.name)),
         ("Identity", "Approve") => changes!(Operator, v1::ApproveRequest, |it| (approval(&it), it.name)),
+        ("Fleet", "UpgradeAgents") => changes!(Operator, v1::UpgradeAgentsRequest, |it| ("upgrade agent", targets(it.targets))),
         ("Identity", "RevokeTokens") => changes!(Operator, v1::RevokeTokensRequest, |it| (flagged("revoke tokens", it.keep_key, "keep-key"), it.name)),
 
         // Each of the rest chooses what machines run as root, or hands out a credential.
@@ -91,6 +92,7 @@ pub fn rule(service: &str, method: &str) -> Option<Rule> {
         ("Machines", "ImportMachines") => changes!(Admin, v1::ImportMachinesRequest, |it| (flagged("import", it.dry_run, "dry-run"), imported(&it.machines))),
         ("Machines", "RenameMachine") => changes!(Admin, v1::RenameMachineRequest, |it| (format!("rename to {}", it.new_name), path("machines", &it.name))),
         ("Machines", "DeleteMachine") => changes!(Admin, v1::DeleteMachineRequest, |it| (flagged("delete", it.forget, "forget"), path("machines", &it.name))),
+        ("Identity", "AnnounceAddress") => changes!(Admin, v1::AnnounceAddressRequest, |it| ("move agents", it.server)),
         ("Identity", "CreateJoinToken") => changes!(Admin, v1::CreateJoinTokenRequest, |it| ("make a join token", it.name)),
         ("Identity", "RotateKey") => changes!(Admin, v1::RotateKeyRequest, |_| ("rotate", "the signing key")),
         ("Secrets", "PutSecret") => changes!(Admin, v1::PutSecretRequest, |it| ("put secret", secret(it.scope, &it.name))),

@@ -12,7 +12,7 @@ use crate::{
         RefusalKind, Result, SecretAccess, TpmEvidence, Verdict, unknown_key,
     },
     model::{EventKind, Facts, Hooks, Outcome, Sensitive, Stage, Timestamp, Topic},
-    presence::{AgentOrder, POLL, Presence, Signal},
+    presence::{AgentOrder, AgentUpgrade, POLL, Presence, Signal},
     records::Locator,
     secrets::Secret,
     tpm::Challenge,
@@ -37,6 +37,9 @@ pub struct Assignment {
     pub hooks: Hooks,
     pub order: Option<AgentOrder>,
     pub is_revoked: bool,
+    pub upgrade: Option<AgentUpgrade>,
+    pub announced_server: String,
+    pub authorities: Vec<String>,
 }
 
 impl Assignment {
@@ -58,7 +61,10 @@ impl Assignment {
                 self.hooks,
                 order,
                 sizes,
-                self.secrets.is_err()
+                self.secrets.is_err(),
+                self.upgrade.as_ref().map(|upgrade| &upgrade.id),
+                self.announced_server,
+                self.authorities
             ])
             .to_string()
             .as_bytes(),
@@ -73,6 +79,7 @@ pub enum AgentReport {
     Hook { title: String, ok: bool, outcome: String, output: String },
     Ready(bool),
     Order { id: String, ok: bool },
+    Upgrade { id: String, fault: String },
     Leaving,
     Trouble(String),
 }
@@ -175,6 +182,9 @@ impl Identity {
             hooks: Hooks::default(),
             order: None,
             is_revoked: true,
+            upgrade: None,
+            announced_server: String::new(),
+            authorities: Vec::new(),
         };
         // At its first assignment, an agent of the first release would take its start hooks for done.
         let is_starting = call.caller.session.is_empty() && call.revision.is_empty();
@@ -240,6 +250,9 @@ impl Identity {
             hooks,
             order,
             is_revoked: false,
+            upgrade: self.presence.upgrade(record.id()),
+            announced_server: self.announced_address()?,
+            authorities: self.listener.authorities(),
         };
         Ok((assignment, Timestamp(issued.0 + period).since(now)))
     }
@@ -273,6 +286,17 @@ impl Identity {
                 // Whoever waits on another replica must hear of the hooks first.
                 self.timeline.flush().await;
                 self.presence.signal(Signal::Answered { machine: row, order: id, ok });
+            }
+            AgentReport::Upgrade { id, fault } => {
+                let (outcome, said) = match fault.as_str() {
+                    "" => (Outcome::Done, "its agent is upgraded".into()),
+                    fault => (Outcome::Warning, format!("its agent keeps its old binary: {fault}")),
+                };
+                self.timeline.record_for(&name, Stage::Agent, outcome, said);
+                if let Some(offer) = self.presence.upgrade(row).filter(|offer| offer.id == id) {
+                    let answered = AgentUpgrade { fault: Some(fault), ..offer };
+                    self.presence.signal(Signal::Upgrade(row, Some(answered)));
+                }
             }
             AgentReport::Leaving => {
                 self.records.apply(key, MachineEvent::AgentLeft).await?;

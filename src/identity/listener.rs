@@ -49,6 +49,11 @@ impl AgentListener {
         self.open.get_or_try_init(open).await.map_err(|error| Refusal::broken(format!("{error:#}")))
     }
 
+    /// What agents are to trust.
+    pub fn authorities(&self) -> Vec<String> {
+        self.open.get().iter().map(|endpoint| endpoint.authority.clone()).collect()
+    }
+
     /// Waits until the port is bound, and hands it to whoever will serve it.
     pub async fn take(&self) -> Option<(Listener, TlsServer)> {
         self.opened.notified().await;

@@ -2,12 +2,14 @@
 
 mod admission;
 mod agent_settings;
+mod announcements;
 mod approvals;
 mod attestation;
 mod check_in;
 mod listener;
 mod setup;
 mod tokens;
+mod upgrades;
 
 use std::sync::Arc;
 

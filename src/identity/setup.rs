@@ -43,6 +43,7 @@ impl Identity {
         Ok(AgentConfig {
             server: server.unwrap_or(address.to_string()),
             authority: authority.clone(),
+            next_authority: None,
             credential,
         })
     }

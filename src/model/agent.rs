@@ -156,6 +156,9 @@ pub struct AgentConfig {
     pub server: String,
     /// The SHA-256 of the certificate of the server's authority, in hexadecimal.
     pub authority: String,
+    /// The same of the authority that is to replace it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub next_authority: Option<String>,
     /// Enrols one key.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub credential: Option<Sensitive>,

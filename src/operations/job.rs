@@ -21,11 +21,12 @@ pub struct Done {
     pub detail: String,
     /// A shutdown was forced, or its hooks are not known to have run.
     pub unclean: bool,
+    pub stop_hook_failed: bool,
 }
 
 impl Done {
     pub fn new(power: Option<PowerState>, changed: bool, detail: impl Into<String>) -> Self {
-        Self { power, changed, detail: detail.into(), unclean: false }
+        Self { power, changed, detail: detail.into(), unclean: false, stop_hook_failed: false }
     }
 }
 

@@ -52,7 +52,7 @@ impl Work for Assigned {
     async fn run(self, job: &Job) -> Result<Done> {
         let Self { machine, operation, lock, joins } = self;
         match joins {
-            None => Runner { job, machine, lock, operation }.run().await,
+            None => Runner { job, machine, lock, operation, stop_hook_failed: false }.run().await,
             Some(wait) => join(job, machine, &operation, wait).await,
         }
     }

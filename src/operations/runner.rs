@@ -36,6 +36,7 @@ pub struct Runner<'a> {
     pub lock: Arc<Lock>,
     /// As it was when the runner began, but for its step.
     pub operation: Operation,
+    pub stop_hook_failed: bool,
 }
 
 /// Whether a command did that, by the events that have come. It may have, if some were missed.
@@ -52,6 +53,11 @@ fn was_started(events: &mut broadcast::Receiver<Event>) -> bool {
 
 impl Runner<'_> {
     pub async fn run(mut self) -> Result<Done> {
+        let done = self.take_steps().await?;
+        Ok(Done { stop_hook_failed: self.stop_hook_failed, ..done })
+    }
+
+    async fn take_steps(&mut self) -> Result<Done> {
         let job = self.job;
         let steps = async {
             self.require_live()?;
@@ -155,7 +161,10 @@ impl Runner<'_> {
 
     async fn run_hooks(&mut self, step: Step, phase: Phase) -> Result<Option<bool>> {
         self.advance(step).await?;
-        self.job.run_hooks((&self.operation.id, phase), || self.require_live()).await
+        let answer =
+            self.job.run_hooks((&self.operation.id, phase), || self.require_live()).await?;
+        self.stop_hook_failed |= phase == Phase::Stop && answer == Some(false);
+        Ok(answer)
     }
 
     async fn drain(&mut self, agent: &Agent) -> Result<()> {

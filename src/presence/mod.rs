@@ -28,6 +28,16 @@ pub struct AgentOrder {
     pub until: Timestamp,
 }
 
+#[derive(Clone, Serialize, Deserialize)]
+pub struct AgentUpgrade {
+    pub id: String,
+    /// Its SHA-256.
+    pub binary: String,
+    pub until: Timestamp,
+    /// The agent's answer, which is empty if it succeeded.
+    pub fault: Option<String>,
+}
+
 /// What every replica must know, since an agent calls any one of them. Each names a machine's row.
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Signal {
@@ -47,6 +57,7 @@ pub enum Signal {
         machine: i64,
         order: String,
     },
+    Upgrade(i64, Option<AgentUpgrade>),
 }
 
 struct Contact {
@@ -54,6 +65,7 @@ struct Contact {
     seen: Option<Instant>,
     has_hung_up: bool,
     last_refusal: String,
+    upgrade: Option<AgentUpgrade>,
     /// Also sent, unchanged, to make a check-in look again.
     order: watch::Sender<Option<AgentOrder>>,
 }
@@ -79,6 +91,7 @@ impl Presence {
             seen: Some(self.started),
             has_hung_up: false,
             last_refusal: String::new(),
+            upgrade: None,
             order: watch::Sender::new(None),
         };
         work(self.contacts.lock().entry(machine).or_insert_with(unknown))
@@ -100,6 +113,10 @@ impl Presence {
             Signal::Left(machine) => self.with(machine, |contact| contact.seen = None),
             Signal::Wake(machine) => _ = self.contacts.lock().get(&machine).map(look_again),
             Signal::WakeAll => self.contacts.lock().values().for_each(look_again),
+            Signal::Upgrade(machine, upgrade) => self.with(machine, |contact| {
+                contact.upgrade = upgrade;
+                look_again(contact);
+            }),
             Signal::Ordered(machine, order) => _ = self.line(machine).send_replace(Some(order)),
             Signal::Answered { machine, order, ok } => self.line(machine).send_modify(|slot| {
                 slot.iter_mut().filter(|it| it.id == order).for_each(|it| it.result = Some(ok));
@@ -155,6 +172,12 @@ impl Presence {
         self.with(machine, |contact| contact.order.clone())
     }
 
+    /// What its agent is being offered.
+    pub fn upgrade(&self, machine: i64) -> Option<AgentUpgrade> {
+        let upgrade = self.contacts.lock().get(&machine)?.upgrade.clone();
+        upgrade.filter(|upgrade| Timestamp::now() < upgrade.until)
+    }
+
     pub fn wake(&self, machine: i64) {
         self.signal(Signal::Wake(machine));
     }
@@ -170,7 +193,9 @@ impl Presence {
         }
         self.contacts.lock().retain(|_, it| {
             let is_recent = it.seen.is_some_and(|seen| seen.elapsed() < SILENCE);
-            is_recent || it.order.sender_count() > 1 || !it.last_refusal.is_empty()
+            let is_upgrading =
+                it.upgrade.as_ref().is_some_and(|offer| Timestamp::now() < offer.until);
+            is_recent || is_upgrading || it.order.sender_count() > 1 || !it.last_refusal.is_empty()
         });
     }
 }

@@ -77,13 +77,18 @@ impl MachineStatus {
         self.record.as_ref()?.machine().key.as_ref()
     }
 
-    /// What is wrong with its agent's identity, each with the next step.
+    /// What is wrong with its agent, each with the next step.
     pub fn agent_problems(&self) -> Vec<String> {
         let Some(key) = self.key() else { return Vec::new() };
         let rivals = key.notable_rivals(self.online, Timestamp::now()).into_iter();
         let problems = rivals.filter_map(|rival| rival.problem(&self.subject.name, key.address));
         problems
-            .chain(Some(key.tpm.trouble.clone()).filter(|trouble| !trouble.is_empty()))
+            .chain(
+                [&key.tpm.trouble, &key.build.fault]
+                    .into_iter()
+                    .filter(|text| !text.is_empty())
+                    .cloned(),
+            )
             .collect()
     }
 
@@ -97,8 +102,9 @@ impl MachineStatus {
             (has(Finding::Clone), " (cloned)"),
             (has(Finding::Copy), " (a clone is refused)"),
             (rivals.iter().any(|rival| rival.is_unproved()), " (TPM proof failed)"),
+            (!key.build.fault.is_empty(), " (cannot write its files)"),
         ];
-        let state = match (self.online, key.ready) {
+        let state = match (self.online, key.ready && key.build.fault.is_empty()) {
             (true, true) => "ready",
             (true, false) => "online",
             (false, _) => "offline",

@@ -68,12 +68,12 @@ pub fn own_fingerprint(key: &Sensitive) -> anyhow::Result<String> {
 }
 
 /// The agent's side.
-pub fn as_agent(key: &Sensitive, pin: &str) -> anyhow::Result<Arc<ClientConfig>> {
+pub fn as_agent(key: &Sensitive, pins: &[String]) -> anyhow::Result<Arc<ClientConfig>> {
     let (key, certificate) = self_signed(key)?;
-    let pin = pin.to_owned();
+    let pins = pins.to_owned();
     let builder = with_rule(
         &[&TLS13],
-        Box::new(move |theirs, chain, _, _| check_server(&pin, theirs, chain)),
+        Box::new(move |theirs, chain, _, _| check_server(&pins, theirs, chain)),
     )?;
     let mut config = builder.with_client_auth_cert(
         vec![certificate],
@@ -83,15 +83,16 @@ pub fn as_agent(key: &Sensitive, pin: &str) -> anyhow::Result<Arc<ClientConfig>>
     Ok(config.into())
 }
 
-/// Whether the chain holds the pinned authority, and that signed the certificate.
+/// Whether the chain holds a pinned authority, and that signed the certificate.
 fn check_server(
-    pin: &str,
+    pins: &[String],
     certificate: &CertificateDer<'_>,
     chain: &[CertificateDer<'_>],
 ) -> Result<(), Error> {
     let foreign = || Error::General("its authority is not the one that this agent knows".into());
     let mut roots = RootCertStore::empty();
-    roots.add(chain.iter().find(|it| sha256(it) == pin).ok_or_else(foreign)?.clone())?;
+    roots
+        .add(chain.iter().find(|root| pins.contains(&sha256(root))).ok_or_else(foreign)?.clone())?;
     // A machine's clock may be years off before it has reached a time server.
     let issued =
         parse_x509_certificate(certificate).map_err(|_| foreign())?.1.validity().not_before;

@@ -46,12 +46,21 @@ pub struct Invitation {
     pub role: AgentRole,
 }
 
-/// What an agent says of its own program. The first release says nothing.
+/// What an agent says of itself. The first release says nothing.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct AgentBuild {
     pub version: String,
     /// The phases whose hooks it can be ordered to run.
     pub orders: Vec<Phase>,
+    /// The SHA-256 of its binary.
+    pub binary: String,
+    pub arch: String,
+    /// What it has saved of the server's next address, and the authorities that it trusts.
+    pub announced: String,
+    pub authorities: Vec<String>,
+    /// Why it cannot write what it was given.
+    pub fault: String,
 }
 
 impl AgentBuild {

@@ -210,6 +210,7 @@ impl From<status::MachineStatus> for MachineStatus {
             ready: online && key.ready,
             facts: Some(facts.into()),
             version: key.build.version.clone(),
+            binary: key.build.binary.clone(),
             status: agent_words,
             tpm: key.tpm.pinned.clone().unwrap_or_default(),
             problems,

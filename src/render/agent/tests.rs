@@ -1,7 +1,12 @@
 use super::*;
 
 fn files() -> AgentFiles {
-    let config = AgentConfig { server: "s:1".into(), authority: "a".into(), credential: None };
+    let config = AgentConfig {
+        server: "s:1".into(),
+        authority: "a".into(),
+        next_authority: None,
+        credential: None,
+    };
     AgentFiles::new(&config, "http://s", &[("x86_64", "abc".into())])
 }
 

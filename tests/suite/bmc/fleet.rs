@@ -48,7 +48,7 @@ fn machines_are_chosen_by_name_range_mac_or_selector() {
         site.run("power status node02 node01").ok(),
         "NAME    POWER\nnode02  on\nnode01  off\n"
     );
-    let expected = json!([{"machine": "node02", "ok": true, "power": "on", "changed": false, "detail": "already on", "unclean": false, "operation": ""}]);
+    let expected = json!([{"machine": "node02", "ok": true, "power": "on", "changed": false, "detail": "already on", "unclean": false, "stop_hook_failed": false, "operation": ""}]);
     assert_eq!(site.run("power on node02 --json").json(), expected);
 
     for (args, words) in [

@@ -7,6 +7,7 @@ mod consumers;
 mod guest;
 mod impostors;
 mod kubernetes;
+mod lasting;
 pub mod node;
 mod power;
 mod profiles;
@@ -16,6 +17,7 @@ mod secrets;
 pub mod swtpm;
 mod tokens;
 mod tpm;
+mod upgrades;
 mod verifiers;
 mod wire;
 

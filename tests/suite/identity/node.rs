@@ -26,11 +26,13 @@ if [ "$1" = is-system-running ]; then cat system-state; else echo "$*" >>calls; 
 pub struct Node {
     agent: Option<Process>,
     dir: TempDir,
+    /// The installed binary.
+    pub program: PathBuf,
 }
 
 impl Node {
     pub fn new() -> Self {
-        let node = Self { agent: None, dir: TempDir::new().unwrap() };
+        let node = Self { agent: None, dir: TempDir::new().unwrap(), program: RACKBOOT.into() };
         node.write("bin/systemctl", SYSTEMCTL);
         fs::set_permissions(node.path("bin/systemctl"), PermissionsExt::from_mode(0o755)).unwrap();
         node.power_on();
@@ -110,11 +112,17 @@ impl Node {
     }
 
     fn command(&self) -> Command {
-        self.as_agent(Command::new(RACKBOOT))
+        self.as_agent(Command::new(&self.program))
     }
 
     /// Makes this machine's agent of a command that runs rackboot.
-    pub fn as_agent(&self, mut command: Command) -> Command {
+    pub fn as_agent(&self, command: Command) -> Command {
+        let mut command = self.as_default_agent(command);
+        command.arg("--secrets-on-disk");
+        command
+    }
+
+    pub fn as_default_agent(&self, mut command: Command) -> Command {
         let path = format!("{}:/usr/bin:/bin", self.path("bin").display());
         command.current_dir(self.dir.path()).env("PATH", path).arg("agent");
         command.args(["--config=agent.json", "--key=key.pem", "--run-dir=run", "--ssh-dir=ssh"]);
@@ -126,9 +134,17 @@ impl Node {
         run(self.command().args(["join", token.trim(), "--unit-dir=."]))
     }
 
+    pub fn pid(&self) -> u32 {
+        self.agent.as_ref().unwrap().0.id()
+    }
+
     pub fn start(&mut self) {
+        self.start_as(self.command());
+    }
+
+    pub fn start_as(&mut self, mut command: Command) {
         let log = File::options().create(true).append(true).open(self.path("log")).unwrap();
-        self.agent = Some(Process(self.command().stderr(log).spawn().unwrap()));
+        self.agent = Some(Process(command.stderr(log).spawn().unwrap()));
     }
 
     /// As systemd stops the unit.

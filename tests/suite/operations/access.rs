@@ -19,7 +19,7 @@ const ANYONES: &str = "Check Explain FindMachines GenericGet GetAllocation GetEn
     ProfileGet ProfileList Render SelectGroup SelectProfile WatchTimeline CreateSignIn \
     DryRun ExportKeys GetAutomation GetOperation ListOperations";
 const OPERATORS: &str = "Approve CancelProvision ClaimAllocation Console Doctor GetConsoleLog Power Provision \
-    Release RevokeTokens SetBootDevice Boot CancelOperations";
+    Release RevokeTokens SetBootDevice Boot CancelOperations UpgradeAgents";
 
 #[test]
 fn every_call_that_the_server_offers_takes_its_role() {
@@ -141,7 +141,7 @@ fn openssls_certificates_have_roles_and_are_revoked_by_their_key() {
             [ -e own ] || openssl genpkey -algorithm ec -pkeyopt ec_paramgen_curve:P-256 -out client.key
             touch own
             openssl req -new -key client.key -subj "$1" |
-                openssl x509 -req -CA ca.crt -CAkey "$2" -days 1 -extfile extensions -out client.crt"#;
+                openssl x509 -req -CA ca.crt -CAkey "$2" -days 90 -extfile extensions -out client.crt"#;
         let authority = site.0.data.path("state/authority.pem");
         run(Command::new("sh")
             .args(["-ec", script, "sh", subject])

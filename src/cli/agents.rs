@@ -1,0 +1,79 @@
+//! The commands under `machine` that act on installed agents.
+
+use anyhow::ensure;
+
+use super::{
+    Output,
+    fleet::{Batch, Style, labels, list},
+    output,
+};
+use crate::client::{
+    Client,
+    v1::{AnnounceAddressRequest, ListMachinesRequest, Targets, UpgradeAgentsRequest},
+};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Replace agents' binaries with the server's, in waves; no hook runs, and a failure stops it
+    UpgradeAgent {
+        /// Machines' names or MACs, or ranges such as 'node[01-40]'
+        #[arg(value_name = "NAME", required_unless_present_any = ["selector", "all"])]
+        names: Vec<String>,
+        /// The machines that have this label; repeat it to require several
+        #[arg(long, short = 'l', value_name = "KEY=VALUE", conflicts_with = "names")]
+        #[arg(value_delimiter = ',', value_parser = output::parse_pair)]
+        selector: Vec<(String, String)>,
+        /// Every machine that has an agent
+        #[arg(long, conflicts_with_all = ["names", "selector"])]
+        all: bool,
+        /// The most machines in a wave; the first has one
+        #[arg(long, value_name = "COUNT", default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..))]
+        parallel: u32,
+    },
+    /// Tell every agent where the server is about to move; exit 1 until all of them know
+    MoveAgents {
+        /// Where machines will reach the agents' listener
+        #[arg(value_name = "HOST:PORT", value_parser = crate::server::host_and_port)]
+        server: String,
+    },
+}
+
+impl Command {
+    pub async fn run(self, client: &Client, output: &Output) -> anyhow::Result<()> {
+        match self {
+            Self::UpgradeAgent { names, selector, all, parallel } => {
+                let names = if all {
+                    with_agents(client).await?
+                } else {
+                    let targets = Targets { names, selector: labels(selector)? };
+                    client.fleet().find_machines(targets).await?.into_inner().names
+                };
+                let batch = Batch { names, pace: None };
+                let request = UpgradeAgentsRequest { targets: batch.targets(), parallel };
+                let progress = client.fleet().upgrade_agents(request).await?.into_inner();
+                batch.report(progress, Style::Results, output).await
+            }
+            Self::MoveAgents { server } => {
+                let request = AnnounceAddressRequest { server: server.clone() };
+                let reply = client.identity().announce_address(request).await?.into_inner();
+                ensure!(
+                    reply.unaware.is_empty(),
+                    "the agents of {} do not know {server} yet. They learn it once they are online and upgraded; run this again then",
+                    list(&reply.unaware)
+                );
+                output.done(
+                    &reply,
+                    format_args!("every agent will also look for the server at {server}"),
+                )
+            }
+        }
+    }
+}
+
+async fn with_agents(client: &Client) -> anyhow::Result<Vec<String>> {
+    let all = client.machines().list_machines(ListMachinesRequest {}).await?.into_inner().machines;
+    let names = all.into_iter().filter_map(|status| status.agent.and(status.machine));
+    let names: Vec<_> = names.map(|machine| machine.name).collect();
+    ensure!(!names.is_empty(), "no machine has an agent");
+    Ok(names)
+}
