@@ -1,6 +1,6 @@
 //! The leases that are in memory, and on their way to the disk.
 
-use std::{net::IpAddr, sync::Arc};
+use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
@@ -13,8 +13,11 @@ use crate::{
         network::{Lease, LeaseState, Subnet},
     },
     settings::Settings,
-    state::{State, Tx},
+    state::{State, StateError, Tx},
 };
+
+/// A state that took no write for this long may have missed renewals.
+const SILENCE: Duration = Duration::from_secs(30);
 
 /// How much of a subnet's ranges is in use.
 pub struct PoolUse {
@@ -44,10 +47,26 @@ impl Leases {
     /// Reads the leases that an earlier run granted. DHCP must not start without them.
     pub fn load_leases(&self) -> Result<()> {
         let store = self.state.store()?;
-        let mut table = LeaseTable::new(store.read(|tx| tx.leases())?);
+        let (stored, written) =
+            store.read(|tx| Ok::<_, StateError>((tx.leases()?, tx.last_written()?)))?;
+        let (mut table, now) = (LeaseTable::new(stored), Timestamp::now());
         table.is_shared = store.shared().is_some();
-        *self.table.lock() = table;
+        let longest = self.settings.network.load().subnets.iter().map(Subnet::lease_time).max();
+        if let Some((since, time)) = written.filter(|at| now.since(*at) > SILENCE).zip(longest) {
+            table.prolong(since, now + time);
+        }
+        let mut earlier = self.table.lock();
+        table.keep_promises(&earlier, now);
+        *earlier = table;
         Ok(())
+    }
+
+    /// Saves what could not be saved before.
+    pub async fn save_leases(self: &Arc<Self>) -> Result<()> {
+        match self.change_leases(|_| ()).1 {
+            Some(saving) => saving.done.await,
+            None => Ok(()),
+        }
     }
 
     /// Reads what some replica has done to these addresses.
@@ -82,18 +101,26 @@ impl Leases {
         };
         // Queued under the lock, so that the disk sees changes in the order in which they were made.
         let queued = self.state.store().map(|store| store.write_plainly(save));
-        let this = self.clone();
+        let (this, granted) = (self.clone(), leases.take_granted());
+        let is_new = leases.take_granted_anew();
         let saved = async move {
-            // A replica's change is not tried again, since another may have acted by then.
-            let refused = queued?.await.inspect_err(|_| {
-                let addresses = addresses.into_iter().filter(|_| !is_shared);
-                this.table.lock().keep_unsaved(addresses)
-            })?;
+            let refused = match queued?.await {
+                Ok(refused) => refused,
+                Err(error) => {
+                    // A replica's change waits for its next load, since another may have acted by then.
+                    this.table.lock().keep_unsaved(addresses.into_iter().filter(|_| !is_shared));
+                    // A reservation or a renewal takes an address from nobody.
+                    return if granted && !is_new { Ok(()) } else { Err(error.into()) };
+                }
+            };
+            if refused.is_empty() {
+                this.table.lock().mark_saved(&addresses);
+            }
             refused.first().map_or(Ok(()), |address| {
                 Err(Refusal::unavailable(format!("another replica has leased {address} meanwhile")))
             })
         };
-        (result, Some(Saving { granted: leases.take_granted(), done: Box::pin(saved) }))
+        (result, Some(Saving { granted, done: Box::pin(saved) }))
     }
 
     /// Leases in the order of their addresses: those that hold one now, or else all on record.

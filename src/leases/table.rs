@@ -1,7 +1,7 @@
 //! Who gets which address. Pure: the caller brings the time, and saves the changes.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, hash_map::Entry},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet, hash_map::Entry},
     hash::{DefaultHasher, Hash, Hasher},
     mem,
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
@@ -108,6 +108,9 @@ pub struct LeaseTable {
     /// Other replicas give out the same addresses.
     pub is_shared: bool,
     granted: bool,
+    /// Addresses that are bound to a new client, of which the state has yet to hear.
+    never_saved: HashSet<IpAddr>,
+    granted_anew: bool,
     capacity: usize,
 }
 
@@ -128,6 +131,8 @@ impl LeaseTable {
             unsaved: BTreeMap::new(),
             is_shared: false,
             granted: false,
+            never_saved: HashSet::new(),
+            granted_anew: false,
             capacity: CAPACITY,
         };
         saved.into_iter().for_each(|lease| table.put(lease));
@@ -169,6 +174,7 @@ impl LeaseTable {
 
     /// Takes in what the database holds for an address. An offer outlasts a lease that has ended.
     pub fn learn(&mut self, address: IpAddr, stored: Option<Lease>, now: Timestamp) {
+        self.never_saved.remove(&address);
         let is_offered = self
             .leases
             .get(&address)
@@ -183,6 +189,39 @@ impl LeaseTable {
     /// Whether a lease was granted since the last call.
     pub fn take_granted(&mut self) -> bool {
         mem::take(&mut self.granted)
+    }
+
+    /// Whether one of those was neither a reservation nor the renewal of a stored lease.
+    pub fn take_granted_anew(&mut self) -> bool {
+        mem::take(&mut self.granted_anew)
+    }
+
+    pub fn mark_saved(&mut self, addresses: &[IpAddr]) {
+        addresses.iter().for_each(|address| _ = self.never_saved.remove(address));
+    }
+
+    /// Holds the leases that still ran at `since`, as they may have been renewed unsaved after it.
+    pub fn prolong(&mut self, since: Timestamp, until: Timestamp) {
+        let may_run = |lease: &&Lease| lease.state == LeaseState::Bound && lease.expires > since;
+        let longer = |lease: &Lease| Lease { expires: until, ..lease.clone() };
+        let all: Vec<_> = self.iter().filter(may_run).map(longer).collect();
+        all.into_iter().for_each(|lease| self.put_if_longer(lease, since));
+    }
+
+    /// Takes in what `earlier` promised, and the state has lost or never had.
+    pub fn keep_promises(&mut self, earlier: &Self, now: Timestamp) {
+        let runs = |lease: &&Lease| lease.state == LeaseState::Bound && lease.expires > now;
+        let promised = |lease: &&Lease| !earlier.never_saved.contains(&lease.address);
+        for lease in earlier.iter().filter(runs).filter(promised) {
+            self.put_if_longer(lease.clone(), now);
+        }
+    }
+
+    fn put_if_longer(&mut self, lease: Lease, now: Timestamp) {
+        if lease.outlasts(self.leases.get(&lease.address), now) {
+            self.will_change(lease.address);
+            self.put(lease);
+        }
     }
 
     /// Takes back changes that could not be saved.
@@ -242,8 +281,13 @@ impl LeaseTable {
                 (None, _) => return Verdict::NotOurs,
             },
         };
+        let is_renewal = self.is_bound(claim, address) && !self.never_saved.contains(&address);
         if !self.hold(claim, address, LeaseState::Bound, grant.subnet.lease_time()) {
             return Verdict::Refused("the table of leases is full");
+        }
+        if !is_renewal && claim.reservation() != Some(grant) {
+            self.never_saved.insert(address);
+            self.granted_anew = true;
         }
         // An older lease runs to its end: if this reply is lost, the client may fall back on that
         // one (RFC 2131, section 3.7).
@@ -356,6 +400,7 @@ impl LeaseTable {
         if !self.leases.contains_key(&address) && self.leases.len() >= self.capacity {
             let Some(oldest) = self.expired(claim.now).next() else { return false };
             self.will_change(oldest);
+            self.never_saved.remove(&oldest);
             self.remove(oldest);
         }
         let running = self.held(&claim.client, address).filter(|lease| lease.expires > claim.now);

@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use super::Parts;
+use crate::model::Timestamp;
 
 impl Parts {
     /// Writes the timeline behind, resumes operations that nobody runs, and keeps the state within
@@ -27,6 +28,9 @@ impl Parts {
                 }
                 _ = seldom.tick() => {
                     self.presence.trim();
+                    if let (Ok(store), Ok(())) = (self.state.store(), self.leases.save_leases().await) {
+                        store.write_behind(|tx| tx.put_last_written(Timestamp::now()));
+                    }
                     // The store has logged any failure, and the next round tries again.
                     let _ = self.keys.drop_old_keys().await;
                 },

@@ -8,6 +8,8 @@ use crate::model::{
     network::{ClientId, Lease, LeaseChange, LeaseState},
 };
 
+const LAST_WRITTEN: &str = "last_written";
+
 fn lease(row: &Row<'_>) -> Result<Lease> {
     let (address, client): (String, Vec<u8>) = (row.get(0)?, row.get(1)?);
     let (mac, hostname, state): (Option<String>, _, String) =
@@ -29,6 +31,16 @@ fn lease(row: &Row<'_>) -> Result<Lease> {
 impl Tx<'_> {
     pub fn leases(&self) -> Result<Vec<Lease>> {
         self.rows("SELECT * FROM leases", (), lease)
+    }
+
+    /// When a server last saw that the state takes writes, and had no lease left to save.
+    pub fn last_written(&self) -> Result<Option<Timestamp>> {
+        let bytes = self.setting(LAST_WRITTEN)?.and_then(|bytes| bytes.try_into().ok());
+        Ok(bytes.map(i64::from_be_bytes).map(Timestamp))
+    }
+
+    pub fn put_last_written(&self, now: Timestamp) -> Result<()> {
+        self.put_setting(LAST_WRITTEN, &now.0.to_be_bytes())
     }
 
     pub fn lease(&self, address: IpAddr) -> Result<Option<Lease>> {

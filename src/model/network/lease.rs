@@ -81,3 +81,13 @@ impl LeaseState {
         all.into_iter().find(|state| state.name() == name)
     }
 }
+
+impl Lease {
+    /// Whether it promises more than `stored` does, and takes the address from nobody.
+    pub fn outlasts(&self, stored: Option<&Self>, now: Timestamp) -> bool {
+        stored.is_none_or(|stored| {
+            let is_own = stored.client == self.client && stored.state == LeaseState::Bound;
+            stored.expires < self.expires && (is_own || stored.expires <= now)
+        })
+    }
+}
