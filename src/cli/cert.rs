@@ -5,7 +5,7 @@ use std::{fs, path::PathBuf};
 use anyhow::Context;
 use serde_json::json;
 
-use super::{Output, Server, output};
+use super::{Output, Server, database::KeyFile, output};
 use crate::{
     client::v1::{Certificate, Certificates, ListCertificatesRequest, RevokeCertificateRequest},
     maintenance::certificates,
@@ -52,6 +52,8 @@ pub struct Issue {
     /// Overwrite files that are there
     #[arg(long)]
     force: bool,
+    #[command(flatten)]
+    key: KeyFile,
 }
 
 impl Command {
@@ -87,8 +89,10 @@ impl Command {
 
 impl Issue {
     async fn run(self, server: &Server, output: &Output) -> anyhow::Result<()> {
-        let Self { name, role, out, days, force } = self;
-        let issue = certificates::Issue { name: &name, role, days, out: &out, force };
+        let Self { name, role, out, days, force, key } = self;
+        let secret_key_file = key.secret_key_file.as_deref();
+        let issue =
+            certificates::Issue { name: &name, role, days, out: &out, force, secret_key_file };
         let paths = issue.run(&server.state_path(), server.find_local(), output::note).await?;
         let [ca, certificate, key] = paths.map(|path| path.display().to_string());
         let files = json!({"ca_file": ca, "cert_file": certificate, "key_file": key});

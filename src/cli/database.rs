@@ -35,7 +35,7 @@ impl Command {
 
 #[derive(clap::Args)]
 pub struct KeyFile {
-    /// The key that encrypts secrets [default: secret.key in the state directory]
+    /// The key that seals secrets and keys [default: the one that the server last used]
     #[arg(long, env = "RACKBOOT_SECRET_KEY_FILE", value_name = "FILE")]
     pub secret_key_file: Option<PathBuf>,
 }

@@ -7,9 +7,10 @@ use tokio::sync::{Notify, OnceCell};
 
 use crate::{
     boot::{Refusal, Result},
+    keys::AuthorityFile,
     settings::Settings,
     state::State,
-    transport::{Authority, Listener, TlsServer, pinned},
+    transport::{Listener, TlsServer, pinned},
 };
 
 pub struct AgentEndpoint {
@@ -35,11 +36,11 @@ impl AgentListener {
 
     /// Binds the port, unless that is done.
     pub async fn endpoint(&self) -> Result<&AgentEndpoint> {
-        let dir = self.state.store()?.dir();
+        let store = self.state.store()?;
         let open = async || {
             let listener =
                 Listener::bind("agents", "--agent-address", &self.settings.agent_address).await?;
-            let (tls, authority) = pinned::for_agents(&Authority::open(dir)?)?;
+            let (tls, authority) = pinned::for_agents(&AuthorityFile::of(store)?.open()?)?;
             let address = listener.address;
             tracing::info!("serving agents on {address}");
             *self.bound.lock() = Some((listener, tls));

@@ -5,9 +5,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::keys::SECRET_KEY_FILE;
+use crate::keys::{AUTHORITY_FILE, SECRET_KEY_FILE};
 
-pub const KEY_FILES: [&str; 2] = ["authority.pem", SECRET_KEY_FILE];
+pub const KEY_FILES: [&str; 2] = [AUTHORITY_FILE, SECRET_KEY_FILE];
 /// The archive's two directories.
 pub const CATALOG: &str = "catalog";
 pub const STATE: &str = "state";

@@ -9,13 +9,14 @@ use std::{
 
 use anyhow::{Context, bail};
 
+use super::directories::secret_key;
 use crate::{
     access::Actor,
     client::{Client, v1::NoteCertificateRequest},
     host::require_directory,
+    keys::AuthorityFile,
     model::{AuditEntry, AuditResult, ClientCertificate, Role, Timestamp},
     state::{StateDir, StateError, Store},
-    transport::Authority,
 };
 
 pub struct Issue<'a> {
@@ -25,6 +26,7 @@ pub struct Issue<'a> {
     pub out: &'a Path,
     /// Whether to overwrite files that are there.
     pub force: bool,
+    pub secret_key_file: Option<&'a Path>,
 }
 
 impl Issue<'_> {
@@ -36,10 +38,12 @@ impl Issue<'_> {
         server: impl Future<Output = anyhow::Result<Option<Client>>>,
         remark: fn(&'static str),
     ) -> anyhow::Result<[PathBuf; 3]> {
-        let Self { name, role, out, days, force } = self;
+        let Self { name, role, out, days, force, secret_key_file } = self;
         require_directory("--state-path", state)
             .context("the authority is in a server's state, so start the server first")?;
-        let authority = Authority::open(state)?;
+        let (_, key) = secret_key(secret_key_file, state)
+            .context("the server's authority is sealed, and is made when it first starts")?;
+        let authority = AuthorityFile::new(state, &key).open()?;
         let identity = authority.issue_client(name, role, days)?;
         let paths = ["ca.crt", "client.crt", "client.key"].map(|file| out.join(file));
         if let Some(path) = paths.iter().find(|path| !force && path.exists()) {

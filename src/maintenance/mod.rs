@@ -12,4 +12,4 @@ pub mod restore;
 pub mod sync;
 
 pub use database::connect;
-pub use directories::Directories;
+pub use directories::{Directories, Served};

@@ -15,11 +15,10 @@ use crate::{
     access::Actor,
     catalog::{Catalog, Key, Kind},
     host::require_directory,
-    keys::AUTHORITY,
+    keys::{AUTHORITY, AuthorityFile, unlock},
     model::{AuditEntry, AuditResult, Timestamp},
     snapshot::Severity,
     state::{DATABASE, StateDir, Store},
-    transport::Authority,
 };
 
 pub struct Moved {
@@ -47,13 +46,12 @@ pub fn run(
     );
     let store = Store::open(StateDir::lock(&state)?)?;
     let (key_file, key) = secret_key(key_file, &state)?;
-    if let Some((place, sealed)) = store.read(|tx| tx.any_sealed())? {
-        ensure!(
-            key.open(&place, &sealed).is_some(),
-            "the secret key {} is not the one that sealed the secrets; pass --secret-key-file",
-            key_file.display()
-        );
-    }
+    ensure!(
+        store.read(|tx| tx.opens_with(Some(&key)))?,
+        "the secret key {} is not the one that sealed the secrets; pass --secret-key-file",
+        key_file.display()
+    );
+    futures_executor::block_on(unlock(&store, Some(&key_file), false))?;
     let rows = read_directory(&data, false)?;
     let keys: HashSet<_> = rows.iter().map(|row| &row.key).collect();
     let served =
@@ -75,7 +73,7 @@ pub fn run(
         bail!("nothing was moved, since a file does not load: {}", fault.message);
     }
 
-    let (authority, database) = (Authority::export(&state)?, connect(url)?);
+    let (authority, database) = (AuthorityFile::of(&store)?.export()?, connect(url)?);
     database.use_key(key);
     let (who, now) = (Actor::local(nix::unistd::Uid::current()).to_string(), Timestamp::now());
     if !database.has_tables()? {
@@ -90,7 +88,7 @@ pub fn run(
             return Ok(());
         }
         store.read(|from| to.copy_state(from))?;
-        to.put_private_key(AUTHORITY, &authority)?;
+        to.put_private_key(AUTHORITY, authority.as_bytes())?;
         to.put_catalog(&rows, now)?;
         to.add_audit(&AuditEntry::new(now, &who, "move", "to PostgreSQL", AuditResult::Done))?;
         is_sent = true;

@@ -1,16 +1,15 @@
 //! Which certificates the listeners use.
 
-use std::{
-    collections::BTreeSet,
-    path::{Path, PathBuf},
-};
+use std::{collections::BTreeSet, path::PathBuf};
 
 use anyhow::Context;
 
 use super::flags::Flags;
 use crate::{
     host,
-    transport::{Authority, TlsFiles, TlsServer},
+    keys::AuthorityFile,
+    state::Store,
+    transport::{TlsFiles, TlsServer},
 };
 
 pub const MATCHBOX_TLS: [&str; 3] =
@@ -25,17 +24,17 @@ pub fn for_http(flags: &Flags) -> anyhow::Result<Option<TlsServer>> {
     flags.web_ssl.then(|| TlsServer::from_files(files)).transpose()
 }
 
-pub fn for_grpc(flags: &Flags, state_dir: Option<&Path>) -> anyhow::Result<TlsServer> {
+pub fn for_grpc(flags: &Flags, store: Option<&Store>) -> anyhow::Result<TlsServer> {
     let given = [&flags.cert_file, &flags.key_file, &flags.ca_file];
     if given.iter().any(|path| path.is_some()) {
         let [certificate, key, roots] =
             [0, 1, 2].map(|at| given[at].clone().unwrap_or(PathBuf::from(MATCHBOX_TLS[at])));
         return TlsServer::from_files(TlsFiles { certificate, key, client_roots: Some(roots) });
     }
-    let state_dir = state_dir.context(
+    let store = store.context(
         "gRPC needs certificates; pass --cert-file, --key-file and --ca-file, or a writable --state-path for the server's own",
     )?;
-    let authority = Authority::open(state_dir)?;
+    let authority = AuthorityFile::of(store)?.open()?;
     let identity = authority
         .issue_server(own_names(flags))
         .context("cannot make a certificate; check --server-name")?;

@@ -20,7 +20,7 @@ use crate::{
     grpc,
     host::{default_data_path, require_directory},
     http::{self, Signer},
-    maintenance,
+    keys, maintenance,
     parts::Parts,
     state::{StateDir, StateError, Store},
     transport::{self, ControlSocket, Listener},
@@ -95,12 +95,19 @@ async fn start(flags: &Flags, config: Option<&ConfigFile>) -> anyhow::Result<Arc
     let state_dir = store.as_ref().map(|store| store.dir().to_owned());
     let is_replica = store.as_ref().is_some_and(|store| store.shared().is_some());
 
+    let key_file = flags.secret_key_file.as_deref();
+    if let Some(store) = &store {
+        // The catalog's last good versions need it. A fault is told when the keys are loaded.
+        drop(keys::unlock(store, key_file, flags.discard_secrets).await);
+    }
+
     let catalog = Arc::new(Catalog::open(&data_path, store.clone())?);
     catalog.watch().context("cannot watch the data directory")?;
     let parts = Parts::new(settings(flags, web.address, assets_path), catalog, store).await?;
+    state_dir.iter().for_each(|state| maintenance::Served::record(state, &data_path, key_file));
     // After the parts, which give a replica the authority that all of them share.
     let rpc = rpc
-        .map(|it| anyhow::Ok((it, certificates::for_grpc(flags, state_dir.as_deref())?)))
+        .map(|it| anyhow::Ok((it, certificates::for_grpc(flags, parts.state.store().ok())?)))
         .transpose()?;
     parts.identity.issuer_advice().iter().for_each(|advice| tracing::warn!("{advice}"));
     parts.records.automation_advice().iter().for_each(|advice| tracing::warn!("{advice}"));

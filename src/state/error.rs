@@ -47,9 +47,7 @@ pub enum StateError {
         .0.display()
     )]
     Foreign(PathBuf),
-    #[error(
-        "the secret key does not open the keys in the database; use a copy of the first replica's"
-    )]
+    #[error("the secret key does not open the keys in the state; check --secret-key-file")]
     Sealed,
 }
 

@@ -1,47 +1,12 @@
-//! Settings that are fixed in state, and keys.
+//! Private keys and signing keys.
 
-use super::{ChangeNotification, Result, StateError, Tx, tx::Db};
+use super::{ChangeNotification, Result, StateError, Tx};
 use crate::{
-    host,
     model::Timestamp,
     token::{KeptKey, Keyring, SigningKey},
 };
 
 impl Tx<'_> {
-    pub fn setting(&self, name: &str) -> Result<Option<Vec<u8>>> {
-        self.row("SELECT value FROM settings WHERE name = ?", [name], |row| row.get(0))
-    }
-
-    pub fn put_setting(&self, name: &str, value: &[u8]) -> Result<()> {
-        let sql =
-            "INSERT INTO settings VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET value = ?2";
-        self.execute(sql, (name, value)).map(drop)
-    }
-
-    /// Returns whether it existed.
-    pub fn delete_setting(&self, name: &str) -> Result<bool> {
-        Ok(self.execute("DELETE FROM settings WHERE name = ?", [name])? > 0)
-    }
-
-    /// The setting's value, which is `first` if it had none.
-    pub fn setting_or(&self, name: &str, first: &[u8]) -> Result<Vec<u8>> {
-        match self.setting(name)? {
-            Some(value) => Ok(value),
-            None => self.put_setting(name, first).map(|()| first.to_vec()),
-        }
-    }
-
-    /// A database on another host, and its backups, get no key that can be read.
-    pub(super) fn seal(&self, name: &str, key: &[u8]) -> Result<Vec<u8>> {
-        let Db::Shared(db) = self.db else { return Ok(key.into()) };
-        db.key().and_then(|it| it.seal(name, host::random_bytes(), key)).ok_or(StateError::Sealed)
-    }
-
-    pub(super) fn unseal(&self, name: &str, stored: &[u8]) -> Result<Vec<u8>> {
-        let Db::Shared(db) = self.db else { return Ok(stored.into()) };
-        db.key().and_then(|it| it.open(name, stored)).ok_or(StateError::Sealed)
-    }
-
     pub fn private_key(&self, name: &str) -> Result<Option<Vec<u8>>> {
         let sql = "SELECT value FROM private_keys WHERE name = ?";
         self.row(sql, [name], |row| self.unseal(name, &row.get::<Vec<u8>>(0)?))
@@ -59,24 +24,6 @@ impl Tx<'_> {
             Some(key) => Ok(key),
             None => self.put_private_key(name, first).map(|()| first.to_vec()),
         }
-    }
-
-    /// Something that the secret key must open, and its place.
-    pub fn any_sealed(&self) -> Result<Option<(String, Vec<u8>)>> {
-        if self.is_shared() {
-            let sql = "SELECT name, value FROM private_keys LIMIT 1";
-            return self.row(sql, (), |row| Ok((row.get(0)?, row.get(1)?)));
-        }
-        Ok(self.any_secret()?.map(|secret| (secret.place(), secret.sealed)))
-    }
-
-    /// Deletes all that the secret key sealed. Returns how many secrets there were.
-    pub fn discard_sealed(&self) -> Result<usize> {
-        if self.is_shared() {
-            self.execute("DELETE FROM private_keys", ())?;
-            self.execute("DELETE FROM signing_keys", ())?;
-        }
-        self.execute("DELETE FROM secrets", ())
     }
 
     /// Reading a key is slow, so those that `known` has are taken from there.

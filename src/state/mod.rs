@@ -26,7 +26,9 @@ mod pinned_names;
 mod postgres;
 mod restore;
 mod schema;
+mod sealing;
 mod secrets;
+mod settings;
 mod store;
 #[cfg(test)]
 mod tests;

@@ -13,7 +13,11 @@ use std::{
 
 use tokio::sync::oneshot;
 
-use super::{Database, LastKnown, Lock, Result, StateDir, StateError, Tx, embedded, locks::Locks};
+use super::{
+    Database, LastKnown, Lock, Result, StateDir, StateError, Tx, embedded, locks::Locks,
+    sealing::SharedKey,
+};
+use crate::token::SealingKey;
 
 /// Writes that may wait at once. Beyond it, callers are refused and not queued.
 const QUEUE: usize = 16_384;
@@ -51,6 +55,7 @@ pub struct Store {
     engine: Arc<Engine>,
     dir: Arc<StateDir>,
     locks: Locks,
+    key: SharedKey,
     /// Each waiting write holds a clone.
     waiting: Arc<()>,
 }
@@ -76,6 +81,11 @@ impl Store {
         mut transact: impl FnMut(Batch<'_>) -> Result<()> + Send + 'static,
     ) -> Result<Self> {
         let (jobs, queue) = mpsc::sync_channel(QUEUE);
+        let key = SharedKey::default();
+        let own_key = key.clone();
+        let mut transact = move |batch: Batch<'_>| {
+            transact(&mut |tx| tx.with_key(own_key.get().map(Arc::as_ref), &mut *batch))
+        };
         let spawned = thread::Builder::new().name("state".into()).spawn(move || {
             while let Ok(first) = queue.recv() {
                 let began = Instant::now();
@@ -87,11 +97,21 @@ impl Store {
         });
         spawned.map_err(|error| StateError::Database(error.to_string()))?;
         let (locks, waiting) = Default::default();
-        Ok(Self { jobs, engine: Arc::new(engine), dir: Arc::new(dir), locks, waiting })
+        Ok(Self { jobs, engine: Arc::new(engine), dir: Arc::new(dir), locks, key, waiting })
     }
 
     pub fn dir(&self) -> &Path {
         self.dir.path()
+    }
+
+    /// The key must open what is sealed here.
+    pub fn use_key(&self, key: Arc<SealingKey>) {
+        self.shared().iter().for_each(|database| database.use_key(key.clone()));
+        self.key.get_or_init(|| key);
+    }
+
+    pub fn key(&self) -> Option<&Arc<SealingKey>> {
+        self.key.get()
     }
 
     /// Makes this server's directory that of a replica, once its state has been moved.
@@ -130,6 +150,7 @@ impl Store {
         &self,
         work: impl FnOnce(&Tx<'_>) -> std::result::Result<T, E>,
     ) -> std::result::Result<T, E> {
+        let work = |tx: &Tx<'_>| tx.with_key(self.key().map(Arc::as_ref), work);
         match &*self.engine {
             Engine::Embedded(reader) => reader.read(false, work),
             Engine::Shared(database, _) => database.read(work),

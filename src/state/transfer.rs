@@ -6,6 +6,7 @@ use rusqlite::types::Value;
 
 use super::{
     Result, StateError, Tx, directory::private_file, embedded, postgres::INSTALLATION, schema,
+    sealing::SEALED,
 };
 
 /// In an order that keeps references whole, each with its primary key and its number of columns.
@@ -26,14 +27,12 @@ pub(super) const TABLES: [(&str, &str, usize); 14] = [
     ("certificates", "key", 5),
     ("audit", "id", 9),
 ];
-/// Their second column is a key, which only PostgreSQL holds sealed.
-const SEALED: [&str; 2] = ["private_keys", "signing_keys"];
 /// Their ids are never used twice. An agent's credential names its machine by one.
 const COUNTED: [&str; 2] = ["machines", "audit"];
 const PAGE: usize = 1000;
 
 impl Tx<'_> {
-    /// This state must be empty.
+    /// This state must be empty, and the keys of the other sealed.
     pub fn copy_state(&self, from: &Tx<'_>) -> Result<()> {
         for (table, key, columns) in TABLES {
             let marks = |count| vec!["?"; count].join(", ");
@@ -44,15 +43,10 @@ impl Tx<'_> {
                 let rest = format!("WHERE ({key}) > ({})", marks(width));
                 let rest = if after.is_empty() { "" } else { &rest };
                 let select = format!("SELECT * FROM {table} {rest} ORDER BY {key} LIMIT {PAGE}");
-                let mut page: Vec<Vec<Value>> =
+                let page: Vec<Vec<Value>> =
                     from.rows(&select, after, |row| (0..columns).map(|at| row.get(at)).collect())?;
                 let Some(last) = page.last() else { break };
                 after = last[..width].to_vec();
-                for row in page.iter_mut().filter(|_| SEALED.contains(&table)) {
-                    if let [Value::Text(name), Value::Blob(key), ..] = &mut row[..] {
-                        *key = self.seal(name, &from.unseal(name, key)?)?;
-                    }
-                }
                 self.execute_each(&insert, page)?;
             }
         }
@@ -83,6 +77,7 @@ impl Tx<'_> {
         schema::migrate(&mut db)?;
         embedded::write(&mut db, |copy| {
             copy.copy_state(self)?;
+            copy.put_setting(SEALED, b"")?;
             copy.delete_setting(INSTALLATION).map(drop)
         })
     }

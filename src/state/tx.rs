@@ -10,6 +10,7 @@ use rusqlite::{
 };
 
 use super::{ChangeNotification, Result, StateError, memo::Memo, params::Params, postgres};
+use crate::token::SealingKey;
 
 #[derive(Clone, Copy)]
 pub(super) enum Db<'a> {
@@ -23,6 +24,8 @@ pub struct Tx<'a> {
     /// What replicas hear once it commits.
     pub(super) notifications: RefCell<Vec<ChangeNotification>>,
     pub(super) memo: Option<&'a Memo>,
+    /// The secret key of an embedded database.
+    pub(super) key: Option<&'a SealingKey>,
 }
 
 pub(super) enum Row<'a> {
@@ -44,7 +47,19 @@ impl Row<'_> {
 
 impl<'a> Tx<'a> {
     pub(super) fn new(db: Db<'a>) -> Self {
-        Self { db, notifications: RefCell::default(), memo: None }
+        Self { db, notifications: RefCell::default(), memo: None, key: None }
+    }
+
+    /// The same transaction, able to seal and unseal. PostgreSQL's connections have their key.
+    pub(super) fn with_key<T>(
+        &self,
+        key: Option<&SealingKey>,
+        work: impl FnOnce(&Tx<'_>) -> T,
+    ) -> T {
+        match self.db {
+            Db::Embedded(_) => work(&Tx { memo: self.memo, key, ..Tx::new(self.db) }),
+            Db::Shared(_) => work(self),
+        }
     }
 
     pub(super) fn is_shared(&self) -> bool {

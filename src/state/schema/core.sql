@@ -6,7 +6,7 @@ CREATE TABLE settings (
     value BLOB NOT NULL
 ) STRICT;
 
--- In PostgreSQL, `value` here and `seed` below are sealed with the secret key.
+-- `value` here and `seed` below are sealed with the secret key.
 CREATE TABLE private_keys (
     name  TEXT PRIMARY KEY,
     value BLOB NOT NULL

@@ -329,6 +329,8 @@ fn every_table_comes_through_a_copy(site: &Site) {
         tx.execute("INSERT INTO secrets VALUES ('a', 'b', 'c', ?, '', 1)", [&b"\0"[..]])?;
         tx.put_certificate(&certificate(1, None), NOW)?;
         tx.add_audit(&AuditEntry::new(NOW, "a", "b", "c", AuditResult::Done))?;
+        let key = SealingKey::derive(b"key").unwrap();
+        tx.reseal(&key, &key)?;
         let forgotten = save(tx, "two", 2, |_| ())?;
         tx.delete_record(forgotten).map(|()| forgotten)
     });

@@ -134,7 +134,13 @@ fn openssls_certificates_have_roles_and_are_revoked_by_their_key() {
     if !have(&["openssl"]) || !have_grpcio() {
         return;
     }
-    let site = site(&Board::start(), &[]);
+    let mut site = site(&Board::start(), &[]);
+    // The server seals the key of its authority, so OpenSSL needs one of which a copy is kept.
+    let authority = site.0.data.scratch("authority.pem");
+    let script = r#"openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=own -days 999 -keyout - | tee "$0" >"$1""#;
+    let own = site.0.data.path("state/authority.pem");
+    run(Command::new("sh").args(["-ec", script]).args([&authority, &own])).ok();
+    site.0.crash_and_restart();
     let holder = Holder::issue(&site, "unused", "admin");
     let sign = |subject: &str| {
         let script = r#"echo extendedKeyUsage=clientAuth >extensions
@@ -142,10 +148,9 @@ fn openssls_certificates_have_roles_and_are_revoked_by_their_key() {
             touch own
             openssl req -new -key client.key -subj "$1" |
                 openssl x509 -req -CA ca.crt -CAkey "$2" -days 90 -extfile extensions -out client.crt"#;
-        let authority = site.0.data.path("state/authority.pem");
         run(Command::new("sh")
             .args(["-ec", script, "sh", subject])
-            .arg(authority)
+            .arg(&authority)
             .current_dir(&holder.dir))
         .ok();
     };

@@ -107,17 +107,16 @@ fn the_database_holds_no_key_in_the_clear_and_every_replica_needs_the_one_that_o
     let (database, server) = (flag(&db.url()), data.serve(&[]));
     let old = token(&server, &ticket(&server));
     stop(server);
-    let embedded = rusqlite::Connection::open(data.path("state/rackboot.db")).unwrap();
-    let mut keys: Vec<Vec<u8>> =
-        ["SELECT seed FROM signing_keys", "SELECT value FROM private_keys"]
-            .map(|sql| embedded.query_row(sql, [], |row| row.get(0)).unwrap())
-            .into();
-    keys.extend([fs::read(data.path("state/secret.key")).unwrap(), b"PRIVATE KEY".into()]);
+    let keys = [fs::read(data.path("state/secret.key")).unwrap(), b"PRIVATE KEY".into()];
     share(&data, &db.url());
     let first = data.serve(&[&database]);
     let dump = run(db.program("pg_dump").arg("rackboot")).ok();
     assert_has(&dump, &["authority", &hex::encode("role: worker")]);
     assert!(keys.iter().all(|key| !dump.contains(&hex::encode(key.trim_ascii()))));
+    // A key has 32 bytes, and a sealed one a nonce and a tag too.
+    let lengths = "SELECT length(seed) FROM signing_keys UNION \
+                   SELECT length(value) FROM private_keys WHERE name = 'ticket_key'";
+    assert_eq!(db.sql(lengths), "60");
 
     let stranger = Data::with(&[]);
     serve(&stranger, &[&database])
