@@ -97,6 +97,7 @@ impl Server {
                 let settings = json!({
                     "address": address,
                     "admin-address": format!("{SERVER}:{}", http::ADMIN_PORT),
+                    "admin-plain-http": true,
                     "data-path": data,
                     "assets-path": assets,
                     "state-path": home.join("state"),

@@ -2,12 +2,15 @@
 
 use std::{fs, path::PathBuf};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use serde_json::json;
 
-use super::{Output, Server, database::KeyFile, output};
+use super::{Output, Server, database::KeyFile, fleet::list, output};
 use crate::{
-    client::v1::{Certificate, Certificates, ListCertificatesRequest, RevokeCertificateRequest},
+    client::v1::{
+        Certificate, Certificates, ListCertificatesRequest, RenewAuthorityRequest,
+        ReplaceAuthorityRequest, RevokeCertificateRequest,
+    },
     maintenance::certificates,
     model::{ClientCertificate, Role},
 };
@@ -29,6 +32,17 @@ pub enum Command {
         /// The certificate itself, for one that the server has never seen
         #[arg(long, value_name = "FILE", conflicts_with = "name")]
         file: Option<PathBuf>,
+    },
+    /// Give the server's authority thirty more years, with the same key; agents and clients go on
+    RenewAuthority,
+    /// Make a new authority, and tell agents of it; `cert issue` uses it from then on
+    ReplaceAuthority {
+        /// Have the new one take over and drop the old, once every agent and client is ready
+        #[arg(long)]
+        finish: bool,
+        /// Finish though some are not ready, which shuts them out
+        #[arg(long, requires = "finish")]
+        force: bool,
     },
 }
 
@@ -60,6 +74,23 @@ impl Command {
     pub async fn run(self, server: &Server, output: &Output) -> anyhow::Result<()> {
         let reply = match self {
             Self::Issue(issue) => return issue.run(server, output).await,
+            Self::RenewAuthority => {
+                let reply = server
+                    .connect()
+                    .await?
+                    .identity()
+                    .renew_authority(RenewAuthorityRequest {})
+                    .await?;
+                return output.done(reply.get_ref(), format_args!("renewed the authority"));
+            }
+            Self::ReplaceAuthority { finish, force } => {
+                return replace_authority(
+                    ReplaceAuthorityRequest { finish, force },
+                    server,
+                    output,
+                )
+                .await;
+            }
             Self::List => {
                 server
                     .connect()
@@ -85,6 +116,36 @@ impl Command {
         output
             .either(&certificates, || output::table(heading, certificates.iter().cloned().map(row)))
     }
+}
+
+async fn replace_authority(
+    request: ReplaceAuthorityRequest,
+    server: &Server,
+    output: &Output,
+) -> anyhow::Result<()> {
+    let reply = server.connect().await?.identity().replace_authority(request).await?.into_inner();
+    let cures = match reply.finished {
+        true => ["must join again", "need a new certificate"],
+        false => [
+            "must be online and upgraded, to learn of it",
+            "need a new certificate from `rackboot cert issue`, or `cert revoke`",
+        ],
+    };
+    let groups = [("the agents of", &reply.machines), ("the clients", &reply.clients)]
+        .into_iter()
+        .zip(cures);
+    let left: String = groups
+        .filter(|((_, names), _)| !names.is_empty())
+        .map(|((who, names), cure)| format!("; {who} {} {cure}", list(names)))
+        .collect();
+    ensure!(reply.finished || !request.finish, "the old authority stays for now{left}");
+    let said = match reply.finished {
+        true => "the new authority has taken over",
+        false => {
+            "the next authority is made, and takes over at `rackboot cert replace-authority --finish`"
+        }
+    };
+    output.done(&reply, format_args!("{said}{left}"))
 }
 
 impl Issue {

@@ -7,6 +7,7 @@ use tonic::{Request, Response, Status};
 use super::{Answer, Api, Caller};
 use crate::{
     boot::{AddressApproval, Cancellation},
+    identity::Unready,
     proto::v1::{self, *},
     secrets,
     tasks::Blocking,
@@ -104,6 +105,26 @@ impl v1::identity_server::Identity for Api {
         let key_id = self.keys.rotate_key().await?;
         tracing::info!("{} rotated the signing key to {key_id}", Caller::of(&request));
         Ok(Response::new(RotateKeyResponse { key_id }))
+    }
+
+    async fn renew_authority(
+        &self,
+        _: Request<RenewAuthorityRequest>,
+    ) -> Answer<RenewAuthorityResponse> {
+        self.identity.renew_authority().await?;
+        Ok(Response::new(RenewAuthorityResponse {}))
+    }
+
+    async fn replace_authority(
+        &self,
+        request: Request<ReplaceAuthorityRequest>,
+    ) -> Answer<ReplaceAuthorityResponse> {
+        let ReplaceAuthorityRequest { finish, force } = request.into_inner();
+        let (finished, Unready { machines, clients }) = match finish {
+            true => self.identity.switch_authority(force).await?,
+            false => (false, self.identity.prepare_authority().await?),
+        };
+        Ok(Response::new(ReplaceAuthorityResponse { finished, machines, clients }))
     }
 
     async fn export_keys(&self, _: Request<ExportKeysRequest>) -> Answer<ExportKeysResponse> {

@@ -92,6 +92,8 @@ pub fn rule(service: &str, method: &str) -> Option<Rule> {
         ("Machines", "ImportMachines") => changes!(Admin, v1::ImportMachinesRequest, |it| (flagged("import", it.dry_run, "dry-run"), imported(&it.machines))),
         ("Machines", "RenameMachine") => changes!(Admin, v1::RenameMachineRequest, |it| (format!("rename to {}", it.new_name), path("machines", &it.name))),
         ("Machines", "DeleteMachine") => changes!(Admin, v1::DeleteMachineRequest, |it| (flagged("delete", it.forget, "forget"), path("machines", &it.name))),
+        ("Identity", "RenewAuthority") => changes!(Admin, v1::RenewAuthorityRequest, |_| ("renew", "the authority")),
+        ("Identity", "ReplaceAuthority") => changes!(Admin, v1::ReplaceAuthorityRequest, |it| (flagged(&flagged("replace", it.finish, "finish"), it.force, "force"), "the authority")),
         ("Identity", "AnnounceAddress") => changes!(Admin, v1::AnnounceAddressRequest, |it| ("move agents", it.server)),
         ("Identity", "CreateJoinToken") => changes!(Admin, v1::CreateJoinTokenRequest, |it| ("make a join token", it.name)),
         ("Identity", "RotateKey") => changes!(Admin, v1::RotateKeyRequest, |_| ("rotate", "the signing key")),

@@ -252,7 +252,7 @@ impl Identity {
             is_revoked: false,
             upgrade: self.presence.upgrade(record.id()),
             announced_server: self.announced_address()?,
-            authorities: self.listener.authorities(),
+            authorities: self.listener.authorities()?,
         };
         Ok((assignment, Timestamp(issued.0 + period).since(now)))
     }

@@ -7,52 +7,48 @@ use tokio::sync::{Notify, OnceCell};
 
 use crate::{
     boot::{Refusal, Result},
-    keys::AuthorityFile,
+    keys::Keys,
     settings::Settings,
-    state::State,
     transport::{Listener, TlsServer, pinned},
 };
 
-pub struct AgentEndpoint {
-    pub address: SocketAddr,
-    /// What an agent's config holds as its `authority`.
-    pub authority: String,
-}
-
 pub struct AgentListener {
     settings: Arc<Settings>,
-    state: State,
-    open: OnceCell<AgentEndpoint>,
+    keys: Arc<Keys>,
+    open: OnceCell<SocketAddr>,
     /// The socket, from when it is bound until the server takes it.
     bound: Mutex<Option<(Listener, TlsServer)>>,
     opened: Notify,
 }
 
 impl AgentListener {
-    pub fn new(settings: &Arc<Settings>, state: &State) -> Arc<Self> {
+    pub fn new(settings: &Arc<Settings>, keys: &Arc<Keys>) -> Arc<Self> {
         let (open, bound, opened) = Default::default();
-        Arc::new(Self { settings: settings.clone(), state: state.clone(), open, bound, opened })
+        Arc::new(Self { settings: settings.clone(), keys: keys.clone(), open, bound, opened })
     }
 
     /// Binds the port, unless that is done.
-    pub async fn endpoint(&self) -> Result<&AgentEndpoint> {
-        let store = self.state.store()?;
+    pub async fn endpoint(&self) -> Result<&SocketAddr> {
+        let authority = &self.keys.loaded()?.authority.live;
         let open = async || {
             let listener =
                 Listener::bind("agents", "--agent-address", &self.settings.agent_address).await?;
-            let (tls, authority) = pinned::for_agents(&AuthorityFile::of(store)?.open()?)?;
+            let tls = pinned::for_agents(authority)?;
             let address = listener.address;
             tracing::info!("serving agents on {address}");
             *self.bound.lock() = Some((listener, tls));
             self.opened.notify_one();
-            anyhow::Ok(AgentEndpoint { address, authority })
+            anyhow::Ok(address)
         };
         self.open.get_or_try_init(open).await.map_err(|error| Refusal::broken(format!("{error:#}")))
     }
 
-    /// What agents are to trust.
-    pub fn authorities(&self) -> Vec<String> {
-        self.open.get().iter().map(|endpoint| endpoint.authority.clone()).collect()
+    /// What agents are to trust: the authority, and then the next one if there is one.
+    pub fn authorities(&self) -> Result<Vec<String>> {
+        let authority = self.keys.loaded()?.authority.live.load();
+        let certificates =
+            [authority.certificate()].into_iter().chain(authority.next_certificate());
+        Ok(certificates.filter_map(pinned::pin).collect())
     }
 
     /// Waits until the port is bound, and hands it to whoever will serve it.

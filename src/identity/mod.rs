@@ -5,6 +5,7 @@ mod agent_settings;
 mod announcements;
 mod approvals;
 mod attestation;
+mod authority;
 mod check_in;
 mod listener;
 mod setup;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 pub use admission::AgentCall;
 pub use agent_settings::AgentSettings;
 pub use attestation::TpmOffer;
+pub use authority::Unready;
 pub use check_in::{AgentReport, Assignment, CheckInAnswer};
 pub use listener::AgentListener;
 

@@ -4,7 +4,7 @@ use std::{fs::File, time::Duration};
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD as BASE64};
 
-use super::{Identity, listener::AgentEndpoint};
+use super::Identity;
 use crate::{
     boot::{Invitation, MachineEvent, MachineRecord, MachineRef, Refusal, Result},
     host,
@@ -31,7 +31,8 @@ impl Identity {
         base_url: &str,
         credential: Option<Sensitive>,
     ) -> Result<AgentConfig> {
-        let AgentEndpoint { address, authority } = self.listener.endpoint().await?;
+        let address = self.listener.endpoint().await?;
+        let mut authorities = self.listener.authorities()?.into_iter();
         let beside_http =
             || Some(format!("{}:{}", url::Url::parse(base_url).ok()?.host_str()?, address.port()));
         let is_own = !address.ip().is_unspecified() && self.settings.public_url.is_none();
@@ -42,8 +43,8 @@ impl Identity {
             .or_else(|| beside_http().filter(|_| !is_own));
         Ok(AgentConfig {
             server: server.unwrap_or(address.to_string()),
-            authority: authority.clone(),
-            next_authority: None,
+            authority: authorities.next().unwrap_or_default(),
+            next_authority: authorities.next(),
             credential,
         })
     }

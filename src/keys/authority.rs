@@ -84,12 +84,11 @@ impl<'a> AuthorityFile<'a> {
         write().with_context(|| self.cannot("write"))
     }
 
-    /// The same as [`Self::read`], and it makes the authority if there is none.
+    /// The same, where the server must have made it.
     pub fn export(&self) -> anyhow::Result<String> {
-        if self.stored()?.is_none() {
-            self.write(&Authority::generate()?, IfThere::Keep)?;
-        }
-        self.read()?.with_context(|| self.cannot("open"))
+        let path = self.path.display();
+        self.read()?
+            .with_context(|| format!("{path} is missing; start the server, which writes it"))
     }
 
     pub fn open(&self) -> anyhow::Result<Authority> {
@@ -102,7 +101,7 @@ impl<'a> AuthorityFile<'a> {
             Some(own) if self.unseal(&own).as_deref() == Some(pem) => return Ok(()),
             // It is the same authority, under an earlier secret key.
             Some(own) if own.ends_with(Authority::split(pem)?.1) => {}
-            Some(_) => self.set_aside("the replicas' authority replaces this host's")?,
+            Some(_) => self.set_aside("the database's authority replaces the file's")?,
             None => {}
         }
         self.write(pem, IfThere::Replace)

@@ -1,31 +1,32 @@
 //! The keys that make tokens and tickets, and the one that seals secrets.
 
 mod authority;
+mod rotation;
 mod secret_key;
 mod signing;
 
 use std::sync::Arc;
 
 pub use authority::{AUTHORITY_FILE, AuthorityFile};
+pub use rotation::AUTHORITY;
 pub use secret_key::{SECRET_KEY_FILE, read_secret_key, unlock};
 
-use self::{secret_key::broken, signing::SigningKeys};
+use self::{rotation::KeptAuthority, signing::SigningKeys};
 use crate::{
     boot::{NewBoot, Result},
     host,
-    presence::Presence,
+    presence::{Presence, Signal},
     settings::Settings,
     state::{State, Store, Tx},
     token::{Purpose, SealingKey, TicketKey, issuer},
 };
 
-/// The name under which replicas share the certificate authority.
-pub const AUTHORITY: &str = "authority";
 const ISSUER: &str = "issuer";
 /// Set once `--issuer` has named the issuer.
 const ISSUER_WAS_CHOSEN: &str = "issuer_was_chosen";
 
 pub struct KeySet {
+    pub authority: KeptAuthority,
     pub issuer: String,
     pub tickets: TicketKey,
     pub signing: SigningKeys,
@@ -54,13 +55,12 @@ impl KeySet {
     async fn load(store: &Store, settings: &Arc<Settings>) -> Result<Self> {
         let file = settings.secret_key_file.as_deref();
         let sealing = unlock(store, file, settings.discard_secrets).await?;
-        if store.shared().is_some() {
-            share_authority(store).await?;
-        }
+        let authority = KeptAuthority::load(store, settings.discard_secrets).await?;
         let (secret, settings, own) = (host::random_bytes::<32>(), settings.clone(), store.clone());
         let load = store.write(move |tx| {
             tx.forget_move()?;
             Ok(Self {
+                authority,
                 issuer: settle_issuer(tx, &settings)?,
                 tickets: TicketKey::new(&tx.private_key_or("ticket_key", &secret)?),
                 signing: SigningKeys::load(own, tx, settings.token_lifetime)?,
@@ -69,19 +69,6 @@ impl KeySet {
         });
         load.await
     }
-}
-
-/// The first replica's authority becomes every replica's.
-async fn share_authority(store: &Store) -> Result<()> {
-    let file = AuthorityFile::of(store).map_err(broken)?;
-    let shared = match store.read(|tx| tx.private_key(AUTHORITY))? {
-        Some(shared) => shared,
-        None => {
-            let own = file.export().map_err(broken)?;
-            store.write(move |tx| tx.private_key_or(AUTHORITY, own.as_bytes())).await?
-        }
-    };
-    file.import(&String::from_utf8_lossy(&shared)).map_err(broken)
 }
 
 pub struct Keys {
@@ -121,6 +108,9 @@ impl Keys {
     }
 
     pub fn reload_keyring(&self) -> Result<()> {
+        if self.loaded()?.authority.reload()? {
+            self.presence.hear(Signal::WakeAll);
+        }
         self.loaded()?.signing.reload()
     }
 

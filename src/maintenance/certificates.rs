@@ -53,11 +53,9 @@ impl Issue<'_> {
         if let Some(why) = record(server.await?, state, &identity.certificate).await? {
             remark(why);
         }
-        let contents = [
-            (&*authority.certificate, 0o644),
-            (&identity.certificate, 0o644),
-            (identity.key.expose(), 0o600),
-        ];
+        let roots = authority.roots();
+        let contents =
+            [(&*roots, 0o644), (&identity.certificate, 0o644), (identity.key.expose(), 0o600)];
         for (path, (text, mode)) in paths.iter().zip(contents) {
             // A file that is there keeps its old mode, which may be too open for a key.
             let _ = fs::remove_file(path);

@@ -73,7 +73,7 @@ pub fn run(
         bail!("nothing was moved, since a file does not load: {}", fault.message);
     }
 
-    let (authority, database) = (AuthorityFile::of(&store)?.export()?, connect(url)?);
+    let (authority, database) = (AuthorityFile::of(&store)?.read()?, connect(url)?);
     database.use_key(key);
     let (who, now) = (Actor::local(nix::unistd::Uid::current()).to_string(), Timestamp::now());
     if !database.has_tables()? {
@@ -88,7 +88,10 @@ pub fn run(
             return Ok(());
         }
         store.read(|from| to.copy_state(from))?;
-        to.put_private_key(AUTHORITY, authority.as_bytes())?;
+        // The first release kept it only in its file.
+        if let Some(pem) = &authority {
+            to.private_key_or(AUTHORITY, pem.as_bytes())?;
+        }
         to.put_catalog(&rows, now)?;
         to.add_audit(&AuditEntry::new(now, &who, "move", "to PostgreSQL", AuditResult::Done))?;
         is_sent = true;

@@ -84,7 +84,7 @@ impl Parts {
         let timeline = Timeline::new(&state, &catalog, &metrics);
         let presence = Arc::new(Presence::new(replicas.clone()));
         let keys = Keys::load(&settings, &state, &presence).await?;
-        let listener = AgentListener::new(&settings, &state);
+        let listener = AgentListener::new(&settings, &keys);
         let records = Arc::new(Records {
             addresses: Addresses::new(&leases, &replicas),
             catalog: catalog.clone(),

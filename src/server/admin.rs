@@ -13,19 +13,26 @@ use crate::{
 pub struct AdminFlags {
     /// Their listener; keep it off the boot network [default: off]
     #[arg(long, value_name = "HOST:PORT")]
-    admin_address: Option<String>,
-    /// A certificate, to speak HTTPS there
+    pub admin_address: Option<String>,
+    /// A certificate, to speak HTTPS there [default: off loopback, one from the server's authority]
     #[arg(long, value_name = "FILE")]
-    admin_cert_file: Option<PathBuf>,
+    pub admin_cert_file: Option<PathBuf>,
     /// Its key
     #[arg(long, value_name = "FILE")]
     admin_key_file: Option<PathBuf>,
+    /// Speak plain HTTP there off loopback too; whoever reads the traffic can take a session
+    #[arg(long, conflicts_with = "admin_cert_file")]
+    admin_plain_http: bool,
     /// How often each BMC is asked for its power state while a page is open; 0 never asks
     #[arg(long, value_name = "SECONDS", default_value_t = 60)]
     power_poll: u32,
 }
 
-pub async fn start(flags: &AdminFlags, parts: &Parts) -> anyhow::Result<()> {
+pub async fn start(
+    flags: &AdminFlags,
+    own_tls: impl FnOnce() -> anyhow::Result<TlsServer>,
+    parts: &Parts,
+) -> anyhow::Result<()> {
     let Some(address) = flags.admin_address.as_ref().filter(|it| !it.is_empty()) else {
         return Ok(());
     };
@@ -38,11 +45,8 @@ pub async fn start(flags: &AdminFlags, parts: &Parts) -> anyhow::Result<()> {
     };
     let listener = Listener::bind("the web page", "--admin-address", address).await?;
     let address = listener.address;
-    if tls.is_none() && !address.ip().is_loopback() {
-        tracing::warn!(
-            "whoever can read the traffic to {address} can take over a session of the web page; pass --admin-cert-file and --admin-key-file"
-        );
-    }
+    let needs_tls = tls.is_none() && !address.ip().is_loopback() && !flags.admin_plain_http;
+    let tls = if needs_tls { Some(own_tls()?) } else { tls };
     let scheme = if tls.is_some() { "https" } else { "http" };
     parts.sessions.url.get_or_init(|| format!("{scheme}://{address}/"));
     tracing::info!(

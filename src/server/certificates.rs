@@ -7,11 +7,11 @@ use anyhow::Context;
 use super::flags::Flags;
 use crate::{
     host,
-    keys::AuthorityFile,
-    state::Store,
+    keys::Keys,
     transport::{TlsFiles, TlsServer},
 };
 
+const BAD_NAME: &str = "cannot make a certificate; check --server-name";
 pub const MATCHBOX_TLS: [&str; 3] =
     ["/etc/matchbox/server.crt", "/etc/matchbox/server.key", "/etc/matchbox/ca.crt"];
 
@@ -24,21 +24,25 @@ pub fn for_http(flags: &Flags) -> anyhow::Result<Option<TlsServer>> {
     flags.web_ssl.then(|| TlsServer::from_files(files)).transpose()
 }
 
-pub fn for_grpc(flags: &Flags, store: Option<&Store>) -> anyhow::Result<TlsServer> {
+pub fn for_grpc(flags: &Flags, keys: &Keys) -> anyhow::Result<TlsServer> {
     let given = [&flags.cert_file, &flags.key_file, &flags.ca_file];
     if given.iter().any(|path| path.is_some()) {
         let [certificate, key, roots] =
             [0, 1, 2].map(|at| given[at].clone().unwrap_or(PathBuf::from(MATCHBOX_TLS[at])));
         return TlsServer::from_files(TlsFiles { certificate, key, client_roots: Some(roots) });
     }
-    let store = store.context(
+    let keys = keys.loaded().ok().context(
         "gRPC needs certificates; pass --cert-file, --key-file and --ca-file, or a writable --state-path for the server's own",
     )?;
-    let authority = AuthorityFile::of(store)?.open()?;
-    let identity = authority
-        .issue_server(own_names(flags))
-        .context("cannot make a certificate; check --server-name")?;
-    TlsServer::from_identity(&identity, &authority.certificate)
+    TlsServer::from_authority(&keys.authority.live, own_names(flags), true).context(BAD_NAME)
+}
+
+/// For a web page that was given none.
+pub fn for_page(flags: &Flags, keys: &Keys) -> anyhow::Result<TlsServer> {
+    let keys = keys.loaded().ok().context(
+        "off loopback the web page needs a certificate; pass --admin-cert-file and --admin-key-file, a writable --state-path for the server's own, or --admin-plain-http",
+    )?;
+    TlsServer::from_authority(&keys.authority.live, own_names(flags), false).context(BAD_NAME)
 }
 
 /// Every name by which a client may reach this host. The certificate is made at each start.
@@ -46,11 +50,13 @@ fn own_names(flags: &Flags) -> Vec<String> {
     let mut names = BTreeSet::from(["localhost", "127.0.0.1", "::1"].map(String::from));
     names.extend(host::name());
     names.extend(host::addresses().map(|address| address.to_string()));
-    let urls = flags
-        .public_url
-        .iter()
-        .cloned()
-        .chain(flags.rpc_address.iter().map(|it| format!("https://{it}")));
+    let urls = flags.public_url.iter().cloned().chain(
+        flags
+            .rpc_address
+            .iter()
+            .chain(&flags.admin.admin_address)
+            .map(|it| format!("https://{it}")),
+    );
     names.extend(urls.filter_map(|url| {
         Some(url::Url::parse(&url).ok()?.host_str()?.trim_matches(['[', ']']).to_owned())
     }));

@@ -255,8 +255,14 @@ impl Host {
             .filter(|_| rpc_address.as_ref().is_some_and(|it| !it.is_empty()));
         let authority =
             self.state_dir.as_ref().map(|dir| dir.join("authority.pem")).filter(|it| it.exists());
-        let paths = for_grpc.chain(web_ssl.then_some(web_cert_file)).chain(&authority);
-        let findings: Vec<_> = paths.map(|path| expiry(path)).collect();
+        let paths = for_grpc
+            .chain(web_ssl.then_some(web_cert_file))
+            .chain(&self.flags.admin.admin_cert_file);
+        let files =
+            paths.map(|path| expiry(path, usize::MAX, "replace it, which needs no restart"));
+        // The certificates after its first are from before a renewal.
+        let own = authority.map(|path| expiry(&path, 1, "run `rackboot cert renew-authority`"));
+        let findings: Vec<_> = files.chain(own).collect();
         if findings.is_empty() {
             vec![Finding::ok("certificates", "none is in use")]
         } else {
@@ -303,28 +309,31 @@ impl Host {
     }
 }
 
-fn expiry(path: &Path) -> Finding {
+/// Of the first `count` certificates in a file.
+fn expiry(path: &Path, count: usize, cure: &str) -> Finding {
     const CHECK: &str = "certificates";
     let (file, now) = (path.display(), Timestamp::now().seconds());
     let dates = |der: CertificateDer<'_>| {
         let validity = x509_parser::parse_x509_certificate(&der).ok()?.1.validity().clone();
         Some((validity.not_after.timestamp(), validity.not_before.timestamp()))
     };
-    let soonest =
-        CertificateDer::pem_file_iter(path).into_iter().flatten().flatten().filter_map(dates).min();
+    let soonest = CertificateDer::pem_file_iter(path)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .take(count)
+        .filter_map(dates)
+        .min();
     let Some((end, start)) = soonest else {
         return Finding::error(CHECK, format!("{file} holds no certificate that can be read"));
     };
     let until = Timestamp(end.saturating_mul(1000));
     match (end - now) / DAY {
-        _ if end <= now => Finding::error(CHECK, format!("{file} expired at {until}; replace it")),
+        _ if end <= now => Finding::error(CHECK, format!("{file} expired at {until}; {cure}")),
         _ if start > now => {
             Finding::error(CHECK, format!("{file} is not valid yet; check the clock"))
         }
-        ..30 => Finding::warning(
-            CHECK,
-            format!("{file} expires at {until}; replace it, which needs no restart"),
-        ),
+        ..30 => Finding::warning(CHECK, format!("{file} expires at {until}; {cure}")),
         _ => Finding::ok(CHECK, format!("{file} is good until {until}")),
     }
 }

@@ -106,9 +106,8 @@ async fn start(flags: &Flags, config: Option<&ConfigFile>) -> anyhow::Result<Arc
     let parts = Parts::new(settings(flags, web.address, assets_path), catalog, store).await?;
     state_dir.iter().for_each(|state| maintenance::Served::record(state, &data_path, key_file));
     // After the parts, which give a replica the authority that all of them share.
-    let rpc = rpc
-        .map(|it| anyhow::Ok((it, certificates::for_grpc(flags, parts.state.store().ok())?)))
-        .transpose()?;
+    let rpc =
+        rpc.map(|it| anyhow::Ok((it, certificates::for_grpc(flags, &parts.keys)?))).transpose()?;
     parts.identity.issuer_advice().iter().for_each(|advice| tracing::warn!("{advice}"));
     parts.records.automation_advice().iter().for_each(|advice| tracing::warn!("{advice}"));
     let (api, shutdown) = (doctor::running_api(flags, &parts, state_dir.clone()), &parts.shutdown);
@@ -126,7 +125,7 @@ async fn start(flags: &Flags, config: Option<&ConfigFile>) -> anyhow::Result<Arc
     if state_dir.is_some() {
         agents::start(flags, &parts).await?;
     }
-    admin::start(&flags.admin, &parts).await?;
+    admin::start(&flags.admin, || certificates::for_page(flags, &parts.keys), &parts).await?;
     network::start(&flags.network, config, &parts).await?;
     tracing::info!("serving {} on {}", if flags.web_ssl { "HTTPS" } else { "HTTP" }, web.address);
     let routes = http::Routes {

@@ -18,6 +18,12 @@ impl Tx<'_> {
         self.execute(sql, (name, self.seal(name, key)?)).map(drop)
     }
 
+    /// The same, for one that other replicas hold in memory.
+    pub fn change_private_key(&self, name: &str, key: &[u8]) -> Result<()> {
+        self.announce(ChangeNotification::SigningKeys);
+        self.put_private_key(name, key)
+    }
+
     /// The key of this name, which is `first` if there was none.
     pub fn private_key_or(&self, name: &str, first: &[u8]) -> Result<Vec<u8>> {
         match self.private_key(name)? {

@@ -17,7 +17,7 @@ mod tls;
 mod trust;
 pub mod udp;
 
-pub use authority::{Authority, Identity};
+pub use authority::{Authority, LiveAuthority};
 pub use fair_share::{FairShare, Holder, NoRoom, Place, ShareLimits};
 pub use listen::{Listener, explain_bind_error};
 pub use per_address_limit::{PerAddressLimit, Permit};

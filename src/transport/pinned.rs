@@ -20,7 +20,7 @@ use rustls::{
 };
 use x509_parser::parse_x509_certificate;
 
-use super::{Authority, TlsServer, tls::provider, trust::with_rule};
+use super::{Authority, LiveAuthority, TlsServer, tls::provider, trust::with_rule};
 use crate::model::Sensitive;
 
 fn sha256(bytes: &[u8]) -> String {
@@ -37,23 +37,33 @@ pub fn new_agent_key() -> anyhow::Result<Sensitive> {
     Ok(KeyPair::generate_for(&rcgen::PKCS_ED25519)?.serialize_pem().into())
 }
 
-/// The server's side, and the hash that agents pin.
-pub fn for_agents(authority: &Authority) -> anyhow::Result<(TlsServer, String)> {
+/// What an agent knows an authority's certificate by.
+pub fn pin(certificate: &str) -> Option<String> {
+    CertificateDer::from_pem_slice(certificate.as_bytes()).ok().map(|der| sha256(&der))
+}
+
+/// The server's side.
+pub fn for_agents(authority: &LiveAuthority) -> anyhow::Result<TlsServer> {
+    TlsServer::following(authority, configure)
+}
+
+fn configure(authority: &Authority) -> anyhow::Result<Arc<ServerConfig>> {
     let identity = authority.issue_server(vec!["rackboot".into()])?;
-    let root = CertificateDer::from_pem_slice(authority.certificate.as_bytes())?;
-    let (own, pin) =
-        (CertificateDer::from_pem_slice(identity.certificate.as_bytes())?, sha256(&root));
+    let chain = [&identity.certificate].into_iter().chain(authority.certificates());
+    let chain = chain
+        .map(|pem| CertificateDer::from_pem_slice(pem.as_bytes()))
+        .collect::<Result<_, _>>()?;
     // TLS 1.3 with no early data, so that nothing recorded can be played again.
     let mut config = ServerConfig::builder_with_provider(provider())
         .with_protocol_versions(&[&TLS13])?
         .with_client_cert_verifier(Arc::new(AnyKey(provider().signature_verification_algorithms)))
         .with_single_cert(
-            vec![own, root],
+            chain,
             PrivateKeyDer::from_pem_slice(identity.key.expose().as_bytes())?,
         )?;
     config.alpn_protocols = vec![b"h2".to_vec()];
     config.send_tls13_tickets = 0;
-    Ok((TlsServer::fixed(config.into()), pin))
+    Ok(config.into())
 }
 
 fn self_signed(key: &Sensitive) -> anyhow::Result<(KeyPair, CertificateDer<'static>)> {

@@ -12,9 +12,12 @@ use rustls::{
 use tokio::{net::TcpStream, time::timeout};
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 
-use super::{Identity, expired::EvenIfExpired};
+use super::{Authority, LiveAuthority, expired::EvenIfExpired};
+use crate::model::Timestamp;
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
+/// A certificate of the server's own authority is made anew this often.
+const REISSUE_SECONDS: i64 = 30 * 24 * 3600;
 
 pub struct TlsFiles {
     pub certificate: PathBuf,
@@ -23,18 +26,15 @@ pub struct TlsFiles {
     pub client_roots: Option<PathBuf>,
 }
 
-/// Changes when one of the files does.
-type Stamp = Vec<Option<(u64, i64, i64)>>;
-
 impl TlsFiles {
     fn paths(&self) -> impl Iterator<Item = &PathBuf> {
         [&self.certificate, &self.key].into_iter().chain(&self.client_roots)
     }
 
-    fn stamp(&self) -> Stamp {
+    fn stamp(&self) -> String {
         let stamp =
             |path| fs::metadata(path).ok().map(|it| (it.ino(), it.ctime(), it.ctime_nsec()));
-        self.paths().map(stamp).collect()
+        format!("{:?}", Vec::from_iter(self.paths().map(stamp)))
     }
 
     fn load(&self) -> anyhow::Result<Arc<ServerConfig>> {
@@ -50,26 +50,58 @@ impl TlsFiles {
     }
 }
 
+type Source<T> = Box<dyn Fn() -> T + Send + Sync>;
+
 pub struct TlsServer {
-    files: Option<TlsFiles>,
-    current: Mutex<(Stamp, Arc<ServerConfig>)>,
+    name: String,
+    /// Changes when `load` would give something else.
+    stamp: Source<String>,
+    load: Source<anyhow::Result<Arc<ServerConfig>>>,
+    current: Mutex<(String, Arc<ServerConfig>)>,
 }
 
 impl TlsServer {
+    fn new(
+        name: String,
+        stamp: Source<String>,
+        load: Source<anyhow::Result<Arc<ServerConfig>>>,
+    ) -> anyhow::Result<Self> {
+        Ok(Self { current: Mutex::new((stamp(), load()?)), name, stamp, load })
+    }
+
     pub fn from_files(files: TlsFiles) -> anyhow::Result<Self> {
-        Ok(Self { current: Mutex::new((files.stamp(), files.load()?)), files: Some(files) })
+        let (name, files) = (files.certificate.display().to_string(), Arc::new(files));
+        let watched = files.clone();
+        Self::new(name, Box::new(move || watched.stamp()), Box::new(move || files.load()))
     }
 
-    /// Requires of every client a certificate from `authority`.
-    pub fn from_identity(identity: &Identity, authority: &str) -> anyhow::Result<Self> {
-        let (certificate, key) =
-            (identity.certificate.as_bytes(), identity.key.expose().as_bytes());
-        let config = configure(certificate, key, Some(authority.as_bytes()))?;
-        Ok(Self::fixed(config))
+    /// With a certificate for `names`. If `is_mutual`, every client must show one from `authority`.
+    pub fn from_authority(
+        authority: &LiveAuthority,
+        names: Vec<String>,
+        is_mutual: bool,
+    ) -> anyhow::Result<Self> {
+        Self::following(authority, move |authority| {
+            let (identity, roots) = (authority.issue_server(names.clone())?, authority.roots());
+            let (certificate, key) =
+                (identity.certificate.as_bytes(), identity.key.expose().as_bytes());
+            configure(certificate, key, is_mutual.then_some(roots.as_bytes()))
+        })
     }
 
-    pub(super) fn fixed(config: Arc<ServerConfig>) -> Self {
-        Self { files: None, current: Mutex::new((Stamp::new(), config)) }
+    pub(super) fn following(
+        authority: &LiveAuthority,
+        configure: impl Fn(&Authority) -> anyhow::Result<Arc<ServerConfig>> + Send + Sync + 'static,
+    ) -> anyhow::Result<Self> {
+        let (watched, authority) = (authority.clone(), authority.clone());
+        let stamp = move || {
+            format!("{} {}", Timestamp::now().seconds() / REISSUE_SECONDS, watched.load().roots())
+        };
+        Self::new(
+            "the server's own certificate".into(),
+            Box::new(stamp),
+            Box::new(move || configure(&authority.load())),
+        )
     }
 
     pub async fn accept(&self, stream: TcpStream) -> io::Result<TlsStream<TcpStream>> {
@@ -78,14 +110,12 @@ impl TlsServer {
 
     fn config(&self) -> Arc<ServerConfig> {
         let mut current = self.current.lock();
-        if let Some(files) = &self.files
-            && let stamp = files.stamp()
-            && stamp != current.0
-        {
+        let stamp = (self.stamp)();
+        if stamp != current.0 {
             current.0 = stamp;
-            match files.load() {
+            match (self.load)() {
                 Ok(config) => {
-                    tracing::info!("reloaded {}", files.certificate.display());
+                    tracing::info!("reloaded {}", self.name);
                     current.1 = config;
                 }
                 // Between the writing of a certificate and of its key, the two do not match.

@@ -1,6 +1,7 @@
 //! A machine's identity for life: trust, secrets, and the agent.
 
 mod agent;
+pub mod authority;
 mod binaries;
 mod clones;
 mod consumers;
@@ -17,7 +18,7 @@ mod secrets;
 pub mod swtpm;
 mod tokens;
 mod tpm;
-mod upgrades;
+pub mod upgrades;
 mod verifiers;
 mod wire;
 

@@ -7,7 +7,7 @@ use crate::support::{RACKBOOT, ReservedPort, assert_has};
 
 const UPGRADE: [&str; 3] = ["machine", "upgrade-agent", "--all"];
 
-fn install_other_build(node: &mut Node, mark: &str) {
+pub fn install_other_build(node: &mut Node, mark: &str) {
     node.program = node.path("rackboot");
     let _ = fs::remove_file(&node.program);
     fs::copy(RACKBOOT, &node.program).unwrap();

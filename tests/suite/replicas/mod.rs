@@ -1,5 +1,6 @@
 //! Several servers on one PostgreSQL database.
 
+mod agents;
 mod bmcs;
 mod boots;
 mod connecting;

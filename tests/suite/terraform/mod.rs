@@ -1,5 +1,6 @@
 //! The provider and the examples, under real OpenTofu.
 
+mod certificates;
 mod coder;
 mod guests;
 mod lifecycle;

@@ -77,6 +77,11 @@ impl Tofu {
         self.words.splice(..0, words.map(PathBuf::from));
     }
 
+    /// Where its certificate is.
+    pub fn client_dir(&self) -> PathBuf {
+        self.home.path().join("client")
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.dir.join(name)
     }

@@ -148,3 +148,44 @@ fn the_link_is_where_a_browser_can_find_the_page() {
     let proxied = server.cli(&["ui", "--url", "https://proxy.example/rackboot/"]).ok();
     assert!(proxied.starts_with("https://proxy.example/rackboot/#code="), "{proxied}");
 }
+
+#[test]
+fn off_loopback_the_page_speaks_https_unless_told_not_to() {
+    if !have(&["curl", "ip", "nsenter"]) {
+        return;
+    }
+    if run(Command::new("unshare").args(["-rn", "true"])).code != Some(0) {
+        crate::support::skip("this user cannot make a network namespace");
+        return;
+    }
+    let data = crate::server::data();
+    let alone = ["unshare", "-rn", "sh", "-c", r#"ip link set lo up && exec "$@""#, "sh"];
+    for (flags, scheme, other) in
+        [(&[][..], "https", "http"), (&["--admin-plain-http"], "http", "https")]
+    {
+        let server = data.serve_in(&alone, &[&["--admin-address=0.0.0.0:8090"], flags].concat());
+        let out = data.scratch(scheme);
+        server.cli(&["cert", "issue", "browser", "--out", out.to_str().unwrap()]).ok();
+        let fetch = |scheme| {
+            let mut curl = Command::new("nsenter");
+            curl.args([
+                "--user",
+                "--net",
+                "--preserve-credentials",
+                &format!("--target={}", server.pid()),
+            ]);
+            curl.args([
+                "curl",
+                "-sf",
+                "--noproxy",
+                "*",
+                &format!("{scheme}://127.0.0.1:8090/"),
+                "--cacert",
+            ]);
+            run(curl.arg(out.join("ca.crt"))).stdout
+        };
+        assert_has(&fetch(scheme), &["<title>rackboot"]);
+        assert_eq!(fetch(other), "");
+        assert!(server.cli(&["ui"]).ok().starts_with(&format!("{scheme}://")));
+    }
+}
