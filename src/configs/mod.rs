@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 pub use context::{RenderContext, uses_agent};
 pub use credentials::{Grant, Needs};
+pub use turns::Turns;
 
 use crate::{identity::Identity, keys::Keys, secrets::Secrets};
 
@@ -16,5 +17,5 @@ pub struct Renderer {
     pub identity: Arc<Identity>,
     pub keys: Arc<Keys>,
     pub secrets: Arc<Secrets>,
-    pub turns: turns::Turns,
+    pub turns: Turns,
 }

@@ -1,4 +1,4 @@
-//! Takes rendering off the threads that answer DHCP and TFTP, and shares it among addresses.
+//! Takes long work that anyone can ask for off the threads that answer DHCP and TFTP, and shares it among addresses.
 
 use std::{
     collections::HashMap,

@@ -13,7 +13,6 @@ use crate::{
         script::{BOOTSTRAP, Flavour},
     },
     netboot::Via,
-    tasks::Blocking,
 };
 
 impl Routes {
@@ -63,8 +62,8 @@ impl Routes {
     ) -> Result<Vec<u8>, Refusal> {
         let signer = self.signer.clone().ok_or_else(reply::no_route)?;
         let body = self.matchbox_body(route, call).await?;
-        let signed =
-            signer.blocking(move |signer| signer.sign(&body, armoured).map_err(Refusal::broken));
+        let sign = || signer.sign(&body, armoured).map_err(Refusal::broken);
+        let signed = self.netboot.renderer.turns.take(Some(call.peer), sign);
         signed.await.inspect_err(|refusal| tracing::error!("cannot sign /{route}: {refusal}"))
     }
 }

@@ -85,6 +85,7 @@ fn web(parts: &Parts, power_poll: Option<Duration>) -> Web {
         shutdown: parts.shutdown.clone(),
         status: parts.status.clone(),
         scraper,
+        scrapes: Arc::default(),
         poll,
         board: Arc::new(board.into()),
     }

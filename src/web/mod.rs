@@ -20,7 +20,6 @@ pub use scrape::Scraper;
 
 use crate::{
     boot::Refusal,
-    tasks::Blocking,
     transport::http::{Amend, Handler, Link, Reply},
 };
 
@@ -52,7 +51,7 @@ impl Web {
         }
         match path {
             "/metrics" => {
-                let text = self.scraper.blocking(Scraper::scrape).await?;
+                let text = self.scrapes.take(Some(call.peer), || self.scraper.scrape()).await?;
                 Ok(reply::typed("text/plain; version=0.0.4; charset=utf-8", text))
             }
             _ => files::find(path).ok_or_else(no_route),

@@ -8,6 +8,7 @@ use super::{dashboard::DashboardCache, power_poll::PowerPoll, scrape::Scraper};
 use crate::{
     access::{Access, Sessions},
     checks::Checker,
+    configs::Turns,
     console::Consoles,
     inventory::Inventory,
     operations::Operations,
@@ -27,6 +28,8 @@ pub struct Web {
     pub shutdown: Shutdown,
     pub status: Arc<Status>,
     pub scraper: Arc<Scraper>,
+    /// Anyone may scrape.
+    pub scrapes: Arc<Turns>,
     pub poll: Arc<PowerPoll>,
     pub board: Arc<Mutex<DashboardCache>>,
 }
