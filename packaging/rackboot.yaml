@@ -20,6 +20,10 @@ data-path: /var/lib/rackboot
 #dhcp-router: 192.0.2.1
 #dhcp-dns: [192.0.2.53]
 
+# Names for the machines, which DHCP then hands out; and where other names are looked up.
+#dns-domain: lab.example.com
+#dns-forward: [192.0.2.53]
+
 # With armed, a config that holds a token goes only to a boot that an operator started.
 #trust: armed
 

@@ -9,9 +9,10 @@ pub struct Target {
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
-pub const TARGETS: [Target; 10] = [
+pub const TARGETS: [Target; 11] = [
     crate::dhcp::fuzz::V4,
     crate::dhcp::fuzz::V6,
+    crate::dns::fuzz::TARGET,
     crate::tftp::fuzz::TARGET,
     crate::bmc::rmcp::fuzz::TARGET,
     crate::ipmitool::fuzz::TARGET,

@@ -24,6 +24,7 @@ mod client;
 mod configs;
 mod console;
 mod dhcp;
+mod dns;
 mod doctor;
 mod document;
 mod grpc;

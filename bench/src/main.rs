@@ -14,8 +14,8 @@ use std::{fs, path::PathBuf, time::Duration};
 use anyhow::{Result, bail};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-const ROWS: [&str; 9] =
-    ["ipxe", "ignition", "assets", "tftp", "leases", "power", "storm", "startup", "flood"];
+const ROWS: [&str; 10] =
+    ["ipxe", "ignition", "assets", "tftp", "leases", "dns", "power", "storm", "startup", "flood"];
 
 pub struct Options {
     pub rackboot: PathBuf,
@@ -29,6 +29,9 @@ pub struct Options {
 
 fn main() -> Result<()> {
     let mut args = pico_args::Arguments::from_env();
+    if args.contains("--echo-dns") {
+        return rows::dns::echo();
+    }
     let path = |text: &str| fs::canonicalize(text);
     let options = Options {
         rackboot: args.value_from_fn("--rackboot", path)?,

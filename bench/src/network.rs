@@ -46,6 +46,8 @@ pub fn build() -> Result<()> {
         let words: Vec<_> = line.split_whitespace().collect();
         output(Command::new(words[0]).args(&words[1..]))?;
     }
+    // A machine that has no lease yet answers no ping, and this host stands for them all.
+    std::fs::write("/proc/sys/net/ipv4/icmp_echo_ignore_all", "1")?;
     Ok(())
 }
 

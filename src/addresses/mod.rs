@@ -13,7 +13,7 @@ use sightings::Sightings;
 use crate::{
     boot::{AddressSource, CardAddress, MachineRef, Whereabouts},
     leases::Leases,
-    model::{MacAddr, Machine},
+    model::MacAddr,
     replicas::Replicas,
     snapshot::Snapshot,
 };
@@ -72,19 +72,18 @@ impl Addresses {
     }
 }
 
-/// The machine's own `ip`, and that of any machine that has `peer` as its.
+/// The machine's own reservations, and `peer` if any machine declares that. A static address counts
+/// only in that way, since the machine boots from another.
 fn reservations<'a>(
     snapshot: &'a Snapshot,
     subject: &'a MachineRef,
     peer: Option<IpAddr>,
 ) -> impl Iterator<Item = (MacAddr, IpAddr)> + 'a {
-    let holders = match peer {
-        Some(IpAddr::V4(peer)) => snapshot.machines.claiming_ip(peer),
-        _ => &[],
-    };
-    subject.declared.iter().chain(holders).filter_map(|machine: &Arc<Machine>| {
+    let own =
+        subject.declared.iter().flat_map(|own| [true, false].map(|ipv4| own.reservation(ipv4)));
+    own.chain([peer]).flatten().filter_map(|address| match snapshot.machines.claiming_ip(address) {
+        [machine] => Some((*machine.macs.first()?, address)),
         // An address that two machines claim is neither's.
-        let address = machine.ip.filter(|ip| snapshot.machines.claiming_ip(*ip).len() == 1)?;
-        Some((*machine.macs.first()?, address.into()))
+        _ => None,
     })
 }

@@ -1,6 +1,9 @@
 //! Which loader suits which firmware, and where it is found.
 
-use std::fs::{File, Metadata};
+use std::{
+    fs::{File, Metadata},
+    os::unix::fs::FileExt,
+};
 
 use super::directory::Assets;
 use crate::model::{Firmware, Loader};
@@ -10,6 +13,8 @@ pub const SCRIPT_PATH: &str = "/start.ipxe";
 /// The header's `file` field, less its NUL.
 pub const MAX_BOOT_FILE: usize = 127;
 
+/// How the names of PXELINUX's and iPXE's programs for a BIOS end.
+const FOR_BIOS: [&str; 4] = [".0", ".pxe", ".kpxe", ".kkpxe"];
 const IPXE: &str = "install the package ipxe (ipxe-bootimgs on Fedora)";
 pub const FROM_IPXE_ORG: &str = "get the signed build of iPXE 2.0 or later from ipxe.org";
 
@@ -41,6 +46,10 @@ const KNOWN: &[(&str, &[&str], &str)] = &[
         &["/usr/lib/ipxe/ipxe-arm64.efi", "/usr/share/ipxe/arm64-efi/snponly.efi"],
         "install the package ipxe of Debian 13 or later",
     ),
+    ("ipxe-arm32.efi", &[], "get it from ipxe.org"),
+    ("ipxe-riscv32.efi", &["/usr/lib/ipxe/ipxe-riscv32.efi"], "get it from ipxe.org"),
+    ("ipxe-riscv64.efi", &["/usr/lib/ipxe/ipxe-riscv64.efi"], "get it from ipxe.org"),
+    ("ipxe-loong64.efi", &["/usr/lib/ipxe/ipxe-loong64.efi"], "get it from ipxe.org"),
     ("ipxe-shim.efi", &[], FROM_IPXE_ORG),
     ("ipxe-arm64-shim.efi", &[], FROM_IPXE_ORG),
     (
@@ -73,6 +82,10 @@ pub fn loader_name(firmware: Firmware, loader: &Loader) -> (&str, Option<&'stati
         (Firmware::Bios, Loader::IpxeNative) => ("ipxe.pxe", None),
         (Firmware::Bios, _) => ("undionly.kpxe", None),
         (Firmware::UefiX86, _) => ("ipxe-i386.efi", None),
+        (Firmware::UefiArm32, _) => ("ipxe-arm32.efi", None),
+        (Firmware::UefiRiscv32, _) => ("ipxe-riscv32.efi", None),
+        (Firmware::UefiRiscv64, _) => ("ipxe-riscv64.efi", None),
+        (Firmware::UefiLoong64, _) => ("ipxe-loong64.efi", None),
         (Firmware::UefiX64, Loader::Ipxe) => ("snponly.efi", None),
         (Firmware::UefiX64, Loader::IpxeNative) => ("ipxe.efi", None),
         (Firmware::UefiX64, Loader::IpxeShim) => ("ipxe-shim.efi", Some("ipxe.efi")),
@@ -114,6 +127,24 @@ impl Assets {
     pub fn own_loader(&self, name: &str) -> Option<(File, Metadata)> {
         let paths = [format!("loaders/{name}"), name.into()];
         paths.iter().filter_map(|path| self.open(path).ok()).find(|it| it.1.is_file())
+    }
+
+    /// Whether a file of the operator's plainly cannot run on this firmware.
+    pub fn is_for_other_firmware(&self, name: &str, firmware: Firmware) -> bool {
+        let Ok((file, _)) = self.open(name) else { return false };
+        let read = |at: u32| {
+            let mut bytes = [0; 4];
+            file.read_exact_at(&mut bytes, at.into()).ok().map(|()| bytes)
+        };
+        // A UEFI program is a PE file, whose header names its processor.
+        let header = read(0).filter(|start| start.starts_with(b"MZ")).and_then(|_| read(0x3c));
+        let header = header.map(u32::from_le_bytes).filter(|at| read(*at) == Some(*b"PE\0\0"));
+        match header.and_then(|at| read(at.checked_add(4)?)) {
+            Some([low, high, ..]) => {
+                !firmware.machine_types().contains(&u16::from_le_bytes([low, high]))
+            }
+            None => firmware != Firmware::Bios && FOR_BIOS.iter().any(|end| name.ends_with(end)),
+        }
     }
 
     /// Why a loader cannot be served, and what to do about it.

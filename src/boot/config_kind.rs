@@ -17,6 +17,8 @@ pub enum ConfigKind {
     DiskIgnition,
     /// Installs the agent, for an installer that takes neither Ignition nor cloud-init.
     AgentScript,
+    /// Sets up the machine's `network`, for such an installer too.
+    NetworkScript,
     Generic,
     Cloud,
     MetaData,
@@ -26,10 +28,11 @@ pub enum ConfigKind {
 }
 
 impl ConfigKind {
-    const ALL: [Self; 9] = [
+    const ALL: [Self; 10] = [
         Self::Ignition,
         Self::DiskIgnition,
         Self::AgentScript,
+        Self::NetworkScript,
         Self::Generic,
         Self::Cloud,
         Self::MetaData,
@@ -54,6 +57,7 @@ impl ConfigKind {
             Self::Ignition => "ignition",
             Self::DiskIgnition => "disk-ignition",
             Self::AgentScript => "agent.sh",
+            Self::NetworkScript => "network.sh",
             Self::Generic => "generic",
             Self::Cloud => "cloud",
             Self::MetaData => "meta-data",
@@ -73,7 +77,8 @@ impl ConfigKind {
 
     /// cloud-init asks for the others whether they exist or not, and stalls on a 404.
     pub fn is_main(self) -> bool {
-        self == Self::UserData || !(self.is_seed() || self == Self::AgentScript)
+        self == Self::UserData
+            || !(self.is_seed() || matches!(self, Self::AgentScript | Self::NetworkScript))
     }
 
     /// The parts that stand or fall with this one. A seed is of no use in part.
@@ -98,7 +103,7 @@ impl ConfigKind {
             Self::Cloud | Self::UserData => (TemplateKind::Cloud, &profile.cloud_id),
             Self::VendorData => (TemplateKind::Cloud, &profile.rackboot.vendor_data_id),
             Self::NetworkConfig => (TemplateKind::Cloud, &profile.rackboot.network_config_id),
-            Self::MetaData | Self::AgentScript => return None,
+            Self::MetaData | Self::AgentScript | Self::NetworkScript => return None,
         };
         (!name.is_empty()).then_some((kind, name))
     }

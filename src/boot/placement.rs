@@ -8,7 +8,7 @@ use crate::model::MacAddr;
 pub enum Placement {
     /// A source names this address for one of the machine's cards.
     Confirmed,
-    /// The sources of its IP family name only another address, or another card.
+    /// The sources name only another address, of either IP family, or another card.
     Contradicted,
     #[default]
     Unknown,
@@ -94,7 +94,15 @@ impl Whereabouts {
     }
 
     fn elsewhere(&self, approved: &[IpAddr], address: IpAddr) -> Option<(IpAddr, AddressSource)> {
-        self.addresses(approved).find(|(own, _)| own.is_ipv4() == address.is_ipv4())
+        self.addresses(approved).min_by_key(|(own, _)| own.is_ipv4() != address.is_ipv4())
+    }
+
+    /// Whether all that speaks against an address is that the machine is known in the other IP
+    /// family. It may well be the machine's, and so waits for an operator's word.
+    pub fn is_only_of_other_family(&self, approved: &[IpAddr], address: IpAddr) -> bool {
+        let elsewhere = self.elsewhere(approved, address);
+        self.holder.is_none()
+            && elsewhere.is_some_and(|(own, _)| own.is_ipv4() != address.is_ipv4())
     }
 
     /// What speaks against an address that is not confirmed.
@@ -121,19 +129,20 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_address_is_placed_by_every_source_of_its_family() {
+    fn an_address_is_placed_by_every_source_of_either_family() {
         const HERE: &str = "192.0.2.1";
         const THERE: &str = "192.0.2.2";
         // Cards 1 and 2 are the machine's.
         type Known = (u8, &'static str, AddressSource);
-        let table: [(&[Known], &[&str], Placement); 15] = [
+        let table: [(&[Known], &[&str], Placement); 16] = [
             (&[], &[], Unknown),
             (&[(1, HERE, Reservation)], &[], Confirmed),
             (&[(1, THERE, Reservation), (2, HERE, Lease)], &[], Confirmed),
             (&[(1, THERE, Dhcp), (1, HERE, Neighbours)], &[], Confirmed),
             (&[(1, THERE, Lease)], &[], Contradicted),
             (&[(2, THERE, Neighbours)], &[], Contradicted),
-            (&[(1, "2001:db8::1", Lease)], &[], Unknown),
+            (&[(1, "2001:db8::1", Lease)], &[], Contradicted),
+            (&[(1, "2001:db8::1", Lease), (2, HERE, Neighbours)], &[], Confirmed),
             (&[(9, HERE, Neighbours)], &[], Contradicted),
             (&[(9, HERE, Reservation)], &[], Contradicted),
             // A bond has a MAC of its own, and so has a router that answers ARP for its hosts.
@@ -142,7 +151,7 @@ mod tests {
             (&[(1, HERE, Dhcp), (9, HERE, Lease)], &[], Contradicted),
             (&[(9, HERE, Lease)], &[HERE], Confirmed),
             (&[], &[THERE], Contradicted),
-            (&[], &["2001:db8::1"], Unknown),
+            (&[], &["2001:db8::1"], Contradicted),
         ];
         let card = |number| MacAddr([2, 0, 0, 0, 0, number]);
         for (known, approved, wanted) in table {

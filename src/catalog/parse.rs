@@ -6,7 +6,10 @@ use super::{key::Key, kind::Kind, strictness::is_matchboxs};
 use crate::{
     bmc,
     document::{Document, Format, Node, Problem, Value},
-    model::{BootOptions, Group, MacAddr, Machine, Profile},
+    model::{
+        BootOptions, Group, MacAddr, Machine, Profile,
+        network::{is_domain, is_unicast},
+    },
 };
 
 pub enum Parsed {
@@ -53,6 +56,10 @@ fn group(document: &Document) -> Result<Group, Problem> {
         MacAddr::normalise(value).map_err(at)?;
     }
     group.agent_switch().map_err(|cause| Problem::new(line_of(root, &["metadata"]), cause))?;
+    if let Some(name) = group.rackboot.dns_names.iter().find(|name| !is_domain(name)) {
+        let cause = format!("{name:?} is not a DNS name; write one such as api");
+        return Err(Problem::new(line_of(root, &["rackboot", "dns_names"]), cause));
+    }
     Ok(group)
 }
 
@@ -97,6 +104,26 @@ pub fn check_machine<'a>(machine: &'a Machine) -> Result<(), (Vec<&'a str>, Stri
     }
     if let Some(Err(error)) = machine.bmc.as_ref().map(bmc::check) {
         return refuse(&["bmc"], error.to_string());
+    }
+    if let Some(mac) = machine.bmc_mac() {
+        if machine.macs.contains(&mac) || mac.0[0] & 1 == 1 || mac.0 == [0; 6] {
+            return refuse(
+                &["bmc", "mac"],
+                format!("{mac} is not a card of the BMC's own; correct it"),
+            );
+        } else if machine.bmc_ip().is_none() {
+            let cause =
+                "a BMC's `mac` reserves the host of its `address`; write an IP address there";
+            return refuse(&["bmc", "mac"], cause.into());
+        }
+    }
+    if let Some(ip6) =
+        machine.ip6.filter(|ip6| !is_unicast((*ip6).into()) || ip6.to_ipv4_mapped().is_some())
+    {
+        return refuse(&["ip6"], format!("{ip6} is not an IPv6 host's address; correct it"));
+    }
+    if let Some(Err((keys, cause))) = machine.network.as_ref().map(|own| own.check(&machine.macs)) {
+        return refuse(&[&["network"][..], &keys].concat(), cause);
     }
     Ok(())
 }

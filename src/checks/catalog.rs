@@ -155,19 +155,17 @@ fn ties(snapshot: &Snapshot) -> Vec<Fault> {
 }
 
 fn shared_addresses(snapshot: &Snapshot) -> Vec<Fault> {
-    let mut faults = Vec::new();
+    let mut faults = BTreeMap::new();
     for machine in snapshot.machines.iter() {
-        let macs =
-            machine.macs.iter().map(|mac| (mac.to_string(), snapshot.machines.claiming_mac(*mac)));
-        let ips = machine.ip.iter().map(|ip| (ip.to_string(), snapshot.machines.claiming_ip(*ip)));
-        for (address, owners) in macs.chain(ips) {
-            if let [one, two, ..] = owners {
-                let (one, two) = (&one.name, &two.name);
-                faults.push(Fault::error(format!(
-                    "machines {one:?} and {two:?} both declare {address}; remove it from one"
-                )));
-            }
+        for (address, other) in snapshot.machines.clashes(machine) {
+            let own = format!("{:?}", machine.name);
+            let both = match other.strip_prefix("machine ") {
+                Some(other) => format!("machines {own} and {other}"),
+                None => format!("machine {own} and {other}"),
+            };
+            let fault = Fault::error(format!("{both} both declare {address}; remove it from one"));
+            faults.entry(address).or_insert(fault);
         }
     }
-    faults
+    faults.into_values().collect()
 }

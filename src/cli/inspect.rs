@@ -114,13 +114,14 @@ pub struct Render {
     named_config: Option<String>,
 }
 
-const CONFIGS: [&str; 12] = [
+const CONFIGS: [&str; 13] = [
     "ipxe",
     "grub",
     "metadata",
     "ignition",
     "disk-ignition",
     "agent.sh",
+    "network.sh",
     "generic",
     "cloud",
     "meta-data",

@@ -75,9 +75,12 @@ pub struct Add {
     /// A MAC of the machine; repeat it for each network card that may boot
     #[arg(long, required = true, value_delimiter = ',')]
     mac: Vec<String>,
-    /// The IPv4 address to reserve for the first MAC
+    /// An IPv4 address that DHCP reserves for it
     #[arg(long)]
     ip: Option<String>,
+    /// The same for IPv6
+    #[arg(long, value_name = "IP")]
+    ip6: Option<String>,
     /// A label for groups to select by
     #[arg(long, short, value_name = "KEY=VALUE", value_parser = output::parse_pair)]
     label: Vec<(String, String)>,
@@ -135,6 +138,7 @@ impl Add {
             name,
             macs,
             ip,
+            ip6: self.ip6.unwrap_or_default(),
             labels,
             bmc,
             trust,
@@ -270,6 +274,8 @@ fn show(status: &MachineStatus) -> io::Result<()> {
         ("id", &status.id),
         ("macs", &machine.macs.join(", ")),
         ("ip", &machine.ip),
+        ("ip6", &machine.ip6),
+        ("network", &machine.network),
         ("labels", &output::pairs(&machine.labels)),
         (
             "bmc",

@@ -87,17 +87,19 @@ impl RenderContext {
         uses_agent(&self.group, &self.profile)
     }
 
+    pub(super) fn ignition_is_installers(&self) -> bool {
+        let options = &self.profile.profile.rackboot;
+        let has_own = !options.disk_ignition_id.is_empty();
+        options.install && !self.is_second_stage() && (has_own || self.runs_ignition())
+    }
+
     /// Whether the agent is added to a part. It is never added to what an installer itself runs.
     pub fn takes_agent(&self, part: ConfigKind) -> bool {
         let profile = &self.profile.profile;
-        let for_installer = || {
-            let has_own = !profile.rackboot.disk_ignition_id.is_empty();
-            profile.rackboot.install && !self.is_second_stage() && (has_own || self.runs_ignition())
-        };
         self.has_agent()
             && !self.is_inert
             && match part {
-                ConfigKind::Ignition => !for_installer(),
+                ConfigKind::Ignition => !self.ignition_is_installers(),
                 ConfigKind::VendorData => !profile.cloud_id.is_empty(),
                 part => matches!(part, ConfigKind::DiskIgnition | ConfigKind::AgentScript),
             }

@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// What needs no boot, and so no state.
-const PLAIN_KEYS: [&str; 3] = ["url", "machine", "labels"];
+const PLAIN_KEYS: [&str; 7] = ["url", "machine", "labels", "ip", "macs", "network", "subnet"];
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Needs {

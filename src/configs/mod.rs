@@ -2,6 +2,7 @@
 
 mod context;
 mod credentials;
+mod network;
 mod render;
 mod turns;
 

@@ -43,6 +43,9 @@ impl Renderer {
         if context.is_inert && matches!(part, ConfigKind::UserData | ConfigKind::VendorData) {
             return Ok(Rendered { body: "#cloud-config\n{}\n".into(), warnings: Vec::new() });
         }
+        if let Some(body) = context.network_part(part) {
+            return Ok(Rendered { body, warnings: Vec::new() });
+        }
         let Some(template) = part.template(&context.snapshot, &context.profile)? else {
             let body = if part == ConfigKind::MetaData {
                 meta_data(context, machine)
@@ -54,17 +57,22 @@ impl Renderer {
         let needs = Needs::of_template(&context.snapshot, template);
         let mut variables = boot::variables(&context.group, &context.request);
         if needs.variable {
+            let is_preview = matches!(grant, Grant::Placeholders(_));
             let grant = if needs.boot { grant } else { Grant::Nothing };
             let id = machine.map(|machine| machine.id);
-            variables
-                .insert("rackboot".into(), self.rackboot_variable(context, template, id, grant)?);
+            let mut variable = self.rackboot_variable(context, template, id, grant)?;
+            context.add_address_variables(&mut variable, &self.identity.settings, is_preview);
+            variables.insert("rackboot".into(), variable);
         }
         let rendered = match part {
             ConfigKind::NetworkConfig => template.expand(&variables, &*context.snapshot),
             _ => template.render(&variables, &*context.snapshot),
         };
+        let rendered = rendered.map_err(Refusal::from).and_then(|Rendered { body, warnings }| {
+            Ok(Rendered { body: context.add_network(part, body)?, warnings })
+        });
         if !needs.boot || !matches!(grant, Grant::Boot { .. }) {
-            return Ok(rendered?);
+            return rendered;
         }
         // A complaint may quote a value, so it is taken from a rendering that holds none.
         let render_preview = || {

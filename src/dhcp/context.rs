@@ -1,13 +1,13 @@
 //! What DHCPv4 and DHCPv6 decide alike: a client's link, its address, our own, and its boot file.
 
-use std::net::IpAddr;
+use std::{borrow::Cow, net::IpAddr};
 
 use super::{Interface, Silence};
 use crate::{
     leases::{Claim, Grant, LeaseTable},
     model::{
         BootClient, MacAddr, Timestamp,
-        network::{ClientId, Subnet},
+        network::{ClientId, LeaseState, Subnet},
     },
     netboot::{BootFile, DhcpBackend, Notice},
     settings::NetworkSettings,
@@ -35,7 +35,7 @@ pub(super) struct Context<'a> {
 
 impl<'a> Context<'a> {
     pub fn knows(&self, mac: Option<MacAddr>) -> bool {
-        mac.and_then(|mac| self.backend.machine_name(mac)).is_some()
+        mac.is_some_and(|mac| self.backend.is_declared(mac))
     }
 
     /// Places a client on a link: the one that holds `remote`, or else the interface's own.
@@ -69,7 +69,8 @@ impl<'a> Context<'a> {
             return Err(Silence::UnknownMachine);
         }
         let (taken, reservations) = (ours().collect(), self.backend);
-        Ok(Claim { client, mac, hostname: None, subnets, taken, reservations, now: self.now })
+        let (hostname, now) = (None, self.now);
+        Ok(Claim { client, mac, hostname, is_firmware: false, subnets, taken, reservations, now })
     }
 
     /// Picks an address, and tells the operator if that went badly.
@@ -80,13 +81,23 @@ impl<'a> Context<'a> {
         wish: Option<IpAddr>,
     ) -> Option<Grant<'a>> {
         let grant = leases.offer(claim, wish);
-        let declared = claim.mac.and_then(|mac| self.backend.reserved_for(mac));
-        let declared = declared.filter(|it| it.is_ipv4() == self.envelope.from.is_ipv4());
-        if let (Some(address), None) = (declared, claim.reservation()) {
+        let ipv4 = self.envelope.from.is_ipv4();
+        let reserved_for = |mac: Option<MacAddr>| self.backend.reserved_for(mac?, ipv4);
+        // A further card may be meant for another network.
+        let is_first_card = claim.mac.is_some_and(|mac| self.backend.is_first_card(mac));
+        if let (Some(address), None, true) =
+            (reserved_for(claim.mac), claim.reservation(), is_first_card)
+        {
             self.backend.notice(claim.mac, Notice::ReservationElsewhere(address));
         }
+        let is_with_own_card = |address| {
+            let lease = leases.get(address).filter(|lease| lease.state != LeaseState::Declined);
+            grant.is_some() && lease.is_some_and(|lease| reserved_for(lease.mac) == Some(address))
+        };
         match (claim.reservation(), grant, claim.subnets.first()) {
-            (Some(reserved), ..) if Some(reserved) != grant => {
+            (Some(reserved), ..)
+                if Some(reserved) != grant && !is_with_own_card(reserved.address) =>
+            {
                 self.backend.notice(claim.mac, Notice::ReservationInUse(reserved.address));
             }
             (_, None, Some(it)) => self.backend.notice(claim.mac, Notice::Exhausted(it.network)),
@@ -95,13 +106,41 @@ impl<'a> Context<'a> {
         grant
     }
 
-    /// Our address for a client in `subnet`: one in that subnet, or the one that a relay used.
+    /// The offered address, if nothing yet says that it is this client's.
+    pub fn to_probe(
+        &self,
+        leases: &LeaseTable,
+        claim: &Claim<'a>,
+        grant: Grant<'a>,
+    ) -> Option<(IpAddr, Option<MacAddr>)> {
+        let is_own =
+            claim.reservation() == Some(grant) || leases.is_leased(grant.address, self.now);
+        (!is_own).then_some((grant.address, claim.mac))
+    }
+
+    /// The subnet, with our own DNS where it names no other.
+    pub fn with_our_names<'s>(&self, subnet: &'s Subnet, server: IpAddr) -> Cow<'s, Subnet> {
+        let Some(names) = &self.settings.names else { return Cow::Borrowed(subnet) };
+        let mut subnet = subnet.clone();
+        let address = names.address.unwrap_or(server);
+        if subnet.dns.is_empty() && address.is_ipv4() == server.is_ipv4() {
+            subnet.dns.push(address);
+        }
+        subnet.domain.get_or_insert_with(|| names.domain.clone());
+        Cow::Owned(subnet)
+    }
+
+    /// Our address for a client in `subnet`: one in that subnet if there is any, and the one that it
+    /// asked before another.
     pub fn server_address(&self, subnet: Option<&Subnet>) -> Result<IpAddr, Silence> {
         let Envelope { from, local, unicast, .. } = self.envelope;
         let ours = || self.interface.addresses(from.is_ipv4()).map(|network| network.addr());
         let routable = !matches!(local, IpAddr::V6(local) if local.is_unicast_link_local());
-        (ours().find(|address| subnet.is_some_and(|it| it.network.contains(address))))
-            .or((unicast && routable).then_some(local))
+        let asked = (unicast && routable).then_some(local);
+        let is_near =
+            |address: &IpAddr| subnet.is_some_and(|subnet| subnet.network.contains(address));
+        (asked.into_iter().chain(ours()).find(is_near))
+            .or(asked)
             .or_else(|| ours().next())
             .ok_or(Silence::NoServerAddress)
     }

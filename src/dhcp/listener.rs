@@ -1,5 +1,7 @@
 //! The loop that feeds the state machines from one port of one interface.
 
+mod prober;
+mod probes;
 mod sockets;
 mod starts;
 
@@ -11,11 +13,16 @@ use std::{
 };
 
 use futures_util::FutureExt;
+use prober::Prober;
+use probes::Probes;
 use sockets::Sockets;
 use starts::Starts;
-use tokio::{sync::Semaphore, task, time};
+use tokio::{
+    sync::{Semaphore, mpsc},
+    task, time,
+};
 
-use super::{Context, Interface, Mode, v4, v6};
+use super::{Context, Interface, Mode, Reply, v4, v6};
 use crate::{
     leases::Leases, metrics::Metrics, model::Timestamp, netboot::Netboot, settings::Settings,
     transport::udp::Envelope,
@@ -25,6 +32,10 @@ use crate::{
 const REFRESH: Duration = Duration::from_secs(1);
 /// Replies that may wait for the disk at once. Past that we drop them, and clients ask again.
 const MAX_WAITING: usize = 4096;
+/// Offers that may wait for their probes at once.
+const MAX_PROBING: usize = 16_384;
+/// How many addresses that turn out to be in use one request goes through. The client asks again.
+const MAX_CONFLICTS: u8 = 32;
 /// More than a jumbo frame, so that nothing is cut short.
 const MAX_DATAGRAM: usize = 16 << 10;
 /// What one turn answers from the socket, and again from the line, before other work has its own.
@@ -39,6 +50,8 @@ pub struct Options {
     pub mode: Mode,
     /// Tell iPXE that it need not wait for an IPv6 router.
     pub cut_ipv6_wait: bool,
+    /// Ask whether an address is in use before offering it.
+    pub probe: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,6 +80,9 @@ pub struct ListenerParts {
     pub settings: Arc<Settings>,
 }
 
+/// A request whose offer was of an address in use, and how often that has happened to it.
+type Retry = (Box<[u8]>, Envelope, u8);
+
 /// One port on one interface.
 pub struct Listener {
     port: Port,
@@ -76,6 +92,9 @@ pub struct Listener {
     /// `None` while there is nothing to serve, or the port cannot be opened again.
     sockets: Option<Arc<Sockets>>,
     waiting: Arc<Semaphore>,
+    prober: Option<Arc<Prober>>,
+    probing: Arc<Semaphore>,
+    retries: (mpsc::Sender<Retry>, mpsc::Receiver<Retry>),
     starts: Starts,
 }
 
@@ -102,6 +121,9 @@ impl Listener {
                 parts,
                 sockets: None,
                 waiting,
+                prober: None,
+                probing: Arc::new(Semaphore::new(MAX_PROBING)),
+                retries: mpsc::channel(MAX_PROBING),
                 starts: Starts::new(),
             };
             listener.open().map(|()| listener)
@@ -122,7 +144,23 @@ impl Listener {
             Port::Dhcpv6 => return Ok(()),
         };
         self.sockets = Some(Arc::new(Sockets::open(address, &self.interface, otherwise)?));
+        if self.options.probe && self.options.mode == Mode::Server && self.port != Port::Pxe {
+            self.prober = self.prober(address.is_ipv4());
+        }
         Ok(())
+    }
+
+    fn prober(&self, ipv4: bool) -> Option<Arc<Prober>> {
+        let probes = Probes::open(&self.interface, ipv4).inspect_err(|error| {
+            tracing::warn!(
+                "addresses on {} are offered with no check that they are free ({error}); give this \
+                 process CAP_NET_RAW",
+                self.interface.name
+            )
+        });
+        let ListenerParts { leases, metrics, netboot, settings, .. } = self.parts.clone();
+        let (probes, progress) = (probes.ok()?, Default::default());
+        Some(Arc::new(Prober { leases, metrics, netboot, settings, probes, progress }))
     }
 
     /// Follows the interface as its addresses change, or as it is deleted and made again.
@@ -140,6 +178,8 @@ impl Listener {
         let mut buffer = vec![0; MAX_DATAGRAM];
         let mut refresh = time::interval(REFRESH);
         refresh.set_missed_tick_behavior(time::MissedTickBehavior::Delay);
+        let mut turn = time::interval(prober::TURN);
+        turn.set_missed_tick_behavior(time::MissedTickBehavior::Delay);
         loop {
             let pause = self.answer_starts();
             let receive = async {
@@ -152,6 +192,16 @@ impl Listener {
                 (first, sockets) = receive => self.drain(&sockets, &mut buffer, first),
                 Some(()) = async { time::sleep(pause?).await; Some(()) } => Ok(()),
                 _ = refresh.tick() => self.refresh(),
+                _ = turn.tick(), if self.prober.is_some() => {
+                    self.prober.iter().for_each(|prober| prober.look_ahead(&self.interface));
+                    Ok(())
+                }
+                Some((datagram, envelope, conflicts)) = self.retries.1.recv() => {
+                    if let Some(sockets) = self.sockets.clone() {
+                        self.handle(sockets, &datagram, envelope, conflicts);
+                    }
+                    Ok(())
+                }
             };
             if let Err(error) = result {
                 let what = format_args!("DHCP on {}: {error}", self.interface.name);
@@ -184,7 +234,7 @@ impl Listener {
                 }
                 None => {
                     answered += 1;
-                    self.handle(sockets.clone(), datagram, envelope);
+                    self.handle(sockets.clone(), datagram, envelope, 0);
                 }
             }
             if answered < ANSWERS && moved < MOVES {
@@ -203,12 +253,55 @@ impl Listener {
             let Some((datagram, envelope)) = self.starts.next(crowd, Instant::now()) else {
                 return (!self.starts.is_empty()).then_some(HELD_UP);
             };
-            self.handle(sockets.clone(), &datagram, envelope);
+            self.handle(sockets.clone(), &datagram, envelope, 0);
         }
         Some(Duration::ZERO)
     }
 
-    fn handle(&self, sockets: Arc<Sockets>, datagram: &[u8], envelope: Envelope) {
+    /// Sends a reply once no host has answered at the addresses that it offers.
+    fn deliver(
+        &self,
+        sockets: &Arc<Sockets>,
+        reply: Reply,
+        (datagram, envelope, conflicts): (&[u8], Envelope, u8),
+    ) {
+        let (counters, protocol) = (&self.parts.metrics.network, self.port.protocol());
+        let probed = self.prober.as_ref().and_then(|prober| {
+            let waits =
+                reply.to_probe.iter().map(|(address, _)| prober.probe(&self.interface, *address));
+            Some((prober.clone(), waits.flatten().max()?))
+        });
+        let Some((prober, wait)) = probed else {
+            return sockets.deliver(&reply, counters, protocol);
+        };
+        let Ok(permit) = self.probing.clone().try_acquire_owned() else {
+            let what =
+                format_args!("DHCP is dropping requests, as too many offers wait for a probe");
+            return counters.warn(protocol, "overloaded", what);
+        };
+        let (sockets, retries) = (sockets.clone(), self.retries.0.clone());
+        // What no client sends is not worth its memory.
+        let datagram =
+            (datagram.len() <= 1500 && conflicts < MAX_CONFLICTS).then(|| datagram.into());
+        tokio::spawn(async move {
+            time::sleep(wait).await;
+            prober.collect();
+            let is_in_use = prober.leases.with_table(|table| {
+                let mut offered = reply.to_probe.iter();
+                offered.any(|(address, mac)| table.is_contested(*address, *mac, Timestamp::now()))
+            });
+            match (is_in_use, datagram) {
+                (false, _) => sockets.deliver(&reply, &prober.metrics.network, protocol),
+                (true, Some(datagram)) => {
+                    drop(retries.try_send((datagram, envelope, conflicts + 1)))
+                }
+                (true, None) => prober.metrics.network.add(protocol, "address_in_use"),
+            }
+            drop(permit);
+        });
+    }
+
+    fn handle(&self, sockets: Arc<Sockets>, datagram: &[u8], envelope: Envelope, conflicts: u8) {
         let (parts, protocol) = (&self.parts, self.port.protocol());
         let counters = &parts.metrics.network;
         let Ok(permit) = self.waiting.clone().try_acquire_owned() else {
@@ -238,7 +331,7 @@ impl Listener {
         let mut reply = reply.ok();
         let waits = saving.as_ref().is_some_and(|saving| saving.granted);
         if let Some(reply) = reply.take_if(|_| !waits) {
-            sockets.deliver(&reply, counters, protocol);
+            self.deliver(&sockets, reply, (datagram, envelope, conflicts));
         }
         let Some(saving) = saving else { return };
         let parts = parts.clone();

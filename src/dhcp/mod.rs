@@ -10,7 +10,7 @@ pub mod fuzz;
 mod interface;
 mod listener;
 mod outcome;
-mod probe;
+mod rivals;
 pub mod snippet;
 #[cfg(any(test, fuzzing))]
 pub mod testing;
@@ -22,4 +22,4 @@ pub use context::Mode;
 pub use interface::Interface;
 pub use listener::{Listener, ListenerParts, Options};
 use outcome::{Destination, Reply, Silence, seconds};
-pub use probe::{Rival, other_servers};
+pub use rivals::{Rival, other_servers};

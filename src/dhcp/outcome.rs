@@ -16,6 +16,8 @@ pub struct Reply {
     pub to: Destination,
     /// An iPXE on this link that now has all it needs, and should not wait for IPv6 as well.
     pub ready_ipxe: Option<MacAddr>,
+    /// The addresses that it offers, which some host may be using, and whom it offers them.
+    pub to_probe: Vec<(IpAddr, Option<MacAddr>)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

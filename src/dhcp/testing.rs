@@ -61,8 +61,12 @@ pub(super) struct Catalog {
 }
 
 impl Reservations for Catalog {
-    fn reserved_for(&self, mac: MacAddr) -> Option<IpAddr> {
-        self.machines.iter().find(|machine| machine.0 == mac)?.1
+    fn reserved_for(&self, mac: MacAddr, ipv4: bool) -> Option<IpAddr> {
+        self.machines.iter().find(|machine| machine.0 == mac)?.1.filter(|ip| ip.is_ipv4() == ipv4)
+    }
+
+    fn is_declared(&self, mac: MacAddr) -> bool {
+        self.machines.iter().any(|machine| machine.0 == mac)
     }
 
     fn is_reserved(&self, address: IpAddr) -> bool {
@@ -71,8 +75,12 @@ impl Reservations for Catalog {
 }
 
 impl DhcpBackend for Catalog {
-    fn machine_name(&self, mac: MacAddr) -> Option<String> {
-        self.machines.iter().any(|machine| machine.0 == mac).then(|| "node1".into())
+    fn host_name(&self, mac: MacAddr) -> Option<String> {
+        self.is_declared(mac).then(|| "node1".into())
+    }
+
+    fn is_first_card(&self, _: MacAddr) -> bool {
+        true
     }
 
     fn boot_file(&self, client: &BootClient, server: IpAddr, _: bool) -> Result<BootFile, NoBoot> {
@@ -98,7 +106,7 @@ pub(super) struct Bench {
     pub settings: NetworkSettings,
     pub catalog: Catalog,
     pub now: Timestamp,
-    leases: LeaseTable,
+    pub leases: LeaseTable,
     pub disk: BTreeMap<IpAddr, Lease>,
 }
 

@@ -34,7 +34,8 @@ impl Routes {
     /// The script for the machine that `/start.ipxe` describes.
     pub(super) async fn machine_script(&self, call: &Call) -> Answer {
         let said = self.labels(call)?;
-        let request = self.netboot.identify(said.labels, call.peer, said.base_url)?;
+        let request =
+            self.netboot.identify(ipxe::facts_in(said.labels), call.peer, said.base_url)?;
         Ok(reply::text(self.script(request, Flavour::Ipxe, call).await?).private())
     }
 }

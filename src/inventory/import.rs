@@ -60,7 +60,7 @@ fn identifiers(machine: &Machine) -> impl Iterator<Item = String> {
     [name]
         .into_iter()
         .chain(macs)
-        .chain(machine.ip.map(|ip| format!("the address {ip}")))
+        .chain(machine.addresses().map(|ip| format!("the address {ip}")))
         .chain(bmc)
 }
 

@@ -23,16 +23,10 @@ impl Inventory {
                 "machine {name:?} exists; pass --replace to overwrite it"
             )));
         }
-        let macs =
-            machine.macs.iter().map(|mac| (mac.to_string(), snapshot.machines.claiming_mac(*mac)));
-        let ips = machine.ip.iter().map(|ip| (ip.to_string(), snapshot.machines.claiming_ip(*ip)));
-        for (address, owners) in macs.chain(ips) {
-            if let Some(other) = owners.iter().find(|other| other.name != *name) {
-                return Err(Refusal::invalid(format!(
-                    "{address} belongs to machine {:?}; remove it there first",
-                    other.name
-                )));
-            }
+        if let Some((address, other)) = snapshot.machines.clashes(&machine).first() {
+            return Err(Refusal::invalid(format!(
+                "{address} belongs to {other}; remove it there first"
+            )));
         }
         catalog::check_machine(&machine)
             .map_err(|(_, cause)| Refusal::invalid(format!("machine {name:?}: {cause}")))?;

@@ -1,5 +1,6 @@
 //! DHCP leases.
 
+mod conflicts;
 mod stored;
 mod table;
 

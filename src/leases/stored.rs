@@ -1,6 +1,6 @@
 //! The leases that are in memory, and on their way to the disk.
 
-use std::{net::IpAddr, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
@@ -128,7 +128,14 @@ impl Leases {
         let (leases, now) = (self.table.lock(), Timestamp::now());
         let wanted =
             |lease: &&Lease| lease.expires > now || (all && lease.state != LeaseState::Offered);
-        leases.iter().filter(wanted).cloned().collect()
+        let listed = leases.iter().filter(wanted).chain(leases.conflicts(now));
+        let by_address = BTreeMap::from_iter(listed.map(|lease| (lease.address, lease)));
+        by_address.into_values().cloned().collect()
+    }
+
+    /// For what changes no lease, and so has nothing to save.
+    pub fn with_table<T>(&self, work: impl FnOnce(&mut LeaseTable) -> T) -> T {
+        work(&mut self.table.lock())
     }
 
     /// The running leases of the cards, and that of the address.

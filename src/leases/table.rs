@@ -3,11 +3,12 @@
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet, hash_map::Entry},
     hash::{DefaultHasher, Hash, Hasher},
-    mem,
+    iter, mem,
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
     time::Duration,
 };
 
+use super::conflicts::Conflicts;
 use crate::model::{
     MacAddr, Timestamp,
     network::{AddressRange, ClientId, Lease, LeaseChange, LeaseState, Subnet},
@@ -26,8 +27,10 @@ const HASHED_TRIES: u8 = 32;
 
 /// What the catalog says about addresses.
 pub trait Reservations {
-    fn reserved_for(&self, mac: MacAddr) -> Option<IpAddr>;
+    fn reserved_for(&self, mac: MacAddr, ipv4: bool) -> Option<IpAddr>;
+    /// Whether the catalog names it, for a machine or for a BMC.
     fn is_reserved(&self, address: IpAddr) -> bool;
+    fn is_declared(&self, mac: MacAddr) -> bool;
 }
 
 /// A client, and where it is asking from.
@@ -35,6 +38,8 @@ pub struct Claim<'a> {
     pub client: ClientId,
     pub mac: Option<MacAddr>,
     pub hostname: Option<String>,
+    /// Firmware takes a second IPv6 address while it has one, and then releases the first.
+    pub is_firmware: bool,
     /// The subnets on the client's link.
     pub subnets: Vec<&'a Subnet>,
     /// Our own addresses and the relay's, which no client may have.
@@ -76,16 +81,36 @@ impl<'a> Claim<'a> {
 
     /// The client's reservation, if that is on this link.
     pub fn reservation(&self) -> Option<Grant<'a>> {
-        self.on_link(self.reservations.reserved_for(self.mac?)?)
+        let ipv4 = matches!(self.client, ClientId::Mac(_));
+        self.on_link(self.reservations.reserved_for(self.mac?, ipv4)?)
+    }
+
+    fn is_declared(&self) -> bool {
+        self.mac.is_some_and(|mac| self.reservations.is_declared(mac))
+    }
+
+    /// Each stage of a boot is another DHCPv6 client, and takes the card's reservation from the one
+    /// before. A second association of one system is not a stage.
+    fn inherits(&self, lease: &Lease) -> bool {
+        let (ClientId::Association(new), ClientId::Association(old)) =
+            (&self.client, &lease.client)
+        else {
+            return false;
+        };
+        let [new, old] = [new, old].map(|id| id.split_last_chunk::<4>().map(|(duid, _)| duid));
+        lease.mac == self.mac
+            && lease.state != LeaseState::Declined
+            && (self.is_firmware || new != old)
+            && self.reservation().is_some_and(|reserved| reserved.address == lease.address)
     }
 
     fn pooled(&self, address: IpAddr) -> Option<Grant<'a>> {
-        self.on_link(address).filter(|Grant { subnet, .. }| {
-            subnet.pools(address)
-                && !subnet.names(address)
-                && !self.reservations.is_reserved(address)
-        })
+        self.on_link(address).filter(|grant| is_pooled(grant.subnet, self.reservations, address))
     }
+}
+
+fn is_pooled(subnet: &Subnet, reservations: &dyn Reservations, address: IpAddr) -> bool {
+    subnet.pools(address) && !subnet.names(address) && !reservations.is_reserved(address)
 }
 
 /// How far the search for never-used addresses in one range has come.
@@ -103,6 +128,7 @@ pub struct LeaseTable {
     by_mac: HashMap<ClientId, Vec<IpAddr>>,
     by_expiry: BTreeSet<(Timestamp, IpAddr)>,
     cursors: HashMap<AddressRange, Cursor>,
+    conflicts: Conflicts,
     /// With the end of the lease from before the change.
     unsaved: BTreeMap<IpAddr, Timestamp>,
     /// Other replicas give out the same addresses.
@@ -128,6 +154,7 @@ impl LeaseTable {
             by_mac: HashMap::new(),
             by_expiry: BTreeSet::new(),
             cursors: HashMap::new(),
+            conflicts: Conflicts::default(),
             unsaved: BTreeMap::new(),
             is_shared: false,
             granted: false,
@@ -141,6 +168,56 @@ impl LeaseTable {
 
     pub fn iter(&self) -> impl Iterator<Item = &Lease> {
         self.leases.values()
+    }
+
+    pub fn get(&self, address: IpAddr) -> Option<&Lease> {
+        self.leases.get(&address)
+    }
+
+    /// Whether a client has a running lease of it.
+    pub fn is_leased(&self, address: IpAddr, now: Timestamp) -> bool {
+        self.get(address)
+            .is_some_and(|lease| lease.state == LeaseState::Bound && lease.expires > now)
+    }
+
+    /// Notes that a host answers at an address. Returns whether that is a new conflict.
+    pub fn conflict(&mut self, address: IpAddr, holder: Option<MacAddr>, now: Timestamp) -> bool {
+        let is_taker =
+            |lease: &Lease| holder.is_some() && lease.mac == holder && lease.expires > now;
+        !self.is_leased(address, now)
+            && !self.get(address).is_some_and(is_taker)
+            && self.conflicts.insert(address, holder, now)
+    }
+
+    pub fn conflicts(&self, now: Timestamp) -> impl Iterator<Item = &Lease> {
+        self.conflicts.iter(now)
+    }
+
+    /// Whether some other host than `mac` answers at an address.
+    pub fn is_contested(&self, address: IpAddr, mac: Option<MacAddr>, now: Timestamp) -> bool {
+        self.conflicts.get(address, now).is_some_and(|host| host.mac.is_none() || host.mac != mac)
+    }
+
+    /// The addresses that new clients of a subnet will be offered next. A replica cannot tell.
+    pub fn upcoming(
+        &self,
+        subnet: &Subnet,
+        reservations: &dyn Reservations,
+        count: usize,
+        now: Timestamp,
+    ) -> Vec<IpAddr> {
+        let unused = subnet.ranges.iter().flat_map(|range| {
+            let next = self.cursors.get(range).map_or(Some(range.first), |cursor| cursor.next);
+            iter::successors(next, |address| (*address < range.last).then(|| after(*address, 1)))
+        });
+        let unused = unused.filter(|address| !self.leases.contains_key(address));
+        let is_usable = |address: &IpAddr| {
+            subnet.has_host(*address)
+                && is_pooled(subnet, reservations, *address)
+                && !self.is_contested(*address, None, now)
+        };
+        let count = if subnet.ranges.is_empty() { 0 } else { count };
+        unused.chain(self.expired(now)).filter(is_usable).take(count).collect()
     }
 
     /// The running leases of the cards, and that of the address.
@@ -243,7 +320,10 @@ impl LeaseTable {
             .or_else(|| wish.and_then(|address| self.available(claim, address)))
             .or_else(|| self.hashed(claim))
             .or_else(|| self.never_used(claim))
-            .or_else(|| self.longest_expired(claim))?;
+            .or_else(|| self.longest_expired(claim))
+            .or_else(|| {
+                self.strangers_offers(claim).find_map(|address| self.untaken(claim, address))
+            })?;
         let bound = self.is_bound(claim, grant.address);
         (bound || self.hold(claim, grant.address, LeaseState::Offered, OFFER_TIME)).then_some(grant)
     }
@@ -252,6 +332,12 @@ impl LeaseTable {
     pub fn request<'a>(&mut self, claim: &Claim<'a>, address: IpAddr, why: Asking) -> Verdict<'a> {
         if claim.on_link(address).is_none() {
             return Verdict::Refused("that address is not on this network");
+        }
+        // Behind a router, the host that answered our ping is this one, if it has the address.
+        if why == Asking::Extending
+            && self.conflicts.get(address, claim.now).is_some_and(|host| host.mac.is_none())
+        {
+            self.conflicts.remove(address);
         }
         // An old offer or lease says nothing against a lease that another server gave since.
         let binds = |grant: &Grant<'_>| {
@@ -332,8 +418,29 @@ impl LeaseTable {
 
     fn is_free_for(&self, claim: &Claim<'_>, address: IpAddr) -> bool {
         !claim.taken.contains(&address)
-            && (self.leases.get(&address).is_none_or(|lease| lease.expires <= claim.now)
+            && (self
+                .get(address)
+                .is_none_or(|lease| lease.expires <= claim.now || claim.inherits(lease))
                 || self.held(&claim.client, address).is_some())
+            && !self.is_contested(address, claim.mac, claim.now)
+    }
+
+    /// The open offers that a declared machine may take over, the oldest first. Anyone can make up
+    /// enough MACs to hold a whole pool.
+    fn strangers_offers(&self, claim: &Claim<'_>) -> impl Iterator<Item = IpAddr> {
+        let latest = if claim.is_declared() { claim.now + OFFER_TIME } else { Timestamp(i64::MIN) };
+        self.expired(latest).filter(|address| {
+            self.get(*address).is_some_and(|lease| {
+                lease.state == LeaseState::Offered
+                    && !lease.mac.is_some_and(|mac| claim.reservations.is_declared(mac))
+            })
+        })
+    }
+
+    fn untaken<'a>(&self, claim: &Claim<'a>, address: IpAddr) -> Option<Grant<'a>> {
+        let is_free =
+            !claim.taken.contains(&address) && !self.is_contested(address, claim.mac, claim.now);
+        claim.pooled(address).filter(|_| is_free)
     }
 
     fn available<'a>(&self, claim: &Claim<'a>, address: IpAddr) -> Option<Grant<'a>> {
@@ -398,7 +505,8 @@ impl LeaseTable {
         time: Duration,
     ) -> bool {
         if !self.leases.contains_key(&address) && self.leases.len() >= self.capacity {
-            let Some(oldest) = self.expired(claim.now).next() else { return false };
+            let oldest = self.expired(claim.now).chain(self.strangers_offers(claim)).next();
+            let Some(oldest) = oldest else { return false };
             self.will_change(oldest);
             self.never_saved.remove(&oldest);
             self.remove(oldest);
@@ -438,6 +546,9 @@ impl LeaseTable {
 
     fn put(&mut self, lease: Lease) {
         self.remove(lease.address);
+        if lease.state == LeaseState::Bound {
+            self.conflicts.remove(lease.address);
+        }
         self.by_client.entry(lease.client.clone()).or_default().push(lease.address);
         if let Some(card) = ipv6_card(&lease) {
             self.by_mac.entry(card).or_default().push(lease.address);
@@ -482,11 +593,15 @@ mod tests {
     struct Nothing;
 
     impl Reservations for Nothing {
-        fn reserved_for(&self, _: MacAddr) -> Option<IpAddr> {
+        fn reserved_for(&self, _: MacAddr, _: bool) -> Option<IpAddr> {
             None
         }
 
         fn is_reserved(&self, _: IpAddr) -> bool {
+            false
+        }
+
+        fn is_declared(&self, _: MacAddr) -> bool {
             false
         }
     }
@@ -499,6 +614,7 @@ mod tests {
             client: ClientId::Association(vec![client]),
             mac: None,
             hostname: None,
+            is_firmware: false,
             subnets: vec![&subnet],
             taken: Vec::new(),
             reservations: &Nothing,

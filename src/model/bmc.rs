@@ -1,8 +1,8 @@
-use std::path::PathBuf;
+use std::{net::IpAddr, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::Sensitive;
+use super::{BmcAddress, MacAddr, Sensitive};
 
 /// How to reach a machine's management controller.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -11,6 +11,9 @@ pub struct BmcConfig {
     /// `ipmi://HOST[:PORT]` or `redfish://HOST[:PORT][/SYSTEM-PATH]`.
     pub address: String,
     pub username: String,
+    /// DHCP reserves the host of `address` for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mac: Option<MacAddr>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub password: Option<Sensitive>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -59,6 +62,14 @@ pub struct BmcConfig {
     pub record_console: Option<bool>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub workarounds: Vec<Workaround>,
+}
+
+impl BmcConfig {
+    /// The host of its address, unless that is a name.
+    pub fn ip(&self) -> Option<IpAddr> {
+        let host = BmcAddress::parse(&self.address).ok()?.host;
+        host.parse().ok().map(|address: IpAddr| address.to_canonical())
+    }
 }
 
 /// The IPMI version, under the names that ipmitool gives it.

@@ -1,60 +1,6 @@
 use std::fmt;
 
-use super::MacAddr;
-
-/// What is asking to boot, as its DHCP architecture code tells.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Firmware {
-    Bios,
-    UefiX86,
-    UefiX64,
-    UefiArm64,
-}
-
-impl fmt::Display for Firmware {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Bios => "BIOS",
-            Self::UefiX86 => "UEFI 32-bit x86",
-            Self::UefiX64 => "UEFI x86-64",
-            Self::UefiArm64 => "UEFI arm64",
-        })
-    }
-}
-
-/// A code from IANA's list of processor architectures (RFC 4578, RFC 5970).
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Architecture(pub u16);
-
-impl Architecture {
-    pub fn firmware(self) -> Option<Firmware> {
-        match self.0 {
-            0 => Some(Firmware::Bios),
-            6 | 15 => Some(Firmware::UefiX86),
-            // RFC 4578 swapped 7 and 9 by mistake, so x86-64 firmware sends either.
-            7 | 9 | 16 => Some(Firmware::UefiX64),
-            11 | 19 => Some(Firmware::UefiArm64),
-            _ => None,
-        }
-    }
-
-    /// UEFI HTTP boot, which takes a URL and refuses a TFTP file name.
-    pub fn boots_over_http(self) -> bool {
-        matches!(self.0, 15 | 16 | 19)
-    }
-
-    /// Reads a list of codes, and prefers one that we know.
-    pub fn from_list(bytes: &[u8]) -> Option<Self> {
-        let mut codes = bytes.as_chunks().0.iter().map(|code| Self(u16::from_be_bytes(*code)));
-        codes.clone().find(|code| code.firmware().is_some()).or_else(|| codes.next())
-    }
-
-    /// Reads `PXEClient:Arch:00007:UNDI:003000`.
-    pub fn from_vendor_class(class: &[u8]) -> Option<Self> {
-        let digits = class.split(|byte| *byte == b':').nth(2)?;
-        str::from_utf8(digits).ok()?.parse().ok().map(Self)
-    }
-}
+use super::{Architecture, MacAddr};
 
 /// A DHCP client that wants something to boot, and not only an address.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -123,6 +69,15 @@ impl fmt::Display for SystemUuid {
     }
 }
 
+/// Text from firmware or DHCP, as a label. What is not UTF-8 is read as Latin-1, and what would
+/// break a line is replaced, since the machine must boot whatever its serial number is.
+pub fn firmware_text(bytes: &[u8]) -> String {
+    let latin_1 = |_| bytes.iter().copied().map(char::from).collect();
+    let text = str::from_utf8(bytes).map_or_else(latin_1, String::from);
+    let breaks_lines = |c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}');
+    text.trim_end_matches('\0').replace(breaks_lines, "\u{fffd}")
+}
+
 /// Whether a label holds a UUID or a serial number that a board left the factory with.
 pub fn identifies_nobody(label: &str, value: &str) -> bool {
     match label {
@@ -157,16 +112,6 @@ fn is_placeholder_serial(serial: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn codes_7_and_9_are_one_firmware_and_unknown_codes_are_none() {
-        assert_eq!(Architecture(7).firmware(), Some(Firmware::UefiX64));
-        assert_eq!(Architecture(9).firmware(), Some(Firmware::UefiX64));
-        assert_eq!(Architecture(27).firmware(), None);
-        assert_eq!(Architecture::from_list(&[0, 27, 0, 11]), Some(Architecture(11)));
-        assert_eq!(Architecture::from_list(&[0, 27]), Some(Architecture(27)));
-        assert_eq!(Architecture::from_list(&[0]), None);
-    }
 
     #[test]
     fn a_uuid_has_two_spellings() {

@@ -73,6 +73,9 @@ pub struct GroupOptions {
     /// Outranks the profile's switch.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub agent: Option<bool>,
+    /// Names in our DNS domain that each list the group's machines.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub dns_names: Vec<String>,
     /// Names that each get a token of their own.
     #[serde(skip_serializing_if = "NamedAgents::is_empty")]
     pub agents: NamedAgents,

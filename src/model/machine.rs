@@ -1,8 +1,8 @@
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use serde::{Deserialize, Serialize};
 
-use super::{BmcConfig, Hooks, Labels, MacAddr, NamedAgents, Trust};
+use super::{BmcConfig, Hooks, Labels, MacAddr, NamedAgents, Trust, network::Interfaces};
 
 /// One server, as the operator declared it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -12,9 +12,14 @@ pub struct Machine {
     #[serde(skip)]
     pub name: String,
     pub macs: Vec<MacAddr>,
-    /// Reserved for the first MAC.
+    /// Reserved for whichever of its cards asks first.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ip: Option<Ipv4Addr>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ip6: Option<Ipv6Addr>,
+    /// What its installed system sets up.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub network: Option<Box<Interfaces>>,
     #[serde(skip_serializing_if = "Labels::is_empty")]
     pub labels: Labels,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -27,4 +32,35 @@ pub struct Machine {
     pub agents: NamedAgents,
     #[serde(skip_serializing_if = "Hooks::is_empty")]
     pub hooks: Hooks,
+}
+
+impl Machine {
+    pub fn reservation(&self, ipv4: bool) -> Option<IpAddr> {
+        if ipv4 { self.ip.map(IpAddr::from) } else { self.ip6.map(IpAddr::from) }
+    }
+
+    pub fn static_addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.network.iter().flat_map(|network| network.addresses()).map(|network| network.addr())
+    }
+
+    /// Its reservations and its static addresses, each once.
+    pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        let unreserved = |address: &IpAddr| self.reservation(address.is_ipv4()) != Some(*address);
+        let reserved = [true, false].into_iter().filter_map(|ipv4| self.reservation(ipv4));
+        reserved.chain(self.static_addresses().filter(unreserved))
+    }
+
+    pub fn bmc_ip(&self) -> Option<IpAddr> {
+        self.bmc.as_ref()?.ip()
+    }
+
+    /// Its BMC's host name.
+    pub fn bmc_name(&self) -> String {
+        let (host, domain) = self.name.split_at(self.name.find('.').unwrap_or(self.name.len()));
+        format!("{host}-bmc{domain}")
+    }
+
+    pub fn bmc_mac(&self) -> Option<MacAddr> {
+        self.bmc.as_ref()?.mac
+    }
 }

@@ -3,6 +3,7 @@
 mod access;
 mod action;
 mod agent;
+mod architecture;
 mod bmc;
 mod bmc_address;
 mod event;
@@ -24,12 +25,13 @@ mod time;
 pub use access::{AuditEntry, AuditResult, ClientCertificate, Role};
 pub use action::MachineAction;
 pub use agent::{AgentConfig, DEFAULT_AGENT, Disk, Facts, Hook, Hooks, Identifier, Phase, Trust};
+pub use architecture::{Architecture, Firmware};
 pub use bmc::{
     BmcConfig, BootDevice, BootMode, IpmiInterface, PowerAction, PowerState, Privilege, Workaround,
 };
 pub use bmc_address::{BmcAddress, BmcScheme, IPMI_PORT};
 pub use event::{Event, EventKind, Outcome, Stage, Topic};
-pub use firmware::{Architecture, BootClient, Firmware, SystemUuid, identifies_nobody};
+pub use firmware::{BootClient, SystemUuid, firmware_text, identifies_nobody};
 pub use group::{AGENT_KEY, Group, GroupOptions};
 pub use labels::Labels;
 pub use loader::{BootOptions, Loader, LocalBoot};

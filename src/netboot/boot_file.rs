@@ -7,7 +7,7 @@ use url::Url;
 use super::Netboot;
 use crate::{
     assets::{FROM_IPXE_ORG, MAX_BOOT_FILE, SCRIPT_PATH, loader_name, loader_path},
-    model::{BootClient, Firmware, Loader},
+    model::{Architecture, BootClient, Firmware, Loader},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,7 +42,7 @@ pub enum NoBoot {
     #[error(
         "there is no loader for architecture {0}; give the machine the label rackboot.loader=file:PATH"
     )]
-    UnknownArchitecture(u16),
+    UnknownArchitecture(Architecture),
     /// Something should boot, and cannot until the operator acts.
     #[error("{0}")]
     Broken(String),
@@ -64,7 +64,7 @@ impl Netboot {
         let over_http = client.architecture.boots_over_http() && !client.is_ipxe;
         let (name, then) = match (client.architecture.firmware(), loader) {
             (_, Loader::File(path)) => (path.as_str(), None),
-            (None, _) => return Err(NoBoot::UnknownArchitecture(client.architecture.0)),
+            (None, _) => return Err(NoBoot::UnknownArchitecture(client.architecture)),
             // The UNDI build cannot run on top of the drivers of an iPXE in ROM.
             (Some(Firmware::Bios), _) if client.is_ipxe => {
                 loader_name(Firmware::Bios, &Loader::IpxeNative)
@@ -79,6 +79,14 @@ impl Netboot {
             [name].into_iter().chain(then).find_map(|name| self.assets.loader_fault(name))
         {
             return Err(NoBoot::Broken(fault));
+        }
+        if let Loader::File(path) = loader
+            && let Some(firmware) = client.architecture.firmware()
+            && self.assets.is_for_other_firmware(path, firmware)
+        {
+            return Err(NoBoot::Broken(format!(
+                "{path} is built for other firmware; give the machine a label rackboot.loader of its own"
+            )));
         }
         // The distribution's file of that name is not signed, and the shim would refuse it.
         let unsigned =

@@ -7,7 +7,7 @@ use crate::{
         Placement, Reach, Refusal, Result, Verdict,
     },
     configs::{Needs, RenderContext},
-    model::{Outcome, Stage, Timestamp},
+    model::{Outcome, Stage, Timestamp, Trust},
     token::Purpose,
 };
 
@@ -78,8 +78,15 @@ impl Netboot {
         let is_disks_seed = part.is_seed()
             && record.machine().lifecycle == Lifecycle::Installed
             && context.fixed_labels.is_none();
-        match needs.verdict(boot::credentials(self.records.trust(context.subject.as_ref()), claim))
-        {
+        let trust = self.records.trust(context.subject.as_ref());
+        let approved = &record.machine().addresses.approved;
+        let may_be_its_own = (request.whereabouts.as_ref().zip(request.peer))
+            .is_some_and(|(known, peer)| known.is_only_of_other_family(approved, peer));
+        let verdict = match needs.verdict(boot::credentials(trust, claim)) {
+            Verdict::Refused if may_be_its_own && trust == Trust::Network => Verdict::Waits,
+            verdict => verdict,
+        };
+        match verdict {
             Verdict::Granted => Ok(Admission::Whole(purpose)),
             Verdict::Waits if is_disks_seed => Ok(Admission::Unplaced),
             Verdict::Refused if is_disks_seed => Ok(Admission::Withheld),

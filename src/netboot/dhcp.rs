@@ -18,7 +18,9 @@ use crate::{
 
 /// Every method answers from memory or from a quick look at a file: iPXE gives a proxy 2 s.
 pub trait DhcpBackend: Reservations {
-    fn machine_name(&self, mac: MacAddr) -> Option<String>;
+    /// The name of a declared machine or BMC.
+    fn host_name(&self, mac: MacAddr) -> Option<String>;
+    fn is_first_card(&self, mac: MacAddr) -> bool;
     /// What the client should fetch next. `server` is our address as the client sees it. A
     /// `proxy` shares the network, and leaves alone a machine that no group could match.
     fn boot_file(
@@ -53,6 +55,11 @@ pub enum Notice<'a> {
         why: &'a str,
     },
     Declined(IpAddr),
+    /// A host with no lease answers at an address of a range. Behind a router, it shows no MAC.
+    Conflict {
+        address: IpAddr,
+        holder: Option<MacAddr>,
+    },
     Exhausted(IpNet),
     /// The client's reservation is still held by someone else, so it got another address.
     ReservationInUse(IpAddr),
@@ -79,21 +86,43 @@ impl Netboot {
 }
 
 impl Reservations for Live<'_> {
-    fn reserved_for(&self, mac: MacAddr) -> Option<IpAddr> {
+    fn reserved_for(&self, mac: MacAddr, ipv4: bool) -> Option<IpAddr> {
         let machines = &self.snapshot.machines;
-        let address =
-            machines.by_mac(mac).filter(|machine| machine.macs.first() == Some(&mac))?.ip?;
-        (machines.claiming_ip(address).len() == 1).then_some(address.into())
+        // An address that is declared twice is nobody's.
+        if let Some(machine) = machines.by_mac(mac) {
+            return machine.reservation(ipv4).filter(|address| {
+                let is_a_bmcs = machines.with_bmc_at(*address).is_some() && !address.is_loopback();
+                machines.claiming_ip(*address).len() == 1 && !is_a_bmcs
+            });
+        }
+        let owners = machines.claiming_bmc_mac(mac);
+        owners.first()?.bmc_ip().filter(|address| {
+            address.is_ipv4() == ipv4
+                && machines.claiming_ip(*address).is_empty()
+                && owners.iter().all(|owner| owner.bmc_ip() == Some(*address))
+        })
     }
 
     fn is_reserved(&self, address: IpAddr) -> bool {
-        matches!(address, IpAddr::V4(it) if !self.snapshot.machines.claiming_ip(it).is_empty())
+        let machines = &self.snapshot.machines;
+        !machines.claiming_ip(address).is_empty() || machines.with_bmc_at(address).is_some()
+    }
+
+    fn is_declared(&self, mac: MacAddr) -> bool {
+        let machines = &self.snapshot.machines;
+        machines.by_mac(mac).is_some() || !machines.claiming_bmc_mac(mac).is_empty()
     }
 }
 
 impl DhcpBackend for Live<'_> {
-    fn machine_name(&self, mac: MacAddr) -> Option<String> {
-        self.snapshot.machines.by_mac(mac).map(|machine| machine.name.clone())
+    fn host_name(&self, mac: MacAddr) -> Option<String> {
+        let machines = &self.snapshot.machines;
+        let bmc = || machines.claiming_bmc_mac(mac).first().map(|machine| machine.bmc_name());
+        machines.by_mac(mac).map(|machine| machine.name.clone()).or_else(bmc)
+    }
+
+    fn is_first_card(&self, mac: MacAddr) -> bool {
+        self.snapshot.machines.by_mac(mac).is_none_or(|machine| machine.macs.first() == Some(&mac))
     }
 
     fn boot_file(
@@ -141,6 +170,12 @@ impl DhcpBackend for Live<'_> {
             }
         }
         let Some((outcome, detail)) = notice.describe() else { return };
+        if let Notice::Conflict { .. } = notice {
+            if netboot.metrics.network.is_news(&detail) {
+                tracing::warn!("{detail}");
+            }
+            return;
+        }
         // Clients repeat themselves, but a provision that is waiting must hear of its failure.
         let declared = mac.is_some_and(|mac| self.snapshot.machines.by_mac(mac).is_some());
         let routine = outcome == Outcome::Done && !matches!(notice, Notice::NotBooting { .. });
@@ -190,6 +225,11 @@ impl Notice<'_> {
             Self::Declined(address) => warning(format!(
                 "it declined {address}, which another host is using; find that host, or take the \
                  address out of the range"
+            )),
+            Self::Conflict { address, holder } => warning(format!(
+                "{address} is in use by {}, which has no lease, so it is not offered; move that \
+                 host, or take the address out of the range",
+                holder.map_or("a host behind a router".into(), |mac| mac.to_string())
             )),
             Self::Exhausted(network) => warning(format!(
                 "the pool of {network} is exhausted; widen its range, or give the machine an `ip` \

@@ -65,7 +65,7 @@ impl Netboot {
     ) -> Result<TftpFile> {
         let script = |text| TftpFile { contents: Contents::Generated(text), role: Role::Script };
         let base_url = self.settings.base_url(local);
-        if let Some(facts) = grub::facts_in(&String::from_utf8_lossy(name)) {
+        if let Some(facts) = grub::facts_in(name) {
             let request = self.identify(facts, peer, base_url)?;
             return self.script(request, Flavour::Grub).await.map(script);
         }

@@ -222,12 +222,7 @@ impl Netboot {
     pub fn note_boot_mode(&self, mac: MacAddr, mode: BootMode) {
         let snapshot = self.records.snapshot();
         let subject = MachineRef::of_mac(&snapshot, mac);
-        let known = match self.records.last_known() {
-            Some(copy) => {
-                copy.read(|tx| Ok(tx.record_of(&snapshot, &subject, Timestamp::now())?))
-            }
-            None => self.records.record_of(&snapshot, &subject),
-        };
+        let known = self.records.record_from_memory(&snapshot, &subject);
         if known.is_ok_and(|it| {
             it.machine().would_learn_from(mode)
                 && self.records.check_capacity(&subject, &it, false).is_ok()

@@ -78,6 +78,18 @@ impl Records {
         Ok(self.store()?.read(|tx| tx.record_of(snapshot, subject, Timestamp::now()))?)
     }
 
+    /// As [`Self::record_of`], for what must not wait for a shared database.
+    pub fn record_from_memory(
+        &self,
+        snapshot: &Snapshot,
+        subject: &MachineRef,
+    ) -> Result<MachineRecord> {
+        match self.last_known() {
+            Some(copy) => copy.read(|tx| Ok(tx.record_of(snapshot, subject, Timestamp::now())?)),
+            None => self.record_of(snapshot, subject),
+        }
+    }
+
     pub fn find_record(&self, locator: &Locator) -> Result<MachineRecord> {
         let snapshot = self.snapshot();
         self.store()?.read(|tx| locator.find(tx, &snapshot, Timestamp::now()))

@@ -5,7 +5,7 @@ use std::{net::IpAddr, path::PathBuf};
 use ipnet::IpNet;
 use tracing::level_filters::LevelFilter;
 
-use super::{admin::AdminFlags, network::NetworkFlags};
+use super::{admin::AdminFlags, dns::DnsFlags, network::NetworkFlags};
 use crate::model::Trust;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -143,6 +143,8 @@ pub struct Flags {
     pub admin: AdminFlags,
     #[command(flatten)]
     pub network: NetworkFlags,
+    #[command(flatten)]
+    pub dns: DnsFlags,
 }
 
 /// Takes every level that matchbox takes or documents.

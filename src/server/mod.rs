@@ -5,6 +5,7 @@ mod agents;
 pub mod api;
 mod certificates;
 mod config_file;
+mod dns;
 pub mod doctor;
 mod flags;
 mod network;

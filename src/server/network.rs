@@ -20,7 +20,7 @@ use crate::{
         network::{AddressRange, Subnet},
     },
     parts::Parts,
-    settings::{NetworkSettings, Settings},
+    settings::{NameService, NetworkSettings, Settings},
     tftp,
     transport::{Shutdown, explain_bind_error},
 };
@@ -61,6 +61,9 @@ pub struct NetworkFlags {
     /// Answer only machines that are declared
     #[arg(long)]
     dhcp_known_only: bool,
+    /// Offer addresses without asking whether a host has them, where a router answers for all
+    #[arg(long)]
+    dhcp_no_probe: bool,
     /// Do not send iPXE the empty router advertisement that spares it a wait for IPv6
     #[arg(long)]
     dhcp_no_empty_ra: bool,
@@ -98,6 +101,7 @@ fn alias(text: &str) -> Result<(String, String), &'static str> {
 /// Binds the sockets and starts serving. An error stops the server before it says that it is ready.
 pub async fn start(
     flags: &NetworkFlags,
+    names: Option<NameService>,
     config: Option<&ConfigFile>,
     parts: &Parts,
 ) -> anyhow::Result<()> {
@@ -105,6 +109,7 @@ pub async fn start(
     let mut settings = NetworkSettings {
         known_only: flags.dhcp_known_only,
         boot: BootOptions { loader: flags.loader.clone(), local_boot: flags.local_boot },
+        names,
         ..NetworkSettings::default()
     };
     let mode = match flags.dhcp {
@@ -142,7 +147,8 @@ pub async fn start(
     parts.settings.network.store(Arc::new(settings));
 
     let Some(mode) = mode else { return Ok(()) };
-    let options = dhcp::Options { mode, cut_ipv6_wait: !flags.dhcp_no_empty_ra };
+    let options =
+        dhcp::Options { mode, cut_ipv6_wait: !flags.dhcp_no_empty_ra, probe: !flags.dhcp_no_probe };
     let dhcp_parts = dhcp::ListenerParts {
         leases: parts.leases.clone(),
         metrics: parts.metrics.clone(),

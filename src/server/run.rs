@@ -10,7 +10,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::{
     admin, agents, certificates,
     config_file::ConfigFile,
-    doctor,
+    dns, doctor,
     flags::Flags,
     network,
     settings::{assets_path, settings},
@@ -126,7 +126,8 @@ async fn start(flags: &Flags, config: Option<&ConfigFile>) -> anyhow::Result<Arc
         agents::start(flags, &parts).await?;
     }
     admin::start(&flags.admin, || certificates::for_page(flags, &parts.keys), &parts).await?;
-    network::start(&flags.network, config, &parts).await?;
+    network::start(&flags.network, flags.dns.name_service(), config, &parts).await?;
+    dns::start(&flags.dns, &flags.network.dhcp_interface, &parts).await?;
     tracing::info!("serving {} on {}", if flags.web_ssl { "HTTPS" } else { "HTTP" }, web.address);
     let routes = http::Routes {
         assets: parts.assets.clone(),

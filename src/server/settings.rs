@@ -39,6 +39,7 @@ pub fn settings(flags: &Flags, web: SocketAddr, assets_path: Option<PathBuf>) ->
         trust: flags.trust,
         trusted_proxies: flags.trusted_proxy.clone(),
         hears_dhcp: flags.network.dhcp != Dhcp::Off,
+        is_offline: false,
         max_discovered: flags.max_discovered,
         public_agent_address: flags.public_agent_address.clone(),
         secret_key_file: flags.secret_key_file.clone(),

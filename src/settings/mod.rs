@@ -29,6 +29,8 @@ pub struct Settings {
     pub trusted_proxies: Vec<IpNet>,
     /// DHCP is on, in any mode.
     pub hears_dhcp: bool,
+    /// There is no server, so its subnets are not known.
+    pub is_offline: bool,
     /// How many undeclared machines of each kind are remembered.
     pub max_discovered: u32,
     /// What agents are told, as `HOST:PORT`. By default, the host that HTTP was reached at.
@@ -62,6 +64,7 @@ impl Settings {
             trust: Trust::default(),
             trusted_proxies: Vec::new(),
             hears_dhcp: false,
+            is_offline: true,
             max_discovered: 0,
             public_agent_address: None,
             secret_key_file: None,
@@ -92,6 +95,15 @@ pub struct NetworkSettings {
     pub boot: BootOptions,
     /// Where TFTP listens, if that is on one address only.
     pub tftp_address: Option<IpAddr>,
+    /// Our DNS, if DHCP can hand it out.
+    pub names: Option<NameService>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NameService {
+    pub domain: String,
+    /// Where it listens, if that is on one address only.
+    pub address: Option<IpAddr>,
 }
 
 impl Settings {

@@ -1,6 +1,6 @@
 //! Declared machines, by name, MAC, reserved address and BMC.
 
-use std::{hash::Hash, net::Ipv4Addr, sync::Arc};
+use std::{hash::Hash, net::IpAddr, sync::Arc};
 
 use super::bmcs::{BmcIdentity, BmcOwners};
 use crate::model::{MacAddr, Machine};
@@ -22,7 +22,10 @@ pub struct SharedBmc {
 pub struct Machines {
     by_name: imbl::OrdMap<String, Arc<Machine>>,
     by_mac: Owners<MacAddr>,
-    by_ip: Owners<Ipv4Addr>,
+    by_ip: Owners<IpAddr>,
+    by_bmc_mac: Owners<MacAddr>,
+    /// One host may hold the BMCs of any number of machines.
+    by_bmc_ip: imbl::HashMap<IpAddr, imbl::OrdSet<String>>,
     by_bmc: BmcOwners,
 }
 
@@ -40,9 +43,50 @@ impl Machines {
         self.by_mac.get(&mac).map_or(&[], Vec::as_slice)
     }
 
-    /// Every machine that reserves this address. More than one is a fault.
-    pub fn claiming_ip(&self, ip: Ipv4Addr) -> &[Arc<Machine>] {
+    /// Every machine that reserves this address, or has it as a static one. More than one is a fault.
+    pub fn claiming_ip(&self, ip: IpAddr) -> &[Arc<Machine>] {
         self.by_ip.get(&ip).map_or(&[], Vec::as_slice)
+    }
+
+    /// Every machine that gives its BMC this MAC. More than one is a fault.
+    pub fn claiming_bmc_mac(&self, mac: MacAddr) -> &[Arc<Machine>] {
+        self.by_bmc_mac.get(&mac).map_or(&[], Vec::as_slice)
+    }
+
+    /// The name of a machine whose BMC is at this address.
+    pub fn with_bmc_at(&self, ip: IpAddr) -> Option<&String> {
+        self.by_bmc_ip.get(&ip)?.get_min()
+    }
+
+    /// The addresses and MACs of a machine that something else here has too, with what that is. The
+    /// machine need not be among these.
+    pub fn clashes(&self, machine: &Machine) -> Vec<(String, String)> {
+        let other = |owners: &[Arc<Machine>]| {
+            let other = owners.iter().find(|other| other.name != machine.name);
+            other.map(|other| format!("machine {:?}", other.name))
+        };
+        let bmc = |owner: String| format!("the BMC of {owner}");
+        let macs = machine.macs.iter().copied().chain(machine.bmc_mac()).map(|mac| {
+            // One controller may serve several machines.
+            let is_apart = |owner: &&Arc<Machine>| {
+                machine.bmc_mac() != Some(mac) || owner.bmc_ip() != machine.bmc_ip()
+            };
+            let bmcs = Vec::from_iter(self.claiming_bmc_mac(mac).iter().filter(is_apart).cloned());
+            (mac.to_string(), other(self.claiming_mac(mac)).or(other(&bmcs).map(bmc)))
+        });
+        // A simulator on this host may stand beside anything.
+        let bmc_ip = machine.bmc_ip().filter(|ip| !ip.is_loopback());
+        let ips = machine.addresses().map(|ip| {
+            let owner = match self.with_bmc_at(ip).filter(|name| **name != machine.name) {
+                _ if bmc_ip == Some(ip) => Some(&machine.name),
+                owner => owner.filter(|_| !ip.is_loopback()),
+            };
+            let owner = owner.map(|name| bmc(format!("machine {name:?}")));
+            (ip.to_string(), other(self.claiming_ip(ip)).or(owner))
+        });
+        let bmc_ip = bmc_ip.map(|ip| (ip.to_string(), other(self.claiming_ip(ip))));
+        let all = macs.chain(ips).chain(bmc_ip);
+        all.filter_map(|(address, owner)| Some((address, owner?))).collect()
     }
 
     /// The one machine that declares this MAC.
@@ -76,8 +120,14 @@ impl Machines {
         for mac in &machine.macs {
             self.by_mac.entry(*mac).or_default().push(machine.clone());
         }
-        if let Some(ip) = machine.ip {
+        for ip in machine.addresses() {
             self.by_ip.entry(ip).or_default().push(machine.clone());
+        }
+        if let Some(mac) = machine.bmc_mac() {
+            self.by_bmc_mac.entry(mac).or_default().push(machine.clone());
+        }
+        if let Some(ip) = machine.bmc_ip() {
+            self.by_bmc_ip.entry(ip).or_default().insert(machine.name.clone());
         }
         self.by_bmc.insert(&machine);
         self.by_name.insert(machine.name.clone(), machine);
@@ -86,7 +136,16 @@ impl Machines {
     pub fn remove(&mut self, name: &str) {
         let Some(machine) = self.by_name.remove(name) else { return };
         machine.macs.iter().for_each(|mac| disown(&mut self.by_mac, mac, name));
-        machine.ip.iter().for_each(|ip| disown(&mut self.by_ip, ip, name));
+        machine.addresses().for_each(|ip| disown(&mut self.by_ip, &ip, name));
+        machine.bmc_mac().iter().for_each(|mac| disown(&mut self.by_bmc_mac, mac, name));
+        if let Some(ip) = machine.bmc_ip()
+            && let Some(names) = self.by_bmc_ip.get_mut(&ip)
+        {
+            names.remove(name);
+            if names.is_empty() {
+                self.by_bmc_ip.remove(&ip);
+            }
+        }
         self.by_bmc.remove(&machine);
     }
 }

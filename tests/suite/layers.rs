@@ -22,7 +22,7 @@ const ROWS: [&[&str]; 20] = [
     &["checks", "netboot", "status"],
     &["console", "doctor"],
     &["inventory", "operations", "client"],
-    &["dhcp", "tftp", "http", "grpc", "web", "agent"],
+    &["dhcp", "dns", "tftp", "http", "grpc", "web", "agent"],
     // Above the listeners, so that none of them can hold every part.
     &["parts"],
     &["maintenance", "ipmitool"],

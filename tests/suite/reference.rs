@@ -123,6 +123,9 @@ fn the_keys_of_each_file_are_those_listed() {
 #[test]
 fn the_variables_of_a_template_are_those_listed() {
     let data = crate::server::data();
+    let card = format!("{{match: {{macaddress: '{MAC}'}}, addresses: [127.0.0.1/8]}}");
+    let machine = format!("macs: ['{MAC}']\nlabels: {{role: worker}}");
+    data.write("machines/node1.yaml", format!("{machine}\nnetwork: {{ethernets: {{a: {card}}}}}"));
     data.write(
         "generic/token.hbs",
         "{\"rackboot\": {{toJson rackboot}}, \"request\": {{toJson request}} }",

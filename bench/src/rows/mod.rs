@@ -1,6 +1,7 @@
 //! One module for each row of the table in `docs/performance.md`.
 
 mod assets;
+pub mod dns;
 mod flood;
 mod ignition;
 mod ipxe;
@@ -21,6 +22,7 @@ pub async fn run(row: &str, options: &Options) -> Result<()> {
         "assets" => assets::run(options).await,
         "tftp" => tftp::run(options).await,
         "leases" => leases::run(options).await,
+        "dns" => dns::run(options).await,
         "power" => power::run(options).await,
         "storm" => storm::run(options).await,
         "startup" => startup::run(options).await,

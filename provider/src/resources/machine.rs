@@ -1,5 +1,7 @@
 //! `rackboot_machine`.
 
+use std::net::Ipv6Addr;
+
 use anyhow::Result;
 use serde_json::{Value, json};
 
@@ -52,6 +54,8 @@ fn message(machine: &Value) -> v1::Machine {
         name: machine["name"].text(),
         macs: machine["macs"].texts().into_iter().map(normal_mac).collect(),
         ip: machine["ip"].text(),
+        ip6: machine["ip6"].text(),
+        network: machine["network"].text(),
         labels: machine["labels"].labels(),
         bmc: bmc.is_object().then(|| v1::Bmc {
             address: if address.contains("://") { address } else { format!("ipmi://{address}") },
@@ -69,7 +73,9 @@ fn message(machine: &Value) -> v1::Machine {
 
 /// No read returns the BMC's password, so it is taken from `known`.
 fn attributes(machine: v1::Machine, known: &Value) -> Value {
-    let v1::Machine { macs, ip, labels, bmc, trust, agents, named_agents, hooks, .. } = machine;
+    let v1::Machine {
+        macs, ip, ip6, network, labels, bmc, trust, agents, named_agents, hooks, ..
+    } = machine;
     let bmc = bmc.map(|it| {
         sparse(json!({
             "address": it.address,
@@ -92,7 +98,36 @@ fn attributes(machine: v1::Machine, known: &Value) -> Value {
     });
     let agents = Value::from_iter(agents.into_iter().map(Value::from).chain(named_agents));
     let own = json!({"macs": macs, "ip": ip, "labels": labels, "bmc": bmc, "trust": trust});
+    // The server drops what says nothing, such as `dhcp4 = false`, and writes MACs in its own way.
+    let is_same = essence(&network) == essence(&known["network"].text());
+    let network = if is_same { known["network"].text() } else { network };
+    let is_same = ip6.parse::<Ipv6Addr>() == known["ip6"].text().parse();
+    let ip6 = if is_same { known["ip6"].text() } else { ip6 };
+    let own = with(&own, json!({"ip6": ip6, "network": network}));
     sparse(with(&own, duties::attributes(&json!({"agents": agents, "hooks": hooks}))))
+}
+
+/// A network's JSON, less what the server does not keep of its spelling.
+fn essence(network: &str) -> Value {
+    fn reduce(value: Value) -> Value {
+        match value {
+            Value::Object(keys) => {
+                let says_nothing = |value: &Value| {
+                    [Value::Null, json!(false), json!([]), json!({})].contains(value)
+                };
+                let keys = keys.into_iter().map(|(key, value)| (key, reduce(value)));
+                Value::Object(keys.filter(|(_, value)| !says_nothing(value)).collect())
+            }
+            Value::Array(items) => items.into_iter().map(reduce).collect(),
+            Value::String(text) => {
+                let (host, prefix) = text.split_at(text.find('/').unwrap_or(text.len()));
+                let address = host.parse::<Ipv6Addr>().map(|host| format!("{host}{prefix}"));
+                address.unwrap_or_else(|_| normal_mac(text.clone())).into()
+            }
+            other => other,
+        }
+    }
+    serde_json::from_str(network).map_or_else(|_| network.into(), reduce)
 }
 
 fn expected(machine: &Value) -> Value {
@@ -121,7 +156,9 @@ impl Resource for Machine {
         let own = [
             name_field(),
             Required.field("macs", List, "One for each network card that may boot."),
-            Optional.field("ip", Text, "An IPv4 address to reserve for the first MAC."),
+            Optional.field("ip", Text, "An IPv4 address that DHCP reserves for it."),
+            Optional.field("ip6", Text, "The same for IPv6."),
+            Optional.field("network", Text, "Its installed system's network, from jsonencode."),
             Optional.field("labels", Map, "For groups and allocations to select by."),
             Optional.field(
                 "trust",

@@ -5,14 +5,14 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_perc
 use super::target::{Image, Target, boot_interface};
 use crate::{
     boot::{Refusal, Request},
-    model::{Labels, LocalBoot, MacAddr},
+    model::{Labels, LocalBoot, MacAddr, firmware_text},
 };
 
 /// `grub.cfg`. TFTP has no query, so what GRUB finds out goes in the next file's name.
 pub const START: &str = r#"smbios --type 1 --get-uuid 8 --set uuid
 smbios --type 1 --get-string 7 --set serial
 smbios --type 2 --get-string 7 --set board
-source "/rackboot/machine.cfg|$net_default_mac|$grub_cpu|$uuid|$serial|$board"
+source "/rackboot/machine.cfg|$net_default_mac|$grub_cpu|$uuid|$serial|board|$board"
 exit 1
 "#;
 
@@ -65,11 +65,14 @@ pub fn asks_for_firmware(name: &str) -> Option<MacAddr> {
     name.trim_start_matches('/').strip_prefix("rackboot/firmware.cfg|")?.parse().ok()
 }
 
-/// The labels in the name that [`START`] asks for.
-pub fn facts_in(name: &str) -> Option<Labels> {
+/// The labels in the name that [`START`] asks for. GRUB cannot escape a `|` in a serial number.
+pub fn facts_in(name: &[u8]) -> Option<Labels> {
+    let name = firmware_text(name);
     let values = name.trim_start_matches('/').strip_prefix("rackboot/machine.cfg|")?;
-    let labels = ["mac", "arch", "uuid", "serial", "board-serial"];
+    let (values, board) = values.rsplit_once("|board|").unwrap_or((values, ""));
+    let labels = ["mac", "arch", "uuid", "serial"];
     let pairs = labels.into_iter().zip(values.splitn(labels.len(), '|'));
+    let pairs = pairs.chain([("board-serial", board)]);
     Some(pairs.map(|(label, value)| (label.into(), value.into())).collect())
 }
 

@@ -1,24 +1,42 @@
 //! The iPXE scripts that our own DHCP and TFTP lead to.
 
 use super::target::{BOOT_NIC, Image, Target, boot_interface};
-use crate::{boot::Request, model::LocalBoot};
+use crate::{
+    boot::Request,
+    model::{Labels, LocalBoot, firmware_text},
+};
 
 /// `/start.ipxe`. The target is relative, so it works behind a path prefix.
 pub fn start() -> String {
     format!("#!ipxe\n{}", report(""))
 }
 
-/// `netX` is the NIC that is open, where `net0` is only the first one found. Older builds undo
-/// the escaping of `&`, so free text comes last: the first value of a label is the one that counts.
+/// The labels that hold free text. Each is reported in hex, as `LABEL.hex`, because iPXE's own
+/// escaping leaves `+` and `;` alone, and older builds undo that of `&`.
+const FREE_TEXT: [&str; 4] = ["hostname", "domain", "serial", "board-serial"];
+
+/// `netX` is the NIC that is open, where `net0` is only the first one found. An iPXE for a BIOS is
+/// built for i386 whatever it runs on, so the processor is asked whether it has 64 bits.
 fn report(directory: &str) -> String {
     let nics: Vec<_> = (0..8).map(|nic| format!("${{net{nic}/mac:hexraw}}")).collect();
-    let text = ["hostname", "domain", "serial", "board-serial"]
-        .map(|it| format!("&{it}=${{{it}:uristring}}"));
+    let text = FREE_TEXT.map(|label| format!("&{label}.hex=${{{label}:hexraw}}"));
     format!(
-        "chain --autofree {directory}machine.ipxe?mac=${{netX/mac:hexhyp}}&uuid=${{uuid}}&arch=${{buildarch}}&nics={}{}\n",
+        "set processor ${{buildarch}}\n\
+         iseq ${{buildarch}} i386 && cpuid --ext 29 && set processor x86_64 ||\n\
+         chain --autofree {directory}machine.ipxe?mac=${{netX/mac:hexhyp}}&uuid=${{uuid}}&arch=${{processor}}&nics={}{}\n",
         nics.join(","),
         text.concat()
     )
+}
+
+/// The labels in what [`start`] reports.
+pub fn facts_in(mut query: Labels) -> Labels {
+    for label in FREE_TEXT {
+        let bytes =
+            query.remove(&format!("{label}.hex")).and_then(|digits| hex::decode(digits).ok());
+        query.extend(bytes.map(|bytes| (label.into(), firmware_text(&bytes))));
+    }
+    query
 }
 
 /// What a recent iPXE fetches from beside itself, as a signed build can embed nothing. It needs no

@@ -21,7 +21,6 @@ pub const RENEWAL_TIME: u8 = 58;
 pub const REBINDING_TIME: u8 = 59;
 pub const VENDOR_CLASS: u8 = 60;
 pub const CLIENT_ID: u8 = 61;
-pub const TFTP_SERVER: u8 = 66;
 pub const BOOT_FILE: u8 = 67;
 pub const USER_CLASS: u8 = 77;
 pub const RELAY_AGENT: u8 = 82;

@@ -41,7 +41,7 @@ pub(super) fn answer(
     let request = Request::parse(datagram)?;
     let exchange = Exchange { request: &request, context };
     match (context.mode, request.kind) {
-        _ if request.mac == super::probe::MAC => Err(Silence::ForAnotherServer),
+        _ if request.mac == super::rivals::MAC => Err(Silence::ForAnotherServer),
         (Mode::Server, MessageType::Discover) => exchange.discover(leases),
         (Mode::Server, MessageType::Request) => exchange.request(leases),
         (Mode::Server, MessageType::Inform) => exchange.inform(),
@@ -113,8 +113,10 @@ impl<'a> Exchange<'a> {
 
     fn discover(&self, leases: &mut LeaseTable) -> Result<Reply, Silence> {
         let wish = self.request.address(code::REQUESTED_ADDRESS).map(IpAddr::from);
-        let grant = self.context.offer(leases, &self.claim()?, wish);
-        self.grant(MessageType::Offer, grant.ok_or(Silence::PoolExhausted)?)
+        let claim = self.claim()?;
+        let grant = self.context.offer(leases, &claim, wish).ok_or(Silence::PoolExhausted)?;
+        let to_probe = Vec::from_iter(self.context.to_probe(leases, &claim, grant));
+        Ok(Reply { to_probe, ..self.grant(MessageType::Offer, grant)? })
     }
 
     fn request(&self, leases: &mut LeaseTable) -> Result<Reply, Silence> {
@@ -163,9 +165,10 @@ impl<'a> Exchange<'a> {
     ) -> Result<Reply, Silence> {
         let Self { request, context } = self;
         let server = self.server(Some(subnet))?;
+        let subnet = &*context.with_our_names(subnet, server.into());
         let mut draft = Draft::new(request, kind, server);
         draft.lease(ipv4(address)?, subnet.lease_time());
-        draft.settings(subnet, context.backend.machine_name(request.mac));
+        draft.settings(subnet, context.backend.host_name(request.mac));
 
         let client = request.boot_client();
         let file = context.boot_file(client.as_ref(), server.into(), Some(subnet));
@@ -191,8 +194,10 @@ impl<'a> Exchange<'a> {
         let address = request.client_address().ok_or(Silence::Malformed("no client address"))?;
         let mut subnets = self.claim()?.subnets.into_iter();
         let subnet = subnets.find(|it| it.has_host(address.into())).ok_or(Silence::NoSubnet)?;
-        let mut draft = Draft::new(request, MessageType::Ack, self.server(Some(subnet))?);
-        draft.settings(subnet, context.backend.machine_name(request.mac)).finish(context)
+        let server = self.server(Some(subnet))?;
+        let subnet = &context.with_our_names(subnet, server.into());
+        let mut draft = Draft::new(request, MessageType::Ack, server);
+        draft.settings(subnet, context.backend.host_name(request.mac)).finish(context)
     }
 
     fn end(&self, leases: &mut LeaseTable) -> Silence {

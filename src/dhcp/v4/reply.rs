@@ -123,7 +123,8 @@ impl<'a> Draft<'a> {
             BootFile::Tftp { server: IpAddr::V4(server), .. } => *server,
             _ => self.server,
         });
-        self.settings.retain(|(code, _)| ![code::TFTP_SERVER, code::BOOT_FILE].contains(code));
+        // Firmware would take a subnet's file name in place of ours.
+        self.settings.retain(|(code, _)| *code != code::BOOT_FILE);
 
         if client.architecture.boots_over_http() && !client.is_ipxe {
             self.option(code::VENDOR_CLASS, "HTTPClient").option(code::BOOT_FILE, name);
@@ -198,7 +199,12 @@ impl<'a> Draft<'a> {
         Ok(Reply {
             kind,
             bytes,
-            from: self.server.into(),
+            from: if context.envelope.unicast {
+                context.envelope.local
+            } else {
+                self.server.into()
+            },
+            to_probe: Vec::new(),
             to,
             ready_ipxe: (self.boots_ipxe && request.relay().is_none()).then_some(request.mac),
         })

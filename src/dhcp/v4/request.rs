@@ -131,14 +131,16 @@ impl<'a> Request<'a> {
             });
             classes == b"iPXE" || listed.any(|class| class == b"iPXE")
         });
-        if !(is_ipxe || class.starts_with(b"PXEClient") || class.starts_with(b"HTTPClient")) {
+        let over_http = class.starts_with(b"HTTPClient");
+        if !(is_ipxe || over_http || class.starts_with(b"PXEClient")) {
             return None;
         }
         let architecture = (self.option(code::ARCHITECTURE).and_then(Architecture::from_list))
             .or_else(|| Architecture::from_vendor_class(class))
             // PXE 2.0 had no other.
-            .unwrap_or(Architecture(0));
+            .unwrap_or(if over_http { Architecture::BIOS_OVER_HTTP } else { Architecture(0) });
         let uuid = self.option(code::CLIENT_UUID).and_then(|value| value.strip_prefix(&[0]));
+        let architecture = architecture.corrected(self.mac, uuid);
         let uuid = uuid.and_then(|bytes| bytes.try_into().ok()).map(|it| SystemUuid(it).swapped());
         let has = |feature| self.sub_option(code::IPXE, feature).is_some();
         let runs_scripts = match self.option(code::IPXE) {

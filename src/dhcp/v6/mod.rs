@@ -17,7 +17,7 @@ use reply::{Status, address, association_option, subnet_options};
 use super::{Context, Destination, Reply, Silence};
 use crate::{
     leases::{Asking, Claim, Grant, LeaseTable, Verdict},
-    model::network::ClientId,
+    model::{MacAddr, network::ClientId},
     netboot::{BootFile, Notice},
 };
 
@@ -67,7 +67,9 @@ pub(super) fn answer(
     let link = request.link().map(IpAddr::from);
     let mut claim = context.claim(ClientId::Association(duid.into()), mac, link)?;
     claim.taken.extend(link);
-    let mut exchange = Exchange { request: &request, context, duid, claim, granted: None };
+    claim.is_firmware = request.boot_client(mac).is_some();
+    let mut exchange =
+        Exchange { request: &request, context, duid, claim, granted: None, to_probe: Vec::new() };
 
     let direct = context.envelope.unicast && request.relays.is_empty();
     let body = match kind {
@@ -95,6 +97,7 @@ pub(super) fn answer(
         from: context.envelope.local,
         to: Destination::Address(to),
         ready_ipxe: None,
+        to_probe: exchange.to_probe,
     })
 }
 
@@ -104,6 +107,7 @@ struct Exchange<'a> {
     duid: &'a [u8],
     claim: Claim<'a>,
     granted: Option<Grant<'a>>,
+    to_probe: Vec<(IpAddr, Option<MacAddr>)>,
 }
 
 impl<'a> Exchange<'a> {
@@ -135,6 +139,9 @@ impl<'a> Exchange<'a> {
             if let Some(grant) = grant {
                 contents.extend(address(grant.address, grant.subnet.lease_time()));
                 lifetimes.push(grant.subnet.lease_time());
+                self.to_probe.extend(self.context.to_probe(leases, &self.claim, grant));
+                // Its next association must not take the same reservation.
+                self.claim.is_firmware = false;
             }
             self.granted = self.granted.or(grant);
             answers.push((asked, contents));
@@ -216,6 +223,9 @@ impl<'a> Exchange<'a> {
     fn settings(&self) -> Result<Vec<u8>, Silence> {
         let Self { request, context, .. } = self;
         let subnet = self.granted.map(|grant| grant.subnet).or(self.claim.subnets.first().copied());
+        let server = context.server_address(subnet)?;
+        let subnet = subnet.map(|subnet| context.with_our_names(subnet, server));
+        let subnet = subnet.as_deref();
         let wanted = subnet.map(subnet_options).unwrap_or_default().into_iter();
         let wanted = wanted.filter(|(code, value)| request.wants(*code) && !value.is_empty());
         let mut settings: Vec<_> = wanted.collect();
@@ -224,7 +234,7 @@ impl<'a> Exchange<'a> {
         settings.retain(|(code, _)| stateless || *code != code::REFRESH_TIME);
 
         let client = request.boot_client(self.claim.mac);
-        let file = context.boot_file(client.as_ref(), context.server_address(subnet)?, subnet);
+        let file = context.boot_file(client.as_ref(), server, subnet);
         let boot = client.as_ref().zip(file.as_ref());
         if let Some((client, file)) = boot {
             let url = match file {
@@ -252,6 +262,7 @@ impl<'a> Exchange<'a> {
             (MessageType::Request | MessageType::InformationRequest, Some((client, file)), _) => {
                 self.notice(Notice::Booting { client, file, address });
             }
+            (MessageType::Solicit, Some(_), Some(address)) => self.notice(Notice::Offered(address)),
             (MessageType::Request, None, Some(it)) => self.notice(Notice::Leased(it)),
             _ => {}
         }

@@ -65,6 +65,33 @@ impl Bench {
 }
 
 #[test]
+fn a_reservation_passes_from_each_stage_of_a_boot_to_the_next() {
+    let mut bench = Bench::new("[{network: 'fd77::/64'}]");
+    bench.catalog.machines = vec![(GUEST, Some(ip("fd77::11")))];
+    for name in [
+        "ovmf-pxe-ipv6_dhcpv6-request",
+        "ovmf-pxe-ipv6_dhcpv6-solicit-pxe",
+        "ovmf-pxe-ipv6_dhcpv6-request-pxe",
+        "ipxe2019-ipv6_dhcpv6-solicit-pxe",
+        "ipxe2019-ipv6_dhcpv6-request-pxe",
+    ] {
+        let reply = bench.multicast(&capture(name)).unwrap();
+        assert_eq!(summary(&reply.bytes), "fd77::11 for 3600", "{name}");
+        assert!(reply.to_probe.is_empty());
+    }
+    assert!(bench.noticed("Offered(fd77::11)"));
+    for system in [1, 2] {
+        assert_eq!(bench.ask(Kind::Request, system, ""), "fd77::11 for 3600");
+    }
+    bench.ask(Kind::Release, 1, "fd77::11");
+    assert_eq!(bench.ask(Kind::Renew, 2, "fd77::11"), "fd77::11 for 3600");
+
+    let mut second_association = message(Kind::Solicit, 2, None);
+    *second_association.iter_mut().nth_back(8).unwrap() = 1;
+    assert_eq!(summary(&bench.multicast(&second_association).unwrap().bytes), "no addresses");
+}
+
+#[test]
 fn ovmf_holds_two_addresses_and_releases_one_and_ipxe_gets_the_script() {
     let mut bench = Bench::new(POOL);
     let loader = Some(&b"tftp://[fd77::1]/loader"[..]);

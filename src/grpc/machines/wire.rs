@@ -114,7 +114,7 @@ impl TryFrom<Machine> for model::Machine {
     type Error = Refusal;
 
     fn try_from(
-        Machine { name, macs, ip, labels, bmc, trust, agents, hooks, named_agents }: Machine,
+        Machine { name, macs, ip, ip6, network, labels, bmc, trust, agents, hooks, named_agents }: Machine,
     ) -> Result<Self, Refusal> {
         let refuse = |cause: String| Refusal::invalid(format!("machine {name:?}: {cause}"));
         let macs = macs
@@ -124,6 +124,12 @@ impl TryFrom<Machine> for model::Machine {
             .map_err(|error| refuse(format!("{error}")))?;
         let parsed = Some(&ip).filter(|ip| !ip.is_empty()).map(|ip| ip.parse()).transpose();
         let ip = parsed.map_err(|_| refuse(format!("{ip:?} is not an IPv4 address")))?;
+        let parsed = Some(&ip6).filter(|ip6| !ip6.is_empty()).map(|ip6| ip6.parse()).transpose();
+        let ip6 = parsed.map_err(|_| refuse(format!("{ip6:?} is not an IPv6 address")))?;
+        let parsed =
+            Some(&network).filter(|json| !json.is_empty()).map(|json| serde_json::from_str(json));
+        let network =
+            parsed.transpose().map_err(|error| refuse(format!("its network is wrong: {error}")))?;
         let bmc = bmc.map(BmcConfig::try_from).transpose().map_err(refuse)?;
         let parsed = Some(&trust).filter(|it| !it.is_empty()).map(|it| it.parse()).transpose();
         let trust = parsed
@@ -136,6 +142,8 @@ impl TryFrom<Machine> for model::Machine {
             name,
             macs,
             ip,
+            ip6,
+            network,
             labels,
             bmc,
             trust,
@@ -159,6 +167,8 @@ impl From<status::MachineStatus> for MachineStatus {
         let machine = Machine {
             macs: subject.macs.iter().map(ToString::to_string).collect(),
             ip: declared.and_then(|it| it.ip).map(|ip| ip.to_string()).unwrap_or_default(),
+            ip6: word(&json!(declared.and_then(|machine| machine.ip6))),
+            network: word(&json!(declared.and_then(|machine| machine.network.as_ref()))),
             labels: declared.map(|it| it.labels.clone()).unwrap_or_default(),
             bmc: declared.and_then(|it| it.bmc.as_ref()).map(Bmc::from),
             trust: word(&json!(declared.and_then(|it| it.trust))),

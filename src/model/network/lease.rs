@@ -43,7 +43,13 @@ impl LeaseChange {
         else {
             return Some(self.lease.clone());
         };
-        let mut new = self.lease.clone().filter(|new| new.client == stored.client)?;
+        // An IPv6 reservation passes from a card's firmware to its system.
+        let is_heir = |new: &Lease| {
+            let is_granted = new.address.is_ipv6() && new.state == LeaseState::Bound;
+            is_granted && new.mac.is_some() && new.mac == stored.mac
+        };
+        let mut new =
+            self.lease.clone().filter(|new| new.client == stored.client || is_heir(new))?;
         match (stored.state, new.state) {
             (LeaseState::Declined, _) => return None,
             // Always later, so that a release which came before this grant can be told by that.
@@ -64,6 +70,8 @@ pub enum LeaseState {
     Released,
     /// The client found another host using the address.
     Declined,
+    /// A host with no lease answered our probe. It is never stored.
+    Conflict,
 }
 
 impl LeaseState {
@@ -73,6 +81,7 @@ impl LeaseState {
             Self::Bound => "bound",
             Self::Released => "released",
             Self::Declined => "declined",
+            Self::Conflict => "conflict",
         }
     }
 

@@ -8,9 +8,13 @@ use std::io::Read;
 use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
 use bytes::Bytes;
 use flate2::read::GzDecoder;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::{cloud, expansion::MAX_OUTPUT};
+use super::{
+    cloud,
+    expansion::MAX_OUTPUT,
+    ignition_edit::{at, list, open},
+};
 use crate::model::AgentConfig;
 
 pub const AGENT_UNIT: &str = "rackboot-agent.service";
@@ -54,14 +58,9 @@ impl AgentFiles {
 
     /// The error says why this config cannot take it.
     pub fn add_to_ignition(&self, body: &[u8]) -> Result<Bytes, String> {
-        let mut config: Value = serde_json::from_slice(body).map_err(|it| it.to_string())?;
+        let mut config = open(body)?;
         if !at(&config, "ignition.version").as_str().is_some_and(|it| it.starts_with("3.")) {
             return Err("it is not of Ignition's spec 3; translate it".into());
-        }
-        if !at(&config, "ignition.config.replace.source").is_null() {
-            return Err(
-                "it is replaced by another config; use `merge` in place of `replace`".into()
-            );
         }
         let nodes = ["storage.files", "storage.directories", "storage.links"];
         let nodes = nodes.iter().filter_map(|list| at(&config, list).as_array()).flatten();
@@ -130,32 +129,4 @@ impl AgentFiles {
         archive.extend(format!("--{BOUNDARY}--\n").bytes());
         archive.into()
     }
-}
-
-/// Follows keys that are joined with dots. Ignition matches them in any case.
-fn at<'a>(value: &'a Value, path: &str) -> &'a Value {
-    path.split('.').fold(value, |value, key| {
-        let mut entries = value.as_object().into_iter().flatten();
-        entries.find(|(it, _)| it.eq_ignore_ascii_case(key)).map_or(&Value::Null, |(_, it)| it)
-    })
-}
-
-/// The list at `section.name`, which is made if it is absent.
-fn list<'a>(
-    config: &'a mut Value,
-    section: &str,
-    name: &str,
-) -> Result<&'a mut Vec<Value>, String> {
-    let wrong = || format!("its {section}.{name} is not a list; correct it");
-    let mut place = config;
-    for (key, empty) in [(section, json!({})), (name, json!([]))] {
-        let object = place.as_object_mut().ok_or_else(wrong)?;
-        // Ignition would take only one of two spellings.
-        let spelt = object.keys().find(|it| it.eq_ignore_ascii_case(key)).cloned();
-        place = object.entry(spelt.unwrap_or(key.into())).or_insert(Value::Null);
-        if place.is_null() {
-            *place = empty;
-        }
-    }
-    place.as_array_mut().ok_or_else(wrong)
 }

@@ -111,11 +111,35 @@ fn behind_a_relay_our_lease_places_the_machine_across_a_crash() {
     only_the_machine_is_believed(&server, &machine, &[&near, &far]);
     assert_has(&timeline(&server), &["10.78.0.66 asked", "a lease puts the machine at 10.78.0.50"]);
 
-    // The machine has no IPv6 address that is known, but its own boot outranks an unknown one.
+    // It is known by IPv4 alone, so a host that asks first over IPv6 takes nothing.
     provision(&server);
-    let (ticket, stranger) = (machine.ticket(), Host::on(&rack, "far", SERVER_V6));
-    assert_eq!(["ipxe", "generic"].map(|route| stranger.by_mac(route).status), [403, 503]);
+    let stranger = Host::on(&rack, "far", SERVER_V6);
+    let ask = || ["ipxe", "generic"].map(|route| stranger.by_mac(route).status);
+    assert_eq!(ask(), [403, 503]);
+    let ticket = machine.ticket();
+    assert_eq!(ask(), [403, 503]);
     assert!(machine.is_valid(&machine.token(&ticket)));
+}
+
+#[test]
+fn a_machine_that_is_known_in_one_ip_family_is_believed_in_the_other_only_on_evidence() {
+    let Some(rack) = rack(&[]) else { return };
+    add_far(&rack, "machine", 11);
+    let reservations = ["ip: 10.78.0.11", "ip6: 'fd78::11'"];
+    for (reserved, address, own) in
+        [(reservations[0], SERVER_V6, "fd78::11"), (reservations[1], SERVER, "10.78.0.11")]
+    {
+        let server = rack.serve(&data(reserved, json!({})), &[]);
+        let [machine, _, far] = hosts(&rack, address);
+        provision(&server);
+        for host in [&far, &machine] {
+            assert_eq!(["ipxe", "generic"].map(|route| host.by_mac(route).status), [403, 503]);
+        }
+        assert_has(&timeline(&server), &[&format!("machine approve node1 --address {own}`")]);
+        declare(&server.data, &reservations.join("\n"));
+        until("its reservation to confirm it", || machine.by_mac("ipxe").status == 200);
+        far.is_refused();
+    }
 }
 
 #[test]

@@ -163,11 +163,15 @@ fn explain_gives_the_answer_that_each_address_gets() {
     };
     assert_eq!(explain(""), ["boot", "confirmed", "granted", "waits"]);
     assert_eq!(explain(" --from 127.0.9.66"), ["refuse", "contradicted", "refused", "refused"]);
-    assert_eq!(explain(" --from ::1"), ["boot", "unknown", "waits", "waits"]);
+    assert_eq!(explain(" --from ::1"), ["refuse", "contradicted", "refused", "refused"]);
     provision(&server);
-    assert_eq!(explain(" --from ::1"), ["boot", "unknown", "granted", "granted"]);
+    assert_eq!(explain(""), ["boot", "confirmed", "granted", "granted"]);
     assert_has(&words(&server, "explain node1").ok(), &["127.0.9.1, by a machine's `ip`"]);
     assert_eq!(server.machine("node1")["refused_addresses"], json!([]));
+
+    declare(&server.data, "");
+    until("it to have no place", || explain(" --from ::1")[1] == "unknown");
+    assert_eq!(explain(" --from ::1"), ["boot", "unknown", "granted", "granted"]);
 }
 
 #[test]

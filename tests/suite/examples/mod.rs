@@ -1,6 +1,6 @@
 //! The shipped examples, from `rackboot init` to a running system.
 
-mod configs;
+pub mod configs;
 mod debian;
 mod ignition;
 mod installers;

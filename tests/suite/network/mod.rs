@@ -1,6 +1,11 @@
 //! DHCP, TFTP and the loaders, with captured packets and real clients.
 
 pub mod clients;
+mod conflicts;
+mod dns;
+mod guests;
+mod interfaces;
+mod parity;
 mod scripts;
 mod snippets;
 mod tftp;

@@ -49,6 +49,19 @@ fn a_uuid_matches_in_either_byte_order_and_a_new_one_is_only_a_warning() {
 }
 
 #[test]
+fn a_serial_number_in_hex_arrives_whole_whatever_it_holds() {
+    let groups = [("odd", "serial: 'a+b;c&d%41'"), ("latin", "hostname: 'é'"), ("rest", "")];
+    let server = catalog(&groups).serve(&[]);
+    for (label, bytes, group) in [
+        ("serial", &b"a+b;c&d%41"[..], "odd"),
+        ("hostname", b"\xe9\0", "latin"),
+        ("serial", b"two\nlines\xff", "rest"),
+    ] {
+        assert_eq!(kernel(&server, 1, &format!("{label}.hex={}", hex::encode(bytes))), group);
+    }
+}
+
+#[test]
 fn a_placeholder_or_a_shared_value_identifies_nobody() {
     let unset = "03000200-0400-0500-0006-000700080009";
     let groups = [
@@ -64,7 +77,7 @@ fn a_placeholder_or_a_shared_value_identifies_nobody() {
     assert_eq!(kernel(&server, 2, "serial=C1"), "500");
     server.logged("node2 shares with node1");
     assert_eq!(kernel(&server, 2, "serial=C1&board-serial=B2"), "board");
-    assert_has(&server.get("/start.ipxe").ok(), &["board-serial=${board-serial:uristring}"]);
+    assert_has(&server.get("/start.ipxe").ok(), &["board-serial.hex=${board-serial:hexraw}"]);
 }
 
 #[test]

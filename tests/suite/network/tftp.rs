@@ -114,7 +114,7 @@ fn sigterm_lets_a_transfer_finish() {
 #[test]
 fn a_generated_file_is_as_long_as_its_probe_said() {
     let server = serve(&crate::server::data(), &[]);
-    let name = b"/rackboot/machine.cfg|52:54:00:00:00:01|x86_64|||";
+    let name = b"/rackboot/machine.cfg|52:54:00:00:00:01|x86_64|||board|";
     let (oack, _) = Client::of(&server).ask(&[&request(name)[..], b"tsize\x000\0"].concat());
     let config = get(&server, name).unwrap();
     assert_eq!(options(&oack), format!("tsize {} ", config.len()));

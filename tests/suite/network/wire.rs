@@ -74,7 +74,7 @@ pub fn with_architecture(code: u8) -> Vec<u8> {
 fn with_loaders() -> Data {
     let data = Data::with(&[("assets/own/boot.efi", "x")]);
     let names = "undionly.kpxe ipxe.pxe snponly.efi ipxe.efi ipxe-i386.efi ipxe-arm64.efi \
-                 shimx64.efi grubx64.efi";
+                 ipxe-riscv64.efi shimx64.efi grubx64.efi";
     names.split(' ').for_each(|name| data.write(&format!("assets/loaders/{name}"), name));
     data
 }
@@ -101,11 +101,13 @@ fn each_firmware_gets_its_loader_and_ipxe_gets_no_second_one() {
         (9, "snponly.efi"),
         (11, "ipxe-arm64.efi"),
         (19, "http://10.77.0.1:8080/loaders/ipxe-arm64.efi"),
-        (27, ""),
+        (22, ""),
+        (27, "ipxe-riscv64.efi"),
+        (28, "http://10.77.0.1:8080/loaders/ipxe-riscv64.efi"),
     ] {
         assert_eq!(nic.file(&with_architecture(code)), file, "architecture {code}");
     }
-    server.logged("there is no loader for architecture 27");
+    server.logged("there is no loader for architecture 22 (arm64 U-Boot)");
     assert_eq!(nic.file(&capture(HTTP_BOOT)), "http://10.77.0.1:8080/loaders/snponly.efi");
     // This reply goes in a frame of our own making, whose checksums the kernel has now checked.
     assert_eq!(nic.file(&capture(IPXE)), "http://10.77.0.1:8080/start.ipxe");
@@ -124,6 +126,12 @@ fn each_firmware_gets_its_loader_and_ipxe_gets_no_second_one() {
     assert_has(&server.logged("ipxe-shim.efi is missing"), &["ipxe.org", "assets/loaders"]);
     assert_eq!(nic.file(&capture(HTTP_BOOT)), "");
     server.logged("GRUB cannot follow UEFI HTTP boot");
+
+    let for_arm64 = [&b"MZ"[..], &[0; 58], &[64, 0, 0, 0], b"PE\0\0\x64\xaa\0\0"].concat();
+    server.data.write("assets/own/arm.efi", for_arm64);
+    declare(&server, "rackboot.loader", "file:own/arm.efi");
+    assert_eq!([0, 7, 11].map(|code| nic.file(&with_architecture(code))), ["", "", "own/arm.efi"]);
+    server.logged("own/arm.efi is built for other firmware");
 
     declare(&server, "rackboot.loader", "ipxe-shim");
     server.data.write("assets/loaders/ipxe-shim.efi", "shim");

@@ -221,8 +221,9 @@ mod full {
     #[test]
     fn uefi_boots_over_ipv6() {
         let Some(rack) = Rack::new(&PEERS) else { return };
-        let (guest, data) = one_guest(&rack, Firmware::UefiIpv6, "");
-        assert_has(&over_ipv6(&rack, &guest, &data), &["is to load snponly.efi"]);
+        let (guest, data) = one_guest(&rack, Firmware::UefiIpv6, "ip6: 'fd77::11'");
+        let steps = ["offered fd77::11\n", "leased fd77::11; UEFI", "leased fd77::11; iPXE"];
+        assert_has(&over_ipv6(&rack, &guest, &data), &steps);
     }
 
     #[test]

@@ -84,6 +84,19 @@ fn the_uuid_is_read_and_echoed_but_not_needed() {
 }
 
 #[test]
+fn a_raspberry_pi_and_a_bare_http_client_are_not_taken_for_a_bios() {
+    let mut bench = Bench::new(POOL);
+    for (ask, code) in [
+        (old_rom(Kind::Discover).put(28, &[0xdc, 0xa6, 0x32]), 41),
+        (old_rom(Kind::Discover).with(code::CLIENT_UUID, b"\0RPi4            "), 41),
+        (Ask::new(Kind::Discover, 1).with(code::VENDOR_CLASS, b"HTTPClient"), 20),
+    ] {
+        bench.broadcast(ask).unwrap();
+        assert_eq!(bench.catalog.clients.take()[0].architecture.0, code);
+    }
+}
+
+#[test]
 fn only_an_ipxe_that_can_run_a_script_gets_one() {
     for (class, features, file) in [
         (&b"iPXE"[..], &[0x13, 1, 1, 0x18, 1, 1][..], "http://server/script"),

@@ -116,6 +116,50 @@ fn a_reservation_is_kept_from_others_and_waits_for_its_holder_to_leave() {
 }
 
 #[test]
+fn a_reservation_goes_to_any_card_of_its_machine_but_to_one_at_a_time() {
+    let mut bench = Bench::new(POOL);
+    bench.catalog.machines = [1, 2].map(|card| (mac(card), Some(ip("10.77.0.11")))).into();
+    assert_eq!([2, 1].map(|card| bench.lease(card)), [11, 157].map(near));
+    assert!(!bench.noticed("Reservation"));
+    bench.pass(3600);
+    assert_eq!(bench.lease(1), near(11));
+}
+
+#[test]
+fn strangers_untaken_offers_yield_to_a_declared_machine_and_their_leases_do_not() {
+    let mut bench = Bench::new(POOL);
+    bench.catalog.machines = [1, 2, 3].map(|card| (mac(card), None)).into();
+    assert_eq!(bench.lease(9), near(157));
+    let flood = |bench: &mut Bench| {
+        (10..70).filter(|card| bench.broadcast(Ask::new(Kind::Discover, *card)).is_ok()).count()
+    };
+    assert_eq!(flood(&mut bench), 2);
+    let offered = bench.broadcast(Ask::new(Kind::Discover, 1)).unwrap().address();
+    assert_eq!((offered, flood(&mut bench)), (near(158), 1));
+    assert_eq!(bench.broadcast(Ask::select(10, offered)).unwrap().kind, "nak");
+    assert_eq!([2, 1].map(|card| bench.lease(card)), [159, 158].map(near));
+    assert_eq!(bench.broadcast(Ask::new(Kind::Discover, 3)), Err(Silence::PoolExhausted));
+}
+
+#[test]
+fn a_host_that_answers_late_stops_the_ack_and_keeps_the_address_only_while_it_answers() {
+    let mut bench = Bench::new(POOL);
+    let offer = bench.broadcast(Ask::new(Kind::Discover, 1)).unwrap();
+    assert_eq!(offer.to_probe, [(ip("10.77.0.157"), Some(mac(1)))]);
+    assert!(bench.leases.conflict(ip("10.77.0.157"), Some(mac(9)), bench.now));
+    assert_eq!(bench.broadcast(Ask::select(1, near(157))).unwrap().kind, "nak");
+    assert_eq!(bench.lease(1), near(158));
+    assert!(!bench.leases.conflict(ip("10.77.0.158"), None, bench.now), "that is its own answer");
+
+    // One that got its address from an earlier server answers a ping, and then renews.
+    assert!(bench.leases.conflict(ip("10.77.0.159"), None, bench.now));
+    assert_eq!(bench.broadcast(Ask::new(Kind::Discover, 2)), Err(Silence::PoolExhausted));
+    assert_eq!(bench.broadcast(Ask::extend(3, near(159))).unwrap().kind, "ack");
+    bench.pass(120);
+    assert_eq!(bench.lease(2), near(157));
+}
+
+#[test]
 fn no_client_gets_the_address_of_a_server_or_a_router() {
     let mut bench = Bench::new(
         "[{network: 10.77.0.0/29, ranges: [10.77.0.0-10.77.0.7], router: 10.77.0.2, dns: [10.77.0.4]}]",

@@ -88,7 +88,9 @@ fn simulate(seed: u64) -> usize {
         };
         for (id, ask) in replies {
             let Ok(reply) = bench.broadcast(ask) else { continue };
-            send(id, &|| Datagram::Down(Reply { bytes: reply.bytes.clone(), ..reply }));
+            send(id, &|| {
+                Datagram::Down(Reply { bytes: reply.bytes.clone(), to_probe: Vec::new(), ..reply })
+            });
         }
         outgoing.iter().for_each(|(id, ask)| send(*id, &|| Datagram::Up(ask.clone())));
 
