@@ -43,11 +43,14 @@ impl AgentListener {
         self.open.get_or_try_init(open).await.map_err(|error| Refusal::broken(format!("{error:#}")))
     }
 
-    /// What agents are to trust: the authority, and then the next one if there is one.
+    /// What agents are to trust: the authority, the next one if there is one, and what it was before
+    /// each renewal, since a restore may bring that back.
     pub fn authorities(&self) -> Result<Vec<String>> {
         let authority = self.keys.loaded()?.authority.live.load();
         let certificates =
             [authority.certificate()].into_iter().chain(authority.next_certificate());
+        let certificates =
+            certificates.chain(authority.certificates()[1..].iter().map(String::as_str));
         Ok(certificates.filter_map(pinned::pin).collect())
     }
 

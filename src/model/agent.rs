@@ -156,7 +156,7 @@ pub struct AgentConfig {
     pub server: String,
     /// The SHA-256 of the certificate of the server's authority, in hexadecimal.
     pub authority: String,
-    /// The same of the authority that is to replace it.
+    /// Another to trust, such as the one that is to replace it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub next_authority: Option<String>,
     /// Enrols one key.

@@ -97,7 +97,7 @@ impl Authority {
         &self.certificates[0]
     }
 
-    pub(super) fn certificates(&self) -> &[String] {
+    pub fn certificates(&self) -> &[String] {
         &self.certificates
     }
 
