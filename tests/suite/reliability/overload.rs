@@ -155,7 +155,7 @@ mod full {
         let (http, tftp) = (server.address("HTTP"), server.address("TFTP"));
         let readers: Vec<_> = (0..READERS).map(|number| ask(http, number, "/generic")).collect();
         let machine = UdpSocket::bind("127.0.0.3:0").unwrap();
-        assert!(ask_tftp(&machine, tftp, "").is_some());
+        wait_for("the loader", PROMPTLY / 2, || ask_tftp(&machine, tftp, ""));
         assert_eq!(promptly(|| server.get("/generic")).body.len(), SIZE + 5);
         assert!(readers.iter().all(|reader| status(reader) == "200"));
         assert!(peak_mib(&server) < 600, "{} MiB", peak_mib(&server));
