@@ -84,7 +84,8 @@ spec:
           resources:
             requests: {cpu: 100m, memory: 256Mi}
           readinessProbe:
-            httpGet: {path: /readyz, port: 8080}
+            # Not /readyz: this is the only pod, and on a full disk it still boots installed machines.
+            httpGet: {path: /healthz, port: 8080}
           livenessProbe:
             httpGet: {path: /healthz, port: 8080}
             initialDelaySeconds: 30

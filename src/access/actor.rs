@@ -30,6 +30,11 @@ impl Actor {
         Self { holder, place: "".into(), role: Role::ReadOnly, certificate: None }
     }
 
+    /// Whether it called with a certificate, and so may have no right to the server's files.
+    pub fn is_remote(&self) -> bool {
+        self.certificate.is_some()
+    }
+
     pub fn holder(&self) -> &str {
         &self.holder
     }

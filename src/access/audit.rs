@@ -18,11 +18,17 @@ pub struct Change {
     pub role: Role,
     pub action: String,
     pub target: String,
+    is_essential: bool,
 }
 
 impl Change {
     pub fn new(role: Role, action: impl Into<String>, target: impl Into<String>) -> Self {
-        Self { role, action: action.into(), target: target.into() }
+        Self { role, action: action.into(), target: target.into(), is_essential: false }
+    }
+
+    /// An essential change is made even while the state cannot record it.
+    pub fn essential_if(self, is_essential: bool) -> Self {
+        Self { is_essential, ..self }
     }
 
     fn entry(&self, actor: &Actor, result: AuditResult) -> AuditEntry {
@@ -56,12 +62,23 @@ impl Access {
         })
     }
 
-    /// A change that is not allowed, or cannot be recorded, must not be made.
+    /// A change that is not allowed, or is not essential and cannot be recorded, must not be made.
     pub async fn begin_change(&self, actor: &Actor, change: &Change) -> Result<Begun> {
         self.authorize(actor, change)?;
         let Ok(store) = self.state.store() else { return Ok(Begun(None)) };
         let entry = change.entry(actor, AuditResult::Begun);
-        let id = store.write(move |tx| tx.add_audit(&entry)).await.map_err(|cause| {
+        let added = store.write(move |tx| tx.add_audit(&entry)).await;
+        if added.is_err() && change.is_essential {
+            let entry = change.entry(actor, AuditResult::Accepted);
+            tracing::warn!(
+                "{actor} asked for {:?} of {:?}, which the audit log gets later",
+                entry.action,
+                entry.target
+            );
+            store.deferred().add_audit(entry);
+            return Ok(Begun(None));
+        }
+        let id = added.map_err(|cause| {
             Refusal::unavailable(format!("nothing was changed, for want of an audit log: {cause}"))
         })?;
         self.catalog.refresh()?;

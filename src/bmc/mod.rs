@@ -54,6 +54,13 @@ impl Bmcs {
         Bmc::connect(config, address, lock).await.map_err(|cause| cause.at(&config.address))
     }
 
+    /// The same, whatever another replica may be doing with it.
+    pub async fn connect_out_of_turn(&self, config: &BmcConfig) -> Result<Bmc, BmcError> {
+        let address = check(config)?;
+        let lock = self.lock_with(None, config, &address).await?;
+        Bmc::connect(config, address, lock).await.map_err(|cause| cause.at(&config.address))
+    }
+
     /// Opens the serial console, over IPMI whatever the address's scheme. It holds the BMC's lock
     /// only while it logs in. Someone else's console is closed only if `take_over` is set.
     pub async fn console(&self, config: &BmcConfig, take_over: bool) -> Result<Console, BmcError> {
@@ -90,7 +97,15 @@ impl Bmcs {
         config: &BmcConfig,
         address: &BmcAddress,
     ) -> Result<Arc<BmcLock>, BmcError> {
-        let (BmcAddress { host, port, .. }, arbiter) = (address, self.arbiter.clone());
+        self.lock_with(self.arbiter.clone(), config, address).await
+    }
+
+    async fn lock_with(
+        &self,
+        arbiter: Option<Arbiter>,
+        config: &BmcConfig,
+        BmcAddress { host, port, .. }: &BmcAddress,
+    ) -> Result<Arc<BmcLock>, BmcError> {
         let arbiter = arbiter.map(|it| (it, format!("{}:{port}", host.to_ascii_lowercase())));
         let pacing = Duration::from_millis(config.pacing_ms.unwrap_or(0).into());
         let lock = BmcLock::wait(self.queues.entry(host, *port), pacing, arbiter).await;

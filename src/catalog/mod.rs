@@ -1,6 +1,7 @@
 //! Loads, watches and writes what the operator declares, and publishes snapshots of it.
 
 mod disk;
+mod drift;
 mod errors;
 mod key;
 mod kind;

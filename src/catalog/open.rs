@@ -10,7 +10,8 @@ impl Catalog {
     /// falls back on its last good version.
     pub fn open(root: &Path, store: Option<Store>) -> Result<Self, Refusal> {
         if let Some(store) = store.as_ref().filter(|store| store.shared().is_some()) {
-            let catalog = Self::new(Home::Database(Shared::new(store)), Loader::default(), None);
+            let catalog =
+                Self::new(Home::Database(Shared::new(store, root)), Loader::default(), None);
             return catalog.reload().map(|()| catalog);
         }
         let disk = Disk::new(root);

@@ -10,15 +10,20 @@ use super::{Catalog, Home, Key, loader::Loader, shared::found};
 use crate::{
     boot::Refusal,
     model::Timestamp,
+    render::LocalFile,
     state::{CatalogRow, StateError, aside},
 };
+
+pub(super) fn stamp_of(path: &str, file: &LocalFile) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    (path, &file.contents, file.executable, &file.link).hash(&mut hasher);
+    hasher.finish()
+}
 
 impl Loader {
     fn apply_row(&mut self, row: CatalogRow, now: Timestamp) {
         let Some(key) = Key::of_path(&row.path) else { return };
-        let mut hasher = DefaultHasher::new();
-        (&row.path, &row.file.contents, row.file.executable, &row.file.link).hash(&mut hasher);
-        let (stamp, until) = (hasher.finish(), row.deleted_until);
+        let (stamp, until) = (stamp_of(&row.path, &row.file), row.deleted_until);
         if until.is_none_or(|until| now < until) && self.stamps.get(&key) != Some(&stamp) {
             self.apply(&key, stamp, Some(found(row)));
         }

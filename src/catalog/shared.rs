@@ -1,10 +1,20 @@
 //! The catalog in the database that replicas share.
 
-use std::{io::ErrorKind, sync::atomic::AtomicI64};
+use std::{
+    collections::HashMap,
+    io::ErrorKind,
+    path::{Path, PathBuf},
+    sync::atomic::AtomicI64,
+};
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 
-use super::{Key, disk::Found, errors::refusal};
+use super::{
+    Key,
+    disk::{Found, Stamp},
+    errors::refusal,
+};
 use crate::{
     boot::Refusal,
     model::Timestamp,
@@ -16,15 +26,27 @@ pub struct Shared {
     pub store: Store,
     /// That of the published snapshot.
     pub revision: AtomicI64,
+    /// The data directory, which is only compared.
+    pub root: PathBuf,
+    /// What was last compared, and what was found.
+    pub drift: Mutex<(Compared, Option<String>)>,
 }
+
+/// A revision of the database, and the files of the directory.
+type Compared = (i64, HashMap<Key, Stamp>);
 
 pub fn found(row: CatalogRow) -> Found {
     Found { path: row.path, file: Ok(row.file), shadowed: Vec::new() }
 }
 
 impl Shared {
-    pub fn new(store: &Store) -> Self {
-        Self { store: store.clone(), revision: 0.into() }
+    pub fn new(store: &Store, root: &Path) -> Self {
+        Self {
+            store: store.clone(),
+            revision: 0.into(),
+            root: root.into(),
+            drift: Mutex::default(),
+        }
     }
 
     pub fn read(&self, key: &Key) -> Result<Option<Found>, Refusal> {

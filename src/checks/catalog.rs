@@ -25,6 +25,7 @@ impl Checker {
             faults.extend(self.profile_faults(&snapshot, profile));
         }
         faults.extend(self.cloud_warnings_of_machines(&snapshot));
+        faults.extend(self.records.catalog.drift().map(Fault::warning));
         faults.extend(ties(&snapshot));
         faults.extend(hidden_second_stages(&snapshot));
         faults.extend(shared_addresses(&snapshot));

@@ -13,9 +13,9 @@ use crate::maintenance::{
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  rackboot backup /backups/rackboot-$(date +%F).tar.gz")]
 pub struct Backup {
-    /// It holds the server's keys, and gets mode 0600
+    /// It gets mode 0600, since with the secret key in it, it opens every secret and key
     file: PathBuf,
-    /// Leave out the key that encrypts secrets, to keep it apart
+    /// Leave out the secret key, without which the backup opens nothing
     #[arg(long)]
     no_secret_key: bool,
     /// On a replica: its database. The backup restores as an embedded installation
@@ -29,17 +29,19 @@ impl Backup {
     pub fn run(self, server: &Server, output: &Output) -> anyhow::Result<()> {
         let Self { file, no_secret_key, database, key: KeyFile { secret_key_file } } = self;
         let backup = backup::Backup { file, no_secret_key, database, secret_key_file };
-        let Written { catalog_files: files, has_secret_key: has_key } =
+        let Written { data, catalog_files: files, has_secret_key: has_key } =
             backup.write(server.directories()?)?;
-        let key = if has_key {
-            "the key of its secrets"
-        } else {
-            "not the key of its secrets, which you must keep too"
+        let key = match has_key {
+            true => {
+                "the secret key, so whoever reads it has every secret and BMC password, and can act as the server"
+            }
+            false => "not the secret key, which you must keep too",
         };
+        let source = data.map_or("the database".into(), |data| data.display().to_string());
         output.done(
             &json!({"file": backup.file, "catalog_files": files, "secret_key": has_key}),
             format_args!(
-                "wrote {}: {files} files of the catalog, the state, and {key}",
+                "wrote {}: {files} files of the catalog in {source}, the state, and {key}",
                 backup.file.display()
             ),
         )
@@ -52,11 +54,17 @@ pub struct Restore {
     /// Replace a catalog and a state that are there; they are moved aside, and not deleted
     #[arg(long)]
     force: bool,
+    #[command(flatten)]
+    key: KeyFile,
 }
 
 impl Restore {
     pub async fn run(self, server: &Server, output: &Output) -> anyhow::Result<()> {
-        let restore = restore::Restore { file: self.file, force: self.force };
+        let restore = restore::Restore {
+            file: self.file,
+            force: self.force,
+            secret_key_file: self.key.secret_key_file,
+        };
         let Restored { called_off, aside, warnings } = restore.run(server.directories()?).await?;
         warnings.iter().for_each(|warning| output::note(format_args!("warning: {warning}")));
         if !called_off.is_empty() {

@@ -69,7 +69,11 @@ impl OperationCommand {
 pub async fn cancel(machines: Machines, client: &Client) -> anyhow::Result<Vec<Operation>> {
     let request =
         CancelOperationsRequest { targets: Some(machines.targets()?), only_queued: false };
-    Ok(client.orders().cancel_operations(request).await?.into_inner().operations)
+    let reply = client.orders().cancel_operations(request).await?.into_inner();
+    if !reply.warning.is_empty() {
+        output::note(format_args!("warning: {}", reply.warning));
+    }
+    Ok(reply.operations)
 }
 
 pub fn show_cancelled(ended: &[Operation]) -> io::Result<()> {

@@ -7,10 +7,11 @@ use std::{
 
 use anyhow::ensure;
 
-use super::{Output, Server, catalog::read_input, output};
+use super::{Output, Server, catalog::read_input, database::KeyFile, output};
 use crate::client::v1::{
     DeleteSecretRequest, ListSecretsRequest, PutSecretRequest, Scope, SecretInfo,
 };
+use crate::maintenance::rotation::{Rotated, Rotation};
 
 #[derive(clap::Args)]
 #[group(id = "scope", multiple = false)]
@@ -59,12 +60,48 @@ pub enum Command {
         #[command(flatten)]
         whose: Whose,
     },
+    /// Seal the secrets and keys with a new secret key, with the server or every replica stopped
+    RotateKey(RotateKey),
+}
+
+#[derive(clap::Args)]
+pub struct RotateKey {
+    /// The new key, which is made if it is absent [default: a new one, in the old one's file]
+    #[arg(long, value_name = "FILE")]
+    new_key_file: Option<PathBuf>,
+    /// On a replica: its database
+    #[arg(long, env = "RACKBOOT_DATABASE", hide_env_values = true, value_name = "URL")]
+    database: Option<String>,
+    #[command(flatten)]
+    key: KeyFile,
+}
+
+impl RotateKey {
+    async fn run(self, server: &Server, output: &Output) -> anyhow::Result<()> {
+        let rotation = Rotation {
+            state: &server.directories()?.state,
+            database: self.database.as_deref(),
+            key_file: self.key.secret_key_file.as_deref(),
+            new_key_file: self.new_key_file.as_deref(),
+        };
+        let Rotated { key_file, old_key_file } = rotation.run().await?;
+        let copy = if self.database.is_some() { "; copy it to each other replica" } else { "" };
+        output.done(
+            &serde_json::json!({"secret_key_file": key_file, "old_secret_key_file": old_key_file}),
+            format_args!(
+                "the secret key is now the one in {}{copy}. Only earlier backups need {}",
+                key_file.display(),
+                old_key_file.display()
+            ),
+        )
+    }
 }
 
 impl Command {
     pub async fn run(self, server: &Server, output: &Output) -> anyhow::Result<()> {
-        let mut secrets = server.connect().await?.secrets();
+        let secrets = async || anyhow::Ok(server.connect().await?.secrets());
         match self {
+            Self::RotateKey(command) => command.run(server, output).await,
             Self::Put { name, whose, file, restart } => {
                 let would_echo = file.as_os_str() == "-" && io::stdin().is_terminal();
                 ensure!(!would_echo, "secret {name:?} needs a value; pipe it in, or pass --file");
@@ -74,11 +111,12 @@ impl Command {
                     value: read_input(&file)?,
                     restart,
                 };
-                let it = secrets.put_secret(request).await?.into_inner();
+                let it = secrets().await?.put_secret(request).await?.into_inner();
                 output.done(&it, format_args!("stored {} for {}", it.name, owner_of(&it)))
             }
             Self::List(whose) => {
-                let all = secrets
+                let all = secrets()
+                    .await?
                     .list_secrets(ListSecretsRequest { scope: whose.scope() })
                     .await?
                     .into_inner()
@@ -92,7 +130,7 @@ impl Command {
             }
             Self::Delete { name, whose } => {
                 let request = DeleteSecretRequest { scope: whose.scope(), name: name.clone() };
-                let it = secrets.delete_secret(request).await?.into_inner();
+                let it = secrets().await?.delete_secret(request).await?.into_inner();
                 output.done(
                     &it,
                     if it.existed {

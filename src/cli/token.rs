@@ -26,7 +26,14 @@ pub enum Command {
         keep_key: bool,
     },
     /// Sign with new keys; tokens of the old ones hold until they expire
-    RotateKey,
+    RotateKey {
+        /// Replace the key of tickets, enrolment tokens and join tokens instead; the old one's hold for two days
+        #[arg(long)]
+        tickets: bool,
+        /// End the old key's at once, and with them each boot and install that is under way
+        #[arg(long, requires = "tickets")]
+        now: bool,
+    },
     /// Write the discovery document and the public keys, for a verifier that cannot reach the server
     ExportKeys {
         /// Gets .well-known/; serve it at the issuer's URL
@@ -54,9 +61,20 @@ impl Command {
                 };
                 output.done(revoked, format_args!("revoked {what} of {name}; {secrets}"))
             }
-            Self::RotateKey => {
-                let it = identity.rotate_key(RotateKeyRequest {}).await?.into_inner();
-                output.done(&it, format_args!("the signing key is now {}", it.key_id))
+            Self::RotateKey { tickets, now } => {
+                let request = RotateKeyRequest { tickets, at_once: now };
+                let reply = identity.rotate_key(request).await?.into_inner();
+                let said = match (tickets, now) {
+                    (false, _) => format!("the signing key is now {}", reply.key_id),
+                    (true, false) => format!(
+                        "replaced the ticket key; what the old one issued holds until {}",
+                        reply.old_tickets_until
+                    ),
+                    (true, true) => {
+                        "replaced the ticket key; nothing that the old one issued holds".into()
+                    }
+                };
+                output.done(&reply, said)
             }
             Self::ExportKeys { dir } => {
                 let export = identity.export_keys(ExportKeysRequest {}).await?.into_inner();

@@ -40,6 +40,7 @@ impl Doctor {
         let (mut findings, clock, logins) =
             tokio::join!((self.host)(), self.examine_clock(), self.examine_bmcs());
         findings.push(clock);
+        findings.extend(self.examine_state());
         findings.extend(self.examine_clients());
         findings.extend(
             self.records.automation_advice().map(|advice| Finding::warning("automation", advice)),
@@ -67,6 +68,9 @@ impl Doctor {
                 )
             },
         });
+        let drift = self.records.catalog.blocking(|catalog| Ok(catalog.drift())).await;
+        findings
+            .extend(drift.into_iter().flatten().map(|drift| Finding::warning("catalog", drift)));
         let unplaced = self.checker.blocking(|checker| checker.unplaced()).await;
         findings.extend(unplaced.into_iter().flat_map(addresses::findings));
         findings.extend(logins);
@@ -80,6 +84,28 @@ impl Doctor {
         let warnings =
             in_use.filter_map(|certificate| certificate.expiry_warning(Timestamp::now()));
         warnings.map(|warning| Finding::warning("certificates", warning))
+    }
+
+    fn examine_state(&self) -> Option<Finding> {
+        let store = self.records.store().ok()?;
+        if let Some(fault) = self.records.state.fault() {
+            return Some(Finding::error("state", fault));
+        }
+        if store.dir().join("rackboot.db.schema-1").exists() {
+            let advice = "holds the server's keys in the clear, from before the upgrade; delete it once you will not go back";
+            return Some(Finding::warning(
+                "state",
+                format!("{}/*.schema-1 {advice}", store.dir().display()),
+            ));
+        }
+        Some(match store.read(|tx| tx.has_only_lagging_standbys()) {
+            Ok(false) => Finding::ok("state", "the database takes writes"),
+            Ok(true) => Finding::warning(
+                "state",
+                "the database commits without its standbys, so a failover may lose the last writes, and pause automation; set synchronous_standby_names",
+            ),
+            Err(error) => Finding::error("state", error),
+        })
     }
 
     async fn examine_clock(&self) -> Finding {

@@ -102,9 +102,18 @@ impl v1::identity_server::Identity for Api {
     }
 
     async fn rotate_key(&self, request: Request<RotateKeyRequest>) -> Answer<RotateKeyResponse> {
+        let RotateKeyRequest { tickets, at_once } = *request.get_ref();
+        if tickets {
+            let old_tickets_until = self.keys.rotate_ticket_key(at_once).await?.to_string();
+            tracing::info!("{} rotated the ticket key", Caller::of(&request));
+            return Ok(Response::new(RotateKeyResponse {
+                old_tickets_until,
+                ..Default::default()
+            }));
+        }
         let key_id = self.keys.rotate_key().await?;
         tracing::info!("{} rotated the signing key to {key_id}", Caller::of(&request));
-        Ok(Response::new(RotateKeyResponse { key_id }))
+        Ok(Response::new(RotateKeyResponse { key_id, ..Default::default() }))
     }
 
     async fn renew_authority(

@@ -45,7 +45,10 @@ fn proposal((subject, proposed): (MachineRef, Result<operations::Proposal>)) -> 
 }
 
 fn listed(all: impl IntoIterator<Item = operations::NamedOperation>) -> Answer<OperationList> {
-    Ok(Response::new(OperationList { operations: all.into_iter().map(Into::into).collect() }))
+    Ok(Response::new(OperationList {
+        operations: all.into_iter().map(Into::into).collect(),
+        warning: String::new(),
+    }))
 }
 
 #[tonic::async_trait]
@@ -104,7 +107,10 @@ impl v1::orders_server::Orders for Api {
             wanted.extend(subjects.iter().map(|subject| (subject.into(), None)));
         }
         let how = if only_queued { Cancellation::IfQueued } else { Cancellation::Ordered };
-        listed(self.operations.cancel(wanted, how, &caller).await?)
+        let mut reply = listed(self.operations.cancel(wanted, how, &caller).await?)?;
+        reply.get_mut().warning =
+            self.records.store()?.deferral_warning().unwrap_or_default().into();
+        Ok(reply)
     }
 
     async fn get_automation(&self, _: Request<GetAutomationRequest>) -> Answer<Automation> {

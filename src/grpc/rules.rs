@@ -7,6 +7,7 @@ use crate::{
     model::{
         AuditEntry, ClientCertificate,
         MachineAction::{self, Boot, BootDevice, Cancel, Lock, Media, Provision, Release, Unlock},
+        PowerAction,
         Role::{self, Admin, Operator, ReadOnly},
     },
     proto::{serverpb as matchbox, v1},
@@ -24,8 +25,15 @@ fn read<T: Message + Default>(bytes: &[u8]) -> T {
     T::decode(bytes).unwrap_or_default()
 }
 
-/// `changes!(ROLE, REQUEST, |it| (ACTION, TARGET))`
+/// `changes!([essential] ROLE, REQUEST, |it| (ACTION, TARGET))`
 macro_rules! changes {
+    (essential $role:expr, $request:ty, |$it:pat_param| $words:expr) => {
+        Rule::Changes(|bytes| {
+            let $it: $request = read(bytes);
+            let (action, target) = $words;
+            Some(Change::new($role, action, target).essential_if(true))
+        })
+    };
     ($role:expr, $request:ty, |$it:pat_param| $words:expr) => {
         Rule::Changes(|bytes| {
             let $it: $request = read(bytes);
@@ -58,7 +66,7 @@ pub fn rule(service: &str, method: &str) -> Option<Rule> {
         | ("Operations", "WatchEvents" | "ListAudit" | "ListCertificates") => Rule::Reads(ReadOnly),
         ("Fleet", "GetConsoleLog") => Rule::Reads(MachineAction::Console.role()),
 
-        ("Operations", "CreateSignIn") => changes!(ReadOnly, v1::CreateSignInRequest, |it| (AuditEntry::SIGN_IN, it.role)),
+        ("Operations", "CreateSignIn") => changes!(essential ReadOnly, v1::CreateSignInRequest, |it| (AuditEntry::SIGN_IN, it.role)),
 
         ("Fleet", "Power") => Rule::Changes(power),
         ("Fleet", "SetBootDevice") => changes!(BootDevice.role(), v1::SetBootDeviceRequest, |it| {
@@ -70,7 +78,7 @@ pub fn rule(service: &str, method: &str) -> Option<Rule> {
             (flagged(&format!("{} --profile {}", Boot.name(), it.profile), start.force, "force"), targets(start.targets))
         }),
         ("Fleet", "Release") => changes!(Release.role(), v1::ReleaseRequest, |it| (flagged(&flagged(Release.name(), it.skip_hooks, "skip-hooks"), it.force, "force"), targets(it.targets))),
-        ("Orders", "CancelOperations") => changes!(Cancel.role(), v1::CancelOperationsRequest, |it| (Cancel.name(), targets(it.targets))),
+        ("Orders", "CancelOperations") => changes!(essential Cancel.role(), v1::CancelOperationsRequest, |it| (Cancel.name(), targets(it.targets))),
         ("Orders", "LockMachines") => Rule::Changes(lock),
         ("Orders", "SetAutomation") => Rule::Changes(automation),
         ("Fleet", "Console") => changes!(MachineAction::Console.role(), v1::ConsoleRequest, |it| (flagged("console", it.force, "force"), it.name)),
@@ -79,7 +87,7 @@ pub fn rule(service: &str, method: &str) -> Option<Rule> {
         ("Catalog", "TryProfile") => Rule::Reads(Admin),
         // It logs in to every BMC.
         ("Catalog", "Doctor") => Rule::Reads(Operator),
-        ("Identity", "CancelProvision") => changes!(Cancel.role(), v1::CancelProvisionRequest, |it| ("cancel provision", it.name)),
+        ("Identity", "CancelProvision") => changes!(essential Cancel.role(), v1::CancelProvisionRequest, |it| ("cancel provision", it.name)),
         ("Identity", "Approve") => changes!(Operator, v1::ApproveRequest, |it| (approval(&it), it.name)),
         ("Fleet", "UpgradeAgents") => changes!(Operator, v1::UpgradeAgentsRequest, |it| ("upgrade agent", targets(it.targets))),
         ("Identity", "RevokeTokens") => changes!(Operator, v1::RevokeTokensRequest, |it| (flagged("revoke tokens", it.keep_key, "keep-key"), it.name)),
@@ -96,7 +104,7 @@ pub fn rule(service: &str, method: &str) -> Option<Rule> {
         ("Identity", "ReplaceAuthority") => changes!(Admin, v1::ReplaceAuthorityRequest, |it| (flagged(&flagged("replace", it.finish, "finish"), it.force, "force"), "the authority")),
         ("Identity", "AnnounceAddress") => changes!(Admin, v1::AnnounceAddressRequest, |it| ("move agents", it.server)),
         ("Identity", "CreateJoinToken") => changes!(Admin, v1::CreateJoinTokenRequest, |it| ("make a join token", it.name)),
-        ("Identity", "RotateKey") => changes!(Admin, v1::RotateKeyRequest, |_| ("rotate", "the signing key")),
+        ("Identity", "RotateKey") => changes!(Admin, v1::RotateKeyRequest, |it| (flagged("rotate", it.at_once, "now"), if it.tickets { "the ticket key" } else { "the signing key" })),
         ("Secrets", "PutSecret") => changes!(Admin, v1::PutSecretRequest, |it| ("put secret", secret(it.scope, &it.name))),
         ("Secrets", "DeleteSecret") => changes!(Admin, v1::DeleteSecretRequest, |it| ("delete secret", secret(it.scope, &it.name))),
         ("Operations", "NoteCertificate") => changes!(Admin, v1::NoteCertificateRequest, |it| (ClientCertificate::ISSUE, certificate(&it.pem))),
@@ -121,7 +129,9 @@ fn power(bytes: &[u8]) -> Option<Change> {
         &format!("boot {boot_device}"),
     );
     let role = MachineAction::of_power(&action).map_or(Operator, MachineAction::role);
-    (role > ReadOnly).then(|| Change::new(role, flagged(&words, force, "force"), targets(machines)))
+    let change = Change::new(role, flagged(&words, force, "force"), targets(machines));
+    let is_off = MachineAction::of_power(&action) == Some(PowerAction::Off.into());
+    (role > ReadOnly).then(|| change.essential_if(is_off))
 }
 
 fn lock(bytes: &[u8]) -> Option<Change> {

@@ -109,8 +109,8 @@ fn operator(
 
 pub async fn serve_control(socket: ControlSocket, api: Arc<Api>, shutdown: Shutdown) {
     let connections = stream::repeat(()).filter_map(|()| async {
-        match socket.0.accept().await {
-            Ok((io, _)) => {
+        match socket.accept().await {
+            Ok(io) => {
                 let caller = Caller::user(io.peer_cred().ok()?.uid().into());
                 Some(Connection::new(io, caller))
             }

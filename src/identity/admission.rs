@@ -50,7 +50,7 @@ impl Identity {
         record: &MachineRecord,
         work: impl FnOnce(Attestation<'_>) -> T,
     ) -> Result<T> {
-        let tickets = &self.keys.loaded()?.tickets;
+        let tickets = &self.keys.loaded()?.tickets.current();
         Ok(work(Attestation { tickets, caller: &call.caller, record, now: Timestamp::now() }))
     }
 
@@ -68,7 +68,7 @@ impl Identity {
     }
 
     fn credential_of<'a>(&self, call: &'a AgentCall) -> Result<Option<(Purpose, i64, &'a str)>> {
-        Ok(self.keys.loaded()?.tickets.check_credential(call.credential.expose()))
+        Ok(self.keys.loaded()?.tickets.current().check_credential(call.credential.expose()))
     }
 
     /// The row of the machine that its credential names.

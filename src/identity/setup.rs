@@ -54,7 +54,7 @@ impl Identity {
         base_url: &str,
         enrols: Option<(&MachineRecord, Purpose)>,
     ) -> Result<AgentFiles> {
-        let tickets = &self.keys.loaded()?.tickets;
+        let tickets = &self.keys.loaded()?.tickets.current();
         let credential = enrols.and_then(|(record, purpose)| {
             let id = match purpose {
                 Purpose::DiskByMac => &record.invitation(purpose, Timestamp::now())?.id,
@@ -94,7 +94,8 @@ impl Identity {
         let invitation = Invitation { purpose: Purpose::Join, id: id.clone(), until, role };
         let invited = MachineEvent::Invited { invitation, declared: subject.declared.is_some() };
         let row = self.records.apply((&subject).into(), invited).await?.record.id();
-        config.credential = Some(self.keys.loaded()?.tickets.credential(Purpose::Join, row, &id));
+        config.credential =
+            Some(self.keys.loaded()?.tickets.current().credential(Purpose::Join, row, &id));
         config.server = server.unwrap_or(config.server);
         self.timeline.record_for(
             &subject.name,

@@ -99,7 +99,8 @@ impl Identity {
     /// The boot that a genuine ticket names, whether or not it is over.
     pub fn boot_of(&self, purpose: Purpose, ticket: &str) -> Result<(Boot, MachineRecord)> {
         let unknown = || Refusal::absent("no boot has this ticket");
-        let id = self.keys.loaded()?.tickets.check(purpose, ticket).ok_or_else(unknown)?;
+        let id =
+            self.keys.loaded()?.tickets.current().check(purpose, ticket).ok_or_else(unknown)?;
         self.records.store()?.read(|tx| tx.boot(id))?.ok_or_else(unknown)
     }
 
@@ -164,6 +165,7 @@ impl Identity {
     /// Whether what needs state can be served, or is refused by design.
     pub fn ready(&self) -> Result<()> {
         let Ok(store) = self.records.store() else { return Ok(()) };
+        self.records.state.fault().map_or(Ok(()), |fault| Err(Refusal::unavailable(fault)))?;
         Ok(store.read(|tx| tx.setting("issuer").map(drop))?)
     }
 }

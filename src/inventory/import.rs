@@ -7,6 +7,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use super::Inventory;
 use crate::{
+    access::Actor,
     bmc,
     boot::{MachineRef, Refusal, Result},
     catalog::{self, Key, Kind},
@@ -102,9 +103,24 @@ impl Inventory {
         self: &Arc<Self>,
         rows: Vec<(String, Machine)>,
         dry_run: bool,
+        caller: &Actor,
     ) -> Result<Imported> {
         let snapshot = self.records.snapshot();
         let old = |name: &str| snapshot.machines.get(name);
+        for (origin, row) in &rows {
+            let held = old(&row.name)
+                .and_then(|old| old.bmc.as_ref())
+                .filter(|bmc| bmc.password.is_some());
+            if let Some((held, new)) = held.zip(row.bmc.as_ref())
+                && (&new.password, &new.password_file) == (&None, &None)
+                && !new.address.is_empty()
+                && new.destination() != held.destination()
+            {
+                return Err(Refusal::invalid(format!(
+                    "{origin}: its BMC's password is not sent to a new address; give the password too"
+                )));
+            }
+        }
         let merged = |(origin, row): (String, Machine)| {
             (origin, merge(row.clone(), old(&row.name).map(AsRef::as_ref)))
         };
@@ -125,6 +141,9 @@ impl Inventory {
             };
             list.push(machine.name.clone());
             if write {
+                let located =
+                    |refusal: Refusal| refusal.reworded(format_args!("{origin}: {refusal}"));
+                self.check_credentials(&machine, caller).map_err(located)?;
                 if !self.records.has_state()
                     && machine.bmc.as_ref().is_some_and(|bmc| bmc.password.is_some())
                 {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::Inventory;
 use crate::{
+    access::Actor,
     boot::{Allocation, MachineEvent, MachineRef, Refusal, Result},
     catalog::{self, Key, Kind},
     document::Format,
@@ -15,7 +16,12 @@ use crate::{
 
 impl Inventory {
     /// Declares a machine. One that was discovered under any of its MACs keeps its history.
-    pub async fn put_machine(self: &Arc<Self>, machine: Machine, replace: bool) -> Result<()> {
+    pub async fn put_machine(
+        self: &Arc<Self>,
+        machine: Machine,
+        replace: bool,
+        caller: &Actor,
+    ) -> Result<()> {
         let key = Key::new(Kind::Machine, &machine.name).map_err(Refusal::invalid)?;
         let (snapshot, name) = (self.records.snapshot(), &machine.name);
         if !replace && self.catalog.source(&key).is_ok() {
@@ -30,6 +36,7 @@ impl Inventory {
         }
         catalog::check_machine(&machine)
             .map_err(|(_, cause)| Refusal::invalid(format!("machine {name:?}: {cause}")))?;
+        self.check_credentials(&machine, caller)?;
         self.write_machines(vec![machine]).await
     }
 

@@ -1,6 +1,7 @@
 //! Declaring, importing, renaming, allocating and deleting machines.
 
 mod allocations;
+mod credentials;
 pub mod import;
 mod machines;
 

@@ -117,7 +117,7 @@ impl KeptAuthority {
         let save = self.store.write(move |tx| {
             let old =
                 stored(tx)?.ok_or_else(|| Refusal::broken("there is no certificate authority"))?;
-            Result::Ok(tx.change_private_key(AUTHORITY, change(tx, &old)?.pem().as_bytes())?)
+            Result::Ok(tx.put_private_key(AUTHORITY, change(tx, &old)?.pem().as_bytes())?)
         });
         save.await?;
         self.reload().map(drop)

@@ -1,6 +1,11 @@
 //! The key that seals secrets and every other key.
 
-use std::{fs, io::ErrorKind, path::Path, sync::Arc};
+use std::{
+    fs,
+    io::ErrorKind,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use super::authority::AuthorityFile;
 use crate::{
@@ -34,6 +39,11 @@ pub fn read_secret_key(path: &Path) -> Result<Option<SealingKey>> {
     key.and_then(SealingKey::derive).map(Some).ok_or_else(short)
 }
 
+/// Where a new key waits while it replaces the one in `path`.
+pub fn pending_key_path(path: &Path) -> PathBuf {
+    path.with_added_extension("new")
+}
+
 /// The key in a file, which is made if it is absent.
 pub fn secret_key_or_new(path: &Path) -> Result<SealingKey> {
     if let Some(key) = read_secret_key(path)? {
@@ -55,6 +65,14 @@ pub async fn unlock(store: &Store, file: Option<&Path>, discard: bool) -> Result
     let path = file.map_or_else(|| store.dir().join(SECRET_KEY_FILE), Path::to_owned);
     let found = read_secret_key(&path)?;
     if !store.read(|tx| tx.opens_with(found.as_ref()))? {
+        if let Ok(Some(new)) = read_secret_key(&pending_key_path(&path))
+            && store.read(|tx| tx.opens_with(Some(&new)))?
+        {
+            return Err(refuse_key(
+                &path,
+                "was being replaced; run `rackboot secret rotate-key` again to finish",
+            ));
+        }
         let cause =
             if found.is_some() { "is not the one that sealed the secrets" } else { "is missing" };
         discard_sealed(store, refuse_key(&path, cause), discard).await?;

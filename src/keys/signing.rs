@@ -54,12 +54,19 @@ fn add_unless_there(tx: &Tx<'_>, algorithm: Algorithm, key: &[u8]) -> Result<()>
     Ok(())
 }
 
+fn longest_lifetime(tx: &Tx<'_>, token_lifetime: Duration) -> Result<u64> {
+    let before = tx.setting(LONGEST_LIFETIME)?.and_then(|bytes| bytes.try_into().ok());
+    Ok(token_lifetime.as_secs().max(before.map_or(0, u64::from_be_bytes)))
+}
+
 impl SigningKeys {
-    pub(super) fn load(store: Store, tx: &Tx<'_>, token_lifetime: Duration) -> Result<Self> {
+    pub(super) fn make(tx: &Tx<'_>, token_lifetime: Duration) -> Result<()> {
         add_unless_there(tx, Algorithm::EdDsa, &generate(Algorithm::EdDsa)?)?;
-        let before = tx.setting(LONGEST_LIFETIME)?.and_then(|bytes| bytes.try_into().ok());
-        let longest = token_lifetime.as_secs().max(before.map_or(0, u64::from_be_bytes));
-        tx.put_setting(LONGEST_LIFETIME, &longest.to_be_bytes())?;
+        Ok(tx.put_setting(LONGEST_LIFETIME, &longest_lifetime(tx, token_lifetime)?.to_be_bytes())?)
+    }
+
+    pub(super) fn load(store: Store, tx: &Tx<'_>, token_lifetime: Duration) -> Result<Self> {
+        let longest = longest_lifetime(tx, token_lifetime)?;
         Ok(Self {
             store,
             ring: ArcSwap::from_pointee(tx.keyring(&Keyring::default())?),

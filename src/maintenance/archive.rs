@@ -1,17 +1,73 @@
 //! What a backup holds, and where.
 
 use std::{
+    collections::BTreeMap,
+    fs,
     io::{self, ErrorKind},
     path::{Path, PathBuf},
 };
 
-use crate::keys::{AUTHORITY_FILE, SECRET_KEY_FILE};
+use anyhow::Context;
+
+use crate::{
+    catalog::{Key, Kind, Parsed, intended_kind, parse},
+    host::{self, IfThere},
+    keys::{AUTHORITY_FILE, SECRET_KEY_FILE},
+    render::LocalFile,
+    token::SealingKey,
+};
 
 pub const KEY_FILES: [&str; 2] = [AUTHORITY_FILE, SECRET_KEY_FILE];
 /// The archive's two directories.
 pub const CATALOG: &str = "catalog";
 pub const STATE: &str = "state";
+/// Under `STATE`, in a backup without the secret key: the machines' files that hold a password.
+pub const SEALED_FILES: &str = "machines.sealed";
 
 pub fn parent_of(path: &Path) -> io::Result<PathBuf> {
     Ok(std::path::absolute(path)?.parent().ok_or(ErrorKind::InvalidInput)?.to_owned())
+}
+
+/// Takes the BMCs' passwords out of a catalog. Returns the files that held one, as they were.
+pub fn take_passwords(files: &mut Vec<(String, LocalFile)>) -> BTreeMap<String, String> {
+    let mut taken = BTreeMap::new();
+    files.retain_mut(|(path, file)| {
+        if intended_kind(path) != Some(Kind::Machine) {
+            return true;
+        }
+        let key = Key::of_path(path).filter(|key| key.kind == Kind::Machine);
+        let without = match key.map(|key| parse(&key, path, &file.contents)) {
+            Some(Ok((Parsed::Machine(mut machine), _))) => {
+                if machine.bmc.as_mut().and_then(|bmc| bmc.password.take()).is_none() {
+                    return true;
+                }
+                serde_json::to_vec_pretty(&machine).ok()
+            }
+            // Nothing says where in a file that does not load a password may be.
+            _ => None,
+        };
+        taken.insert(path.clone(), hex::encode(&file.contents));
+        without.map(|json| file.contents = json.into()).is_some()
+    });
+    taken
+}
+
+pub fn seal_files(files: &BTreeMap<String, String>, key: &SealingKey) -> anyhow::Result<Vec<u8>> {
+    key.seal(SEALED_FILES, host::random_bytes(), &serde_json::to_vec(files)?)
+        .context("cannot encrypt")
+}
+
+/// Puts those files back in a catalog. Returns whether the key opened them.
+pub fn unseal_files(sealed: &[u8], key: &SealingKey, catalog: &Path) -> anyhow::Result<bool> {
+    let Some(json) = key.open(SEALED_FILES, sealed) else { return Ok(false) };
+    for (path, contents) in serde_json::from_slice::<BTreeMap<String, String>>(&json)? {
+        let is_inside = Path::new(&path)
+            .components()
+            .all(|part| matches!(part, std::path::Component::Normal(_)));
+        anyhow::ensure!(is_inside, "it names the file {path:?}");
+        let path = catalog.join(path);
+        fs::create_dir_all(parent_of(&path)?)?;
+        host::write_private(&path, &hex::decode(contents)?, IfThere::Replace)?;
+    }
+    Ok(true)
 }

@@ -7,13 +7,16 @@ use anyhow::anyhow;
 use crate::{
     catalog::{Catalog, Key},
     snapshot::Snapshot,
-    state::{CatalogRow, Database},
+    state::{CatalogRow, Database, DatabaseUrl},
 };
 
 /// clap would quote a URL that it refuses, password and all, so it is parsed here.
+pub fn parse_url(url: &str) -> anyhow::Result<DatabaseUrl> {
+    url.parse().map_err(|cause| anyhow!("--database will not do: {cause}"))
+}
+
 pub fn connect(url: &str) -> anyhow::Result<Database> {
-    let url = url.parse().map_err(|cause| anyhow!("--database will not do: {cause}"))?;
-    Ok(Database::connect(url)?)
+    Ok(Database::connect(parse_url(url)?)?)
 }
 
 pub fn read_directory(dir: &Path, synced: bool) -> anyhow::Result<Vec<CatalogRow>> {

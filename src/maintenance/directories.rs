@@ -7,12 +7,13 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::{
     host::{self, IfThere},
     keys::{SECRET_KEY_FILE, read_secret_key},
+    state::StateDir,
     token::SealingKey,
 };
 
@@ -27,7 +28,7 @@ pub struct Directories {
 #[derive(PartialEq, Serialize, Deserialize)]
 pub struct Served {
     state: PathBuf,
-    pub(super) data: PathBuf,
+    data: PathBuf,
     /// The data directory's device and inode, which are the same inside and outside a container.
     data_id: (u64, u64),
     key_file: Option<PathBuf>,
@@ -55,8 +56,30 @@ impl Served {
         record().unwrap_or_else(|error| tracing::debug!("cannot write {SERVED}: {error}"));
     }
 
-    pub(super) fn read(state: &Path) -> Option<Self> {
+    fn read(state: &Path) -> Option<Self> {
         serde_json::from_slice(&fs::read(state.join(SERVED)).ok()?).ok()
+    }
+
+    /// The data directory that belongs with a state, wherever a command is typed. `None` if no server
+    /// has said, and then only `given` can be it.
+    pub(super) fn data_path(
+        Directories { data: given, state }: &Directories,
+    ) -> anyhow::Result<Option<PathBuf>> {
+        let Some(served) = Self::read(state) else { return Ok(None) };
+        if !StateDir::is_in_use(state) {
+            return Ok((served.is_of(state) && served.data.is_dir()).then_some(served.data));
+        }
+        // It may have been replaced under the server, which goes by its path.
+        let is_it = |dir: &&PathBuf| id_of(dir) == Some(served.data_id);
+        let by_path = Some(&served.data).filter(|dir| served.is_of(state) && dir.is_dir());
+        let found = by_path.or([given, &served.data].into_iter().find(is_it));
+        ensure!(
+            found.is_some(),
+            "the running server's catalog is in what it calls {}, which is not {}; pass --data-path",
+            served.data.display(),
+            given.display()
+        );
+        Ok(found.cloned())
     }
 
     /// Whether its paths hold here, as they do not for a copy of the directory.

@@ -9,7 +9,8 @@ pub mod examples;
 mod git;
 pub mod moving;
 pub mod restore;
+pub mod rotation;
 pub mod sync;
 
-pub use database::connect;
+pub use database::parse_url;
 pub use directories::{Directories, Served};

@@ -1,14 +1,16 @@
 //! Bringing a backup back.
 
 use super::{
-    archive::{CATALOG, KEY_FILES, STATE, parent_of},
-    directories::Directories,
+    archive::{CATALOG, KEY_FILES, SEALED_FILES, STATE, parent_of, unseal_files},
+    directories::{Directories, secret_key_path},
 };
 use crate::{
-    boot::MachineState,
     catalog::{Catalog, Kind, intended_kind},
+    host::IfThere,
+    keys::{AUTHORITY_FILE, AuthorityFile, SECRET_KEY_FILE, read_secret_key},
     model::Timestamp,
-    state::{DATABASE, StateDir, Store, copy_database},
+    state::{DATABASE, Replaced, StateDir, Store, Tx, Unread, copy_database},
+    token::SealingKey,
 };
 use anyhow::{Context, bail, ensure};
 use flate2::read::GzDecoder;
@@ -20,17 +22,89 @@ use std::{
     path::{Path, PathBuf},
 };
 
-/// What the state that is being replaced knows of disks, if it can still be read.
-fn replaced_machines(state: &Path, scratch: &Path) -> Option<Vec<MachineState>> {
-    let dir = StateDir::lock(&scratch.join("old")).ok()?;
-    copy_database(&state.join(DATABASE), &dir.path().join(DATABASE)).ok()?;
-    Store::open(dir).ok()?.read(|tx| tx.disks_at_stake()).ok()
+const KEYS_LOST: &str = "the keys are the backup's. If you had replaced one since, run `rackboot token rotate-key`, `rackboot token rotate-key --tickets --now` or `rackboot secret rotate-key` again";
+const KEY_MISSING: &str =
+    "no secret key here opens this backup, so the server will not start until it has that key";
+
+/// What may have been lost with a part of the replaced state, each with its command.
+fn losses(unread: Unread) -> &'static [&'static str] {
+    match unread {
+        Unread::Machines => &[
+            "a machine that was installed or locked after the backup may pass for an empty one; run `rackboot machine lock NAME` for each",
+            "a machine that was allocated after the backup will be free again, with its owner's data on it; compare `rackboot allocation list` with who has what, and lock it",
+            "tokens and agents that were revoked after the backup count again; run `rackboot token revoke NAME` for each",
+            "an agent that enrolled after the backup is refused; run `rackboot machine join-token NAME` for each",
+        ],
+        Unread::Certificates => &[
+            "certificates that were revoked after the backup work again; see `rackboot cert list`, and run `rackboot cert revoke NAME` for each",
+        ],
+        Unread::Leases => &[
+            "an address that was leased after the backup is unknown until its holder renews it, and may be offered again if that holder answers no probe; see `rackboot lease list`",
+        ],
+    }
+}
+
+/// The keys that may open a backup, or the state that it replaces.
+struct Keyring {
+    /// This host's come first.
+    keys: Vec<SealingKey>,
+    on_host: usize,
+    /// The backup's state directory.
+    unpacked: PathBuf,
+}
+
+impl Keyring {
+    fn new(given: Option<&Path>, state: &Path, unpacked: &Path) -> anyhow::Result<Self> {
+        let own = read_secret_key(&secret_key_path(None, state)).ok().flatten();
+        let mut keys = Vec::from_iter(own);
+        if let Some(path) = given {
+            keys.push(
+                read_secret_key(path)?
+                    .with_context(|| format!("the secret key {} is missing", path.display()))?,
+            );
+        }
+        let on_host = keys.len();
+        keys.extend(read_secret_key(&unpacked.join(SECRET_KEY_FILE))?);
+        Ok(Self { keys, on_host, unpacked: unpacked.into() })
+    }
+
+    fn opening(&self, tx: &Tx<'_>) -> Option<(usize, &SealingKey)> {
+        self.keys.iter().enumerate().find(|(_, key)| tx.opens_with(Some(key)).unwrap_or(false))
+    }
+
+    /// Keeps the keys of the replaced state, the secret key and the authority included, so that none
+    /// that was retired comes back. Returns whether it could.
+    fn keep_later(&self, tx: &Tx<'_>, later: &Tx<'_>) -> anyhow::Result<bool> {
+        let is_own = tx.is_ancestor_of(later) && later.is_sealed().unwrap_or(false);
+        let found = self.opening(tx).zip(self.opening(later)).filter(|_| is_own);
+        let Some(((_, from), (place, to))) = found else { return Ok(false) };
+        tx.reseal(from, to)?;
+        if place < self.on_host {
+            drop(fs::remove_file(self.unpacked.join(SECRET_KEY_FILE)));
+        }
+        let has_keys = tx.take_keys_of(later)?;
+        if has_keys {
+            drop(fs::remove_file(self.unpacked.join(AUTHORITY_FILE)));
+        } else if let Some(pem) = AuthorityFile::new(&self.unpacked, from).read()? {
+            AuthorityFile::new(&self.unpacked, to).write(&pem, IfThere::Replace)?;
+        }
+        Ok(has_keys)
+    }
+
+    /// Returns whether the catalog is whole.
+    fn unseal_catalog(&self, catalog: &Path) -> anyhow::Result<bool> {
+        let Ok(sealed) = fs::read(self.unpacked.join(SEALED_FILES)) else { return Ok(true) };
+        self.keys
+            .iter()
+            .try_fold(false, |is_done, key| Ok(is_done || unseal_files(&sealed, key, catalog)?))
+    }
 }
 
 pub struct Restore {
     pub file: PathBuf,
     /// Whether to move aside a catalog and a state that are there.
     pub force: bool,
+    pub secret_key_file: Option<PathBuf>,
 }
 
 pub struct Restored {
@@ -38,7 +112,7 @@ pub struct Restored {
     pub called_off: Vec<String>,
     /// The name of the directories that hold what was replaced.
     pub aside: Option<String>,
-    /// Each way in which the older state puts a disk at risk.
+    /// What may have been lost, and the command for each.
     pub warnings: Vec<String>,
 }
 
@@ -69,25 +143,38 @@ impl Restore {
                 "it holds no database"
             );
             let store = Store::open(StateDir::lock(&keys)?)?;
+            let keyring = Keyring::new(self.secret_key_file.as_deref(), &state, &keys)?;
+            let mut lost = Vec::new();
+            if !keyring.unseal_catalog(&catalog)? {
+                lost.push("machines' files are restored without their BMC passwords, and not at all if they did not load; restore again with --secret-key-file to have those");
+            }
             // By the backup's own catalog, which may be edited before a server starts.
             if catalog.exists() && store.read(|tx| tx.has_names_to_pin())? {
                 let snapshot = Catalog::open(&catalog, Some(store.clone()))?.snapshot();
                 store.write(move |tx| tx.pin_names(&snapshot)).await?;
             }
-            let replaced = replaced_machines(&state, new_state.path()).unwrap_or_default();
-            let has_owners =
-                |all: &[MachineState]| all.iter().any(|it| it.may_hold_an_owners_data());
-            let may_free =
-                has_owners(&store.read(|tx| tx.disks_at_stake())?) && !has_owners(&replaced);
-            let called_off = store.write(move |tx| {
-                let called_off = tx.stop_trusting("the state was restored", Timestamp::now())?;
-                tx.keep_disks_safe(&replaced, Timestamp::now()).map(|()| called_off)
+            let mut replaced = Replaced::open(&state, new_state.path());
+            let outcome = store.write(move |tx| {
+                let mut go_on = |later: Option<&Tx<'_>>| {
+                    let (called_off, unread) = tx.go_on_from_backup(later, Timestamp::now())?;
+                    lost.extend(unread.into_iter().flat_map(losses));
+                    lost.extend(keyring.opening(tx).is_none().then_some(KEY_MISSING));
+                    let has_keys =
+                        later.map_or(Ok(false), |later| keyring.keep_later(tx, later))?;
+                    lost.extend((!has_keys).then_some(KEYS_LOST));
+                    anyhow::Ok(called_off)
+                };
+                let called_off = match &mut replaced {
+                    Some(replaced) => replaced.read(|later| go_on(Some(later)))?,
+                    None => go_on(None)?,
+                };
+                anyhow::Ok((called_off, lost))
             });
-            let called_off = called_off.await?;
+            let outcome = outcome.await?;
             copy_database(&keys.join(DATABASE), &new_state.path().join(DATABASE))?;
-            Ok((called_off, may_free))
+            Ok(outcome)
         };
-        let (called_off, may_free) = unpack
+        let (called_off, lost) = unpack
             .await
             .with_context(|| format!("nothing was restored from {}", self.file.display()))?;
 
@@ -95,7 +182,8 @@ impl Restore {
         let journals = ["", "-wal", "-shm"].map(|end| (format!("{DATABASE}{end}"), &state));
         let key_files = KEY_FILES
             .into_iter()
-            .filter(|name| keys.join(name).exists())
+            // An authority that stayed beside another secret key could not be opened.
+            .filter(|name| keys.join(name).exists() || keys.join(SECRET_KEY_FILE).exists())
             .map(|name| (name.to_owned(), &state));
         // A misnamed directory comes along, since what is in it holds installs back.
         let unpacked = fs::read_dir(&catalog).into_iter().flatten().flatten();
@@ -152,11 +240,7 @@ impl Restore {
         warnings.push(format!(
             "automation is paused, so nothing is installed or allocated by itself. Before you run `rackboot automation resume`, lock the machines that were installed after the backup: this state may not know of them{automatic}"
         ));
-        if may_free {
-            warnings.push(
-                "a machine that was allocated after the backup will be free again, with its owner's data on it; compare `rackboot allocation list` with who has what".into(),
-            );
-        }
+        warnings.extend(lost.into_iter().map(String::from));
         Ok(Restored { called_off, aside: (!in_the_way.is_empty()).then_some(aside), warnings })
     }
 

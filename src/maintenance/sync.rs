@@ -50,8 +50,9 @@ fn by_key(rows: Vec<CatalogRow>) -> Rows {
     live.map(|row| (row.key.clone(), row)).collect()
 }
 
-/// The rows to store. What was put through the API, and was never in git, is left alone.
-fn compare(stored: &Rows, wanted: &Rows) -> (Vec<CatalogRow>, Report) {
+/// The rows to store. What was put through the API, and was never in git, is left alone. `moved`
+/// are the groups that came from a data directory, whose place the repository takes.
+fn compare(stored: &Rows, wanted: &Rows, moved: &[String]) -> (Vec<CatalogRow>, Report) {
     let (mut changes, mut report) = (Vec::new(), Report::default());
     for (key, row) in wanted.iter().filter(|(key, row)| stored.get(*key) != Some(row)) {
         match stored.get(key) {
@@ -61,7 +62,8 @@ fn compare(stored: &Rows, wanted: &Rows) -> (Vec<CatalogRow>, Report) {
         }
         changes.push(row.clone());
     }
-    for row in stored.values().filter(|row| row.synced && !wanted.contains_key(&row.key)) {
+    let is_ours = |row: &CatalogRow| row.synced || moved.contains(&row.key);
+    for row in stored.values().filter(|row| is_ours(row) && !wanted.contains_key(&row.key)) {
         report.deleted.push(row.key.clone());
         changes.push(CatalogRow { deleted_until: Some(Timestamp(0)), ..row.clone() });
     }
@@ -121,13 +123,18 @@ impl Sync {
             checkout.commit
         );
         for _ in 0..TRIES {
-            let read =
-                |tx: &Tx<'_>| Ok::<_, StateError>((tx.catalog_revision()?, tx.catalog_since(0)?));
+            let read = |tx: &Tx<'_>| {
+                Ok::<_, StateError>((
+                    tx.catalog_revision()?,
+                    tx.catalog_since(0)?,
+                    tx.moved_groups()?,
+                ))
+            };
             let is_blank = !database.has_tables()?;
-            let (revision, stored) =
+            let (revision, stored, moved) =
                 if is_blank { Default::default() } else { database.read(read)? };
             let stored = by_key(stored);
-            let (changes, report) = compare(&stored, &wanted);
+            let (changes, report) = compare(&stored, &wanted, &moved);
             let is_idle = changes.is_empty();
             if !is_idle {
                 check(&stored, &changes).await?;

@@ -2,7 +2,7 @@ use std::{net::IpAddr, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{BmcAddress, MacAddr, Sensitive};
+use super::{BmcAddress, BmcScheme, MacAddr, Sensitive};
 
 /// How to reach a machine's management controller.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -69,6 +69,26 @@ impl BmcConfig {
     pub fn ip(&self) -> Option<IpAddr> {
         let host = BmcAddress::parse(&self.address).ok()?.host;
         host.parse().ok().map(|address: IpAddr| address.to_canonical())
+    }
+
+    /// Where a login goes, and whether it goes in the clear. One BMC answers on each scheme's own port.
+    pub fn destination(&self) -> String {
+        let Ok(BmcAddress { scheme, host, port, .. }) = BmcAddress::parse(&self.address) else {
+            return self.address.clone();
+        };
+        let port = (port != scheme.default_port()).then(|| format!(" port {port}"));
+        let clear =
+            if scheme == (BmcScheme::Redfish { tls: false }) { " over plain HTTP" } else { "" };
+        format!("{}{}{clear}", host.to_ascii_lowercase(), port.unwrap_or_default())
+    }
+
+    /// The keys that name a file on the server.
+    pub fn files(&self) -> [(&'static str, Option<&PathBuf>); 3] {
+        [
+            ("password_file", self.password_file.as_ref()),
+            ("kg_file", self.kg_file.as_ref()),
+            ("tls_ca_file", self.tls_ca_file.as_ref()),
+        ]
     }
 }
 

@@ -160,6 +160,12 @@ impl Work for Command {
                         ))),
                         false => failed(refusal),
                     })?;
+                let store = operations.records.store().ok().filter(|_| is_cancelled);
+                if let Some(warning) = store.and_then(|store| store.deferral_warning()) {
+                    let detail =
+                        format!("{}, and its order is cancelled, but {warning}", done.detail);
+                    return Ok(Done { detail, ..done });
+                }
                 let Some(events) = events.filter(|_| boot == Some(BootDevice::Network)) else {
                     return Ok(done);
                 };

@@ -19,7 +19,7 @@ pub struct NamedOperation {
 
 impl Operations {
     fn named(&self, (machine_id, operation): StoredOperation) -> Result<NamedOperation> {
-        let record = self.records.find_record(&Locator::Id(machine_id))?;
+        let record = self.records.last_known_record(&Locator::Id(machine_id))?;
         let machine = MachineRef::of_record(&self.records.snapshot(), record.machine()).name;
         Ok(NamedOperation { machine, machine_id, operation })
     }
@@ -60,7 +60,7 @@ impl Operations {
     pub fn operation_with_id(&self, id: &str) -> Result<Option<NamedOperation>> {
         self.records
             .store()?
-            .read(|tx| tx.operation(id))?
+            .read_or_last_known(|tx| tx.operation(id))?
             .map(|stored| self.named(stored))
             .transpose()
     }
@@ -88,25 +88,16 @@ impl Operations {
         caller: &str,
     ) -> Result<Vec<NamedOperation>> {
         let reason = format!("{caller} cancelled it");
-        let cancelled = self.records.write(self.records.snapshot(), move |writer| {
-            let mut ended = Vec::new();
-            for (machine, operation) in wanted {
-                let record = writer.find(machine)?;
-                if record.machine().operation.is_none() {
-                    continue;
-                }
-                let applied = writer.apply(
-                    &record,
-                    MachineEvent::Cancelled { operation, how, reason: reason.clone() },
-                )?;
-                let cancelled = applied
-                    .operations()
-                    .filter(|operation| operation.ending() == Some(Ending::Cancelled));
-                ended.extend(cancelled.map(|operation| (record.id(), operation.clone())));
-            }
-            Ok(ended)
+        let cancel = |(machine, operation)| {
+            (machine, MachineEvent::Cancelled { operation, how, reason: reason.clone() })
+        };
+        let all = self.records.apply_endings(wanted.into_iter().map(cancel).collect()).await?;
+        let ended = all.iter().flat_map(|applied| {
+            let cancelled =
+                applied.operations().filter(|ended| ended.ending() == Some(Ending::Cancelled));
+            cancelled.map(|operation| (applied.record.id(), operation.clone()))
         });
-        cancelled.await?.into_iter().map(|stored| self.named(stored)).collect()
+        ended.map(|stored| self.named(stored)).collect()
     }
 
     /// Returns each machine's name, and what became of it.

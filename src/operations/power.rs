@@ -7,10 +7,12 @@ use tokio::sync::broadcast;
 use super::job::{Done, Job};
 use crate::{
     bmc::{Bmc, ModeSet},
-    boot::{MachineEvent, Refusal, Result},
+    boot::{self, MachineEvent, Refusal, Result},
     model::{
-        BootDevice, BootMode, Event, EventKind, Outcome, PowerAction, PowerState, Stage, Topic,
+        BootDevice, BootMode, Event, EventKind, Outcome, PowerAction, PowerState, Stage, Timestamp,
+        Topic,
     },
+    state::{Database, Store},
 };
 
 fn done(power: PowerState, changed: bool, detail: &str) -> Done {
@@ -36,7 +38,13 @@ impl Job {
         let mut config = self.operations.power.bmc_of(&self.current()?)?;
         let seconds = timeout.map(|timeout| timeout.as_secs() as u32);
         config.power_timeout_seconds = seconds.or(config.power_timeout_seconds);
-        Ok(self.operations.power.bmcs.connect(&config).await?)
+        let (bmcs, store) = (&self.operations.power.bmcs, self.operations.records.store().ok());
+        // To switch a machine off cannot wait for the database that gives replicas their turns.
+        let is_away = store.and_then(Store::shared).is_some_and(Database::is_away);
+        match is_away && self.action == PowerAction::Off.into() {
+            true => Ok(bmcs.connect_out_of_turn(&config).await?),
+            false => Ok(bmcs.connect(&config).await?),
+        }
     }
 
     /// A BMC that has shown that it answers, and the power state.
@@ -229,10 +237,14 @@ impl Job {
     /// no record, there is nothing to end.
     pub async fn amend(&self, event: MachineEvent) -> Result<bool> {
         let (records, current) = (&self.operations.records, &self.current()?);
-        if !records.has_state() || !records.record_of(&records.snapshot(), current)?.is_stored() {
+        if !records.has_state() {
             return Ok(false);
         }
-        let applied = records.apply_if_needed(current.into(), event).await?;
-        Ok(applied.operations().any(|operation| operation.outcome.is_some()))
+        let record = records.last_known_record(&current.into())?;
+        if !record.is_stored() || !boot::apply(&record, event.clone(), Timestamp::now())?.changed {
+            return Ok(false);
+        }
+        let all = records.apply_endings(vec![(current.into(), event)]).await?;
+        Ok(all.iter().flat_map(|applied| applied.operations()).any(|ended| ended.outcome.is_some()))
     }
 }

@@ -38,7 +38,9 @@ impl Parts {
         else {
             return Ok(());
         };
-        let mut cursor = store.read(|tx| tx.event_cursor())?;
+        // `None` if the database is away.
+        let mut cursor =
+            store.shared().and_then(|database| database.read(|tx| tx.event_cursor()).ok());
         self.leases.load_leases()?;
         let (parts, publisher) = (self.clone(), self.identity.clone());
         tokio::task::spawn_blocking(move || publisher.publish_agent());
@@ -55,7 +57,7 @@ impl Parts {
                     .blocking(move |parts| parts.handle_notifications(notifications, cursor))
                     .await
                 {
-                    Ok(next) => cursor = next,
+                    Ok(next) => cursor = Some(next),
                     Err(refusal) => {
                         tracing::debug!("cannot follow the other replicas: {refusal}");
                         is_behind = true;
@@ -70,8 +72,12 @@ impl Parts {
     fn handle_notifications(
         &self,
         mut notifications: Vec<ChangeNotification>,
-        cursor: EventCursor,
+        cursor: Option<EventCursor>,
     ) -> Result<EventCursor> {
+        let cursor = match cursor {
+            Some(cursor) => cursor,
+            None => self.state.store()?.read(|tx| tx.event_cursor())?,
+        };
         let messages: Vec<_> = notifications
             .extract_if(.., |it| matches!(it, ChangeNotification::Message(_)))
             .collect();
@@ -107,8 +113,11 @@ impl Parts {
         let has = |kind| missed || notifications.binary_search(&kind).is_ok();
         self.catalog.expire();
         if missed {
+            // A write finds out whether the database has gone back in time, and mends it.
+            futures_executor::block_on(store.write_plainly(|_| Ok(())))?;
             self.catalog.reload()?;
             self.leases.load_leases()?;
+            drop(futures_executor::block_on(self.leases.save_leases()));
             self.presence.resume();
         }
         if has(ChangeNotification::Catalog) {

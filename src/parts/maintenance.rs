@@ -3,9 +3,17 @@
 use std::{sync::Arc, time::Duration};
 
 use super::Parts;
-use crate::model::Timestamp;
+use crate::tasks::Blocking;
 
 impl Parts {
+    /// Notices a disk that has failed or been mended, and stores the leases that waited for it.
+    async fn probe_state(&self) {
+        let Ok(store) = self.state.store() else { return };
+        if self.leases.save_leases().await.is_ok() && store.probe().await.is_ok() {
+            drop(store.last_known().map(|copy| copy.put_last_written()));
+        }
+    }
+
     /// Writes the timeline behind, resumes operations that nobody runs, and keeps the state within
     /// its bounds. It never returns.
     pub async fn run_maintenance(&self) {
@@ -17,6 +25,9 @@ impl Parts {
             tokio::select! {
                 _ = often.tick() => self.timeline.flush().await,
                 _ = each_second.tick() => {
+                    if self.state.store().is_ok_and(|store| store.is_failing()) {
+                        self.probe_state().await;
+                    }
                     self.records.trim_undeclared().await;
                     drop(self.operations.resume_operations().await);
                     drop(self.secrets.follow_catalog().await);
@@ -28,9 +39,9 @@ impl Parts {
                 }
                 _ = seldom.tick() => {
                     self.presence.trim();
-                    if let (Ok(store), Ok(())) = (self.state.store(), self.leases.save_leases().await) {
-                        store.write_behind(|tx| tx.put_last_written(Timestamp::now()));
-                    }
+                    self.probe_state().await;
+                    let catalog = self.catalog.clone();
+                    tokio::spawn(async move { catalog.blocking(|catalog| Ok(catalog.drift())).await });
                     // The store has logged any failure, and the next round tries again.
                     let _ = self.keys.drop_old_keys().await;
                 },

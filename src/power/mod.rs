@@ -40,7 +40,7 @@ impl Power {
         let mut config = config
             .ok_or_else(|| Refusal::invalid("it has no BMC; add a bmc section to its file"))?;
         if config.password.is_none() && config.password_file.is_none() {
-            config.password = self.secrets.bmc_password(subject)?;
+            config.password = self.secrets.bmc_password(subject, &config)?;
         }
         Ok(config)
     }

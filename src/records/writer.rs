@@ -10,7 +10,7 @@ use crate::{
     },
     model::Timestamp,
     snapshot::Snapshot,
-    state::Tx,
+    state::{self, DeferredEvent, Tx},
 };
 
 /// How a record is found.
@@ -139,6 +139,50 @@ impl Records {
         } else {
             Ok(trial)
         }
+    }
+
+    /// The same as [`Self::find_record`], from what a replica last knew if its database is away.
+    pub fn last_known_record(&self, locator: &Locator) -> Result<MachineRecord> {
+        let snapshot = self.snapshot();
+        self.store()?.read_or_last_known(|tx| locator.find(tx, &snapshot, Timestamp::now()))
+    }
+
+    /// Applies cancels and switch-offs together. If the state takes no write, they take effect all
+    /// the same, and are stored before anything else is.
+    pub async fn apply_endings(
+        &self,
+        events: Vec<(Locator, MachineEvent)>,
+    ) -> Result<Vec<Applied>> {
+        let has_effect = |record: &MachineRecord, event: &MachineEvent| {
+            record.machine().operation.is_some() || !matches!(event, MachineEvent::Cancelled { .. })
+        };
+        let (store, wanted) = (self.store()?, events.clone());
+        let written = self.write(self.snapshot(), move |writer| {
+            let mut all = Vec::new();
+            for (locator, event) in wanted {
+                let record = writer.find(locator)?;
+                if has_effect(&record, &event) {
+                    all.push(writer.apply(&record, event)?);
+                }
+            }
+            Ok(all)
+        });
+        let refusal = match written.await {
+            Err(refusal) if store.is_failing() => refusal,
+            written => return written,
+        };
+        let (mut all, mut deferred, now) = (Vec::new(), Vec::new(), Timestamp::now());
+        for (locator, event) in events {
+            let record = self.last_known_record(&locator)?;
+            let applied = boot::apply(&record, event.clone(), now)?;
+            if applied.changed && record.is_stored() && has_effect(&record, &event) {
+                deferred.push(DeferredEvent::new(&record, event, now).ok_or(refusal.clone())?);
+                all.push(applied);
+            }
+        }
+        state::aside(|| store.deferred().add(deferred))?;
+        all.iter().for_each(|applied| self.presence.wake(applied.record.id()));
+        Ok(all)
     }
 
     /// Reads a record, and stores its new name first if the catalog has changed that.

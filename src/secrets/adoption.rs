@@ -46,7 +46,7 @@ impl Secrets {
             return Ok(());
         };
         if store.read(|tx| adoptable(tx, &snapshot))?.is_empty() {
-            return Ok(());
+            return self.bind_bmc_passwords().await;
         }
         let key = self.keys.loaded()?.sealing.clone();
         let resealed = self.records.write(snapshot, move |writer| {
@@ -70,6 +70,6 @@ impl Secrets {
             Ok(ids)
         });
         resealed.await?.into_iter().for_each(|id| self.presence.wake(id));
-        Ok(())
+        self.bind_bmc_passwords().await
     }
 }

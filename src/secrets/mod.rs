@@ -1,6 +1,7 @@
 //! Secrets, which go in and are only ever delivered.
 
 mod adoption;
+mod bmc_passwords;
 mod following;
 mod groups;
 
@@ -12,7 +13,7 @@ use crate::{
     boot::{Cause, MachineEvent, MachineRecord, MachineRef, Refusal, Result, SecretAccess},
     host,
     keys::Keys,
-    model::{Identifier, Outcome, Sensitive, Stage, Timestamp},
+    model::{Identifier, Outcome, Stage, Timestamp},
     presence::Presence,
     records::{Records, Writer},
     state::{Owner, StoredSecret, Tx},
@@ -22,7 +23,6 @@ use crate::{
 
 const MAX_BYTES: usize = 256 * 1024;
 const MAX_EACH: usize = 64;
-const PASSWORD: &str = "password";
 /// Comes before the name of an orphan's owner once other hardware has that name. An orphan is a
 /// secret that schema 1 stored under a name, and that no machine has adopted.
 const FORMER: &str = "former/";
@@ -322,37 +322,5 @@ impl Secrets {
         cleared: Option<SecretAccess>,
     ) -> Option<Vec<String>> {
         Some(self.stored_for(subject?, &cleared?).ok()?.into_keys().collect())
-    }
-
-    pub async fn set_bmc_password(
-        &self,
-        subject: &MachineRef,
-        password: Option<&Sensitive>,
-    ) -> Result<()> {
-        if password.is_none() && !self.records.has_state() {
-            return Ok(());
-        }
-        let (key, subject, password) =
-            (self.keys.loaded()?.sealing.clone(), subject.clone(), password.cloned());
-        let stored = self.records.write(self.records.snapshot(), move |writer| {
-            let Some(password) = password else {
-                return Ok(writer.tx.delete_bmc_password(writer.find(&subject)?.machine())?);
-            };
-            let record = with_id(writer, &subject)?;
-            let held = (Owner::Bmc(record.id()), of_machine(writer.tx, &record, Owner::Bmc)?);
-            store(writer.tx, &key, held, (PASSWORD.into(), password.expose().as_bytes(), None))
-                .map(drop)
-        });
-        stored.await
-    }
-}
-
-impl Secrets {
-    pub fn bmc_password(&self, subject: &MachineRef) -> Result<Option<Sensitive>> {
-        let Ok(store) = self.records.store() else { return Ok(None) };
-        let record = self.records.record_of(&self.records.snapshot(), subject)?;
-        let stored = store.read(|tx| of_machine(tx, &record, Owner::Bmc))?.remove(PASSWORD);
-        let opened = stored.map(|stored| self.open(&stored)).transpose()?;
-        Ok(opened.map(|password| String::from_utf8_lossy(&password).into_owned().into()))
     }
 }

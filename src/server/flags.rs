@@ -84,6 +84,9 @@ pub struct Flags {
     /// A name or address for the server's own certificate, beyond this host's; it repeats
     #[arg(long, value_name = "HOST", help_heading = "gRPC")]
     pub server_name: Vec<String>,
+    /// A directory whose files a remote admin may name as a BMC's password_file, kg_file or tls_ca_file [default: none]
+    #[arg(long, value_name = "DIR", help_heading = "gRPC")]
+    pub remote_bmc_files: Option<PathBuf>,
 
     /// Speak HTTPS on --address
     #[arg(long, help_heading = "HTTPS and signatures")]
@@ -126,10 +129,10 @@ pub struct Flags {
     /// What agents are told [default: that port, on the host that their config came from]
     #[arg(long, value_name = "HOST:PORT", value_parser = host_and_port, help_heading = "Identity")]
     pub public_agent_address: Option<String>,
-    /// The key that encrypts secrets, which is made if it is absent [default: secret.key in the state directory]
+    /// The key that seals secrets and keys, which is made if it is absent [default: secret.key in the state directory]
     #[arg(long, value_name = "FILE", help_heading = "Identity")]
     pub secret_key_file: Option<PathBuf>,
-    /// If that key is lost, delete the secrets and stored BMC passwords, and start
+    /// If that key is lost, delete the secrets, the stored BMC passwords and the server's keys, and start
     #[arg(long, help_heading = "Identity")]
     pub discard_secrets: bool,
     /// How many undeclared machines are remembered; as many again with a token in use, and as many installed

@@ -129,7 +129,6 @@ pub async fn start(
         );
         from_flags = simple_subnets(flags, &interfaces, has_subnets)?;
         settings.subnets = with_file(&from_flags, config)?;
-        parts.leases.load_leases().context("cannot lease addresses")?;
     } else if has_subnets || (mode.is_none() && !flags.dhcp_interface.is_empty()) {
         tracing::warn!("no addresses are leased; pass --dhcp server for that");
     }
@@ -145,6 +144,9 @@ pub async fn start(
         shutdown.spawn(server.run(shutdown.begun()));
     }
     parts.settings.network.store(Arc::new(settings));
+    if mode == Some(Mode::Server) {
+        parts.leases.load_leases().context("cannot lease addresses")?;
+    }
 
     let Some(mode) = mode else { return Ok(()) };
     let options =

@@ -89,7 +89,9 @@ async fn start(flags: &Flags, config: Option<&ConfigFile>) -> anyhow::Result<Arc
     };
     let state_path = flags.state_path.clone().unwrap_or_else(|| data_path.join("state"));
     let store = match flags.database.as_deref().filter(|url| !url.is_empty()) {
-        Some(url) => Some(Store::join(StateDir::lock(&state_path)?, maintenance::connect(url)?)?),
+        Some(url) => {
+            Some(Store::join_to_serve(StateDir::lock(&state_path)?, maintenance::parse_url(url)?)?)
+        }
         None => open_state(&state_path)?,
     };
     let state_dir = store.as_ref().map(|store| store.dir().to_owned());
@@ -116,11 +118,6 @@ async fn start(flags: &Flags, config: Option<&ConfigFile>) -> anyhow::Result<Arc
         (snapshot.groups.list().len(), snapshot.profiles.len(), snapshot.machines.iter().count());
     let source = if is_replica { "the database".into() } else { data_path.display().to_string() };
     tracing::info!("loaded {source}: groups {groups}, profiles {profiles}, machines {machines}");
-    if is_replica && groups == 0 && data_path.join("groups").exists() {
-        tracing::warn!(
-            "a replica does not read its data directory; `rackboot database sync` loads one"
-        );
-    }
 
     if state_dir.is_some() {
         agents::start(flags, &parts).await?;
@@ -128,6 +125,7 @@ async fn start(flags: &Flags, config: Option<&ConfigFile>) -> anyhow::Result<Arc
     admin::start(&flags.admin, || certificates::for_page(flags, &parts.keys), &parts).await?;
     network::start(&flags.network, flags.dns.name_service(), config, &parts).await?;
     dns::start(&flags.dns, &flags.network.dhcp_interface, &parts).await?;
+    parts.state.store().iter().for_each(|store| store.started());
     tracing::info!("serving {} on {}", if flags.web_ssl { "HTTPS" } else { "HTTP" }, web.address);
     let routes = http::Routes {
         assets: parts.assets.clone(),

@@ -44,6 +44,7 @@ pub fn settings(flags: &Flags, web: SocketAddr, assets_path: Option<PathBuf>) ->
         public_agent_address: flags.public_agent_address.clone(),
         secret_key_file: flags.secret_key_file.clone(),
         discard_secrets: flags.discard_secrets,
+        remote_bmc_files: flags.remote_bmc_files.clone(),
         agent_address: flags.agent_address.clone().unwrap_or(agent_address),
         network: Default::default(),
     };

@@ -39,6 +39,8 @@ pub struct Settings {
     pub secret_key_file: Option<PathBuf>,
     /// Drops the secrets if that key does not open them, and does not refuse to start.
     pub discard_secrets: bool,
+    /// The directory whose files a remote caller may name in a `bmc` section.
+    pub remote_bmc_files: Option<PathBuf>,
     /// Where agents are listened for.
     pub agent_address: String,
     pub network: ArcSwap<NetworkSettings>,
@@ -69,6 +71,7 @@ impl Settings {
             public_agent_address: None,
             secret_key_file: None,
             discard_secrets: false,
+            remote_bmc_files: None,
             agent_address: String::new(),
             network: ArcSwap::default(),
         }

@@ -27,6 +27,14 @@ impl Tx<'_> {
         self.catalog_where("SELECT * FROM catalog WHERE revision > ? ORDER BY key", revision)
     }
 
+    /// The groups that `database move` brought from files, and that nothing has stored since.
+    pub fn moved_groups(&self) -> Result<Vec<String>> {
+        let sql = "SELECT key FROM catalog WHERE revision = 1 AND key LIKE 'groups/%' \
+                   AND EXISTS (SELECT 1 FROM audit WHERE action = 'move') \
+                   AND key NOT IN (SELECT target FROM audit WHERE action = 'put' AND result = 'done')";
+        self.rows(sql, (), |row| row.get(0))
+    }
+
     /// `None` if it is deleted.
     pub fn catalog_row(&self, key: &str) -> Result<Option<CatalogRow>> {
         let sql = "SELECT * FROM catalog WHERE key = ? AND deleted_until IS NULL";

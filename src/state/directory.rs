@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError},
-    io::{self, ErrorKind},
+    io::{self, ErrorKind, Write},
     os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt},
     path::{Path, PathBuf},
 };
@@ -13,6 +13,9 @@ use crate::host::{self, IfThere};
 pub const DATABASE: &str = "rackboot.db";
 /// In a replica's directory, it holds the id of the installation.
 const REPLICA: &str = "replica";
+const LOCK: &str = "lock";
+/// What SQLite needs to open a database, and more.
+const LEAST_ROOM: usize = 64 << 10;
 
 pub struct StateDir {
     path: PathBuf,
@@ -24,12 +27,31 @@ impl StateDir {
     pub fn lock(path: &Path) -> Result<Self> {
         let fail = |cause| unusable(path, cause);
         DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(fail)?;
-        let lock = private_file(&path.join("lock")).map_err(fail)?;
+        // A directory that has held state can still be read, and locked, once it takes no write.
+        let lock =
+            private_file(&path.join(LOCK)).or_else(|cause| match Self::may_hold_state(path) {
+                true => File::open(path.join(LOCK)).map_err(|_| cause),
+                false => Err(cause),
+            });
+        let lock = lock.map_err(fail)?;
         match lock.try_lock() {
             Ok(()) => Ok(Self { path: path.canonicalize().map_err(fail)?, lock }),
             Err(TryLockError::WouldBlock) => Err(StateError::Locked(path.to_owned())),
             Err(TryLockError::Error(cause)) => Err(fail(cause)),
         }
+    }
+
+    pub fn is_in_use(path: &Path) -> bool {
+        let tried = File::open(path.join(LOCK)).map(|lock| lock.try_lock_shared());
+        matches!(tried, Ok(Err(TryLockError::WouldBlock)))
+    }
+
+    /// No connection to the database may be open, since closing a file frees its locks.
+    pub(super) fn try_write(&self) -> Result<()> {
+        let opened = OpenOptions::new().write(true).open(self.path.join(DATABASE));
+        let written =
+            opened.and_then(|_| tempfile::tempfile_in(&self.path)?.write_all(&[0; LEAST_ROOM]));
+        written.map_err(|cause| StateError::Database(cause.to_string()))
     }
 
     /// Absolute, with no symbolic link in it.

@@ -15,13 +15,8 @@ impl Tx<'_> {
     pub fn put_private_key(&self, name: &str, key: &[u8]) -> Result<()> {
         let sql =
             "INSERT INTO private_keys VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET value = ?2";
-        self.execute(sql, (name, self.seal(name, key)?)).map(drop)
-    }
-
-    /// The same, for one that other replicas hold in memory.
-    pub fn change_private_key(&self, name: &str, key: &[u8]) -> Result<()> {
         self.announce(ChangeNotification::SigningKeys);
-        self.put_private_key(name, key)
+        self.execute(sql, (name, self.seal(name, key)?)).map(drop)
     }
 
     /// The key of this name, which is `first` if there was none.

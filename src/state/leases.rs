@@ -67,7 +67,7 @@ impl Tx<'_> {
         Ok(refused)
     }
 
-    fn put_lease(&self, address: IpAddr, lease: Option<&Lease>) -> Result<()> {
+    pub(super) fn put_lease(&self, address: IpAddr, lease: Option<&Lease>) -> Result<()> {
         let address = address.to_string();
         let Some(Lease { client, mac, hostname, state, expires, .. }) = lease else {
             return self.execute("DELETE FROM leases WHERE address = ?", [address]).map(drop);

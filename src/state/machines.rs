@@ -51,14 +51,22 @@ impl Tx<'_> {
         Ok(Found { by_mac, by_name })
     }
 
+    fn with_deferred(&self, record: MachineRecord) -> MachineRecord {
+        match self.deferred {
+            Some(deferred) => deferred.apply_to(record).0,
+            None => record,
+        }
+    }
+
     fn with_latest_boot(&self, record: MachineRecord) -> Result<MachineRecord> {
         let MachineState { id, boots, .. } = *record.machine();
         if boots == 0 {
-            return Ok(record);
+            return Ok(self.with_deferred(record));
         }
         let sql = "SELECT record FROM boots WHERE machine = ? AND number = ?";
         let stored: Option<String> = self.row(sql, (id, boots), |row| row.get(0))?;
-        Ok(record.with_latest_boot(stored.as_deref().map(serde_json::from_str).transpose()?))
+        let boot = stored.as_deref().map(serde_json::from_str).transpose()?;
+        Ok(self.with_deferred(record.with_latest_boot(boot)))
     }
 
     fn record_where(&self, sql: &str, value: impl Param) -> Result<Option<MachineRecord>> {

@@ -30,7 +30,7 @@ pub enum ChangeNotification {
     Lease(IpAddr),
     Machine(i64),
     Automation,
-    /// The count of transactions that have changed a machine.
+    /// The count of transactions that have changed a machine, a lease, a revocation or the catalog.
     Revision(i64),
     /// From another replica's memory, and stored nowhere. These keep their order.
     #[serde(rename = "Word")]

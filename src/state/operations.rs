@@ -8,11 +8,18 @@ const KEPT_EACH: u32 = 50;
 /// An operation, and the id of its machine.
 pub type StoredOperation = (i64, Operation);
 
-fn operation(row: &Row<'_>) -> Result<StoredOperation> {
-    Ok((row.get(0)?, serde_json::from_str(&row.get::<String>(1)?)?))
-}
-
 impl Tx<'_> {
+    fn operation_in(&self, row: &Row<'_>) -> Result<StoredOperation> {
+        let (machine, stored): StoredOperation =
+            (row.get(0)?, serde_json::from_str(&row.get::<String>(1)?)?);
+        let deferred =
+            self.deferred.filter(|all| stored.outcome.is_none() && all.concerns(machine));
+        let Some(deferred) = deferred else { return Ok((machine, stored)) };
+        let record = Tx::new(self.db).record_of_row(machine)?;
+        let mut ended = record.into_iter().flat_map(|record| deferred.apply_to(record).1);
+        Ok((machine, ended.find(|ended| ended.id == stored.id).unwrap_or(stored)))
+    }
+
     pub(super) fn put_operation(&self, machine: i64, operation: &Operation) -> Result<()> {
         let is_live = operation.outcome.is_none();
         let deadline = is_live.then(|| operation.deadline().0);
@@ -31,14 +38,16 @@ impl Tx<'_> {
     }
 
     pub fn operation(&self, id: &str) -> Result<Option<StoredOperation>> {
-        self.row("SELECT machine, record FROM operations WHERE id = ?", [id], operation)
+        self.row("SELECT machine, record FROM operations WHERE id = ?", [id], |row| {
+            self.operation_in(row)
+        })
     }
 
     /// The newest first.
     pub fn operations_of(&self, machine: i64, limit: u32) -> Result<Vec<StoredOperation>> {
         let sql = "SELECT machine, record FROM operations WHERE machine = ? \
                    ORDER BY created DESC, deadline IS NULL LIMIT ?";
-        self.rows(sql, (machine, limit), operation)
+        self.rows(sql, (machine, limit), |row| self.operation_in(row))
     }
 
     /// A page of those that were created before this time and id, the newest first.
@@ -53,7 +62,7 @@ impl Tx<'_> {
             "SELECT machine, record FROM operations WHERE {live} (created, id) < (?, ?) \
              ORDER BY created DESC, id DESC LIMIT ?"
         );
-        self.rows(&sql, (created.0, id, limit), operation)
+        self.rows(&sql, (created.0, id, limit), |row| self.operation_in(row))
     }
 
     /// The ids of the machines whose operation has not ended, and must have by this time.
@@ -69,10 +78,8 @@ impl Tx<'_> {
     }
 
     pub fn live_operations(&self) -> Result<Vec<StoredOperation>> {
-        self.rows(
-            "SELECT machine, record FROM operations WHERE deadline IS NOT NULL",
-            (),
-            operation,
-        )
+        self.rows("SELECT machine, record FROM operations WHERE deadline IS NOT NULL", (), |row| {
+            self.operation_in(row)
+        })
     }
 }

@@ -1,6 +1,6 @@
 //! The state of a server that may have none.
 
-use super::{LastKnown, Store};
+use super::{LastKnown, MEANWHILE, Store};
 use crate::boot::{Refusal, Result};
 
 /// Empty on a read-only data directory.
@@ -24,6 +24,11 @@ impl State {
 
     pub fn last_known(&self) -> Option<&LastKnown> {
         self.0.as_ref()?.last_known()
+    }
+
+    /// Why the state takes no write, and what that means.
+    pub fn fault(&self) -> Option<String> {
+        Some(format!("{}. {MEANWHILE}", self.0.as_ref()?.fault()?))
     }
 
     /// The answer to whatever needs a state.

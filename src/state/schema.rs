@@ -144,7 +144,7 @@ pub(super) fn migrate_shared(tx: &Tx<'_>) -> Result<()> {
     Ok(())
 }
 
-/// How many transactions have changed a machine. It fails if the tables are another release's.
+/// How many transactions have changed what must not be lost. It fails if the tables are another release's.
 pub(super) fn revision(tx: &Tx<'_>) -> Result<i64> {
     let sql = "SELECT * FROM rackboot_schema";
     let found = tx.row(sql, (), |row| match known(row.get(0)?)? == MIGRATIONS.len() {

@@ -1,6 +1,6 @@
 //! Sealed secrets. Nothing here can open one.
 
-use super::{Result, Tx, tx::Row};
+use super::{ChangeNotification, Result, Tx, tx::Row};
 use crate::model::Timestamp;
 
 /// No machine's name can start with it.
@@ -22,7 +22,7 @@ pub enum Owner {
 }
 
 impl Owner {
-    fn columns(&self) -> [String; 2] {
+    pub(super) fn columns(&self) -> [String; 2] {
         let scope = |is_bmc| if is_bmc { "bmc" } else { "machine" }.to_owned();
         match self {
             Self::Machine(id) => [scope(false), format!("{ID_MARK}{id}")],
@@ -47,7 +47,7 @@ pub struct StoredSecret {
     pub owner: Owner,
     pub name: String,
     pub sealed: Vec<u8>,
-    /// The unit to restart when it changes, or empty.
+    /// The unit to restart when it changes, or empty. For a BMC's password, where it may be sent.
     pub restart: String,
     pub changed: Timestamp,
 }
@@ -94,10 +94,23 @@ impl Tx<'_> {
         self.row("SELECT * FROM secrets LIMIT 1", (), secret)
     }
 
+    /// The BMC passwords that an earlier release stored with no destination.
+    pub fn unbound_passwords(&self) -> Result<Vec<StoredSecret>> {
+        self.rows("SELECT * FROM secrets WHERE scope = 'bmc' AND restart = ''", (), secret)
+    }
+
+    /// Replicas keep those for an outage.
+    fn announce_password(&self, owner: &Owner) {
+        if let Owner::Bmc(id) = owner {
+            self.announce(ChangeNotification::Machine(*id));
+        }
+    }
+
     pub fn put_secret(&self, secret: &StoredSecret) -> Result<()> {
         let sql = "INSERT INTO secrets VALUES (?1, ?2, ?3, ?4, ?5, ?6) \
                    ON CONFLICT (scope, owner, name) DO UPDATE SET sealed = ?4, restart = ?5, changed = ?6";
         let StoredSecret { owner, name, sealed, restart, changed } = secret;
+        self.announce_password(owner);
         let [scope, owner] = owner.columns();
         self.execute(sql, (scope, owner, name, sealed, restart, changed.0)).map(drop)
     }
@@ -105,6 +118,7 @@ impl Tx<'_> {
     /// With no name, all of the owner's. Returns how many there were.
     pub fn delete_secrets(&self, owner: &Owner, name: Option<&str>) -> Result<usize> {
         let sql = "DELETE FROM secrets WHERE scope = ? AND owner = ? AND name = coalesce(?, name)";
+        self.announce_password(owner);
         let [scope, owner] = owner.columns();
         self.execute(sql, (scope, owner, name))
     }

@@ -7,17 +7,22 @@ use std::{
     panic::{AssertUnwindSafe, catch_unwind},
     path::Path,
     sync::{Arc, mpsc},
-    thread,
+    thread::{self, ThreadId},
     time::{Duration, Instant},
 };
 
+use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::{
-    Database, LastKnown, Lock, Result, StateDir, StateError, Tx, embedded, locks::Locks,
+    Database, DatabaseUrl, LastKnown, Lock, Result, StateDir, StateError, Tx,
+    deferred::Deferred,
+    embedded,
+    health::{Health, disk_fault},
+    locks::Locks,
     sealing::SharedKey,
 };
-use crate::token::SealingKey;
+use crate::{model::Timestamp, token::SealingKey};
 
 /// Writes that may wait at once. Beyond it, callers are refused and not queued.
 const QUEUE: usize = 16_384;
@@ -46,7 +51,7 @@ type Batch<'a> = &'a mut dyn FnMut(&Tx<'_>) -> Result<()>;
 
 enum Engine {
     Embedded(embedded::Reader),
-    Shared(Arc<Database>, LastKnown),
+    Shared(Arc<Database>, Arc<LastKnown>),
 }
 
 #[derive(Clone)]
@@ -56,35 +61,86 @@ pub struct Store {
     dir: Arc<StateDir>,
     locks: Locks,
     key: SharedKey,
+    deferred: Arc<Deferred>,
+    health: Arc<Health>,
+    /// The thread that is starting a replica. Its reads fall back on what was last known.
+    starter: Arc<Mutex<Option<ThreadId>>>,
     /// Each waiting write holds a clone.
     waiting: Arc<()>,
 }
 
 impl Store {
     pub fn open(dir: StateDir) -> Result<Self> {
+        let dir = Arc::new(dir);
         let (mut writer, reader) = embedded::open(&dir)?;
-        Self::start(dir, Engine::Embedded(reader), BATCH, move |batch| writer.write(batch))
+        let deferred = Arc::new(Deferred::open(dir.path()));
+        Self::start((dir, deferred), Engine::Embedded(reader), BATCH, move |batch| {
+            writer.write(batch)
+        })
     }
 
     /// Becomes one of the replicas that share a database.
     pub fn join(dir: StateDir, database: Database) -> Result<Self> {
-        database.admit(&dir)?;
-        let database = Arc::new(database);
-        let engine = Engine::Shared(database.clone(), LastKnown::new(&database)?);
-        Self::start(dir, engine, SHARED_BATCH, move |batch| database.write(batch))
+        let is_away = database.is_away();
+        if !is_away {
+            database.admit(&dir)?;
+        }
+        let (database, deferred) = (Arc::new(database), Arc::new(Deferred::open(dir.path())));
+        let copy = Arc::new(LastKnown::open(dir.path(), deferred.clone())?);
+        if !is_away || !copy.is_filled() {
+            database.has_seen(copy.revision()?);
+            database.write_after(|tx| copy.mend(tx), |_| Ok::<_, StateError>(()))?;
+            copy.copy_all(&database)?;
+        }
+        database.has_seen(copy.revision()?);
+        let engine = Engine::Shared(database.clone(), copy.clone());
+        Self::start((Arc::new(dir), deferred), engine, SHARED_BATCH, move |batch| {
+            database.write_after(|tx| copy.mend(tx), batch)
+        })
+    }
+
+    /// The same for a server, which starts from what it last knew if the database is away. It must
+    /// call [`Self::started`].
+    pub fn join_to_serve(dir: StateDir, url: DatabaseUrl) -> Result<Self> {
+        let installation =
+            StateDir::replica_of(dir.path())?.filter(|_| LastKnown::is_saved(dir.path()));
+        let store = Self::join(dir, Database::connect_or_wait(url, installation)?)?;
+        *store.starter.lock() = Some(thread::current().id());
+        Ok(store)
+    }
+
+    pub fn started(&self) {
+        self.starter.lock().take();
     }
 
     fn start(
-        dir: StateDir,
+        (dir, deferred): (Arc<StateDir>, Arc<Deferred>),
         engine: Engine,
         batch: usize,
         mut transact: impl FnMut(Batch<'_>) -> Result<()> + Send + 'static,
     ) -> Result<Self> {
         let (jobs, queue) = mpsc::sync_channel(QUEUE);
-        let key = SharedKey::default();
-        let own_key = key.clone();
+        let (locks, waiting, key, health, starter) = Default::default();
+        let store = Self {
+            jobs,
+            engine: Arc::new(engine),
+            dir,
+            locks,
+            waiting,
+            key,
+            deferred,
+            health,
+            starter,
+        };
+        let (key, deferred, health) =
+            (store.key.clone(), store.deferred.clone(), store.health.clone());
         let mut transact = move |batch: Batch<'_>| {
-            transact(&mut |tx| tx.with_key(own_key.get().map(Arc::as_ref), &mut *batch))
+            let mut taken = Default::default();
+            let committed = transact(&mut |tx| {
+                taken = tx.store_deferred(&deferred)?;
+                tx.with_key(key.get().map(Arc::as_ref), &mut *batch)
+            });
+            committed.inspect(|()| deferred.forget(taken)).inspect_err(|error| health.failed(error))
         };
         let spawned = thread::Builder::new().name("state".into()).spawn(move || {
             while let Ok(first) = queue.recv() {
@@ -95,9 +151,45 @@ impl Store {
                 }
             }
         });
-        spawned.map_err(|error| StateError::Database(error.to_string()))?;
-        let (locks, waiting) = Default::default();
-        Ok(Self { jobs, engine: Arc::new(engine), dir: Arc::new(dir), locks, key, waiting })
+        spawned.map(|_| store).map_err(|error| StateError::Database(error.to_string()))
+    }
+
+    /// Why the state takes no write, if it does not.
+    pub fn fault(&self) -> Option<StateError> {
+        let failure =
+            self.health.last_failure().filter(|error| !matches!(error, StateError::Away(_)));
+        match self.shared() {
+            Some(database) => database.outage().or(failure),
+            None => disk_fault(self.dir()).or(failure),
+        }
+    }
+
+    /// Whether a write has failed since the last [`Self::probe`] that succeeded.
+    pub fn is_failing(&self) -> bool {
+        self.health.last_failure().is_some()
+    }
+
+    /// Makes a write that cannot be empty, to learn whether the state takes any.
+    pub async fn probe(&self) -> Result<()> {
+        let written = self.write(|tx| tx.put_last_written(Timestamp::now())).await;
+        written.inspect(|()| self.health.recovered()).inspect_err(|error| self.health.failed(error))
+    }
+
+    pub fn deferred(&self) -> &Deferred {
+        &self.deferred
+    }
+
+    /// What whoever cancels must know while that is not stored.
+    pub fn deferral_warning(&self) -> Option<&'static str> {
+        match (self.deferred.is_in_memory_only()?, self.shared()) {
+            (false, None) => None,
+            (true, None) => Some(
+                "the state takes no write, so this is in the server's memory only; if it restarts before its disk is mended, cancel again",
+            ),
+            (_, Some(_)) => Some(
+                "the database is away, so only this replica knows; if another can still reach the database, cancel there too",
+            ),
+        }
     }
 
     pub fn dir(&self) -> &Path {
@@ -150,21 +242,44 @@ impl Store {
         &self,
         work: impl FnOnce(&Tx<'_>) -> std::result::Result<T, E>,
     ) -> std::result::Result<T, E> {
-        let work = |tx: &Tx<'_>| tx.with_key(self.key().map(Arc::as_ref), work);
+        let work = |tx: &Tx<'_>| work(&self.view(tx));
         match &*self.engine {
             Engine::Embedded(reader) => reader.read(false, work),
+            Engine::Shared(database, copy)
+                if database.is_away() && *self.starter.lock() == Some(thread::current().id()) =>
+            {
+                copy.read(work)
+            }
             Engine::Shared(database, _) => database.read(work),
         }
     }
 
-    /// The same, and quicker for a machine that has asked before. A commit may wait for it, so
+    fn view<'a>(&'a self, tx: &'a Tx<'_>) -> Tx<'a> {
+        tx.view(self.key().map(Arc::as_ref), &self.deferred)
+    }
+
+    /// The same, from a replica's own copy if its database does not answer.
+    pub fn read_or_last_known<T, E: From<StateError>>(
+        &self,
+        work: impl Fn(&Tx<'_>) -> std::result::Result<T, E>,
+    ) -> std::result::Result<T, E> {
+        let answered = self.read(|tx| Ok::<_, StateError>(work(tx)));
+        match (answered, self.last_known()) {
+            (Ok(Err(_)), Some(copy)) if self.fault().is_some() => copy.read(work),
+            (Ok(result), _) => result,
+            (Err(_), Some(copy)) => copy.read(work),
+            (Err(error), None) => Err(error.into()),
+        }
+    }
+
+    /// The same as [`Self::read`], and quicker for a machine that has asked before. A commit may wait for it, so
     /// `work` must be short.
     pub fn recall<T, E: From<StateError>>(
         &self,
         work: impl FnOnce(&Tx<'_>) -> std::result::Result<T, E>,
     ) -> std::result::Result<T, E> {
         match &*self.engine {
-            Engine::Embedded(reader) => reader.read(true, work),
+            Engine::Embedded(reader) => reader.read(true, |tx| work(&self.view(tx))),
             Engine::Shared(..) => self.read(work),
         }
     }
@@ -238,10 +353,6 @@ fn commit(
     let (mut jobs, mut replies) = ([first].into_iter().chain(rest), Vec::new());
     let committed = transact(&mut |tx| jobs.try_for_each(|job| job.run_in(tx, &mut replies)));
     if let Err(error) = &committed {
-        // An outage is logged once, where it is noticed.
-        if !matches!(error, StateError::Away(_)) {
-            tracing::error!("cannot write to the state database: {error}");
-        }
         replies.extend(jobs.map(|job| (job.run)(Err(error.clone())).1));
     }
     let count = replies.len();

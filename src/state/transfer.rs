@@ -31,6 +31,52 @@ pub(super) const TABLES: [(&str, &str, usize); 14] = [
 const COUNTED: [&str; 2] = ["machines", "audit"];
 const PAGE: usize = 1000;
 
+/// Some rows of a table, as they are stored.
+pub(super) struct Rows {
+    table: &'static str,
+    filter: &'static str,
+    values: Vec<Value>,
+    pub rows: Vec<Vec<Value>>,
+}
+
+impl Rows {
+    /// `values` are the parameters of `filter`.
+    pub fn read(
+        tx: &Tx<'_>,
+        table: &'static str,
+        filter: &'static str,
+        values: Vec<Value>,
+    ) -> Result<Self> {
+        let sql = format!("SELECT * FROM {table} WHERE {filter}");
+        let rows =
+            tx.rows(&sql, values.clone(), |row| (0..row.width()).map(|at| row.get(at)).collect())?;
+        Ok(Self { table, filter, values, rows })
+    }
+
+    pub fn read_whole(
+        tx: &Tx<'_>,
+        tables: impl IntoIterator<Item = &'static str>,
+    ) -> Result<Vec<Self>> {
+        tables.into_iter().map(|table| Self::read(tx, table, "true", Vec::new())).collect()
+    }
+
+    /// Puts them in place of those that the same filter finds in an embedded database.
+    pub fn replace_in(&self, tx: &Tx<'_>) -> Result<()> {
+        tx.execute(
+            &format!("DELETE FROM {} WHERE {}", self.table, self.filter),
+            self.values.clone(),
+        )?;
+        self.add_to(tx)
+    }
+
+    pub fn add_to(&self, tx: &Tx<'_>) -> Result<()> {
+        let Some(first) = self.rows.first() else { return Ok(()) };
+        let marks = vec!["?"; first.len()].join(", ");
+        let sql = format!("INSERT OR REPLACE INTO {} VALUES ({marks})", self.table);
+        tx.execute_each(&sql, self.rows.iter().cloned()).map(drop)
+    }
+}
+
 impl Tx<'_> {
     /// This state must be empty, and the keys of the other sealed.
     pub fn copy_state(&self, from: &Tx<'_>) -> Result<()> {
@@ -53,7 +99,7 @@ impl Tx<'_> {
         COUNTED.iter().try_for_each(|table| self.count_from(table, from.last_id(table)?))
     }
 
-    fn last_id(&self, table: &str) -> Result<i64> {
+    pub(super) fn last_id(&self, table: &str) -> Result<i64> {
         let sql = match self.is_shared() {
             true => "SELECT pg_sequence_last_value(pg_get_serial_sequence(?, 'id'))",
             false => "SELECT seq FROM sqlite_sequence WHERE name = ?",
@@ -61,7 +107,7 @@ impl Tx<'_> {
         Ok(self.row(sql, [table], |row| row.get::<Option<i64>>(0))?.flatten().unwrap_or(0))
     }
 
-    fn count_from(&self, table: &str, last: i64) -> Result<()> {
+    pub(super) fn count_from(&self, table: &str, last: i64) -> Result<()> {
         if self.is_shared() {
             let sql = "SELECT setval(pg_get_serial_sequence(?, 'id'), ?)";
             return self.execute(sql, (table, last.max(1))).map(drop);

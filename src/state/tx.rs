@@ -9,6 +9,7 @@ use rusqlite::{
     types::{FromSql, Value},
 };
 
+use super::deferred::Deferred;
 use super::{ChangeNotification, Result, StateError, memo::Memo, params::Params, postgres};
 use crate::token::SealingKey;
 
@@ -26,6 +27,8 @@ pub struct Tx<'a> {
     pub(super) memo: Option<&'a Memo>,
     /// The secret key of an embedded database.
     pub(super) key: Option<&'a SealingKey>,
+    /// What a read must see as if it were stored.
+    pub(super) deferred: Option<&'a Deferred>,
 }
 
 pub(super) enum Row<'a> {
@@ -34,6 +37,13 @@ pub(super) enum Row<'a> {
 }
 
 impl Row<'_> {
+    pub fn width(&self) -> usize {
+        match self {
+            Self::Embedded(row) => row.as_ref().column_count(),
+            Self::Shared(values) => values.len(),
+        }
+    }
+
     pub fn get<T: FromSql>(&self, column: usize) -> Result<T> {
         match self {
             Self::Embedded(row) => Ok(row.get(column)?),
@@ -47,7 +57,7 @@ impl Row<'_> {
 
 impl<'a> Tx<'a> {
     pub(super) fn new(db: Db<'a>) -> Self {
-        Self { db, notifications: RefCell::default(), memo: None, key: None }
+        Self { db, notifications: RefCell::default(), memo: None, key: None, deferred: None }
     }
 
     /// The same transaction, able to seal and unseal. PostgreSQL's connections have their key.
@@ -60,6 +70,15 @@ impl<'a> Tx<'a> {
             Db::Embedded(_) => work(&Tx { memo: self.memo, key, ..Tx::new(self.db) }),
             Db::Shared(_) => work(self),
         }
+    }
+
+    /// The same transaction, for reading only.
+    pub(super) fn view<'b>(
+        &'b self,
+        key: Option<&'b SealingKey>,
+        deferred: &'b Deferred,
+    ) -> Tx<'b> {
+        Tx { memo: self.memo, key, deferred: Some(deferred), ..Tx::new(self.db) }
     }
 
     pub(super) fn is_shared(&self) -> bool {

@@ -1,6 +1,10 @@
 //! The one writer of machines' records.
 
-use super::{Result, StateError, Tx, secrets::Owner};
+use super::{
+    Result, StateError, Tx,
+    deferred::{Deferred, Taken},
+    secrets::Owner,
+};
 use crate::{
     boot::{self, Applied, Cancellation, Effect, MachineEvent, MachineRecord, Refusal},
     model::{Event, Timestamp},
@@ -53,6 +57,17 @@ impl Tx<'_> {
             names.push(record.machine().name.clone());
         }
         Ok(names)
+    }
+
+    pub(super) fn store_deferred(&self, all: &Deferred) -> Result<Taken> {
+        let (events, audit) = all.all();
+        for deferred in &events {
+            let Some(record) = self.record_of_row(deferred.machine)? else { continue };
+            let Some(event) = deferred.event_for(&record) else { continue };
+            self.apply_offline(&record, event, deferred.at)?;
+        }
+        audit.iter().try_for_each(|entry| self.add_audit(entry).map(drop))?;
+        Ok((events.len(), audit.len()))
     }
 
     /// For an event that is never refused, where no timeline is there to take its notes.

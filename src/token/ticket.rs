@@ -25,11 +25,19 @@ pub enum Purpose {
     Join,
 }
 
-pub struct TicketKey(hmac::Key);
+pub struct TicketKey {
+    current: hmac::Key,
+    /// They issue nothing, and what they issued still counts.
+    former: Vec<Self>,
+}
 
 impl TicketKey {
     pub fn new(secret: &[u8]) -> Self {
-        Self(hmac::Key::new(hmac::HMAC_SHA256, secret))
+        Self { current: hmac::Key::new(hmac::HMAC_SHA256, secret), former: Vec::new() }
+    }
+
+    pub fn with_former<'a>(self, secrets: impl Iterator<Item = &'a [u8]>) -> Self {
+        Self { former: secrets.map(Self::new).collect(), ..self }
     }
 
     pub fn issue(&self, purpose: Purpose, boot_id: &str) -> Sensitive {
@@ -41,13 +49,13 @@ impl TicketKey {
             Purpose::DiskByMac => "disk-by-mac",
             Purpose::Join => "join",
         };
-        let tag = hmac::sign(&self.0, format!("{label} {boot_id}").as_bytes());
+        let tag = hmac::sign(&self.current, format!("{label} {boot_id}").as_bytes());
         format!("{boot_id}{}", hex::encode(&tag.as_ref()[..TAG_BYTES])).into()
     }
 
     /// The secret of a TPM's challenge, which any replica can derive again from what it is about.
     pub fn challenge_secret(&self, about: &str) -> [u8; 32] {
-        let tag = hmac::sign(&self.0, format!("tpm {about}").as_bytes());
+        let tag = hmac::sign(&self.current, format!("tpm {about}").as_bytes());
         std::array::from_fn(|index| tag.as_ref()[index])
     }
 
@@ -69,8 +77,10 @@ impl TicketKey {
     pub fn check<'a>(&self, purpose: Purpose, ticket: &'a str) -> Option<&'a str> {
         let boot_id = ticket.get(..ticket.len().checked_sub(TAG_BYTES * 2)?)?;
         // Comparing through a second tag takes the same time wherever the two differ.
-        let want = hmac::sign(&self.0, self.issue(purpose, boot_id).expose().as_bytes());
-        hmac::verify(&self.0, ticket.as_bytes(), want.as_ref()).ok().map(|()| boot_id)
+        let want = hmac::sign(&self.current, self.issue(purpose, boot_id).expose().as_bytes());
+        let own =
+            hmac::verify(&self.current, ticket.as_bytes(), want.as_ref()).ok().map(|()| boot_id);
+        own.or_else(|| self.former.iter().find_map(|key| key.check(purpose, ticket)))
     }
 }
 

@@ -25,4 +25,4 @@ pub use request_queue::RequestQueue;
 pub use shutdown::Shutdown;
 pub use socket::{ControlSocket, connect_control};
 pub use tls::{TlsFiles, TlsServer, provider, system_roots};
-pub use trust::client_trusting;
+pub use trust::{client_trusting, public_key};

@@ -1,17 +1,21 @@
 //! TLS clients that have their own rule for which certificate a server may show.
+//!
+//! The handshake reads only the certificate's key, since older BMCs and PostgreSQL's own recipe have
+//! certificates of X.509 version 1, which the usual checks cannot parse.
 
 use std::{fmt, sync::Arc};
 
 use rustls::{
-    ClientConfig, ConfigBuilder, DEFAULT_VERSIONS, DigitallySignedStruct, Error, SignatureScheme,
-    SupportedProtocolVersion,
+    CertificateError, ClientConfig, ConfigBuilder, DEFAULT_VERSIONS, DigitallySignedStruct, Error,
+    SignatureScheme, SupportedProtocolVersion,
     client::{
         WantsClientCert,
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
     },
-    crypto::{self, WebPkiSupportedAlgorithms},
+    crypto::{WebPkiSupportedAlgorithms, verify_tls13_signature_with_raw_key},
     pki_types::{CertificateDer, ServerName, UnixTime},
 };
+use x509_parser::{parse_x509_certificate, x509::SubjectPublicKeyInfo};
 
 use super::provider;
 
@@ -46,6 +50,12 @@ pub(super) fn with_rule(
     Ok(builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier)))
 }
 
+pub fn public_key(certificate: &[u8]) -> Result<SubjectPublicKeyInfo<'_>, Error> {
+    let (_, parsed) =
+        parse_x509_certificate(certificate).map_err(|_| CertificateError::BadEncoding)?;
+    Ok(parsed.tbs_certificate.subject_pki)
+}
+
 struct Verifier(Box<Rule>, WebPkiSupportedAlgorithms);
 
 impl fmt::Debug for Verifier {
@@ -70,18 +80,28 @@ impl ServerCertVerifier for Verifier {
         &self,
         message: &[u8],
         certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
+        signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        crypto::verify_tls12_signature(message, certificate, signature, &self.1)
+        let key = public_key(certificate)?;
+        let schemes = self.1.mapping.iter().filter(|(scheme, _)| *scheme == signed.scheme);
+        // Under TLS 1.2, a scheme does not name the key's curve.
+        let is_valid = schemes.flat_map(|(_, algorithms)| *algorithms).any(|algorithm| {
+            let key = &key.subject_public_key.data;
+            algorithm.verify_signature(key, message, signed.signature()).is_ok()
+        });
+        is_valid
+            .then(HandshakeSignatureValid::assertion)
+            .ok_or(CertificateError::BadSignature.into())
     }
 
     fn verify_tls13_signature(
         &self,
         message: &[u8],
         certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
+        signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        crypto::verify_tls13_signature(message, certificate, signature, &self.1)
+        let key = public_key(certificate)?.raw.into();
+        verify_tls13_signature_with_raw_key(message, &key, signed, &self.1)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

@@ -81,7 +81,8 @@ impl Web {
                 }
             }
         };
-        let change = Change::new(known.role(), known.name(), &name);
+        let change = Change::new(known.role(), known.name(), &name)
+            .essential_if(known == PowerAction::Off.into());
         let mut progress =
             self.access.audited((actor, change), AuditResult::Accepted, begin).await?;
         while let Some(news) = progress.recv().await {
@@ -106,7 +107,7 @@ impl Web {
                     "machine {name:?} exists; choose another name"
                 )));
             }
-            self.inventory.put_machine(machine, false).await
+            self.inventory.put_machine(machine, false, actor).await
         };
         let change = Change::new(MachineAction::Declare.role(), "put", format!("machines/{name}"));
         self.access.audited((actor, change), AuditResult::Done, put).await?;

@@ -62,8 +62,8 @@ impl Scraper {
         use Lifecycle::*;
         let counts =
             self.records.store().ok().and_then(|store| store.read(|tx| tx.lifecycles()).ok());
-        let is_up = u8::from(counts.is_some()).into();
-        single(now, "rackboot_state_up", "Whether the database can be read.", is_up)?;
+        let is_up = u8::from(counts.is_some() && self.records.state.fault().is_none()).into();
+        single(now, "rackboot_state_up", "Whether the database can be read and written.", is_up)?;
         let online = self.presence.count_online() as f64;
         single(now, "rackboot_agents_online", "Agents that are checking in.", online)?;
         let Some(counts) = counts else { return Ok(()) };

@@ -68,6 +68,8 @@ struct Changes<'a> {
     behind: bool,
     /// Files of the catalog that do not load.
     faults: usize,
+    /// Why the state takes no write.
+    state_fault: Option<String>,
     machines: Vec<Summary<'a>>,
 }
 
@@ -151,6 +153,7 @@ impl Web {
                     whole,
                     behind: board.is_behind(),
                     faults,
+                    state_fault: records.state.fault(),
                     machines,
                 }))
             })

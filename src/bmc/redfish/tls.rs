@@ -8,7 +8,7 @@ use rustls::{
     pki_types::{CertificateDer, pem::PemObject},
 };
 
-use super::pinned::{Pinned, untrusted};
+use super::pinned::{check_pin, untrusted};
 use crate::{
     bmc::Cause,
     model::BmcConfig,
@@ -28,13 +28,7 @@ pub fn parse_pin(text: &str) -> Result<[u8; 32], Cause> {
 
 pub async fn client_config(config: &BmcConfig) -> Result<Arc<ClientConfig>, Cause> {
     let builder = match config.tls_pin.as_deref().map(parse_pin).transpose()? {
-        Some(fingerprint) => {
-            let algorithms = provider().signature_verification_algorithms;
-            let pinned = Arc::new(Pinned { fingerprint, algorithms });
-            let builder = ClientConfig::builder_with_provider(provider());
-            let builder = builder.with_safe_default_protocol_versions();
-            builder.map(|builder| builder.dangerous().with_custom_certificate_verifier(pinned))
-        }
+        Some(pin) => client_trusting(move |certificate, _, _, _| check_pin(certificate, pin)),
         None => {
             let roots = roots(config.tls_ca_file.as_deref()).await?;
             // This fails only when there are no authorities, and then nothing is trusted.

@@ -138,6 +138,8 @@ pub enum MachineEvent {
         is_same_hardware: bool,
     },
     AllocationRestored(Option<Allocation>),
+    /// The same hardware in the replaced state, whose boots have been copied.
+    CredentialsRestored(Box<MachineState>),
 
     TokenPresented(Box<Boot>),
     Invited {
@@ -186,6 +188,7 @@ impl MachineEvent {
                 | Allocated { .. }
                 | Invited { .. }
                 | Restored { .. }
+                | CredentialsRestored(_)
         )
     }
 }

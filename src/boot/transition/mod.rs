@@ -78,6 +78,7 @@ pub fn apply(
             ownership::restored(&mut draft, &later, is_same_hardware)
         }
         AllocationRestored(allocation) => ownership::restore_allocation(&mut draft, allocation),
+        CredentialsRestored(later) => ownership::restore_credentials(&mut draft, *later),
 
         TokenPresented(boot) => agents::token_presented(&mut draft, &boot),
         Invited { invitation, declared } => agents::invite(&mut draft, invitation, declared),

@@ -125,3 +125,15 @@ pub fn restore_allocation(draft: &mut Draft, allocation: Option<Allocation>) {
         draft.machine().tenancy = Tenancy { allocation, ..Tenancy::default() };
     }
 }
+
+/// Whatever was issued or revoked after the backup stays so.
+pub fn restore_credentials(draft: &mut Draft, later: MachineState) {
+    let machine = draft.machine();
+    // An invitation names the id that it was made for.
+    machine.invitations = if machine.id == later.id { later.invitations } else { Vec::new() };
+    (machine.boots, machine.presented, machine.revoked) =
+        (later.boots, later.presented, later.revoked);
+    (machine.key, machine.revoked_key) = (later.key, later.revoked_key);
+    (machine.addresses, machine.instance) = (later.addresses, later.instance);
+    machine.declared |= later.declared;
+}

@@ -39,7 +39,7 @@ impl v1::machines_server::Machines for Api {
         let machine =
             machine.ok_or_else(|| Status::invalid_argument("the request holds no machine"))?;
         let name = machine.name.clone();
-        self.inventory.put_machine(machine.try_into()?, replace).await?;
+        self.inventory.put_machine(machine.try_into()?, replace, &caller.0).await?;
         tracing::info!("{caller} put machines/{name}");
         Ok(Response::new(self.status.machine(&name).await?.into()))
     }
@@ -91,7 +91,7 @@ impl v1::machines_server::Machines for Api {
         };
         let rows = machines.into_iter().map(row).collect::<Result<_, _>>()?;
         let inventory::Imported { added, changed, unchanged } =
-            self.inventory.import_machines(rows, dry_run).await?;
+            self.inventory.import_machines(rows, dry_run, &caller.0).await?;
         if !dry_run {
             tracing::info!(
                 "{caller} imported machines: {} added, {} changed",

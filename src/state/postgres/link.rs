@@ -2,7 +2,10 @@
 
 use std::{
     future::poll_fn,
-    sync::{Arc, OnceLock},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering},
+    },
     time::{Duration, Instant},
 };
 
@@ -13,7 +16,7 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{
     DatabaseUrl,
-    error::cause,
+    error::{cause, is_outage},
     names::{CHANNEL, INSTALLATION, LOCK_CLASS, PRESENT},
     tls,
 };
@@ -58,6 +61,8 @@ pub struct Link {
     epoch: Mutex<std::result::Result<Arc<Epoch>, String>>,
     /// What any host must hold, once the first was seen to.
     pub installation: OnceLock<Vec<u8>>,
+    /// A host has answered, and one side would not have the other.
+    was_refused: AtomicBool,
     pub inbox: Mailbox,
     pub outbox: Mailbox,
 }
@@ -87,13 +92,22 @@ impl Epoch {
 
 impl Link {
     pub fn new(url: DatabaseUrl) -> Arc<Self> {
-        let (installation, inbox, outbox) = Default::default();
+        let (installation, was_refused, inbox, outbox) = Default::default();
         let (id, epoch) = (fastrand::i64(..) | 1, Mutex::new(Err("not connected yet".into())));
-        Arc::new(Self { url, id, epoch, installation, inbox, outbox })
+        Arc::new(Self { url, id, epoch, installation, was_refused, inbox, outbox })
     }
 
     pub fn epoch(&self) -> Result<Arc<Epoch>> {
         self.epoch.lock().clone().map_err(StateError::Away)
+    }
+
+    pub fn was_refused(&self) -> bool {
+        self.was_refused.load(Ordering::Relaxed)
+    }
+
+    fn refused(&self, cause: String) -> String {
+        self.was_refused.store(true, Ordering::Relaxed);
+        cause
     }
 
     /// `ended` is cancelled when the connection is.
@@ -104,8 +118,16 @@ impl Link {
     ) -> std::result::Result<Session, String> {
         let (name, config) = &self.url.hosts[host];
         let open = async {
-            let tls = tls::connector(&self.url.tls).map_err(|error| format!("{error:#}"))?;
-            let (client, mut connection) = config.connect(tls).await.map_err(|it| cause(&it))?;
+            let tls = tls::connector(&self.url.tls)
+                .map_err(|error| self.refused(format!("{error:#}")))?;
+            let (client, mut connection) =
+                config.connect(tls).await.map_err(|error| match is_outage(&error) {
+                    true => cause(&error),
+                    false if error.code().is_none() => {
+                        self.refused(cause(&error) + self.url.tls.advice())
+                    }
+                    false => self.refused(cause(&error)),
+                })?;
             let link = self.clone();
             let driver = AbortOnDropHandle::new(tokio::spawn(async move {
                 let _ended = ended.drop_guard();
@@ -147,7 +169,9 @@ impl Link {
             let sql = format!("SET idle_session_timeout = '15s'; {sql}");
             client.batch_execute(&sql).await.map_err(|it| cause(&it))?;
         }
-        probe(epoch).await?;
+        if let Err(cause) = probe(epoch).await {
+            return Err(if client.is_closed() { cause } else { self.refused(cause) });
+        }
         // An empty database would have every machine as never installed.
         let Some(ours) = self.installation.get() else { return Ok(()) };
         let sql = "SELECT 1 FROM settings WHERE name = $1 AND value = $2";
@@ -186,20 +210,24 @@ impl Link {
     }
 
     /// It never returns.
-    pub async fn keep(self: Arc<Self>, mut epoch: Arc<Epoch>) {
+    pub async fn keep(self: Arc<Self>, mut current: Option<Arc<Epoch>>) {
         loop {
-            let why = tokio::select! {
-                why = beat(&epoch) => why,
-                why = self.send_words(&epoch) => why,
-                () = epoch.ended.cancelled() => "the connection ended".into(),
-            };
-            let why = format!("{}: {why}", self.url.hosts[epoch.host].0);
-            tracing::error!("lost the database at {why}; serving only what needs no write");
-            *self.epoch.lock() = Err(why);
-            self.leave(&epoch);
-            // The next host comes first: one that was replaced may still say that it is the primary.
-            let (next, mut said) = (epoch.host + 1, String::new());
-            epoch = loop {
+            let mut next = 0;
+            if let Some(epoch) = current {
+                let why = tokio::select! {
+                    why = beat(&epoch) => why,
+                    why = self.send_words(&epoch) => why,
+                    () = epoch.ended.cancelled() => "the connection ended".into(),
+                };
+                let why = format!("{}: {why}", self.url.hosts[epoch.host].0);
+                tracing::error!("lost the database at {why}; serving only what needs no write");
+                *self.epoch.lock() = Err(why);
+                self.leave(&epoch);
+                // The next host comes first: one that was replaced may still say that it is the primary.
+                next = epoch.host + 1;
+            }
+            let mut said = String::new();
+            let epoch = loop {
                 sleep(RETRY).await;
                 match self.find_primary(next).await.map_err(|it| it.to_string()) {
                     Ok(epoch) => break epoch,
@@ -212,6 +240,7 @@ impl Link {
             };
             tracing::info!("the database is back, at {}", self.url.hosts[epoch.host].0);
             self.inbox.put([ChangeNotification::Missed]);
+            current = Some(epoch);
         }
     }
 

@@ -5,6 +5,7 @@
 
 mod connection;
 mod error;
+mod libpq;
 mod link;
 mod names;
 mod readers;
@@ -36,7 +37,8 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 pub use url::DatabaseUrl;
 
 use super::{
-    ChangeNotification, Result, StateDir, StateError, Tx, notifications::pack, schema, tx::Db,
+    ChangeNotification, Result, StateDir, StateError, Tx, notifications::pack, restore::WENT_BACK,
+    schema, tx::Db,
 };
 use crate::{host, model::Timestamp, token::SealingKey};
 
@@ -64,12 +66,26 @@ pub fn aside<T>(wait: impl FnOnce() -> T) -> T {
 impl Database {
     /// Connects, and changes nothing. From then on it reconnects by itself.
     pub fn connect(url: DatabaseUrl) -> Result<Self> {
+        Self::connect_or_wait(url, None)
+    }
+
+    /// With the id of the installation that it must hold, an outage is no error.
+    pub(super) fn connect_or_wait(url: DatabaseUrl, installation: Option<Vec<u8>>) -> Result<Self> {
         let (link, stop) = (Link::new(url), CancellationToken::new());
         let ((tell, told), kept, stopped) = (mpsc::channel(), link.clone(), stop.clone());
         let drive = move || {
             Builder::new_current_thread().enable_all().build().map(|runtime| {
                 runtime.block_on(async {
                     let first = kept.find_primary(0).await;
+                    let may_wait = installation.filter(|_| first.is_err() && !kept.was_refused());
+                    let first = match (first, may_wait) {
+                        (Err(error), Some(id)) => {
+                            tracing::error!("{error}; starting from what this replica last knew");
+                            kept.installation.get_or_init(|| id);
+                            Ok(None)
+                        }
+                        (first, _) => first.map(Some),
+                    };
                     drop(tell.send(first.clone().map(|_| Handle::current())));
                     stopped.run_until_cancelled(kept.keep(first.ok()?)).await
                 })
@@ -127,6 +143,15 @@ impl Database {
 
     pub fn is_away(&self) -> bool {
         self.link.epoch().is_err()
+    }
+
+    pub(super) fn outage(&self) -> Option<StateError> {
+        self.link.epoch().err()
+    }
+
+    /// Notes a revision that the database once had.
+    pub(super) fn has_seen(&self, revision: i64) {
+        self.link.inbox.revision.fetch_max(revision, Ordering::Relaxed);
     }
 
     /// Waits for news from any replica, this one included. Cancel safe.
@@ -224,17 +249,25 @@ impl Database {
         &self,
         work: impl FnOnce(&Tx<'_>) -> std::result::Result<T, E>,
     ) -> std::result::Result<T, E> {
+        self.write_after(|tx| tx.stop_trusting(WENT_BACK, Timestamp::now()).map(drop), work)
+    }
+
+    /// The same. `mend` runs first if the database has gone back in time.
+    pub(super) fn write_after<T, E: From<StateError>>(
+        &self,
+        mend: impl FnOnce(&Tx<'_>) -> Result<()>,
+        work: impl FnOnce(&Tx<'_>) -> std::result::Result<T, E>,
+    ) -> std::result::Result<T, E> {
         let highest = &self.link.inbox.revision;
         let (result, revision) = self.transact(|tx| {
             // This also fails if a newer replica has upgraded the tables since.
             let (stored, seen) = (schema::revision(tx)?, highest.load(Ordering::Relaxed));
             if stored < seen {
-                let cause = "the database went back in time, as after a failover to a standby that was behind";
-                tx.stop_trusting(cause, Timestamp::now())?;
-                tracing::error!("{cause}, so automation is paused and every operation is cancelled; check the machines, then run `rackboot automation resume`");
+                mend(tx)?;
+                tracing::error!("{WENT_BACK}, so automation is paused and every operation is cancelled; check the machines, then run `rackboot automation resume`");
             }
             let result = work(tx)?;
-            let counts = |notification: &ChangeNotification| matches!(notification, ChangeNotification::Machine(_) | ChangeNotification::Automation);
+            let counts = |notification: &ChangeNotification| matches!(notification, ChangeNotification::Machine(_) | ChangeNotification::Automation | ChangeNotification::Catalog | ChangeNotification::Revocations | ChangeNotification::Lease(_));
             if !tx.notifications.borrow().iter().any(counts) {
                 return Ok((result, stored));
             }
@@ -327,6 +360,12 @@ impl Tx<'_> {
     /// Whether a server has ever started on this database, or a catalog was put in it.
     pub fn is_in_use(&self) -> Result<bool> {
         Ok(self.setting(INSTALLATION)?.is_some() || self.catalog_revision()? > 0)
+    }
+
+    /// Whether it has standbys, and commits without them.
+    pub fn has_only_lagging_standbys(&self) -> Result<bool> {
+        let sql = "SELECT 1 FROM pg_stat_replication WHERE current_setting('synchronous_standby_names') = ''";
+        Ok(self.is_shared() && self.row(sql, (), |_| Ok(()))?.is_some())
     }
 
     /// How many processes are connected, this one included.

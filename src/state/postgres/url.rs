@@ -1,11 +1,11 @@
 //! `--database` URLs, as libpq writes them.
 
-use std::{env, path::PathBuf, str::FromStr};
+use std::{collections::BTreeMap, env, net::IpAddr, path::PathBuf, str::FromStr};
 
 use percent_encoding::percent_decode_str;
 use tokio_postgres::{
     Config,
-    config::{SslMode, TargetSessionAttrs},
+    config::{Host, SslMode, TargetSessionAttrs},
 };
 
 /// What is asked of the server's certificate.
@@ -24,6 +24,83 @@ pub struct Tls {
     pub roots: Option<PathBuf>,
     pub certificate: Option<PathBuf>,
     pub key: Option<PathBuf>,
+    /// The URL has no `sslmode`, and a host is not this one.
+    is_by_default: bool,
+}
+
+impl Tls {
+    /// What follows the cause of a failed handshake.
+    pub fn advice(&self) -> &'static str {
+        match self.is_by_default {
+            true => {
+                "; off loopback its certificate is checked, so name its authority with sslrootcert=FILE, or do without by sslmode=require or sslmode=disable"
+            }
+            false => "",
+        }
+    }
+
+    /// No parameter may cancel a check that another asks for.
+    fn new(mut given: BTreeMap<String, String>, is_local: bool) -> Result<(SslMode, Self), String> {
+        for (key, variable) in [("sslmode", "PGSSLMODE"), ("sslrootcert", "PGSSLROOTCERT")] {
+            if let Some(value) = env::var(variable).ok().filter(|value| !value.is_empty()) {
+                given.entry(key.into()).or_insert(value);
+            }
+        }
+        let get = |key: &str| given.get(key).map(String::as_str);
+        let (mode, roots) = (get("sslmode"), get("sslrootcert"));
+        let (ssl_mode, verify) = match (mode, roots) {
+            (Some("verify-full"), _) | (None, Some("system")) => {
+                (SslMode::Require, Verify::AuthorityAndName)
+            }
+            (None, _) if !is_local => (SslMode::Require, Verify::AuthorityAndName),
+            (Some("disable" | "allow" | "prefer" | "require" | "verify-ca"), Some("system")) => {
+                return Err(
+                    "sslrootcert=system goes only with sslmode=verify-full; remove one".into()
+                );
+            }
+            (Some("disable"), Some(_)) => {
+                return Err("sslmode=disable would leave sslrootcert unused; remove one".into());
+            }
+            (Some("verify-ca"), None) => {
+                return Err("sslmode=verify-ca needs sslrootcert=FILE".into());
+            }
+            // To name an authority is to ask for it, and so for TLS.
+            (None | Some("allow" | "prefer" | "require" | "verify-ca"), Some(_)) => {
+                (SslMode::Require, Verify::Authority)
+            }
+            (Some("disable"), None) => (SslMode::Disable, Verify::Nothing),
+            (None | Some("allow" | "prefer"), None) => (SslMode::Prefer, Verify::Nothing),
+            (Some("require"), None) => (SslMode::Require, Verify::Nothing),
+            _ => {
+                return Err(
+                    "its sslmode is not disable, prefer, require, verify-ca or verify-full".into(),
+                );
+            }
+        };
+        let (certificate, key) =
+            (get("sslcert").map(PathBuf::from), get("sslkey").map(PathBuf::from));
+        if certificate.is_some() != key.is_some() {
+            return Err("sslcert and sslkey go together; give both".into());
+        }
+        let roots = roots.filter(|roots| *roots != "system").map(PathBuf::from);
+        Ok((
+            ssl_mode,
+            Self { verify, roots, certificate, key, is_by_default: mode.is_none() && !is_local },
+        ))
+    }
+}
+
+/// Whether no connection leaves this host.
+fn is_local(config: &Config) -> bool {
+    let is_loopback = |address: &IpAddr| address.to_canonical().is_loopback();
+    let is_own = |host: &Host| match host {
+        Host::Tcp(name) => {
+            name.eq_ignore_ascii_case("localhost")
+                || name.parse().is_ok_and(|address| is_loopback(&address))
+        }
+        Host::Unix(_) => true,
+    };
+    config.get_hosts().iter().all(is_own) && config.get_hostaddrs().iter().all(is_loopback)
 }
 
 /// It may hold a password, so it has neither `Display` nor `Debug`.
@@ -50,40 +127,23 @@ impl FromStr for DatabaseUrl {
         }
         let (login, hosts) = authority.split_at(authority.find('@').map_or(0, |at| at + 1));
 
-        let (mut tls, mut mode, mut others) = (Tls::default(), "prefer", Vec::new());
+        let (mut tls, mut others) = (BTreeMap::new(), Vec::new());
+        let mut seen = BTreeMap::new();
         for pair in query.split('&').filter(|it| !it.is_empty()) {
             let (key, value) = pair.split_once('=').ok_or(FORM)?;
-            let file = Some(PathBuf::from(&*percent_decode_str(value).decode_utf8_lossy()));
-            match key {
-                "sslmode" => mode = value,
-                "sslrootcert" if value == "system" => mode = "verify-full",
-                "sslrootcert" => tls.roots = file,
-                "sslcert" => tls.certificate = file,
-                "sslkey" => tls.key = file,
+            let [key, value] =
+                [key, value].map(|text| percent_decode_str(text).decode_utf8_lossy().into_owned());
+            let is_check = key.starts_with("ssl") || key == "channel_binding";
+            if is_check
+                && seen.insert(key.clone(), value.clone()).is_some_and(|first| first != value)
+            {
+                return Err(format!("it gives {key} twice; keep one"));
+            }
+            match key.as_str() {
+                "sslmode" | "sslrootcert" | "sslcert" | "sslkey" => _ = tls.insert(key, value),
                 "target_session_attrs" => {}
                 _ => others.push(pair.replace('@', "%40")),
             }
-        }
-        // As in libpq, to name an authority is to ask for it.
-        let lax = if tls.roots.is_some() { Verify::Authority } else { Verify::Nothing };
-        let ssl_mode;
-        (ssl_mode, tls.verify) = match mode {
-            "disable" => (SslMode::Disable, Verify::Nothing),
-            "allow" | "prefer" => (SslMode::Prefer, lax),
-            "require" => (SslMode::Require, lax),
-            "verify-ca" => (SslMode::Require, Verify::Authority),
-            "verify-full" => (SslMode::Require, Verify::AuthorityAndName),
-            _ => {
-                return Err(
-                    "its sslmode is not disable, prefer, require, verify-ca or verify-full".into(),
-                );
-            }
-        };
-        if tls.verify == Verify::Authority && tls.roots.is_none() {
-            return Err("sslmode=verify-ca needs sslrootcert=FILE".into());
-        }
-        if tls.certificate.is_some() != tls.key.is_some() {
-            return Err("sslcert and sslkey go together; give both".into());
         }
 
         let host = |host: &str| {
@@ -99,10 +159,13 @@ impl FromStr for DatabaseUrl {
             if config.get_application_name().is_none() {
                 config.application_name("rackboot");
             }
-            config.ssl_mode(ssl_mode).target_session_attrs(TargetSessionAttrs::ReadWrite);
+            config.target_session_attrs(TargetSessionAttrs::ReadWrite);
             Ok((if host.is_empty() { "its socket" } else { host }.to_owned(), config))
         };
-        Ok(Self { hosts: hosts.split(',').map(host).collect::<Result<_, _>>()?, tls })
+        let mut hosts: Vec<_> = hosts.split(',').map(host).collect::<Result<_, _>>()?;
+        let (ssl_mode, tls) = Tls::new(tls, hosts.iter().all(|(_, config)| is_local(config)))?;
+        hosts.iter_mut().for_each(|(_, config)| _ = config.ssl_mode(ssl_mode));
+        Ok(Self { hosts, tls })
     }
 }
 
@@ -127,6 +190,28 @@ mod tests {
     }
 
     #[test]
+    fn a_certificate_is_checked_off_loopback_unless_the_url_says_not_to() {
+        use {SslMode::*, Verify::*};
+        for (rest, expected) in [
+            ("db/b", (Require, AuthorityAndName)),
+            ("db/b?sslrootcert=ca", (Require, AuthorityAndName)),
+            ("127.0.0.1,192.0.2.1/b", (Require, AuthorityAndName)),
+            ("localhost/b?hostaddr=192.0.2.1", (Require, AuthorityAndName)),
+            ("/b?host=db", (Require, AuthorityAndName)),
+            ("localhost/b?ssl%6dode=verify%2Dfull", (Require, AuthorityAndName)),
+            ("localhost/b?sslrootcert=system", (Require, AuthorityAndName)),
+            ("db/b?sslmode=prefer&sslrootcert=ca", (Require, Authority)),
+            ("db/b?sslmode=require", (Require, Nothing)),
+            ("db/b?sslmode=disable", (Disable, Nothing)),
+            ("localhost,[::1],127.0.0.9/b", (Prefer, Nothing)),
+            ("/b?host=/run/postgresql", (Prefer, Nothing)),
+        ] {
+            let DatabaseUrl { hosts, tls } = format!("postgres://me@{rest}").parse().unwrap();
+            assert_eq!((hosts[0].1.get_ssl_mode(), tls.verify), expected, "{rest}");
+        }
+    }
+
+    #[test]
     fn a_wrong_url_is_explained_and_not_quoted() {
         for (text, advice) in [
             ("mysql://me:hunter2@a/b", "postgres://"),
@@ -137,6 +222,12 @@ mod tests {
             ("postgres://me:hunter2@a/b?sslmode=yes", "verify-full"),
             ("postgres://me:hunter2@a/b?sslmode=verify-ca", "sslrootcert"),
             ("postgres://me:hunter2@a/b?sslcert=c", "sslkey"),
+            ("postgres://me:hunter2@a/b?sslrootcert=system&sslmode=require", "only with"),
+            ("postgres://me:hunter2@a/b?sslmode=prefer&sslrootcert=%73ystem", "only with"),
+            ("postgres://me:hunter2@a/b?sslrootcert=ca&sslmode=disable", "unused"),
+            ("postgres://me:hunter2@a/b?sslmode=verify-full&sslmode=require", "twice"),
+            ("postgres://me:hunter2@a/b?sslmode=verify-full&ssl%6Dode=disable", "twice"),
+            ("postgres://me:hunter2@a/b?channel_binding=require&channel_binding=disable", "twice"),
             ("postgres://me:hunter2@a/b?colour=red", "colour"),
         ] {
             let error = text.parse::<DatabaseUrl>().err().unwrap();

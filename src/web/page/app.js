@@ -96,8 +96,12 @@ news.addEventListener("offline", ({ detail }) => {
   fill(element("offline"), prose(`This may be out of date: ${detail}. Trying again…`)).hidden = false;
 });
 
-news.addEventListener("board", () => {
-  element("offline").hidden = true;
+news.addEventListener("board", ({ detail }) => {
+  const [banner, fault] = [element("offline"), detail.state_fault];
+  const text = fault ? `The server cannot store anything: ${fault}.` : "";
+  // An alert is read aloud each time that it changes.
+  if (banner.textContent !== text) banner.textContent = text;
+  banner.hidden = !fault;
   let discovered = 0;
   for (const machine of board.machines.values()) discovered += !machine.declared;
   element("discovered-count").textContent = discovered ? number(discovered) : "";

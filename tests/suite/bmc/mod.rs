@@ -33,9 +33,9 @@ fn program(name: &str) -> Command {
 /// A BMC on loopback, and a login for it.
 #[derive(Clone, Copy)]
 pub struct Peer {
-    port: u16,
-    user: &'static str,
-    password: &'static str,
+    pub port: u16,
+    pub user: &'static str,
+    pub password: &'static str,
 }
 
 impl Peer {

@@ -2,6 +2,7 @@
 
 mod access;
 mod audit;
+mod credentials;
 mod watching;
 
 use std::{path::PathBuf, process::Command};

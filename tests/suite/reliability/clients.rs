@@ -17,7 +17,7 @@ use dhcproto::{
 use nix::sched::{CloneFlags, unshare};
 use socket2::{Domain, Socket, Type};
 
-use crate::support::{Server, have, run, skip};
+use crate::support::{PATIENCE, Server, have, run, skip, wait_for};
 
 pub fn shell(script: &str) {
     run(Command::new("sh").args(["-c", script]).env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin")).ok();
@@ -106,6 +106,14 @@ impl Nic {
         let reply = self.ask(mac, MessageType::Request, options)?;
         Some(reply.opts().msg_type() == Some(MessageType::Ack) && reply.yiaddr() == offer.yiaddr())
     }
+}
+
+/// Asks until an address is acknowledged.
+pub fn lease(nic: &Nic, mac: [u8; 6]) -> Ipv4Addr {
+    wait_for("a lease", PATIENCE, || {
+        let offer = nic.discover(mac, None)?;
+        (0..10).find_map(|_| nic.request(mac, &offer))?.then(|| offer.yiaddr())
+    })
 }
 
 pub fn assert_leases(server: &Server, held: &BTreeMap<Ipv4Addr, [u8; 6]>) {

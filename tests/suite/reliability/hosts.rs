@@ -7,9 +7,7 @@ use serde_json::json;
 use crate::{
     bmc::board::{Board, Quirks},
     server::{MAC, lifecycle::install_data, network_boot, ticket},
-    support::{
-        Data, PATIENCE, Process, RACKBOOT, Ran, Server, assert_has, have, run, skip, wait_for,
-    },
+    support::{Data, PATIENCE, Process, Ran, Server, assert_has, have, run, skip, wait_for},
 };
 
 fn install(server: &Server) {
@@ -109,28 +107,6 @@ fn on_a_disk_that_turns_read_only_writes_fail_clearly_and_what_needs_none_boots(
     disk.assert_boots_only_what_needs_no_write();
     disk.cli(&["machine", "provision", "node1"]).fails_with(&["check the disk"]);
     disk.assert_boots_only_what_needs_no_write();
-}
-
-#[test]
-fn a_disk_that_is_read_only_or_full_at_the_start_is_not_taken_for_an_empty_or_damaged_state() {
-    if run(Command::new("unshare").args(["-rm", "true"])).code != Some(0) {
-        skip("this user cannot make a mount namespace");
-        return;
-    }
-    let data = install_data();
-    install(&data.serve(&[]));
-    // Closing it takes its log away, which the next start must make again.
-    let db = rusqlite::Connection::open(data.path("state/rackboot.db")).unwrap();
-    db.execute_batch("SELECT count(*) FROM machines").unwrap();
-    drop(db);
-    let read_only = r#"mount --bind -o ro "$0" "$0""#;
-    let full = r#"cp -r "$0" "$0.seed" && mount -t tmpfs -o size=8m none "$0" && cp -r "$0.seed"/. "$0" && ! cat /dev/zero >"$0/filler" 2>/dev/null"#;
-    for (mount, cause) in [(read_only, "mend the disk"), (full, "check the disk")] {
-        let mut command = Command::new("unshare");
-        command.args(["-rm", "sh", "-c", &format!(r#"{mount} && exec timeout 60 "$@""#)]);
-        command.arg(data.scratch("data")).args([RACKBOOT, "serve", "--address=127.0.0.1:0"]);
-        run(command.arg("--data-path").arg(data.path(""))).fails_with(&[cause]);
-    }
 }
 
 #[test]

@@ -5,5 +5,8 @@ pub mod clients;
 mod crashes;
 mod floods;
 mod hosts;
+mod keys;
 mod limits;
 mod overload;
+mod restoring;
+mod unwritable;

@@ -5,7 +5,7 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, 
 use super::*;
 use crate::{
     server::{data, ticket, token},
-    support::{Ran, assert_has},
+    support::{Ran, assert_has, have},
 };
 
 fn serve(data: &Data, flags: &[&str]) -> Ran {
@@ -134,4 +134,80 @@ fn the_database_holds_no_key_in_the_clear_and_every_replica_needs_the_one_that_o
     let server = stranger.serve(&[&database, "--discard-secrets"]);
     assert_eq!(server.whoami(&old), Err("invalid".into()));
     assert!(server.whoami(&token(&server, &ticket(&server))).is_ok());
+}
+
+/// The recipes of PostgreSQL's manual, of which OpenSSL 3.0 makes certificates of X.509 version 1.
+const RECIPES: &str = r#"
+    new() { openssl req -new -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -keyout $1.key -subj /CN=$2 $3 -out $1.${4:-csr}; }
+    sign() { openssl x509 -req -in $1.csr -days 9 -CA $2.crt -CAkey $2.key -CAcreateserial -out $1.crt $3; }
+    printf 'basicConstraints=critical,CA:true' >authority
+    printf 'basicConstraints=CA:false' >plain
+    new own "$0" -x509 crt
+    new root root -x509 crt
+    new middle middle && sign middle root '-extfile authority'
+    new other other && sign other root '-extfile plain'
+    new client rackboot && sign client root
+    for name in direct:root below:middle forged:other; do new ${name%:*} "$0" && sign ${name%:*} ${name#*:}; done
+    new misnamed elsewhere && sign misnamed root
+    cat middle.crt >>below.crt
+    cat other.crt >>forged.crt"#;
+
+#[test]
+fn a_certificate_counts_exactly_when_it_does_for_libpq() {
+    let (true, Some(mut db), data) = (have(&["openssl"]), Postgres::new(), Data::with(&[])) else {
+        return;
+    };
+    run(Command::new("sh").args(["-ec", RECIPES, &db.host]).current_dir(data.scratch(""))).ok();
+    let read = |name: String| fs::read_to_string(data.scratch(&name)).unwrap();
+    let psql = db.program("psql").get_program().to_owned();
+    db.write("ca.crt", &read("root.crt".into()));
+    db.write("postgresql.auto.conf", "ssl = on\nssl_ca_file = 'ca.crt'\n");
+    db.write(
+        "pg_hba.conf",
+        "local all all trust\nhostssl all all 127.0.0.0/8 scram-sha-256 clientcert=verify-full\n",
+    );
+    for (server, root, is_trusted) in [
+        ("own", "own", true),
+        ("direct", "root", true),
+        ("below", "root", true),
+        ("direct", "own", false),
+        ("own", "root", false),
+        ("forged", "root", false),
+        ("misnamed", "root", false),
+    ] {
+        db.crash();
+        db.write("server.crt", &read(format!("{server}.crt")));
+        db.write("server.key", &read(format!("{server}.key")));
+        db.start();
+        let dir = data.scratch("").display().to_string();
+        let url = format!(
+            "{}?sslmode=verify-full&sslrootcert={dir}{root}.crt&sslcert={dir}client.crt&sslkey={dir}client.key",
+            db.url()
+        );
+        let theirs = run(Command::new(&psql).args(["-Xc", "SELECT 1", &url]));
+        assert_eq!(theirs.code == Some(0), is_trusted, "{server} under {root}: {theirs:?}");
+        match is_trusted {
+            true => stop(data.serve(&[&flag(&url)])),
+            false => serve(&data, &[&flag(&url)]).fails_with(&["invalid peer certificate"]),
+        }
+    }
+}
+
+#[test]
+fn replicas_go_on_with_a_new_secret_key_and_a_new_ticket_key() {
+    let Some((db, [a, b])) = two_replicas(data(), &[]) else { return };
+    let old = format!("{}/generic", ticket(&a));
+    let live = a.get(&old).ok();
+    a.cli(&["token", "rotate-key", "--tickets", "--now"]).ok();
+    until("the other replica to hear", || b.get(&old).status == 404);
+
+    let (first, second, database) = (a.data.clone(), b.data.clone(), flag(&db.url()));
+    let rotate = || first.cli(&["secret", "rotate-key", &database]);
+    stop(a);
+    rotate().fails_with(&["a replica is running"]);
+    stop(b);
+    until("their sessions to end", || rotate().code == Some(0));
+    serve(&second, &[&database]).fails_with(&["is not the one"]);
+    fs::copy(first.path("state/secret.key"), second.path("state/secret.key")).unwrap();
+    assert_eq!(second.serve(&[&database]).whoami(&live), Ok("node1".into()));
 }

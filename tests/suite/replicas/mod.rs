@@ -6,6 +6,7 @@ mod boots;
 mod connecting;
 mod failover;
 mod guest;
+mod lost_writes;
 mod moving;
 mod outages;
 mod sync;
@@ -62,4 +63,15 @@ pub fn put(server: &Server, name: &str, text: &str) {
 
 fn until(what: &str, mut is_so: impl FnMut() -> bool) {
     wait_for(what, PATIENCE, || is_so().then_some(()));
+}
+
+/// Waits until a replica's directory holds all that the database does.
+fn until_saved(db: &Postgres, data: &Data) {
+    let revision: i64 = db.sql("SELECT revision FROM rackboot_schema").parse().unwrap();
+    until("the replica's copy", || {
+        let copy = rusqlite::Connection::open(data.path("state/last-known.db")).unwrap();
+        let sql = "SELECT value FROM settings WHERE name = 'revision'";
+        copy.query_row(sql, [], |row| row.get(0))
+            .is_ok_and(|saved| i64::from_be_bytes(saved) >= revision)
+    });
 }

@@ -4,8 +4,9 @@ use std::thread;
 
 use super::*;
 use crate::{
-    reliability::clients::{Nic, in_own_network},
-    server::{LIVE, MAC, data, network_boot, ticket, token},
+    bmc::board::Board,
+    reliability::clients::{Nic, in_own_network, lease},
+    server::{LIVE, MAC, data, lifecycle::install_data, network_boot, ticket, token},
     support::assert_has,
 };
 
@@ -85,6 +86,63 @@ fn dhcp_acknowledges_no_lease_until_the_database_is_back() {
         db.start();
         assert!(wait_for("an answer", PATIENCE, || nic.request(mac, &offer)));
         assert_eq!(db.sql("SELECT address FROM leases"), offer.yiaddr().to_string());
+    });
+}
+
+#[test]
+fn a_replica_that_restarts_in_an_outage_serves_what_it_knew_and_can_switch_off() {
+    in_own_network(|| {
+        let (Some(mut db), nic) = (Postgres::new(), Nic::plug_into("rack", "10.77.0.1/24")) else {
+            return;
+        };
+        let (data, board) = (install_data(), Board::start());
+        data.write(
+            "machines/node2.yaml",
+            "macs: ['02:00:00:00:00:02']\nip: 10.77.0.50\nlabels: {role: worker}\n",
+        );
+        share(&data, &db.url());
+        let dhcp =
+            ["--dhcp=server", "--dhcp-interface=rack", "--dhcp-range=10.77.0.100-10.77.0.199"];
+        let own = ["--address=0.0.0.0:8080", "--trust=open", &flag(&db.url())];
+        let mut server = data.serve(&[&dhcp[..], &own].concat());
+        let (sheet, peer) = (data.scratch("node3.csv"), board.peer);
+        let row = format!(
+            "node3,02:00:00:00:00:03,worker,ipmi://127.0.0.1:{},{},{}",
+            peer.port, peer.user, peer.password
+        );
+        fs::write(&sheet, format!("name,mac,role,bmc,ipmi user,ipmi password\n{row}\n")).unwrap();
+        server.cli(&["machine", "import", sheet.to_str().unwrap()]).ok();
+        server.cli(&["machine", "provision", "node1", "node2", "node3", "--yes", "--no-wait"]).ok();
+        server.request("POST", &format!("{}/installed", ticket(&server)), &[], "").ok();
+        let running = [2, 0, 0, 0, 0, 9];
+        let held = lease(&nic, running);
+        until_saved(&db, &data);
+
+        db.crash();
+        server.crash_and_restart();
+        server.logged("starting from what this replica last knew");
+        assert_eq!(lease(&nic, [2, 0, 0, 0, 0, 2]).to_string(), "10.77.0.50");
+        assert_eq!(lease(&nic, running), held);
+        assert_eq!(network_boot(&server, &format!("mac={MAC}")), None);
+        assert_eq!(server.get("/readyz").status, 503);
+        assert_has(&server.cli(&["doctor"]).stdout, &["the database is away"]);
+        let cancel = server.cli(&["machine", "cancel", "node2"]);
+        assert_has(&cancel.stderr, &["only this replica knows"]);
+        cancel.ok();
+        server.cli(&["power", "off", "node3"]).ok();
+        assert!(!board.state().on);
+
+        server.crash_and_restart();
+        db.start();
+        until("both to be stored", || {
+            db.sql("SELECT count(*) FROM operations WHERE deadline IS NOT NULL") == "0"
+        });
+        until("the reserved lease", || {
+            lease(&nic, [2, 0, 0, 0, 0, 2]);
+            db.sql("SELECT count(*) FROM leases") == "2"
+        });
+        server.get("/readyz").ok();
+        assert_eq!(network_boot(&server, "mac=02:00:00:00:00:02"), None);
     });
 }
 

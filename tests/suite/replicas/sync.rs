@@ -112,6 +112,7 @@ fn a_stray_file_or_a_shared_bmc_stays_out_of_the_database() {
     host.cli(&["database", "move", &database]).fails_with(&["moved.yaml.txt is not loaded"]);
     fs::rename(host.path("groups/moved.yaml.txt"), host.path("groups/moved.YAML")).unwrap();
     host.cli(&["database", "move", &database]).ok();
+    assert_has(&db.sql("SELECT path FROM catalog"), &["groups/moved.YAML"]);
 
     let machine = |number: u8, address: &str| {
         format!("macs: ['02:00:00:00:09:0{number}']\nbmc: {{address: '{address}', username: a}}")
@@ -125,7 +126,34 @@ fn a_stray_file_or_a_shared_bmc_stays_out_of_the_database() {
     sync().ok();
 
     let server = host.serve(&[&database]);
-    assert_has(&server.cli(&["group", "list"]).ok(), &["moved"]);
     let add = "machine add b --mac=02:00:00:00:09:02 --bmc=localhost --bmc-username=a";
     server.cli(&Vec::from_iter(add.split(' '))).fails_with(&["machine \"a\" declares too"]);
+}
+
+#[test]
+fn a_directory_that_differs_is_reported_and_the_first_sync_leaves_no_stale_group() {
+    let (true, Some(db), host) = (have(&["git"]), Postgres::new(), data()) else { return };
+    let (database, repository) = (flag(&db.url()), data());
+    host.write("groups/stale.yaml", "profile: live\nselector: {a: b}\n");
+    let server = host.serve(&[]);
+    put(&server, "groups/api.yaml", "profile: live\nselector: {from: api}\n");
+    stop(server);
+    share(&host, &db.url());
+    let server = host.serve(&[&database]);
+    assert!(!server.cli(&["check"]).ok().contains("differs"));
+
+    fs::remove_file(host.path("groups/stale.yaml")).unwrap();
+    let edited = "profile: live\nselector: {role: worker}\nmetadata: {v: two}\n";
+    [&host, &repository].iter().for_each(|dir| dir.write("groups/workers.yaml", edited));
+    let words = ["differs from the database in groups/stale, groups/workers", "database sync"];
+    assert_has(&server.logged("differs from the database"), &words[1..]);
+    for command in ["check", "doctor"] {
+        assert_has(&server.cli(&[command]).stdout, &words);
+    }
+
+    commit(&repository);
+    let source = repository.scratch("").display().to_string();
+    let report = host.cli(&["database", "sync", &source, &database, "--dir=data", "--json"]).json();
+    assert_eq!(report["deleted"], json!(["groups/stale"]));
+    assert!(!server.cli(&["check"]).ok().contains("differs"));
 }

@@ -23,6 +23,11 @@ fn site(boards: &[Board], flags: &[&str]) -> Site {
     Site(data.serve(&[&[ADMIN, RPC], flags].concat()))
 }
 
+/// What the page is told of the rack, once an operator has signed in.
+pub fn board_of(server: &Server) -> Value {
+    Page::open(server, "operator").get("board").json()
+}
+
 /// What a browser keeps.
 struct Page {
     address: SocketAddr,
