@@ -65,6 +65,10 @@ impl Reservations for Catalog {
         self.machines.iter().find(|machine| machine.0 == mac)?.1.filter(|ip| ip.is_ipv4() == ipv4)
     }
 
+    fn is_of_unnamed_bmc(&self, _: IpAddr) -> bool {
+        false
+    }
+
     fn is_declared(&self, mac: MacAddr) -> bool {
         self.machines.iter().any(|machine| machine.0 == mac)
     }

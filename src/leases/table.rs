@@ -31,6 +31,8 @@ pub trait Reservations {
     /// Whether the catalog names it, for a machine or for a BMC.
     fn is_reserved(&self, address: IpAddr) -> bool;
     fn is_declared(&self, mac: MacAddr) -> bool;
+    /// Whether it is the address of a BMC whose MAC the catalog does not give.
+    fn is_of_unnamed_bmc(&self, address: IpAddr) -> bool;
 }
 
 /// A client, and where it is asking from.
@@ -444,7 +446,16 @@ impl LeaseTable {
     }
 
     fn available<'a>(&self, claim: &Claim<'a>, address: IpAddr) -> Option<Grant<'a>> {
-        claim.pooled(address).filter(|_| self.is_free_for(claim, address))
+        let grant = claim.pooled(address).or_else(|| self.kept_by_bmc(claim, address));
+        grant.filter(|_| self.is_free_for(claim, address))
+    }
+
+    /// A BMC is often declared at the address that it has leased. To move it would cut us off from it.
+    fn kept_by_bmc<'a>(&self, claim: &Claim<'a>, address: IpAddr) -> Option<Grant<'a>> {
+        let is_kept = self.held(&claim.client, address).is_some()
+            && !claim.is_declared()
+            && claim.reservations.is_of_unnamed_bmc(address);
+        claim.on_link(address).filter(|grant| is_kept && grant.subnet.pools(address))
     }
 
     /// The reservation, once whoever had that address is done with it; else the latest lease.
@@ -602,6 +613,10 @@ mod tests {
         }
 
         fn is_declared(&self, _: MacAddr) -> bool {
+            false
+        }
+
+        fn is_of_unnamed_bmc(&self, _: IpAddr) -> bool {
             false
         }
     }

@@ -108,6 +108,13 @@ impl Reservations for Live<'_> {
         !machines.claiming_ip(address).is_empty() || machines.with_bmc_at(address).is_some()
     }
 
+    fn is_of_unnamed_bmc(&self, address: IpAddr) -> bool {
+        let machines = &self.snapshot.machines;
+        let owner = machines.with_bmc_at(address).and_then(|name| machines.get(name));
+        owner.is_some_and(|owner| owner.bmc_mac().is_none())
+            && machines.claiming_ip(address).is_empty()
+    }
+
     fn is_declared(&self, mac: MacAddr) -> bool {
         let machines = &self.snapshot.machines;
         machines.by_mac(mac).is_some() || !machines.claiming_bmc_mac(mac).is_empty()

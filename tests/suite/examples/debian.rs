@@ -224,7 +224,17 @@ mod full {
         let Some(rack) = Rack::new(&PEERS) else { return };
         let hardware = Hardware { disk: disk(&rack, "disk", "disk.img"), ..Hardware::default() };
         let site = Site::new(&rack, "stand-in", hardware, "");
+        let network = "network:
+  ethernets: {a: {match: {macaddress: '52:54:00:77:00:01'}}}
+  bonds: {bond0: {interfaces: [a], addresses: [10.77.0.11/24]}}";
+        let machine = fs::read_to_string(site.server.data.path("machines/node1.yaml")).unwrap();
+        site.server.data.write("machines/node1.yaml", machine + network);
+        wait_for("its network", crate::rack::PATIENCE, || {
+            (site.server.machine("node1")["machine"]["network"] != "").then_some(())
+        });
         site.cycle_power(&site.install());
+        let addresses = site.ssh("ip -o -4 address show scope global");
+        assert!(addresses.contains("bond0") && addresses.lines().count() == 1, "{addresses}");
     }
 
     #[test]

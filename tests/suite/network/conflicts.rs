@@ -64,3 +64,18 @@ fn an_offer_that_was_not_probed_ahead_passes_over_hosts_behind_a_router() {
         assert_eq!(count(&server, "probe", "conflict"), u64::from(offered - 50));
     }
 }
+
+#[test]
+fn a_bmc_that_is_declared_at_its_leased_address_keeps_it() {
+    let Some(rack) = Rack::for_sockets(&[]) else { return };
+    let subnets = "[{network: 10.77.0.0/24, ranges: [10.77.0.50-10.77.0.59]}]";
+    let (server, asker) = (serve(&rack, subnets, NODE, &[]), Asker::new(&rack, 68));
+    let lease = |card| asker.lease(card, &[]).yiaddr().octets()[3];
+    assert_eq!([1, 9].map(lease), [50, 51]);
+    for (name, host) in [("node2", 50), ("node3", 51)] {
+        let (mac, bmc) = (format!("--mac=02:00:00:00:01:{host}"), format!("--bmc=10.77.0.{host}"));
+        server.cli(&["machine", "add", name, &mac, &bmc]).ok();
+    }
+    // The first is a declared machine's card, and so is no BMC.
+    assert_eq!([1, 9].map(lease), [52, 51]);
+}

@@ -58,6 +58,8 @@ resource "rackboot_machine" "one" {
   name   = "node1"
   macs   = ["52:54:00:00:00:0a"]
   ip     = "192.0.2.10"
+  ip6    = "2001:db8::10"
+  network = jsonencode({ ethernets = { a = { match = { macaddress = "52:54:00:00:00:0a" }, dhcp4 = true } } })
   labels = { rack = "7" }
   trust  = "network"
   agents = ["coder"]
@@ -97,6 +99,7 @@ resource "rackboot_allocation" "ann" {
         assert!(!tofu.apply([5, 0, 0]).contains("the-secret-value"));
         tofu.assert_settled();
         assert_has(&cli(&server, "render node1 --config user-data"), &["hostname: node1"]);
+        assert_has(&cli(&server, "render node1 --config network-config"), &["dhcp4"]);
         assert_has(&cli(&server, "profile show os"), &["metrics", "cluster-a", "ES256"]);
         assert_eq!(server.machine("node1")["machine"]["named_agents"][0]["audience"], "cluster-b");
 
