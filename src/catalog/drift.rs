@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, sync::atomic::Ordering};
 
-use super::{Catalog, Home, Key, disk::Disk, rows::stamp_of};
+use super::{Catalog, Home, Key, disk::Disk, rows::stamp_of, take_password};
 
 /// Files that a message names.
 const NAMED: usize = 3;
@@ -17,7 +17,9 @@ impl Catalog {
         if last.0 == examined {
             return last.1.clone();
         }
-        let files = Self::files(&shared.root).ok()?;
+        let mut files = Self::files(&shared.root).ok()?;
+        // The database keeps those apart.
+        files.iter_mut().for_each(|(path, file)| drop(take_password(path, file)));
         let own = files
             .iter()
             .filter_map(|(path, file)| Some((Key::of_path(path)?, stamp_of(path, file))));

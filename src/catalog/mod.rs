@@ -8,6 +8,7 @@ mod kind;
 mod loader;
 mod open;
 mod parse;
+mod passwords;
 mod rename;
 mod replace;
 mod rows;
@@ -26,6 +27,7 @@ pub use kind::Kind;
 use loader::Loader;
 use parking_lot::Mutex;
 pub use parse::{Parsed, check_machine, parse};
+pub use passwords::{machine_in, take_password};
 use shared::Shared;
 pub use stray::intended_kind;
 

@@ -28,7 +28,7 @@ impl Command {
     pub async fn run(self, server: &Server, output: &Output) -> anyhow::Result<()> {
         match self {
             Self::Move(command) => command.run(server, output),
-            Self::Sync(command) => command.run(output).await,
+            Self::Sync(command) => command.run(server, output).await,
         }
     }
 }
@@ -38,14 +38,6 @@ pub struct KeyFile {
     /// The key that seals secrets and keys [default: the one that the server last used]
     #[arg(long, env = "RACKBOOT_SECRET_KEY_FILE", value_name = "FILE")]
     pub secret_key_file: Option<PathBuf>,
-}
-
-fn warn_of_password(machine: Option<&str>) {
-    if let Some(machine) = machine {
-        output::note(format_args!(
-            "warning: the database holds a BMC password as the file of {machine} has it, in the clear; use password_file"
-        ));
-    }
 }
 
 #[derive(clap::Args)]
@@ -59,12 +51,11 @@ pub struct Move {
 
 impl Move {
     fn run(self, server: &Server, output: &Output) -> anyhow::Result<()> {
-        let Moved { catalog_files, key_file, with_password } = moving::run(
+        let Moved { catalog_files, key_file } = moving::run(
             server.directories()?,
             &self.database,
             self.key.secret_key_file.as_deref(),
         )?;
-        warn_of_password(with_password.as_deref());
         output.done(
             &json!({"catalog_files": catalog_files, "secret_key_file": key_file}),
             format_args!(
@@ -92,13 +83,18 @@ pub struct Sync {
     /// As for `serve`
     #[arg(long, env = "RACKBOOT_DATABASE", hide_env_values = true, value_name = "URL")]
     database: String,
+    #[command(flatten)]
+    key: KeyFile,
 }
 
 impl Sync {
-    async fn run(self, output: &Output) -> anyhow::Result<()> {
-        let Self { source, reference, dir, dry_run, database } = self;
-        let report = sync::Sync { source, reference, dir, dry_run, database }.run().await?;
-        warn_of_password(report.with_password.as_deref());
+    async fn run(self, server: &Server, output: &Output) -> anyhow::Result<()> {
+        let Self { source, reference, dir, dry_run, database, key } = self;
+        let (state, secret_key_file) = (server.state_path(), key.secret_key_file);
+        let report =
+            sync::Sync { source, reference, dir, dry_run, database, state, secret_key_file }
+                .run()
+                .await?;
         output.either(&report, || {
             report.lines().try_for_each(output::line)?;
             let verb = if dry_run { "would be at" } else { "is at" };

@@ -10,7 +10,7 @@ use std::{
 use anyhow::Context;
 
 use crate::{
-    catalog::{Key, Kind, Parsed, intended_kind, parse},
+    catalog::{Kind, intended_kind, machine_in, take_password},
     host::{self, IfThere},
     keys::{AUTHORITY_FILE, SECRET_KEY_FILE},
     render::LocalFile,
@@ -35,19 +35,12 @@ pub fn take_passwords(files: &mut Vec<(String, LocalFile)>) -> BTreeMap<String, 
         if intended_kind(path) != Some(Kind::Machine) {
             return true;
         }
-        let key = Key::of_path(path).filter(|key| key.kind == Kind::Machine);
-        let without = match key.map(|key| parse(&key, path, &file.contents)) {
-            Some(Ok((Parsed::Machine(mut machine), _))) => {
-                if machine.bmc.as_mut().and_then(|bmc| bmc.password.take()).is_none() {
-                    return true;
-                }
-                serde_json::to_vec_pretty(&machine).ok()
-            }
-            // Nothing says where in a file that does not load a password may be.
-            _ => None,
-        };
-        taken.insert(path.clone(), hex::encode(&file.contents));
-        without.map(|json| file.contents = json.into()).is_some()
+        // Nothing says where in a file that does not load a password may be.
+        let (whole, loads) = (file.contents.clone(), machine_in(path, file).is_some());
+        if !loads || take_password(path, file).is_some() {
+            taken.insert(path.clone(), hex::encode(whole));
+        }
+        loads
     });
     taken
 }

@@ -1,12 +1,12 @@
 //! What the commands that fill a shared database have in common.
 
-use std::path::Path;
+use std::{path::Path, sync::Arc};
 
 use anyhow::anyhow;
 
 use crate::{
-    catalog::{Catalog, Key},
-    snapshot::Snapshot,
+    catalog::{Catalog, Key, take_password},
+    model::Machine,
     state::{CatalogRow, Database, DatabaseUrl},
 };
 
@@ -28,10 +28,10 @@ pub fn read_directory(dir: &Path, synced: bool) -> anyhow::Result<Vec<CatalogRow
     Ok(files.filter_map(row).collect())
 }
 
-/// The first machine whose file holds its BMC's password.
-pub fn machine_with_password(snapshot: &Snapshot) -> Option<String> {
-    let mut machines = snapshot.machines.iter();
-    let found =
-        machines.find(|machine| machine.bmc.as_ref().is_some_and(|bmc| bmc.password.is_some()));
-    found.map(|machine| machine.name.clone())
+/// Leaves no BMC password in the rows. Returns the machines that had one, to be stored sealed.
+pub fn take_passwords<'a>(rows: impl IntoIterator<Item = &'a mut CatalogRow>) -> Vec<Arc<Machine>> {
+    rows.into_iter()
+        .filter_map(|row| take_password(&row.path, &mut row.file))
+        .map(Arc::new)
+        .collect()
 }

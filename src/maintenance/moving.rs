@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, bail, ensure};
 
 use super::{
-    database::{connect, machine_with_password, read_directory},
+    database::{connect, read_directory, take_passwords},
     directories::{Directories, secret_key},
 };
 use crate::{
@@ -17,6 +17,7 @@ use crate::{
     host::require_directory,
     keys::{AUTHORITY, AuthorityFile, unlock},
     model::{AuditEntry, AuditResult, Timestamp},
+    secrets::seal_bmc_passwords,
     snapshot::Severity,
     state::{DATABASE, StateDir, Store},
 };
@@ -24,8 +25,6 @@ use crate::{
 pub struct Moved {
     pub catalog_files: usize,
     pub key_file: PathBuf,
-    /// A machine whose BMC password is now in the database, in the clear.
-    pub with_password: Option<String>,
 }
 
 pub fn run(
@@ -52,7 +51,8 @@ pub fn run(
         key_file.display()
     );
     futures_executor::block_on(unlock(&store, Some(&key_file), false))?;
-    let rows = read_directory(&data, false)?;
+    let mut rows = read_directory(&data, false)?;
+    let with_passwords = take_passwords(&mut rows);
     let keys: HashSet<_> = rows.iter().map(|row| &row.key).collect();
     let served =
         store.read(|tx| tx.last_good())?.into_iter().filter(|it| it.deleted_until.is_none());
@@ -74,7 +74,7 @@ pub fn run(
     }
 
     let (authority, database) = (AuthorityFile::of(&store)?.read()?, connect(url)?);
-    database.use_key(key);
+    database.use_key(key.clone());
     let (who, now) = (Actor::local(nix::unistd::Uid::current()).to_string(), Timestamp::now());
     if !database.has_tables()? {
         database.migrate()?;
@@ -93,6 +93,7 @@ pub fn run(
             to.private_key_or(AUTHORITY, pem.as_bytes())?;
         }
         to.put_catalog(&rows, now)?;
+        seal_bmc_passwords(to, &key, &snapshot, &with_passwords)?;
         to.add_audit(&AuditEntry::new(now, &who, "move", "to PostgreSQL", AuditResult::Done))?;
         is_sent = true;
         Ok(())
@@ -100,9 +101,5 @@ pub fn run(
     let unsure = "the move is not finished; run this again before you serve";
     moved.context(if is_sent { unsure } else { "nothing was moved" })?;
     store.retire(&id).context(unsure)?;
-    Ok(Moved {
-        catalog_files: rows.len(),
-        key_file,
-        with_password: machine_with_password(&snapshot),
-    })
+    Ok(Moved { catalog_files: rows.len(), key_file })
 }

@@ -2,11 +2,12 @@
 
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
-use anyhow::{bail, ensure};
+use anyhow::{Context, bail, ensure};
 use serde::Serialize;
 
 use super::{
-    database::{connect, machine_with_password, read_directory},
+    database::{connect, read_directory, take_passwords},
+    directories::secret_key,
     git::Checkout,
 };
 use crate::{
@@ -14,6 +15,7 @@ use crate::{
     catalog::Catalog,
     model::{AuditEntry, AuditResult, Timestamp},
     parts::Parts,
+    secrets::seal_bmc_passwords,
     settings::Settings,
     snapshot::{Fault, Severity},
     state::{CatalogRow, StateError, Tx},
@@ -30,6 +32,9 @@ pub struct Sync {
     pub dir: PathBuf,
     pub dry_run: bool,
     pub database: String,
+    /// Where the secret key is looked for, if a machine's file holds a password.
+    pub state: PathBuf,
+    pub secret_key_file: Option<PathBuf>,
 }
 
 #[derive(Default, Serialize)]
@@ -38,9 +43,6 @@ pub struct Report {
     added: Vec<String>,
     changed: Vec<String>,
     deleted: Vec<String>,
-    /// A machine whose BMC password goes in the database, in the clear.
-    #[serde(skip)]
-    pub with_password: Option<String>,
 }
 
 type Rows = BTreeMap<String, CatalogRow>;
@@ -70,6 +72,13 @@ fn compare(stored: &Rows, wanted: &Rows, moved: &[String]) -> (Vec<CatalogRow>, 
     (changes, report)
 }
 
+/// The rows as they would be with the changes.
+fn after<'a>(stored: &'a Rows, changes: &'a [CatalogRow]) -> impl Iterator<Item = &'a CatalogRow> {
+    let mut next: BTreeMap<_, _> = stored.iter().collect();
+    next.extend(changes.iter().map(|row| (&row.key, row)));
+    next.into_values()
+}
+
 async fn errors(rows: impl Iterator<Item = &CatalogRow>) -> anyhow::Result<Vec<Fault>> {
     let catalog = Arc::new(Catalog::of_rows(rows.cloned()));
     let faults = Parts::new(Settings::offline(None), catalog, None).await?.checker.check();
@@ -78,9 +87,7 @@ async fn errors(rows: impl Iterator<Item = &CatalogRow>) -> anyhow::Result<Vec<F
 
 /// A fault that is there already must not keep its own cure out, so only new ones count.
 async fn check(stored: &Rows, changes: &[CatalogRow]) -> anyhow::Result<()> {
-    let mut next: BTreeMap<_, _> = stored.iter().collect();
-    next.extend(changes.iter().map(|row| (&row.key, row)));
-    let (before, mut new) = (errors(stored.values()).await?, errors(next.into_values()).await?);
+    let (before, mut new) = (errors(stored.values()).await?, errors(after(stored, changes)).await?);
     new.retain(|fault| before.binary_search(fault).is_err());
     match &new[..] {
         [] => Ok(()),
@@ -116,7 +123,14 @@ impl Sync {
 
     pub async fn run(self) -> anyhow::Result<Report> {
         let checkout = Checkout::fetch(&self.source, &self.reference)?;
-        let (wanted, database) = (self.read(&checkout)?, connect(&self.database)?);
+        let (mut wanted, database) = (self.read(&checkout)?, connect(&self.database)?);
+        let with_passwords = take_passwords(wanted.values_mut());
+        let key = with_passwords.first().map(|machine| {
+            secret_key(self.secret_key_file.as_deref(), &self.state).with_context(|| {
+                format!("nothing was changed, since the file of {} holds a BMC password, which the database takes only sealed", machine.name)
+            })
+        });
+        let key = key.transpose()?;
         let who = format!(
             "{}, from commit {:.12}",
             Actor::local(nix::unistd::Uid::current()),
@@ -135,30 +149,43 @@ impl Sync {
                 if is_blank { Default::default() } else { database.read(read)? };
             let stored = by_key(stored);
             let (changes, report) = compare(&stored, &wanted, &moved);
-            let is_idle = changes.is_empty();
-            if !is_idle {
+            if !changes.is_empty() {
                 check(&stored, &changes).await?;
             }
             let store = || {
                 if is_blank {
                     database.migrate()?;
                 }
+                let sealing = key.as_ref().map(|key| {
+                    let next =
+                        after(&stored, &changes).filter(|row| row.key.starts_with("machines/"));
+                    (key, Catalog::of_rows(next.cloned()).snapshot())
+                });
                 database.write(|tx| {
                     if tx.catalog_revision()? != revision {
-                        return Ok::<_, StateError>(false);
+                        return Ok(false);
                     }
-                    let now = Timestamp::now();
-                    let entry =
-                        AuditEntry::new(now, &who, "sync", "the catalog", AuditResult::Done);
-                    let detail = AuditEntry::field(&Vec::from_iter(report.lines()).join(", "));
-                    tx.put_catalog(&changes, now)?;
-                    tx.add_audit(&AuditEntry { detail, ..entry }).map(|_| true)
+                    if let Some(((path, key), snapshot)) = &sealing {
+                        let path = path.display();
+                        ensure!(
+                            tx.opens_with(Some(key))?,
+                            "the secret key {path} is not the replicas'; pass --secret-key-file"
+                        );
+                        seal_bmc_passwords(tx, key, snapshot, &with_passwords)?;
+                    }
+                    if !changes.is_empty() {
+                        let now = Timestamp::now();
+                        let entry =
+                            AuditEntry::new(now, &who, "sync", "the catalog", AuditResult::Done);
+                        let detail = AuditEntry::field(&Vec::from_iter(report.lines()).join(", "));
+                        tx.put_catalog(&changes, now)?;
+                        tx.add_audit(&AuditEntry { detail, ..entry })?;
+                    }
+                    anyhow::Ok(true)
                 })
             };
-            if is_idle || self.dry_run || store()? {
-                let machines = changes.into_iter().filter(|it| it.key.starts_with("machines/"));
-                let with_password = machine_with_password(&Catalog::of_rows(machines).snapshot());
-                return Ok(Report { commit: checkout.commit, with_password, ..report });
+            if (changes.is_empty() && key.is_none()) || self.dry_run || store()? {
+                return Ok(Report { commit: checkout.commit, ..report });
             }
         }
         bail!("nothing was changed, since someone else keeps changing the catalog; try again")

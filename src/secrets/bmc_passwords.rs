@@ -1,11 +1,14 @@
-//! BMC passwords that the API was given. Each goes only to the BMC that it was given for.
+//! BMC passwords that are in the state. Each goes only to the BMC that it was given for.
+
+use std::sync::Arc;
 
 use super::{Secrets, of_machine, store, with_id};
 use crate::{
-    boot::{MachineRef, Refusal, Result},
-    model::{BmcConfig, Sensitive, Timestamp},
+    boot::{MachineEvent, MachineRecord, MachineRef, Refusal, Result},
+    model::{BmcConfig, Machine, Sensitive, Timestamp},
     snapshot::Snapshot,
     state::{Owner, StoredSecret, Tx},
+    token::SealingKey,
 };
 
 const PASSWORD: &str = "password";
@@ -39,6 +42,37 @@ fn bindable(tx: &Tx<'_>, snapshot: &Snapshot) -> Result<Vec<StoredSecret>> {
     Ok(all)
 }
 
+fn put(
+    tx: &Tx<'_>,
+    key: &SealingKey,
+    (subject, record): (&MachineRef, &MachineRecord),
+    password: &Sensitive,
+) -> Result<()> {
+    let held = (Owner::Bmc(record.id()), of_machine(tx, record, Owner::Bmc)?);
+    store(tx, key, held, (PASSWORD.into(), password.expose().as_bytes(), destination_of(subject)))
+        .map(drop)
+}
+
+/// Stores the passwords that these machines of the snapshot had in their files, with no server.
+pub fn seal_bmc_passwords(
+    tx: &Tx<'_>,
+    key: &SealingKey,
+    snapshot: &Snapshot,
+    machines: &[Arc<Machine>],
+) -> Result<()> {
+    let now = Timestamp::now();
+    for machine in machines {
+        let Some(password) = machine.bmc.as_ref().and_then(|bmc| bmc.password.as_ref()) else {
+            continue;
+        };
+        let subject = MachineRef::of_machine(machine);
+        let applied =
+            tx.apply(&tx.record_of(snapshot, &subject, now)?, MachineEvent::SecretStored, now)?;
+        put(tx, key, (&subject, &applied.record), password)?;
+    }
+    Ok(())
+}
+
 impl Secrets {
     pub async fn set_bmc_password(
         &self,
@@ -55,9 +89,7 @@ impl Secrets {
                 return Ok(writer.tx.delete_bmc_password(writer.find(&subject)?.machine())?);
             };
             let record = with_id(writer, &subject)?;
-            let held = (Owner::Bmc(record.id()), of_machine(writer.tx, &record, Owner::Bmc)?);
-            let value = (PASSWORD.into(), password.expose().as_bytes(), destination_of(&subject));
-            store(writer.tx, &key, held, value).map(drop)
+            put(writer.tx, &key, (&subject, &record), &password)
         });
         stored.await
     }

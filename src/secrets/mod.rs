@@ -7,6 +7,7 @@ mod groups;
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
+pub use bmc_passwords::seal_bmc_passwords;
 pub use groups::GroupHistory;
 
 use crate::{

@@ -2,20 +2,26 @@
 //!
 //! Every read sees them at once, and no write commits without them. They are also kept in a file
 //! whose room was taken beforehand, so that a full disk and a restart together lose none.
+//! If that takes no write either, they go to shared memory, which lasts until the host restarts.
 
 use std::{
     fs,
-    io::{self, BufRead},
-    os::unix::fs::FileExt,
+    io::{self, BufRead, Read},
+    os::unix::{
+        ffi::OsStrExt,
+        fs::{FileExt, MetadataExt, OpenOptionsExt},
+    },
     path::{Path, PathBuf},
 };
 
 use parking_lot::Mutex;
+use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 
 use super::{Result, StateError, directory::private_file};
 use crate::{
     boot::{self, Cancellation, MachineEvent, MachineRecord, Operation},
+    host::{self, IfThere},
     model::{AuditEntry, Timestamp},
 };
 
@@ -65,7 +71,6 @@ impl DeferredEvent {
     }
 }
 
-#[derive(Default)]
 struct Waiting {
     events: Vec<DeferredEvent>,
     audit: Vec<AuditEntry>,
@@ -74,23 +79,39 @@ struct Waiting {
 
 pub struct Deferred {
     path: PathBuf,
+    /// In shared memory.
+    spare: PathBuf,
     waiting: Mutex<Waiting>,
 }
 
 /// How many events and entries a transaction took in.
 pub(super) type Taken = (usize, usize);
 
+/// Anyone can put a file beside it, so only this user's own counts.
+fn read_spare(path: &Path) -> Option<Vec<u8>> {
+    let flags = nix::fcntl::OFlag::O_NOFOLLOW | nix::fcntl::OFlag::O_NONBLOCK;
+    let mut file = fs::File::options().read(true).custom_flags(flags.bits()).open(path).ok()?;
+    let is_own = file.metadata().ok()?.uid() == nix::unistd::geteuid().as_raw();
+    let mut bytes = Vec::new();
+    (is_own && file.read_to_end(&mut bytes).is_ok()).then_some(bytes)
+}
+
 impl Deferred {
     pub(super) fn open(dir: &Path) -> Self {
         let path = dir.join(FILE);
         let stored = fs::read(&path).unwrap_or_default();
-        let used = stored.split(|byte| *byte == 0).next().unwrap_or_default();
+        let name = hex::encode(&digest(&SHA256, dir.as_os_str().as_bytes()).as_ref()[..16]);
+        let spare = Path::new("/dev/shm").join(format!("rackboot-{name}"));
+        let later = read_spare(&spare);
+        let used =
+            later.as_ref().unwrap_or(&stored).split(|byte| *byte == 0).next().unwrap_or_default();
         let lines = used.lines().map_while(io::Result::ok);
         let events = lines.flat_map(|line| serde_json::from_str(&line)).collect();
         let room = vec![0; FILE_BYTES.saturating_sub(stored.len())];
         // Without it, a caller is told that its cancel is in memory only.
         drop(private_file(&path).and_then(|file| file.write_all_at(&room, stored.len() as u64)));
-        Self { path, waiting: Mutex::new(Waiting { events, ..Waiting::default() }) }
+        let waiting = Waiting { events, audit: Vec::new(), is_in_memory_only: later.is_some() };
+        Self { path, spare, waiting: Mutex::new(waiting) }
     }
 
     fn save(&self, waiting: &mut Waiting) {
@@ -99,6 +120,10 @@ impl Deferred {
         let saved = private_file(&self.path)
             .and_then(|file| file.write_all_at(text.as_bytes(), 0).and_then(|()| file.sync_all()));
         waiting.is_in_memory_only = saved.is_err();
+        drop(match saved {
+            Ok(()) => fs::remove_file(&self.spare),
+            Err(_) => host::write_private(&self.spare, text.as_bytes(), IfThere::Replace),
+        });
     }
 
     /// It blocks.
@@ -118,7 +143,7 @@ impl Deferred {
         audit.extend((audit.len() < MOST).then_some(entry));
     }
 
-    /// `None` if no event waits. Otherwise, whether a restart would lose them.
+    /// `None` if no event waits. Otherwise, whether a restart of the host would lose them.
     pub(super) fn is_in_memory_only(&self) -> Option<bool> {
         let waiting = self.waiting.lock();
         (!waiting.events.is_empty()).then_some(waiting.is_in_memory_only)

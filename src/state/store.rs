@@ -184,7 +184,7 @@ impl Store {
         match (self.deferred.is_in_memory_only()?, self.shared()) {
             (false, None) => None,
             (true, None) => Some(
-                "the state takes no write, so this is in the server's memory only; if it restarts before its disk is mended, cancel again",
+                "the state takes no write, so this is in memory only; if the server's host or container restarts before the disk is mended, cancel again",
             ),
             (_, Some(_)) => Some(
                 "the database is away, so only this replica knows; if another can still reach the database, cancel there too",

@@ -178,10 +178,13 @@ fn start_read_only(has_log: bool) {
     cancel.ok();
     assert_has(&server.cli(&["power", "off", "node3"]).ok(), &["powered off", "memory only"]);
     assert_cancelled(&server);
+    server.crash_and_restart();
+    assert_cancelled(&server);
+    server.cli(&["power", "off", "node3"]).ok();
 
     disk.mend();
     until_ready(&server);
-    assert_has(&server.cli(&["audit"]).ok(), &["cancel", "power off"]);
+    assert_has(&server.cli(&["audit"]).ok(), &["power off"]);
     server.crash_and_restart();
     assert_cancelled(&server);
 }

@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::*;
 use crate::{
+    bmc::board::Board,
     server::{data, ticket},
     support::{assert_has, have},
 };
@@ -156,4 +157,38 @@ fn a_directory_that_differs_is_reported_and_the_first_sync_leaves_no_stale_group
     let report = host.cli(&["database", "sync", &source, &database, "--dir=data", "--json"]).json();
     assert_eq!(report["deleted"], json!(["groups/stale"]));
     assert!(!server.cli(&["check"]).ok().contains("differs"));
+}
+
+#[test]
+fn a_password_in_a_machines_file_reaches_the_database_only_sealed() {
+    let (true, Some(db), host) = (have(&["git"]), Postgres::new(), data()) else { return };
+    let (database, repository, board) = (flag(&db.url()), data(), Board::start());
+    let declare = |dir: &Data, password: &str| {
+        let bmc = board.peer.config(json!({"password": password}));
+        dir.write("machines/m.yaml", format!("macs: ['02:00:00:00:00:01']\nbmc: {bmc}\n"));
+    };
+    let in_the_clear =
+        || db.sql("SELECT count(*) FROM catalog WHERE position('password' IN contents) > 0");
+    declare(&host, board.peer.password);
+    share(&host, &db.url());
+    let server = host.serve(&[&database]);
+    server.cli(&["power", "status", "m"]).ok();
+    assert!(!server.cli(&["check"]).ok().contains("differs"));
+    assert_eq!(in_the_clear(), "0");
+
+    let source = repository.scratch("").display().to_string();
+    let sync = |on: &Data| on.cli(&["database", "sync", &source, &database, "--dir=data"]);
+    declare(&repository, "another");
+    commit(&repository);
+    sync(&Data::with(&[])).fails_with(&[
+        "nothing was changed",
+        "BMC password",
+        "--secret-key-file",
+    ]);
+    sync(&Data::with(&[("state/secret.key", "not the replicas' key")]))
+        .fails_with(&["is not the replicas'"]);
+    server.cli(&["power", "status", "m"]).ok();
+    sync(&host).ok();
+    server.cli(&["power", "status", "m"]).fails_with(&["password"]);
+    assert_eq!(in_the_clear(), "0");
 }
