@@ -1,17 +1,19 @@
 {{include "parts/install.sh"}}
 # Left to itself, the installer would wipe every member of an array or volume group that the disk is in.
 early() {
-    if [[ -L $disk ]]; then
-        fail "Ubuntu's installer does not follow links; set disk in the group to $(realpath "$disk")"
-    else
-        clear_disk
-    fi
+    local config
+    choose_disk || { : >/run/no-disk && return 1; }
+    clear_disk || return
+    # The installer reads this again after its early commands. It does not follow links.
+    config=$(</autoinstall.yaml)
+    printf '%s\n' "${config//\/dev\/chosen-by-rackboot/"$(realpath "$disk")"}" >/autoinstall.yaml
 }
 
 # The installer tells its error commands nothing, so this reads its log. Where that only says that a
 # command failed, the command's own words are in the journal.
 error() {
     local exception
+    [[ ! -e /run/no-disk ]] || return 0
     exception=$(sed -n '/ top level error$/,$p' /var/log/installer/subiquity-server-info.log |
         sed -nE '1d; /^[0-9]{4}-/q; p' | tac | sed '/^  File /,$d' | tac | sed -n '/^[^ ]/,$p')
     case ${exception%%:*} in

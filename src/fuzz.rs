@@ -9,7 +9,7 @@ pub struct Target {
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
-pub const TARGETS: [Target; 11] = [
+pub const TARGETS: [Target; 12] = [
     crate::dhcp::fuzz::V4,
     crate::dhcp::fuzz::V6,
     crate::dns::fuzz::TARGET,
@@ -20,6 +20,7 @@ pub const TARGETS: [Target; 11] = [
     crate::render::fuzz::TEMPLATES,
     crate::token::fuzz::TARGET,
     crate::tpm::fuzz::TARGET,
+    crate::disks::fuzz::TARGET,
     crate::inventory::import::fuzz::TARGET,
 ];
 

@@ -79,10 +79,16 @@ parts_of() {
     echo "$1"
 }
 
+# Prints the disk that the machine's disk selector means. If there is none, or more than one,
+# rackboot ends the provision and lists the disks, so the question that follows need not be reported.
+choose_disk() {
+    sh /tmp/choose-disk.sh "$(cat /tmp/boot_url)" </dev/null || { : >/tmp/failure && exit 1; }
+}
+
 # Left alone, the installer stops at a volume group that spans disks, erases the other members of
 # the disk's arrays, and takes over the swap and EFI partitions of other disks.
 prepare_disk() {
-    wanted=$(debconf-get partman-auto/disk)
+    wanted=$(choose_disk)
     disk=$(readlink -f "$wanted") || disk=$wanted
     name=${disk#/dev/}
     [ -d "/sys/block/$name" ] ||

@@ -7,7 +7,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::boot::script::Expected;
+use crate::{
+    boot::script::Expected,
+    model::{ImageArch, ramdisk},
+};
 
 #[derive(Clone)]
 pub struct Assets {
@@ -91,7 +94,16 @@ impl Assets {
             Err(error) if error.kind() == ErrorKind::PermissionDenied => {
                 Some(format!("the {role} {file} is not readable by the server; change its mode"))
             }
-            _ => Some(format!("the {role} {file} is missing; put it there, or change the profile")),
+            _ => match ramdisk::asset(path) {
+                Some((_, ramdisk::PROGRAM)) => None,
+                Some((arch, _)) => Some(format!(
+                    "the ramdisk's {role} {file} is missing; run `rackboot assets fetch ramdisk{}`",
+                    if arch == ImageArch::Arm64 { " --arch arm64" } else { "" }
+                )),
+                None => Some(format!(
+                    "the {role} {file} is missing; put it there, or change the profile"
+                )),
+            },
         }
     }
 }

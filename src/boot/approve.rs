@@ -3,16 +3,18 @@
 use std::sync::Arc;
 
 use super::{
-    Approval, Cause, Lookup, MachineRecord, MachineRef, Plan, Policy, Refusal, Request,
-    SecretAccess,
+    Approval, Cause, DiskChoice, EraseOrder, Lookup, MachineRecord, MachineRef, Plan, Policy,
+    Refusal, Request, SecretAccess,
+    disk_rules::fix_with_disk,
     hardware::shared_hardware,
     looks_like_an_installer,
     plan::group_named,
+    ramdisk::{RAMDISK_PROFILE, bare_profile},
     select::{check_install, label_sets, select},
 };
 use crate::{
-    model::Timestamp,
-    snapshot::{GroupEntry, Snapshot},
+    model::{DiskSelector, Timestamp},
+    snapshot::{GroupEntry, ProfileEntry, Snapshot},
 };
 
 /// Each is stored with the operation.
@@ -98,7 +100,15 @@ pub fn approve_provision(
     let mut approval = approval_for(snapshot, subject, now);
     approval.under_lock = record.machine.locked;
     for plan in plans {
-        let approved = plan.fix(snapshot, subject.declared.as_deref());
+        let machine = (subject.declared.as_deref(), record);
+        let approved = match fix_with_disk(snapshot, &plan, machine, &request) {
+            Ok(approved) => approved,
+            Err(refusal) if expected.as_ref().is_none_or(|own| own.group.key == plan.group.key) => {
+                return Err(refusal);
+            }
+            // If the machine's request chooses this group after all, it is not approved.
+            Err(_) => continue,
+        };
         approval.profiles.insert(approved.candidate.profile.clone(), approved.fixed);
         approval.candidates.push(approved.candidate);
     }
@@ -128,6 +138,40 @@ pub fn approve_rescue(
     let mut approved = plan.fix(snapshot, subject.declared.as_deref());
     approved.candidate.requires.clear();
     let mut approval = approval_for(snapshot, subject, now);
+    approval.keep_only(approved);
+    Ok((approval, Some(plan)))
+}
+
+/// An inspection; or an erase, of the disks that `erase` names, and by firmware if it says so.
+pub fn approve_ramdisk(
+    snapshot: &Snapshot,
+    (subject, record): (&MachineRef, &MachineRecord),
+    erase: Option<(&[DiskSelector], bool)>,
+    now: Timestamp,
+) -> Result<(Approval, Option<Plan>), Refusal> {
+    // A request must not choose the kernel's arguments.
+    let mut labels = likely_request(subject, Some(record)).labels;
+    labels.retain(|label, _| label == "arch");
+    let hardware = record.machine.hardware();
+    labels.extend(hardware.map(|hardware| ("arch".into(), hardware.arch.clone())));
+    labels.extend(subject.declared.iter().flat_map(|machine| machine.labels.clone()));
+    let (key, profile) = (RAMDISK_PROFILE.into(), bare_profile(&labels));
+    let entry = ProfileEntry { key, file: String::new(), profile };
+    let plan = Plan::new(group_named(snapshot, "")?, entry.into());
+    let (mut approved, mut approval) =
+        (plan.fix(snapshot, None), approval_for(snapshot, subject, now));
+    if let Some((selectors, secure)) = erase {
+        let mut order = EraseOrder { secure, ..EraseOrder::default() };
+        for selector in selectors {
+            let mut choice = DiskChoice::by(Some(selector.clone()));
+            choice.pin(hardware).map_err(Refusal::invalid)?;
+            order.disks.push(choice);
+        }
+        let known = hardware.iter().flat_map(|hardware| &hardware.storage.disks);
+        order.expected =
+            known.filter(|disk| disk.is_fixed()).map(|disk| disk.without_contents()).collect();
+        (approved.candidate.disk, approval.erase) = (order.describe(), Some(order));
+    }
     approval.keep_only(approved);
     Ok((approval, Some(plan)))
 }

@@ -23,6 +23,11 @@ pub fn plan_for_config(
 ) -> Result<Plan, Refusal> {
     let Some(record) = record else { return Plan::choose(snapshot, policy, request, now) };
     let plan = plan_by_record(snapshot, policy, record, part, request, now)?;
+    if plan.approved.is_some() && super::boots_ramdisk(&plan.profile.profile) {
+        return Err(Refusal::denied(format!(
+            "{plan} boots the ramdisk, which alone gets its configs; `rackboot render` shows them"
+        )));
+    }
     // Its request would not count, and so a disk would be written with no record of it.
     if plan.install && plan.approved.is_some() && record.place(request) == Placement::Contradicted {
         let message = format!("{plan} installs, and its config was asked for from another address");

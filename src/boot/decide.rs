@@ -3,6 +3,7 @@
 use super::{
     Boot, Candidate, Cause, Lifecycle, Lookup, MachineRecord, Operation, OperationKind, Placement,
     Plan, Policy, Reach, Refusal, RefusalKind, Request, Step, check_placeholders,
+    disk_rules::fix_with_disk,
     hardware::shared_hardware,
     installers::{is_plain, looks_like_an_installer},
     script, select,
@@ -232,7 +233,11 @@ impl Case<'_> {
         let plan = Plan::of_candidate(snapshot, &operation.approval, candidate, self.declared)?;
         Ok(boot(
             plan,
-            if operation.kind == OperationKind::Boot { ", as ordered" } else { ", as provisioned" },
+            if operation.kind == OperationKind::Provision {
+                ", as provisioned"
+            } else {
+                ", as ordered"
+            },
         ))
     }
 
@@ -249,6 +254,7 @@ impl Case<'_> {
         let own = plan.fix(snapshot, self.declared);
         if own.candidate.profile == chosen.profile
             && own.candidate.disks.metadata == chosen.disks.metadata
+            && own.candidate.choice.selector == chosen.choice.selector
         {
             let candidate = Candidate { group: own.candidate.group, ..chosen.clone() };
             return Some(Plan::of_candidate(
@@ -339,7 +345,12 @@ impl Case<'_> {
                 "{plan} would install by itself, and automation is paused; run `rackboot automation resume`"
             )));
         }
-        plan.approved = Some(plan.fix(snapshot, self.declared).into());
+        plan.approved = match fix_with_disk(snapshot, &plan, (self.declared, record), request) {
+            Ok(approved) => Some(approved.into()),
+            Err(refusal) => {
+                return Ok(local(format!("{plan} would install by itself, but {refusal}")));
+            }
+        };
         Ok(boot(plan, ", which installs by itself"))
     }
 

@@ -8,6 +8,7 @@ mod config_kind;
 mod configs;
 mod decide;
 pub mod diagnosis;
+mod disk_rules;
 mod evidence;
 mod hardware;
 mod installers;
@@ -17,6 +18,7 @@ mod near_misses;
 mod placeholders;
 mod placement;
 mod plan;
+mod ramdisk;
 mod recognise;
 mod record;
 mod refusal;
@@ -29,12 +31,13 @@ mod tests;
 mod transition;
 mod variables;
 
-pub use approve::{approve_provision, approve_rescue, likely_request};
+pub use approve::{approve_provision, approve_ramdisk, approve_rescue, likely_request};
 pub use config_kind::ConfigKind;
 pub use configs::{
     plan_for_config, plan_for_nameless_config, plan_for_ticket, plan_for_ticket_config,
 };
 pub use decide::{Action, Decision, decide, decide_without_state};
+pub use disk_rules::chooses_disk_at_boot;
 pub use evidence::{Claim, Credentials, KeyEvidence, Orderer, Reach, Verdict, credentials};
 pub use hardware::{HARDWARE_LABELS, Lookup, reported_hardware};
 pub use installers::{Policy, is_named_by_kernel, looks_like_an_installer};
@@ -44,6 +47,7 @@ pub use near_misses::{NearMiss, near_misses};
 pub use placeholders::check_placeholders;
 pub use placement::{AddressSource, CardAddress, Placement, Whereabouts};
 pub use plan::{Plan, templates_hash};
+pub use ramdisk::{as_served, boots_ramdisk, image_configs};
 pub use recognise::{Found, recognise};
 pub use record::*;
 pub use refusal::{Cause, Refusal, RefusalKind, Result};
@@ -52,6 +56,6 @@ pub use secrets_group::secrets_group;
 pub use select::{loaded_group, may_boot, profile_of, select};
 pub use transition::{
     AddressApproval, Applied, Cancellation, CheckIn, ConfigByMac, Effect, InstallerReport,
-    MachineEvent, NewBoot, apply,
+    MachineEvent, NewBoot, apply, takes_system,
 };
 pub use variables::variables;

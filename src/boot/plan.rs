@@ -6,8 +6,8 @@ use ring::digest;
 use serde_json::json;
 
 use super::{
-    Approval, Approved, Candidate, ConfigKind, DiskSettings, FixedProfile, Policy, Refusal,
-    Request, profile_of, select,
+    Approval, Approved, Candidate, ConfigKind, DiskChoice, DiskSettings, FixedProfile, Policy,
+    Refusal, Request, profile_of, select,
 };
 use crate::{
     model::{Group, Labels, Machine, Timestamp},
@@ -98,13 +98,18 @@ impl Plan {
         let mut requires: Labels = self.group.selector.clone();
         requires.retain(|key, _| key != "mac" && !is_declared(key));
         let disks = DiskSettings::of(&self.group.group, machine);
+        let choice = DiskChoice::of(&self.profile.profile, &self.group.group, machine);
         let candidate = Candidate {
             group: self.group.key.clone(),
             profile: self.profile.key.clone(),
             requires,
             install: self.install,
-            disk: disks.describe(&self.profile.profile),
+            disk: match choice.outranks_metadata {
+                true => choice.describe(),
+                false => disks.describe(&self.profile.profile),
+            },
             disks,
+            choice,
         };
         let (profile, templates) =
             (self.profile.profile.clone(), templates_hash(snapshot, &self.profile));
@@ -153,6 +158,14 @@ impl Plan {
         };
         let install = candidate.install;
         Ok(Self { install, approved: Some(approved.into()), ..Self::new(group, profile) })
+    }
+
+    /// How its disk is found: as was approved, or else as the catalog says.
+    pub fn disk_of(&self, machine: Option<&Machine>) -> DiskChoice {
+        match &self.approved {
+            Some(approved) => approved.candidate.choice.clone(),
+            None => DiskChoice::of(&self.profile.profile, &self.group.group, machine),
+        }
     }
 
     /// A machine's declared labels, with the disk settings that were approved.

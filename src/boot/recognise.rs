@@ -42,7 +42,8 @@ pub fn recognise(
     let mut is_stale = !others.is_empty() || !merged.is_empty() || found.by_name.is_some();
 
     if !others.is_empty() || merged.iter().any(MachineState::may_hold_an_owners_data) {
-        machine.tenancy.mark_used();
+        let had_owner = merged.iter().chain(&others).any(MachineState::may_hold_an_owners_data);
+        machine.tenancy.mark_inherited(had_owner);
     }
     for other in merged.iter().chain(&others) {
         machine.locked |= other.locked;
@@ -83,6 +84,6 @@ fn take_name_of(former: &MachineState, machine: &mut MachineState) {
         "it took the name {name} from other hardware, whose disks it may hold; if it is that machine, run `rackboot machine approve {name} --same-machine`"
     ));
     if !machine.declared || former.may_hold_an_owners_data() {
-        machine.tenancy.mark_used();
+        machine.tenancy.mark_inherited(former.may_hold_an_owners_data());
     }
 }

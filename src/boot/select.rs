@@ -18,8 +18,15 @@ pub(super) fn label_sets<'a>(
         sets[0].to_mut().retain(|label, value| !identifies_nobody(label, value));
     }
     match request.mac().map(|mac| (mac, snapshot.machines.claiming_mac(mac))) {
-        None | Some((_, [])) => {}
+        None => {}
+        Some((mac, [])) => {
+            let found = snapshot.hardware_labels(&[mac]);
+            found.iter().for_each(|labels| sets[0].to_mut().extend(Labels::clone(labels)));
+        }
         Some((mac, [machine])) => {
+            sets[0]
+                .to_mut()
+                .extend(snapshot.hardware_labels(&machine.macs).cloned().unwrap_or_default());
             sets[0].to_mut().extend(machine.labels.clone());
             for other in machine.macs.iter().filter(|other| **other != mac) {
                 let mut labels = sets[0].clone();

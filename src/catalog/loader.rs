@@ -231,6 +231,7 @@ impl Loader {
             }
             Parsed::Machine(machine) => self.next.machines.insert(machine),
             Parsed::Profile(profile) => {
+                let profile = crate::boot::as_served(profile);
                 let entry = ProfileEntry { key: key.name.clone(), file: path.to_owned(), profile };
                 self.next.profiles.insert(key.name.clone(), Arc::new(entry));
             }

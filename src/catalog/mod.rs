@@ -31,7 +31,12 @@ pub use passwords::{machine_in, take_password};
 use shared::Shared;
 pub use stray::intended_kind;
 
-use crate::{model::Timestamp, render::LocalFile, snapshot::Snapshot, state::Store};
+use crate::{
+    model::{Hardware, MacAddr, Timestamp},
+    render::LocalFile,
+    snapshot::Snapshot,
+    state::Store,
+};
 
 /// Where the catalog is kept.
 enum Home {
@@ -89,6 +94,24 @@ impl Catalog {
     pub fn expire(&self) {
         let mut loader = self.loader.lock();
         if loader.expire(Timestamp::now()) {
+            self.publish(&mut loader);
+        }
+    }
+
+    /// Gives machines the labels of their hardware. If these are `all`, no other machine keeps any.
+    pub fn note_inspections<'a>(
+        &self,
+        machines: impl IntoIterator<Item = (&'a [MacAddr], Option<&'a Hardware>)>,
+        all: bool,
+    ) {
+        let mut loader = self.loader.lock();
+        let mut inspected = if all { Default::default() } else { loader.next.inspected.clone() };
+        for (macs, hardware) in machines {
+            let labels = Arc::new(hardware.map(Hardware::labels).unwrap_or_default());
+            inspected.extend(macs.iter().map(|mac| (*mac, labels.clone())));
+        }
+        if inspected != loader.next.inspected {
+            loader.next.inspected = inspected;
             self.publish(&mut loader);
         }
     }

@@ -7,7 +7,7 @@ use crate::{
     bmc,
     document::{Document, Format, Node, Problem, Value},
     model::{
-        BootOptions, Group, MacAddr, Machine, Profile,
+        BootOptions, Group, MacAddr, Machine, NetBoot, Profile,
         network::{is_domain, is_unicast},
     },
 };
@@ -67,6 +67,11 @@ fn profile(document: &Document) -> Result<Profile, Problem> {
     let profile: Profile = document.read(&document.root)?;
     let at = |key, cause| Problem::new(line_of(&document.root, &["rackboot", key]), cause);
     profile.rackboot.check().map_err(|(key, cause)| at(key, cause))?;
+    let has_files = |boot: &NetBoot| !boot.kernel.is_empty() || !boot.initrd.is_empty();
+    if profile.rackboot.image.is_some() && profile.boot.as_ref().is_some_and(has_files) {
+        let cause = "the ramdisk writes an image, so remove the kernel and the initrd from `boot`";
+        return Err(at("image", cause.into()));
+    }
     Ok(profile)
 }
 

@@ -39,7 +39,14 @@ pub(super) fn advice(snapshot: &Snapshot, profile: &ProfileEntry) -> Vec<Fault> 
     });
     let warnings = argument_warnings(boot, user_data.as_deref());
     faults.extend(warnings.iter().map(|warning| Fault::warning(about(warning))));
-    if ConfigKind::NetworkConfig.source(profile).is_some() {
+    let image = profile.profile.rackboot.image.as_ref();
+    if image.is_some_and(|image| image.checksum().is_empty()) {
+        faults.push(Fault::warning(about(
+            "its image has no sha256, so it cannot be provisioned; set that",
+        )));
+    }
+    // From a disk, every version reads it.
+    if image.is_none() && ConfigKind::NetworkConfig.source(profile).is_some() {
         faults.push(Fault::warning(about(
             "cloud-init reads network-config only from 24.3 on, and never in Ubuntu 22.04; for those, reserve an address",
         )));

@@ -8,7 +8,7 @@ use super::Checker;
 use crate::{
     boot::{self, Cause, ConfigKind, MachineRef, Refusal, Request, Result, script::files},
     configs::RenderContext,
-    model::{Loader, MacAddr},
+    model::{Loader, MacAddr, ramdisk},
     render::MissingKey,
     snapshot::{Fault, GroupEntry, ProfileEntry, Severity, Snapshot},
 };
@@ -91,9 +91,13 @@ impl Checker {
         let shim =
             context.target().and_then(|target| target.shim).filter(|_| self.needs_shim(context));
         let shim = shim.and_then(|url| files::local_path(&url, &context.request.base_url));
+        let image = context.profile.profile.rackboot.image.as_ref();
+        let program = files.iter().flatten().find_map(|file| ramdisk::asset(&file.path));
         causes
             .chain(shim.and_then(|path| self.assets.file_fault("shim", &path)))
             .chain(named.filter_map(|path| self.assets.absence(&path)))
+            .chain(image.and_then(|image| self.assets.file_fault("image", image.asset())))
+            .chain(program.and_then(|(arch, _)| self.binaries.find(Some(arch.name())).err()))
             .map(|cause| missing_asset(context, cause))
             .collect()
     }

@@ -34,6 +34,7 @@ impl Checker {
             let entry = TemplateEntry { source: Some(bytes.into()), compiled };
             snapshot.templates[kind].insert(key.name, Arc::new(entry));
         }
+        let profile = crate::boot::as_served(profile);
         let profile = Arc::new(ProfileEntry { key: name.into(), file: String::new(), profile });
         let snapshot = Arc::new(snapshot);
         let faults_for = |group: Arc<GroupEntry>| {

@@ -18,7 +18,7 @@ pub enum Command {
     },
     /// Print the name of an owner's machine
     Show { owner: String },
-    /// List the machines that are allocated, or used and waiting to be provisioned
+    /// List the machines that are allocated, or used and waiting to be erased
     List,
 }
 

@@ -15,19 +15,23 @@ pub enum Command {
     /// Download a system's boot files to where the examples look for them, and verify their signatures
     #[command(after_help = "Examples:
   rackboot assets fetch fedora-coreos
+  rackboot assets fetch ramdisk
   rackboot assets fetch debian --version trixie --mirror https://mirror.example.com/debian
   rackboot assets fetch debian --mirror http://mirror.example.com/debian --keyring site.gpg")]
     Fetch {
         system: System,
-        /// A stream of Fedora CoreOS, a channel or release of Flatcar, a suite of Debian, or a release of Ubuntu [default: stable; for Ubuntu, 24.04]
+        /// A stream of Fedora CoreOS, a channel or release of Flatcar, a suite of Debian for it or the ramdisk, or a release of Ubuntu [default: stable; for Ubuntu, 24.04]
         #[arg(long)]
         version: Option<String>,
         /// arm64's files go in a directory whose name ends in -arm64
         #[arg(long, default_value = "amd64")]
         arch: Arch,
-        /// Stands for the root of the publisher's site [default for Debian: the mirror that apt uses]
+        /// Stands for the root of the publisher's site [default for Debian and the ramdisk: the mirror that apt uses]
         #[arg(long, value_name = "URL")]
         mirror: Option<String>,
+        /// For the ramdisk, in place of a mirror: the .deb files of a kernel and any firmware, which are not verified
+        #[arg(long, value_name = "DIR", conflicts_with_all = ["mirror", "version", "keyring", "fingerprint"])]
+        packages: Option<PathBuf>,
         #[command(flatten)]
         keys: KeyFlags,
         /// [default: assets/ in the data directory]
@@ -57,7 +61,7 @@ fn parse_fingerprint(text: &str) -> Result<String, &'static str> {
 
 impl Command {
     pub fn run(self, server: &Server, output: &Output) -> anyhow::Result<()> {
-        let Self::Fetch { system, version, arch, mirror, keys, assets_path } = self;
+        let Self::Fetch { system, version, arch, mirror, packages, keys, assets_path } = self;
         if assets_path.is_none() {
             require_directory("--data-path", &server.data_path())?;
         }
@@ -65,14 +69,17 @@ impl Command {
         let keys = KeyOptions { keyring, fingerprint, key_server };
         let assets = assets_path.unwrap_or(server.data_path().join("assets"));
         let Stored { version, dir, files, fetched, signed } =
-            publishers::fetch(Wanted { system, version, arch, mirror, keys }, &assets)?;
-        let (key, at) = (signed.key, signed.at);
+            publishers::fetch(Wanted { system, version, arch, mirror, keys, packages }, &assets)?;
+        let (key, at) = signed.map(|signed| (signed.key, signed.at)).unzip();
         output.either(
-            &json!({"version": version, "files": files, "fetched": fetched, "signed_by": key, "signed_at": at.to_string()}),
+            &json!({"version": version, "files": files, "fetched": fetched, "signed_by": key, "signed_at": at.map(|at| at.to_string())}),
             || {
                 let did = if fetched { "is now" } else { "was already" };
-                let (dir, day) = (dir.display(), at.strftime("%F"));
-                output::line(format_args!("{version} {did} in {dir}, signed on {day} by {key}"))
+                let source = match key.as_ref().zip(at) {
+                    Some((key, at)) => format!("signed on {} by {key}", at.strftime("%F")),
+                    None => "from your own packages, whose signatures were not checked".into(),
+                };
+                output::line(format_args!("{version} {did} in {}, {source}", dir.display()))
             },
         )
     }

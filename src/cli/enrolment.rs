@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use super::{
     Output,
-    fleet::{Batch, Machines, Selection, Style},
+    fleet::{Batch, Selection, Style},
     order::{self, OrderFlags},
     orders, output,
 };
@@ -38,7 +38,7 @@ pub enum Command {
         forget_addresses: bool,
     },
     /// Cancel machines' live operations; no installer is served for them afterwards
-    Cancel(Machines),
+    Cancel(orders::Cancel),
     /// Print a single-use token with which `rackboot agent join` enrols an installed machine
     JoinToken {
         #[arg(value_name = "MAC|NAME")]

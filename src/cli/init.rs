@@ -32,16 +32,21 @@ impl Init {
         let Some(example) = EXAMPLES.iter().find(|example| example.name == self.example) else {
             bail!("there is no example called {:?}", self.example);
         };
-        let Created { written, kept, settings } = example.create(&self.dir, self.arch)?;
+        let Created { written, kept, settings, image } = example.create(&self.dir, self.arch)?;
         output.either(&json!({"written": written, "kept": kept, "settings": settings}), || {
             written.iter().try_for_each(|name| output::line(format_args!("wrote {name}")))?;
             kept.iter()
                 .try_for_each(|name| output::line(format_args!("kept {name}, which was there")))?;
-            self.next_steps(example, &settings).iter().try_for_each(output::line)
+            self.next_steps(example, &settings, image).iter().try_for_each(output::line)
         })
     }
 
-    fn next_steps(&self, example: &Example, settings: &[Setting]) -> Vec<String> {
+    fn next_steps(
+        &self,
+        example: &Example,
+        settings: &[Setting],
+        image: Option<String>,
+    ) -> Vec<String> {
         let Example { name, assets, files } = example;
         let (suffix, flag) = match self.arch {
             Arch::Amd64 => ("", ""),
@@ -50,11 +55,23 @@ impl Init {
         let mut lines = vec![String::new(), format!("In {}:", self.dir.display())];
         lines
             .extend(settings.iter().map(|Setting { file, key }| format!("  Set {key} in {file}.")));
-        if files.iter().any(|(_, text)| text.contains("\n  disk: /dev/sda\n")) {
+        if files.iter().any(|(_, text)| {
+            text.contains(
+                "
+#   disk: ",
+            )
+        }) {
             lines.push(
-                "  Check disk in each group. An install wipes it, and it is /dev/sda.".into(),
+                "  If a machine has several disks, select one with disk in its file or its group."
+                    .into(),
             );
         }
+        lines.extend(image.map(|path| match *name {
+            "flatcar-image" => {
+                format!("  Run `rackboot assets fetch flatcar{flag}`, which fetches assets/{path}.")
+            }
+            _ => format!("  Put the image at assets/{path}."),
+        }));
         let mut role = "";
         if *name == "kubernetes" {
             role = " --label role=controller";

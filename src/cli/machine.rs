@@ -10,7 +10,7 @@ use super::{
     enrolment,
     fleet::Machines,
     inventory, output,
-    provision::{Boot, Provision},
+    provision::{Boot, Erase, Inspect, Provision},
     timeline::Timeline,
 };
 use crate::{
@@ -56,6 +56,10 @@ pub enum Command {
     Provision(Provision),
     /// Restart machines into a profile once, as for a rescue; the disk keeps its agent's key
     Boot(Boot),
+    /// Restart machines into the ramdisk, and record their hardware; it writes no disk
+    Inspect(Inspect),
+    /// Restart machines into the ramdisk, and erase their disks
+    Erase(Erase),
     #[command(flatten)]
     Enrolment(enrolment::Command),
     #[command(flatten)]
@@ -99,6 +103,9 @@ pub struct Add {
     /// Another key of a machine file's bmc section, such as boot_mode=uefi
     #[arg(long, value_name = "KEY=VALUE", requires = "bmc", value_parser = output::parse_pair)]
     bmc_option: Vec<(String, String)>,
+    /// The disk to install on: a path, or a selector such as serial=S1
+    #[arg(long, value_name = "SELECTOR")]
+    disk: Option<crate::model::DiskSelector>,
     /// Who gets its tokens [default: the server's --trust]
     #[arg(long, value_parser = ["network", "armed", "open"])]
     trust: Option<String>,
@@ -143,6 +150,7 @@ impl Add {
             bmc,
             trust,
             named_agents: self.agent,
+            disk: self.disk.map(|disk| disk.to_string()).unwrap_or_default(),
             ..Machine::default()
         };
         Ok(PutMachineRequest { machine: Some(machine), replace: self.replace })
@@ -200,6 +208,8 @@ impl Command {
             Self::Lock(machines) => lock(machines, true, &client, output).await,
             Self::Unlock(machines) => lock(machines, false, &client, output).await,
             Self::Boot(boot) => boot.run(&client, output).await,
+            Self::Inspect(inspect) => inspect.run(&client, output).await,
+            Self::Erase(erase) => erase.run(&client, output).await,
             Self::Provision(provision) => provision.run(&client, output).await,
             Self::Enrolment(command) => command.run(&client, output).await,
             Self::Agents(command) => command.run(&client, output).await,
@@ -269,43 +279,52 @@ fn show(status: &MachineStatus) -> io::Result<()> {
         .operation
         .as_ref()
         .map(|live| format!("{} {}, at the step {}", live.kind, live.id, live.step));
-    output::fields(&[
-        ("name", &machine.name),
-        ("id", &status.id),
-        ("macs", &machine.macs.join(", ")),
-        ("ip", &machine.ip),
-        ("ip6", &machine.ip6),
-        ("network", &machine.network),
-        ("labels", &output::pairs(&machine.labels)),
-        (
-            "bmc",
-            &machine
-                .bmc
-                .map(|bmc| format!("{} as {}", bmc.address, bmc.username))
-                .unwrap_or_default(),
-        ),
-        ("group", if status.group.is_empty() { "none matches" } else { &status.group }),
-        ("state", &status.status),
-        ("operation", &operation.unwrap_or_default()),
-        ("held", &status.held),
-        ("owner", status.allocation.as_ref().map_or("", |it| &it.owner)),
-        ("since", &status.since),
-        ("reason", &status.reason),
-        ("uuid", &status.uuid),
-        ("firmware", &status.boot_mode),
-        ("boot", &status.boot_id),
-        ("booted", &status.boot_started),
-        ("booted from", &status.boot_address),
-        ("approved at", &status.approved_addresses.join(", ")),
-        ("not believed", &status.refused_addresses.join(", ")),
-        ("trust", &machine.trust),
-        ("agent", &agent.status),
-        ("agent problem", &agent.problems.join(". Also, ")),
-        ("agent version", &status.agent.as_ref().map(version).unwrap_or_default()),
-        ("key", &key.unwrap_or_default()),
-        ("tpm", &agent.tpm),
-        ("secrets of", &agent.secrets_group),
-        ("addresses", &facts.addresses.join(", ")),
-        ("disks", &facts.disks.iter().map(disk).collect::<Vec<_>>().join(", ")),
-    ])
+    let hardware = status.hardware.as_ref().map(super::hardware::fields).unwrap_or_default();
+    let hardware = Vec::from_iter(hardware.iter().map(|(name, value)| (*name, value.as_str())));
+    output::fields(
+        &[
+            &[
+                ("name", machine.name.as_str()),
+                ("id", &status.id),
+                ("macs", &machine.macs.join(", ")),
+                ("ip", &machine.ip),
+                ("ip6", &machine.ip6),
+                ("network", &machine.network),
+                ("labels", &output::pairs(&machine.labels)),
+                ("installs on", &machine.disk),
+                (
+                    "bmc",
+                    &machine
+                        .bmc
+                        .map(|bmc| format!("{} as {}", bmc.address, bmc.username))
+                        .unwrap_or_default(),
+                ),
+                ("group", if status.group.is_empty() { "none matches" } else { &status.group }),
+                ("state", &status.status),
+                ("operation", &operation.unwrap_or_default()),
+                ("held", &status.held),
+                ("owner", status.allocation.as_ref().map_or("", |it| &it.owner)),
+                ("since", &status.since),
+                ("reason", &status.reason),
+                ("uuid", &status.uuid),
+                ("firmware", &status.boot_mode),
+                ("boot", &status.boot_id),
+                ("booted", &status.boot_started),
+                ("booted from", &status.boot_address),
+                ("approved at", &status.approved_addresses.join(", ")),
+                ("not believed", &status.refused_addresses.join(", ")),
+                ("trust", &machine.trust),
+                ("agent", &agent.status),
+                ("agent problem", &agent.problems.join(". Also, ")),
+                ("agent version", &status.agent.as_ref().map(version).unwrap_or_default()),
+                ("key", &key.unwrap_or_default()),
+                ("tpm", &agent.tpm),
+                ("secrets of", &agent.secrets_group),
+                ("addresses", &facts.addresses.join(", ")),
+                ("disks", &facts.disks.iter().map(disk).collect::<Vec<_>>().join(", ")),
+            ][..],
+            &hardware,
+        ]
+        .concat(),
+    )
 }

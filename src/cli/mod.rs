@@ -16,6 +16,7 @@ mod doctor;
 mod enrolment;
 mod events;
 mod fleet;
+mod hardware;
 mod init;
 mod inspect;
 mod inventory;
@@ -206,6 +207,11 @@ pub fn main() -> ExitCode {
     let program = args.first().and_then(|path| Path::new(path).file_name()?.to_str());
     // These have the syntax of the programs that they replace, which clap cannot express.
     let result = match (program, args.get(1).and_then(|word| word.to_str())) {
+        (Some("init" | "modprobe" | "rackboot-ramdisk"), _)
+            if let Some(code) = crate::ramdisk::main(&args) =>
+        {
+            return code;
+        }
         (Some("ipmitool"), _) => return ipmitool::main(args[1..].to_vec()),
         (Some("matchbox"), _) => serve::main(serve::Persona::Matchbox, &args[1..]),
         (_, Some("ipmi")) => return ipmitool::main(args[2..].to_vec()),

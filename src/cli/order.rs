@@ -40,6 +40,9 @@ pub async fn send(
 ) -> anyhow::Result<(Batch, anyhow::Result<()>)> {
     let at_terminal = io::stdin().is_terminal() && io::stderr().is_terminal();
     let may_ask = at_terminal && !selection.yes && !output.json;
+    if action == MachineAction::Erase && !(selection.yes || dry_run || may_ask) {
+        bail!("this would erase disks; see which with --dry-run, and pass --yes to do it");
+    }
     let batch = selection.resolve(client, Some(action).filter(|_| !dry_run && !may_ask)).await?;
     let mut order = describe(&batch);
     if dry_run || may_ask {
@@ -52,6 +55,8 @@ pub async fn send(
         let start = match &mut order {
             Order::Provision(start) => Some(start),
             Order::Boot(boot) => boot.start.as_mut(),
+            Order::Inspect(inspect) => inspect.start.as_mut(),
+            Order::Erase(erase) => erase.start.as_mut(),
             Order::Release(_) | Order::Power(_) => None,
         };
         // One that was refused has no approval, and so cannot turn into an install meanwhile.
@@ -65,6 +70,8 @@ pub async fn send(
         let progress = match order {
             Order::Provision(request) => fleet.provision(request).await,
             Order::Boot(request) => fleet.boot(request).await,
+            Order::Inspect(request) => fleet.inspect(request).await,
+            Order::Erase(request) => fleet.erase(request).await,
             Order::Release(request) => fleet.release(request).await,
             Order::Power(request) => fleet.power(request).await,
         };
@@ -104,7 +111,8 @@ fn if_cut_off(error: anyhow::Error, batch: &Batch) -> anyhow::Error {
 
 /// Whoever interrupts an order does not mean it to start on more machines.
 async fn interrupted(client: &Client, batch: &Batch) -> anyhow::Error {
-    let request = CancelOperationsRequest { targets: batch.targets(), only_queued: true };
+    let request =
+        CancelOperationsRequest { targets: batch.targets(), only_queued: true, force: false };
     let mut orders = client.orders();
     let cancelled = tokio::select! {
         cancelled = orders.cancel_operations(request) => cancelled.map_err(|status| status.message().to_owned()),
@@ -157,6 +165,7 @@ fn ask(action: MachineAction, proposals: &[Proposal]) -> anyhow::Result<()> {
     wiped.iter().chain(&others).take(SHOWN).for_each(|proposal| output::note(line(proposal)));
     let names: Vec<_> = proposals.iter().map(name).collect();
     confirm(&match (&names[..], &wiped[..]) {
+        _ if action == MachineAction::Erase => format!("erase those disks of {}", list(&names)),
         ([only], _) => format!("wipe the disk of {only}"),
         (_, []) => format!("{harm} {} machines ({})", names.len(), list(&names)),
         _ => format!(

@@ -35,7 +35,16 @@ pub enum OperationCommand {
         id: String,
     },
     /// End live operations, by their ids or their machines; no installer is served for them afterwards
-    Cancel(Machines),
+    Cancel(Cancel),
+}
+
+#[derive(clap::Args)]
+pub struct Cancel {
+    #[command(flatten)]
+    machines: Machines,
+    /// Also end an erase by firmware, which may leave a drive locked
+    #[arg(long)]
+    force: bool,
 }
 
 impl OperationCommand {
@@ -66,9 +75,12 @@ impl OperationCommand {
 }
 
 /// Returns the operations that it ended.
-pub async fn cancel(machines: Machines, client: &Client) -> anyhow::Result<Vec<Operation>> {
+pub async fn cancel(
+    Cancel { machines, force }: Cancel,
+    client: &Client,
+) -> anyhow::Result<Vec<Operation>> {
     let request =
-        CancelOperationsRequest { targets: Some(machines.targets()?), only_queued: false };
+        CancelOperationsRequest { targets: Some(machines.targets()?), only_queued: false, force };
     let reply = client.orders().cancel_operations(request).await?.into_inner();
     if !reply.warning.is_empty() {
         output::note(format_args!("warning: {}", reply.warning));
@@ -83,8 +95,11 @@ pub fn show_cancelled(ended: &[Operation]) -> io::Result<()> {
     ended.iter().try_for_each(|ended| output::line(cancelled(ended)))
 }
 
-fn cancelled(Operation { machine, kind, install, step, .. }: &Operation) -> String {
+fn cancelled(
+    Operation { machine, kind, install, step, progress, reason, .. }: &Operation,
+) -> String {
     let warning = match (*install, step.as_str()) {
+        (_, "booting") if !progress.is_empty() => format!(": {reason}"),
         (true, "booting") => format!(
             ". An installer that is running may still write its disk; `rackboot power off {machine}` stops it"
         ),
@@ -118,6 +133,7 @@ fn show(operation: &Operation) -> io::Result<()> {
         ("profile", &operation.profile),
         ("installs", if operation.install { "yes" } else { "" }),
         ("disk", &operation.disk),
+        ("progress", &operation.progress),
         (
             "templates",
             if operation.templates_changed { "changed since it was ordered" } else { "" },

@@ -34,7 +34,7 @@ pub struct Power {
     /// With soft: say what would happen to each machine, and change nothing
     #[arg(long)]
     dry_run: bool,
-    /// With soft: run no hook, and cut the power
+    /// With soft: run no hook, and cut the power. With off or cycle: end an erase by firmware
     #[arg(long)]
     force: bool,
 }
@@ -44,8 +44,8 @@ impl Power {
         let action = MachineAction::of_power(&self.action).context("there is no such action")?;
         let is_stored = action == MachineAction::Shutdown;
         ensure!(
-            is_stored || !(self.dry_run || self.force),
-            "--dry-run and --force go only with soft; nothing was changed"
+            is_stored || !(self.dry_run || (self.force && action.harm().is_none())),
+            "--dry-run goes only with soft, and --force with soft, off or cycle; nothing was changed"
         );
         let style = if action == MachineAction::Status { Style::Table } else { Style::Results };
         // A wait of minutes is shown step by step.

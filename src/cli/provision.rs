@@ -1,4 +1,4 @@
-//! `machine provision` and `machine boot`.
+//! `machine provision`, `boot`, `inspect` and `erase`.
 
 use super::{
     Output,
@@ -10,9 +10,12 @@ use crate::{
     boot::diagnosis::{BOOT_STOPPED, INSTALL_FAILED},
     client::{
         Client,
-        v1::{BootRequest, GetTimelineRequest, ProvisionRequest, dry_run_request::Order},
+        v1::{
+            BootRequest, EraseRequest, GetTimelineRequest, InspectRequest, ProvisionRequest,
+            dry_run_request::Order,
+        },
     },
-    model::MachineAction,
+    model::{DiskSelector, MachineAction},
 };
 
 #[derive(clap::Args)]
@@ -21,7 +24,7 @@ struct Start {
     selection: Selection,
     #[command(flatten)]
     flags: OrderFlags,
-    /// Show each stage as it happens, until each machine has fetched its config
+    /// Show each stage as it happens, until each machine has fetched its config, or its ramdisk has finished
     #[arg(long)]
     wait: bool,
     /// Wait for this stage instead, such as dhcp, token or install
@@ -54,6 +57,43 @@ pub struct Boot {
     /// The profile to boot; it may not install
     #[arg(long, value_name = "NAME")]
     profile: String,
+}
+
+#[derive(clap::Args)]
+pub struct Inspect {
+    #[command(flatten)]
+    start: Start,
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  rackboot machine erase node1 --dry-run
+  rackboot machine erase 'node[01-40]' --secure --wait --yes
+  rackboot machine erase node1 --disk serial=S64FNE0R801234 --wait")]
+pub struct Erase {
+    #[command(flatten)]
+    start: Start,
+    /// Erase all of each disk, by its drive's firmware, and fail if that cannot be done
+    #[arg(long)]
+    secure: bool,
+    /// Only this disk: a path, or a selector such as serial=S1; it repeats [default: every fixed disk]
+    #[arg(long, value_name = "SELECTOR")]
+    disk: Vec<DiskSelector>,
+}
+
+impl Inspect {
+    pub async fn run(self, client: &Client, output: &Output) -> anyhow::Result<()> {
+        let order = |request| Order::Inspect(InspectRequest { start: Some(request) });
+        self.start.run(MachineAction::Inspect, order, client, output).await
+    }
+}
+
+impl Erase {
+    pub async fn run(self, client: &Client, output: &Output) -> anyhow::Result<()> {
+        let (secure, disks) = (self.secure, self.disk.iter().map(ToString::to_string).collect());
+        let order = |request| Order::Erase(EraseRequest { start: Some(request), secure, disks });
+        self.start.run(MachineAction::Erase, order, client, output).await
+    }
 }
 
 impl Provision {

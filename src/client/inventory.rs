@@ -60,7 +60,9 @@ pub async fn addresses(
     Ok((hosts, left_out))
 }
 
-pub fn to_wire(model::Machine { name, macs, ip, labels, bmc, .. }: model::Machine) -> Machine {
+pub fn to_wire(
+    model::Machine { name, macs, ip, labels, bmc, disk, .. }: model::Machine,
+) -> Machine {
     let bmc = bmc.map(|it| Bmc {
         address: it.address,
         username: it.username,
@@ -72,10 +74,11 @@ pub fn to_wire(model::Machine { name, macs, ip, labels, bmc, .. }: model::Machin
         macs.iter().map(ToString::to_string).collect(),
         ip.map(|ip| ip.to_string()).unwrap_or_default(),
     );
-    Machine { name, macs, ip, labels, bmc, ..Machine::default() }
+    let disk = disk.map(|disk| disk.to_string()).unwrap_or_default();
+    Machine { name, macs, ip, labels, bmc, disk, ..Machine::default() }
 }
 
-pub fn from_wire(Machine { name, macs, ip, labels, bmc, .. }: Machine) -> model::Machine {
+pub fn from_wire(Machine { name, macs, ip, labels, bmc, disk, .. }: Machine) -> model::Machine {
     let bmc = bmc.map(|it| BmcConfig {
         address: it.address,
         username: it.username,
@@ -86,6 +89,7 @@ pub fn from_wire(Machine { name, macs, ip, labels, bmc, .. }: Machine) -> model:
         name,
         macs: macs.iter().flat_map(|mac| mac.parse()).collect(),
         ip: ip.parse().ok(),
+        disk: disk.parse().ok(),
         labels,
         bmc,
         ..Default::default()

@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use crate::{
     boot::{
-        self, Approved, ConfigKind, MachineRef, Plan, Refusal, Request, Result,
+        self, Approved, ConfigKind, DiskChoice, MachineRef, Plan, Refusal, Request, Result,
         script::{self, Target},
     },
     model::{AgentConfig, Labels, Timestamp},
@@ -23,6 +23,7 @@ pub struct RenderContext {
     pub profile: Arc<ProfileEntry>,
     /// The machine's labels with the disk that an operation approved, if one is behind this.
     pub fixed_labels: Option<Labels>,
+    pub disk: DiskChoice,
     /// What was approved, if this is for an installer that had no script.
     pub disc: Option<Box<Approved>>,
     /// Its seed gives cloud-init nothing to do.
@@ -48,9 +49,10 @@ impl RenderContext {
     ) -> Self {
         let declared = subject.as_ref().and_then(|subject| subject.declared.as_deref());
         let fixed_labels = plan.approved.as_ref().map(|_| plan.labels_of(declared));
+        let disk = plan.disk_of(declared);
         let Plan { group, profile, approved, from_disc, is_inert, .. } = plan;
         let disc = approved.filter(|_| from_disc);
-        Self { snapshot, subject, request, group, profile, fixed_labels, disc, is_inert }
+        Self { snapshot, subject, request, group, profile, fixed_labels, disk, disc, is_inert }
     }
 
     pub fn select(
@@ -131,7 +133,10 @@ impl RenderContext {
     ) -> Result<Bytes> {
         match part {
             ConfigKind::AgentScript => Ok(files.script().into()),
-            ConfigKind::VendorData => Ok(files.add_to_vendor_data(body, installer)),
+            ConfigKind::VendorData => {
+                let is_image = self.profile.profile.rackboot.image.is_some();
+                Ok(files.add_to_vendor_data(body, installer && !is_image))
+            }
             _ => files.add_to_ignition(body).map_err(|cause| {
                 let key = &self.profile.key;
                 Refusal::broken(format!(

@@ -15,7 +15,8 @@ use crate::{
 };
 
 /// What needs no boot, and so no state.
-const PLAIN_KEYS: [&str; 7] = ["url", "machine", "labels", "ip", "macs", "network", "subnet"];
+const PLAIN_KEYS: [&str; 9] =
+    ["disk", "disk_script", "url", "machine", "labels", "ip", "macs", "network", "subnet"];
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Needs {

@@ -14,7 +14,34 @@ use crate::{
     render::Rendered,
 };
 
+const PLACEHOLDER_DISK: &str = "/dev/disk/by-id/PLACEHOLDER-DISK";
+
 impl Renderer {
+    /// Refuses an install whose configs would be the same for any disk, though a selector names one.
+    pub fn check_disk_is_read(&self, context: &RenderContext) -> Result<()> {
+        let RenderContext { snapshot, subject, request, group, profile, disk, .. } = context;
+        let Some(selector) = disk.selector.as_ref().filter(|_| disk.outranks_metadata) else {
+            return Ok(());
+        };
+        let configs_for = |path: &str| {
+            let (subject, group, profile) = (subject.clone(), group.clone(), profile.clone());
+            let mut trial =
+                RenderContext::new(snapshot.clone(), subject, request.clone(), group, profile);
+            trial.disk = boot::DiskChoice::by(path.parse().ok());
+            ConfigKind::TEMPLATED
+                .map(|part| self.render_preview(&trial, part, None, None).ok().map(|own| own.body))
+        };
+        if boot::chooses_disk_at_boot(snapshot, profile)
+            || configs_for("/dev/a") != configs_for("/dev/b")
+        {
+            return Ok(());
+        }
+        Err(Refusal::invalid(format!(
+            "its disk is to be {selector}, and profile {:?} does not read that; use rackboot.disk in its template, or remove the selector",
+            profile.key
+        )))
+    }
+
     /// What a part would be, with stand-ins for credentials. With no `secrets`, any is taken to exist.
     pub fn render_preview(
         &self,
@@ -56,12 +83,25 @@ impl Renderer {
         };
         let needs = Needs::of_template(&context.snapshot, template);
         let mut variables = boot::variables(&context.group, &context.request);
+        let stand_in = matches!(grant, Grant::Placeholders(_)).then(|| PLACEHOLDER_DISK.into());
+        let disk =
+            || context.disk.path(machine.and_then(MachineState::hardware)).or(stand_in.clone());
+        if context.disk.outranks_metadata {
+            context.disk.correct(&mut variables, disk());
+        }
         if needs.variable {
             let is_preview = matches!(grant, Grant::Placeholders(_));
             let grant = if needs.boot { grant } else { Grant::Nothing };
             let id = machine.map(|machine| machine.id);
             let mut variable = self.rackboot_variable(context, template, id, grant)?;
             context.add_address_variables(&mut variable, &self.identity.settings, is_preview);
+            let keys = template.rackboot_keys(&*context.snapshot);
+            if let Some(path) = disk() {
+                variable["disk"] = path.into();
+            }
+            if keys.contains("disk_script") {
+                variable["disk_script"] = crate::disks::listing::script().into();
+            }
             variables.insert("rackboot".into(), variable);
         }
         let rendered = match part {

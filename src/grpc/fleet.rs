@@ -119,6 +119,8 @@ impl v1::fleet_server::Fleet for Api {
     type SetBootDeviceStream = Flow<Progress>;
     type ProvisionStream = Flow<Progress>;
     type BootStream = Flow<Progress>;
+    type InspectStream = Flow<Progress>;
+    type EraseStream = Flow<Progress>;
     type ReleaseStream = Flow<Progress>;
     type UpgradeAgentsStream = Flow<Progress>;
     type ConsoleStream = Flow<ConsoleResponse>;
@@ -149,6 +151,10 @@ impl v1::fleet_server::Fleet for Api {
         if action == Some(Soft) {
             return self.order(caller, request).await;
         }
+        if request.force && matches!(action, Some(Off | Cycle)) {
+            let subjects = self.subjects(request.targets.clone())?;
+            self.operations.end_firmware_erases(&subjects, &caller.to_string()).await?;
+        }
         let status = Task::Status { max_age: Duration::from_secs(request.max_age_seconds.into()) };
         let task = action.map_or(status, |action| Task::Power { action, boot, timeout });
         self.command(caller, request.targets, request.pace, task)
@@ -176,6 +182,14 @@ impl v1::fleet_server::Fleet for Api {
     }
 
     async fn boot(&self, request: Request<BootRequest>) -> Answer<Flow<Progress>> {
+        self.order(Caller::of(&request), request.into_inner()).await
+    }
+
+    async fn inspect(&self, request: Request<InspectRequest>) -> Answer<Flow<Progress>> {
+        self.order(Caller::of(&request), request.into_inner()).await
+    }
+
+    async fn erase(&self, request: Request<EraseRequest>) -> Answer<Flow<Progress>> {
         self.order(Caller::of(&request), request.into_inner()).await
     }
 

@@ -8,10 +8,14 @@ use crate::{
     boot::{Batch, OperationKind, OrderOptions, Wait},
     model::Stage,
     operations::{FIRST_REQUEST, Order},
-    proto::v1::{BootRequest, Pace, PowerRequest, ProvisionRequest, ReleaseRequest, Targets},
+    proto::v1::{
+        BootRequest, EraseRequest, InspectRequest, Pace, PowerRequest, ProvisionRequest,
+        ReleaseRequest, Targets,
+    },
 };
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(1800);
+const FIRMWARE_ERASE_SECONDS: u32 = 48 * 3600;
 pub const DEFAULT_PARALLEL: u32 = 64;
 const DEFAULT_STAGGER_MS: u32 = 1000;
 
@@ -76,13 +80,43 @@ impl IntoOrder for ProvisionRequest {
     }
 }
 
+/// An order that starts machines as a provision does.
+fn started(
+    kind: OperationKind,
+    start: Option<ProvisionRequest>,
+    caller: String,
+) -> Result<(Option<Targets>, Order), Status> {
+    let (targets, order) = start.unwrap_or_default().into_order(caller)?;
+    if !order.options.key.is_empty() {
+        return Err(Status::invalid_argument("only a provision has a key; leave it out"));
+    }
+    Ok((targets, Order { kind, ..order }))
+}
+
 impl IntoOrder for BootRequest {
     fn into_order(self, caller: String) -> Result<(Option<Targets>, Order), Status> {
-        let (targets, order) = self.start.unwrap_or_default().into_order(caller)?;
-        if !order.options.key.is_empty() {
-            return Err(Status::invalid_argument("only a provision has a key; leave it out"));
+        let (targets, order) = started(OperationKind::Boot, self.start, caller)?;
+        Ok((targets, Order { profile: self.profile, ..order }))
+    }
+}
+
+impl IntoOrder for InspectRequest {
+    fn into_order(self, caller: String) -> Result<(Option<Targets>, Order), Status> {
+        started(OperationKind::Inspect, self.start, caller)
+    }
+}
+
+impl IntoOrder for EraseRequest {
+    fn into_order(mut self, caller: String) -> Result<(Option<Targets>, Order), Status> {
+        if let Some(start) =
+            self.start.as_mut().filter(|start| start.wait && start.timeout_seconds == 0)
+        {
+            start.timeout_seconds = if self.secure { FIRMWARE_ERASE_SECONDS } else { 0 };
         }
-        Ok((targets, Order { kind: OperationKind::Boot, profile: self.profile, ..order }))
+        let disks: Result<_, String> = self.disks.iter().map(|disk| disk.parse()).collect();
+        let disks = disks.map_err(Status::invalid_argument)?;
+        let (targets, order) = started(OperationKind::Erase, self.start, caller)?;
+        Ok((targets, Order { disks, secure: self.secure, ..order }))
     }
 }
 

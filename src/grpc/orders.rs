@@ -58,6 +58,8 @@ impl v1::orders_server::Orders for Api {
         let (targets, order) = match request.into_inner().order {
             Some(Order::Provision(request)) => request.into_order(caller),
             Some(Order::Boot(request)) => request.into_order(caller),
+            Some(Order::Inspect(request)) => request.into_order(caller),
+            Some(Order::Erase(request)) => request.into_order(caller),
             Some(Order::Release(request)) => request.into_order(caller),
             Some(Order::Power(request)) => request.into_order(caller),
             None => Err(Status::invalid_argument("the request holds no order")),
@@ -92,7 +94,7 @@ impl v1::orders_server::Orders for Api {
         &self,
         request: Request<CancelOperationsRequest>,
     ) -> Answer<OperationList> {
-        let (caller, CancelOperationsRequest { targets, only_queued }) =
+        let (caller, CancelOperationsRequest { targets, only_queued, force }) =
             (Caller::of(&request).to_string(), request.into_inner());
         let Targets { names, selector } = targets.unwrap_or_default();
         let (mut wanted, mut machines) = (Vec::new(), Vec::new());
@@ -106,7 +108,11 @@ impl v1::orders_server::Orders for Api {
             let subjects = self.subjects(Some(Targets { names: machines, selector }))?;
             wanted.extend(subjects.iter().map(|subject| (subject.into(), None)));
         }
-        let how = if only_queued { Cancellation::IfQueued } else { Cancellation::Ordered };
+        let how = match (only_queued, force) {
+            (true, _) => Cancellation::IfQueued,
+            (_, true) => Cancellation::Forced,
+            _ => Cancellation::Ordered,
+        };
         let mut reply = listed(self.operations.cancel(wanted, how, &caller).await?)?;
         reply.get_mut().warning =
             self.records.store()?.deferral_warning().unwrap_or_default().into();

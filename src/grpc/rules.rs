@@ -6,7 +6,9 @@ use crate::{
     access::Change,
     model::{
         AuditEntry, ClientCertificate,
-        MachineAction::{self, Boot, BootDevice, Cancel, Lock, Media, Provision, Release, Unlock},
+        MachineAction::{
+            self, Boot, BootDevice, Cancel, Erase, Inspect, Lock, Media, Provision, Release, Unlock,
+        },
         PowerAction,
         Role::{self, Admin, Operator, ReadOnly},
     },
@@ -77,8 +79,14 @@ pub fn rule(service: &str, method: &str) -> Option<Rule> {
             let start = it.start.unwrap_or_default();
             (flagged(&format!("{} --profile {}", Boot.name(), it.profile), start.force, "force"), targets(start.targets))
         }),
+        ("Fleet", "Inspect") => changes!(Inspect.role(), v1::InspectRequest, |it| (Inspect.name(), targets(it.start.unwrap_or_default().targets))),
+        ("Fleet", "Erase") => changes!(Erase.role(), v1::EraseRequest, |it| {
+            let (start, words) = (it.start.unwrap_or_default(), flagged(Erase.name(), it.secure, "secure"));
+            let words = it.disks.iter().fold(words, |words, disk| format!("{words} --disk {disk}"));
+            (flagged(&words, start.force, "force"), targets(start.targets))
+        }),
         ("Fleet", "Release") => changes!(Release.role(), v1::ReleaseRequest, |it| (flagged(&flagged(Release.name(), it.skip_hooks, "skip-hooks"), it.force, "force"), targets(it.targets))),
-        ("Orders", "CancelOperations") => changes!(essential Cancel.role(), v1::CancelOperationsRequest, |it| (Cancel.name(), targets(it.targets))),
+        ("Orders", "CancelOperations") => changes!(essential Cancel.role(), v1::CancelOperationsRequest, |it| (flagged(Cancel.name(), it.force, "force"), targets(it.targets))),
         ("Orders", "LockMachines") => Rule::Changes(lock),
         ("Orders", "SetAutomation") => Rule::Changes(automation),
         ("Fleet", "Console") => changes!(MachineAction::Console.role(), v1::ConsoleRequest, |it| (flagged("console", it.force, "force"), it.name)),

@@ -39,7 +39,16 @@ impl Routes {
             return Ok(reply::redirect("/assets/", &call.query));
         }
         let (name, may_list) = (path.to_owned(), self.list_assets);
-        let found = self.assets.blocking(move |assets| Ok(find(assets, &name, may_list))).await?;
+        let found = self.netboot.blocking(move |netboot| {
+            let program = |(file, found): (File, std::fs::Metadata)| {
+                Found::File(Content::file(reply::BINARY, file, &found), found.len())
+            };
+            Ok(match netboot.programs.open(&name) {
+                Some(made) => made.map(program),
+                None => find(&netboot.assets, &name, may_list),
+            })
+        });
+        let found = found.await?;
         let is_first_read =
             call.method != Method::HEAD && !call.headers.contains_key(header::RANGE);
         match found {

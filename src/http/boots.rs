@@ -23,7 +23,14 @@ impl Routes {
         match rest {
             ["cloud-init"] => self.seed(Via::Ticket(ticket), "", call).await,
             ["cloud-init", file] => self.seed(Via::Ticket(ticket), file, call).await,
-            ["installed" | "failed" | "stopped"] if call.method != Method::POST => Ok(post_only()),
+            ["installed" | "failed" | "stopped" | "ramdisk" | "disk"]
+                if call.method != Method::POST =>
+            {
+                Ok(post_only())
+            }
+            ["ramdisk"] => self.ramdisk_report(ticket, call).await,
+            ["image"] => self.ramdisk_image(ticket, call).await,
+            ["disk"] => self.choose_disk(ticket, call).await,
             [word @ ("installed" | "failed" | "stopped")] => {
                 let boot = self.identity.boot_of_installer(ticket)?;
                 self.identity.report(&boot, None, install_outcome(word, call).await?).await?;

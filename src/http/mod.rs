@@ -8,6 +8,7 @@ mod forwarded;
 mod identity;
 mod matchbox;
 mod network;
+mod ramdisk;
 mod reply;
 mod routes;
 mod signing;

@@ -29,7 +29,7 @@ fn choose(
     }
     let counts: Vec<_> = hindered.iter().map(|(why, count)| format!("{count} {why}")).collect();
     Err(Refusal::broken(format!(
-        "no machine with those labels is free ({}); release one, provision a used one, or add one",
+        "no machine with those labels is free ({}); release one, erase a used one, or add one",
         counts.join(", ")
     )))
 }

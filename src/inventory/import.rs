@@ -30,6 +30,7 @@ fn merge(row: Machine, old: Option<&Machine>) -> Machine {
     let mut all = old.cloned().unwrap_or_default();
     (all.name, all.macs, all.ip) = (row.name, row.macs, row.ip.or(all.ip));
     all.labels.extend(row.labels);
+    all.disk = row.disk.or(all.disk);
     if let Some(new) = row.bmc {
         let bmc = all.bmc.get_or_insert_with(|| BmcConfig {
             username: DEFAULT_USER.into(),

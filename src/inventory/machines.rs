@@ -82,6 +82,7 @@ impl Inventory {
                 "{name} is not declared; pass --forget to drop what was learnt of it"
             )));
         }
+        let was_inspected = record.iter().any(|record| record.machine().inspection.is_some());
         if record.is_some_and(|record| record.is_stored()) {
             let subject = subject.clone();
             let removed = self.records.write(self.records.snapshot(), move |writer| {
@@ -104,6 +105,9 @@ impl Inventory {
                 Ok(machine.id)
             });
             self.presence.wake(removed.await?);
+            if was_inspected {
+                self.records.blocking(|records| records.load_inspections()).await?;
+            }
         }
         if subject.declared.is_some() {
             let key = Key { kind: Kind::Machine, name: subject.name };

@@ -36,7 +36,7 @@ macro_rules! example {
 }
 
 #[rustfmt::skip]
-pub const EXAMPLES: [Example; 7] = [
+pub const EXAMPLES: [Example; 10] = [
     example!("fedora-coreos-live", "fedora-coreos", "groups/fedora-coreos-live.yaml",
         "ignition/fedora-coreos.bu", "ignition/parts/login.bu", "ignition/parts/hostname.bu"),
     example!("fedora-coreos-install", "fedora-coreos", "groups/fedora-coreos-install.yaml",
@@ -58,6 +58,11 @@ pub const EXAMPLES: [Example; 7] = [
         "generic/debian/settings", "generic/debian/installer.sh"),
     example!("ubuntu-install", "ubuntu", "groups/ubuntu-install.yaml", "cloud/ubuntu.yaml.hbs",
         "generic/ubuntu-install.sh", "generic/parts/install.sh"),
+    example!("debian-image", "ramdisk", "groups/debian-image.yaml", "cloud/cloud-image.yaml"),
+    example!("ubuntu-image", "ramdisk", "groups/ubuntu-image.yaml", "cloud/cloud-image.yaml"),
+    example!("flatcar-image", "ramdisk", "groups/flatcar-image.yaml",
+        "ignition/flatcar.bu", "ignition/parts/flatcar-updates.bu",
+        "ignition/parts/login.bu", "ignition/parts/hostname.bu"),
 ];
 
 struct File {
@@ -96,6 +101,8 @@ pub struct Created {
     /// The files that were there already.
     pub kept: Vec<String>,
     pub settings: Vec<Setting>,
+    /// The path of its disk image under the assets, if it has one.
+    pub image: Option<String>,
 }
 
 impl Example {
@@ -110,7 +117,13 @@ impl Example {
         for file in &files {
             if file.create(dir)? { &mut written } else { &mut kept }.push(file.path.clone());
         }
-        Ok(Created { written, kept, settings: settings(&files)? })
+        let profile: Profile = files[0].parse()?;
+        let mut settings = settings(&profile, &files)?;
+        let image = profile.rackboot.image.map(|image| image.path);
+        settings.extend(
+            image.iter().map(|_| Setting { file: files[0].path.clone(), key: "sha256".into() }),
+        );
+        Ok(Created { written, kept, settings, image })
     }
 
     fn files_for(&self, arch: Arch) -> Vec<File> {
@@ -133,6 +146,9 @@ impl Example {
             with_suffix(format!("profile: {}", self.name)),
             with_suffix("kubernetes-controller".into()),
             with_suffix("kubernetes-workers".into()),
+            with_suffix("path: flatcar".into()),
+            ("arch: amd64".into(), "arch: arm64".into()),
+            ("-amd64.".into(), "-arm64.".into()),
             ("ttyS1".into(), "ttyAMA0".into()),
         ];
         // The profile goes last, since it names the templates.
@@ -150,15 +166,14 @@ impl Example {
     }
 }
 
-/// A key of a group's metadata that the user must set.
+/// A key that the user must set.
 #[derive(Serialize)]
 pub struct Setting {
     pub file: String,
     pub key: String,
 }
 
-fn settings(files: &[File]) -> anyhow::Result<Vec<Setting>> {
-    let profile: Profile = files[0].parse()?;
+fn settings(profile: &Profile, files: &[File]) -> anyhow::Result<Vec<Setting>> {
     let mut settings = Vec::new();
     for file in files.iter().filter(|file| file.path.starts_with("groups/")) {
         let group = GroupEntry::new("", "", file.parse()?);

@@ -65,6 +65,8 @@ pub enum EventKind {
     AwaitsApproval,
     /// A request by its MAC came from an address that is not its own. It is no part of a boot.
     OtherAddress,
+    /// The ramdisk is still at work.
+    Progress,
     Enrolled,
     /// Its agent began a boot.
     DiskBoot,
@@ -91,6 +93,7 @@ impl From<EventKind> for Topic {
             Stopped => Stage::Kernel,
             BadTemplate | AwaitsApproval => Stage::Config,
             OtherAddress => Stage::Token,
+            Progress => Stage::Ramdisk,
             Enrolled | DiskBoot => Stage::Agent,
         };
         Self(stage, Some(mark))
@@ -109,6 +112,7 @@ pub enum Stage {
     Initrd,
     Config,
     Token,
+    Ramdisk,
     Install,
     Agent,
     Hook,
@@ -116,7 +120,7 @@ pub enum Stage {
 }
 
 impl Stage {
-    pub const ALL: [Self; 12] = [
+    pub const ALL: [Self; 13] = [
         Self::Power,
         Self::Dhcp,
         Self::Loader,
@@ -125,6 +129,7 @@ impl Stage {
         Self::Initrd,
         Self::Config,
         Self::Token,
+        Self::Ramdisk,
         Self::Install,
         Self::Agent,
         Self::Hook,
@@ -141,6 +146,7 @@ impl Stage {
             Self::Initrd => "initrd",
             Self::Config => "config",
             Self::Token => "token",
+            Self::Ramdisk => "ramdisk",
             Self::Install => "install",
             Self::Agent => "agent",
             Self::Hook => "hook",

@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Hooks, Labels, MacAddr, NamedAgents};
+use super::{DiskSelector, Hooks, Labels, MacAddr, NamedAgents};
 
 /// Selects machines by their labels, names a profile, and carries template variables.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -70,6 +70,9 @@ impl Group {
 pub struct GroupOptions {
     /// Runs an install profile on a machine that is not installed, with no `provision`.
     pub auto_install: bool,
+    /// Outranks the profile's, and a `disk` in the metadata.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub disk: Option<DiskSelector>,
     /// Outranks the profile's switch.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub agent: Option<bool>,

@@ -91,6 +91,9 @@ pub struct BootOptions {
 }
 
 impl BootOptions {
+    /// More kernel arguments for an inspection or an erase.
+    pub const RAMDISK_ARGS: &str = "rackboot.ramdisk-args";
+
     /// These options, with what a machine's labels say in their place.
     pub fn with_labels(mut self, labels: &Labels) -> Result<Self, String> {
         for (key, value) in labels {
@@ -98,8 +101,9 @@ impl BootOptions {
             match key.as_str() {
                 Loader::LABEL => self.loader = value.parse().map_err(fault)?,
                 LocalBoot::LABEL => self.local_boot = value.parse().map_err(fault)?,
+                Self::RAMDISK_ARGS => {}
                 _ if key.starts_with("rackboot.") => {
-                    let known = [Loader::LABEL, LocalBoot::LABEL].join(" or ");
+                    let known = [Loader::LABEL, LocalBoot::LABEL, Self::RAMDISK_ARGS].join(" or ");
                     return Err(fault(format!("there is no such setting; write {known}")));
                 }
                 _ => {}

@@ -2,7 +2,9 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use serde::{Deserialize, Serialize};
 
-use super::{BmcConfig, Hooks, Labels, MacAddr, NamedAgents, Trust, network::Interfaces};
+use super::{
+    BmcConfig, DiskSelector, Hooks, Labels, MacAddr, NamedAgents, Trust, network::Interfaces,
+};
 
 /// One server, as the operator declared it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,6 +26,9 @@ pub struct Machine {
     pub labels: Labels,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bmc: Option<BmcConfig>,
+    /// The disk to install on. It outranks the group's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub disk: Option<DiskSelector>,
     /// Outranks the server's `--trust`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trust: Option<Trust>,

@@ -6,9 +6,13 @@ mod agent;
 mod architecture;
 mod bmc;
 mod bmc_address;
+mod disk_selector;
 mod event;
 mod firmware;
 mod group;
+mod hardware;
+mod image;
+pub mod kernel_modules;
 mod labels;
 mod loader;
 mod mac;
@@ -16,7 +20,9 @@ mod machine;
 mod name;
 mod named_agent;
 pub mod network;
+mod physical_disk;
 mod profile;
+pub mod ramdisk;
 pub mod screen;
 mod sensitive;
 pub mod text;
@@ -30,15 +36,24 @@ pub use bmc::{
     BmcConfig, BootDevice, BootMode, IpmiInterface, PowerAction, PowerState, Privilege, Workaround,
 };
 pub use bmc_address::{BmcAddress, BmcScheme, IPMI_PORT};
+pub use disk_selector::DiskSelector;
 pub use event::{Event, EventKind, Outcome, Stage, Topic};
 pub use firmware::{BootClient, SystemUuid, firmware_text, identifies_nobody};
 pub use group::{AGENT_KEY, Group, GroupOptions};
+pub use hardware::{
+    BmcInfo, FirmwareInfo, Hardware, MemoryModule, Nic, Processor, Storage, memory_in_words,
+};
+pub use image::{
+    ImageArch, ImageConfigs, ImageFormat, ImageLayout, ImageSource, ImageStream, SEED_BYTES,
+    SEED_LABEL,
+};
 pub use labels::Labels;
 pub use loader::{BootOptions, Loader, LocalBoot};
 pub use mac::MacAddr;
 pub use machine::Machine;
 pub use name::{check_name, check_path};
 pub use named_agent::{Algorithm, Audience, NamedAgent, NamedAgents, SERVER_AUDIENCE, TEXT_OR_MAP};
+pub use physical_disk::{Bus, PhysicalDisk, Volume, size_in_words};
 pub use profile::{NetBoot, Profile, ProfileOptions, TemplateKind};
 pub use sensitive::Sensitive;
 pub use time::Timestamp;

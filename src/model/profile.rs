@@ -3,7 +3,7 @@ use std::{collections::BTreeMap, fmt};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Hooks, NamedAgents};
+use super::{DiskSelector, Hooks, ImageSource, NamedAgents};
 
 /// What to boot, and which templates to serve.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -48,6 +48,12 @@ pub struct ProfileOptions {
     /// The profile writes to disk, so it boots only when an operator means it to.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub install: bool,
+    /// What the ramdisk writes to the disk, in place of an installer. It implies `install`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image: Option<ImageSource>,
+    /// The disk to install on, unless the group or the machine names one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub disk: Option<DiskSelector>,
     /// How often the install may start before it counts as failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_attempts: Option<u32>,
@@ -80,6 +86,13 @@ impl ProfileOptions {
     pub fn check(&self) -> Result<(), (&'static str, String)> {
         if self.max_attempts == Some(0) {
             return Err(("max_attempts", "max_attempts must be at least 1".into()));
+        }
+        if let Some(image) = &self.image {
+            image.check().map_err(|cause| ("image", cause))?;
+            if !self.disk_ignition_id.is_empty() {
+                let cause = "an image has no installer, so name its config in `ignition_id`";
+                return Err(("disk_ignition_id", cause.into()));
+            }
         }
         if !self.install && !self.disk_ignition_id.is_empty() {
             let cause = "only an installer has a disk's config; set `install: true` too";

@@ -75,11 +75,18 @@ impl Netboot {
     /// `/metadata`: matchbox's variables, and nothing of ours.
     pub fn metadata(&self, request: &Request) -> Result<String> {
         // Installers read their disk here, so it must be the one that was approved.
-        let group = match self.locate(Via::Labels(request.clone()), ConfigKind::Generic)?.context {
-            Ok(context) if context.fixed_labels.is_some() => context.group,
+        let Asked { context, record, .. } =
+            self.locate(Via::Labels(request.clone()), ConfigKind::Generic)?;
+        let group = match &context {
+            Ok(context) if context.fixed_labels.is_some() => context.group.clone(),
             _ => boot::select(&self.records.snapshot(), request, Timestamp::now())?,
         };
-        Ok(render::metadata(&boot::variables(&group, request)))
+        let mut variables = boot::variables(&group, request);
+        if let Ok(RenderContext { disk, .. }) = &context {
+            let hardware = record.as_ref().and_then(|record| record.machine().hardware());
+            disk.correct(&mut variables, disk.path(hardware));
+        }
+        Ok(render::metadata(&variables))
     }
 
     /// Finds the machine, and the group and profile that answer it. It changes nothing.

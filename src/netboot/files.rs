@@ -94,7 +94,8 @@ impl Netboot {
             // A profile's `/assets/NAME` works over TFTP as it does over HTTP.
             let asset = path.strip_prefix("assets/").unwrap_or(&path);
             let open = |path: &str| netboot.assets.open(path).ok().filter(|(_, it)| it.is_file());
-            if let Some(found) = open(asset).or_else(|| open(&path)) {
+            let program = netboot.programs.open(asset).and_then(|program| program.ok());
+            if let Some(found) = program.or_else(|| open(asset)).or_else(|| open(&path)) {
                 return Ok(file(found, Role::Asset(asset.into())));
             }
             match path.rsplit('/').next() {

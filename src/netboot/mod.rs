@@ -7,6 +7,7 @@ mod dhcp;
 mod files;
 mod firmware_boot;
 mod identify;
+mod ramdisk;
 mod scripts;
 mod strangers;
 mod waiting;
@@ -22,16 +23,26 @@ pub use files::Contents;
 use firmware_boot::FirmwareBoots;
 
 use crate::{
-    assets::Assets, catalog::Catalog, configs::Renderer, identity::Identity, keys::Keys,
-    metrics::Metrics, records::Records, settings::Settings, timeline::Timeline,
+    assets::{Assets, Programs},
+    catalog::Catalog,
+    configs::Renderer,
+    identity::Identity,
+    images::Images,
+    keys::Keys,
+    metrics::Metrics,
+    records::Records,
+    settings::Settings,
+    timeline::Timeline,
 };
 
 pub struct Netboot {
     pub assets: Arc<Assets>,
     pub catalog: Arc<Catalog>,
     pub identity: Arc<Identity>,
+    pub images: Arc<Images>,
     pub keys: Arc<Keys>,
     pub metrics: Arc<Metrics>,
+    pub programs: Arc<Programs>,
     pub records: Arc<Records>,
     pub renderer: Arc<Renderer>,
     pub settings: Arc<Settings>,

@@ -9,7 +9,7 @@ use crate::{
         Reach, Refusal, RefusalKind, Request, Result,
         script::{self, Flavour, Target, files},
     },
-    configs::Needs,
+    configs::{Needs, RenderContext},
     model::{BootMode, EventKind, LocalBoot, MacAddr, Outcome, Stage, Timestamp, Topic},
     records::Decided,
     snapshot::Snapshot,
@@ -138,6 +138,15 @@ impl Netboot {
         fresh: Result<()>,
     ) -> Result<Decided> {
         let (Some(subject), Some(record)) = (subject, &first.record) else { return Ok(first) };
+        // An order has had this check already, and an automatic install has not.
+        if let Action::Boot(plan) = &first.decision.action
+            && plan.install
+            && record.machine().live_operation(Timestamp::now()).is_none()
+        {
+            let (subject, request) = (Some(subject.clone()), request.clone());
+            let context = RenderContext::of_plan(snapshot.clone(), subject, request, plan.clone());
+            self.renderer.check_disk_is_read(&context)?;
+        }
         // Whether a boot that is on record must be told that the machine has moved on.
         let has_boot = record.open_boot(Timestamp::now()).is_some()
             || record.machine().operation.is_some()

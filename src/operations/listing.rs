@@ -100,6 +100,21 @@ impl Operations {
         ended.map(|stored| self.named(stored)).collect()
     }
 
+    /// Cancels whatever would keep the power of these machines from being cut.
+    pub async fn end_firmware_erases(&self, subjects: &[MachineRef], caller: &str) -> Result<()> {
+        let snapshot = self.records.snapshot();
+        let erase_of = |subject| {
+            let record = self.records.record_of(&snapshot, subject).ok()?;
+            let live =
+                record.machine().operation.as_ref().filter(|live| live.is_erasing_by_firmware())?;
+            Some((Locator::Id(record.id()), Some(live.id.clone())))
+        };
+        match Vec::from_iter(subjects.iter().filter_map(erase_of)) {
+            none if none.is_empty() => Ok(()),
+            erases => self.cancel(erases, Cancellation::Forced, caller).await.map(drop),
+        }
+    }
+
     /// Returns each machine's name, and what became of it.
     pub async fn lock(
         &self,

@@ -22,19 +22,21 @@ pub use propose::{Order, Proposal};
 pub use watch::FIRST_REQUEST;
 
 use crate::{
-    checks::Checker, console::Consoles, identity::AgentListener, metrics::Metrics, power::Power,
-    presence::Presence, records::Records, settings::Settings, status::Status, timeline::Timeline,
-    transport::Shutdown,
+    checks::Checker, configs::Renderer, console::Consoles, identity::AgentListener, images::Images,
+    metrics::Metrics, power::Power, presence::Presence, records::Records, settings::Settings,
+    status::Status, timeline::Timeline, transport::Shutdown,
 };
 
 pub struct Operations {
     pub checker: Arc<Checker>,
     pub consoles: Arc<Consoles>,
+    pub images: Arc<Images>,
     pub listener: Arc<AgentListener>,
     pub metrics: Arc<Metrics>,
     pub power: Arc<Power>,
     pub presence: Arc<Presence>,
     pub records: Arc<Records>,
+    pub renderer: Arc<Renderer>,
     pub settings: Arc<Settings>,
     pub shutdown: Shutdown,
     pub status: Arc<Status>,

@@ -80,6 +80,12 @@ impl Job {
     ) -> Result<(Done, Option<broadcast::Receiver<Event>>)> {
         // It may have waited long for the BMC.
         self.require_same_hardware()?;
+        let records = &self.operations.records;
+        if action != PowerAction::On
+            && let Ok(record) = records.record_of(&records.snapshot(), &self.subject)
+        {
+            record.machine().check_firmware_erase(crate::model::Timestamp::now())?;
+        }
         let changed = match action {
             PowerAction::On if bmc.power_state().await? == PowerState::On => {
                 if boot.is_some() {

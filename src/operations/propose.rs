@@ -11,10 +11,12 @@ use crate::{
     configs::RenderContext,
     host,
     identity::AgentSettings,
-    model::{MachineAction, Outcome, PowerState, Stage, Timestamp},
+    model::{DiskSelector, MachineAction, Outcome, PowerState, Stage, Timestamp},
     records::check_word,
     state::Tx,
 };
+
+const IMAGE_PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
 pub struct Order {
@@ -22,6 +24,9 @@ pub struct Order {
     pub caller: String,
     /// For a `machine boot`.
     pub profile: String,
+    /// For an erase: its disks, or with none every fixed one; and whether by their firmware.
+    pub disks: Vec<DiskSelector>,
+    pub secure: bool,
     pub options: OrderOptions,
     /// Replaces the wait's stage with the last that each machine's profile is sure to reach.
     pub waits_for_last_stage: bool,
@@ -31,8 +36,8 @@ pub struct Order {
 
 impl Order {
     pub fn new(kind: OperationKind, caller: String, options: OrderOptions) -> Self {
-        let (profile, seen) = Default::default();
-        Self { kind, caller, profile, options, waits_for_last_stage: false, seen }
+        let (profile, disks, secure, seen) = Default::default();
+        Self { kind, caller, profile, disks, secure, options, waits_for_last_stage: false, seen }
     }
 }
 
@@ -40,6 +45,8 @@ pub fn action_of(kind: OperationKind) -> MachineAction {
     match kind {
         OperationKind::Provision => MachineAction::Provision,
         OperationKind::Boot => MachineAction::Boot,
+        OperationKind::Inspect => MachineAction::Inspect,
+        OperationKind::Erase => MachineAction::Erase,
         OperationKind::Stop => MachineAction::Shutdown,
         OperationKind::Release => MachineAction::Release,
     }
@@ -67,7 +74,8 @@ impl Proposal {
 
     /// Whether an operator at a terminal is asked, even for one machine.
     pub fn wipes_a_system(&self) -> bool {
-        self.writes_disk && self.is_installed && self.joins.is_none()
+        let is_erase = self.operation.kind == OperationKind::Erase;
+        self.writes_disk && (self.is_installed || is_erase) && self.joins.is_none()
     }
 }
 
@@ -115,15 +123,24 @@ impl Operations {
                 .get(name)
                 .is_some_and(|profile| boot::looks_like_an_installer(&snapshot, profile))
         };
-        let writes_disk =
-            approval.may_install() || approval.profiles.keys().any(looks_like_an_installer);
+        let writes_disk = match order.kind {
+            OperationKind::Inspect => false,
+            OperationKind::Erase => true,
+            _ => approval.may_install() || approval.profiles.keys().any(looks_like_an_installer),
+        };
+        let pinned = approval.shown().and_then(|candidate| candidate.choice.pinned.as_ref());
+        let mut known = machine.hardware().into_iter().flat_map(|hardware| &hardware.storage.disks);
+        let holds_data = known
+            .any(|disk| pinned.is_some_and(|own| own.is_same(disk)) && !disk.contents.is_empty());
         let id = hex::encode(host::random_bytes::<8>());
         let mut proposal = Proposal {
             operation: Operation::new(id, order.kind, order.caller.clone(), approval, options, now),
             joins,
             restarts,
             writes_disk,
-            is_installed: machine.lifecycle != Lifecycle::Discovered || machine.is_used(),
+            is_installed: machine.lifecycle != Lifecycle::Discovered
+                || machine.is_used()
+                || holds_data,
             summary: "only wait for it, since it has been provisioned with this key".into(),
         };
         if proposal.joins.is_none() {
@@ -155,16 +172,28 @@ impl Operations {
             (self.records.snapshot(), Timestamp::now(), (subject, record));
         let (approval, expected) = match order.kind {
             OperationKind::Boot => boot::approve_rescue(&snapshot, machine, &order.profile, now)?,
+            OperationKind::Inspect => boot::approve_ramdisk(&snapshot, machine, None, now)?,
+            OperationKind::Erase => {
+                boot::approve_ramdisk(&snapshot, machine, Some((&order.disks, order.secure)), now)?
+            }
             _ => self.records.store()?.read(|tx| {
                 boot::approve_provision(&snapshot, self.settings.policy, machine, tx, now)
             })?,
         };
         let Some(plan) = expected else { return Ok((approval, Stage::Config)) };
         let request = self.records.likely_request(&snapshot, subject, &Default::default());
+        let installs = plan.install;
         let context = RenderContext::of_plan(snapshot, Some(subject.clone()), request, plan);
         self.checker.first_error_ahead(&context)?;
+        if installs {
+            self.renderer.check_disk_is_read(&context)?;
+        }
         if context.has_agent() {
             self.listener.endpoint().await?;
+        }
+        if boot::boots_ramdisk(&context.profile.profile) {
+            self.check_image(&context, &approval).await?;
+            return Ok((approval, if installs { Stage::Install } else { Stage::Ramdisk }));
         }
         let target = context.target().filter(|target| !target.kernel.is_empty());
         let target = target.ok_or_else(|| {
@@ -175,6 +204,20 @@ impl Operations {
         let last =
             if ConfigKind::any_main(&context.profile) { Some(Stage::Config) } else { last_file() };
         Ok((approval, last.unwrap_or(Stage::Script)))
+    }
+
+    /// Finds what is wrong with an image before any power is cut, unless preparing it takes long. The
+    /// ramdisk checks again before it writes.
+    async fn check_image(&self, context: &RenderContext, approval: &Approval) -> Result<()> {
+        let profile = &context.profile.profile;
+        let Some(source) = &profile.rackboot.image else { return Ok(()) };
+        let Some(image) = self.images.stream(source, IMAGE_PATIENCE).await? else { return Ok(()) };
+        let own = approval.candidates.iter().find(|own| own.group == context.group.key);
+        let (disk, configs) =
+            (own.and_then(|own| own.choice.pinned.as_ref()), boot::image_configs(profile));
+        let fits = disk.map_or(Ok(()), |disk| image.layout.check_fit(disk, configs));
+        fits.and(image.layout.check_configs(configs))
+            .map_err(|fault| Refusal::invalid(format!("the image {} {fault}", source.asset())))
     }
 
     /// Whether a provision with the same key will get no further, so that it must begin again.
@@ -252,6 +295,13 @@ impl Operations {
         steps.push(match (kind, approval.shown()) {
             (OperationKind::Stop, _) if options.force => "cut its power".into(),
             (OperationKind::Stop, _) => "shut it down".into(),
+            (OperationKind::Inspect, _) => format!("{start}, and inspect it"),
+            (OperationKind::Erase, Some(shown)) => {
+                match approval.erase.iter().any(|order| order.secure) {
+                    true => format!("{start}, and erase by the drive's firmware {}", shown.disk),
+                    false => format!("{start}, and erase the metadata of {}", shown.disk),
+                }
+            }
             (_, None) => format!(
                 "stop it, and end its allocation, tokens{}",
                 if options.keep_secrets { " and key" } else { ", key and secrets" }

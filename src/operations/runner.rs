@@ -63,13 +63,13 @@ impl Runner<'_> {
             self.require_live()?;
             job.require_same_hardware()?;
             Ok(match self.operation.kind {
-                OperationKind::Provision | OperationKind::Boot => Err(self.restart().await?),
                 OperationKind::Stop => {
                     let done = self.stop().await?;
                     self.finish(Ok(done.detail.clone())).await?;
                     Ok(done)
                 }
                 OperationKind::Release => Ok(self.release().await?),
+                _ => Err(self.restart().await?),
             })
         };
         let (events, power) = match steps.await {
@@ -214,7 +214,7 @@ impl Runner<'_> {
                 Outcome::Warning,
                 "its agent did not answer, so its stop hooks may not have run",
             ),
-            Some(_) if self.operation.kind == OperationKind::Boot => {
+            Some(_) if self.operation.kind != OperationKind::Provision => {
                 let deadline = Instant::now() + RESCUE_GRACE;
                 while job.power_state().await? == Some(PowerState::On) && Instant::now() < deadline
                 {

@@ -79,7 +79,8 @@ impl Stages {
 
     /// Whether the boot has got far enough with this event.
     fn arrives(&mut self, Event { stage, mark, outcome, .. }: &Event) -> bool {
-        if *outcome != Outcome::Done || *mark == Some(EventKind::Offer) {
+        if *outcome != Outcome::Done || matches!(mark, Some(EventKind::Offer | EventKind::Progress))
+        {
             return false;
         }
         let (stage, until) = (*stage, self.until);
@@ -87,7 +88,10 @@ impl Stages {
         // Any stage before the config may be skipped, as when a kernel comes from elsewhere.
         stage == until
             || (stage > until && until < Stage::Config)
-            || (stage, until) == (Stage::Agent, Stage::Token)
+            || matches!(
+                (stage, until),
+                (Stage::Agent, Stage::Token) | (Stage::Install, Stage::Ramdisk)
+            )
     }
 }
 

@@ -123,6 +123,9 @@ impl Parts {
         if has(ChangeNotification::Catalog) {
             self.catalog.refresh()?;
         }
+        if has(ChangeNotification::Inspections) {
+            self.records.load_inspections()?;
+        }
         if has(ChangeNotification::SigningKeys) {
             self.keys.reload_keyring()?;
         }

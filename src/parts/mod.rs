@@ -8,13 +8,14 @@ use std::sync::Arc;
 use crate::{
     access::{Access, Sessions},
     addresses::Addresses,
-    assets::{Assets, Binaries},
+    assets::{Assets, Binaries, Programs},
     boot::{Refusal, Result},
     catalog::Catalog,
     checks::Checker,
     configs::Renderer,
     console::Consoles,
     identity::{AgentListener, Identity},
+    images::Images,
     inventory::Inventory,
     keys::Keys,
     leases::Leases,
@@ -75,6 +76,8 @@ impl Parts {
         let state_dir = store.as_ref().map(Store::dir);
         let assets = Assets::new(settings.assets_path.clone(), state_dir);
         let binaries = Arc::new(Binaries::new(assets.clone(), state_dir));
+        let images =
+            Arc::new(Images::new(assets.clone(), state_dir, settings.max_image_streams as usize));
         let (assets, settings, state) = (Arc::new(assets), Arc::new(settings), State::from(store));
         let (replicas, shutdown) = (Replicas::of(&state), Shutdown::default());
         let metrics = Arc::new(Metrics::new().map_err(Refusal::broken)?);
@@ -94,6 +97,7 @@ impl Parts {
             timeline: timeline.clone(),
             is_full: false.into(),
         });
+        records.load_inspections()?;
         let secrets = Arc::new(Secrets {
             groups: Default::default(),
             keys: keys.clone(),
@@ -144,6 +148,8 @@ impl Parts {
             renderer: renderer.clone(),
             settings: settings.clone(),
             timeline: timeline.clone(),
+            images: images.clone(),
+            programs: Arc::new(Programs::new(binaries.clone())),
             firmware_boots: Default::default(),
         });
         let consoles = Arc::new(Consoles {
@@ -156,6 +162,8 @@ impl Parts {
             open: Default::default(),
         });
         let operations = Arc::new(Operations {
+            images,
+            renderer: renderer.clone(),
             checker: checker.clone(),
             consoles: consoles.clone(),
             listener: listener.clone(),

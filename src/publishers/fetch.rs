@@ -12,6 +12,7 @@ use anyhow::{Context, ensure};
 use super::{
     download, iso,
     openpgp::Signed,
+    ramdisk,
     releases::{Arch, Release, Request, SHIM, Source, System},
     trust::{KeyOptions, site},
 };
@@ -23,6 +24,8 @@ pub struct Wanted {
     pub arch: Arch,
     pub mirror: Option<String>,
     pub keys: KeyOptions,
+    /// For the ramdisk, in place of a mirror.
+    pub packages: Option<PathBuf>,
 }
 
 pub struct Stored {
@@ -31,21 +34,31 @@ pub struct Stored {
     pub files: Vec<PathBuf>,
     /// Whether any file was downloaded.
     pub fetched: bool,
-    pub signed: Signed,
+    /// `None` for the operator's own packages.
+    pub signed: Option<Signed>,
 }
 
 pub fn fetch(wanted: Wanted, assets: &Path) -> anyhow::Result<Stored> {
-    let Wanted { system, version, arch, mirror, keys } = wanted;
+    let Wanted { system, version, arch, mirror, keys, packages } = wanted;
     let client = transport::fetch::client(Duration::from_secs(60), true);
     let mirror = mirror.map(|url| site("--mirror", &url)).transpose()?;
     let (version, mirror) = (version.as_deref(), mirror.as_deref());
-    let mut release =
-        system.find(&Request { client: &client, version, arch, mirror, keys: &keys })?;
+    let request = Request { client: &client, version, arch, mirror, keys: &keys };
     let top = assets.join(system.directory(arch));
+    let mut release = match (system, packages) {
+        (System::Ramdisk, Some(packages)) => ramdisk::from_directory(&packages, arch),
+        (_, Some(_)) => anyhow::bail!("--packages goes only with ramdisk; leave it out"),
+        (System::Ramdisk, _) => ramdisk::from_mirror(&request, &top),
+        (System::FedoraCoreos, _) => request.fedora_coreos(),
+        (System::Flatcar, _) => request.flatcar(),
+        (System::Debian, _) => request.debian(),
+        (System::Ubuntu, _) => request.ubuntu(),
+    }?;
     let dir = if release.in_own_directory { top.join(&release.version) } else { top.clone() };
     fs::create_dir_all(&dir).with_context(|| format!("cannot create {}", dir.display()))?;
 
     let (files, fetched) = store(&client, &mut release, &dir)?;
+    let fetched = fetched || (matches!(system, System::Ramdisk) && !files.is_empty());
     if release.in_own_directory {
         let link = top.join(".current");
         let _ = fs::remove_file(&link);
@@ -53,7 +66,8 @@ pub fn fetch(wanted: Wanted, assets: &Path) -> anyhow::Result<Stored> {
             symlink(&release.version, &link).and_then(|()| fs::rename(&link, top.join("current")));
         switched.with_context(|| format!("cannot link {}/current", top.display()))?;
     }
-    let signed = release.trust.signed.context("nothing was verified")?;
+    let signed =
+        release.trust.map(|trust| trust.signed.context("nothing was verified")).transpose()?;
     Ok(Stored { version: release.version, dir, files, fetched, signed })
 }
 
@@ -75,7 +89,11 @@ fn store(
                 if let Some(signature) = signature {
                     let name =
                         format!("{}, which was there already and is still served", path.display());
-                    signature.verify_file(&mut release.trust, &name, &path)?;
+                    signature.verify_file(
+                        release.trust.as_mut().context("no key is known")?,
+                        &name,
+                        &path,
+                    )?;
                 }
                 all.push(path);
                 continue;
@@ -85,7 +103,11 @@ fn store(
                 part = dir.join(format!(".{name}.{checksum:.16}.part"));
                 download::complete(client, url, &part, checksum)?;
                 if let Some(signature) = signature {
-                    let verified = signature.verify_file(&mut release.trust, url, &part);
+                    let verified = signature.verify_file(
+                        release.trust.as_mut().context("no key is known")?,
+                        url,
+                        &part,
+                    );
                     verified.inspect_err(|_| drop(fs::remove_file(&part)))?;
                 }
                 fetched = true;

@@ -4,6 +4,7 @@ mod download;
 mod fetch;
 mod iso;
 mod openpgp;
+mod ramdisk;
 mod releases;
 mod signed;
 mod trust;

@@ -21,6 +21,8 @@ pub enum System {
     Flatcar,
     Debian,
     Ubuntu,
+    /// What inspects, erases and images machines
+    Ramdisk,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -29,6 +31,12 @@ pub enum Arch {
     Amd64,
     #[value(alias = "aarch64")]
     Arm64,
+}
+
+impl Arch {
+    pub fn name(self) -> &'static str {
+        if self == Self::Arm64 { "arm64" } else { "amd64" }
+    }
 }
 
 pub struct Request<'a> {
@@ -54,7 +62,8 @@ pub struct Release {
     pub files: Vec<(&'static str, Source)>,
     /// Kept in a directory named for the version, to which `current` links.
     pub in_own_directory: bool,
-    pub trust: Trust,
+    /// `None` for the operator's own files.
+    pub trust: Option<Trust>,
 }
 
 impl System {
@@ -63,15 +72,6 @@ impl System {
             .map(|it| it.get_name().to_owned())
             .unwrap_or_default();
         if arch == Arch::Arm64 { name + "-arm64" } else { name }
-    }
-
-    pub fn find(self, request: &Request<'_>) -> anyhow::Result<Release> {
-        match self {
-            Self::FedoraCoreos => request.fedora_coreos(),
-            Self::Flatcar => request.flatcar(),
-            Self::Debian => request.debian(),
-            Self::Ubuntu => request.ubuntu(),
-        }
     }
 }
 
@@ -105,10 +105,6 @@ impl Request<'_> {
         Trust::new(self.client, self.keys, publisher)
     }
 
-    fn arch(&self) -> &'static str {
-        if self.arch == Arch::Arm64 { "arm64" } else { "amd64" }
-    }
-
     /// As UEFI names it.
     fn efi_arch(&self) -> &'static str {
         if self.arch == Arch::Arm64 { "aa64" } else { "x64" }
@@ -116,7 +112,7 @@ impl Request<'_> {
 
     /// Only the files are signed. The release that the stream claims is held to their names, their
     /// key and the date of their signatures.
-    fn fedora_coreos(&self) -> anyhow::Result<Release> {
+    pub fn fedora_coreos(&self) -> anyhow::Result<Release> {
         const SITE: &str = "https://builds.coreos.fedoraproject.org";
         let site = self.mirror.unwrap_or(SITE);
         let url = format!("{site}/streams/{}.json", self.version.unwrap_or("stable"));
@@ -153,12 +149,12 @@ impl Request<'_> {
         let files =
             [("kernel", "kernel"), ("initramfs.img", "initramfs"), ("rootfs.img", "rootfs")];
         let files = files.into_iter().map(file).collect::<anyhow::Result<_>>()?;
-        Ok(Release { version: version.into(), files, in_own_directory: false, trust })
+        Ok(Release { version: version.into(), files, in_own_directory: false, trust: Some(trust) })
     }
 
     /// Laid out as on its own site, which is what flatcar-install expects. A file's signed digests
     /// hold its name, which its own signature does not.
-    fn flatcar(&self) -> anyhow::Result<Release> {
+    pub fn flatcar(&self) -> anyhow::Result<Release> {
         const IMAGE: &str = "flatcar_production_image.bin.bz2";
         let (channel, wanted) = match self.version.unwrap_or("stable") {
             release if release.starts_with(|c: char| c.is_ascii_digit()) => ("stable", release),
@@ -167,7 +163,7 @@ impl Request<'_> {
         let site = self
             .mirror
             .map_or(format!("https://{channel}.release.flatcar-linux.net"), String::from);
-        let board = format!("{site}/{}-usr", self.arch());
+        let board = format!("{site}/{}-usr", self.arch.name());
         let mut trust = self.trust(PublisherKeys::flatcar())?;
         let url = format!("{board}/{wanted}/version.txt");
         let about = signed::text(self.client, &mut trust, &url, ".sig")?;
@@ -198,17 +194,23 @@ impl Request<'_> {
             files.extend(kept.map(|kept| ("flatcar_production_image.bin.bz2.sig", kept)));
         }
         files.push(("version.txt", Source::Bytes(about.clone().into())));
-        Ok(Release { version: version.into(), files, in_own_directory: true, trust })
+        Ok(Release { version: version.into(), files, in_own_directory: true, trust: Some(trust) })
     }
 
-    fn debian(&self) -> anyhow::Result<Release> {
+    pub fn debian_mirror(&self) -> anyhow::Result<String> {
         let mirror = self.mirror.map(String::from).or_else(mirror_of_apt);
-        let mirror = mirror.context(
+        mirror.context(
             "apt names no Debian mirror here; pass --mirror, with a URL that ends in /debian",
-        )?;
-        let (suite, arch) = (self.version.unwrap_or("stable"), self.arch());
-        let (dist, mut trust) =
-            (format!("{mirror}/dists/{suite}"), self.trust(PublisherKeys::debian())?);
+        )
+    }
+
+    /// The suite, and the text of its Release file, whose signature has been verified.
+    pub fn debian_release(&self) -> anyhow::Result<(&str, String, Trust)> {
+        let suite = self.version.unwrap_or("stable");
+        let (dist, mut trust) = (
+            format!("{}/dists/{suite}", self.debian_mirror()?),
+            self.trust(PublisherKeys::debian())?,
+        );
         let release =
             match signed::clearsigned(self.client, &mut trust, &format!("{dist}/InRelease"))? {
                 Some(release) => release,
@@ -217,6 +219,12 @@ impl Request<'_> {
                     format!("{dist} has no InRelease, which would sign the installer")
                 })?,
             };
+        Ok((suite, release, trust))
+    }
+
+    pub fn debian(&self) -> anyhow::Result<Release> {
+        let ((suite, release, trust), arch) = (self.debian_release()?, self.arch.name());
+        let dist = format!("{}/dists/{suite}", self.debian_mirror()?);
         let images = format!("main/installer-{arch}/current/images");
         let sum = check_debian_release(&release, suite, &format!("{images}/SHA256SUMS"))
             .with_context(|| format!("cannot trust the Release file of {dist}"))?;
@@ -238,11 +246,11 @@ impl Request<'_> {
                 files.push((name, checked(format!("{dist}/{images}/{path}"), sum, None)?));
             }
         }
-        Ok(Release { version: suite.into(), files, in_own_directory: false, trust })
+        Ok(Release { version: suite.into(), files, in_own_directory: false, trust: Some(trust) })
     }
 
     /// The kernel comes from the image, since it must match the modules there.
-    fn ubuntu(&self) -> anyhow::Result<Release> {
+    pub fn ubuntu(&self) -> anyhow::Result<Release> {
         let wanted = self.version.unwrap_or("24.04");
         // The signed list has only numbers, so nothing would tie it to a code name.
         ensure!(is_numbered(wanted), "give Ubuntu's --version as a number, such as 24.04");
@@ -257,7 +265,7 @@ impl Request<'_> {
         };
         let mut trust = self.trust(PublisherKeys::ubuntu())?;
         let list = signed::text(self.client, &mut trust, &format!("{dir}/SHA256SUMS"), ".gpg")?;
-        let end = format!("-live-server-{}.iso", self.arch());
+        let end = format!("-live-server-{}.iso", self.arch.name());
         let images = sums(&list).filter_map(|(name, sum)| {
             let version = name.strip_suffix(&end)?.strip_prefix("ubuntu-")?;
             let point = version.strip_prefix(wanted)?;
@@ -278,7 +286,7 @@ impl Request<'_> {
             ("initrd", inside("casper/initrd")),
             (SHIM, inside(&format!("EFI/boot/boot{}.efi", self.efi_arch()))),
         ];
-        Ok(Release { version: version.into(), files, in_own_directory: false, trust })
+        Ok(Release { version: version.into(), files, in_own_directory: false, trust: Some(trust) })
     }
 }
 
@@ -296,7 +304,11 @@ fn is_flatcar_release_of(version: &str, asked: &str) -> bool {
 }
 
 /// The same keys sign every suite, past and present. Returns the SHA-256 of `path`.
-fn check_debian_release<'a>(release: &'a str, suite: &str, path: &str) -> anyhow::Result<&'a str> {
+pub fn check_debian_release<'a>(
+    release: &'a str,
+    suite: &str,
+    path: &str,
+) -> anyhow::Result<&'a str> {
     let field = |name: &str| release.lines().find_map(|line| Some(line.strip_prefix(name)?.trim()));
     let names = Vec::from_iter(["Suite:", "Codename:"].into_iter().filter_map(field));
     ensure!(

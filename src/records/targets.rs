@@ -20,10 +20,11 @@ impl Records {
             return Err(Refusal::invalid("give either machines' names or a selector"));
         }
         if names.is_empty() {
-            let has_all = |labels: &Labels| {
-                selector.iter().all(|(key, value)| labels.get(key) == Some(value))
-            };
-            let selected = snapshot.machines.iter().filter(|machine| has_all(&machine.labels));
+            let selected = snapshot.machines.iter().filter(|machine| {
+                let found = || snapshot.hardware_labels(&machine.macs);
+                let label = |key| machine.labels.get(key).or_else(|| found()?.get(key));
+                selector.iter().all(|(key, value)| label(key) == Some(value))
+            });
             let subjects: Vec<_> = selected.map(MachineRef::of_machine).collect();
             return Some(subjects).filter(|it| !it.is_empty()).ok_or_else(|| {
                 Refusal::absent(format!(

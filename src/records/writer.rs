@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::Records;
 use crate::{
     boot::{
-        self, Applied, Effect, MachineEvent, MachineRecord, MachineRef, Refusal, Result,
-        unknown_key,
+        self, Applied, Effect, MachineEvent, MachineRecord, MachineRef, MachineState, Refusal,
+        Result, unknown_key,
     },
     model::Timestamp,
     snapshot::Snapshot,
@@ -54,6 +54,7 @@ pub struct Writer<'a> {
     pub now: Timestamp,
     /// Each effect that waits for the commit, with the name and id of its machine.
     effects: Vec<(String, i64, Effect)>,
+    inspected: Vec<MachineState>,
 }
 
 impl Writer<'_> {
@@ -64,6 +65,9 @@ impl Writer<'_> {
     pub fn apply(&mut self, record: &MachineRecord, event: MachineEvent) -> Result<Applied> {
         let applied = self.tx.apply(record, event, self.now)?;
         for effect in &applied.effects {
+            if matches!(effect, Effect::Inspected) {
+                self.inspected.push(applied.record.machine().clone());
+            }
             if matches!(effect, Effect::Note(..) | Effect::WakeAgent | Effect::DropSecrets) {
                 let name = MachineRef::of_record(self.snapshot, applied.record.machine()).name;
                 self.effects.push((name, applied.record.id(), effect.clone()));
@@ -105,12 +109,14 @@ impl Records {
         let queued = self.store().map(|store| {
             store.write(move |tx| {
                 let (now, effects) = (Timestamp::now(), Vec::new());
-                let mut writer = Writer { tx, snapshot: &snapshot, now, effects };
-                work(&mut writer).map(|result| (result, writer.effects))
+                let mut writer =
+                    Writer { tx, snapshot: &snapshot, now, effects, inspected: Vec::new() };
+                work(&mut writer).map(|result| (result, writer.effects, writer.inspected))
             })
         });
         async {
-            let (result, effects) = queued?.await?;
+            let (result, effects, inspected) = queued?.await?;
+            inspected.iter().for_each(|machine| self.publish_inspection(machine));
             for (name, id, effect) in effects {
                 match effect {
                     Effect::Note(topic, outcome, detail) => {

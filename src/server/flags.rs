@@ -47,6 +47,9 @@ pub struct Flags {
     /// Answer 404 for a directory of assets, and not a list of its files
     #[arg(long)]
     pub no_asset_listing: bool,
+    /// How many machines may download a disk image at once
+    #[arg(long, value_name = "COUNT", default_value_t = 8, value_parser = clap::value_parser!(u32).range(1..))]
+    pub max_image_streams: u32,
     /// The database, keys, authority and control socket [default: state/ in the data directory]
     #[arg(long, value_name = "DIR")]
     pub state_path: Option<PathBuf>,

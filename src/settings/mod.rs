@@ -33,6 +33,7 @@ pub struct Settings {
     pub is_offline: bool,
     /// How many undeclared machines of each kind are remembered.
     pub max_discovered: u32,
+    pub max_image_streams: u32,
     /// What agents are told, as `HOST:PORT`. By default, the host that HTTP was reached at.
     pub public_agent_address: Option<String>,
     /// By default, a file in the state directory.
@@ -68,6 +69,7 @@ impl Settings {
             hears_dhcp: false,
             is_offline: true,
             max_discovered: 0,
+            max_image_streams: 0,
             public_agent_address: None,
             secret_key_file: None,
             discard_secrets: false,

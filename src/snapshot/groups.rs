@@ -132,14 +132,19 @@ impl Groups {
         self.selecting_by_uuid > 0
     }
 
-    /// The best group that matches any one of the sets.
-    pub fn select(&self, label_sets: &[impl Borrow<Labels>], now: Timestamp) -> Selection<'_> {
+    fn matching(&self, label_sets: &[impl Borrow<Labels>]) -> Vec<&Arc<GroupEntry>> {
         let mut found = Vec::new();
         for labels in label_sets.iter().map(Borrow::borrow) {
             self.index.search(labels, &mut |ends| {
                 found.extend(ends.iter().filter(|entry| entry.matches(labels)));
             });
         }
+        found
+    }
+
+    /// The best group that matches any one of the sets.
+    pub fn select(&self, label_sets: &[impl Borrow<Labels>], now: Timestamp) -> Selection<'_> {
+        let mut found = self.matching(label_sets);
         found.sort_by_key(|entry| (Reverse(entry.rank()), &entry.file));
         let Some(winner) = found.iter().find(|entry| entry.deleted_until.is_none()) else {
             return Selection::None;
@@ -148,6 +153,21 @@ impl Groups {
             entry.rank() > winner.rank() && entry.deleted_until.is_some_and(|until| now < until)
         });
         in_the_way.map_or(Selection::Group(winner), |entry| Selection::Replacing(entry))
+    }
+
+    /// The other groups that match with as many pairs as `winner`, and lose only by their text.
+    pub fn as_specific_as(
+        &self,
+        winner: &GroupEntry,
+        label_sets: &[impl Borrow<Labels>],
+    ) -> Vec<&Arc<GroupEntry>> {
+        let mut found = self.matching(label_sets);
+        found.retain(|entry| {
+            entry.deleted_until.is_none()
+                && entry.rank().0 == winner.rank().0
+                && entry.key != winner.key
+        });
+        found
     }
 
     /// The groups that would beat `best` if the machine reported the right UUID, serial and so on,

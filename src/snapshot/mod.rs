@@ -33,6 +33,8 @@ pub struct Snapshot {
     pub faults: imbl::OrdMap<String, Vec<Fault>>,
     /// Group and machine files that have never loaded, are strays, or are outranked by a namesake.
     pub unread: imbl::OrdMap<String, Arc<Unread>>,
+    /// The labels that inspections gave, under each of a machine's MACs. They are from the state.
+    pub inspected: imbl::OrdMap<MacAddr, Arc<Labels>>,
 }
 
 #[derive(Debug)]
@@ -153,6 +155,12 @@ impl Unread {
 
 fn fold(text: &str) -> String {
     text.to_ascii_lowercase().replace([':', '-', '.'], "")
+}
+
+impl Snapshot {
+    pub fn hardware_labels(&self, macs: &[MacAddr]) -> Option<&Labels> {
+        macs.iter().find_map(|mac| self.inspected.get(mac)).map(Arc::as_ref)
+    }
 }
 
 impl Files for Snapshot {

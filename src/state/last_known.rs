@@ -168,6 +168,8 @@ impl LastKnown {
                     copy.put_records(&records)
                 })
             }
+            // The machine's record has a notification of its own.
+            ChangeNotification::Inspections => Ok(()),
             ChangeNotification::Hardware(machine) => {
                 let hardware = database.read(|tx| tx.hardware_rows(Some(machine)))?;
                 self.change(|copy| copy.put_hardware_rows(&hardware))

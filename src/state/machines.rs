@@ -119,6 +119,11 @@ impl Tx<'_> {
         self.row(sql, (id, format!("%\"pinned\":\"{fingerprint}\"%")), machine)
     }
 
+    pub fn inspected_machines(&self) -> Result<Vec<MachineState>> {
+        let sql = "SELECT id, record, name FROM machines WHERE record LIKE '%\"inspection\":{%' ORDER BY id";
+        self.rows(sql, (), machine)
+    }
+
     pub fn record_of_owner(&self, owner: &str) -> Result<Option<MachineRecord>> {
         self.record_where("SELECT id, record, name FROM machines WHERE owner = ?", owner)
     }
@@ -248,6 +253,7 @@ impl Tx<'_> {
             self.delete_secrets(&Owner::Machine(id), None)?;
         }
         self.delete_bmc_password(machine)?;
+        machine.inspection.iter().for_each(|_| self.announce(ChangeNotification::Inspections));
         self.delete_record(machine.id)
     }
 

@@ -26,6 +26,7 @@ pub enum ChangeNotification {
     SigningKeys,
     Revocations,
     Events,
+    Inspections,
     Hardware(String),
     Lease(IpAddr),
     Machine(i64),

@@ -33,6 +33,7 @@ impl Tx<'_> {
                         self.delete_secrets(&Owner::Machine(id), None)?;
                     }
                 }
+                Effect::Inspected => self.announce(super::ChangeNotification::Inspections),
                 Effect::Note(..) | Effect::WakeAgent | Effect::Approved(_) => {}
             }
         }

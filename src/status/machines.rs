@@ -4,7 +4,9 @@ use std::{collections::HashSet, sync::Arc};
 
 use super::Status;
 use crate::{
-    boot::{self, Enrolment, Finding, Lifecycle, MachineRecord, MachineRef, Result, Step},
+    boot::{
+        self, Enrolment, Finding, Lifecycle, MachineRecord, MachineRef, OperationKind, Result, Step,
+    },
     model::{Facts, Timestamp},
     tasks::Blocking,
 };
@@ -43,11 +45,15 @@ impl MachineStatus {
             machine.live_operation(Timestamp::now()).filter(|live| live.step < Step::PoweringOn);
         let running = running
             .map(|live| format!("{}: {}", live.kind.name(), live.step.name().replace('_', " ")));
+        let booted = machine.live_operation(Timestamp::now()).filter(|live| live.has_script());
+        let booted = booted.map(|live| live.kind);
         let notes = [
             (machine.unconfirmed, "unconfirmed"),
             (machine.stopped, "stopped"),
             (machine.is_armed(Timestamp::now()), "armed"),
             (running.is_some(), running.as_deref().unwrap_or_default()),
+            (booted == Some(OperationKind::Inspect), "inspecting"),
+            (booted == Some(OperationKind::Erase), "erasing"),
             (self.awaits_approval(), "awaits approval"),
             (machine.tenancy.allocation.is_some(), "allocated"),
             (machine.is_used(), "used"),
@@ -68,7 +74,8 @@ impl MachineStatus {
         match machine.lifecycle {
             Lifecycle::Failed => Some("has failed to install"),
             Lifecycle::Installing => None,
-            _ if machine.is_used() => Some("was released"),
+            _ if machine.tenancy.erased => Some("was erased"),
+            _ if machine.is_released() => Some("was released"),
             _ => machine.unseen.then_some(NEVER),
         }
     }

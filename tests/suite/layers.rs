@@ -8,12 +8,12 @@ use std::{collections::BTreeSet, fs, path::Path};
 /// From the bottom. A module may import only from rows below its own.
 const ROWS: [&[&str]; 20] = [
     &["model", "proto", "host"],
-    &["document", "transport", "terminal", "metrics"],
+    &["disks", "document", "transport", "terminal", "metrics"],
     &["render", "token", "tpm"],
     &["snapshot"],
     &["boot"],
     &["state", "bmc", "settings", "assets", "tasks"],
-    &["catalog", "leases", "replicas", "publishers"],
+    &["catalog", "leases", "images", "replicas", "publishers"],
     &["access", "addresses", "presence", "timeline"],
     &["keys", "records"],
     &["secrets"],
@@ -22,7 +22,7 @@ const ROWS: [&[&str]; 20] = [
     &["checks", "netboot", "status"],
     &["console", "doctor"],
     &["inventory", "operations", "client"],
-    &["dhcp", "dns", "tftp", "http", "grpc", "web", "agent"],
+    &["dhcp", "dns", "tftp", "http", "grpc", "web", "agent", "ramdisk"],
     // Above the listeners, so that none of them can hold every part.
     &["parts"],
     &["maintenance", "ipmitool"],

@@ -6,6 +6,7 @@
 mod bmc;
 mod catalog;
 mod consumers;
+mod disks;
 mod evidence;
 mod examples;
 mod identity;

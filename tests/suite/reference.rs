@@ -38,7 +38,9 @@ fn every_listed_route_answers() {
     ]);
     let server = data.serve(&[]);
     let mut routes = listed("http.md", "# HTTP routes");
-    routes.retain(|route| !route.contains(" /api/"));
+    // The ramdisk's two need a boot of its own, and are tested with it.
+    routes
+        .retain(|route| ![" /api/", "/ramdisk", "/image"].iter().any(|part| route.contains(part)));
     assert!(routes.len() > 30);
     // The router takes the same names with a ticket and with labels.
     for name in routes.iter().filter_map(|it| it.strip_prefix("GET /boot/TICKET/")) {
@@ -124,11 +126,11 @@ fn the_keys_of_each_file_are_those_listed() {
 fn the_variables_of_a_template_are_those_listed() {
     let data = crate::server::data();
     let card = format!("{{match: {{macaddress: '{MAC}'}}, addresses: [127.0.0.1/8]}}");
-    let machine = format!("macs: ['{MAC}']\nlabels: {{role: worker}}");
+    let machine = format!("macs: ['{MAC}']\nlabels: {{role: worker}}\ndisk: /dev/sda");
     data.write("machines/node1.yaml", format!("{machine}\nnetwork: {{ethernets: {{a: {card}}}}}"));
     data.write(
         "generic/token.hbs",
-        "{\"rackboot\": {{toJson rackboot}}, \"request\": {{toJson request}} }",
+        "{\"\": {{toJson rackboot.disk_script}}, \"rackboot\": {{toJson rackboot}}, \"request\": {{toJson request}} }",
     );
     let server = data.serve(&[]);
     server.cli(&["machine", "provision", "node1"]).ok();

@@ -2,13 +2,17 @@
 # The steps that every installer needs around it.
 set -o pipefail
 
-# The group's disk is {{quote .disk}}. It is encoded so that the shell takes none of it for code.
-disk=$(base64 -d <<<'{{b64enc .disk}}')
 boot_url={{quote .rackboot.boot_url}}
 
 call() { curl -gfsS --retry 1000 --retry-delay 3 --retry-connrefused "$@"; }
 
 fail() { echo "$1" >&2 && return 1; }
+
+# Sets $disk to the one that the machine's disk selector means. If there is none, or more than one,
+# rackboot ends the provision and lists the disks.
+choose_disk() {
+    disk=$(sh -c "$(base64 -d <<<'{{b64enc .rackboot.disk_script}}')" choose-disk "$boot_url")
+}
 
 # Posts the last lines of its input.
 report_failure() {
@@ -49,7 +53,7 @@ clear_disk() {
     local top parts said
     udevadm settle
     if [[ ! -b $disk || $(lsblk -ndo TYPE "$disk") == part ]]; then
-        fail "$disk is not a whole disk; set disk in the group to one of: $(lsblk -ndpo NAME,TYPE | sed -n 's/ *disk$//p' | paste -sd' ')"
+        fail "$disk is not a whole disk; set disk to one of: $(lsblk -ndpo NAME,TYPE | sed -n 's/ *disk$//p' | paste -sd' ')"
         return
     fi
     top=$(basename "$(realpath "$disk")")
@@ -93,6 +97,8 @@ add_boot_entry() {
 # how that went. Lines that match NOISE are left out of a failure's report.
 install_with() {
     local config log
+    # Nothing is written yet, so a reboot brings back the system that the machine had.
+    choose_disk || return 0
     config=$(mktemp) log=$(mktemp)
     if { call -o "$config" "$boot_url/disk-ignition" && clear_disk && "$1" "$config"; } 2>&1 | tee "$log"; then
         call -X POST "$boot_url/installed"

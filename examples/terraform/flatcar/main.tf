@@ -1,4 +1,4 @@
-# A profile that installs Flatcar, with the agent, to the disk that a group's metadata names.
+# A profile that installs Flatcar, with the agent, to the disk that a machine's selector means, or to its only one.
 
 terraform {
   required_providers {

@@ -11,7 +11,7 @@ terraform {
 
 variable "nodes" {
   description = "The server's DHCP reserves each ip. With another DHCP server, reserve them there."
-  type        = map(object({ role = string, mac = string, ip = string, bmc = string }))
+  type        = map(object({ role = string, mac = string, ip = string, bmc = string, disk = optional(map(string)) }))
   default = {
     node1 = { role = "controller", mac = "0c:c4:7a:00:00:01", ip = "192.0.2.11", bmc = "192.0.2.111" }
     node2 = { role = "worker", mac = "0c:c4:7a:00:00:02", ip = "192.0.2.12", bmc = "192.0.2.112" }
@@ -71,7 +71,7 @@ resource "rackboot_group" "role" {
   name          = "cluster-${each.key}"
   profile       = module.profile.name
   selector      = { system = "cluster", role = each.key }
-  metadata      = { disk = "/dev/sda", k3s_command = each.value }
+  metadata      = { k3s_command = each.value }
   metadata_json = jsonencode({ ssh_authorized_keys = var.ssh_authorized_keys })
 
   # So that "ready" means that the node has joined.
@@ -98,6 +98,7 @@ resource "rackboot_machine" "node" {
   name   = each.key
   macs   = [each.value.mac]
   ip     = each.value.ip
+  disk   = each.value.disk # With several disks, as in { serial = "S64FNE0R801234" }
   labels = { system = "cluster", role = each.value.role }
 
   bmc {

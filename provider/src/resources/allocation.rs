@@ -9,7 +9,10 @@ use super::provision::provision;
 use crate::{
     api::{
         Call, describe, found, success, target,
-        v1::{ClaimAllocationRequest, GetAllocationRequest, MachineStatus, ReleaseRequest},
+        v1::{
+            ClaimAllocationRequest, EraseRequest, GetAllocationRequest, MachineStatus,
+            ProvisionRequest, ReleaseRequest,
+        },
     },
     resource::{QUICK, Resource, SLOW},
     schema::{Field, Kind::*, Role::*, drift},
@@ -23,17 +26,21 @@ async fn find(call: &Call, allocation: &Value) -> Result<Option<MachineStatus>> 
     found(call.allocations().get_allocation(request).await)
 }
 
-/// Provisions a released machine, until it can go to a new owner.
-async fn wipe(call: &Call, machine: &str) -> Result<()> {
+/// Erases every fixed disk of a released machine, which frees it.
+async fn erase(call: &Call, machine: &str) -> Result<()> {
+    let (targets, timeout_seconds) = (target(machine), call.seconds());
+    let start = ProvisionRequest { targets, wait: true, timeout_seconds, ..Default::default() };
+    let request = EraseRequest { start: Some(start), ..EraseRequest::default() };
+    success(call.fleet().erase(request).await?).await.map(drop)
+}
+
+/// Gives an erased machine its system again.
+async fn reinstall(call: &Call, machine: &str) -> Result<()> {
     let key = format!("wipe-{}", SystemTime::UNIX_EPOCH.elapsed()?.as_millis());
     provision(call, machine, &key, "", "script").await?;
     if call.existing_machine(machine).await?.operation.is_some_and(|live| live.install) {
         provision(call, machine, &key, "", "install").await?;
     }
-    ensure!(
-        !call.existing_machine(machine).await?.used,
-        "no install was reported; check its profile"
-    );
     Ok(())
 }
 
@@ -48,7 +55,7 @@ impl Resource for Allocation {
             Optional.field(
                 "wipe",
                 Flag,
-                "Destroying it also provisions the machine, which frees it.",
+                "Destroying it also erases the machine, which frees it, and provisions it.",
             ),
             Optional.field("skip_hooks", Flag, "Destroying it runs no delete hook."),
             Fixed.field("machine", Text, "The machine's name."),
@@ -125,8 +132,11 @@ impl Resource for Allocation {
         success(call.fleet().release(request).await?).await?;
         if state["wipe"].is_true() {
             let name = status.name();
-            wipe(call, name).await.map_err(|error| {
-                anyhow!("{name} is released but not wiped: {}. Another destroy will not wipe it; run `rackboot machine provision {name}`", describe(&error))
+            erase(call, name).await.map_err(|error| {
+                anyhow!("{name} is released but not wiped: {}. Another destroy will not wipe it; run `rackboot machine erase {name}`", describe(&error))
+            })?;
+            reinstall(call, name).await.map_err(|error| {
+                anyhow!("{name} is released and erased, but has no system: {}; run `rackboot machine provision {name}`", describe(&error))
             })?;
         }
         Ok(())

@@ -50,7 +50,9 @@ fn message(machine: &Value) -> v1::Machine {
         audience: agent["audience"].text(),
         algorithm: agent["algorithm"].text(),
     };
+    let disk = machine["disk"].labels().into_iter().map(|(key, value)| format!("{key}={value}"));
     v1::Machine {
+        disk: Vec::from_iter(disk).join(","),
         name: machine["name"].text(),
         macs: machine["macs"].texts().into_iter().map(normal_mac).collect(),
         ip: machine["ip"].text(),
@@ -74,7 +76,18 @@ fn message(machine: &Value) -> v1::Machine {
 /// No read returns the BMC's password, so it is taken from `known`.
 fn attributes(machine: v1::Machine, known: &Value) -> Value {
     let v1::Machine {
-        macs, ip, ip6, network, labels, bmc, trust, agents, named_agents, hooks, ..
+        macs,
+        ip,
+        ip6,
+        network,
+        disk,
+        labels,
+        bmc,
+        trust,
+        agents,
+        named_agents,
+        hooks,
+        ..
     } = machine;
     let bmc = bmc.map(|it| {
         sparse(json!({
@@ -103,7 +116,9 @@ fn attributes(machine: v1::Machine, known: &Value) -> Value {
     let network = if is_same { known["network"].text() } else { network };
     let is_same = ip6.parse::<Ipv6Addr>() == known["ip6"].text().parse();
     let ip6 = if is_same { known["ip6"].text() } else { ip6 };
-    let own = with(&own, json!({"ip6": ip6, "network": network}));
+    let disk =
+        disk.split_terminator(',').map(|pair| pair.split_once('=').unwrap_or(("path", pair)));
+    let own = with(&own, json!({"ip6": ip6, "network": network, "disk": Value::from_iter(disk)}));
     sparse(with(&own, duties::attributes(&json!({"agents": agents, "hooks": hooks}))))
 }
 
@@ -159,6 +174,7 @@ impl Resource for Machine {
             Optional.field("ip", Text, "An IPv4 address that DHCP reserves for it."),
             Optional.field("ip6", Text, "The same for IPv6."),
             Optional.field("network", Text, "Its installed system's network, from jsonencode."),
+            Optional.field("disk", Map, "Selects the disk to install on, as by serial."),
             Optional.field("labels", Map, "For groups and allocations to select by."),
             Optional.field(
                 "trust",

@@ -182,6 +182,16 @@ impl Ipmi {
         }
     }
 
+    /// Only these two, since each parameter is a slow call from inside the machine.
+    pub async fn lan_addresses(
+        &mut self,
+        channel: u8,
+    ) -> Result<(Option<Ipv4Addr>, Option<MacAddr>), Cause> {
+        let address = self.lan_parameter(channel, ADDRESS).await?.first_chunk::<4>().copied();
+        let mac = self.lan_parameter(channel, MAC).await?.first_chunk().copied();
+        Ok((address.map(Ipv4Addr::from), mac.map(MacAddr)))
+    }
+
     pub async fn lan_settings(&mut self, channel: u8) -> Result<LanSettings, Cause> {
         let mut get = async |number| self.lan_parameter(channel, number).await;
         let given = |data: Vec<u8>| Some(data).filter(|data| !data.is_empty());

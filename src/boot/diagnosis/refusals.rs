@@ -24,7 +24,7 @@ pub(super) fn refusal(boot: &[Event]) -> Option<Diagnosis> {
             {
                 false
             }
-            (_, Stage::Hook) => false,
+            (_, Stage::Hook) | (Outcome::Warning, Stage::Ramdisk) => false,
             (_, Stage::Config) if is(event, EventKind::BadTemplate) => !progress
                 .any(|later| later.stage == Stage::Config && later.template == event.template),
             // A client may try a route that its profile has no use for.
@@ -87,6 +87,9 @@ pub(super) fn refusal(boot: &[Event]) -> Option<Diagnosis> {
         }
         (Stage::Config | Stage::Token, _) => {
             ("config_refused", "`rackboot render {name}` shows what it would get now".into())
+        }
+        (Stage::Ramdisk, _) => {
+            ("ramdisk_failed", "mend the cause, and give the order again".into())
         }
         (Stage::Install, _) => (
             INSTALL_FAILED,

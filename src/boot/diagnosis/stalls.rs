@@ -50,6 +50,10 @@ pub(super) fn stall(boot: &[Event], outlook: Outlook, now: Timestamp) -> Option<
         let is_due =
             outlook.keyed || (outlook.agent && outlook.installs && event.stage != Stage::Power);
         is_due.then(|| no_agent(event))?
+    } else if let Some(event) = boot.iter().rfind(|event| is_done(event, Stage::Ramdisk)) {
+        let cause = format!("its ramdisk is at work: {}", event.detail);
+        let next = "see `rackboot operation show {name}`, and its console";
+        is(event, EventKind::Progress).then_some(("ramdisk_working", event, 30, cause, next))?
     } else if let Some(event) = done(Stage::Config) {
         match has(boot, EventKind::Install) {
             true => (

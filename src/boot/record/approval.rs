@@ -6,7 +6,7 @@ use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::SecretAccess;
+use super::{DiskChoice, EraseOrder, SecretAccess};
 use crate::{
     model::{Group, Labels, MacAddr, Machine, Profile},
     snapshot::Snapshot,
@@ -29,6 +29,8 @@ pub struct Approval {
     pub under_lock: bool,
     /// `None` for an install that began under schema 1.
     pub hardware: Option<OrderedHardware>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub erase: Option<EraseOrder>,
 }
 
 /// Which server an order was meant for, since a later edit can give its record other MACs.
@@ -51,6 +53,7 @@ pub struct Candidate {
     pub requires: Labels,
     pub install: bool,
     pub disks: DiskSettings,
+    pub choice: DiskChoice,
     /// The disk to show to an operator, if the settings or the arguments name one.
     pub disk: String,
 }
@@ -143,7 +146,7 @@ impl Approval {
     /// Names what an operator was shown, so that an order can be refused if that has changed.
     pub fn digest(&self) -> String {
         let profiles: Vec<_> = self.profiles.values().map(|fixed| &fixed.profile).collect();
-        let text = json!([self.candidates, profiles, self.hardware]).to_string();
+        let text = json!([self.candidates, profiles, self.hardware, self.erase]).to_string();
         hex::encode(&digest(&SHA256, text.as_bytes()).as_ref()[..16])
     }
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{AgentRole, Approved, SecretAccess};
 use crate::{
-    boot::{Placement, Request},
+    boot::{Placement, Request, boots_ramdisk},
     model::{Labels, Timestamp},
 };
 
@@ -45,7 +45,7 @@ pub struct Boot {
     /// It began with a script, and not with a request for a config.
     pub scripted: bool,
     pub install: bool,
-    /// It is a `machine boot`, which leaves the disk's key alone.
+    /// It is a `machine boot`, an inspection or an erase, whose start leaves the disk's key alone.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub rescue: bool,
     pub config_fetched: bool,
@@ -80,6 +80,10 @@ impl Boot {
         };
         let soon = self.started <= now && now < self.started + window;
         self.is_open(now) && self.scripted && !self.config_fetched && soon
+    }
+
+    pub fn is_ramdisk(&self) -> bool {
+        self.approved.as_ref().is_some_and(|approved| boots_ramdisk(&approved.fixed.profile))
     }
 
     /// Whether it began with an installer's request for its config.

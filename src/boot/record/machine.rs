@@ -3,12 +3,12 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Boot, Enrolment, Invitation, Lifecycle, MachineAddresses, Operation, OperationKind, RevokedKey,
-    Tenancy,
+    Boot, Enrolment, Inspection, Invitation, Lifecycle, MachineAddresses, Operation, OperationKind,
+    RevokedKey, Tenancy,
 };
 use crate::{
     boot::Refusal,
-    model::{BootMode, Labels, MacAddr, Timestamp},
+    model::{BootMode, Hardware, Labels, MacAddr, PhysicalDisk, Timestamp},
     token::Rejection,
 };
 
@@ -77,6 +77,11 @@ pub struct MachineState {
     pub reported: Labels,
     #[serde(default, skip_serializing_if = "is_default")]
     pub addresses: MachineAddresses,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub inspection: Option<Box<Inspection>>,
+    /// The disk that its latest install was given, if the server chose it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub system_disk: Option<Box<PhysicalDisk>>,
     /// cloud-init's instance id.
     pub instance: String,
     /// The number of its latest boot.
@@ -156,6 +161,8 @@ impl MachineState {
             has_secrets: false,
             reported: Labels::new(),
             addresses: MachineAddresses::default(),
+            inspection: None,
+            system_disk: None,
             instance: format!("rackboot-{first_mac}"),
             boots: 0,
             presented: 0,
@@ -170,6 +177,10 @@ impl MachineState {
     pub(in crate::boot) fn enter(&mut self, lifecycle: Lifecycle, reason: &str, now: Timestamp) {
         (self.lifecycle, self.since, self.reason) = (lifecycle, now, reason.to_owned());
         (self.unconfirmed, self.stopped, self.profile) = (false, false, None);
+    }
+
+    pub fn hardware(&self) -> Option<&Hardware> {
+        self.inspection.as_ref().map(|inspection| &inspection.hardware)
     }
 
     pub fn is_named_by_mac(&self) -> bool {
@@ -189,7 +200,18 @@ impl MachineState {
 
     /// A lock also comes with another machine's name or card, and so with no event.
     pub(in crate::boot) fn is_locked_against(&self, operation: &Operation) -> bool {
-        self.locked && operation.kind == OperationKind::Provision && !operation.approval.under_lock
+        self.locked && operation.kind.yields_to_lock() && !operation.approval.under_lock
+    }
+
+    /// Refuses whatever would cut the power of a drive whose firmware is erasing it.
+    pub fn check_firmware_erase(&self, now: Timestamp) -> Result<(), Refusal> {
+        match self.live_operation(now).is_some_and(Operation::is_erasing_by_firmware) {
+            true => Err(Refusal::invalid(format!(
+                "its drives' firmware is erasing them, and to stop that could leave one locked; wait, or run `rackboot machine cancel {} --force` first",
+                self.name
+            ))),
+            false => Ok(()),
+        }
     }
 
     /// Whether an operator has asked for its next boot.
@@ -220,11 +242,16 @@ impl MachineState {
         }
     }
 
+    /// Whether it was released, and does not run what a provision has given it since.
+    pub fn is_released(&self) -> bool {
+        let is_whole = self.lifecycle == Lifecycle::Installed && !self.unconfirmed;
+        let Tenancy { allocation, released, reinstalled, .. } = &self.tenancy;
+        allocation.is_none() && (*released || (*reinstalled && !is_whole))
+    }
+
     /// Whether a former owner's data may be on it.
     pub fn is_used(&self) -> bool {
-        let is_whole = self.lifecycle == Lifecycle::Installed && !self.unconfirmed;
-        let Tenancy { allocation, released, reinstalled } = &self.tenancy;
-        allocation.is_none() && (*released || (*reinstalled && !is_whole))
+        self.is_released() || (self.tenancy.allocation.is_none() && self.tenancy.unerased)
     }
 
     pub fn may_hold_an_owners_data(&self) -> bool {
@@ -241,7 +268,7 @@ impl MachineState {
             (_, Some(_)) => Some("busy with an operation"),
             (Lifecycle::Failed, _) => Some("failed"),
             _ if self.locked => Some("locked"),
-            _ => self.is_used().then_some("used and not provisioned since"),
+            _ => self.is_used().then_some("used and not erased since"),
         }
     }
 

@@ -136,7 +136,7 @@ impl MachineRecord {
                 machine.presented >= first || self.boot.as_ref().is_some_and(fetched)
             }
             Stage::Token => machine.presented >= first,
-            Stage::Install => installed,
+            Stage::Ramdisk | Stage::Install => installed,
             Stage::Agent => machine.key.is_some(),
             Stage::Hook | Stage::Ready => machine.key.as_ref().is_some_and(|key| key.ready),
         }

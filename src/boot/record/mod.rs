@@ -4,6 +4,7 @@
 mod addresses;
 mod approval;
 mod boot;
+mod disks;
 mod enrolment;
 mod lifecycle;
 mod machine;
@@ -15,6 +16,7 @@ mod tenancy;
 pub use addresses::{MOST_ADDRESSES, MachineAddresses, RefusedAddress};
 pub use approval::{Approval, Approved, Candidate, DiskSettings, FixedProfile, OrderedHardware};
 pub use boot::Boot;
+pub use disks::{DiskChoice, DiskWork, EraseOrder, Inspection};
 pub use enrolment::{
     AgentBuild, AgentCaller, AgentRole, Enrolment, Invitation, Pinning, RevokedKey, SecretAccess,
     TpmEvidence, TpmPin, unknown_key,

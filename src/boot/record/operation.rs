@@ -4,10 +4,15 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Approval, Enrolment, Lifecycle};
-use crate::model::{Stage, Timestamp};
+use super::{Approval, DiskWork, Enrolment, Lifecycle};
+use crate::{
+    boot::boots_ramdisk,
+    model::{PhysicalDisk, Stage, Timestamp},
+};
 
 const HOUR: Duration = Duration::from_secs(3600);
+/// A ramdisk that writes reports every few seconds.
+const RAMDISK_SILENCE: Duration = Duration::from_secs(180);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -15,6 +20,8 @@ pub enum OperationKind {
     Provision,
     /// One boot of a profile that does not install.
     Boot,
+    Inspect,
+    Erase,
     Stop,
     Release,
 }
@@ -24,13 +31,19 @@ impl OperationKind {
         match self {
             Self::Provision => "provision",
             Self::Boot => "boot",
+            Self::Inspect => "inspect",
+            Self::Erase => "erase",
             Self::Stop => "stop",
             Self::Release => "release",
         }
     }
 
     pub fn boots(self) -> bool {
-        matches!(self, Self::Provision | Self::Boot)
+        !matches!(self, Self::Stop | Self::Release)
+    }
+
+    pub fn yields_to_lock(self) -> bool {
+        matches!(self, Self::Provision | Self::Inspect | Self::Erase)
     }
 }
 
@@ -172,6 +185,8 @@ pub struct Operation {
     pub config_served: bool,
     pub templates_changed: bool,
     pub previous: Option<Box<Previous>>,
+    #[serde(default)]
+    pub work: DiskWork,
     /// `None` until it has ended.
     pub outcome: Option<OperationOutcome>,
 }
@@ -201,6 +216,7 @@ impl Operation {
             config_served: false,
             templates_changed: false,
             previous: None,
+            work: DiskWork::default(),
             outcome: None,
         }
     }
@@ -212,6 +228,30 @@ impl Operation {
     /// Whether it has served an installer.
     pub fn is_installing(&self) -> bool {
         self.step == Step::Booting && self.approval.may_install()
+    }
+
+    pub fn uses_ramdisk(&self) -> bool {
+        self.has_script() && self.approval.profiles.values().any(|own| boots_ramdisk(&own.profile))
+    }
+
+    /// Whether a cut in the power could leave a drive locked.
+    pub fn is_erasing_by_firmware(&self) -> bool {
+        self.work.is_writing && self.approval.erase.as_ref().is_some_and(|order| order.secure)
+    }
+
+    /// The reason for an end without success, and what that leaves on the disks.
+    pub fn with_damage(&self, reason: &str) -> String {
+        let DiskWork { disks, erased, has_begun, .. } = &self.work;
+        let mut left = disks.clone();
+        left.retain(|disk| erased.iter().all(|erasure| erasure.disk != *disk));
+        let list = PhysicalDisk::list(&left);
+        match self.kind {
+            _ if !has_begun || left.is_empty() || !self.uses_ramdisk() => reason.into(),
+            OperationKind::Erase => format!("{reason}. The erase of {list} is not complete"),
+            _ => format!(
+                "{reason}. {list} was partly written, and does not boot until a provision has written all of it"
+            ),
+        }
     }
 
     pub fn has_script(&self) -> bool {
@@ -232,6 +272,9 @@ impl Operation {
     /// install that is silent for six may have worked, and its disk may hold data by now.
     pub fn time_limit(&self) -> Duration {
         match self.step {
+            // Its guard against a cut in the power must outlast an outage of the server.
+            _ if self.is_erasing_by_firmware() => 24 * HOUR,
+            _ if self.work.is_writing => RAMDISK_SILENCE,
             Step::PoweringOff | Step::PoweringOn | Step::AwaitingBoot => HOUR,
             Step::Booting if !self.approval.may_install() => HOUR,
             _ => 6 * HOUR,

@@ -5,6 +5,7 @@ mod endings;
 mod identity;
 mod model;
 mod operations;
+mod ramdisk;
 mod rivals;
 mod server;
 mod story;

@@ -139,6 +139,8 @@ impl Server {
                 approve_provision(snapshot, self.policy, machine, self, now)?.0
             }
             OperationKind::Boot => approve_rescue(snapshot, machine, profile, now)?.0,
+            OperationKind::Inspect => approve_ramdisk(snapshot, machine, None, now)?.0,
+            OperationKind::Erase => approve_ramdisk(snapshot, machine, Some((&[], false)), now)?.0,
             OperationKind::Stop | OperationKind::Release => Approval::default(),
         };
         Ok(Operation::new(

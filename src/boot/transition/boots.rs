@@ -12,7 +12,7 @@ use crate::{
     boot::{
         Action, AgentRole, Approval, Approved, Boot, Candidate, ConfigKind, Decision, Ending,
         Invitation, Lifecycle, MachineState, Operation, OperationKind, OrderedHardware, Placement,
-        Plan, Previous, Reach, Refusal, Request, SecretAccess, Step,
+        Plan, Previous, Reach, Refusal, Request, SecretAccess, Step, boots_ramdisk,
     },
     model::{EventKind, Outcome, Stage},
     token::Purpose,
@@ -93,7 +93,10 @@ fn ordered_boot(
         (clearance, Some(approved.clone().into()), is_rescue);
     admit(draft, request);
     draft.invite_disk();
-    if !plan.install && !ConfigKind::any_main(&plan.profile) {
+    if !plan.install
+        && !ConfigKind::any_main(&plan.profile)
+        && !boots_ramdisk(&plan.profile.profile)
+    {
         draft.succeed("it has its script");
     }
 }
@@ -143,7 +146,13 @@ fn begin_try(
         Operation::new(id.into(), OperationKind::Provision, String::new(), approval, options, now)
             .into()
     });
-    let is_rescue = operation.kind == OperationKind::Boot;
+    let is_rescue = operation.kind != OperationKind::Provision;
+    let stopped = std::mem::take(&mut operation.work.is_writing).then(|| {
+        operation.with_damage(&format!(
+            "try {} stopped while it was {}",
+            operation.tries, operation.work.progress
+        ))
+    });
     let installed = machine.lifecycle == Lifecycle::Installed;
     if !is_rescue && operation.tries == 0 {
         operation.previous = Some(Box::new(Previous {
@@ -166,10 +175,12 @@ fn begin_try(
 
     if !is_rescue {
         let tenancy = &mut machine.tenancy;
+        tenancy.unerased |= tenancy.released && !tenancy.unowned;
+        tenancy.erased = false;
         if install && tenancy.released {
             (tenancy.released, tenancy.reinstalled) = (false, true);
         }
-        // A live system replaces all that a diskless machine had, but nothing on a disk.
+        // A live system replaces all that a diskless machine ran.
         if machine.lifecycle == Lifecycle::Discovered {
             tenancy.released = false;
         }
@@ -185,6 +196,7 @@ fn begin_try(
         }
         draft.drop_key();
     }
+    stopped.iter().for_each(|said| draft.note(EventKind::Progress, Outcome::Warning, said));
     (clearance, is_rescue)
 }
 
@@ -318,7 +330,10 @@ pub fn report(draft: &mut Draft, id: &str, report: InstallerReport) -> Result<()
     let (why, is_question) = match report {
         InstallerReport::Installed => {
             if lifecycle != Lifecycle::Installed || unconfirmed {
-                draft.installed("the installer reported success");
+                draft.installed(match draft.record.boot().is_some_and(Boot::is_ramdisk) {
+                    true => "its image was written and verified",
+                    false => "the installer reported success",
+                });
             }
             let reason = draft.machine().reason.clone();
             draft.note(Stage::Install, Outcome::Done, reason);
@@ -361,7 +376,7 @@ pub fn install_resumed(draft: &mut Draft) {
 }
 
 /// Whatever the boot was running has stopped.
-fn leave_boot(draft: &mut Draft) {
+pub fn leave_boot(draft: &mut Draft) {
     draft.machine().called_off = None;
     if let Some(boot) = &mut draft.record.boot {
         (boot.closed, boot.left_behind) = (true, true);

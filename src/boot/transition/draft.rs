@@ -184,6 +184,7 @@ impl Draft {
     /// Ends the live operation without success, and leaves nothing that could serve its installer.
     pub fn abort(&mut self, ending: Ending, reason: &str, belief: Belief) {
         let Some(mut operation) = self.machine().operation.take() else { return };
+        let reason = &operation.with_damage(reason);
         // A rescue too, or the start that it caused would install the disk that was to be rescued.
         let is_given_up = operation.kind.boots() && ending != Ending::Replaced;
         if is_given_up || operation.approval.may_install() {
@@ -238,8 +239,11 @@ impl Draft {
             let (key, profile) = (key.clone(), fixed.profile.clone());
             ConfigKind::any_main(&ProfileEntry { key, file: String::new(), profile })
         });
-        let is_untouched =
-            needs_config && !operation.config_served && belief != Belief::DiskUnknown;
+        let is_spared = match operation.uses_ramdisk() {
+            true => !operation.work.has_begun,
+            false => needs_config && !operation.config_served,
+        };
+        let is_untouched = is_spared && belief != Belief::DiskUnknown;
         let previous = operation.previous.take().filter(|_| is_untouched);
         let machine = &mut self.record.machine;
         if belief == Belief::Nothing || is_untouched {
@@ -280,8 +284,19 @@ impl Draft {
 
     /// An order for a profile that does not install covers one boot.
     pub fn end_restarted_live_boot(&mut self) {
-        if self.live().is_some_and(|live| live.step == Step::Booting && !live.is_installing()) {
-            self.abort(Ending::Failed, "it restarted before it fetched its config", Belief::Disk);
+        let live = self.live().filter(|live| live.has_script() && !live.is_installing());
+        match live.map(|live| live.uses_ramdisk()) {
+            Some(true) => {
+                let reason = "it restarted before its ramdisk had finished";
+                self.abort(Ending::Failed, reason, Belief::Disk);
+                self.note(Stage::Ramdisk, Outcome::Failed, reason);
+            }
+            Some(false) => self.abort(
+                Ending::Failed,
+                "it restarted before it fetched its config",
+                Belief::Disk,
+            ),
+            None => {}
         }
     }
 
@@ -304,6 +319,13 @@ impl Draft {
             return;
         };
         let (topic, reason): (Topic, _) = match operation.step {
+            _ if operation.work.is_writing => (
+                Stage::Ramdisk.into(),
+                format!(
+                    "its ramdisk fell silent, as in a power cut, while it was {}",
+                    operation.work.progress
+                ),
+            ),
             _ if operation.is_installing() => (
                 EventKind::GaveUp.into(),
                 "the install reported nothing for six hours; check the disk, then provision again"
@@ -318,7 +340,8 @@ impl Draft {
                 ),
             ),
         };
+        let said = operation.with_damage(&reason);
         self.abort(Ending::Failed, &reason, Belief::Report);
-        self.note(topic, Outcome::Failed, reason);
+        self.note(topic, Outcome::Failed, said);
     }
 }

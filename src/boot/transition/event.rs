@@ -7,7 +7,7 @@ use crate::{
         AgentBuild, AgentCaller, AgentRole, Allocation, Approved, Boot, ConfigKind, Decision,
         Invitation, MachineRecord, MachineState, Operation, Request, Step, TpmEvidence,
     },
-    model::{BootMode, Outcome, Topic},
+    model::{BootMode, ImageLayout, Outcome, Storage, Topic, ramdisk::Report},
     token::Purpose,
 };
 
@@ -78,6 +78,17 @@ pub enum MachineEvent {
     },
     /// Someone has answered the installer's question.
     InstallResumed,
+    Ramdisk {
+        boot: String,
+        report: Box<Report>,
+        /// That of the operation's image, with a report of the disks.
+        layout: Option<Box<ImageLayout>>,
+    },
+    /// An installer asks which of these to write.
+    DisksOffered {
+        boot: String,
+        storage: Box<Storage>,
+    },
     PoweredOff,
 
     /// `restarts` is the provision with the same key that the caller found to be stuck.
@@ -246,7 +257,9 @@ pub enum InstallerReport {
 pub enum Cancellation {
     /// An operator took the order back, so its tokens and its disk's enrolment token end too.
     Ordered,
-    /// The same, but only if it has not begun.
+    /// The same, even during an erase by firmware.
+    Forced,
+    /// As `Ordered`, but only if it has not begun.
     IfQueued,
     /// The installer may have finished without saying so, and its disk may still enrol.
     PowerOff,
@@ -263,6 +276,8 @@ pub enum Effect {
     /// A waiting agent must look at its assignment again.
     WakeAgent,
     DropSecrets,
+    /// The labels of its hardware may have changed.
+    Inspected,
     /// What an approval was for, to tell the operator.
     Approved(String),
 }

@@ -7,6 +7,7 @@ mod draft;
 mod event;
 mod orders;
 mod ownership;
+mod ramdisk;
 mod rivals;
 mod tpm;
 
@@ -15,6 +16,7 @@ pub use event::{
     AddressApproval, Applied, Cancellation, CheckIn, ConfigByMac, Effect, InstallerReport,
     MachineEvent, NewBoot,
 };
+pub use ramdisk::takes_system;
 
 use super::{MachineRecord, Refusal};
 use crate::model::Timestamp;
@@ -50,6 +52,13 @@ pub fn apply(
             boots::config_served_early(&mut draft, &operation, part)?
         }
         SecondStageServed => boots::second_stage_served(&mut draft),
+        InstallerReported { .. } if record.boot().is_some_and(|boot| boot.is_ramdisk()) => {
+            return Err(Refusal::invalid("this boot is the ramdisk's, which reports for itself"));
+        }
+        Ramdisk { boot, report, layout } => {
+            ramdisk::report(&mut draft, &boot, *report, layout.as_deref())?
+        }
+        DisksOffered { boot, storage } => ramdisk::disks_offered(&mut draft, &boot, &storage)?,
         InstallerReported { boot, report } => boots::report(&mut draft, &boot, report)?,
         InstallResumed => boots::install_resumed(&mut draft),
         PoweredOff => {
@@ -65,9 +74,9 @@ pub fn apply(
         BootFailed { operation, cause } => orders::boot_failed(&mut draft, &operation, &cause),
         WaitTimedOut { operation, cause } => orders::timed_out(&mut draft, &operation, &cause),
         Cancelled { operation, how, reason } => {
-            orders::cancel(&mut draft, operation.as_deref(), how, &reason)
+            orders::cancel(&mut draft, operation.as_deref(), how, &reason)?
         }
-        Locked { locked, by } => orders::lock(&mut draft, locked, &by),
+        Locked { locked, by } => orders::lock(&mut draft, locked, &by)?,
 
         Released { operation } => ownership::release(&mut draft, &operation)?,
         Allocated { allocation, by } => ownership::allocate(&mut draft, allocation, &by)?,

@@ -5,7 +5,7 @@ use super::{
     draft::{Belief, Draft},
 };
 use crate::{
-    boot::{Cause, Ending, Operation, OperationKind, Refusal, Step},
+    boot::{Cause, Ending, Lifecycle, Operation, OperationKind, Refusal, Step},
     model::{EventKind, Outcome, Stage},
 };
 
@@ -23,6 +23,9 @@ pub fn order(
     }
     if machine.is_locked_against(&operation) || (machine.locked && approval.may_install()) {
         return Err(Refusal::denied("it is locked; see `rackboot machine unlock`"));
+    }
+    if !options.force {
+        machine.check_firmware_erase(now)?;
     }
     let twin = machine.provision_with_key(&options.key, now);
     if twin.is_some_and(|twin| Some(&*twin.id) != restarts) {
@@ -57,7 +60,7 @@ fn may_replace(new: &Operation, live: &Operation) -> bool {
     match (new.kind, live.kind) {
         _ if new.options.force => true,
         (_, OperationKind::Release) | (OperationKind::Stop, OperationKind::Stop) => false,
-        (OperationKind::Provision | OperationKind::Boot, live) if live.boots() => !is_running,
+        (new, live) if new.boots() && live.boots() => !is_running,
         _ => true,
     }
 }
@@ -69,7 +72,7 @@ pub fn ended() -> Refusal {
 /// Refused unless the operation is still where its runner left it, so no step is taken twice, and
 /// none after a cancel.
 pub fn step(draft: &mut Draft, id: &str, from: Step, to: Step) -> Result<(), Refusal> {
-    let now = draft.now;
+    let (now, has_system) = (draft.now, draft.machine().lifecycle == Lifecycle::Installed);
     let operation = draft.live_with_id(id).ok_or_else(ended)?;
     // A quick machine may have asked for its script before the BMC answered.
     if operation.step == Step::Booting && from == Step::PoweringOn {
@@ -81,6 +84,9 @@ pub fn step(draft: &mut Draft, id: &str, from: Step, to: Step) -> Result<(), Ref
     }
     let arms = !operation.awaits_script() && to >= Step::PoweringOn;
     let is_provision = operation.kind == OperationKind::Provision;
+    // Only a machine that is on is drained, stopped or cut. With no BMC, that cannot be told.
+    operation.work.was_running |=
+        to < Step::PoweringOn || (arms && to != Step::PoweringOn && has_system);
     (operation.step, operation.step_since) = (to, now);
     if arms {
         draft.close_boot();
@@ -107,8 +113,8 @@ pub fn finish(draft: &mut Draft, id: &str, result: Result<String, String>) {
 pub fn boot_failed(draft: &mut Draft, id: &str, cause: &str) {
     let is_stopped = draft.machine().stopped;
     let Some(operation) = draft.live_with_id(id) else { return };
-    if operation.is_installing() && !operation.try_failed && (operation.config_served || is_stopped)
-    {
+    let may_go_on = !operation.try_failed && (operation.config_served || is_stopped);
+    if operation.work.is_writing || (operation.is_installing() && may_go_on) {
         operation.is_last_try = true;
     } else {
         draft.abort(Ending::Failed, cause, Belief::Nothing);
@@ -122,26 +128,38 @@ pub fn timed_out(draft: &mut Draft, id: &str, cause: &str) {
     }
 }
 
-pub fn cancel(draft: &mut Draft, id: Option<&str>, how: Cancellation, reason: &str) {
+pub fn cancel(
+    draft: &mut Draft,
+    id: Option<&str>,
+    how: Cancellation,
+    reason: &str,
+) -> Result<(), Refusal> {
+    let guard = draft.record.machine.check_firmware_erase(draft.now);
     let Some(operation) = draft.live().filter(|live| id.is_none_or(|id| live.id == id)) else {
-        return;
+        return Ok(());
     };
     let belief = match how {
-        Cancellation::IfQueued if operation.step != Step::Queued => return,
+        Cancellation::IfQueued if operation.step != Step::Queued => return Ok(()),
         // Cutting the power only helps those two along.
-        Cancellation::PowerOff if !operation.kind.boots() => return,
-        Cancellation::Ordered | Cancellation::IfQueued => Belief::Nothing,
+        Cancellation::PowerOff if !operation.kind.boots() => return Ok(()),
+        Cancellation::Ordered | Cancellation::PowerOff if guard.is_err() => return guard,
+        Cancellation::Ordered | Cancellation::Forced | Cancellation::IfQueued => Belief::Nothing,
         Cancellation::PowerOff => Belief::Disk,
         Cancellation::Restore => Belief::DiskUnknown,
     };
-    let detail = format!("its {} is cancelled: {reason}", operation.kind.name());
+    let detail =
+        format!("its {} is cancelled: {}", operation.kind.name(), operation.with_damage(reason));
     draft.abort(Ending::Cancelled, reason, belief);
     draft.note(EventKind::PoweredOff, Outcome::Done, detail);
+    Ok(())
 }
 
-pub fn lock(draft: &mut Draft, locked: bool, by: &str) {
+pub fn lock(draft: &mut Draft, locked: bool, by: &str) -> Result<(), Refusal> {
+    if locked {
+        draft.record.machine.check_firmware_erase(draft.now)?;
+    }
     if std::mem::replace(&mut draft.machine().locked, locked) == locked {
-        return;
+        return Ok(());
     }
     let said = format!("{by} {} it", if locked { "locked" } else { "unlocked" });
     // So that the next lock ends it, however that comes.
@@ -150,8 +168,9 @@ pub fn lock(draft: &mut Draft, locked: bool, by: &str) {
     }
     // An order was approved for a machine that was not locked, and its profile may be an
     // installer that is not marked as one.
-    if locked && draft.live().is_some_and(|operation| operation.kind == OperationKind::Provision) {
-        cancel(draft, None, Cancellation::Ordered, &said);
+    if locked && draft.live().is_some_and(|operation| operation.kind.yields_to_lock()) {
+        cancel(draft, None, Cancellation::Ordered, &said)?;
     }
     draft.note(Stage::Power, Outcome::Done, said);
+    Ok(())
 }

@@ -77,7 +77,7 @@ pub fn move_to(draft: &mut Draft, hardware: &MachineState, by: &str) {
     let machine = draft.machine();
     (machine.name, machine.macs) = (hardware.name.clone(), hardware.macs.clone());
     (machine.declared, machine.uuid) = (true, hardware.uuid.clone());
-    machine.boot_mode = hardware.boot_mode;
+    (machine.boot_mode, machine.inspection) = (hardware.boot_mode, hardware.inspection.clone());
     machine.locked |= hardware.locked;
     machine.former_ids.extend(hardware.ids().filter(|id| *id != 0));
     let said = format!(

@@ -6,6 +6,7 @@ pub enum Column {
     /// There may be several.
     Mac,
     Ip,
+    Disk,
     BmcAddress,
     BmcUser,
     BmcPassword,
@@ -86,6 +87,11 @@ fn meaning(heading: &str) -> Column {
         gist if PASSWORDS.contains(&gist) && !has_any(&words, &["os", "boot"]) => {
             Column::BmcPassword
         }
+        "disk" | "installdisk" | "rootdisk" | "systemdisk" | "targetdisk"
+            if !of_bmc && !lower.contains(char::is_numeric) =>
+        {
+            Column::Disk
+        }
         "passwordfile" => Column::BmcPasswordFile,
         gist if of_bmc && (ADDRESSES.contains(&gist) || ["", "host", "url"].contains(&gist)) => {
             Column::BmcAddress
@@ -138,6 +144,7 @@ impl std::fmt::Display for Column {
             Self::Name => "the name",
             Self::Mac => "a MAC that boots",
             Self::Ip => "the address",
+            Self::Disk => "the disk to install on",
             Self::BmcAddress => "the BMC's address",
             Self::BmcUser => "the BMC's user",
             Self::BmcPassword => "the BMC's password",

@@ -112,6 +112,10 @@ fn machine(columns: &[Option<Column>], row: &[String]) -> Result<Machine, String
             Column::Name => machine.name.clone_from(cell),
             Column::Mac => machine.macs.extend(cells::macs(cell)?),
             Column::Ip => machine.ip = Some(cells::ipv4(cell)?),
+            Column::Disk => {
+                let advice = "; to keep the column as a label, call it label:disk";
+                machine.disk = Some(cell.parse().map_err(|cause: String| cause + advice)?)
+            }
             Column::Label(key) => _ = machine.labels.insert(key.clone(), cell.clone()),
             Column::BmcAddress => {
                 machine.bmc.get_or_insert_default().address = cells::bmc_address(cell)?
@@ -135,12 +139,14 @@ fn machine(columns: &[Option<Column>], row: &[String]) -> Result<Machine, String
 /// A sheet that reads back the same, less passwords.
 pub fn write(machines: &[Machine], delimiter: u8) -> Result<Vec<u8>, csv::Error> {
     let keys: BTreeSet<_> = machines.iter().flat_map(|machine| machine.labels.keys()).collect();
+    let has_disks = machines.iter().any(|machine| machine.disk.is_some());
     let mut writer = csv::WriterBuilder::new().delimiter(delimiter).from_writer(Vec::new());
     let fixed =
         ["name", "macs", "ip", "bmc address", "bmc user", "bmc password file"].map(String::from);
     writer.write_record(
         fixed
             .into_iter()
+            .chain(has_disks.then(|| "disk".into()))
             .chain(keys.iter().map(|key| columns::heading_of(key)))
             .map(|it| cells::inert(&it)),
     )?;
@@ -158,7 +164,11 @@ pub fn write(machines: &[Machine], delimiter: u8) -> Result<Vec<u8>, csv::Error>
             password_file.unwrap_or_default().display().to_string(),
         ];
         let labels = keys.iter().map(|key| machine.labels.get(*key).cloned().unwrap_or_default());
-        writer.write_record(fixed.into_iter().chain(labels).map(|it| cells::inert(&it)))?;
+        let disk =
+            has_disks.then(|| machine.disk.as_ref().map(ToString::to_string).unwrap_or_default());
+        writer.write_record(
+            fixed.into_iter().chain(disk).chain(labels).map(|it| cells::inert(&it)),
+        )?;
     }
     Ok(writer.into_inner().map_err(|error| error.into_error())?)
 }

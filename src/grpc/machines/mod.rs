@@ -1,5 +1,6 @@
 //! `rackboot.v1.Machines`.
 
+mod hardware;
 mod wire;
 
 use futures_util::{

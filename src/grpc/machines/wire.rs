@@ -114,7 +114,20 @@ impl TryFrom<Machine> for model::Machine {
     type Error = Refusal;
 
     fn try_from(
-        Machine { name, macs, ip, ip6, network, labels, bmc, trust, agents, hooks, named_agents }: Machine,
+        Machine {
+            name,
+            macs,
+            ip,
+            ip6,
+            network,
+            labels,
+            bmc,
+            trust,
+            agents,
+            hooks,
+            named_agents,
+            disk,
+        }: Machine,
     ) -> Result<Self, Refusal> {
         let refuse = |cause: String| Refusal::invalid(format!("machine {name:?}: {cause}"));
         let macs = macs
@@ -134,6 +147,8 @@ impl TryFrom<Machine> for model::Machine {
         let parsed = Some(&trust).filter(|it| !it.is_empty()).map(|it| it.parse()).transpose();
         let trust = parsed
             .map_err(|advice| refuse(format!("there is no trust called {trust:?}; {advice}")))?;
+        let disk = Some(disk).filter(|disk| !disk.is_empty()).map(|disk| disk.parse());
+        let disk = disk.transpose().map_err(refuse)?;
         let bare = agents.into_iter().map(|name| NamedAgent { name, ..NamedAgent::default() });
         let agents: Result<Vec<model::NamedAgent>, _> =
             bare.chain(named_agents).map(TryInto::try_into).collect();
@@ -146,6 +161,7 @@ impl TryFrom<Machine> for model::Machine {
             network,
             labels,
             bmc,
+            disk,
             trust,
             agents,
             hooks: hooks.unwrap_or_default().into(),
@@ -175,6 +191,10 @@ impl From<status::MachineStatus> for MachineStatus {
             agents: bare.iter().map(|agent| agent.name.as_str().into()).collect(),
             named_agents: with_settings.into_iter().map(NamedAgent::from).collect(),
             hooks: declared.filter(|it| !it.hooks.is_empty()).map(|it| it.hooks.clone().into()),
+            disk: declared
+                .and_then(|it| it.disk.as_ref())
+                .map(ToString::to_string)
+                .unwrap_or_default(),
             name: subject.name.clone(),
         };
         let status = Self {
@@ -190,6 +210,7 @@ impl From<status::MachineStatus> for MachineStatus {
         let status = Self {
             id: if record.is_stored() { learnt.id.to_string() } else { String::new() },
             locked: learnt.locked,
+            hardware: learnt.inspection.as_deref().cloned().map(Into::into),
             held: learnt.held.clone().unwrap_or_default(),
             used: learnt.is_used(),
             approved_addresses: learnt.addresses.approved.iter().map(ToString::to_string).collect(),
@@ -265,7 +286,16 @@ impl From<operations::NamedOperation> for Operation {
             group: shown.group,
             profile: shown.profile,
             install: shown.install,
-            disk: if shown.install { shown.disk } else { String::new() },
+            progress: operation.work.progress.clone(),
+            erased: Vec::from_iter(operation.work.erased.iter().map(|erasure| Erasure {
+                disk: Some(erasure.disk.clone().into()),
+                method: erasure.method.name(),
+            })),
+            disk: if shown.install || approval.erase.is_some() {
+                shown.disk
+            } else {
+                String::new()
+            },
             candidates: approval
                 .candidates
                 .iter()

@@ -16,8 +16,13 @@ url="@URL@/agent/$hash"
 fetch() {
     if command -v curl >/dev/null; then
         curl -gfsSk --noproxy '*' --connect-timeout 10 --speed-limit 1 --speed-time 60 "$url"
-    else
+    elif command -v wget >/dev/null; then
         no_proxy='*' wget -q --no-check-certificate -T 60 -O - "$url"
+    else
+        # A small cloud image has neither, but cloud-init has brought Python.
+        no_proxy='*' python3 -c 'import shutil, ssl, sys, urllib.request as web
+reply = web.urlopen(sys.argv[1], timeout=60, context=ssl._create_unverified_context())
+shutil.copyfileobj(reply, sys.stdout.buffer)' "$url"
     fi
 }
 

@@ -44,7 +44,11 @@ def run(commands, identifier, check=True):
 
 
 def install(config):
+    with open("/autoinstall.yaml", "w") as file:
+        yaml.safe_dump(config, file)
     run(config.get("early-commands", []), ECHO)
+    with open("/autoinstall.yaml") as file:
+        config = yaml.safe_load(file)
     match = config["storage"]["layout"]["match"]
     disks = fnmatch.filter(glob.glob("/dev/sd?"), match["path"])
     if not disks:

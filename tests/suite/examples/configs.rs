@@ -85,7 +85,7 @@ fn init_names_each_setting_with_its_file() {
             "ssh_authorized_keys in groups/kubernetes-workers.yaml.",
         ]
     );
-    assert_has(&printed, &["Check disk", "assets/k3s/k3s", "join key"]);
+    assert_has(&printed, &["several disks", "assets/k3s/k3s", "join key"]);
 }
 
 #[test]
@@ -118,7 +118,7 @@ fn the_name_of_a_disk_stays_text() {
     if !have(&["bash", "curl", "lsblk"]) {
         return;
     }
-    let disk = "/none/$(touch ran) `touch ran` '\"; touch ran # %i \\n *\ntouch ran";
+    let disk = "/dev/none/$(touch${IFS}ran)`touch${IFS}ran`'\";>ran;#%i\\n*";
     for (name, kernel) in [
         (
             "fedora-coreos-install",
@@ -136,7 +136,7 @@ fn the_name_of_a_disk_stays_text() {
         kernel.iter().for_each(|asset| data.write(&format!("assets/{asset}"), "here"));
         let group = format!("groups/{name}.yaml");
         let settings = fs::read_to_string(data.path(&group)).unwrap();
-        data.write(&group, settings.replace("/dev/sda", &json!(disk).to_string()));
+        data.write(&group, format!("{settings}rackboot: {}\n", json!({"disk": disk})));
         let server = data.serve(&[]);
         server.cli(&["machine", "provision", "node1"]).ok();
         let script = server.get(&ticket(&server).replace("/ignition", "/generic")).ok();

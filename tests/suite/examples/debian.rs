@@ -8,7 +8,7 @@ use std::{
 };
 
 use crate::{
-    rack::{Firmware, Guest, Hardware, Rack, image},
+    rack::{FIRST_DISK, Firmware, Guest, Hardware, Rack, image},
     support::{Data, Process, RACKBOOT, Ran, Server, assert_has, run, wait_for},
 };
 
@@ -28,8 +28,6 @@ fn part(name: &str) -> PathBuf {
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/rack/debian");
     run(Command::new(script).arg(name)).ok().trim_end().into()
 }
-
-const FIRST_DISK: &str = "/dev/disk/by-path/pci-0000:00:01.0-scsi-0:0:0:0";
 
 /// A copy of one of a part's disks.
 fn disk(rack: &Rack, name: &str, file: &str) -> Option<PathBuf> {
@@ -70,9 +68,13 @@ impl<'a> Site<'a> {
             .replace("keys: []", &format!("keys: [{}]", read(&key.with_extension("pub"))))
             .replace("mirror.example.com", &format!("10.77.0.1\n  mirror_key: |\n    {mirror_key}"))
             .replace("packages: []", settings);
-        // Of two disks, the kernel calls whichever answers first /dev/sda.
-        let disk = if hardware.second_disk.is_some() { FIRST_DISK } else { "/dev/sda" };
-        data.write("groups/debian-install.yaml", group.replace("/dev/sda", disk));
+        // The BIOS board has an IDE controller whose driver this installer lacks, so it needs a name.
+        let is_plain = hardware.firmware != Firmware::Bios && hardware.second_disk.is_none();
+        let selector = if is_plain { "null" } else { FIRST_DISK };
+        data.write(
+            "groups/debian-install.yaml",
+            format!("{group}\nrackboot: {{disk: {selector}}}"),
+        );
 
         let mut labels = "system: debian-install".to_owned();
         if hardware.firmware == Firmware::SecureBoot {
@@ -82,7 +84,9 @@ impl<'a> Site<'a> {
                 symlink(image(from).join(name), data.path("assets/loaders").join(name)).unwrap();
             }
         }
-        let board = Hardware { server_board: true, qemu: vec!["-m", "1536"], ..hardware };
+        let machine = if is_plain { "sata=off" } else { "usb=off" };
+        let qemu = vec!["-m", "1536", "-machine", machine];
+        let board = Hardware { server_board: true, qemu, ..hardware };
         let guest = rack.guest(1, &board);
         guest.declare(&data, &format!("ip: 10.77.0.11\nlabels: {{{labels}}}"));
         data.cli(&["check", "--strict"]).ok();
@@ -159,11 +163,7 @@ fn a_setting_that_the_installer_would_misread_is_refused_before_a_provision() {
     let data = Data::with(&[("machines/node1.yaml", "macs: [52-54-00-77-00-01]")]);
     run(Command::new(RACKBOOT).args(["init", "--example=debian-install"]).arg(data.path(""))).ok();
     let render = |setting: &str| {
-        let defaults = [
-            "ssh_authorized_keys: [ssh-ed25519 AAAA]",
-            "mirror: mirror.lan:8000",
-            "disk: /dev/sda",
-        ];
+        let defaults = ["ssh_authorized_keys: [ssh-ed25519 AAAA]", "mirror: mirror.lan:8000"];
         let others =
             defaults.iter().filter(|line| line.split(':').next() != setting.split(':').next());
         let metadata = Vec::from_iter(others.copied().chain([setting])).join("\n  ");
@@ -177,8 +177,6 @@ fn a_setting_that_the_installer_would_misread_is_refused_before_a_provision() {
         ("security_mirror: https://mirror.lan", "security_mirror is not"),
         ("mirror_directory: debian", "is not a path"),
         ("mirror_key: site.gpg", "gpg --armor --export"),
-        ("disk: sda", "disk is not a device"),
-        ("disk: /dev/sda /dev/sdb", "disk is not a device"),
         ("ssh_authorized_keys: ssh-ed25519 AAAA", "SSH keys are not a list"),
         ("mirror: mirror.lan/debian", "and no /debian"),
         ("partitions: [{mount: /, size_mb: 20}]", "too small"),
@@ -209,7 +207,6 @@ fn a_setting_that_the_installer_would_misread_is_refused_before_a_provision() {
         ("packages:", "include string curl\n"),
         ("partitions: []", "select atomic\n"),
         ("partitions: [{mount: /, size_mb: 2000000}]", "  2000000 2000000 2000000 ext4 "),
-        ("disk: /dev/disk/by-path/pci-0000:00:17.0-ata-1", "disk string /dev/disk/by-path/"),
     ];
     for (setting, line) in taken {
         assert_has(&render(setting).ok(), &[line]);

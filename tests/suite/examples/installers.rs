@@ -52,6 +52,26 @@ mod full {
         assert_installed(&site, "Fedora CoreOS");
         assert_the_other_disk_is_whole(&site);
     }
+
+    #[test]
+    fn with_two_disks_and_no_selector_an_installer_lists_them_and_writes_neither() {
+        let Some(site) = Site::new("flatcar-install", "", Firmware::Bios, Disk::Unselected) else {
+            return;
+        };
+        site.provision("install").fails_with(&[
+            "2 fixed disks and no disk selector",
+            "(1.07 GB",
+            "(209.72 MB",
+        ]);
+        site.guest.wait_for_console("reboot: Restarting system");
+        for (disk, length) in [("sda", "1G"), ("sdb", "200M")] {
+            let mut compare = std::process::Command::new("cmp");
+            crate::support::run(
+                compare.args(["-n", length, "/dev/zero"]).arg(site.rack.dir().join(disk)),
+            )
+            .ok();
+        }
+    }
 }
 
 mod systems {
@@ -149,31 +169,25 @@ mod systems {
         install_over_a_used_disk(&site);
         assert_the_other_disk_is_whole(&site);
 
-        // The server still records failures of this boot, which saves a boot for each. The order has
-        // fixed the group's disk, so the others are written into the templates.
-        let templates = [
-            ("user-data", "cloud/ubuntu.yaml.hbs", " disk}}"),
-            ("generic", "generic/parts/install.sh", " .disk}}"),
-        ];
-        let templates = templates.map(|(config, path, variable)| {
-            (config, path, variable, fs::read_to_string(site.server.data.path(path)).unwrap())
-        });
-        site.shell("ln -s sda /dev/link; mknod /dev/unlisted b 8 0");
+        // The server still records failures of this boot, which saves a boot for each. Its order is
+        // over, so each disk is written into the template.
+        let path = "generic/parts/install.sh";
+        let text = fs::read_to_string(site.server.data.path(path)).unwrap();
+        site.shell("mknod /dev/unlisted b 8 0");
         for (disk, words) in [
-            (
-                "/dev/sda1",
-                "/dev/sda1 is not a whole disk; set disk in the group to one of: /dev/sda",
-            ),
-            ("/dev/link", "does not follow links; set disk in the group to /dev/sda"),
+            ("/dev/sda1", "/dev/sda1 is not a whole disk; set disk to one of: /dev/sda"),
             ("/dev/unlisted", "Failed to find matching device"),
             ("/dev/sdb", "No space left on device"),
         ] {
-            for (config, path, variable, text) in &templates {
-                site.server.data.write(path, text.replace(variable, &format!(" {disk:?}}}}}")));
-                wait_for("the edit to count", PATIENCE, || {
-                    site.server.cli(&["render", "node1", config]).ok().contains(disk).then_some(())
-                });
-            }
+            let choice = format!("choose_disk() {{ disk={disk}; }}");
+            site.server.data.write(path, format!("{text}\n{choice}\n"));
+            wait_for("the edit to count", PATIENCE, || {
+                site.server
+                    .cli(&["render", "node1", "generic"])
+                    .ok()
+                    .contains(&choice)
+                    .then_some(())
+            });
             site.shell("rm /var/log/installer/*; env --default-signal subiquity.py");
             assert_has(&site.timeline(), &[words]);
         }

@@ -13,7 +13,7 @@ use std::{
 
 use super::configs::init;
 use crate::{
-    rack::{Firmware, Guest, Hardware, PATIENCE, Rack},
+    rack::{FIRST_DISK, Firmware, Guest, Hardware, PATIENCE, Rack},
     support::{Data, Ran, Server, run, wait_for},
 };
 
@@ -52,6 +52,8 @@ pub enum Disk {
     /// As `tests/rack/stand-ins/use-disks` leaves it.
     Used,
     TooSmall,
+    /// Blank, and no selector names it.
+    Unselected,
 }
 
 pub struct Site {
@@ -93,7 +95,11 @@ impl Site {
             ..Hardware::default()
         };
         let guest = rack.guest(1, &hardware);
-        guest.declare(&data, &format!("ip: 10.77.0.11\nlabels: {{system: {example}, {labels}}}"));
+        let selector = if disk == Disk::Unselected { "null" } else { FIRST_DISK };
+        guest.declare(
+            &data,
+            &format!("ip: 10.77.0.11\ndisk: {selector}\nlabels: {{system: {example}, {labels}}}"),
+        );
         Some(Self { server: rack.serve(&data, &DHCP), guest, rack })
     }
 

@@ -32,7 +32,7 @@ fn play_server(board: &Board, number: u8, nic: &Mutex<Nic>) -> Node {
     let script = get(&format!("/ipxe?mac={}", hex::encode(mac)));
     let boot = ticket_of(&script).unwrap().trim_end_matches("/ignition");
     assert_has(&get(&format!("{boot}/ignition")), &[&format!("{boot}/generic")]);
-    assert_has(&get(&format!("{boot}/generic")), &["flatcar-install -d", r#"disk is "/dev/sda""#]);
+    assert_has(&get(&format!("{boot}/generic")), &["flatcar-install -d", "choose_disk"]);
     let disk = get(&format!("{boot}/disk-ignition"));
     assert_has(&disk, &["you@example.com", r#""name":"core""#]);
     ask(HTTP, "POST", &format!("{boot}/installed"), "").unwrap();
@@ -111,7 +111,7 @@ fn follow_it() {
         );
         assert_eq!(server.machine(&format!("node{number}"))["lifecycle"], "installed");
     }
-    assert_has(&printed, &["on /dev/sda", "enrolled key", "http://127.0.0.1:8090/"]);
+    assert_has(&printed, &["on its only fixed disk", "enrolled key", "http://127.0.0.1:8090/"]);
 }
 
 #[test]

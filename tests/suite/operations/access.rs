@@ -18,7 +18,7 @@ const ANYONES: &str = "Check Explain FindMachines GenericGet GetAllocation GetEn
     GroupGet GroupList IgnitionGet ListAudit ListCertificates ListEntries ListLeases ListMachines ListSecrets \
     ProfileGet ProfileList Render SelectGroup SelectProfile WatchTimeline CreateSignIn \
     DryRun ExportKeys GetAutomation GetOperation ListOperations";
-const OPERATORS: &str = "Approve CancelProvision ClaimAllocation Console Doctor GetConsoleLog Power Provision \
+const OPERATORS: &str = "Approve CancelProvision ClaimAllocation Console Doctor Erase GetConsoleLog Inspect Power Provision \
     Release RevokeTokens SetBootDevice Boot CancelOperations UpgradeAgents";
 
 #[test]

@@ -7,7 +7,7 @@ use std::{
     thread,
 };
 
-use super::mirror::{FLATCAR, IMAGES, Mirror, NETBOOT, fetch};
+use super::mirror::{DIST, FLATCAR, IMAGES, Mirror, NETBOOT, fetch};
 use crate::support::{Data, assert_has, run};
 
 #[test]
@@ -126,4 +126,77 @@ fn a_download_that_is_cut_off_resumes() {
     fetch(&data, &["debian", "--mirror", &url, "--keyring", mirror.keyring.to_str().unwrap()]).ok();
     assert_eq!(fs::read_to_string(data.path("assets/debian/linux")).unwrap(), kernel);
     assert_eq!(ranges.join().unwrap(), ["bytes=400-", "bytes=800-"]);
+}
+
+#[test]
+fn packages_that_make_no_ramdisk_are_refused_with_the_cause() {
+    let data = Data::with(&[]);
+    let build = || fetch(&data, &["ramdisk", "--packages", data.path("debs").to_str().unwrap()]);
+    data.write("debs/README", "");
+    build().fails_with(&["holds no .deb file", "linux-image-amd64"]);
+    data.write("debs/kernel.deb", "<html>Not found</html>");
+    build().fails_with(&["cannot read the package", "kernel.deb"]);
+    assert!(!data.path("assets/ramdisk/vmlinuz").exists());
+}
+
+mod full {
+    use super::*;
+
+    #[test]
+    fn the_ramdisk_is_built_only_from_packages_that_the_mirrors_key_vouches_for() {
+        let (Some(mirror), data) = (Mirror::new(), Data::with(&[])) else { return };
+        let debs = fs::read_dir(crate::disks::part("packages")).unwrap().flatten();
+        let mut main = String::new();
+        let mut firmware = String::new();
+        for deb in debs {
+            let file = deb.file_name().into_string().unwrap();
+            let (name, path) = (
+                file.split('_').next().unwrap(),
+                format!("pool/{}.deb", main.len() + firmware.len()),
+            );
+            mirror.write(&path, fs::read(deb.path()).unwrap());
+            let sum = mirror.sum(&path, "sha256sum");
+            let index = if name.starts_with("firmware") { &mut firmware } else { &mut main };
+            *index += &format!("Package: {name}\nFilename: {path}\nSHA256: {sum}\n\n");
+            if name.starts_with("linux-image") {
+                *index += &format!(
+                    "Package: linux-image-amd64\nDepends: {name} (= 1)\nFilename: -\nSHA256: {sum}\n\n"
+                );
+            }
+        }
+        let mut release = "Suite: stable\nSHA256:\n".to_owned();
+        for (component, index) in [("main", &main), ("non-free-firmware", &firmware)] {
+            let path = format!("{DIST}/{component}/binary-amd64/Packages");
+            mirror.write(&path, index);
+            run(std::process::Command::new("xz").arg(mirror.path(&path))).ok();
+            let sum = mirror.sum(&format!("{path}.xz"), "sha256sum");
+            release += &format!(" {sum} 1 {component}/binary-amd64/Packages.xz\n");
+        }
+        mirror.write(&format!("{DIST}/Release"), release);
+        mirror.clearsign(&["-u", &mirror.key]);
+
+        for damaged in [&format!("{DIST}/main/binary-amd64/Packages.xz"), "pool/0.deb"] {
+            let sound = mirror.read(damaged);
+            mirror.write(damaged, "damaged");
+            let ran = mirror.fetch(&data, &["ramdisk"]);
+            assert!(ran.code == Some(1) && ran.stderr.contains("checksum"), "{ran:?}");
+            assert!(!data.path("assets/ramdisk/vmlinuz").exists());
+            mirror.write(damaged, sound);
+        }
+        assert_has(&mirror.fetch(&data, &["ramdisk"]).ok(), &["is now in", &mirror.key]);
+        assert_has(&mirror.fetch(&data, &["ramdisk"]).ok(), &["was already in"]);
+        let mut list = std::process::Command::new("sh");
+        list.args(["-c", "zstd -dc initrd.img | cpio -t; ls -A"])
+            .current_dir(data.path("assets/ramdisk"));
+        let listed = run(&mut list).stdout;
+        let wanted = [
+            "modules/megaraid_sas.ko",
+            "modules/ice.ko",
+            "intel/ice/ddp/ice.pkg",
+            "bnx2x/",
+            "shim.efi",
+        ];
+        assert_has(&listed, &wanted);
+        assert!(!listed.contains(".packages"));
+    }
 }

@@ -64,8 +64,10 @@ fn assert_each_edit_stops(order: &str) {
         assert_eq!(command.exit(), Some(1), "{order}: {cause}");
         command.expect(cause);
         assert_untouched([&rack.boards[1], &spare]);
-        let states = column(&rack.json("operation list"), "state");
-        assert!(states[1] == "failed" || order == "power off", "{order}: {states}");
+        // The two are stored at once, so they are listed in either order.
+        let listed = rack.json("operation list");
+        let second = listed.as_array().unwrap().iter().find(|it| it["machine"] != "node01");
+        assert!(order == "power off" || second.unwrap()["state"] == "failed", "{order}: {listed}");
     }
 }
 

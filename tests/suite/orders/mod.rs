@@ -15,7 +15,7 @@ mod locks;
 mod machine_ids;
 mod postgres;
 mod preflight;
-mod rack;
+pub mod rack;
 mod rescue;
 mod same_machine;
 mod upgrade;
@@ -32,7 +32,7 @@ use crate::{
 
 /// Asserts that an object has at least these fields, with these values.
 #[track_caller]
-fn assert_fields(object: &Value, expected: Value) {
+pub fn assert_fields(object: &Value, expected: Value) {
     for (field, value) in expected.as_object().unwrap() {
         assert_eq!(&object[field], value, "{field} of {object:#}");
     }

@@ -19,6 +19,9 @@ use crate::support::{Data, run, wait_for};
 /// About ten times what the slowest boot takes on an idle machine.
 pub const PATIENCE: Duration = Duration::from_secs(600);
 
+/// What udev calls the disk of a server board.
+pub const FIRST_DISK: &str = "/dev/disk/by-id/scsi-0QEMU_QEMU_HARDDISK_disk";
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Firmware {
     /// SeaBIOS, with iPXE as the NIC's ROM. The quickest.
@@ -84,6 +87,10 @@ pub struct Hardware {
     pub spare_nic: bool,
     /// Wired as the examples expect: the disk is `/dev/sda`, and the BMC's console `ttyS1`.
     pub server_board: bool,
+    /// The disk is an NVMe drive, whose serial number is NVME and the guest's number.
+    pub nvme: bool,
+    /// Its system can reach its BMC through `/dev/ipmi0`.
+    pub in_band_bmc: bool,
     /// More for QEMU, such as `-m 1024`.
     pub qemu: Vec<&'static str>,
     /// A raw image that is `/dev/sdb` on a server board, and last in the boot order.
@@ -118,6 +125,8 @@ impl Rack {
         add.env("LINK", if hardware.far { "far" } else { "rack" });
         add.env("SPARE_NIC", if hardware.spare_nic { "1" } else { "" });
         add.env("SERVER_BOARD", if hardware.server_board { "1" } else { "" });
+        add.env("NVME", if hardware.nvme { "1" } else { "" });
+        add.env("IN_BAND_BMC", if hardware.in_band_bmc { "1" } else { "" });
         if hardware.firmware == Firmware::BiosChainload {
             add.args(vendor_rom::disguise(&self.dir().join(format!("{name}-rom"))));
         }

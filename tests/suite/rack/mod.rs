@@ -12,4 +12,4 @@ mod vendor_rom;
 mod wiring;
 
 pub use fixture::{Rack, image};
-pub use guest::{Firmware, Guest, Hardware, PATIENCE, System};
+pub use guest::{FIRST_DISK, Firmware, Guest, Hardware, PATIENCE, System};

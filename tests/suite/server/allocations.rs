@@ -5,7 +5,10 @@ use std::{collections::BTreeSet, thread};
 use serde_json::json;
 
 use super::{MAC, data, network_boot, ticket, token};
-use crate::support::{PATIENCE, Ran, Server, assert_has, wait_for};
+use crate::{
+    disks::played,
+    support::{PATIENCE, Ran, Server, assert_has, wait_for},
+};
 
 const INSTALL: &str = "rackboot: {install: true}\ngeneric_id: token.hbs\nboot: {kernel: /assets/kernel, args: [\"url=${boot_url}\"]}\n";
 
@@ -25,6 +28,14 @@ fn installer() -> Server {
 
 fn finish(server: &Server, ticket: &str) {
     assert!(server.request("POST", &format!("{ticket}/installed"), &[], "").status < 300);
+}
+
+/// Plays the ramdisk of a machine that has no disk.
+pub fn erase(server: &Server, name: &str, mac: &str) {
+    played::publish(&server.data);
+    cli(server, &format!("machine erase {name} --yes --no-wait")).ok();
+    let script = server.get(&format!("/ipxe?mac={mac}")).ok();
+    played::Ramdisk::of_script(server.address("HTTP"), &script).unwrap().erase(json!([]));
 }
 
 /// Takes its file away, which `machine delete` would refuse while it has an owner.
@@ -81,7 +92,7 @@ fn only_its_owner_provisions_or_releases_a_machine() {
 }
 
 #[test]
-fn a_used_disk_is_free_only_once_an_install_has_replaced_it() {
+fn a_used_machine_is_not_freed_by_a_live_system_or_an_install() {
     let server = installer();
     cli(&server, "machine provision node1").ok();
     finish(&server, &ticket(&server));
@@ -104,11 +115,13 @@ fn a_used_disk_is_free_only_once_an_install_has_replaced_it() {
     let install = ticket(&server);
     claim(&server, "bob").fails_with(&["1 being provisioned"]);
     finish(&server, &install);
+    claim(&server, "bob").fails_with(&["1 used"]);
+    erase(&server, "node1", MAC);
     claim(&server, "bob").ok();
 }
 
 #[test]
-fn a_used_diskless_machine_is_free_after_a_provision_and_not_after_a_reboot() {
+fn a_used_diskless_machine_is_free_once_an_erase_has_found_no_disk() {
     let server = data().serve(&[]).automatic();
     claim(&server, "ann").ok();
     cli(&server, "machine release node1 --owner=ann").ok();
@@ -118,6 +131,8 @@ fn a_used_diskless_machine_is_free_after_a_provision_and_not_after_a_reboot() {
     let live = ticket(&server);
     claim(&server, "bob").fails_with(&["1 being provisioned"]);
     token(&server, &live);
+    claim(&server, "bob").fails_with(&["1 used"]);
+    erase(&server, "node1", MAC);
     claim(&server, "bob").ok();
 }
 
@@ -139,6 +154,8 @@ fn hardware_that_an_owner_had_is_not_freed_by_a_new_name() {
     cli(&server, "machine provision node7").fails_with(&["allocated to \"ann\""]);
     cli(&server, "machine provision node1").ok();
     finish(&server, &network_boot(&server, &format!("mac={other}")).unwrap());
+    claim(&server, "bob").fails_with(&["1 allocated, 1 used"]);
+    erase(&server, "node1", other);
     assert_eq!(claim(&server, "bob").ok(), "node1\n");
 
     // It takes the name of a machine that was installed, and is gone.

@@ -12,7 +12,8 @@ fn the_examples_pass_check() {
         // They lack only what a user fetches or sets.
         let message = fault["message"].as_str().unwrap();
         let is_expected =
-            ["is missing; put it there", "is not ready: "].map(|words| message.contains(words));
+            ["is missing; put it there", "is not ready: ", "has no sha256", "assets fetch ramdisk"]
+                .map(|words| message.contains(words));
         assert!(is_expected.contains(&true), "{message}");
     }
 }

@@ -170,6 +170,7 @@ echo "$*" >>calls
         workspace.destroy();
         assert!(heard("4/stopped"), "{:?}", coder.lock().heard);
         assert!(all.iter().all(|it| it.read("home").is_empty() && it.host().installs == 2));
+        assert!(all.iter().all(|it| it.host().erases == 1));
         assert_eq!(cli(&server, "secret list --json").trim(), "[]");
         assert_eq!(cli(&server, "allocation list --json").trim(), "[]");
         pool.assert_settled();
@@ -200,8 +201,7 @@ echo "$*" >>calls
         tofu.apply([4, 0, 0]);
 
         cli(&server, "machine release desk1 --owner ann");
-        cli(&server, "machine provision desk1 --no-wait");
-        crate::server::ticket(&server);
+        crate::server::allocations::erase(&server, "desk1", "52:54:00:00:00:01");
         cli(&server, "allocation claim bob -l pool=coder");
         cli(
             &server,

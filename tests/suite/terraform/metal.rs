@@ -12,6 +12,7 @@ use serde_json::json;
 
 use crate::{
     bmc::board::Board,
+    disks::played::{self, Ramdisk},
     identity::node::Node,
     support::{PATIENCE, Server, http, wait_for},
 };
@@ -22,6 +23,7 @@ pub const HOST_KEY: &str = "ssh-ed25519 AAAA";
 pub struct Host {
     /// How many installs have begun.
     pub installs: usize,
+    pub erases: usize,
     /// Keeps an install from finishing.
     pub stalled: bool,
     pub disk: Option<Node>,
@@ -45,6 +47,7 @@ pub struct Metal {
 impl Metal {
     pub fn new(server: &Server, number: u8) -> Self {
         let (mac, http) = (format!("52:54:00:00:00:{number:02x}"), server.address("HTTP"));
+        played::publish(&server.data);
         let (board, host) = (Arc::new(Board::start()), Arc::new(Mutex::new(Host::default())));
         let own = (mac.clone(), board.clone(), host.clone());
         let thread = thread::spawn(move || {
@@ -97,7 +100,11 @@ impl Host {
         if on && boots != self.boots {
             self.boots = boots;
             let script = ask("GET", &format!("/ipxe?mac={mac}")).ok();
-            if let Some(at) = script.find("/boot/") {
+            if let Some(ramdisk) = Ramdisk::of_script(server, &script) {
+                (self.disk, self.erases) = (None, self.erases + 1);
+                ramdisk.erase(json!([played::disk("sda", "S1", 480)]));
+                board.state().on = false;
+            } else if let Some(at) = script.find("/boot/") {
                 let id = script[at + "/boot/".len()..].split(['/', ' ', '\n']).next().unwrap();
                 (self.disk, self.ticket) = (None, Some(format!("/boot/{id}")));
                 self.installs += 1;

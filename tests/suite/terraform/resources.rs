@@ -59,6 +59,7 @@ resource "rackboot_machine" "one" {
   macs   = ["52:54:00:00:00:0a"]
   ip     = "192.0.2.10"
   ip6    = "2001:db8::10"
+  disk   = { min_size = "1TB", rotational = false }
   network = jsonencode({ ethernets = { a = { match = { macaddress = "52:54:00:00:00:0a" }, dhcp4 = true } } })
   labels = { rack = "7" }
   trust  = "network"
@@ -166,7 +167,7 @@ resource "rackboot_allocation" "ann" {
         cli(&server, "secret delete key --group all");
         tofu.apply([2, 0, 0]);
         cli(&server, "machine release node1 --owner ann");
-        tofu.fails("apply -auto-approve", &["1 used and not provisioned since"]);
+        tofu.fails("apply -auto-approve", &["1 used and not erased since"]);
 
         let before = tofu.run("state list").ok();
         server.signal(Signal::SIGTERM);

@@ -1,7 +1,7 @@
 # The machines that workspaces run on. An operator applies this, outside Coder.
 #
-# The server needs Flatcar in assets/flatcar/current/. A new or restored server gives no workspace a
-# machine until you run `rackboot automation resume`.
+# On the server, run `rackboot assets fetch flatcar` and `rackboot assets fetch ramdisk`. A new or restored
+# server gives no workspace a machine until you run `rackboot automation resume`.
 
 terraform {
   required_providers {
@@ -10,7 +10,8 @@ terraform {
 }
 
 variable "nodes" {
-  type = map(object({ mac = string, bmc = string }))
+  # A node with several disks needs one selected, as in disk = { serial = "S64FNE0R801234" }.
+  type = map(object({ mac = string, bmc = string, disk = optional(map(string)) }))
   default = {
     desk1 = { mac = "0c:c4:7a:00:01:01", bmc = "192.0.2.121" }
     desk2 = { mac = "0c:c4:7a:00:01:02", bmc = "192.0.2.122" }
@@ -43,7 +44,6 @@ resource "rackboot_group" "pool" {
   name     = "workspaces"
   profile  = module.profile.name
   selector = { pool = "coder" }
-  metadata = { disk = "/dev/sda" }
 
   # The power goes only after this, so it must outlast the unit's TimeoutStopSec.
   hook {
@@ -59,6 +59,7 @@ resource "rackboot_machine" "node" {
 
   name   = each.key
   macs   = [each.value.mac]
+  disk   = each.value.disk
   labels = rackboot_group.pool.selector
 
   bmc {

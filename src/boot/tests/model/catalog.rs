@@ -127,7 +127,7 @@ impl Catalog {
             server.put_group(name, group);
         }
         for (hardware, Declaration { name, role, disk }) in &self.machines {
-            server.put_machine(name, &[*hardware], json!({"role": role, "disk": disk}));
+            server.put_machine(name, &[*hardware], json!({"role": role, "target": disk}));
         }
     }
 }

@@ -122,7 +122,7 @@ impl Rack {
             args: profile.boot.as_ref().unwrap().args.clone(),
             disks: (
                 plan.group.group.metadata["target"].as_str().unwrap().into(),
-                labels.remove("disk"),
+                labels.remove("target"),
             ),
         }
     }
