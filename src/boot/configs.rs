@@ -29,11 +29,24 @@ pub fn plan_for_config(
         )));
     }
     // Its request would not count, and so a disk would be written with no record of it.
-    if plan.install && plan.approved.is_some() && record.place(request) == Placement::Contradicted {
-        let message = format!("{plan} installs, and its config was asked for from another address");
-        return Err(Refusal::denied(message).because(Cause::OtherAddress));
+    let does = match plan.install && plan.approved.is_some() {
+        true => Some("installs"),
+        false => ends_install(record, request, now).then_some("ends an install"),
+    };
+    match does.filter(|_| record.place(request) == Placement::Contradicted) {
+        Some(does) => Err(Refusal::denied(format!(
+            "{plan} {does}, and its config was asked for from another address"
+        ))
+        .because(Cause::OtherAddress)),
+        None => Ok(plan),
     }
-    Ok(plan)
+}
+
+/// Whether this request is all that we will hear of an install's end. One with a ticket reports by that.
+fn ends_install(record: &MachineRecord, request: &Request, now: Timestamp) -> bool {
+    request.is_second_stage()
+        && record.machine.live_operation(now).is_some_and(|live| live.is_installing())
+        && !record.boot().is_some_and(Boot::was_approved_with_ticket)
 }
 
 fn plan_by_record(
@@ -49,7 +62,7 @@ fn plan_by_record(
         request.mac().is_none_or(|mac| operation.approval.excludes(snapshot, mac).is_none())
     });
     let installing = operation.is_some_and(|operation| operation.is_installing());
-    let is_second_stage = request.labels.get("os").is_some_and(|os| os == "installed");
+    let is_second_stage = request.is_second_stage();
     let is_under_way = |boot: &&Boot| match boot.install {
         true => installing,
         false => boot.is_open(now) && !boot.ticket_spent,

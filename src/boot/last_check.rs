@@ -1,7 +1,7 @@
 //! What must be stored, or refused, just before a config leaves.
 
 use super::{
-    ConfigKind, Lifecycle, MachineEvent, MachineRecord, Placement, Reach, Refusal, Request, script,
+    ConfigKind, Lifecycle, MachineEvent, MachineRecord, Placement, Reach, Refusal, Request,
     templates_hash,
 };
 use crate::snapshot::{ProfileEntry, Snapshot};
@@ -19,9 +19,10 @@ pub fn last_check(
     if by_mac.is_some_and(|request| Reach::of_config(planned, request) != Reach::Everything) {
         return Ok(None);
     }
-    let os = by_mac.filter(|request| may_be_installer(planned, request));
-    let os = os.and_then(|request| request.labels.get("os"));
-    if os.is_some_and(|os| os == "installed") && latest.machine.lifecycle == Lifecycle::Installing {
+    let installers = by_mac.filter(|request| may_be_installer(planned, request));
+    if installers.is_some_and(Request::is_second_stage)
+        && latest.machine.lifecycle == Lifecycle::Installing
+    {
         return Ok(Some(MachineEvent::SecondStageServed));
     }
     let Some((snapshot, profile)) = approved.filter(|_| part.is_main()) else { return Ok(None) };
@@ -40,9 +41,8 @@ pub fn last_check(
 fn may_be_installer(record: &MachineRecord, request: &Request) -> bool {
     record.place(request) == Placement::Confirmed
         || record.boot().is_none_or(|boot| {
-            let approved = boot.approved.as_ref().and_then(|own| own.fixed.profile.boot.as_ref());
             boot.claimant == request.peer
                 || boot.taker == request.peer
-                || !approved.is_some_and(script::needs_ticket)
+                || !boot.was_approved_with_ticket()
         })
 }

@@ -65,6 +65,11 @@ impl Request {
         self.labels.get("mac")?.parse().ok()
     }
 
+    /// Whether it asks for the disk's config, as the installer of matchbox's two-stage flow does.
+    pub fn is_second_stage(&self) -> bool {
+        self.labels.get("os").is_some_and(|os| os == "installed")
+    }
+
     /// The firmware's UUID, unless it is one that many machines share.
     pub fn uuid(&self) -> Option<SystemUuid> {
         SystemUuid::parse(self.labels.get("uuid").filter(|it| !identifies_nobody("uuid", it))?)

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{AgentRole, Approved, SecretAccess};
 use crate::{
-    boot::{Placement, Request, boots_ramdisk},
+    boot::{Placement, Request, boots_ramdisk, script},
     model::{Labels, Timestamp},
 };
 
@@ -66,6 +66,12 @@ pub struct Boot {
 }
 
 impl Boot {
+    /// Whether an order fixed its profile, and that profile's script carries a ticket.
+    pub fn was_approved_with_ticket(&self) -> bool {
+        let approved = self.approved.as_ref().and_then(|own| own.fixed.profile.boot.as_ref());
+        approved.is_some_and(script::needs_ticket)
+    }
+
     pub fn is_open(&self, now: Timestamp) -> bool {
         !self.closed && !self.called_off && now.is_within(self.started, BOOT_LIFETIME)
     }

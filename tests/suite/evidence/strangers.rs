@@ -61,10 +61,33 @@ fn it_neither_enrols_first_nor_ends_a_tracked_install() {
     assert_has(&machine.by_mac("ipxe").ok(), &["/assets/kernel"]);
 
     assert_eq!(stranger.by_mac("ignition?os=installed").status, 403);
-    assert_eq!(stranger.by_mac("generic?os=installed").ok(), "no credential");
     assert_eq!(server.machine("node1")["lifecycle"], "installing");
     let node = Node::boot(&machine.by_mac("ignition?os=installed").ok());
     assert!(machine.is_valid(&node.token()));
+    assert_eq!(stranger.by_mac("generic?os=installed").ok(), "no credential");
+}
+
+/// An installer may ask through another card than its firmware did. If it got the disk's config
+/// there, it would finish unheard, and the next network boot would install over it.
+#[test]
+fn an_undeclared_card_cannot_finish_a_tracked_install_unheard() {
+    let data = data(PLACED, json!({}));
+    let first = r#"{"ignition_id": "os.bu", "boot": {"kernel": "/assets/kernel"}}"#;
+    data.write("profiles/os.json", first);
+    data.write("groups/disk.yaml", "profile: disk\nselector: {role: worker, os: installed}\n");
+    data.write("profiles/disk.yaml", "ignition_id: os.bu\n");
+    let server = data.serve(&["--track-installs"]).automatic();
+    let [machine, other_card] = hosts(&server);
+    assert_has(&machine.by_mac("ipxe").ok(), &["/assets/kernel"]);
+    machine.by_mac("ignition").ok();
+
+    assert_eq!(other_card.by_mac("ignition?os=installed").status, 403);
+    assert_eq!(server.machine("node1")["lifecycle"], "installing");
+    assert_has(&timeline(&server), &["machine approve node1 --address 127.0.9.66"]);
+    words(&server, "machine approve node1 --address 127.0.9.66").ok();
+    other_card.by_mac("ignition?os=installed").ok();
+    assert_eq!(server.machine("node1")["lifecycle"], "installed");
+    assert!(!machine.by_mac("ipxe").ok().contains("/assets/kernel"));
 }
 
 #[test]
