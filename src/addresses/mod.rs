@@ -59,6 +59,12 @@ impl Addresses {
         Whereabouts::new(macs, known)
     }
 
+    /// The card that has an address, by our leases or on our own link.
+    pub fn card_at(&self, address: IpAddr) -> Option<MacAddr> {
+        let on_link = || self.neighbours.lock().find(&[], Some(address), Instant::now()).pop();
+        self.leases.bound(&[], Some(address)).pop().or_else(on_link).map(|(card, _)| card)
+    }
+
     /// Remembers what this replica saw, and tells the others.
     pub fn share(&self, sighting: Sighting) {
         if self.hear(sighting) {

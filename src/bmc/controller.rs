@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::{Instant, sleep_until};
 
 use super::{
-    BmcError, Cause,
+    BmcError, Cause, Health, LogEvent, Survey,
     backoff::Backoff,
     ipmi::{BootFlags, CD, Control, DISK, Ipmi, NETWORK},
     lock::BmcLock,
@@ -158,6 +158,32 @@ impl Bmc {
             }
             .at(&self.config.address)
         })
+    }
+
+    /// `since` is the age up to which logged events count.
+    pub async fn health(&mut self, since: Duration) -> Result<Health, BmcError> {
+        let health = match &mut self.driver {
+            Driver::Ipmi(ipmi) => ipmi.health(since).await,
+            Driver::Redfish(redfish) => redfish.health(since).await,
+        };
+        health.map_err(|cause| cause.at(&self.config.address))
+    }
+
+    /// Over IPMI they name only the kind of sensor, since the sensors' records take long to read.
+    pub async fn recent_events(&mut self, since: Duration) -> Result<Vec<LogEvent>, BmcError> {
+        let events = match &mut self.driver {
+            Driver::Ipmi(ipmi) => ipmi.recent_events(since, &[]).await,
+            Driver::Redfish(redfish) => redfish.recent_events(since).await,
+        };
+        events.map_err(|cause| cause.at(&self.config.address))
+    }
+
+    pub async fn survey(&mut self) -> Result<Survey, BmcError> {
+        let survey = match &mut self.driver {
+            Driver::Ipmi(ipmi) => ipmi.survey().await,
+            Driver::Redfish(redfish) => redfish.survey(&self.address.host).await,
+        };
+        survey.map_err(|cause| cause.at(&self.config.address))
     }
 
     pub async fn close(self) {

@@ -14,6 +14,8 @@ use crate::model::PowerState;
 
 /// Past this many BMCs, idle ones are forgotten.
 const REMEMBERED: usize = 65_536;
+/// Leisurely work lets the queue go ahead this often.
+const STINT: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Memory {
@@ -30,6 +32,8 @@ pub struct Memory {
 #[derive(Default)]
 pub struct Entry {
     queue: Arc<Queue<()>>,
+    /// Leisurely work keeps its login while others go ahead, so only one may take a slot.
+    leisurely: Arc<Queue<()>>,
     pub memory: Mutex<Memory>,
 }
 
@@ -57,7 +61,14 @@ pub struct BmcLock {
     entry: Arc<Entry>,
     pacing: Duration,
     arbiter: Option<(Arbiter, String)>,
-    place: Mutex<Option<(Option<Hold>, OwnedMutexGuard<()>)>>,
+    place: Mutex<Option<Place>>,
+    leisurely: Option<OwnedMutexGuard<()>>,
+}
+
+struct Place {
+    claim: Option<Hold>,
+    since: Instant,
+    _head: OwnedMutexGuard<()>,
 }
 
 impl BmcLock {
@@ -65,25 +76,30 @@ impl BmcLock {
         entry: Arc<Entry>,
         pacing: Duration,
         arbiter: Option<(Arbiter, String)>,
+        is_leisurely: bool,
     ) -> Result<Arc<Self>, Cause> {
-        let lock = Self { entry, pacing, arbiter, place: Mutex::default() };
+        let leisurely = match is_leisurely {
+            true => Some(entry.leisurely.clone().lock_owned().await),
+            false => None,
+        };
+        let lock = Self { entry, pacing, arbiter, place: Mutex::default(), leisurely };
         lock.queue().await.map(|()| Arc::new(lock))
     }
 
     async fn queue(&self) -> Result<(), Cause> {
-        let place = self.entry.queue.clone().lock_owned().await;
+        let head = self.entry.queue.clone().lock_owned().await;
         let claim = match &self.arbiter {
             Some((arbiter, name)) => Some(arbiter(name.clone()).await?),
             None => None,
         };
-        *self.place.lock() = Some((claim, place));
+        *self.place.lock() = Some(Place { claim, since: Instant::now(), _head: head });
         Ok(())
     }
 
     /// Asked before each change, so that two replicas never drive one BMC.
     pub fn check(&self) -> Result<(), Cause> {
         match &*self.place.lock() {
-            Some((Some(holds), _)) if !holds() => Err(Cause::Other(
+            Some(Place { claim: Some(holds), .. }) if !holds() => Err(Cause::Other(
                 "this replica lost the database, and so its turn; check the machine's power, and try again".into(),
             )),
             _ => Ok(()),
@@ -108,6 +124,11 @@ impl BmcLock {
 
     /// Waits until the BMC may be sent another command.
     pub async fn pace(&self) {
+        let is_long = self.place.lock().as_ref().is_some_and(|it| it.since.elapsed() > STINT);
+        if is_long && self.leisurely.is_some() {
+            // Without the database it goes on out of turn, which does a reader no harm.
+            drop(self.stand_aside(async {}).await);
+        }
         let last = self.memory().last_command;
         if let Some(last) = last.filter(|_| !self.pacing.is_zero()) {
             sleep_until(last + self.pacing).await;

@@ -4,27 +4,34 @@ mod backoff;
 mod config;
 mod controller;
 mod error;
+mod factory;
+mod findings;
+mod first_login;
 pub mod ipmi;
 mod lock;
 mod login;
+mod probe;
 mod redfish;
 pub mod rmcp;
 mod switch;
+mod turn;
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 pub use backoff::PATIENCE;
-pub use config::read_secret;
+pub use config::{read_password, read_secret};
 pub use controller::Bmc;
 pub use error::{BmcError, Cause, completion_text};
+pub use factory::is_factory_login;
+pub use findings::{Health, LogEvent, Severity, Survey};
 pub use ipmi::{Console, ConsoleInput};
 pub use lock::{Arbiter, Hold};
+pub use probe::{Answer, probe};
+pub use redfish::ServiceRoot;
 pub use switch::ModeSet;
+pub use turn::{Manner, Turn};
 
-use self::{
-    lock::{BmcLock, Queues},
-    login::log_in,
-};
+use self::lock::{BmcLock, Queues};
 pub use crate::model::IPMI_PORT;
 use crate::model::{BmcAddress, BmcConfig, PowerState};
 
@@ -47,34 +54,16 @@ impl Bmcs {
         Self { arbiter, ..Self::default() }
     }
 
-    /// Waits for this BMC's lock and logs in.
-    pub async fn connect(&self, config: &BmcConfig) -> Result<Bmc, BmcError> {
+    /// Waits in this BMC's queue.
+    pub async fn turn(&self, config: &BmcConfig, manner: Manner) -> Result<Turn, BmcError> {
         let address = check(config)?;
-        let lock = self.lock(config, &address).await?;
-        Bmc::connect(config, address, lock).await.map_err(|cause| cause.at(&config.address))
-    }
-
-    /// The same, whatever another replica may be doing with it.
-    pub async fn connect_out_of_turn(&self, config: &BmcConfig) -> Result<Bmc, BmcError> {
-        let address = check(config)?;
-        let lock = self.lock_with(None, config, &address).await?;
-        Bmc::connect(config, address, lock).await.map_err(|cause| cause.at(&config.address))
-    }
-
-    /// Opens the serial console, over IPMI whatever the address's scheme. It holds the BMC's lock
-    /// only while it logs in. Someone else's console is closed only if `take_over` is set.
-    pub async fn console(&self, config: &BmcConfig, take_over: bool) -> Result<Console, BmcError> {
-        let address = check(config)?;
-        let lock = self.lock(config, &address).await?;
-        let open = async {
-            let mut ipmi = log_in(config, &address, lock.clone()).await?;
-            let console = ipmi.activate_sol(&config.address, take_over).await;
-            ipmi.close().await;
-            console
-        };
-        let console = open.await.map_err(|cause| cause.at(&config.address));
-        lock.release();
-        console
+        let BmcAddress { host, port, .. } = &address;
+        let arbiter = self.arbiter.clone().filter(|_| manner != Manner::OutOfTurn);
+        let arbiter = arbiter.map(|it| (it, format!("{}:{port}", host.to_ascii_lowercase())));
+        let pacing = Duration::from_millis(config.pacing_ms.unwrap_or(0).into());
+        let entry = self.queues.entry(host, *port);
+        let lock = BmcLock::wait(entry, pacing, arbiter, manner == Manner::Leisurely).await;
+        Ok(Turn { lock: lock.map_err(|cause| cause.at(&config.address))?, address })
     }
 
     /// The power state that was last read and its age, without asking the BMC.
@@ -90,25 +79,5 @@ impl Bmcs {
         if let Ok(BmcAddress { host, port, system, .. }) = BmcAddress::parse(&config.address) {
             self.queues.entry(&host, port).memory.lock().power.remove(&system);
         }
-    }
-
-    async fn lock(
-        &self,
-        config: &BmcConfig,
-        address: &BmcAddress,
-    ) -> Result<Arc<BmcLock>, BmcError> {
-        self.lock_with(self.arbiter.clone(), config, address).await
-    }
-
-    async fn lock_with(
-        &self,
-        arbiter: Option<Arbiter>,
-        config: &BmcConfig,
-        BmcAddress { host, port, .. }: &BmcAddress,
-    ) -> Result<Arc<BmcLock>, BmcError> {
-        let arbiter = arbiter.map(|it| (it, format!("{}:{port}", host.to_ascii_lowercase())));
-        let pacing = Duration::from_millis(config.pacing_ms.unwrap_or(0).into());
-        let lock = BmcLock::wait(self.queues.entry(host, *port), pacing, arbiter).await;
-        lock.map_err(|cause| cause.at(&config.address))
     }
 }

@@ -95,7 +95,7 @@ pub fn check_machine<'a>(machine: &'a Machine) -> Result<(), (Vec<&'a str>, Stri
             "a machine needs a MAC; add `macs: [\"0c:c4:7a:00:00:01\"]`".into(),
         );
     }
-    if let Some(mac) = machine.macs.iter().find(|mac| mac.0[0] & 1 == 1 || mac.0 == [0; 6]) {
+    if let Some(mac) = machine.macs.iter().find(|mac| !mac.is_a_card()) {
         return refuse(&["macs"], format!("{mac} is not the address of one network card"));
     }
     if name.parse().is_ok_and(|mac| !machine.macs.contains(&mac)) {
@@ -111,7 +111,7 @@ pub fn check_machine<'a>(machine: &'a Machine) -> Result<(), (Vec<&'a str>, Stri
         return refuse(&["bmc"], error.to_string());
     }
     if let Some(mac) = machine.bmc_mac() {
-        if machine.macs.contains(&mac) || mac.0[0] & 1 == 1 || mac.0 == [0; 6] {
+        if machine.macs.contains(&mac) || !mac.is_a_card() {
             return refuse(
                 &["bmc", "mac"],
                 format!("{mac} is not a card of the BMC's own; correct it"),

@@ -3,6 +3,8 @@
 use std::{io::ErrorKind, path::PathBuf, sync::Arc};
 
 use anyhow::{anyhow, ensure};
+use clap::{Args, FromArgMatches};
+use futures_util::{FutureExt, future::LocalBoxFuture};
 
 use super::output;
 use crate::{
@@ -137,6 +139,16 @@ impl Server {
             let state = self.state_path();
             anyhow!("no server is running on {}; start `rackboot serve`, or pass --state-path or --endpoint", state.display())
         })
+    }
+
+    /// For a command whose other flags clap does not read.
+    pub fn connect_by_flags(flags: Vec<String>) -> LocalBoxFuture<'static, anyhow::Result<Client>> {
+        let connect = async {
+            let command =
+                Self::augment_args(clap::Command::new("rackboot ipmi").no_binary_name(true));
+            Self::from_arg_matches(&command.try_get_matches_from(flags)?)?.connect().await
+        };
+        connect.boxed_local()
     }
 
     /// The server, or with none running, the data directory itself. Returns whether it is a server.

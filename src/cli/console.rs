@@ -1,20 +1,15 @@
 //! `console`.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 
 use anyhow::Context;
 use serde_json::json;
-use tokio::sync::mpsc;
-use tokio_stream::wrappers::ReceiverStream;
 
 use super::{Output, Server};
 use crate::{
-    client::{
-        Client,
-        v1::{ConsoleRequest, GetConsoleLogRequest, console_response::Kind},
-    },
-    model::{screen, text::one_line},
-    terminal::{self, Key, Keyboard, Mode},
+    client::{console::Viewer, v1::GetConsoleLogRequest},
+    model::screen,
+    terminal,
 };
 
 #[derive(clap::Args)]
@@ -47,60 +42,11 @@ impl Console {
         }
         // The terminal is put back on the way out, which a signal would otherwise skip.
         let signalled = terminal::signalled().context("cannot handle signals")?;
+        let viewer =
+            Viewer { name: &self.name, force: self.force, escape: b'~', json: output.json };
         tokio::select! {
-            outcome = self.attach(&client, output) => outcome,
+            outcome = viewer.attach(&client) => outcome,
             _ = signalled => Ok(()),
         }
-    }
-
-    async fn attach(self, client: &Client, output: &Output) -> anyhow::Result<()> {
-        let (keys, requests) = mpsc::channel(16);
-        keys.send(ConsoleRequest { name: self.name, force: self.force, ..Default::default() })
-            .await?;
-        let mut responses =
-            client.fleet().console(ReceiverStream::new(requests)).await?.into_inner();
-        let (mut keys, mut raw) = (Some(keys), None);
-        while let Some(response) = responses.message().await? {
-            let notice = match response.kind {
-                Some(Kind::Text(text)) if output.json => {
-                    writeln!(io::stdout(), "{}", json!({"text": String::from_utf8_lossy(&text)}))?;
-                    continue;
-                }
-                Some(Kind::Text(text)) => {
-                    io::stdout().write_all(&text).and_then(|()| io::stdout().flush())?;
-                    continue;
-                }
-                Some(Kind::Connected(_)) => {
-                    // Only now, so that piped keys are not dropped, and Ctrl-C ends a long wait.
-                    if let Some(keys) = keys.take() {
-                        raw = Some(Mode::raw());
-                        tokio::spawn(type_into(keys));
-                    }
-                    if io::stdin().is_terminal() { "connected; ~. leaves" } else { "connected" }
-                        .into()
-                }
-                Some(Kind::Notice(notice)) => notice,
-                None => continue,
-            };
-            match output.json {
-                true => writeln!(io::stdout(), "{}", json!({"notice": notice}))?,
-                false => write!(io::stderr(), "\r\n[rackboot: {}]\r\n", one_line(&notice))?,
-            }
-        }
-        drop(raw);
-        Ok(())
-    }
-}
-
-/// Returns when the user leaves, which ends the stream of requests.
-async fn type_into(requests: mpsc::Sender<ConsoleRequest>) {
-    let mut keyboard = Keyboard::new(b'~');
-    loop {
-        let request = match keyboard.next().await {
-            Key::Text(keys) => ConsoleRequest { keys, ..Default::default() },
-            Key::Break => ConsoleRequest { send_break: true, ..Default::default() },
-            Key::Leave => return,
-        };
-        drop(requests.send(request).await);
     }
 }

@@ -9,6 +9,7 @@ use super::{
     catalog::read_input,
     enrolment,
     fleet::Machines,
+    health::Health,
     inventory, output,
     provision::{Boot, Erase, Inspect, Provision},
     timeline::Timeline,
@@ -66,6 +67,8 @@ pub enum Command {
     Agents(agents::Command),
     /// Show each stage of a machine's boots, and why the last one stalled
     Timeline(Timeline),
+    /// Sum up sensors, power supplies and new log events; exit 1 if any is critical, or unknown
+    Health(Health),
     #[command(flatten)]
     Inventory(inventory::Command),
 }
@@ -213,6 +216,7 @@ impl Command {
             Self::Provision(provision) => provision.run(&client, output).await,
             Self::Enrolment(command) => command.run(&client, output).await,
             Self::Agents(command) => command.run(&client, output).await,
+            Self::Health(command) => command.run(&client, output).await,
             Self::Timeline(timeline) => timeline.run(&client, output).await,
             Self::Inventory(command) => command.run(&client, is_server, output).await,
         }

@@ -6,6 +6,7 @@ mod agents;
 mod allocation;
 mod assets;
 mod backup;
+mod bmc;
 mod catalog;
 mod cert;
 mod connect;
@@ -17,6 +18,7 @@ mod enrolment;
 mod events;
 mod fleet;
 mod hardware;
+mod health;
 mod init;
 mod inspect;
 mod inventory;
@@ -42,7 +44,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use connect::Server;
 use output::{Output, Reported};
 
-use crate::ipmitool;
+use crate::{client::describe, ipmitool};
 
 /// Boots bare-metal servers from the network: DHCP, TFTP, HTTP, gRPC and IPMI in one binary.
 #[derive(Parser)]
@@ -112,6 +114,12 @@ enum Command {
   rackboot allocation claim workspace-12 --selector pool=dev
   rackboot allocation list")]
     Allocation(allocation::Command),
+    /// Find BMCs, and declare the machines behind them
+    #[command(subcommand)]
+    #[command(after_help = "Examples:
+  rackboot bmc discover 192.0.2.0/24 --username ADMIN --password-file pw
+  rackboot bmc discover 192.0.2.0/24 --sheet delivery.csv --adopt")]
+    Bmc(bmc::Command),
     /// Read or change machines' power, and wait until it has changed
     Power(power::Power),
     /// Set machines' boot device, and read it back
@@ -193,7 +201,7 @@ enum Command {
     /// Fill the PostgreSQL database that replicas share
     #[command(subcommand)]
     Database(database::Command),
-    /// Talk to one BMC, in ipmitool's syntax; it needs no server
+    /// Talk to one BMC, in ipmitool's syntax: directly, or with --machine through the server
     Ipmi,
     /// Print a shell's completion script
     Completions(manual::Completions),
@@ -212,9 +220,11 @@ pub fn main() -> ExitCode {
         {
             return code;
         }
-        (Some("ipmitool"), _) => return ipmitool::main(args[1..].to_vec()),
+        (Some("ipmitool"), _) => {
+            return ipmitool::main(args[1..].to_vec(), Server::connect_by_flags);
+        }
         (Some("matchbox"), _) => serve::main(serve::Persona::Matchbox, &args[1..]),
-        (_, Some("ipmi")) => return ipmitool::main(args[2..].to_vec()),
+        (_, Some("ipmi")) => return ipmitool::main(args[2..].to_vec(), Server::connect_by_flags),
         (_, Some("serve")) => serve::main(serve::Persona::Rackboot, &args[2..]),
         _ => run(Cli::parse_from(args)),
     };
@@ -244,6 +254,7 @@ fn run(Cli { command, server, output }: Cli) -> anyhow::Result<ExitCode> {
             Command::Automation(command) => command.run(server, output).await,
             Command::Try(command) => command.run(server, output).await,
             Command::Allocation(command) => command.run(server, output).await,
+            Command::Bmc(command) => command.run(server, output).await,
             Command::Power(command) => command.run(server, output).await,
             Command::Bootdev(command) => command.run(server, output).await,
             Command::Media(command) => command.run(server, output).await,
@@ -277,20 +288,6 @@ fn report(error: &anyhow::Error) -> ExitCode {
         output::note(format_args!("rackboot: {}", describe(error)));
     }
     ExitCode::FAILURE
-}
-
-fn describe(error: &anyhow::Error) -> String {
-    match error.downcast_ref::<tonic::Status>() {
-        // A status with a source comes from the connection, and not from the server.
-        Some(status) if std::error::Error::source(status).is_some() => {
-            format!(
-                "the connection to the server failed: {}; see the server's log",
-                error.root_cause()
-            )
-        }
-        Some(status) => status.message().to_owned(),
-        None => format!("{error:#}"),
-    }
 }
 
 #[cfg(test)]

@@ -1,6 +1,8 @@
 //! Calling a server: over its control socket, over mutual TLS, or through a pipe.
 
+pub mod console;
 pub mod inventory;
+pub mod ipmi;
 pub mod known_hosts;
 
 use std::{
@@ -46,6 +48,7 @@ macro_rules! services {
 
 services! {
     allocations: v1::allocations_client::AllocationsClient<Channel>,
+    bmcs: v1::bmcs_client::BmcsClient<Channel>,
     catalog: v1::catalog_client::CatalogClient<Channel>,
     agent: v1::agent_client::AgentClient<Channel>,
     identity: v1::identity_client::IdentityClient<Channel>,
@@ -107,5 +110,20 @@ impl Client {
             let cause = anyhow::Error::from(error).root_cause().to_string();
             anyhow!("cannot connect to {endpoint}: {cause}; check --endpoint, the server's --rpc-address, and the certificates")
         })
+    }
+}
+
+/// An error of a call, or any other, in words for whoever typed the command.
+pub fn describe(error: &anyhow::Error) -> String {
+    match error.downcast_ref::<tonic::Status>() {
+        // A status with a source comes from the connection, and not from the server.
+        Some(status) if std::error::Error::source(status).is_some() => {
+            format!(
+                "the connection to the server failed: {}; see the server's log",
+                error.root_cause()
+            )
+        }
+        Some(status) => status.message().to_owned(),
+        None => format!("{error:#}"),
     }
 }

@@ -154,7 +154,7 @@ impl Consoles {
         }
         let subject = MachineRef::find(&self.records.snapshot(), name)?;
         let take_over = stream.take_over.load(Ordering::Relaxed);
-        match self.power.bmcs.console(&self.power.bmc_of(&subject)?, take_over).await {
+        match self.power.open_console(&subject, &self.power.bmc_of(&subject)?, take_over).await {
             Ok(console) => Ok(Ok(console)),
             // Later on, the other login may be our own last one, until the BMC expires it.
             Err(error) if error.cause == Cause::SolInUse && !was_ours => {

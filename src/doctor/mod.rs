@@ -11,6 +11,7 @@ use nix::sys::statvfs::statvfs;
 
 use crate::{
     assets::Assets,
+    bmc::Manner,
     boot::{MachineRef, Result},
     checks::Checker,
     model::{ClientCertificate, Timestamp},
@@ -154,37 +155,37 @@ impl Doctor {
             .collect();
         let total = subjects.len();
         let log_in = |subject: MachineRef| async move {
+            let name = &subject.name;
             let read = async {
                 let config = self.power.bmc_of(&subject)?;
                 if !self.records.has_state()
                     && config.password.is_none()
                     && config.password_file.is_none()
                 {
-                    return Ok(Some(Finding::warning(
-                        "bmc",
-                        format!(
-                            "{} was not tried, since only its server has its password",
-                            subject.name
-                        ),
-                    )));
+                    let why = "was not tried, since only its server has its password";
+                    return Ok((false, Some(Finding::warning("bmc", format!("{name} {why}")))));
                 }
-                let mut bmc = self.power.bmcs.connect(&config).await?;
+                let mut bmc = self.power.connect(&subject, &config, Manner::InTurn).await?;
                 let state = bmc.power_state().await;
                 bmc.close().await;
-                Result::Ok(state.map(|_| None)?)
+                state?;
+                let factory = self.power.factory_password(&subject).await?.map(|source| {
+                    Finding::warning("bmc", format!(
+                        "{name} still has its factory password, which is in {source}; change it with `rackboot ipmi --machine {name} user set password ID`"
+                    ))
+                });
+                Result::Ok((true, factory))
             };
             read.await.unwrap_or_else(|cause| {
-                Some(Finding::error("bmc", format!("{}: {cause}", subject.name)))
+                (false, Some(Finding::error("bmc", format!("{name}: {cause}"))))
             })
         };
         let tried: Vec<_> =
             stream::iter(subjects).map(log_in).buffered(LOGINS_AT_ONCE).collect().await;
-        let mut findings: Vec<_> = tried.into_iter().flatten().collect();
-        if total == 0 || findings.len() < total {
-            findings.insert(
-                0,
-                Finding::ok("bmc", format!("logged in to {} of {total}", total - findings.len())),
-            );
+        let reached = tried.iter().filter(|(is_reached, _)| *is_reached).count();
+        let mut findings: Vec<_> = tried.into_iter().filter_map(|(_, finding)| finding).collect();
+        if total == 0 || reached > 0 {
+            findings.insert(0, Finding::ok("bmc", format!("logged in to {reached} of {total}")));
         }
         findings
     }

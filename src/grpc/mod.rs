@@ -3,11 +3,13 @@
 mod agent;
 mod allocations;
 mod audit;
+mod bmcs;
 mod caller;
 mod catalog;
 mod fleet;
 mod gate;
 mod identity;
+mod ipmi_relay;
 mod leases;
 mod machines;
 mod matchbox;
@@ -96,6 +98,7 @@ async fn routes(api: Arc<Api>) -> anyhow::Result<Routes> {
         .add_service(rpcpb::generic_server::GenericServer::from_arc(api.clone()))
         .add_service(rpcpb::select_server::SelectServer::from_arc(api.clone()))
         .add_service(v1::allocations_server::AllocationsServer::from_arc(api.clone()))
+        .add_service(v1::bmcs_server::BmcsServer::from_arc(api.clone()))
         .add_service(v1::catalog_server::CatalogServer::from_arc(api.clone()))
         .add_service(v1::identity_server::IdentityServer::from_arc(api.clone()))
         .add_service(v1::secrets_server::SecretsServer::from_arc(api.clone()))

@@ -59,6 +59,7 @@ pub fn rule(service: &str, method: &str) -> Option<Rule> {
         | ("rpcpb.Select", "SelectGroup" | "SelectProfile")
         | ("Catalog", "ListEntries" | "GetEntry" | "Check" | "Explain" | "Render")
         | ("Allocations", "GetAllocation")
+        | ("Bmcs", "GetHealth")
         | ("Machines", "ListMachines" | "GetMachine" | "WatchTimeline" | "GetTimeline")
         | ("Orders", "DryRun" | "ListOperations" | "GetOperation" | "GetAutomation")
         | ("Fleet", "FindMachines")
@@ -90,6 +91,7 @@ pub fn rule(service: &str, method: &str) -> Option<Rule> {
         ("Orders", "LockMachines") => Rule::Changes(lock),
         ("Orders", "SetAutomation") => Rule::Changes(automation),
         ("Fleet", "Console") => changes!(MachineAction::Console.role(), v1::ConsoleRequest, |it| (flagged("console", it.force, "force"), it.name)),
+        ("Bmcs", "RelayIpmi") => changes!(MachineAction::Ipmi.role(), v1::IpmiRequest, |it| (MachineAction::Ipmi.name(), it.name)),
         ("Allocations", "ClaimAllocation") => changes!(Operator, v1::ClaimAllocationRequest, |it| ("allocate", it.owner)),
         // It runs the caller's own templates.
         ("Catalog", "TryProfile") => Rule::Reads(Admin),
@@ -108,6 +110,7 @@ pub fn rule(service: &str, method: &str) -> Option<Rule> {
         ("Machines", "ImportMachines") => changes!(Admin, v1::ImportMachinesRequest, |it| (flagged("import", it.dry_run, "dry-run"), imported(&it.machines))),
         ("Machines", "RenameMachine") => changes!(Admin, v1::RenameMachineRequest, |it| (format!("rename to {}", it.new_name), path("machines", &it.name))),
         ("Machines", "DeleteMachine") => changes!(Admin, v1::DeleteMachineRequest, |it| (flagged("delete", it.forget, "forget"), path("machines", &it.name))),
+        ("Bmcs", "DiscoverBmcs") => changes!(Admin, v1::DiscoverBmcsRequest, |it| (flagged("discover", it.adopt, "adopt"), it.ranges.join(" "))),
         ("Identity", "RenewAuthority") => changes!(Admin, v1::RenewAuthorityRequest, |_| ("renew", "the authority")),
         ("Identity", "ReplaceAuthority") => changes!(Admin, v1::ReplaceAuthorityRequest, |it| (flagged(&flagged("replace", it.finish, "finish"), it.force, "force"), "the authority")),
         ("Identity", "AnnounceAddress") => changes!(Admin, v1::AnnounceAddressRequest, |it| ("move agents", it.server)),

@@ -2,19 +2,22 @@
 
 mod allocations;
 mod credentials;
+mod discovery;
 pub mod import;
 mod machines;
 
 use std::sync::Arc;
 
+pub use discovery::{Discovery, Found, Search, Standing};
 pub use import::Imported;
 
 use crate::{
-    catalog::Catalog, console::Consoles, power::Power, presence::Presence, records::Records,
-    secrets::Secrets, status::Status, timeline::Timeline,
+    addresses::Addresses, catalog::Catalog, console::Consoles, power::Power, presence::Presence,
+    records::Records, secrets::Secrets, status::Status, timeline::Timeline,
 };
 
 pub struct Inventory {
+    pub addresses: Arc<Addresses>,
     pub catalog: Arc<Catalog>,
     pub consoles: Arc<Consoles>,
     pub power: Arc<Power>,

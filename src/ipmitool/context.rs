@@ -1,5 +1,7 @@
 //! The options and the logins of one run.
 
+use futures_util::future::LocalBoxFuture;
+
 use super::{
     files,
     options::{Options, Password, Target},
@@ -12,10 +14,14 @@ use crate::{
         read_secret,
         rmcp::Login,
     },
+    client::{self, Client},
     terminal::{self, note},
 };
 
 pub const HELP: &str = include_str!("help.txt");
+
+/// Finds the server, given the flags that name it.
+pub type Connect = fn(Vec<String>) -> LocalBoxFuture<'static, anyhow::Result<Client>>;
 
 /// What a command works with. The logins live here so that they are closed after a signal too.
 pub struct Context {
@@ -23,11 +29,12 @@ pub struct Context {
     pub ipmi: Option<Ipmi>,
     pub console: Option<Console>,
     pub is_in_shell: bool,
+    pub connect: Option<Connect>,
 }
 
 impl Context {
     pub fn new(options: Options) -> Self {
-        Self { options, ipmi: None, console: None, is_in_shell: false }
+        Self { options, ipmi: None, console: None, is_in_shell: false, connect: None }
     }
 
     /// Logs in on first use, which each command puts after it has checked its arguments.
@@ -38,7 +45,7 @@ impl Context {
                 ipmi.addressing = options.addressing;
                 return Ok(ipmi);
             }
-            empty => empty.insert(open(options).await?),
+            empty => empty.insert(open(options, self.connect).await?),
         };
         ipmi.log_in().await.map_err(Failure::Login)?;
         if options.verbose {
@@ -68,7 +75,7 @@ impl Context {
         let report = match outcome {
             Ok(report) => report,
             Err(Failure::Help) => Report::plain(HELP),
-            Err(Failure::Usage(message)) => {
+            Err(Failure::Usage(message) | Failure::Server(message)) => {
                 note(format_args!("error: {message}"));
                 return Ok(false);
             }
@@ -85,9 +92,18 @@ impl Context {
     }
 }
 
-async fn open(options: &mut Options) -> Result<Ipmi, Failure> {
+pub async fn server(options: &Options, connect: Option<Connect>) -> Result<Client, Failure> {
+    let connect = connect.ok_or("there is no server here")?;
+    Ok(connect(options.server_flags.clone()).await?)
+}
+
+async fn open(options: &mut Options, connect: Option<Connect>) -> Result<Ipmi, Failure> {
     let mut ipmi = match &options.target {
         Target::Local(path) => Ipmi::local(path)?,
+        Target::Machine(name) => {
+            let client = server(options, connect).await?;
+            client::ipmi::open(&client, name).await.map_err(anyhow::Error::from)?
+        }
         Target::Remote { host, port } => {
             let password: Vec<u8> = match &options.password {
                 Password::Given(bytes) => bytes.clone(),
@@ -98,7 +114,8 @@ async fn open(options: &mut Options) -> Result<Ipmi, Failure> {
             Ipmi::remote(host, *port, Login { password, ..options.login.clone() })
         }
     };
-    (ipmi.patience, ipmi.uefi_disk_selector) = (options.patience, options.uefi_disk_selector);
+    ipmi.patience = options.patience;
+    ipmi.uefi_disk_selector = options.uefi_disk_selector.or(ipmi.uefi_disk_selector);
     ipmi.addressing = options.addressing;
     if let Some(path) = &options.records_file {
         let records = files::read(path).await.and_then(|bytes| {

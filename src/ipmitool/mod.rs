@@ -29,7 +29,7 @@ mod words;
 use std::{ffi::OsString, process::ExitCode};
 
 use self::{
-    context::Context,
+    context::{Connect, Context},
     options::Options,
     report::{Failure, Outcome, Report},
     words::Words,
@@ -42,14 +42,14 @@ use crate::{
 pub use context::HELP;
 
 /// Runs the arguments that follow `rackboot ipmi` or `ipmitool`.
-pub fn main(args: Vec<OsString>) -> ExitCode {
+pub fn main(args: Vec<OsString>, connect: Connect) -> ExitCode {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let outcome = match (Options::parse(args), runtime) {
         (Ok(options), Ok(runtime)) => {
             if !options.hidden.is_empty() {
                 process_list::hide(&options.hidden);
             }
-            let outcome = runtime.block_on(run(options));
+            let outcome = runtime.block_on(run(options, connect));
             // A name lookup or a prompt that was interrupted must not hold the exit up.
             runtime.shutdown_background();
             outcome
@@ -63,11 +63,11 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
     })
 }
 
-async fn run(options: Options) -> Result<ExitCode, String> {
+async fn run(options: Options, connect: Connect) -> Result<ExitCode, String> {
     let signalled =
         terminal::signalled().map_err(|error| format!("cannot handle signals: {error}"))?;
     let words = options.words.clone();
-    let mut context = Context::new(options);
+    let mut context = Context { connect: Some(connect), ..Context::new(options) };
     let command = async {
         if context.options.version {
             let version = env!("CARGO_PKG_VERSION");

@@ -18,10 +18,21 @@ use crate::{
 };
 
 const TAKE_A_VALUE: &str = "IHpdUPfCLkyANRleobtBTmS";
+const LONG_WITH_A_VALUE: [&str; 3] = ["--busy-wait", "--uefi-disk-selector", "--machine"];
+/// Those of every command that calls the server.
+const SERVER_FLAGS: [&str; 6] =
+    ["--data-path", "--state-path", "--endpoint", "--ca-file", "--cert-file", "--key-file"];
+/// What a machine's file settles.
+const LOGIN_FLAGS: &str = "-I -H -p -d -U -P -E -f -a -C -L -k -K -y -A -N -R --ignore-checksums";
 
 pub enum Target {
     Local(PathBuf),
-    Remote { host: String, port: u16 },
+    Remote {
+        host: String,
+        port: u16,
+    },
+    /// A declared machine, through the server.
+    Machine(String),
 }
 
 pub enum Password {
@@ -32,6 +43,7 @@ pub enum Password {
 
 pub struct Options {
     pub target: Target,
+    pub server_flags: Vec<String>,
     pub login: Login,
     pub password: Password,
     pub patience: Duration,
@@ -80,6 +92,7 @@ impl Options {
             target: Target::Local(
                 format!("/dev/ipmi{}", last("-d").map_or(Ok(0u8), |it| number(it, "-d"))?).into(),
             ),
+            server_flags: Vec::new(),
             login: Login::default(),
             password: Password::Ask,
             patience: PATIENCE,
@@ -97,8 +110,21 @@ impl Options {
             words,
             hidden,
         };
+        let machine = last("--machine");
         for (flag, value) in &flags {
+            if machine.is_some() && LOGIN_FLAGS.split(' ').any(|it| it == flag) {
+                return Err(format!(
+                    "with --machine, the server has the address and the login; drop {flag}"
+                ));
+            }
             options.set(flag, value)?;
+        }
+        if let Some(name) = machine {
+            return Ok(Self { target: Target::Machine(name.into()), ..options });
+        }
+        // The command would otherwise go to this machine's own BMC.
+        if !options.server_flags.is_empty() {
+            return Err("a server is named, but no machine; give --machine NAME".into());
         }
         let interface = last("-I")
             .map(|name| pick(name, &["lanplus", "lan", "open"], "the interface"))
@@ -130,6 +156,8 @@ impl Options {
         let login = &mut self.login;
         match flag {
             "-I" | "-H" | "-p" | "-d" | "-o" | "-b" | "-t" | "-B" | "-T" | "-m" | "-S" => {}
+            "--machine" => {}
+            _ if SERVER_FLAGS.contains(&flag) => self.server_flags.push(format!("{flag}={value}")),
             "-U" => login.username = value.into(),
             "-P" => self.password = Password::Given(value.into()),
             "-E" => self.password = Password::Given(variable(flag, "PASSWORD")?),
@@ -206,6 +234,7 @@ impl Options {
     /// The BMC, as errors name it.
     pub fn address(&self) -> String {
         match &self.target {
+            Target::Machine(name) => format!("of {name}"),
             Target::Local(path) => path.display().to_string(),
             Target::Remote { host, port } if host.contains(':') => format!("[{host}]:{port}"),
             Target::Remote { host, port } => format!("{host}:{port}"),
@@ -229,7 +258,7 @@ fn split(args: Vec<String>) -> Result<Split, String> {
             words.extend(args.by_ref());
         } else if let Some((flag, value)) = arg.split_once('=').filter(|_| arg.starts_with("--")) {
             flags.push((flag.into(), value.into()));
-        } else if arg == "--busy-wait" || arg == "--uefi-disk-selector" {
+        } else if LONG_WITH_A_VALUE.iter().chain(&SERVER_FLAGS).any(|flag| *flag == arg) {
             flags.push((arg.clone(), value_of(&arg, &mut args)?));
         } else if arg.starts_with("--") {
             flags.push((arg, String::new()));

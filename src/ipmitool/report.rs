@@ -16,6 +16,8 @@ pub enum Failure {
     Usage(String),
     Bmc(Cause),
     Login(Cause),
+    /// The server could not be reached, or could not log in.
+    Server(String),
     Help,
 }
 
@@ -28,6 +30,12 @@ impl From<String> for Failure {
 impl From<&str> for Failure {
     fn from(message: &str) -> Self {
         Self::Usage(message.into())
+    }
+}
+
+impl From<anyhow::Error> for Failure {
+    fn from(error: anyhow::Error) -> Self {
+        Self::Server(crate::client::describe(&error))
     }
 }
 

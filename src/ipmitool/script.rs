@@ -77,7 +77,7 @@ async fn run_line(cx: &mut Context, line: &str, depth: usize) -> Result<Option<b
         cx.close().await;
     }
     match outcome {
-        Err(failure @ Failure::Login(_)) => Err(failure),
+        Err(failure @ (Failure::Login(_) | Failure::Server(_))) => Err(failure),
         outcome => Ok(Some(cx.show(outcome)?)),
     }
 }

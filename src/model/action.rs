@@ -21,6 +21,7 @@ pub enum MachineAction {
     Unlock,
     Declare,
     Console,
+    Ipmi,
 }
 
 struct Row {
@@ -61,6 +62,8 @@ impl MachineAction {
             Self::Declare => ("put", Admin, "declare", "a declaration", None),
             // The kernel prints its command line, which holds the boot's ticket.
             Self::Console => ("console", Operator, "open the console of", "its console", None),
+            // Most changes then need an admin.
+            Self::Ipmi => ("ipmi", Operator, "send IPMI commands to", "an IPMI command", None),
         };
         Row { name, role, verb, noun, harm }
     }

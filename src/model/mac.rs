@@ -22,6 +22,11 @@ impl MacAddr {
         }
     }
 
+    /// Whether one network card can have it: it is neither a group's nor blank.
+    pub fn is_a_card(self) -> bool {
+        self.0[0] & 1 == 0 && self.0 != [0; 6]
+    }
+
     /// The form of iPXE's `${mac:hexhyp}`, which is safe in a URL or a file name.
     pub fn hyphenated(self) -> String {
         join(&self.0, '-')

@@ -6,6 +6,7 @@ mod agent;
 mod architecture;
 mod bmc;
 mod bmc_address;
+mod delivery;
 mod disk_selector;
 mod event;
 mod firmware;
@@ -36,6 +37,7 @@ pub use bmc::{
     BmcConfig, BootDevice, BootMode, IpmiInterface, PowerAction, PowerState, Privilege, Workaround,
 };
 pub use bmc_address::{BmcAddress, BmcScheme, IPMI_PORT};
+pub use delivery::{DeliveredBoard, find_board};
 pub use disk_selector::DiskSelector;
 pub use event::{Event, EventKind, Outcome, Stage, Topic};
 pub use firmware::{BootClient, SystemUuid, firmware_text, identifies_nobody};

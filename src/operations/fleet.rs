@@ -10,7 +10,7 @@ use tokio::{
 use super::{
     Operations,
     batch::{self, Work},
-    job::{Done, Job, Progress},
+    job::{Done, Job, Progress, Stagger},
     watch::FIRST_REQUEST,
 };
 use crate::{
@@ -36,6 +36,13 @@ pub enum Task {
 }
 
 impl Task {
+    fn restarts(&self) -> bool {
+        matches!(
+            self,
+            Self::Power { action: PowerAction::Cycle, .. } | Self::Power { boot: Some(_), .. }
+        )
+    }
+
     fn action(&self) -> MachineAction {
         match self {
             Self::Status { .. } => MachineAction::Status,
@@ -55,6 +62,8 @@ struct Command {
 /// A machine's turn for one of the places, which it takes only once its BMC has answered.
 struct Turn {
     places: Arc<Semaphore>,
+    /// Waited for by a machine that has a place, before it is restarted.
+    starts: Arc<Stagger>,
     /// Closed once the machine before it has a place, or has lost its turn.
     previous: oneshot::Receiver<()>,
     next: oneshot::Sender<()>,
@@ -62,7 +71,7 @@ struct Turn {
 
 impl Turn {
     async fn wait(self, job: &Job) -> Result<OwnedSemaphorePermit> {
-        let Self { places, previous, next } = self;
+        let Self { places, starts, previous, next } = self;
         let (deadline, mut next) = (Instant::now() + PROMPT, Some(next));
         let (answered, mut answer) = oneshot::channel::<Result<()>>();
         let probe = async {
@@ -86,7 +95,9 @@ impl Turn {
                 }
             };
             outcome.map_err(Refusal::broken)??;
-            places.acquire_owned().await.map_err(Refusal::broken)
+            let place = places.acquire_owned().await.map_err(Refusal::broken)?;
+            starts.wait().await;
+            Ok(place)
         };
         tokio::join!(probe, place).1
     }
@@ -112,11 +123,9 @@ impl Work for Command {
         None
     }
 
+    /// One with a turn is spaced by that, so that a dead BMC leaves no gap.
     fn restarts(&self) -> bool {
-        matches!(
-            self.task,
-            Task::Power { action: PowerAction::Cycle, .. } | Task::Power { boot: Some(_), .. }
-        )
+        self.task.restarts() && self.turn.is_none()
     }
 
     async fn run(self, job: &Job) -> Result<Done> {
@@ -189,9 +198,11 @@ impl Operations {
         (caller, mut pace): (&str, Batch),
     ) -> mpsc::Receiver<Progress> {
         let ((progress, receiver), caller) = (batch::channel(), Arc::<str>::from(caller));
-        // Switching off may be urgent, so it does not queue behind BMCs that will never answer.
-        let is_off = matches!(task, Task::Power { action: PowerAction::Off, .. });
-        let places = (is_off && subjects.len() > pace.parallel)
+        // No change of power queues behind BMCs that will never answer.
+        let gap = if task.restarts() { pace.stagger } else { Duration::ZERO };
+        let queues = subjects.len() > if gap.is_zero() { pace.parallel } else { 1 };
+        let starts = Arc::new(Stagger::new(gap));
+        let places = (queues && matches!(task, Task::Power { .. }))
             .then(|| Arc::new(Semaphore::new(pace.parallel.max(1))));
         if places.is_some() {
             pace.parallel += PROBES;
@@ -200,7 +211,8 @@ impl Operations {
         let command = |subject| {
             let turn = places.clone().map(|places| {
                 let (next, following) = oneshot::channel();
-                Turn { places, previous: std::mem::replace(&mut last, following), next }
+                let previous = std::mem::replace(&mut last, following);
+                Turn { places, starts: starts.clone(), previous, next }
             });
             (subject, Command { task: task.clone(), caller: caller.clone(), turn })
         };

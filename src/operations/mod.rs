@@ -10,6 +10,7 @@ mod media;
 mod orders;
 mod power;
 mod propose;
+mod relay;
 mod runner;
 mod watch;
 
@@ -19,6 +20,7 @@ pub use fleet::Task;
 pub use job::{Done, Progress};
 pub use listing::NamedOperation;
 pub use propose::{Order, Proposal};
+pub use relay::Relay;
 pub use watch::FIRST_REQUEST;
 
 use crate::{

@@ -6,7 +6,7 @@ use tokio::sync::broadcast;
 
 use super::job::{Done, Job};
 use crate::{
-    bmc::{Bmc, ModeSet},
+    bmc::{Bmc, Manner, ModeSet},
     boot::{self, MachineEvent, Refusal, Result},
     model::{
         BootDevice, BootMode, Event, EventKind, Outcome, PowerAction, PowerState, Stage, Timestamp,
@@ -35,16 +35,16 @@ impl Job {
 
     /// `timeout` replaces the machine's own limit on a change of power.
     pub async fn connect(&self, timeout: Option<Duration>) -> Result<Bmc> {
-        let mut config = self.operations.power.bmc_of(&self.current()?)?;
+        let (power, subject) = (&self.operations.power, self.current()?);
+        let mut config = power.bmc_of(&subject)?;
         let seconds = timeout.map(|timeout| timeout.as_secs() as u32);
         config.power_timeout_seconds = seconds.or(config.power_timeout_seconds);
-        let (bmcs, store) = (&self.operations.power.bmcs, self.operations.records.store().ok());
+        let store = self.operations.records.store().ok();
         // To switch a machine off cannot wait for the database that gives replicas their turns.
         let is_away = store.and_then(Store::shared).is_some_and(Database::is_away);
-        match is_away && self.action == PowerAction::Off.into() {
-            true => Ok(bmcs.connect_out_of_turn(&config).await?),
-            false => Ok(bmcs.connect(&config).await?),
-        }
+        let is_urgent = is_away && self.action == PowerAction::Off.into();
+        let manner = if is_urgent { Manner::OutOfTurn } else { Manner::InTurn };
+        Ok(power.connect(&subject, &config, manner).await?)
     }
 
     /// A BMC that has shown that it answers, and the power state.
@@ -209,7 +209,7 @@ impl Job {
     }
 
     /// The override is set by now, and the machine may be off for it, so this cannot fail.
-    async fn note_forced_mode(&self, set: ModeSet, persistent: bool) {
+    pub async fn note_forced_mode(&self, set: ModeSet, persistent: bool) {
         let records = &self.operations.records;
         let noted = match (set, self.current()) {
             (

@@ -187,7 +187,7 @@ impl Job {
 
     async fn timed_out(&self, wait: Wait, watched: Option<&Watched>) -> Refusal {
         let (operations, name) = (&self.operations, &self.name());
-        let machine_timeline = operations.status.machine_timeline(name, 0).await;
+        let machine_timeline = operations.status.explained_timeline(name, 0).await;
         let advice =
             match machine_timeline.ok().and_then(|machine_timeline| machine_timeline.diagnosis) {
                 Some(diagnosis) => format!("{}; {}", diagnosis.cause, diagnosis.next),

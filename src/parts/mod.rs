@@ -134,6 +134,7 @@ impl Parts {
             settings: settings.clone(),
         });
         let status = Arc::new(Status {
+            power: power.clone(),
             presence: presence.clone(),
             records: records.clone(),
             timeline: timeline.clone(),
@@ -177,6 +178,7 @@ impl Parts {
             timeline: timeline.clone(),
         });
         let inventory = Arc::new(Inventory {
+            addresses: records.addresses.clone(),
             catalog: catalog.clone(),
             consoles: consoles.clone(),
             power: power.clone(),

@@ -1,11 +1,15 @@
 //! Reaching machines' BMCs, with their stored passwords.
 
-use std::{sync::Arc, time::Duration};
+mod logins;
+mod readings;
+mod recent_logs;
+
+use std::sync::Arc;
 
 use crate::{
-    bmc::{BmcError, Bmcs},
+    bmc::{BmcError, Bmcs, is_factory_login, read_password},
     boot::{MachineRef, Refusal, Result},
-    model::{BmcConfig, PowerState},
+    model::BmcConfig,
     records::Records,
     replicas::Replicas,
     secrets::Secrets,
@@ -21,6 +25,7 @@ pub struct Power {
     records: Arc<Records>,
     secrets: Arc<Secrets>,
     pub bmcs: Bmcs,
+    recent_logs: recent_logs::RecentLogs,
 }
 
 impl Power {
@@ -29,6 +34,7 @@ impl Power {
             records: records.clone(),
             secrets: secrets.clone(),
             bmcs: Bmcs::new(replicas.arbiter()),
+            recent_logs: Default::default(),
         })
     }
 
@@ -40,22 +46,20 @@ impl Power {
         let mut config = config
             .ok_or_else(|| Refusal::invalid("it has no BMC; add a bmc section to its file"))?;
         if config.password.is_none() && config.password_file.is_none() {
-            config.password = self.secrets.bmc_password(subject, &config)?;
+            config.password = self.secrets.bmc_passwords(subject, &config)?.current;
         }
         Ok(config)
     }
 
-    /// A state that was read within `max_age` will do.
-    pub async fn read_power(&self, subject: &MachineRef, max_age: Duration) -> Result<PowerState> {
-        let config = &self.bmc_of(subject)?;
-        if let Some((state, _)) =
-            self.bmcs.last_power_state(config).filter(|(_, age)| *age < max_age)
-        {
-            return Ok(state);
-        }
-        let mut bmc = self.bmcs.connect(config).await?;
-        let state = bmc.power_state().await;
-        bmc.close().await;
-        Ok(state?)
+    /// Where a password that came from the factory can be read, if its BMC has one.
+    pub async fn factory_password(&self, subject: &MachineRef) -> Result<Option<&'static str>> {
+        let config = self.bmc_of(subject)?;
+        let password = read_password(&config).await.map_err(|cause| cause.at(&config.address))?;
+        let stored = self.secrets.bmc_passwords(subject, &config).ok();
+        Ok(match stored.and_then(|stored| stored.delivered) {
+            _ if is_factory_login(&config.username, &password) => Some("its maker's manual"),
+            Some(delivered) if delivered.expose() == password => Some("its delivery sheet"),
+            _ => None,
+        })
     }
 }

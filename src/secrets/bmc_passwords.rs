@@ -1,6 +1,6 @@
 //! BMC passwords that are in the state. Each goes only to the BMC that it was given for.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use super::{Secrets, of_machine, store, with_id};
 use crate::{
@@ -12,6 +12,17 @@ use crate::{
 };
 
 const PASSWORD: &str = "password";
+const NEXT: &str = "next-password";
+const DELIVERED: &str = "delivered-password";
+
+#[derive(Default)]
+pub struct BmcPasswords {
+    pub current: Option<Sensitive>,
+    /// One that the BMC may have been given in its place.
+    pub next: Option<Sensitive>,
+    /// The one that its delivery sheet had.
+    pub delivered: Option<Sensitive>,
+}
 
 fn destination_of(subject: &MachineRef) -> Option<String> {
     Some(subject.declared.as_ref()?.bmc.as_ref()?.destination())
@@ -46,11 +57,14 @@ fn put(
     tx: &Tx<'_>,
     key: &SealingKey,
     (subject, record): (&MachineRef, &MachineRecord),
-    password: &Sensitive,
+    (name, password): (&str, &Sensitive),
 ) -> Result<()> {
-    let held = (Owner::Bmc(record.id()), of_machine(tx, record, Owner::Bmc)?);
-    store(tx, key, held, (PASSWORD.into(), password.expose().as_bytes(), destination_of(subject)))
-        .map(drop)
+    let held = of_machine(tx, record, Owner::Bmc)?;
+    if let Some(next) = held.get(NEXT).filter(|_| name == PASSWORD) {
+        tx.delete_secrets(&next.owner, Some(NEXT))?;
+    }
+    let value = (name.into(), password.expose().as_bytes(), destination_of(subject));
+    store(tx, key, (Owner::Bmc(record.id()), held), value).map(drop)
 }
 
 /// Stores the passwords that these machines of the snapshot had in their files, with no server.
@@ -68,7 +82,7 @@ pub fn seal_bmc_passwords(
         let subject = MachineRef::of_machine(machine);
         let applied =
             tx.apply(&tx.record_of(snapshot, &subject, now)?, MachineEvent::SecretStored, now)?;
-        put(tx, key, (&subject, &applied.record), password)?;
+        put(tx, key, (&subject, &applied.record), (PASSWORD, password))?;
     }
     Ok(())
 }
@@ -89,32 +103,83 @@ impl Secrets {
                 return Ok(writer.tx.delete_bmc_password(writer.find(&subject)?.machine())?);
             };
             let record = with_id(writer, &subject)?;
-            put(writer.tx, &key, (&subject, &record), &password)
+            put(writer.tx, &key, (&subject, &record), (PASSWORD, &password))
         });
         stored.await
     }
 
-    fn stored_password(&self, subject: &MachineRef) -> Result<Option<StoredSecret>> {
+    /// Stores a password that the BMC is about to be given, beside the one that is known to work.
+    pub async fn propose_bmc_password(
+        &self,
+        subject: &MachineRef,
+        works: &Sensitive,
+        next: &Sensitive,
+    ) -> Result<()> {
+        self.put_passwords(subject, vec![(PASSWORD, works.clone()), (NEXT, next.clone())], false)
+            .await
+    }
+
+    /// The proposed password has worked. Nothing changes if an operator has given another since.
+    pub async fn promote_bmc_password(&self, subject: &MachineRef, next: &Sensitive) -> Result<()> {
+        self.put_passwords(subject, vec![(PASSWORD, next.clone())], true).await
+    }
+
+    pub async fn note_delivered_bmc_password(
+        &self,
+        subject: &MachineRef,
+        password: &Sensitive,
+    ) -> Result<()> {
+        self.put_passwords(subject, vec![(DELIVERED, password.clone())], false).await
+    }
+
+    async fn put_passwords(
+        &self,
+        subject: &MachineRef,
+        passwords: Vec<(&'static str, Sensitive)>,
+        only_if_proposed: bool,
+    ) -> Result<()> {
+        let (key, subject) = (self.keys.loaded()?.sealing.clone(), subject.clone());
+        let stored = self.records.write(self.records.snapshot(), move |writer| {
+            let record = with_id(writer, &subject)?;
+            if only_if_proposed && !of_machine(writer.tx, &record, Owner::Bmc)?.contains_key(NEXT) {
+                return Ok(());
+            }
+            passwords.iter().try_for_each(|(name, password)| {
+                put(writer.tx, &key, (&subject, &record), (name, password))
+            })
+        });
+        stored.await
+    }
+
+    fn stored_passwords(&self, subject: &MachineRef) -> Result<BTreeMap<String, StoredSecret>> {
         let (Ok(store), snapshot) = (self.records.store(), self.records.snapshot()) else {
-            return Ok(None);
+            return Ok(BTreeMap::new());
         };
         store.read_or_last_known(|tx| {
-            let record = tx.record_of(&snapshot, subject, Timestamp::now())?;
-            Ok(of_machine(tx, &record, Owner::Bmc)?.remove(PASSWORD))
+            of_machine(tx, &tx.record_of(&snapshot, subject, Timestamp::now())?, Owner::Bmc)
         })
     }
 
-    pub fn bmc_password(&self, subject: &MachineRef, bmc: &BmcConfig) -> Result<Option<Sensitive>> {
-        let Some(stored) = self.stored_password(subject)? else { return Ok(None) };
+    pub fn bmc_passwords(&self, subject: &MachineRef, bmc: &BmcConfig) -> Result<BmcPasswords> {
+        let all = self.stored_passwords(subject)?;
+        let Some(stored) = all.get(PASSWORD) else { return Ok(BmcPasswords::default()) };
         if !stored.restart.is_empty() && stored.restart != bmc.destination() {
-            return Err(misdirected(subject, &stored, bmc));
+            return Err(misdirected(subject, stored, bmc));
         }
-        Ok(Some(String::from_utf8_lossy(&self.open(&stored)?).into_owned().into()))
+        let open = |name: &str| {
+            let value = all.get(name).map(|stored| self.open(stored)).transpose()?;
+            Result::Ok(value.map(|value| String::from_utf8_lossy(&value).into_owned().into()))
+        };
+        Ok(BmcPasswords {
+            current: open(PASSWORD)?,
+            next: open(NEXT)?,
+            delivered: open(DELIVERED)?,
+        })
     }
 
     /// Refuses a declaration that has no password, and would need one that is for another BMC.
     pub fn check_bmc_destination(&self, subject: &MachineRef, bmc: &BmcConfig) -> Result<()> {
-        match self.stored_password(subject)? {
+        match self.stored_passwords(subject)?.remove(PASSWORD) {
             Some(stored) if stored.restart != bmc.destination() => {
                 Err(misdirected(subject, &stored, bmc))
             }

@@ -18,6 +18,8 @@ pub struct MachineTimeline {
     /// Oldest first.
     pub boots: Vec<BootEvents>,
     pub diagnosis: Option<Diagnosis>,
+    /// When the last one began.
+    pub latest_boot: Option<Timestamp>,
 }
 
 pub struct BootEvents {
@@ -53,7 +55,12 @@ impl Status {
             hidden = hidden.saturating_sub(boot.len());
             (!steps.is_empty()).then_some(BootEvents { steps })
         };
-        Ok(MachineTimeline { boots: boots.iter().filter_map(chapter).collect(), diagnosis })
+        let latest_boot = boots.last().and_then(|boot| boot.first()).map(|event| event.at);
+        Ok(MachineTimeline {
+            boots: boots.iter().filter_map(chapter).collect(),
+            diagnosis,
+            latest_boot,
+        })
     }
 
     /// The latest `limit` under each name that the machine's events may be stored under.

@@ -1,6 +1,7 @@
 //! What each machine is doing, and why a boot stopped. It only reads.
 
 mod boots;
+mod hardware_faults;
 mod machines;
 mod summary;
 
@@ -10,9 +11,10 @@ pub use boots::{MachineTimeline, Step};
 pub use machines::MachineStatus;
 pub use summary::BootSummary;
 
-use crate::{presence::Presence, records::Records, timeline::Timeline};
+use crate::{power::Power, presence::Presence, records::Records, timeline::Timeline};
 
 pub struct Status {
+    pub power: Arc<Power>,
     pub presence: Arc<Presence>,
     pub records: Arc<Records>,
     pub timeline: Arc<Timeline>,

@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use tokio::task::JoinHandle;
 
 use crate::{
+    bmc::Manner,
     boot::MachineRef,
     catalog::Catalog,
     model::{Machine, PowerState, Timestamp},
@@ -117,9 +118,10 @@ impl PowerPoll {
         {
             return;
         }
-        let Ok(config) = self.power.bmc_of(&MachineRef::of_machine(&machine)) else { return };
+        let subject = MachineRef::of_machine(&machine);
+        let Ok(config) = self.power.bmc_of(&subject) else { return };
         let read = async {
-            let mut bmc = self.power.bmcs.connect(&config).await?;
+            let mut bmc = self.power.connect(&subject, &config, Manner::InTurn).await?;
             let state = bmc.power_state().await;
             bmc.close().await;
             state

@@ -163,7 +163,12 @@ impl Web {
     pub(super) async fn machine(&self, actor: &Actor, call: &Call) -> Answer {
         let snapshot = self.records.snapshot();
         let subject = MachineRef::find(&snapshot, &call.parameter("name"))?;
-        let machine_timeline = self.status.machine_timeline(&subject.name, EVENTS_SHOWN).await?;
+        let mut machine_timeline =
+            self.status.machine_timeline(&subject.name, EVENTS_SHOWN).await?;
+        // The page does not wait for a BMC during an ordinary boot.
+        if machine_timeline.diagnosis.as_ref().is_some_and(|it| it.overdue) {
+            machine_timeline = self.status.explained_timeline(&subject.name, EVENTS_SHOWN).await?;
+        }
         let screen = match machine_timeline.diagnosis {
             Some(_) => self.consoles.last_screen(&subject.name, actor.role).await,
             None => Vec::new(),

@@ -41,7 +41,7 @@ pub async fn run(
         .await;
 }
 
-async fn connect(host: &str, port: u16) -> io::Result<UdpSocket> {
+pub async fn connect(host: &str, port: u16) -> io::Result<UdpSocket> {
     // Few BMCs listen on IPv6, so a name that has both kinds of address is taken to mean IPv4.
     let peer = lookup_host((host, port)).await?.min_by_key(SocketAddr::is_ipv6);
     let peer = peer.ok_or_else(|| io::Error::other("the name has no address"))?;

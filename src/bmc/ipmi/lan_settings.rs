@@ -182,14 +182,17 @@ impl Ipmi {
         }
     }
 
+    pub async fn lan_mac(&mut self, channel: u8) -> Result<Option<MacAddr>, Cause> {
+        Ok(self.lan_parameter(channel, MAC).await?.first_chunk().copied().map(MacAddr))
+    }
+
     /// Only these two, since each parameter is a slow call from inside the machine.
     pub async fn lan_addresses(
         &mut self,
         channel: u8,
     ) -> Result<(Option<Ipv4Addr>, Option<MacAddr>), Cause> {
         let address = self.lan_parameter(channel, ADDRESS).await?.first_chunk::<4>().copied();
-        let mac = self.lan_parameter(channel, MAC).await?.first_chunk().copied();
-        Ok((address.map(Ipv4Addr::from), mac.map(MacAddr)))
+        Ok((address.map(Ipv4Addr::from), self.lan_mac(channel).await?))
     }
 
     pub async fn lan_settings(&mut self, channel: u8) -> Result<LanSettings, Cause> {

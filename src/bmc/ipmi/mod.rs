@@ -7,9 +7,11 @@ mod command;
 mod console;
 pub mod dcmi;
 pub mod dcmi_settings;
+mod effects;
 pub mod event_names;
 mod fields;
 pub mod fru;
+mod health;
 mod lan;
 pub mod lan_settings;
 mod local;
@@ -18,14 +20,18 @@ pub mod mc;
 pub mod multirecord;
 pub mod names;
 pub mod passwords;
+mod recent;
+mod relay;
 pub mod repository;
 mod route;
 pub mod sdr;
 pub mod sel;
 pub mod sensors;
 pub mod sessions;
+mod severity;
 pub mod sol_settings;
 pub mod supermicro;
+mod survey;
 pub mod thresholds;
 pub mod users;
 pub mod watchdog;
@@ -41,7 +47,10 @@ pub use boot_options::{BootFlags, BootOption, CD, DISK, GET_BOOT_OPTIONS, NETWOR
 pub use chassis::Control;
 use command::Command;
 pub use console::{Console, ConsoleInput};
+pub use effects::Effect;
 pub use fields::{Privilege, Progress, latin1};
+pub(super) use lan::connect as open_socket;
+pub use relay::Relay;
 pub use route::Addressing;
 
 use super::{
@@ -162,7 +171,10 @@ impl Ipmi {
     }
 
     async fn send_to(&mut self, addressing: Addressing, request: &Request) -> Result<Reply, Cause> {
-        let request = Request { route: addressing.route(), ..request.clone() };
+        self.send_routed(Request { route: addressing.route(), ..request.clone() }).await
+    }
+
+    async fn send_routed(&mut self, request: Request) -> Result<Reply, Cause> {
         let most = Request::MAX_DATA - request.route.len() * Request::HOP_BYTES;
         if request.data.len() > most {
             return Err(Cause::Config(format!("a request holds at most {most} bytes here")));

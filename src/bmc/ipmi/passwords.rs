@@ -60,6 +60,10 @@ impl Password {
     pub fn expose(&self) -> &str {
         &self.text
     }
+
+    pub fn size(&self) -> PasswordSize {
+        self.size
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -74,6 +78,35 @@ fn request(id: u8, operation: u8, text: &str, size: PasswordSize) -> Request {
     let mut data = [&[id | u8::from(is_long) << 7, operation], text.as_bytes()].concat();
     data.resize(2 + size as usize, 0);
     Request::app("Set User Password", 0x47, &data)
+}
+
+/// A change that can end a user's logins.
+pub enum UserChange {
+    Name(String),
+    Disable,
+    /// `None` if it is not text that fits.
+    Password(Option<Password>),
+}
+
+impl Request {
+    /// With the user's id.
+    pub fn user_change(&self) -> Option<(u8, UserChange)> {
+        let text = |bytes: &[u8]| {
+            let text = str::from_utf8(bytes).ok()?.trim_end_matches('\0');
+            (!text.contains('\0')).then(|| text.to_owned())
+        };
+        if let Some([id, name @ ..]) = self.data_of(0x06, 0x45) {
+            return Some((id & 0x3f, UserChange::Name(text(name).unwrap_or_default())));
+        }
+        let [id, operation, password @ ..] = self.data_of(0x06, 0x47)? else { return None };
+        let size = if id & 0x80 == 0 { PasswordSize::Short } else { PasswordSize::Long };
+        let change = match operation & 3 {
+            DISABLE => UserChange::Disable,
+            SET => UserChange::Password(text(password).and_then(|it| Password::new(it, size).ok())),
+            _ => return None,
+        };
+        Some((id & 0x3f, change))
+    }
 }
 
 impl Ipmi {

@@ -74,12 +74,24 @@ impl Ipmi {
 
     pub async fn user(&mut self, channel: u8, id: u8) -> Result<User, Cause> {
         let access = self.user_access(channel, id).await?;
-        let name = match self.call(Request::app("Get User Name", 0x46, &[id])).await {
+        Ok(User { id, name: self.user_name(id).await?, access })
+    }
+
+    async fn user_name(&mut self, id: u8) -> Result<String, Cause> {
+        match self.call(Request::app("Get User Name", 0x46, &[id])).await {
             // That is how some BMCs describe a slot that was never used.
-            Err(Cause::Refused { code: 0xcc, .. }) => String::new(),
-            name => latin1(&name?),
-        };
-        Ok(User { id, name, access })
+            Err(Cause::Refused { code: 0xcc, .. }) => Ok(String::new()),
+            name => Ok(latin1(&name?)),
+        }
+    }
+
+    /// Whether a login with this name is that of the user with this id.
+    pub async fn is_user(&mut self, id: u8, name: &str) -> Result<bool, Cause> {
+        // Every unused slot is nameless too.
+        if name.is_empty() {
+            return Ok(id == 1);
+        }
+        Ok(self.user_name(id).await? == latin1(name.as_bytes()))
     }
 
     /// Every slot, the empty ones too.

@@ -84,7 +84,11 @@ impl Http {
         })
     }
 
-    /// Only the path of `target` is used, so a link in a reply cannot lead to another host.
+    pub fn with_tls(address: &BmcAddress, tls: Option<Arc<ClientConfig>>) -> Self {
+        Self { address: address.clone(), tls, timeout: TIMEOUT }
+    }
+
+    /// Only the path and the query of `target` are used, so a link in a reply cannot lead to another host.
     pub async fn send(
         &self,
         auth: Auth<'_>,
@@ -99,7 +103,7 @@ impl Http {
             if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
         let mut request = Request::builder()
             .method(method)
-            .uri(uri.path())
+            .uri(uri.path_and_query().map_or("/", |it| it.as_str()))
             .header(header::HOST, authority)
             .header(header::ACCEPT, "application/json")
             // Compression would turn a strong ETag into a weak one.

@@ -1,24 +1,29 @@
-//! The few Redfish calls behind power, boot override and virtual media.
+//! The few Redfish calls behind power, boot override, virtual media, health and discovery.
 
 mod boot;
 mod client;
+mod health;
 mod http;
 mod json;
+mod links;
 mod media;
 mod pinned;
+mod root;
+mod survey;
 mod tls;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use hyper::Method;
-use serde_json::json;
+pub use root::{ServiceRoot, read_root};
+use serde_json::{Value, json};
 pub use tls::parse_pin;
 
 use self::{
     client::Client,
     json::{clip, link, list},
 };
-use super::{Cause, lock::BmcLock, switch::Switch};
+use super::{Cause, Health, LogEvent, Survey, lock::BmcLock, switch::Switch};
 use crate::model::{BmcAddress, BmcConfig, PowerState, Workaround};
 
 pub struct Redfish {
@@ -64,12 +69,26 @@ impl Redfish {
 
     /// `None` while it goes from one state to the other.
     pub async fn power_state(&self) -> Result<Option<PowerState>, Cause> {
-        match self.client.get(&self.system).await?.body["PowerState"].as_str() {
-            Some("On" | "Paused") => Ok(Some(PowerState::On)),
-            Some("Off") => Ok(Some(PowerState::Off)),
-            Some("PoweringOn" | "PoweringOff") => Ok(None),
-            _ => Err(Cause::Malformed("a request for the power state")),
-        }
+        power_of(&self.client.get(&self.system).await?.body)
+    }
+
+    pub async fn health(&self, since: Duration) -> Result<Health, Cause> {
+        let system = self.client.get(&self.system).await?.body;
+        let parts = health::parts(&self.client, &system).await?;
+        let events = health::recent_events(&self.client, &system, since).await?;
+        Ok(Health { power: power_of(&system).unwrap_or_default(), events, ..parts })
+    }
+
+    pub async fn recent_events(&self, since: Duration) -> Result<Vec<LogEvent>, Cause> {
+        let system = self.client.get(&self.system).await?.body;
+        health::recent_events(&self.client, &system, since).await
+    }
+
+    /// `host` is where the BMC was reached.
+    pub async fn survey(&self, host: &str) -> Result<Survey, Cause> {
+        let system = self.client.get(&self.system).await?.body;
+        let survey = survey::survey(&self.client, &system, host).await?;
+        Ok(Survey { power: power_of(&system).unwrap_or_default(), ..survey })
     }
 
     pub async fn reset(&self, switch: Switch) -> Result<(), Cause> {
@@ -95,6 +114,15 @@ impl Redfish {
     }
 }
 
+fn power_of(system: &Value) -> Result<Option<PowerState>, Cause> {
+    match system["PowerState"].as_str() {
+        Some("On" | "Paused") => Ok(Some(PowerState::On)),
+        Some("Off") => Ok(Some(PowerState::Off)),
+        Some("PoweringOn" | "PoweringOff") => Ok(None),
+        _ => Err(Cause::Malformed("a request for the power state")),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use tokio::{
@@ -102,7 +130,10 @@ mod tests {
         net::TcpListener,
     };
 
-    use crate::{bmc::Bmcs, model::BmcConfig};
+    use crate::{
+        bmc::{Bmcs, Manner},
+        model::BmcConfig,
+    };
 
     #[tokio::test]
     async fn a_refused_password_is_not_worth_another_try() {
@@ -118,7 +149,8 @@ mod tests {
                 .unwrap();
         });
         let config = BmcConfig { address, ..BmcConfig::default() };
-        let error = Bmcs::default().connect(&config).await.err().unwrap();
+        let turn = Bmcs::default().turn(&config, Manner::InTurn).await.unwrap();
+        let error = turn.connect(config).await.err().unwrap();
         assert!(error.cause.is_lasting(), "{error}");
     }
 }

@@ -1,6 +1,10 @@
 //! Which certificate a BMC may show: one signed by a known authority, or the one that is pinned.
 
-use std::{io, path::Path, sync::Arc};
+use std::{
+    io,
+    path::Path,
+    sync::{Arc, OnceLock},
+};
 
 use rustls::{
     AlertDescription, ClientConfig, Error, PeerIncompatible, RootCertStore,
@@ -8,7 +12,7 @@ use rustls::{
     pki_types::{CertificateDer, pem::PemObject},
 };
 
-use super::pinned::{check_pin, untrusted};
+use super::pinned::{check_key, check_pin, pin_of, untrusted};
 use crate::{
     bmc::Cause,
     model::BmcConfig,
@@ -42,6 +46,15 @@ pub async fn client_config(config: &BmcConfig) -> Result<Arc<ClientConfig>, Caus
             })
         }
     };
+    Ok(builder.map_err(|error| Cause::Other(error.to_string()))?.with_no_client_auth().into())
+}
+
+/// Takes any certificate, and notes its pin. No password may go over such a connection.
+pub fn noting(pin: Arc<OnceLock<String>>) -> Result<Arc<ClientConfig>, Cause> {
+    let builder = client_trusting(move |certificate, _, _, _| {
+        pin.get_or_init(|| pin_of(certificate));
+        check_key(certificate)
+    });
     Ok(builder.map_err(|error| Cause::Other(error.to_string()))?.with_no_client_auth().into())
 }
 

@@ -279,11 +279,17 @@ impl Handshake {
         let (their_nonce, guid) = (padded(&head[8..24]), padded(&head[24..]));
         let ids = [self.ours.to_le_bytes(), theirs.to_le_bytes()].concat();
         let parts = [&ids[..], &self.nonce, &their_nonce, &guid, &self.identity()];
-        let expected = suite.mac(&self.login.password, &parts);
-        if !same(&expected, proof.get(..expected.len()).ok_or(Ignored::Malformed)?) {
+        let proof = proof.get(..suite.mac(&[], &[]).len()).ok_or(Ignored::Malformed)?;
+        let is_known = |password: &[u8]| same(&suite.mac(password, &parts), proof);
+        let known = match &self.login.candidates {
+            Some(candidates) => candidates.find(is_known),
+            None => Some(self.login.password.clone()).filter(|it| is_known(it)),
+        };
+        let Some(password) = known else {
             self.abort(theirs, 0x0f);
             return Ok(Progress::Failed(Cause::WrongPassword(self.login.username.clone())));
-        }
+        };
+        self.login.password = password;
         Ok(self.go(Step::Rakp3 { suite, theirs, their_nonce, guid }))
     }
 

@@ -1,11 +1,14 @@
 //! Who logs in, and how.
 
-use std::time::Duration;
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use super::Suite;
 use crate::{
     bmc::Cause,
-    model::{IpmiInterface, Privilege},
+    model::{IpmiInterface, Privilege, Sensitive},
 };
 
 /// How IPMI 1.5 proves the password. The values are those on the wire.
@@ -17,12 +20,36 @@ pub enum AuthType {
     Password = 4,
 }
 
+/// Passwords of which a BMC may have any one.
+pub struct Candidates {
+    passwords: Arc<[Sensitive]>,
+    proved: OnceLock<Sensitive>,
+}
+
+impl Candidates {
+    pub fn new(passwords: Arc<[Sensitive]>) -> Self {
+        Self { passwords, proved: OnceLock::new() }
+    }
+
+    /// The one that the BMC has shown that it knows.
+    pub fn proved(&self) -> Option<Sensitive> {
+        self.proved.get().cloned()
+    }
+
+    pub(super) fn find(&self, is_known: impl Fn(&[u8]) -> bool) -> Option<Vec<u8>> {
+        let found = self.passwords.iter().find(|it| is_known(it.expose().as_bytes()))?;
+        Some(self.proved.get_or_init(|| found.clone()).expose().into())
+    }
+}
+
 /// All that a login needs. It has no `Debug`, because it holds the password.
 #[derive(Clone)]
 pub struct Login {
     pub interface: IpmiInterface,
     pub username: String,
     pub password: Vec<u8>,
+    /// In place of the password, under IPMI 2.0.
+    pub candidates: Option<Arc<Candidates>>,
     pub kg: Vec<u8>,
     pub privilege: Privilege,
     /// Tried in this order.
@@ -40,6 +67,7 @@ impl Default for Login {
             interface: IpmiInterface::Lanplus,
             username: String::new(),
             password: Vec::new(),
+            candidates: None,
             kg: Vec::new(),
             privilege: Privilege::Administrator,
             suites: Suite::DEFAULTS.to_vec(),

@@ -15,7 +15,8 @@ mod tests;
 mod wire;
 
 pub use crypto::Suite;
-pub use login::{AuthType, Login};
+pub use handshake::Handshake;
+pub use login::{AuthType, Candidates, Login};
 pub use session::{Event, Session};
 pub use sol::{Sol, SolInput};
 pub use wire::{Hop, Reply, Request};

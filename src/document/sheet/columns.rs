@@ -64,13 +64,29 @@ pub fn names_a_bmc(cell: &str) -> bool {
     matches!(&words(cell)[..], [word] if BMC.contains(&word.as_str()))
 }
 
-fn meaning(heading: &str) -> Column {
+fn names_a_mac(words: &[String]) -> bool {
+    has_any(words, &["mac", "macs", "macaddress", "macaddresses", "macaddr"])
+}
+
+pub fn is_bmc_mac(heading: &str) -> bool {
+    let words = words(heading);
+    let of_bmc =
+        has_any(&words, &BMC) || (has_any(&words, &ASIDE) && !has_any(&words, &["switch"]));
+    names_a_mac(&words) && of_bmc
+}
+
+pub fn is_serial(heading: &str) -> bool {
+    let words = words(&heading.to_lowercase().replace("s/n", " sn "));
+    has_any(&words, &["serial", "serialnumber", "serialno", "sn"]) || words.concat() == "servicetag"
+}
+
+pub fn meaning(heading: &str) -> Column {
     if let Some(key) = heading.strip_prefix(LABEL) {
         return Column::Label(key.into());
     }
     let (lower, words) = (heading.to_lowercase(), words(heading));
     let of_bmc = has_any(&words, &BMC);
-    let is_mac = has_any(&words, &["mac", "macs", "macaddress", "macaddresses", "macaddr"]);
+    let is_mac = names_a_mac(&words);
     let gist = words
         .iter()
         .map(String::as_str)

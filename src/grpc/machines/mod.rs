@@ -71,7 +71,7 @@ impl v1::machines_server::Machines for Api {
         let Caller(actor) = Caller::of(&request);
         let GetTimelineRequest { name, limit } = request.into_inner();
         let limit = if limit == 0 { DEFAULT_EVENTS } else { limit };
-        let machine_timeline = self.status.machine_timeline(&name, limit).await?;
+        let machine_timeline = self.status.explained_timeline(&name, limit).await?;
         let screen = match machine_timeline.diagnosis {
             Some(_) => self.consoles.last_screen(&name, actor.role).await,
             None => Vec::new(),

@@ -19,7 +19,7 @@ impl From<model::Event> for Event {
 
 impl From<(status::MachineTimeline, Vec<String>)> for Timeline {
     fn from(
-        (status::MachineTimeline { boots, diagnosis }, console): (
+        (status::MachineTimeline { boots, diagnosis, .. }, console): (
             status::MachineTimeline,
             Vec<String>,
         ),

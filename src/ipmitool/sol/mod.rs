@@ -11,12 +11,17 @@ use serde_json::json;
 use tokio::{io::AsyncWriteExt, time::timeout};
 
 use super::{
-    Context, Failure, Outcome, Report, Words, names, note,
+    Context, Failure, Outcome, Report, Words,
+    context::server,
+    names, note,
     options::Target,
     report::Sheet,
     terminal::{Key, Keyboard, Mode},
 };
-use crate::bmc::{Console, ConsoleInput};
+use crate::{
+    bmc::{Console, ConsoleInput},
+    client::console::Viewer,
+};
 
 /// How long what was typed gets to reach the BMC, once the queue is full or `~.` has come.
 const FLUSH: Duration = Duration::from_secs(10);
@@ -55,6 +60,12 @@ async fn activate(cx: &mut Context, mut words: Words<'_>) -> Outcome {
         return Err("sol activate cannot run in the shell; run it as a command of its own".into());
     }
     let (address, escape) = (cx.options.address(), cx.options.escape);
+    // The server holds the BMC's one stream, and shares it.
+    if let Target::Machine(name) = &cx.options.target {
+        let viewer = Viewer { name, force: take_over, escape, json: false };
+        viewer.attach(&server(&cx.options, cx.connect).await?).await?;
+        return Ok(Report::plain(""));
+    }
     let console = cx.ipmi().await?.activate_sol(&address, take_over).await?;
     let console = cx.console.insert(console);
     let _raw = Mode::raw();
@@ -106,7 +117,7 @@ async fn type_into(input: ConsoleInput, escape: u8) {
 async fn info(cx: &mut Context, channel: u8) -> Outcome {
     let fallback_port = match cx.options.target {
         Target::Remote { port, .. } => port,
-        Target::Local(_) => crate::bmc::IPMI_PORT,
+        Target::Local(_) | Target::Machine(_) => crate::bmc::IPMI_PORT,
     };
     let sol = cx.ipmi().await?.sol_settings(channel).await?;
     let channel = sol.channel;

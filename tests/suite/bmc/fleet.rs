@@ -167,6 +167,18 @@ fn dead_bmcs_delay_no_live_one_and_only_so_many_are_switched_off_at_once() {
 }
 
 #[test]
+fn dead_bmcs_take_neither_a_place_nor_a_turn_in_the_stagger_of_a_start() {
+    let silent = Vec::from_iter((0..3).map(|_| UdpSocket::bind("127.0.0.1:0").unwrap()));
+    let dead = silent.iter().map(|socket| {
+        Peer::at(socket.local_addr().unwrap().port()).config(json!({"timeout_ms": 600_000}))
+    });
+    let board = Board::start();
+    let site = Site::start(dead.chain([board.peer.config(json!({}))]));
+    site.open("power on node[01-04] --parallel 2").expect("node04: powered on");
+    site.open("power cycle node[01-04] --yes --stagger 3600").expect("node04: power cycled");
+}
+
+#[test]
 fn a_refusal_to_switch_on_just_after_an_off_is_waited_out() {
     let boards = boards::<1>(Quirks { refusals: vec![(&[0, 2, 1], 0xd5); 2], ..Quirks::default() });
     boards[0].state().on = true;

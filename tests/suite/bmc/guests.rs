@@ -5,9 +5,9 @@ mod full {
     use serde_json::json;
 
     use crate::{
-        bmc::{Terminal, until},
+        bmc::{Terminal, board::Quirks, pallet, until},
         rack::{Firmware, Guest, Hardware, Rack, System},
-        support::{Data, Server, assert_has},
+        support::{Data, Server, assert_has, run},
     };
 
     const PEERS: [&str; 3] = ["cpio", "ipmi_sim", "qemu-system-x86_64"];
@@ -51,6 +51,30 @@ mod full {
         say("after");
         typist.press("~.");
         assert_eq!(typist.exit(), Some(0));
+    }
+
+    #[test]
+    fn a_pallet_goes_from_its_sheet_to_a_provisioned_machine() {
+        let Some(rack) = Rack::for_sockets(&PEERS) else { return };
+        let boards = [1, 2, 3].map(|number| pallet::deliver(&rack, number, Quirks::default()));
+        let (guest, server) = serve(&rack, &Hardware::default());
+        server.cli(&["machine", "delete", "node1", "--forget"]).ok();
+        let rows = [3, 1, 2].map(|it| format!("S00{it}X,3CECEF00000{it},UNIQUEPW0{it}\n"));
+        let sheet = format!("Serial Number,BMC MAC,BMC Password\n{}", rows.concat());
+        assert_has(
+            &pallet::discover(&server, &sheet, "127.78.0.0/24 --adopt").ok(),
+            &["3 adopted"],
+        );
+
+        let mut order = open(&server, "machine provision node-s001x");
+        // The first board's power line leads to the guest, which has the MAC that the board told.
+        boards[0].wait("a network boot", |state| state.boots.first().is_some_and(|it| it[1] == 4));
+        let wire = ["ipmi", "-H", &guest.bmc, "-U", "admin", "-P", "secret", "power", "on"];
+        run(rack.command(crate::support::RACKBOOT).args(wire)).ok();
+        guest.reported("finished");
+        assert_eq!(order.exit(), Some(0), "{}", order.screen());
+        assert_has(&server.cli(&["machine", "timeline", "node-s001x"]).ok(), &["script", "initrd"]);
+        assert!(boards[1..].iter().all(|board| board.state().power_log.is_empty()));
     }
 
     #[test]

@@ -224,6 +224,7 @@ impl State {
         let mut reply = [[request[0], 0, 0, 0], login.console_id].concat();
         if request[1] != 0 || request[8..] != proof {
             self.logins.remove(&id);
+            self.wrong_passwords += 1;
             reply[1] = 0x0f;
             return (request[1] == 0).then_some(reply);
         }

@@ -9,7 +9,7 @@ mod settings;
 
 use std::{
     collections::{HashMap, VecDeque},
-    net::UdpSocket,
+    net::{SocketAddr, UdpSocket},
     sync::Arc,
     thread,
     time::{Duration, Instant},
@@ -106,7 +106,7 @@ pub struct State {
     /// The boot flags at each power on.
     pub boots: Vec<[u8; 5]>,
     pub boot_options: HashMap<u8, Vec<u8>>,
-    lan_options: HashMap<u8, Vec<u8>>,
+    pub lan_options: HashMap<u8, Vec<u8>>,
     port: u16,
     policy: u8,
     pub settings: settings::Settings,
@@ -116,6 +116,7 @@ pub struct State {
     /// The suite that each Open Session asked for.
     pub offers: Vec<u8>,
     pub refused_logins: usize,
+    pub wrong_passwords: usize,
     logins: HashMap<u32, lan::Login>,
     console: Option<lan::Console>,
     /// What the host has printed, and the console has not yet delivered.
@@ -162,7 +163,11 @@ impl Board {
 
     /// Any port but 0 is for a test that has a network of its own.
     pub fn on_port(port: u16, quirks: Quirks) -> Self {
-        let socket = UdpSocket::bind(("127.0.0.1", port)).unwrap();
+        Self::at(([127, 0, 0, 1], port).into(), quirks)
+    }
+
+    pub fn at(address: SocketAddr, quirks: Quirks) -> Self {
+        let socket = UdpSocket::bind(address).unwrap();
         socket.set_read_timeout(Some(Duration::from_millis(20))).unwrap();
         let peer = Peer::at(socket.local_addr().unwrap().port());
         let state = Arc::new(Mutex::new(State::new(quirks, peer)));

@@ -6,6 +6,8 @@ type Outcome = Result<Vec<u8>, u8>;
 
 pub struct Settings {
     pub board_id: u16,
+    pub host_mac: Option<[u8; 6]>,
+    fru: Vec<u8>,
     pub events: Vec<[u8; 16]>,
     pub self_test: [u8; 2],
     /// The minutes in one count, and the count.
@@ -35,6 +37,8 @@ impl Default for Settings {
         let dhcp: [&[u8]; 6] = [&[], &[0], &[1], &[4], &[0x2c, 1], &[64, 0]];
         Self {
             board_id: 0x0937,
+            host_mac: None,
+            fru: Vec::new(),
             events: Vec::new(),
             self_test: [0x55, 0],
             power_on_time: [60, 0x39, 0x30, 0, 0],
@@ -100,6 +104,12 @@ impl Settings {
                 let bytes = self.system_info.get(&[parameter, block]).ok_or(0x80)?;
                 return Ok([&[0x11, block], &bytes[..]].concat());
             }
+            ([0x0a, 0x10], [0]) if !self.fru.is_empty() => {
+                return Ok(vec![self.fru.len() as u8, 0, 0]);
+            }
+            ([0x0a, 0x11], &[0, at, 0, count]) => {
+                return Ok([&[count], &self.fru[at.into()..][..count.into()]].concat());
+            }
             ([0x0a, number], _) => return self.event_log(number, data),
             ([0x0c, 0x04], [_, clear]) => {
                 let counts = Vec::from_iter((0..18).map(|at| at * self.packets));
@@ -115,13 +125,26 @@ impl Settings {
             ([0x0c, 0x22], [_, number, ..]) => {
                 return Ok([&[0x11], &self.sol.get(usize::from(*number)).ok_or(0x80)?[..]].concat());
             }
-            ([0x30, 0x21], []) => return Ok(self.board_id.to_le_bytes().into()),
+            ([0x30, 0x21], []) => {
+                let card = self.host_mac.iter().flat_map(|mac| [0, 0].iter().chain(mac)).copied();
+                return Ok(self.board_id.to_le_bytes().into_iter().chain(card).collect());
+            }
             ([0x2c, number], [0xdc, data @ ..]) => {
                 return self.dcmi(number, data).map(|reply| [vec![0xdc], reply].concat());
             }
             _ => return Err(0xc1),
         }
         Ok(vec![])
+    }
+
+    /// Gives it FRU data, with these fields in the product's area.
+    pub fn describe(&mut self, fields: &[&str]) {
+        self.fru = vec![1, 0, 0, 0, 1, 0, 0, 0xfe, 1, 8, 0];
+        for field in fields {
+            self.fru.extend([0xc0 | field.len() as u8].iter().chain(field.as_bytes()));
+        }
+        self.fru.push(0xc1);
+        self.fru.resize(72, 0);
     }
 
     /// The code beside a reply that has data all the same.
@@ -153,6 +176,9 @@ impl Settings {
                 [&[0x51, self.events.len() as u8, 0, 0, 1][..], &[0; 8], &[0x0a]].concat()
             }
             (0x42, []) => vec![1, 0],
+            (0x43, &[_, _, 0xff, 0xff, 0, 0xff]) => {
+                [&[0xff; 2], &self.events.last().ok_or(0xcb)?[..]].concat()
+            }
             (0x43, &[_, _, id, 0, 0, 0xff]) => {
                 let at = find(id)?;
                 let next = self.events.get(at + 1).map_or([0xff; 2], |next| [next[0], 0]);

@@ -2,6 +2,7 @@
 
 mod media;
 mod quirks;
+mod readings;
 mod refusals;
 mod service;
 mod tls;
