@@ -30,11 +30,14 @@ impl MachineRef {
         Self { name, macs, declared: Some(machine.clone()) }
     }
 
-    /// The machine that a record is about, as the catalog has it now. A name alone counts for
-    /// nothing, since other hardware may have taken it.
+    /// The machine that a record is about, as the catalog has it now. A name counts only if the
+    /// record never had a MAC, since other hardware may have taken it.
     pub fn of_record(snapshot: &Snapshot, record: &MachineState) -> Self {
         let declared = || record.macs.iter().filter_map(|mac| snapshot.machines.by_mac(*mac));
-        match declared().find(|machine| machine.name == record.name).or_else(|| declared().next()) {
+        let own = declared().find(|machine| machine.name == record.name);
+        let without_macs =
+            || snapshot.machines.get(&record.name).filter(|_| record.macs.is_empty());
+        match own.or_else(|| declared().next()).or_else(without_macs) {
             Some(machine) => Self::of_machine(machine),
             None => {
                 let name =

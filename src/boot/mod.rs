@@ -47,7 +47,7 @@ pub use near_misses::{NearMiss, near_misses};
 pub use placeholders::check_placeholders;
 pub use placement::{AddressSource, CardAddress, Placement, Whereabouts};
 pub use plan::{Plan, templates_hash};
-pub use ramdisk::{as_served, boots_ramdisk, image_configs};
+pub use ramdisk::{as_served, boots_ramdisk, image_configs, suits_processor};
 pub use recognise::{Found, recognise};
 pub use record::*;
 pub use refusal::{Cause, Refusal, RefusalKind, Result};

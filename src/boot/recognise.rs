@@ -1,4 +1,4 @@
-//! Which stored record is a machine's own. An id follows the MACs, and never the name.
+//! Which stored record is a machine's own. An id follows the MACs, and the name only until it has any.
 
 use super::{Lifecycle, MachineRecord, MachineRef, MachineState};
 use crate::{model::Timestamp, snapshot::Snapshot};
@@ -20,9 +20,14 @@ fn is_installed(record: &MachineState) -> bool {
 pub fn recognise(
     snapshot: &Snapshot,
     subject: &MachineRef,
-    found: Found,
+    mut found: Found,
     now: Timestamp,
 ) -> MachineRecord {
+    // If a file had lost its MACs for a while, the record from before that is the machine's.
+    let has_predecessor =
+        |it: &MachineState| found.by_mac.iter().any(|old| it.predecessor == Some(old.id));
+    let without_macs = found.by_name.take_if(|it| it.macs.is_empty() && !has_predecessor(it));
+    found.by_mac.extend(without_macs);
     let is_anothers = |record: &MachineState| {
         record.name != subject.name && {
             let holder = MachineRef::of_record(snapshot, record);
@@ -63,6 +68,9 @@ pub fn recognise(
         }
         if !machine.declared || machine.name != subject.name || machine.macs != subject.macs {
             (machine.declared, is_stale) = (true, true);
+            if machine.macs.is_empty() {
+                machine.instance = MachineState::new(&subject.name, &subject.macs, now).instance;
+            }
             machine.name.clone_from(&subject.name);
             machine.macs.clone_from(&subject.macs);
         }

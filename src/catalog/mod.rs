@@ -1,5 +1,6 @@
 //! Loads, watches and writes what the operator declares, and publishes snapshots of it.
 
+mod add_macs;
 mod disk;
 mod drift;
 mod errors;

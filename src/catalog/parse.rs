@@ -89,10 +89,10 @@ fn machine(document: &Document, name: &str) -> Result<Machine, Problem> {
 pub fn check_machine<'a>(machine: &'a Machine) -> Result<(), (Vec<&'a str>, String)> {
     let (name, refuse) =
         (&machine.name, |keys: &[&'a str], cause: String| Err((keys.to_vec(), cause)));
-    if machine.macs.is_empty() {
+    if machine.macs.is_empty() && machine.bmc.is_none() {
         return refuse(
             &["macs"],
-            "a machine needs a MAC; add `macs: [\"0c:c4:7a:00:00:01\"]`".into(),
+            "a machine needs a MAC or a BMC; add `macs: [\"0c:c4:7a:00:00:01\"]`".into(),
         );
     }
     if let Some(mac) = machine.macs.iter().find(|mac| !mac.is_a_card()) {

@@ -53,6 +53,10 @@ impl Shared {
         Ok(self.store.read(|tx| tx.catalog_row(&key.to_string()))?.map(found))
     }
 
+    pub fn is_synced(&self, key: &Key) -> Result<bool, Refusal> {
+        Ok(self.store.read(|tx| tx.catalog_row(&key.to_string()))?.is_some_and(|row| row.synced))
+    }
+
     fn write<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Tx<'_>) -> Result<T, StateError> + Send + 'static,

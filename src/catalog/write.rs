@@ -63,7 +63,7 @@ impl Catalog {
         files.iter().zip(paths).try_for_each(|((key, _, bytes), path)| self.store(key, path, bytes))
     }
 
-    fn store(&self, key: &Key, path: String, bytes: &[u8]) -> Result<(), Refusal> {
+    pub(super) fn store(&self, key: &Key, path: String, bytes: &[u8]) -> Result<(), Refusal> {
         match &self.home {
             Home::Directory(disk) => {
                 self.replace_file(disk, key, &path, bytes).map_err(|error| refusal(&path, &error))

@@ -25,7 +25,7 @@ pub enum Command {
   Name,MAC Address,IP,IPMI IP,IPMI User,IPMI Password,Rack
   node01,0C-C4-7A-00-00-01,192.0.2.11,192.0.2.111,ADMIN,EXAMPLE,7
 
-Other columns become labels. A row's MACs replace the machine's; any other empty cell changes nothing.
+Other columns become labels. A row's MACs replace the machine's, and an empty cell changes nothing.
 --dry-run also shows what each heading was taken for.")]
     Import {
         /// - is standard input

@@ -79,8 +79,8 @@ pub enum Command {
       --bmc 192.0.2.111 --bmc-username ADMIN --bmc-password-file /etc/rackboot/node1.password")]
 pub struct Add {
     name: String,
-    /// A MAC of the machine; repeat it for each network card that may boot
-    #[arg(long, required = true, value_delimiter = ',')]
+    /// A MAC of the machine; repeat it for each network card that may boot. With only a BMC, an inspection finds them
+    #[arg(long, required_unless_present = "bmc", value_delimiter = ',')]
     mac: Vec<String>,
     /// An IPv4 address that DHCP reserves for it
     #[arg(long)]

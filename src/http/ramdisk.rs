@@ -1,22 +1,30 @@
-//! What the ramdisk and an installer's disk script ask for, by ticket.
+//! What the ramdisk and an installer's disk script ask for.
 
 use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Limited};
+use hyper::Method;
 use serde_json::Value;
+use tokio::sync::Semaphore;
 
 use super::{
     Answer, Call, Routes,
+    boots::post_only,
     content::Content,
     reply::{self, Amend},
 };
-use crate::{boot::Refusal, model::ramdisk::Report};
+use crate::{
+    boot::Refusal,
+    model::ramdisk::{Instruction, Report},
+};
 
-/// Enough for some hundreds of disks. Only the holder of a ticket may send it.
+/// Enough for some hundreds of disks.
 const MOST_BYTES: usize = 512 << 10;
 const BODY_TIME: Duration = Duration::from_secs(30);
 const LONGEST_TEXT: usize = 2000;
+/// Bounds the memory of the reports that come with no ticket.
+static UNKNOWN_HOSTS: Semaphore = Semaphore::const_new(64);
 
 async fn body(call: &mut Call) -> Result<Bytes, Refusal> {
     let whole = Limited::new(&mut call.body, MOST_BYTES).collect();
@@ -39,12 +47,31 @@ fn tidy(value: &mut Value) {
     }
 }
 
+async fn read_report(call: &mut Call) -> Result<Report, Refusal> {
+    let mut report = serde_json::from_slice(&body(call).await?).map_err(Refusal::invalid)?;
+    tidy(&mut report);
+    serde_json::from_value(report).map_err(Refusal::invalid)
+}
+
 impl Routes {
+    pub(super) async fn unknown_host_report(&self, mac: &str, call: &mut Call) -> Answer {
+        if call.method != Method::POST {
+            return Ok(post_only());
+        }
+        let mac = mac.parse().map_err(Refusal::invalid)?;
+        let answer = match self.netboot.is_searching() {
+            true => {
+                let _place = UNKNOWN_HOSTS.try_acquire().map_err(Refusal::unavailable)?;
+                self.netboot.unknown_host_report(mac, read_report(call).await?).await
+            }
+            false => Instruction::Stop,
+        };
+        Ok(reply::json(&serde_json::json!(answer)).private())
+    }
+
     pub(super) async fn ramdisk_report(&self, ticket: &str, call: &mut Call) -> Answer {
         self.netboot.boot_of_ticket(ticket)?;
-        let mut report = serde_json::from_slice(&body(call).await?).map_err(Refusal::invalid)?;
-        tidy(&mut report);
-        let report: Report = serde_json::from_value(report).map_err(Refusal::invalid)?;
+        let report = read_report(call).await?;
         let answer =
             self.netboot.ramdisk_report(self.netboot.boot_of_ticket(ticket)?, report).await?;
         Ok(reply::json(&serde_json::json!(answer)).private())

@@ -28,7 +28,10 @@ pub struct Imported {
 /// What a row leaves out stays as it is.
 fn merge(row: Machine, old: Option<&Machine>) -> Machine {
     let mut all = old.cloned().unwrap_or_default();
-    (all.name, all.macs, all.ip) = (row.name, row.macs, row.ip.or(all.ip));
+    (all.name, all.ip) = (row.name, row.ip.or(all.ip));
+    if !row.macs.is_empty() {
+        all.macs = row.macs;
+    }
     all.labels.extend(row.labels);
     all.disk = row.disk.or(all.disk);
     if let Some(new) = row.bmc {

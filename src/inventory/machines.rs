@@ -29,6 +29,13 @@ impl Inventory {
                 "machine {name:?} exists; pass --replace to overwrite it"
             )));
         }
+        if machine.macs.is_empty()
+            && snapshot.machines.get(name).is_some_and(|old| !old.macs.is_empty())
+        {
+            return Err(Refusal::invalid(format!(
+                "machine {name:?} has MACs, and would lose them; give them again"
+            )));
+        }
         if let Some((address, other)) = snapshot.machines.clashes(&machine).first() {
             return Err(Refusal::invalid(format!(
                 "{address} belongs to {other}; remove it there first"

@@ -1,10 +1,13 @@
 //! What an inspection finds in a machine.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Bus, Labels, PhysicalDisk, size_in_words};
+use super::{Bus, Labels, MacAddr, PhysicalDisk, size_in_words};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -86,7 +89,30 @@ pub struct BmcInfo {
     pub mac: String,
 }
 
+impl BmcInfo {
+    /// Its MAC decides if that is known, since any host can find out its address.
+    pub fn is_same(&self, reported: &Self) -> bool {
+        match self.mac.is_empty() {
+            true => !self.address.is_empty() && self.address == reported.address,
+            false => self.mac == reported.mac,
+        }
+    }
+
+    pub fn is_well_formed(&self) -> bool {
+        (self.mac.is_empty() || self.mac.parse::<MacAddr>().is_ok())
+            && (self.address.is_empty() || self.address.parse::<IpAddr>().is_ok())
+    }
+}
+
 impl Hardware {
+    /// The one that booted comes first. The USB link to the BMC has one MAC on many boards.
+    pub fn cards_that_may_boot(&self, booted: MacAddr) -> Vec<MacAddr> {
+        let is_usb = |nic: &&Nic| nic.driver.starts_with("cdc_") || nic.driver == "rndis_host";
+        let others = self.nics.iter().filter(|nic| !is_usb(nic)).flat_map(|nic| nic.mac.parse());
+        let others: BTreeSet<MacAddr> = others.filter(|mac| *mac != booted).collect();
+        [booted].into_iter().chain(others).filter(|mac| mac.is_a_card()).take(64).collect()
+    }
+
     /// What groups and allocations can select it by.
     pub fn labels(&self) -> Labels {
         let fixed = || self.storage.disks.iter().filter(|disk| disk.is_fixed());

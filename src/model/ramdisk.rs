@@ -76,6 +76,8 @@ pub enum Instruction {
     Wait,
     /// The operation is over.
     Stop,
+    /// The same, for a ramdisk that could not be told at its start that its machine had been off.
+    PowerOff,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

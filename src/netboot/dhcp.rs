@@ -139,6 +139,9 @@ impl DhcpBackend for Live<'_> {
         proxy: bool,
     ) -> Result<BootFile, NoBoot> {
         let options = self.netboot.settings.boot_options(&self.snapshot, client.mac);
+        if client.mac.is_some_and(|mac| self.netboot.may_be_sought(&self.snapshot, mac)) {
+            return self.netboot.next_file(client, &options.loader, server);
+        }
         if proxy && client.mac.is_some_and(|mac| !self.netboot.records.may_boot(mac)) {
             return Err(NoBoot::NoGroup);
         }

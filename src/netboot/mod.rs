@@ -10,6 +10,7 @@ mod identify;
 mod ramdisk;
 mod scripts;
 mod strangers;
+mod unknown_machines;
 mod waiting;
 
 use std::sync::Arc;
@@ -21,6 +22,7 @@ pub use configs::Via;
 pub use dhcp::{DhcpBackend, Notice};
 pub use files::Contents;
 use firmware_boot::FirmwareBoots;
+use unknown_machines::OtherHosts;
 
 use crate::{
     assets::{Assets, Programs},
@@ -48,4 +50,5 @@ pub struct Netboot {
     pub settings: Arc<Settings>,
     pub timeline: Arc<Timeline>,
     pub firmware_boots: FirmwareBoots,
+    pub other_hosts: OtherHosts,
 }

@@ -65,6 +65,11 @@ impl Netboot {
         let subject = request.mac().map(|mac| MachineRef::of_mac(&snapshot, mac));
         let request = &self.records.with_whereabouts(&snapshot, subject.as_ref(), request);
         let first = self.records.decide_read_only(&snapshot, subject.as_ref(), request);
+        if let Some(script) =
+            self.script_to_identify(&snapshot, first.record.as_ref(), (request, flavour))
+        {
+            return script;
+        }
         if let Some(known @ (_, record)) = subject.as_ref().zip(first.record.as_ref())
             && (matches!(first.decision.action, Action::Refuse(_, Some(Cause::OtherAddress)))
                 || Reach::of_script(record, request, Timestamp::now()) == Reach::Nothing)

@@ -44,6 +44,9 @@ impl Job {
 
     /// Its events from now on.
     pub fn follow(&self) -> broadcast::Receiver<Event> {
-        self.operations.timeline.follow_macs(&self.hardware.macs)
+        match &self.hardware.macs[..] {
+            [] => self.operations.timeline.follow(&self.subject.name),
+            macs => self.operations.timeline.follow_macs(macs),
+        }
     }
 }

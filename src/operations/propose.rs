@@ -1,6 +1,6 @@
 //! Trying an order on paper. A dry run ends here, and a real one stores what this works out.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, net::IpAddr, time::Duration};
 
 use super::{Operations, watch::FIRST_REQUEST};
 use crate::{
@@ -11,7 +11,7 @@ use crate::{
     configs::RenderContext,
     host,
     identity::AgentSettings,
-    model::{DiskSelector, MachineAction, Outcome, PowerState, Stage, Timestamp},
+    model::{BmcInfo, DiskSelector, MachineAction, Outcome, PowerState, Stage, Timestamp},
     records::check_word,
     state::Tx,
 };
@@ -170,7 +170,8 @@ impl Operations {
     ) -> Result<(Approval, Stage)> {
         let (snapshot, now, machine) =
             (self.records.snapshot(), Timestamp::now(), (subject, record));
-        let (approval, expected) = match order.kind {
+        let sought = self.sought_bmc(subject, order.kind).await?;
+        let (mut approval, expected) = match order.kind {
             OperationKind::Boot => boot::approve_rescue(&snapshot, machine, &order.profile, now)?,
             OperationKind::Inspect => boot::approve_ramdisk(&snapshot, machine, None, now)?,
             OperationKind::Erase => {
@@ -180,6 +181,7 @@ impl Operations {
                 boot::approve_provision(&snapshot, self.settings.policy, machine, tx, now)
             })?,
         };
+        approval.sought = sought;
         let Some(plan) = expected else { return Ok((approval, Stage::Config)) };
         let request = self.records.likely_request(&snapshot, subject, &Default::default());
         let installs = plan.install;
@@ -204,6 +206,36 @@ impl Operations {
         let last =
             if ConfigKind::any_main(&context.profile) { Some(Stage::Config) } else { last_file() };
         Ok((approval, last.unwrap_or(Stage::Script)))
+    }
+
+    /// What a machine that has no MAC will be recognised by.
+    async fn sought_bmc(
+        &self,
+        subject: &MachineRef,
+        kind: OperationKind,
+    ) -> Result<Option<BmcInfo>> {
+        let Some(machine) = subject.declared.as_ref().filter(|it| it.macs.is_empty()) else {
+            return Ok(None);
+        };
+        if kind != OperationKind::Inspect {
+            return Err(Refusal::invalid(format!(
+                "its MACs are not known yet; run `rackboot machine inspect {} --wait` first",
+                subject.name
+            )));
+        }
+        let mac = match machine.bmc_mac() {
+            None => self.power.survey(subject).await?.bmc_mac,
+            declared => declared,
+        };
+        match (machine.bmc_ip().filter(IpAddr::is_ipv4), mac) {
+            (None, None) => Err(Refusal::invalid(
+                "its BMC tells no MAC and has no IPv4 address, so its host cannot be recognised; give the machine its MACs",
+            )),
+            (address, mac) => Ok(Some(BmcInfo {
+                address: address.map(|it| it.to_string()).unwrap_or_default(),
+                mac: mac.map(String::from).unwrap_or_default(),
+            })),
+        }
     }
 
     /// Finds what is wrong with an image before any power is cut, unless preparing it takes long. The

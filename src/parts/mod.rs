@@ -152,6 +152,7 @@ impl Parts {
             images: images.clone(),
             programs: Arc::new(Programs::new(binaries.clone())),
             firmware_boots: Default::default(),
+            other_hosts: Default::default(),
         });
         let consoles = Arc::new(Consoles {
             identity: identity.clone(),

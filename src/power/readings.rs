@@ -7,7 +7,7 @@ use tokio::time::{timeout, timeout_at};
 
 use super::Power;
 use crate::{
-    bmc::{Health, LogEvent, Manner},
+    bmc::{Health, LogEvent, Manner, Survey},
     boot::{MachineRef, Result},
     model::PowerState,
 };
@@ -30,6 +30,13 @@ impl Power {
         let state = bmc.power_state().await;
         bmc.close().await;
         Ok(state?)
+    }
+
+    pub async fn survey(&self, subject: &MachineRef) -> Result<Survey> {
+        let mut bmc = self.connect(subject, &self.bmc_of(subject)?, Manner::Leisurely).await?;
+        let survey = bmc.survey().await;
+        bmc.close().await;
+        Ok(survey?)
     }
 
     pub async fn health(&self, subject: &MachineRef, since: Duration) -> Result<Health> {

@@ -76,10 +76,11 @@ impl Server {
     }
 
     /// Says its last, which ends the operation.
-    pub fn finish(&self, report: &Report) -> anyhow::Result<()> {
-        self.tell(report)
-            .map(drop)
-            .or_else(|error| if error.is::<Stopped>() { Ok(()) } else { Err(error) })
+    pub fn finish(&self, report: &Report) -> anyhow::Result<Instruction> {
+        match self.tell(report) {
+            Err(error) if error.is::<Stopped>() => Ok(Instruction::Stop),
+            answer => answer,
+        }
     }
 
     pub fn config(&self, path: &str) -> anyhow::Result<Vec<u8>> {

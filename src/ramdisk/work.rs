@@ -73,7 +73,9 @@ impl Work<'_> {
             say("inspecting, and listening for switches");
             let found = inspect::machine();
             let hardware = Hardware { nics: inspect::nics(switches.finish()), ..found };
-            return server.finish(&Report::Inspected(hardware.into()));
+            let answer = server.finish(&Report::Inspected(hardware.into()))?;
+            self.restarts &= !matches!(answer, Instruction::PowerOff);
+            return Ok(());
         }
 
         match server
@@ -95,6 +97,6 @@ impl Work<'_> {
             }
             _ => bail!("the server is of another version; give the order again"),
         }
-        server.finish(&Report::Done(sysfs::storage().disks))
+        server.finish(&Report::Done(sysfs::storage().disks)).map(drop)
     }
 }

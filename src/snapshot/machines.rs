@@ -27,6 +27,7 @@ pub struct Machines {
     /// One host may hold the BMCs of any number of machines.
     by_bmc_ip: imbl::HashMap<IpAddr, imbl::OrdSet<String>>,
     by_bmc: BmcOwners,
+    without_macs: imbl::OrdSet<String>,
 }
 
 impl Machines {
@@ -36,6 +37,11 @@ impl Machines {
 
     pub fn iter(&self) -> impl Iterator<Item = &Arc<Machine>> {
         self.by_name.values()
+    }
+
+    /// Those that are known only by their BMCs.
+    pub fn without_macs(&self) -> impl Iterator<Item = &Arc<Machine>> {
+        self.without_macs.iter().filter_map(|name| self.get(name))
     }
 
     /// Every machine that declares this MAC. More than one is a fault.
@@ -129,6 +135,7 @@ impl Machines {
         if let Some(ip) = machine.bmc_ip() {
             self.by_bmc_ip.entry(ip).or_default().insert(machine.name.clone());
         }
+        self.without_macs.extend(machine.macs.is_empty().then(|| machine.name.clone()));
         self.by_bmc.insert(&machine);
         self.by_name.insert(machine.name.clone(), machine);
     }
@@ -146,6 +153,7 @@ impl Machines {
                 self.by_bmc_ip.remove(&ip);
             }
         }
+        self.without_macs.remove(name);
         self.by_bmc.remove(&machine);
     }
 }

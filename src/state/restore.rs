@@ -282,7 +282,8 @@ impl Tx<'_> {
             let blank = self.record_of(&Snapshot::default(), &subject, now)?;
             rows.push(self.apply_offline(&blank, MachineEvent::Seen, now)?.id());
         }
-        rows.extend(found.by_name.map(|stored| stored.id));
+        let by_name = found.by_name.map(|stored| stored.id).filter(|id| !rows.contains(id));
+        rows.extend(by_name);
         Ok(rows)
     }
 

@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 
 use super::{DiskChoice, EraseOrder, SecretAccess};
 use crate::{
-    model::{Group, Labels, MacAddr, Machine, Profile},
+    model::{BmcInfo, Group, Labels, MacAddr, Machine, Profile},
     snapshot::Snapshot,
 };
 
@@ -31,6 +31,9 @@ pub struct Approval {
     pub hardware: Option<OrderedHardware>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub erase: Option<EraseOrder>,
+    /// For the inspection of a machine with no MAC: the BMC that its host will find inside itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sought: Option<BmcInfo>,
 }
 
 /// Which server an order was meant for, since a later edit can give its record other MACs.

@@ -268,6 +268,7 @@ impl MachineState {
             (_, Some(_)) => Some("busy with an operation"),
             (Lifecycle::Failed, _) => Some("failed"),
             _ if self.locked => Some("locked"),
+            _ if self.macs.is_empty() => Some("with no MAC until an inspection"),
             _ => self.is_used().then_some("used and not erased since"),
         }
     }

@@ -7,7 +7,7 @@ use crate::{
         AgentBuild, AgentCaller, AgentRole, Allocation, Approved, Boot, ConfigKind, Decision,
         Invitation, MachineRecord, MachineState, Operation, Request, Step, TpmEvidence,
     },
-    model::{BootMode, ImageLayout, Outcome, Storage, Topic, ramdisk::Report},
+    model::{BootMode, Hardware, ImageLayout, Outcome, Storage, Topic, ramdisk::Report},
     token::Purpose,
 };
 
@@ -83,6 +83,11 @@ pub enum MachineEvent {
         report: Box<Report>,
         /// That of the operation's image, with a report of the disks.
         layout: Option<Box<ImageLayout>>,
+    },
+    /// A host has shown the BMC that an inspection sought, and the machine now has its MACs.
+    Identified {
+        operation: String,
+        hardware: Box<Hardware>,
     },
     /// An installer asks which of these to write.
     DisksOffered {

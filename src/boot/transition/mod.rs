@@ -58,6 +58,9 @@ pub fn apply(
         Ramdisk { boot, report, layout } => {
             ramdisk::report(&mut draft, &boot, *report, layout.as_deref())?
         }
+        Identified { operation, hardware } => {
+            ramdisk::identified(&mut draft, &operation, *hardware)?
+        }
         DisksOffered { boot, storage } => ramdisk::disks_offered(&mut draft, &boot, &storage)?,
         InstallerReported { boot, report } => boots::report(&mut draft, &boot, report)?,
         InstallResumed => boots::install_resumed(&mut draft),

@@ -240,6 +240,18 @@ fn note_contents(draft: &mut Draft, disks: Vec<PhysicalDisk>) {
     }
 }
 
+pub fn identified(draft: &mut Draft, operation: &str, hardware: Hardware) -> Result<(), Refusal> {
+    draft
+        .live_with_id(operation)
+        .filter(|live| live.approval.sought.is_some())
+        .ok_or_else(ended)?;
+    let macs = Vec::from_iter(draft.machine().macs.iter().map(ToString::to_string)).join(", ");
+    let said = format!("its BMC was found in the host that has {macs}, and its file now says so");
+    draft.note(Stage::Script, Outcome::Done, said);
+    inspected(draft, hardware);
+    Ok(())
+}
+
 fn inspected(draft: &mut Draft, hardware: Hardware) {
     let (at, restarts) = (draft.now, draft.live().is_some_and(|live| live.work.was_running));
     let machine = draft.machine();

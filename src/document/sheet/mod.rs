@@ -36,9 +36,12 @@ pub fn read(bytes: &[u8]) -> Result<Sheet, String> {
 }
 
 fn whole(machine: Machine) -> Result<Machine, String> {
-    match (machine.name.is_empty(), machine.macs.is_empty()) {
+    let has_bmc = machine.bmc.as_ref().is_some_and(|bmc| !bmc.address.is_empty());
+    match (machine.name.is_empty(), machine.macs.is_empty() && !has_bmc) {
         (true, _) => Err("it has no name; give it one, or remove the row".into()),
-        (_, true) => Err(format!("{:?} has no MAC; give it one, or remove the row", machine.name)),
+        (_, true) => {
+            Err(format!("{:?} has no MAC and no BMC; give it one, or remove the row", machine.name))
+        }
         _ => Ok(machine),
     }
 }

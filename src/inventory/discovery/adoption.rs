@@ -71,11 +71,6 @@ impl Inventory {
         search: &Search,
         caller: &Actor,
     ) -> Result<()> {
-        if machine.macs.is_empty() {
-            return Err(Refusal::invalid(
-                "it does not tell its host's MACs; add a MAC column to the sheet, or switch the machine on once and try again",
-            ));
-        }
         if self.records.snapshot().machines.get(&machine.name).is_some() {
             return Err(Refusal::invalid(format!(
                 "machine {:?} exists, with another BMC or none; correct the sheet's name, or that machine",

@@ -143,12 +143,8 @@ impl<'a> Visitor<'a> {
     async fn read_declared(&self, machine: &Arc<Machine>, found: &mut Found) -> Result<()> {
         let (subject, power) = (MachineRef::of_machine(machine), &self.inventory.power);
         (found.name, found.standing) = (Some(machine.name.clone()), Standing::Declared);
-        let config = power.bmc_of(&subject)?;
-        found.bmc.address.clone_from(&config.address);
-        let mut bmc = power.connect(&subject, &config, Manner::Leisurely).await?;
-        let survey = bmc.survey().await;
-        bmc.close().await;
-        found.survey = survey?;
+        found.bmc.address = power.bmc_of(&subject)?.address;
+        found.survey = power.survey(&subject).await?;
         Ok(())
     }
 

@@ -242,7 +242,13 @@ mod full {
     fn under_bios_it_finds_every_part_images_the_sata_disk_and_erases_both() {
         let mut tpm = Swtpm::new();
         let Some(site) = Site::new(Firmware::Bios, Some(&mut tpm), "") else { return };
+        // It begins as a machine that is known only by its BMC.
+        let file = fs::read_to_string(site.server.data.path("machines/node1.yaml")).unwrap();
+        site.server.data.write("machines/node1.yaml", file.split_once('\n').unwrap().1);
+        let macs = || site.server.machine("node1")["machine"]["macs"].clone();
+        wait_for("its MACs to go", PATIENCE, || (macs() == json!([])).then_some(()));
         let hardware = site.inspect();
+        assert_eq!(macs()[0], site.guest.mac);
         assert_fields(&hardware, json!({"cpus": 1, "memory_bytes": 512 << 20, "serial": "RACK-1"}));
         assert_fields(&hardware["firmware"], json!({"mode": "bios", "vendor": "SeaBIOS"}));
         assert_fields(

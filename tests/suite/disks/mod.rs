@@ -1,5 +1,6 @@
 //! Inspecting, selecting, imaging and erasing disks.
 
+mod bmc_only;
 mod erasing;
 mod guests;
 mod images;

@@ -34,7 +34,7 @@ impl Ramdisk {
     /// `None` if the script boots something else.
     pub fn of_script(server: SocketAddr, script: &str) -> Option<Self> {
         let url = script.split_once("rackboot.ramdisk=")?.1.split_whitespace().next()?;
-        Some(Self { server, ticket: url[url.find("/boot/")?..].into() })
+        Some(Self { server, ticket: url[url.find("/boot/").or(url.find("/unknown/"))?..].into() })
     }
 
     pub fn get(&self, path: &str) -> Reply {
