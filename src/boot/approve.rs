@@ -161,7 +161,12 @@ pub fn approve_ramdisk(
     let (mut approved, mut approval) =
         (plan.fix(snapshot, None), approval_for(snapshot, subject, now));
     if let Some((selectors, secure)) = erase {
-        let mut order = EraseOrder { secure, ..EraseOrder::default() };
+        let mut order = EraseOrder {
+            secure,
+            was_inspected: hardware.is_some(),
+            system: record.machine.system_disk.as_deref().cloned(),
+            ..EraseOrder::default()
+        };
         for selector in selectors {
             let mut choice = DiskChoice::by(Some(selector.clone()));
             choice.pin(hardware).map_err(Refusal::invalid)?;

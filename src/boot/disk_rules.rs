@@ -6,7 +6,7 @@ use super::{
     Approved, ConfigKind, DiskChoice, MachineRecord, Plan, Refusal, Request, select::label_sets,
 };
 use crate::{
-    model::Machine,
+    model::{Hardware, Machine},
     snapshot::{ProfileEntry, Snapshot},
 };
 
@@ -48,7 +48,10 @@ pub(super) fn fix_with_disk(
     if !at_boot && !needs_path {
         return Ok(approved);
     }
-    choice.pin(record.machine.hardware()).map_err(Refusal::invalid)?;
+    let is_installer = plan.profile.profile.rackboot.image.is_none();
+    let is_left_to_it = |known: &&Hardware| is_installer && choice.is_unlisted_path(&known.storage);
+    let hardware = record.machine.hardware().filter(|known| !is_left_to_it(known));
+    choice.pin(hardware).map_err(Refusal::invalid)?;
     if needs_path && choice.path(None).is_none() {
         return Err(Refusal::invalid(match &choice.pinned {
             Some(disk) => format!(

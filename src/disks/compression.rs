@@ -50,8 +50,3 @@ pub fn stream_decoder<R: BufRead>(source: R) -> io::Result<zstd::Decoder<'static
     decoder.window_log_max(STREAM_WINDOW)?;
     Ok(decoder)
 }
-
-/// Whether the ramdisk can take this as it is.
-pub fn is_streamable(source: impl BufRead) -> bool {
-    stream_decoder(source).and_then(|mut decoder| decoder.read_exact(&mut [0])).is_ok()
-}

@@ -17,6 +17,19 @@ fn places(Extent { start, end }: Extent) -> impl Iterator<Item = Extent> {
     copies.into_iter().filter(move |copy| copy.end <= end).chain(ends)
 }
 
+fn zero_and_check(device: &Device, places: &[Extent]) -> anyhow::Result<()> {
+    let zeroed = places.iter().try_for_each(|place| device.zero(place.clone()));
+    zeroed.and_then(|()| device.flush()).context("cannot write it")?;
+    for place in places {
+        for at in place.clone().step_by(ZEROS.len()) {
+            let length = ZEROS.len().min((place.end - at) as usize);
+            let bytes = device.read(at, length).context("cannot read it back")?;
+            ensure!(bytes == ZEROS[..length], "it still holds data near byte {at}; replace it");
+        }
+    }
+    Ok(())
+}
+
 /// Zeroes both ends of each partition and of the disk, and reads them back. A filesystem that kept its
 /// superblock would return with the next table that is like the last.
 pub fn erase_metadata(device: &Device, partitions: &[Extent]) -> anyhow::Result<()> {
@@ -26,19 +39,8 @@ pub fn erase_metadata(device: &Device, partitions: &[Extent]) -> anyhow::Result<
         all.extend(places(extent).map(|place| place.start.max(table)..place.end));
     }
     all.retain(|place| !place.is_empty());
-    let zero = |places: &[Extent]| {
-        places.iter().try_for_each(|place| device.zero(place.clone())).and_then(|()| device.flush())
-    };
-    zero(&all).context("cannot write it")?;
-    all.push(0..table);
-    zero(&all[all.len() - 1..]).context("cannot write it")?;
-    for place in all {
-        for at in place.clone().step_by(ZEROS.len()) {
-            let length = ZEROS.len().min((place.end - at) as usize);
-            let bytes = device.read(at, length).context("cannot read it back")?;
-            ensure!(bytes == ZEROS[..length], "it still holds data near byte {at}; replace it");
-        }
-    }
+    zero_and_check(device, &all)?;
+    zero_and_check(device, std::slice::from_ref(&(0..table)))?;
     device.reread_partitions().context("the kernel still uses its partitions")
 }
 

@@ -4,7 +4,7 @@ use std::io::{Cursor, Read, Write};
 
 use gptman::{GPT, GPTHeader, GPTPartitionEntry};
 
-use super::{Qcow2, listing, scan, table::Table};
+use super::{Device, Qcow2, listing, scan, table::Table};
 use crate::fuzz::Target;
 
 pub const TARGET: Target = Target { name: "images", run, seeds };
@@ -55,6 +55,10 @@ fn run(input: &[u8]) -> bool {
         }
         Err(_) => assert!(!layout.has_free_entry),
     }
+    let disk = tempfile::NamedTempFile::new().unwrap();
+    disk.as_file().set_len(64 << 20).unwrap();
+    drop(table.write_all_but_mbr(&Device::open(disk.path()).unwrap()));
+    assert_eq!(disk.as_file().metadata().unwrap().len(), 64 << 20);
     true
 }
 

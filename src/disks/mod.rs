@@ -18,7 +18,7 @@ mod table;
 mod tests;
 mod write;
 
-pub use compression::{Compression, is_streamable};
+pub use compression::{Compression, stream_decoder};
 pub use device::{Device, Extent};
 pub use erase::{Markers, erase_metadata};
 pub use layout::scan;

@@ -91,7 +91,8 @@ pub fn describe(
         rotational: is_set("queue/rotational"),
         bus,
         // Some kernels call every disk in a hot-swap bay removable.
-        removable: is_set("ro") || (is_set("removable") && bus != Bus::Sata),
+        removable: is_set("removable") && bus != Bus::Sata,
+        read_only: is_set("ro"),
         ..PhysicalDisk::default()
     })
 }

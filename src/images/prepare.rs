@@ -94,9 +94,11 @@ pub fn run(file: File, source: &ImageSource, cache: &Path) -> anyhow::Result<Pre
             "has the SHA-256 {found}, and its profile says {wanted}; fetch it again, or correct the profile"
         ),
     }
-    let prepared = if source.format == ImageFormat::Raw && disks::is_streamable(from_start(&file)?)
+    // Read as the ramdisk would, since any of its frames may need more memory than that has.
+    let as_it_is = || disks::scan(disks::stream_decoder(from_start(&file)?)?, |_| Ok(()));
+    let prepared = if source.format == ImageFormat::Raw
+        && let Ok(layout) = as_it_is()
     {
-        let layout = disks::scan(Compression::open(from_start(&file)?)?, |_| Ok(()))?;
         Prepared { stream: ImageStream { layout, sha256: wanted, length: of.1 }, copy: None, of }
     } else {
         let copy = cache.join(format!("{name}.zst"));

@@ -50,8 +50,9 @@ pub struct PhysicalDisk {
     pub sector_bytes: u32,
     pub rotational: bool,
     pub bus: Bus,
-    /// It is read-only, or its medium can be taken out.
+    /// Its medium can be taken out.
     pub removable: bool,
+    pub read_only: bool,
     /// Its links under `/dev/disk`, the most lasting first, and then its names by other cables.
     pub paths: Vec<String>,
     pub contents: Vec<Volume>,
@@ -73,7 +74,14 @@ pub struct Volume {
 impl PhysicalDisk {
     /// Whether it is part of this machine, and no other's.
     pub fn is_fixed(&self) -> bool {
-        !self.removable && !matches!(self.bus, Bus::Usb | Bus::FibreChannel | Bus::Network)
+        !self.removable
+            && !self.read_only
+            && !matches!(self.bus, Bus::Usb | Bus::FibreChannel | Bus::Network)
+    }
+
+    /// A drive that would be fixed, and takes no writes, as a worn SSD does not.
+    pub fn is_write_protected(&self) -> bool {
+        self.read_only && !self.removable && matches!(self.bus, Bus::Nvme | Bus::Sata | Bus::Scsi)
     }
 
     pub fn cluster_filesystem(&self) -> Option<&str> {
@@ -138,6 +146,7 @@ impl fmt::Display for PhysicalDisk {
         }
         match self.is_fixed() {
             true => write!(f, ")"),
+            false if self.read_only => write!(f, ", read-only)"),
             false => write!(f, ", {}, not fixed)", self.bus.name()),
         }
     }

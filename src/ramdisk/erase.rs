@@ -97,6 +97,8 @@ fn erase(Erasure { disk, method }: &Erasure) -> anyhow::Result<()> {
     let (device, partitions) = open_again(disk)?;
     if *method != EraseMethod::Metadata {
         firmware::recover(&device, *method)?;
+        // A marker overwrites the table. If the firmware then failed, no later erase would find the partitions.
+        erase_metadata(&device, &partitions)?;
         let markers = Markers::write(&device)?;
         firmware::erase(&device, *method)?;
         markers.check_gone(&device)?;

@@ -82,16 +82,18 @@ pub fn write(
         server.tell(&Report::Ready)?;
         written.commit().map(|()| partitions)
     })?;
-    device.reread_partitions().context("the kernel does not take its partition table")?;
-    let Some(esp) = partitions.iter().find(|partition| partition.is_esp && uefi::is_in_use())
-    else {
-        return Ok(());
+    // The disk is whole now, and its firmware may well find it unaided.
+    let add_entry = || {
+        device.reread_partitions().context("the kernel does not take its partition table")?;
+        let mut esps = partitions.iter().filter(|partition| partition.is_esp && uefi::is_in_use());
+        esps.next().map_or(Ok(()), |esp| {
+            let loader = uefi::find_loader(device.view(esp.extent.clone()))?;
+            uefi::add_entry(esp, disk.sector_bytes.into(), &loader)
+        })
     };
-    let loader = uefi::find_loader(device.view(esp.extent.clone()))?;
-    if let Err(error) = uefi::add_entry(esp, disk.sector_bytes.into(), &loader) {
-        server.tell(&Report::Progress(format!(
-            "relying on the firmware to find {loader}, since {error:#}"
-        )))?;
+    if let Err(error) = add_entry() {
+        let words = format!("relying on the firmware to find its loader, since {error:#}");
+        server.tell(&Report::Progress(words))?;
     }
     Ok(())
 }

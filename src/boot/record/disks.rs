@@ -82,6 +82,14 @@ impl DiskChoice {
         Ok(())
     }
 
+    /// Whether it is a path that none of these disks has. That may name an array or a multipath
+    /// device, or be a kind of link that only an installer's udev makes.
+    pub fn is_unlisted_path(&self, storage: &Storage) -> bool {
+        let path = self.selector.as_ref().filter(|selector| selector.lone_path().is_some());
+        self.pinned.is_none()
+            && path.is_some_and(|path| !storage.disks.iter().any(|disk| path.matches(disk)))
+    }
+
     /// What templates get as `rackboot.disk`, if it is known.
     pub fn path(&self, hardware: Option<&Hardware>) -> Option<String> {
         if let Some(path) = self.selector.as_ref().and_then(DiskSelector::lone_path) {
@@ -138,32 +146,55 @@ pub struct EraseOrder {
     pub disks: Vec<DiskChoice>,
     /// The fixed disks of the last inspection.
     pub expected: Vec<PhysicalDisk>,
+    pub was_inspected: bool,
+    /// The disk that the machine was installed on, if that is known.
+    pub system: Option<PhysicalDisk>,
 }
 
 impl EraseOrder {
     /// The disks to erase, and whether they are all that the machine has or had.
     pub fn choose(&self, storage: &Storage) -> Result<(Vec<PhysicalDisk>, bool), String> {
-        let fixed = Vec::from_iter(storage.disks.iter().filter(|disk| disk.is_fixed()));
-        let is_among = |disks: &[PhysicalDisk], disk| disks.iter().any(|own| own.is_same(disk));
-        let missing = self.expected.iter().find(|disk| !is_among(&storage.disks, *disk));
         if self.disks.is_empty() {
-            check_unnamed(storage, fixed.iter().copied())?;
-            return match missing {
-                Some(disk) => Err(format!(
-                    "the disk {disk} of its last inspection is missing; if it was taken out, run `rackboot machine inspect`"
-                )),
-                None => Ok((fixed.iter().map(|disk| disk.without_contents()).collect(), true)),
-            };
+            let fixed = storage.disks.iter().filter(|disk| disk.is_fixed());
+            check_unnamed(storage, fixed.clone())?;
+            let disks = Vec::from_iter(fixed.map(PhysicalDisk::without_contents));
+            return self.left_out(storage, &disks).map_or(Ok((disks, true)), Err);
         }
         let mut disks = Vec::<PhysicalDisk>::new();
         for choice in &self.disks {
             let disk = choice.choose(storage)?;
             disks.extend((!disks.contains(&disk)).then_some(disk));
         }
-        let is_all = fixed.iter().all(|disk| disks.iter().any(|own| own.name == disk.name))
-            && missing.is_none()
+        let mut fixed = storage.disks.iter().filter(|disk| disk.is_fixed());
+        let is_all = fixed.all(|disk| disks.iter().any(|own| own.name == disk.name))
+            && self.left_out(storage, &disks).is_none()
             && storage.without_driver.is_empty();
         Ok((disks, is_all))
+    }
+
+    /// Why data may be left on the machine once `chosen` are erased.
+    fn left_out(&self, storage: &Storage, chosen: &[PhysicalDisk]) -> Option<String> {
+        let is_among =
+            |disks: &[PhysicalDisk], disk: &PhysicalDisk| disks.iter().any(|own| own.is_same(disk));
+        if let Some(disk) = storage.disks.iter().find(|disk| disk.is_write_protected()) {
+            return Some(format!(
+                "the disk {disk} takes no writes, so it would keep its data; take it out, and run `rackboot machine inspect`"
+            ));
+        }
+        let expected = self.expected.iter().map(|disk| (disk, "of its last inspection"));
+        let mut known =
+            expected.chain(self.system.iter().map(|disk| (disk, "that it was installed on")));
+        match known.find(|(disk, _)| !is_among(chosen, disk)) {
+            Some((disk, which)) if is_among(&storage.disks, disk) => Some(format!(
+                "the disk {disk} {which} is not a fixed one; erase it first, with --disk"
+            )),
+            Some((disk, which)) => Some(format!(
+                "the disk {disk} {which} is missing; if it was taken out, run `rackboot machine inspect`"
+            )),
+            None => (chosen.is_empty() && !self.was_inspected).then(|| {
+                "no fixed disk was found; if it has none, run `rackboot machine inspect`".into()
+            }),
+        }
     }
 
     pub fn describe(&self) -> String {

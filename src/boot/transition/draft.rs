@@ -168,6 +168,11 @@ impl Draft {
     /// The disk holds a whole system, which ends the install that is under way.
     pub fn installed(&mut self, reason: &str) {
         if self.is_installing() {
+            let disk = self.live().and_then(|live| {
+                let pinned = || live.approval.shown()?.choice.pinned.as_ref();
+                live.work.disks.first().or_else(pinned).cloned()
+            });
+            self.machine().system_disk = disk.map(Box::new);
             self.succeed(reason);
         }
         self.enter(Lifecycle::Installed, reason);

@@ -151,11 +151,7 @@ pub fn disks_offered(draft: &mut Draft, boot: &str, storage: &Storage) -> Result
         return Err(ended());
     }
     let choice = operation.approval.shown().map(|candidate| &candidate.choice);
-    // A path may name an array or a multipath device, which only the installer can check.
-    let is_unlisted = choice.filter(|choice| choice.pinned.is_none()).is_some_and(|choice| {
-        let path = choice.selector.as_ref().filter(|selector| selector.lone_path().is_some());
-        path.is_some_and(|path| !storage.disks.iter().any(|disk| path.matches(disk)))
-    });
+    let is_unlisted = choice.is_some_and(|choice| choice.is_unlisted_path(storage));
     match if is_unlisted { Ok(()) } else { choose(operation, storage, None) } {
         Ok(()) => {
             operation.work.has_begun = true;
@@ -195,6 +191,9 @@ fn begin(draft: &mut Draft) {
         machine.held =
             Some("only some of its disks were erased; run `rackboot machine provision`".into());
         draft.effect(Effect::WakeAgent);
+    } else if system.is_none() && draft.machine().lifecycle == Lifecycle::Installed {
+        let said = "it is not known which disk has its system, so it still counts as installed; if that is this disk, provision it";
+        draft.note(EventKind::Progress, Outcome::Warning, said);
     }
 }
 
@@ -258,6 +257,7 @@ fn inspected(draft: &mut Draft, hardware: Hardware) {
     let earlier = machine.hardware().map(|earlier| hardware.changes_since(earlier));
     let mut changes = earlier.clone().unwrap_or_default();
     changes.truncate(MOST_CHANGES);
+    machine.system_disk.take_if(|own| !hardware.storage.disks.iter().any(|disk| disk.is_same(own)));
     // Its restart may be a network boot, which nobody meant to install.
     let has_data = hardware.storage.disks.iter().any(|disk| !disk.contents.is_empty());
     if restarts && has_data && machine.lifecycle == Lifecycle::Discovered {

@@ -67,12 +67,40 @@ fn it_stops_if_it_may_not_see_every_disk_or_one_may_be_shared() {
     rack.inspect(1, three_disks());
     for (storage, words) in [
         (json!({"disks": one}), "serial=S1) of its last inspection is missing"),
+        (
+            json!({"disks": [one[0], with(three_disks()[1].clone(), json!({"read_only": true}))]}),
+            "serial=S1, read-only) takes no writes",
+        ),
         (json!({"disks": three_disks(), "without_driver": ["0000:3b:00.0"]}), "has no driver"),
         (json!({"disks": [three_disks()[0], three_disks()[1], shared]}), "holds vmfs"),
     ] {
         assert_eq!(rack.order("erase", 1, "--yes").find_in(storage), "stop");
         rack.assert_failed(1, &[words, "No disk was written"]);
     }
+}
+
+#[test]
+fn it_is_not_whole_without_the_disk_that_was_installed_on_or_with_no_disk_at_all() {
+    let rack = rack_of(1);
+    let erase = |disks: Value| rack.order("erase", 1, "--yes").find(disks);
+    assert_eq!(erase(json!([])), "stop");
+    rack.assert_failed(1, &["no fixed disk was found"]);
+
+    rack.inspect(1, three_disks());
+    rack.put_template("generic/installer", "wipe {{.rackboot.disk}}");
+    rack.run(&format!(
+        "machine add node01 --replace --mac {} -l system=install --disk serial=U1",
+        mac(1)
+    ))
+    .ok();
+    rack.install(1);
+    assert_eq!(erase(three_disks()), "stop");
+    rack.assert_failed(1, &["serial=U1", "installed on is not a fixed one", "--disk"]);
+    let without = json!([three_disks()[0], three_disks()[1]]);
+    assert_eq!(erase(without.clone()), "stop");
+    rack.assert_failed(1, &["serial=U1", "installed on is missing"]);
+    rack.inspect(1, without.clone());
+    assert_eq!(rack.order("erase", 1, "--yes").erase(without), ["N1", "S1"]);
 }
 
 #[test]

@@ -44,9 +44,14 @@ fn each_form_of_an_image_is_streamed_as_the_same_disk_and_only_once_it_may_be_wr
     let rack = imaging_rack(Plan::machines(1));
     let data = &rack.server().data;
     sh(data, "xz -k qcow2; gzip -k raw; zstd -q raw");
-    for (file, format) in
-        [("qcow2.xz", "qcow2"), ("raw.gz", "raw"), ("raw.zst", "raw"), ("raw", "raw")]
-    {
+    sh(data, "{ head -c 1M raw | zstd; tail -c +1048577 raw | zstd --long=30; } >wide.zst");
+    for (file, format) in [
+        ("qcow2.xz", "qcow2"),
+        ("raw.gz", "raw"),
+        ("raw.zst", "raw"),
+        ("raw", "raw"),
+        ("wide.zst", "raw"),
+    ] {
         use_image(&rack, image(data, file, format));
         let ramdisk = rack.order("provision", 1, "");
         let told = ramdisk.find(one_disk());

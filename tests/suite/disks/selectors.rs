@@ -121,3 +121,11 @@ fn a_choice_that_would_be_passed_over_in_silence_is_refused() {
     rack.assert_refused(provision, &["its disk is to be /dev/sdb", "does not read that"]);
     assert_eq!(rack.served(1), Served::Disk);
 }
+
+#[test]
+fn a_path_that_only_an_installer_knows_works_after_an_inspection_too() {
+    let (rack, path) = (asking_rack(), "/dev/disk/by-path/pci-0000:3b:00.0-sas-phy0-lun-0");
+    rack.put("groups/install", group("install", "install", path));
+    rack.inspect(1, three_disks());
+    assert_eq!(offer(&rack, &TWO), format!("disk {path}\n"));
+}
