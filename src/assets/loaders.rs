@@ -129,8 +129,8 @@ impl Assets {
         paths.iter().filter_map(|path| self.open(path).ok()).find(|it| it.1.is_file())
     }
 
-    /// Whether a file of the operator's plainly cannot run on this firmware.
-    pub fn is_for_other_firmware(&self, name: &str, firmware: Firmware) -> bool {
+    /// Whether a file of the operator's plainly cannot run on this firmware. `None` is neither BIOS nor UEFI.
+    pub fn is_for_other_firmware(&self, name: &str, firmware: Option<Firmware>) -> bool {
         let Ok((file, _)) = self.open(name) else { return false };
         let read = |at: u32| {
             let mut bytes = [0; 4];
@@ -140,10 +140,12 @@ impl Assets {
         let header = read(0).filter(|start| start.starts_with(b"MZ")).and_then(|_| read(0x3c));
         let header = header.map(u32::from_le_bytes).filter(|at| read(*at) == Some(*b"PE\0\0"));
         match header.and_then(|at| read(at.checked_add(4)?)) {
-            Some([low, high, ..]) => {
-                !firmware.machine_types().contains(&u16::from_le_bytes([low, high]))
+            Some([low, high, ..]) => !firmware
+                .map_or(&[][..], Firmware::machine_types)
+                .contains(&u16::from_le_bytes([low, high])),
+            None => {
+                firmware != Some(Firmware::Bios) && FOR_BIOS.iter().any(|end| name.ends_with(end))
             }
-            None => firmware != Firmware::Bios && FOR_BIOS.iter().any(|end| name.ends_with(end)),
         }
     }
 

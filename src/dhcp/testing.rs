@@ -69,6 +69,10 @@ impl Reservations for Catalog {
         false
     }
 
+    fn are_bonded(&self, _: [MacAddr; 2]) -> bool {
+        false
+    }
+
     fn is_declared(&self, mac: MacAddr) -> bool {
         self.machines.iter().any(|machine| machine.0 == mac)
     }

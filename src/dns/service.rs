@@ -1,15 +1,16 @@
 //! The listeners, and the task that keeps their zone current.
 
 use std::{
-    collections::HashSet,
+    collections::{HashMap, HashSet},
     io,
-    net::SocketAddr,
+    net::{IpAddr, SocketAddr},
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use arc_swap::ArcSwap;
 use hickory_proto::op::ResponseCode;
+use ipnet::IpNet;
 use parking_lot::Mutex;
 use tokio::{net::TcpStream, task::JoinSet, time::timeout};
 
@@ -22,7 +23,7 @@ use crate::{
     boot::{self, MachineRef, Request},
     leases::Leases,
     metrics::Metrics,
-    model::{Timestamp, network::LeaseState},
+    model::{MacAddr, Timestamp, network::LeaseState},
     presence::Presence,
     records::Records,
     settings::Settings,
@@ -71,6 +72,27 @@ fn listings(snapshot: &Snapshot) -> Vec<Listing> {
     listings
 }
 
+/// Firmware does not give its lease back, so of a machine's leases in one subnet the latest counts.
+fn stale_addresses(
+    snapshot: &Snapshot,
+    leases: &[(MacAddr, IpAddr, Timestamp)],
+    subnets: &[IpNet],
+) -> HashSet<IpAddr> {
+    let (mut stale, mut latest) = (HashSet::new(), HashMap::new());
+    for &(mac, address, expires) in leases {
+        let Some(machine) = snapshot.machines.by_mac(mac) else {
+            stale.extend(snapshot.machines.claiming_ip(address).first().map(|_| address));
+            continue;
+        };
+        let subnet = subnets.iter().position(|subnet| subnet.contains(&address));
+        let own = (expires, address);
+        let other = *latest.entry((&machine.name, subnet)).or_insert(own);
+        latest.insert((&machine.name, subnet), own.max(other));
+        stale.extend((own != other).then_some(own.min(other).1));
+    }
+    stale
+}
+
 impl Service {
     /// `domain` is in lower case, with no final dot. It has no names until [`Self::refresh`].
     pub fn new(domain: String, forward_to: Vec<SocketAddr>, parts: ServiceParts) -> Arc<Self> {
@@ -93,14 +115,15 @@ impl Service {
             (*listed, *known) = (listings(&snapshot), None);
             *built_from = snapshot.clone();
         }
-        let mut leases = self.parts.leases.with_table(|table| {
+        let running = self.parts.leases.with_table(|table| {
             let running = table
                 .iter()
                 .filter(|lease| lease.state == LeaseState::Bound && lease.expires > now);
-            Vec::from_iter(running.filter_map(|lease| Some((lease.mac?, lease.address))))
+            Vec::from_iter(
+                running.filter_map(|lease| Some((lease.mac?, lease.address, lease.expires))),
+            )
         });
-        leases.retain(|(mac, _)| snapshot.machines.by_mac(*mac).is_some());
-        let subnets = self
+        let subnets: Vec<_> = self
             .parts
             .settings
             .network
@@ -109,7 +132,11 @@ impl Service {
             .iter()
             .map(|subnet| subnet.network)
             .collect();
-        let facts = Facts { site, subnets, leases, online: self.online(&snapshot, listed) };
+        let stale = stale_addresses(&snapshot, &running, &subnets);
+        let declared =
+            running.into_iter().filter(|(mac, ..)| snapshot.machines.by_mac(*mac).is_some());
+        let leases = declared.map(|(mac, address, _)| (mac, address)).collect();
+        let facts = Facts { site, subnets, leases, stale, online: self.online(&snapshot, listed) };
         if known.as_ref() == Some(&facts) {
             return;
         }

@@ -41,6 +41,7 @@ pub fn zone(online: &[&str]) -> Zone {
         site: Site { addresses: vec![[10, 77, 0, 1].into()], networks: Vec::new() },
         subnets: ["10.77.0.0/24", "fd77::/64"].map(|subnet| subnet.parse().unwrap()).into(),
         leases: vec![(MacAddr([2, 0, 0, 0, 0, 2]), [10, 77, 0, 102].into())],
+        stale: Default::default(),
         online: online.iter().map(ToString::to_string).collect(),
     };
     Zone::new("lab.example", &snapshot, &listings, &facts, 1)

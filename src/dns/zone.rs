@@ -34,6 +34,8 @@ pub struct Facts {
     pub subnets: Vec<IpNet>,
     /// The running leases of declared machines.
     pub leases: Vec<(MacAddr, IpAddr)>,
+    /// No name leads to these: a machine's earlier leases, and reservations that other hosts hold.
+    pub stale: HashSet<IpAddr>,
     /// The machines whose agents are in touch, of those that a group's name lists.
     pub online: HashSet<String>,
 }
@@ -56,15 +58,19 @@ pub struct Zone {
 }
 
 /// What its name leads to: where its installed system is.
-fn addresses_of(machine: &Machine, leased: &[IpAddr]) -> Vec<IpAddr> {
+fn addresses_of(machine: &Machine, leased: &[IpAddr], stale: &HashSet<IpAddr>) -> Vec<IpAddr> {
     let of_family = |ipv4: bool| {
         let is_of_family = |address: &IpAddr| address.is_ipv4() == ipv4;
         let fixed = Vec::from_iter(machine.static_addresses().filter(is_of_family));
         let reserved = machine.reservation(ipv4);
-        let by_dhcp = match reserved {
-            Some(address) => vec![address],
-            None => leased.iter().copied().filter(is_of_family).collect(),
-        };
+        let mut by_dhcp = Vec::from_iter(leased.iter().copied().filter(is_of_family));
+        match reserved {
+            Some(own) if by_dhcp.contains(&own) || fixed.contains(&own) => by_dhcp = vec![own],
+            _ => {
+                by_dhcp.extend(reserved.filter(|_| by_dhcp.is_empty()));
+                by_dhcp.retain(|address| !stale.contains(address));
+            }
+        }
         let keeps_it = machine.network.as_ref().is_none_or(|network| {
             network.uses_dhcp(ipv4) || reserved.is_some_and(|address| fixed.contains(&address))
         });
@@ -109,7 +115,9 @@ impl Zone {
         for machine in snapshot.machines.iter() {
             let (name, leased) = (&machine.name, leased(machine));
             let owner = format_args!("machine {name:?}");
-            if let Some(name) = zone.publish(domain, name, addresses_of(machine, &leased), owner) {
+            if let Some(name) =
+                zone.publish(domain, name, addresses_of(machine, &leased, &facts.stale), owner)
+            {
                 zone.hosts.extend(leased.into_iter().map(|address| (address, name.clone())));
                 let declared = machine.addresses().collect::<Vec<_>>();
                 zone.name_hosts(&declared, &name);
@@ -130,8 +138,10 @@ impl Zone {
             groups.entry(name.to_ascii_lowercase()).or_default();
         }
         for (name, machine) in listings {
-            let member =
-                (facts.online.contains(&machine.name), addresses_of(machine, &leased(machine)));
+            let member = (
+                facts.online.contains(&machine.name),
+                addresses_of(machine, &leased(machine), &facts.stale),
+            );
             groups.entry(name.to_ascii_lowercase()).or_default().push(member);
         }
         for (name, mut members) in groups {

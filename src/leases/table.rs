@@ -33,6 +33,8 @@ pub trait Reservations {
     fn is_declared(&self, mac: MacAddr) -> bool;
     /// Whether it is the address of a BMC whose MAC the catalog does not give.
     fn is_of_unnamed_bmc(&self, address: IpAddr) -> bool;
+    /// Whether two cards are in one bond, and so never both have an address.
+    fn are_bonded(&self, cards: [MacAddr; 2]) -> bool;
 }
 
 /// A client, and where it is asking from.
@@ -91,18 +93,19 @@ impl<'a> Claim<'a> {
         self.mac.is_some_and(|mac| self.reservations.is_declared(mac))
     }
 
-    /// Each stage of a boot is another DHCPv6 client, and takes the card's reservation from the one
-    /// before. A second association of one system is not a stage.
+    /// Whether it takes its reservation over from a lease. A bond does from the card that booted. So
+    /// does each stage of a boot, as another DHCPv6 client, but not one system's second association.
     fn inherits(&self, lease: &Lease) -> bool {
-        let (ClientId::Association(new), ClientId::Association(old)) =
-            (&self.client, &lease.client)
-        else {
-            return false;
+        let is_successor = match (self.mac.zip(lease.mac), &self.client, &lease.client) {
+            (Some((new, old)), ..) if new != old => self.reservations.are_bonded([new, old]),
+            (Some(_), ClientId::Association(new), ClientId::Association(old)) => {
+                let [new, old] = [new, old].map(|id| id.split_last_chunk::<4>().map(|it| it.0));
+                self.is_firmware || new != old
+            }
+            _ => false,
         };
-        let [new, old] = [new, old].map(|id| id.split_last_chunk::<4>().map(|(duid, _)| duid));
-        lease.mac == self.mac
+        is_successor
             && lease.state != LeaseState::Declined
-            && (self.is_firmware || new != old)
             && self.reservation().is_some_and(|reserved| reserved.address == lease.address)
     }
 
@@ -452,7 +455,8 @@ impl LeaseTable {
 
     /// A BMC is often declared at the address that it has leased. To move it would cut us off from it.
     fn kept_by_bmc<'a>(&self, claim: &Claim<'a>, address: IpAddr) -> Option<Grant<'a>> {
-        let is_kept = self.held(&claim.client, address).is_some()
+        let lease = self.held(&claim.client, address);
+        let is_kept = lease.is_some_and(|lease| lease.state == LeaseState::Bound)
             && !claim.is_declared()
             && claim.reservations.is_of_unnamed_bmc(address);
         claim.on_link(address).filter(|grant| is_kept && grant.subnet.pools(address))
@@ -617,6 +621,10 @@ mod tests {
         }
 
         fn is_of_unnamed_bmc(&self, _: IpAddr) -> bool {
+            false
+        }
+
+        fn are_bonded(&self, _: [MacAddr; 2]) -> bool {
             false
         }
     }

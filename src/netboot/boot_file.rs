@@ -80,8 +80,10 @@ impl Netboot {
         {
             return Err(NoBoot::Broken(fault));
         }
+        // U-Boot can run a UEFI program, so a machine's own label is believed where we cannot judge.
+        let firmware = client.architecture.firmware();
         if let Loader::File(path) = loader
-            && let Some(firmware) = client.architecture.firmware()
+            && (firmware.is_some() || *loader == self.settings.network.load().boot.loader)
             && self.assets.is_for_other_firmware(path, firmware)
         {
             return Err(NoBoot::Broken(format!(

@@ -115,6 +115,11 @@ impl Reservations for Live<'_> {
             && machines.claiming_ip(address).is_empty()
     }
 
+    fn are_bonded(&self, cards: [MacAddr; 2]) -> bool {
+        let machine = self.snapshot.machines.by_mac(cards[0]);
+        machine.and_then(|it| it.network.as_ref()).is_some_and(|network| network.bonds_both(cards))
+    }
+
     fn is_declared(&self, mac: MacAddr) -> bool {
         let machines = &self.snapshot.machines;
         machines.by_mac(mac).is_some() || !machines.claiming_bmc_mac(mac).is_empty()

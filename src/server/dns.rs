@@ -104,6 +104,13 @@ impl Places {
         if let Some(own) = self.address.map(|own| own.ip()).filter(|ip| !ip.is_unspecified()) {
             networks.extend(host_networks().into_iter().filter(|network| network.addr() == own));
             addresses = vec![own];
+        } else if self.interfaces.is_empty() {
+            let is_outward = |network: &IpNet| match network.addr() {
+                IpAddr::V4(own) => !own.is_loopback(),
+                IpAddr::V6(own) => !own.is_loopback() && !own.is_unicast_link_local(),
+            };
+            networks = host_networks().into_iter().filter(is_outward).collect();
+            addresses = networks.iter().map(IpNet::addr).collect();
         }
         let on_each = || addresses.iter().map(|ip| SocketAddr::new(*ip, PORT)).collect();
         (self.address.map_or_else(on_each, |own| vec![own]), Site { addresses, networks })

@@ -369,6 +369,14 @@ impl Interfaces {
         device.check_addressing()
     }
 
+    pub fn bonds_both(&self, cards: [MacAddr; 2]) -> bool {
+        self.bonds.values().any(|bond| {
+            let members = bond.interfaces.iter().filter_map(|name| self.ethernets.get(name)?.card);
+            let macs = Vec::from_iter(members.map(|card| card.macaddress).chain(bond.macaddress));
+            cards.iter().all(|card| macs.contains(card))
+        })
+    }
+
     /// With each default spelt out, so that every system does the same. It must have been checked.
     pub fn explicit(&self) -> Self {
         let mut all = Self { version: Some(2), ..self.clone() };

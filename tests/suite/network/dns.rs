@@ -171,6 +171,39 @@ fn dhcp_hands_it_out_a_name_follows_its_lease_and_only_our_subnets_are_forwarded
 }
 
 #[test]
+fn a_name_leads_to_neither_a_strangers_lease_nor_one_that_firmware_left() {
+    let Some(rack) = Rack::for_sockets(&["dig"]) else { return };
+    let subnets = "[{network: 10.77.0.0/24, ranges: [10.77.0.50-10.77.0.59]}]";
+    let server = serve(&rack, subnets, NODE, &["--dns-domain=lab.example"]);
+    let asker = Asker::new(&rack, 68);
+    let leads_to = |name: &str, wanted: &str| {
+        let (question, at) =
+            (format!("+short {name}.lab.example"), "10.77.0.1:53".parse().unwrap());
+        until(&format!("{name} at {wanted:?}"), || {
+            dig_with(rack.command_on("asker", "dig"), at, &question).trim() == wanted
+        });
+    };
+    asker.lease(2, &[]);
+    leads_to("node1", "10.77.0.50");
+    asker.lease(1, &[]);
+    leads_to("node1", "10.77.0.51");
+
+    assert_eq!(asker.lease(9, &[]).yiaddr().to_string(), "10.77.0.52");
+    server.cli(&["machine", "add", "node3", "--mac=02:00:00:00:00:03", "--ip=10.77.0.52"]).ok();
+    asker.lease(3, &[]);
+    leads_to("node3", "10.77.0.53");
+}
+
+#[test]
+fn on_every_address_with_no_dhcp_it_knows_its_own() {
+    let Some(rack) = Rack::for_sockets(&["dig"]) else { return };
+    let _server =
+        rack.serve(&Data::with(&[]), &["--dns-domain=lab.example", "--dns-address=0.0.0.0:53"]);
+    let at = "10.77.0.1:53".parse().unwrap();
+    assert_has(&dig_with(rack.command("dig"), at, "+short rackboot.lab.example"), &["10.77.0.1\n"]);
+}
+
+#[test]
 fn flags_that_could_not_work_stop_the_server() {
     for (flags, words) in [
         ("--dns-forward=192.0.2.53", "pass --dns-domain"),

@@ -147,6 +147,64 @@ fn a_machine_gets_its_address_on_its_second_card_and_its_bmc_gets_its_own() {
 }
 
 #[test]
+fn a_bond_takes_its_reservation_over_from_the_card_that_booted() {
+    let machine = "ip: 10.77.0.11
+network:
+  ethernets:
+    a: {match: {macaddress: '02:00:00:00:00:01'}}
+    b: {match: {macaddress: '02:00:00:00:00:02'}}
+  bonds: {bond0: {interfaces: [a, b], dhcp4: true}}";
+    let line = "dhcp-host=02:00:00:00:00:01,02:00:00:00:00:02,10.77.0.11";
+    with_each(
+        (ONE_ADDRESS, machine),
+        &["no-ping", ONE_ADDRESS_LINE, line],
+        |_| {},
+        |rack, _| {
+            let asker = Asker::new(rack, 68);
+            assert_eq!([2, 1].map(|card| asker.lease(card, &[]).yiaddr().octets()[3]), [11, 11]);
+        },
+    );
+}
+
+#[test]
+fn a_bmcs_address_is_skipped_though_its_mac_is_not_known() {
+    let subnets = "[{network: 10.77.0.0/24, ranges: [10.77.0.50-10.77.0.51]}]";
+    let machine = "bmc: {address: 'ipmi://10.77.0.50', username: a}";
+    // dnsmasq must be given some name for it.
+    let lines = ["no-ping", "dhcp-range=10.77.0.50,10.77.0.51", "dhcp-host=node1-bmc,10.77.0.50"];
+    with_each(
+        (subnets, machine),
+        &lines,
+        |_| {},
+        |rack, _| {
+            assert_eq!(Asker::new(rack, 68).lease(9, &[]).yiaddr().octets()[3], 51);
+        },
+    );
+}
+
+#[test]
+fn a_bmc_keeps_the_address_that_it_has_leased_and_an_offer_is_no_lease() {
+    let Some(rack) = Rack::for_sockets(&[]) else { return };
+    let subnets = "[{network: 10.77.0.0/24, ranges: [10.77.0.50-10.77.0.59]}]";
+    let (server, asker) = (serve(&rack, subnets, NODE, &[]), Asker::new(&rack, 68));
+    for (card, reply) in [(8, asker.lease(8, &[])), (9, asker.discover(9, &[]))] {
+        let add = format!("machine add m{card} --bmc {} --bmc-username a", reply.yiaddr());
+        server.cli(&Vec::from_iter(add.split(' '))).ok();
+    }
+    assert_eq!([8, 9].map(|card| asker.lease(card, &[]).yiaddr().octets()[3]), [50, 52]);
+}
+
+#[test]
+fn the_servers_own_file_goes_to_no_firmware_that_cannot_run_it() {
+    let Some(rack) = Rack::for_sockets(&[]) else { return };
+    let _server = serve(&rack, ONE_ADDRESS, NODE, &["--loader=file:loaders/undionly.kpxe"]);
+    let asker = Asker::new(&rack, 68);
+    let is_offered =
+        |code| asker.discover(1, &boot_client(code)).fname().is_some_and(|it| it[0] != 0);
+    assert_eq!([0, 7, 2, 14, 22, 41].map(is_offered), [true, false, false, false, false, false]);
+}
+
+#[test]
 fn option_66_reaches_a_boot_client() {
     let subnets = ONE_ADDRESS.replace('}', ", options: [{code: 66, text: files.lab}]}");
     let lines =
