@@ -238,7 +238,7 @@ impl Watcher {
                 let (now, target) = (Timestamp::now(), key.to_string());
                 edits.push(AuditEntry::new(
                     now,
-                    "the data directory",
+                    AuditEntry::DATA_DIRECTORY,
                     action,
                     &target,
                     AuditResult::Done,

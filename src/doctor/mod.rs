@@ -93,7 +93,7 @@ impl Doctor {
             return Some(Finding::error("state", fault));
         }
         if store.dir().join("rackboot.db.schema-1").exists() {
-            let advice = "holds the server's keys in the clear, from before the upgrade; delete it once you will not go back";
+            let advice = "holds the server's keys in the clear, from before the upgrade; the server deletes it after a week, or you can once you will not go back";
             return Some(Finding::warning(
                 "state",
                 format!("{}/*.schema-1 {advice}", store.dir().display()),

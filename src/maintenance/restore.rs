@@ -2,7 +2,7 @@
 
 use super::{
     archive::{CATALOG, KEY_FILES, SEALED_FILES, STATE, parent_of, unseal_files},
-    directories::{Directories, secret_key_path},
+    directories::{Directories, Served, secret_key_path},
 };
 use crate::{
     catalog::{Catalog, Kind, intended_kind},
@@ -22,7 +22,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-const KEYS_LOST: &str = "the keys are the backup's. If you had replaced one since, run `rackboot token rotate-key`, `rackboot token rotate-key --tickets --now` or `rackboot secret rotate-key` again";
+const KEYS_LOST: &str = "the keys and BMC passwords are the backup's. If you had replaced a key since, run `rackboot token rotate-key`, `rackboot token rotate-key --tickets --now` or `rackboot secret rotate-key` again. If you had changed a BMC's password, store it again with `rackboot machine import`";
 const KEY_MISSING: &str =
     "no secret key here opens this backup, so the server will not start until it has that key";
 
@@ -82,13 +82,14 @@ impl Keyring {
         if place < self.on_host {
             drop(fs::remove_file(self.unpacked.join(SECRET_KEY_FILE)));
         }
+        let has_passwords = tx.take_bmc_passwords_of(later)?;
         let has_keys = tx.take_keys_of(later)?;
         if has_keys {
             drop(fs::remove_file(self.unpacked.join(AUTHORITY_FILE)));
         } else if let Some(pem) = AuthorityFile::new(&self.unpacked, from).read()? {
             AuthorityFile::new(&self.unpacked, to).write(&pem, IfThere::Replace)?;
         }
-        Ok(has_keys)
+        Ok(has_keys && has_passwords)
     }
 
     /// Returns whether the catalog is whole.
@@ -117,7 +118,17 @@ pub struct Restored {
 }
 
 impl Restore {
-    pub async fn run(&self, Directories { data, state }: Directories) -> anyhow::Result<Restored> {
+    pub async fn run(&self, directories: Directories) -> anyhow::Result<Restored> {
+        let served = Served::data_path(&directories).ok().flatten();
+        let Directories { data, state } = directories;
+        if let Some(own) = served.filter(|own| own.canonicalize().ok() != data.canonicalize().ok())
+        {
+            bail!(
+                "the catalog of the state in {} is in {own}; pass --data-path {own}, or restore to a new state directory",
+                state.display(),
+                own = own.display()
+            );
+        }
         fs::create_dir_all(&data).with_context(|| format!("cannot create {}", data.display()))?;
         let owner = fs::metadata(&state).or(fs::metadata(&data))?.uid();
         ensure!(

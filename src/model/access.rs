@@ -126,6 +126,8 @@ impl AuditResult {
 impl AuditEntry {
     /// The one action that a read-only caller can take.
     pub const SIGN_IN: &str = "make a sign-in link";
+    /// Stands for whoever edited a file by hand.
+    pub const DATA_DIRECTORY: &str = "the data directory";
     const FIELD_CHARS: usize = 1000;
 
     pub fn new(at: Timestamp, who: &str, action: &str, target: &str, result: AuditResult) -> Self {

@@ -2,7 +2,7 @@ use std::{net::IpAddr, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{BmcAddress, BmcScheme, MacAddr, Sensitive};
+use super::{BmcAddress, BmcScheme, IPMI_PORT, MacAddr, Sensitive};
 
 /// How to reach a machine's management controller.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -79,7 +79,9 @@ impl BmcConfig {
         let port = (port != scheme.default_port()).then(|| format!(" port {port}"));
         let clear =
             if scheme == (BmcScheme::Redfish { tls: false }) { " over plain HTTP" } else { "" };
-        format!("{}{}{clear}", host.to_ascii_lowercase(), port.unwrap_or_default())
+        let ipmi = self.ipmi_port.filter(|port| *port != IPMI_PORT && scheme != BmcScheme::Ipmi);
+        let ipmi = ipmi.map(|port| format!(" with IPMI on port {port}")).unwrap_or_default();
+        format!("{}{}{clear}{ipmi}", host.to_ascii_lowercase(), port.unwrap_or_default())
     }
 
     /// The keys that name a file on the server.

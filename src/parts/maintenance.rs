@@ -39,6 +39,7 @@ impl Parts {
                 }
                 _ = seldom.tick() => {
                     self.presence.trim();
+                    self.state.store().iter().for_each(|store| store.drop_old_copies());
                     self.probe_state().await;
                     let catalog = self.catalog.clone();
                     tokio::spawn(async move { catalog.blocking(|catalog| Ok(catalog.drift())).await });

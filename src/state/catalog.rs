@@ -1,7 +1,10 @@
 //! The catalog that replicas share. With the embedded database, it is the data directory instead.
 
 use super::{ChangeNotification, Result, Tx, params::Param};
-use crate::{model::Timestamp, render::LocalFile};
+use crate::{
+    model::{AuditEntry, Timestamp},
+    render::LocalFile,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CatalogRow {
@@ -31,8 +34,8 @@ impl Tx<'_> {
     pub fn moved_groups(&self) -> Result<Vec<String>> {
         let sql = "SELECT key FROM catalog WHERE revision = 1 AND key LIKE 'groups/%' \
                    AND EXISTS (SELECT 1 FROM audit WHERE action = 'move') \
-                   AND key NOT IN (SELECT target FROM audit WHERE action = 'put' AND result = 'done')";
-        self.rows(sql, (), |row| row.get(0))
+                   AND key NOT IN (SELECT target FROM audit WHERE action = 'put' AND result = 'done' AND who != ?)";
+        self.rows(sql, [AuditEntry::DATA_DIRECTORY], |row| row.get(0))
     }
 
     /// `None` if it is deleted.

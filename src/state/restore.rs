@@ -4,7 +4,9 @@ use std::collections::{HashMap, HashSet};
 
 use rusqlite::types::Value;
 
-use super::{ChangeNotification, Owner, Result, Tx, machines::machine, transfer::Rows};
+use super::{
+    ChangeNotification, Owner, Result, StoredSecret, Tx, machines::machine, transfer::Rows,
+};
 use crate::{
     boot::{Allocation, Lifecycle, MachineEvent, MachineRecord, MachineRef, MachineState},
     host,
@@ -97,7 +99,31 @@ impl Tx<'_> {
 
     /// The same for a database that has lost writes, of which a replica has a copy.
     pub(super) fn go_on_from_copy(&self, copy: &Tx<'_>, now: Timestamp) -> Result<()> {
-        self.go_on(copy, Relation::Copy, WENT_BACK, now).map(drop)
+        self.go_on(copy, Relation::Copy, WENT_BACK, now)?;
+        self.take_bmc_passwords_of(copy).map(drop)
+    }
+
+    /// A BMC does not go back with the state, so it needs the password that was stored for it last.
+    /// The same secret key must seal both states. Returns whether they could be read.
+    pub fn take_bmc_passwords_of(&self, later: &Tx<'_>) -> Result<bool> {
+        let mut own = self.secrets()?;
+        own.retain(|secret| matches!(secret.owner, Owner::Bmc(_)));
+        for own in own.chunk_by(|one, next| one.owner == next.owner) {
+            let Ok(theirs) = later.secrets_of(&own[0].owner) else { return Ok(false) };
+            let latest = |all: &[StoredSecret]| {
+                let latest = all.iter().max_by_key(|secret| secret.changed)?;
+                Some((latest.changed, latest.restart.clone()))
+            };
+            // The catalog goes back too, and may name another BMC.
+            let is_newer = latest(own).zip(latest(&theirs)).is_some_and(|(own, theirs)| {
+                theirs.0 > own.0 && (own.1.is_empty() || own.1 == theirs.1)
+            });
+            if is_newer {
+                self.delete_secrets(&own[0].owner, None)?;
+                theirs.iter().try_for_each(|secret| self.put_secret(secret))?;
+            }
+        }
+        Ok(true)
     }
 
     /// Takes the keys of tokens and tickets from a later state that the same secret key seals, so

@@ -192,6 +192,19 @@ impl Store {
         }
     }
 
+    /// The copies from before the first release's upgrade hold its keys in the clear.
+    pub fn drop_old_copies(&self) {
+        const KEPT_FOR: std::time::Duration = std::time::Duration::from_secs(7 * 24 * 3600);
+        let copies =
+            ["authority.pem.schema-1", "rackboot.db.schema-1"].map(|it| self.dir().join(it));
+        let age = |path: &Path| path.metadata().ok()?.modified().ok()?.elapsed().ok();
+        if copies.iter().any(|copy| age(copy) > Some(KEPT_FOR)) {
+            for copy in copies.iter().filter(|copy| std::fs::remove_file(copy).is_ok()) {
+                tracing::info!("deleted {}, a week after the upgrade", copy.display());
+            }
+        }
+    }
+
     pub fn dir(&self) -> &Path {
         self.dir.path()
     }

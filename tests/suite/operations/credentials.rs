@@ -87,4 +87,9 @@ fn a_stored_password_goes_only_to_the_bmc_that_it_was_given_for() {
 
     give(&other);
     admin.run("power status new").ok();
+
+    let redfish = add(&other).replace("ipmi://", "redfish://");
+    admin
+        .run(&format!("{redfish} --bmc-option ipmi_port=6230"))
+        .fails_with(&["is not sent to", "6230"]);
 }

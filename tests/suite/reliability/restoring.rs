@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::clients::{Nic, assert_leases, in_own_network, lease};
 use crate::{
+    bmc::board::Board,
     identity::{self, Node, put_secret},
     server::{MAC, allocations::cli, data, lifecycle::install_data, ticket, token},
     support::{Data, RACKBOOT, ReservedPort, Server, assert_has, grpc::RPC, run},
@@ -57,6 +58,27 @@ fn a_backup_holds_the_servers_catalog_wherever_it_is_typed() {
     fs::write(state.join("served.json"), served).unwrap();
     drop(server);
     assert_whole();
+
+    let mut restore = Command::new(RACKBOOT);
+    restore.current_dir(other.path("")).args(["restore", "--force"]).arg(&file);
+    run(restore.arg("--state-path").arg(&state)).fails_with(&["pass --data-path"]);
+}
+
+#[test]
+fn a_bmc_password_that_was_changed_after_the_backup_is_kept() {
+    let (data, board) = (Data::with(&[]), Board::start());
+    let (server, sheet) = (data.serve(&[]), data.scratch("sheet.csv"));
+    let (port, user, password) = (board.peer.port, board.peer.user, board.peer.password);
+    let row = format!("node1,{MAC},ipmi://127.0.0.1:{port},{user},{password}");
+    fs::write(&sheet, format!("name,mac,bmc,user,password\n{row}\n")).unwrap();
+    cli(&server, &format!("machine import {}", sheet.display())).ok();
+    let file = backup(&data, &[]);
+    cli(&server, "ipmi --machine node1 user set random-password 2").ok();
+    drop(server);
+    data.cli(&["secret", "rotate-key"]).ok();
+
+    data.cli(&["restore", &file, "--force"]).ok();
+    cli(&data.serve(&[]), "power status node1").ok();
 }
 
 #[test]
@@ -110,6 +132,13 @@ fn the_first_releases_keys_are_sealed_in_a_backup_and_by_the_first_start() {
     assert_eq!([found(&[]), found(&["--no-secret-key"])], [3, 0]);
     drop(data.serve(&[]));
     assert_eq!(found(&[]), 0);
+
+    let copies =
+        ["rackboot.db", "authority.pem"].map(|name| data.path(&format!("state/{name}.schema-1")));
+    run(Command::new("touch").args(["-c", "-d", "8 days ago"]).arg(&copies[0])).ok();
+    assert!(copies.iter().all(|copy| copy.exists()));
+    let _server = data.serve(&[]);
+    identity::until("the clear copies to go", || !copies.iter().any(|copy| copy.exists()));
 }
 
 #[test]

@@ -138,6 +138,8 @@ fn a_directory_that_differs_is_reported_and_the_first_sync_leaves_no_stale_group
     host.write("groups/stale.yaml", "profile: live\nselector: {a: b}\n");
     let server = host.serve(&[]);
     put(&server, "groups/api.yaml", "profile: live\nselector: {from: api}\n");
+    host.write("groups/stale.yaml", "profile: live\nselector: {edited: by-hand}\n");
+    crate::identity::until("the edit", || server.cli(&["audit"]).ok().contains("groups/stale"));
     stop(server);
     share(&host, &db.url());
     let server = host.serve(&[&database]);
