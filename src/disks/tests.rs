@@ -186,7 +186,8 @@ fn every_compression_and_every_kind_of_qcow2_gives_the_same_disk() {
         let (open, mut found) = (|| BufReader::new(File::open(bench.path("out")).unwrap()), vec![]);
         Compression::open(open()).unwrap().read_to_end(&mut found).unwrap();
         assert!(found == raw, "{script}");
-        assert_eq!(is_streamable(open()), script.contains("zstd;"), "{script}");
+        let streamed = stream_decoder(open()).unwrap().read_to_end(&mut found);
+        assert_eq!(streamed.is_ok(), script.contains("zstd;"), "{script}");
     }
     for options in [
         "",

@@ -4,7 +4,7 @@ use std::{
     fmt::Display,
     path::Path,
     sync::{
-        Arc,
+        Arc, Weak,
         atomic::{AtomicBool, Ordering},
     },
     time::Duration,
@@ -27,7 +27,8 @@ const WRITING: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; \
                        PRAGMA cache_size = -12288; PRAGMA wal_autocheckpoint = 4000";
 
 pub struct Writer {
-    dir: Arc<StateDir>,
+    /// Weak, so that the directory is free as soon as the store is dropped, and not when this thread ends.
+    dir: Weak<StateDir>,
     /// `None` until the disk takes writes.
     db: Option<Connection>,
     reader: Arc<Mutex<Connection>>,
@@ -60,8 +61,13 @@ pub fn open(dir: &Arc<StateDir>) -> Result<(Writer, Reader)> {
     };
     let (reader, memo) =
         (Arc::new(Mutex::new(reader)), Arc::new(Mutex::new(Some(Memo::default()))));
-    let writer =
-        Writer { dir: dir.clone(), db, reader: reader.clone(), outdates_memo, memo: memo.clone() };
+    let writer = Writer {
+        dir: Arc::downgrade(dir),
+        db,
+        reader: reader.clone(),
+        outdates_memo,
+        memo: memo.clone(),
+    };
     Ok((writer, Reader { db: reader, memo }))
 }
 
@@ -159,17 +165,18 @@ fn keep_copy(path: &Path, version: i64) -> Result<()> {
 
 impl Writer {
     fn reconnect(&self) -> Result<Connection> {
-        self.dir.try_write()?;
+        let dir = self.dir.upgrade().ok_or_else(|| StateError::Database("it is closed".into()))?;
+        dir.try_write()?;
         let mut reader = self.reader.lock();
         // It takes no lock, so it must be closed before anything is written.
         *reader = Connection::open_in_memory()?;
-        match connect_both(&self.dir, &self.outdates_memo) {
+        match connect_both(&dir, &self.outdates_memo) {
             Ok((db, new)) => {
                 *reader = new;
                 Ok(db)
             }
             Err(error) => {
-                *reader = connect_unwritable(&self.dir)?;
+                *reader = connect_unwritable(&dir)?;
                 Err(error)
             }
         }

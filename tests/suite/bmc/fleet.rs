@@ -122,7 +122,7 @@ fn only_so_many_run_at_once_and_an_interrupt_spares_the_rest() {
     let mut terminal = site.open("power on node[01-04] --parallel 2 --stagger 0 --timeout 600");
     let polled = |at: usize| boards[at].wait("polling", |it| it.received(GET_STATUS).len() > 4);
     (0..2).for_each(polled);
-    assert!(boards[2].state().offers.is_empty());
+    assert!(boards[2].state().received(GET_STATUS).is_empty());
     boards[0].catch_up();
     terminal.expect("[1/4] node01: powered on");
     polled(2);
@@ -137,7 +137,7 @@ fn only_so_many_run_at_once_and_an_interrupt_spares_the_rest() {
         board.wait("the login to close", |it| it.on && it.logins() == 0);
     }
     site.run("power status node01").ok();
-    assert!(boards[3].state().offers.is_empty());
+    assert!(boards[3].state().received(GET_STATUS).is_empty());
 }
 
 #[test]
