@@ -13,6 +13,7 @@ pub mod node;
 mod power;
 mod profiles;
 mod regrouping;
+mod released;
 mod revoking;
 mod secrets;
 pub mod swtpm;
