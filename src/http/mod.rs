@@ -70,6 +70,9 @@ impl Routes {
         match segments.as_slice() {
             // Ours come first because they never redirect: Ignition would drop its headers.
             ["boot", ticket, rest @ ..] => self.by_ticket(ticket, rest, call).await,
+            ["unknown", _, "ramdisk"] if call.method != hyper::Method::POST => {
+                Ok(boots::post_only())
+            }
             ["unknown", mac, "ramdisk"] => self.unknown_host_report(mac, call).await,
             ["cloud-init", mac, file] => self.seed_by_mac(mac, file, call).await,
             ["approved", "ignition"] => {

@@ -4,13 +4,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Limited};
-use hyper::Method;
 use serde_json::Value;
 use tokio::sync::Semaphore;
 
 use super::{
     Answer, Call, Routes,
-    boots::post_only,
     content::Content,
     reply::{self, Amend},
 };
@@ -55,9 +53,6 @@ async fn read_report(call: &mut Call) -> Result<Report, Refusal> {
 
 impl Routes {
     pub(super) async fn unknown_host_report(&self, mac: &str, call: &mut Call) -> Answer {
-        if call.method != Method::POST {
-            return Ok(post_only());
-        }
         let mac = mac.parse().map_err(Refusal::invalid)?;
         let answer = match self.netboot.is_searching() {
             true => {

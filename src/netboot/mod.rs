@@ -7,6 +7,7 @@ mod dhcp;
 mod files;
 mod firmware_boot;
 mod identify;
+mod other_hosts;
 mod ramdisk;
 mod scripts;
 mod strangers;
@@ -22,7 +23,7 @@ pub use configs::Via;
 pub use dhcp::{DhcpBackend, Notice};
 pub use files::Contents;
 use firmware_boot::FirmwareBoots;
-use unknown_machines::OtherHosts;
+use other_hosts::OtherHosts;
 
 use crate::{
     assets::{Assets, Programs},

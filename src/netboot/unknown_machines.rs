@@ -1,9 +1,5 @@
 //! Finding the machines that are known only by their BMCs, among the hosts that boot during their inspections.
 
-use std::collections::HashMap;
-
-use parking_lot::Mutex;
-
 use super::Netboot;
 use crate::{
     boot::{
@@ -17,12 +13,6 @@ use crate::{
     snapshot::Snapshot,
     tasks::Blocking,
 };
-
-const MOST_REMEMBERED: usize = 10_000;
-
-/// The hosts that turned out to be other machines, with the time and the BMC of each.
-#[derive(Default)]
-pub struct OtherHosts(Mutex<HashMap<MacAddr, (Timestamp, Option<BmcInfo>)>>);
 
 /// An inspection that waits for a host to show that it has the machine's BMC.
 struct Search {
@@ -52,9 +42,8 @@ impl Netboot {
     fn searches_for(&self, snapshot: &Snapshot, mac: MacAddr) -> impl Iterator<Item = Search> {
         let is_undeclared = move |_: &Search| snapshot.machines.claiming_mac(mac).is_empty();
         self.searches(snapshot).take_while(is_undeclared).filter(move |search| {
-            let others = self.other_hosts.0.lock();
-            others.get(&mac).is_none_or(|(seen, bmc)| {
-                *seen < search.operation.created || search.is_for(bmc.as_ref())
+            self.other_hosts.get(mac).is_none_or(|(seen, bmc)| {
+                seen < search.operation.created || search.is_for(bmc.as_ref())
             })
         })
     }
@@ -124,11 +113,7 @@ impl Netboot {
             None => "it shows no BMC from inside, so it restarts; if it is the machine, add its MAC by hand".into(),
         };
         self.timeline.record(mac, Stage::Ramdisk, Outcome::Warning, said);
-        let mut others = self.other_hosts.0.lock();
-        if others.len() >= MOST_REMEMBERED {
-            others.clear();
-        }
-        others.insert(mac, (Timestamp::now(), bmc.filter(BmcInfo::is_well_formed)));
+        self.other_hosts.insert(mac, bmc);
     }
 
     async fn learn_macs(

@@ -17,9 +17,9 @@ use crate::{
 const ANYONES: &str = "Check Explain FindMachines GenericGet GetAllocation GetEntry GetMachine GetNetworkStatus GetTimeline \
     GroupGet GroupList IgnitionGet ListAudit ListCertificates ListEntries ListLeases ListMachines ListSecrets \
     ProfileGet ProfileList Render SelectGroup SelectProfile WatchTimeline CreateSignIn \
-    DryRun ExportKeys GetAutomation GetOperation ListOperations";
+    DryRun ExportKeys GetAutomation GetHealth GetOperation ListOperations";
 const OPERATORS: &str = "Approve CancelProvision ClaimAllocation Console Doctor Erase GetConsoleLog Inspect Power Provision \
-    Release RevokeTokens SetBootDevice Boot CancelOperations UpgradeAgents";
+    Release RevokeTokens SetBootDevice Boot CancelOperations UpgradeAgents RelayIpmi";
 
 #[test]
 fn every_call_that_the_server_offers_takes_its_role() {

@@ -33,9 +33,13 @@ fn finish(server: &Server, ticket: &str) {
 /// Plays the ramdisk of a machine that has no disk.
 pub fn erase(server: &Server, name: &str, mac: &str) {
     played::publish(&server.data);
-    cli(server, &format!("machine erase {name} --yes --no-wait")).ok();
-    let script = server.get(&format!("/ipxe?mac={mac}")).ok();
-    played::Ramdisk::of_script(server.address("HTTP"), &script).unwrap().erase(json!([]));
+    let order = |words: &str| {
+        cli(server, &format!("machine {words} {name} --no-wait")).ok();
+        let script = server.get(&format!("/ipxe?mac={mac}")).ok();
+        played::Ramdisk::of_script(server.address("HTTP"), &script).unwrap()
+    };
+    order("inspect").inspect(json!({}));
+    order("erase --yes").erase(json!([]));
 }
 
 /// Takes its file away, which `machine delete` would refuse while it has an owner.
