@@ -7,6 +7,7 @@ mod answer;
 mod forward;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod recent;
 mod service;
 #[cfg(any(test, fuzzing))]
 mod testing;

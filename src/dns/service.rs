@@ -17,6 +17,7 @@ use tokio::{net::TcpStream, task::JoinSet, time::timeout};
 use super::{
     answer::{Client, MAX_QUERY, Outcome, answer},
     forward::{Forwarder, read_message, write_message},
+    recent::RecentReplies,
     zone::{Facts, Listing, Site, Zone},
 };
 use crate::{
@@ -174,10 +175,6 @@ impl Service {
         bytes
     }
 
-    fn answer(&self, query: &[u8], client: Client) -> Outcome {
-        answer(&self.zone.load(), query, client, self.forwarder.is_on())
-    }
-
     /// Serves until it is dropped.
     pub async fn serve(self: Arc<Self>, udp: ServerSocket, tcp: Listener) {
         // As two tasks, so that a flood of one kind does not hold up the other.
@@ -189,6 +186,7 @@ impl Service {
 
     async fn serve_udp(self: Arc<Self>, socket: Arc<ServerSocket>) {
         let mut buffer = vec![0; MAX_QUERY + 1];
+        let mut recent = RecentReplies::new(self.zone.load_full());
         loop {
             let Ok((length, envelope)) = socket.receive(&mut buffer).await else {
                 tokio::task::yield_now().await;
@@ -202,7 +200,9 @@ impl Service {
                     service.parts.metrics.network.add("dns", "send_failed");
                 }
             };
-            match self.answer(&buffer[..length], client) {
+            let outcome =
+                recent.answer(&self.zone.load(), &buffer[..length], client, self.forwarder.is_on());
+            match outcome {
                 Outcome::Forward(exchange) => match self
                     .forwarder
                     .admit(client.address, Instant::now())
@@ -249,7 +249,8 @@ impl Service {
     async fn converse(&self, mut stream: TcpStream, client: Client) -> io::Result<()> {
         loop {
             let query = timeout(TCP_PATIENCE, read_message(&mut stream, MAX_QUERY)).await??;
-            let outcome = match self.answer(&query, client) {
+            let answered = answer(&self.zone.load(), &query, client, self.forwarder.is_on());
+            let outcome = match answered {
                 Outcome::Forward(exchange) => {
                     match self.forwarder.admit(client.address, Instant::now()) {
                         Some(_permit) => self.forwarder.forward(*exchange, client).await,
