@@ -24,7 +24,7 @@ use crate::{
     boot::{self, MachineRef, Request},
     leases::Leases,
     metrics::Metrics,
-    model::{MacAddr, Timestamp, network::LeaseState},
+    model::{MacAddr, Timestamp},
     presence::Presence,
     records::Records,
     settings::Settings,
@@ -117,9 +117,7 @@ impl Service {
             *built_from = snapshot.clone();
         }
         let running = self.parts.leases.with_table(|table| {
-            let running = table
-                .iter()
-                .filter(|lease| lease.state == LeaseState::Bound && lease.expires > now);
+            let running = table.iter().filter(|lease| lease.is_running(now));
             Vec::from_iter(
                 running.filter_map(|lease| Some((lease.mac?, lease.address, lease.expires))),
             )

@@ -1,8 +1,10 @@
 //! DHCP leases.
 
+mod claim;
 mod conflicts;
 mod stored;
 mod table;
 
+pub use claim::{Asking, Claim, Grant, Reservations, Verdict};
 pub use stored::Leases;
-pub use table::{Asking, Claim, Grant, LeaseTable, Reservations, Verdict};
+pub use table::LeaseTable;

@@ -92,6 +92,11 @@ impl LeaseState {
 }
 
 impl Lease {
+    /// Whether its client may be using the address.
+    pub fn is_running(&self, now: Timestamp) -> bool {
+        self.state == LeaseState::Bound && self.expires > now
+    }
+
     /// Whether it promises more than `stored` does, and takes the address from nobody.
     pub fn outlasts(&self, stored: Option<&Self>, now: Timestamp) -> bool {
         stored.is_none_or(|stored| {

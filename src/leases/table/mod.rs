@@ -1,128 +1,31 @@
 //! Who gets which address. Pure: the caller brings the time, and saves the changes.
 
+mod pool;
+mod saving;
+
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet, hash_map::Entry},
-    hash::{DefaultHasher, Hash, Hasher},
-    iter, mem,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+    net::IpAddr,
     time::Duration,
 };
 
-use super::conflicts::Conflicts;
+use pool::Cursor;
+
+use super::{
+    claim::{Asking, Claim, Grant, Verdict},
+    conflicts::Conflicts,
+};
 use crate::model::{
     MacAddr, Timestamp,
-    network::{AddressRange, ClientId, Lease, LeaseChange, LeaseState, Subnet},
+    network::{AddressRange, ClientId, Lease, LeaseState},
 };
 
 /// Long enough for a PXE ROM, which may listen to offers for 32 s before it takes one.
 const OFFER_TIME: Duration = Duration::from_secs(60);
 /// How long an address that some unknown host is using stays out of the pool.
 const QUARANTINE: Duration = Duration::from_secs(600);
-/// How often an exhausted range is searched again for addresses that were passed over.
-const SEARCH_INTERVAL: Duration = Duration::from_secs(1);
 /// An IPv6 range is no bound on memory.
 const CAPACITY: usize = 1 << 18;
-/// Addresses that a replica tries by the client's hash, before it takes the first that is free.
-const HASHED_TRIES: u8 = 32;
-
-/// What the catalog says about addresses.
-pub trait Reservations {
-    fn reserved_for(&self, mac: MacAddr, ipv4: bool) -> Option<IpAddr>;
-    /// Whether the catalog names it, for a machine or for a BMC.
-    fn is_reserved(&self, address: IpAddr) -> bool;
-    fn is_declared(&self, mac: MacAddr) -> bool;
-    /// Whether it is the address of a BMC whose MAC the catalog does not give.
-    fn is_of_unnamed_bmc(&self, address: IpAddr) -> bool;
-    /// Whether two cards are in one bond, and so never both have an address.
-    fn are_bonded(&self, cards: [MacAddr; 2]) -> bool;
-}
-
-/// A client, and where it is asking from.
-pub struct Claim<'a> {
-    pub client: ClientId,
-    pub mac: Option<MacAddr>,
-    pub hostname: Option<String>,
-    /// Firmware takes a second IPv6 address while it has one, and then releases the first.
-    pub is_firmware: bool,
-    /// The subnets on the client's link.
-    pub subnets: Vec<&'a Subnet>,
-    /// Our own addresses and the relay's, which no client may have.
-    pub taken: Vec<IpAddr>,
-    pub reservations: &'a dyn Reservations,
-    pub now: Timestamp,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Grant<'a> {
-    pub address: IpAddr,
-    pub subnet: &'a Subnet,
-}
-
-/// Why a client names an address (RFC 2131, section 4.3.2).
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Asking {
-    /// It chose our offer.
-    Selecting,
-    /// It remembers the address from before a restart.
-    Rebooting,
-    /// It is using the address now.
-    Extending,
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub enum Verdict<'a> {
-    Granted(Grant<'a>),
-    Refused(&'static str),
-    /// It may be another server's lease, so it is not ours to refuse.
-    NotOurs,
-}
-
-impl<'a> Claim<'a> {
-    fn on_link(&self, address: IpAddr) -> Option<Grant<'a>> {
-        let subnet = self.subnets.iter().find(|subnet| subnet.has_host(address))?;
-        Some(Grant { address, subnet })
-    }
-
-    /// The client's reservation, if that is on this link.
-    pub fn reservation(&self) -> Option<Grant<'a>> {
-        let ipv4 = matches!(self.client, ClientId::Mac(_));
-        self.on_link(self.reservations.reserved_for(self.mac?, ipv4)?)
-    }
-
-    fn is_declared(&self) -> bool {
-        self.mac.is_some_and(|mac| self.reservations.is_declared(mac))
-    }
-
-    /// Whether it takes its reservation over from a lease. A bond does from the card that booted. So
-    /// does each stage of a boot, as another DHCPv6 client, but not one system's second association.
-    fn inherits(&self, lease: &Lease) -> bool {
-        let is_successor = match (self.mac.zip(lease.mac), &self.client, &lease.client) {
-            (Some((new, old)), ..) if new != old => self.reservations.are_bonded([new, old]),
-            (Some(_), ClientId::Association(new), ClientId::Association(old)) => {
-                let [new, old] = [new, old].map(|id| id.split_last_chunk::<4>().map(|it| it.0));
-                self.is_firmware || new != old
-            }
-            _ => false,
-        };
-        is_successor
-            && lease.state != LeaseState::Declined
-            && self.reservation().is_some_and(|reserved| reserved.address == lease.address)
-    }
-
-    fn pooled(&self, address: IpAddr) -> Option<Grant<'a>> {
-        self.on_link(address).filter(|grant| is_pooled(grant.subnet, self.reservations, address))
-    }
-}
-
-fn is_pooled(subnet: &Subnet, reservations: &dyn Reservations, address: IpAddr) -> bool {
-    subnet.pools(address) && !subnet.names(address) && !reservations.is_reserved(address)
-}
-
-/// How far the search for never-used addresses in one range has come.
-struct Cursor {
-    next: Option<IpAddr>,
-    started: Timestamp,
-}
 
 /// Every address that was ever given out. An expired lease stays until its address is needed,
 /// so that a machine that comes back gets the address it had.
@@ -181,8 +84,7 @@ impl LeaseTable {
 
     /// Whether a client has a running lease of it.
     pub fn is_leased(&self, address: IpAddr, now: Timestamp) -> bool {
-        self.get(address)
-            .is_some_and(|lease| lease.state == LeaseState::Bound && lease.expires > now)
+        self.get(address).is_some_and(|lease| lease.is_running(now))
     }
 
     /// Notes that a host answers at an address. Returns whether that is a new conflict.
@@ -203,28 +105,6 @@ impl LeaseTable {
         self.conflicts.get(address, now).is_some_and(|host| host.mac.is_none() || host.mac != mac)
     }
 
-    /// The addresses that new clients of a subnet will be offered next. A replica cannot tell.
-    pub fn upcoming(
-        &self,
-        subnet: &Subnet,
-        reservations: &dyn Reservations,
-        count: usize,
-        now: Timestamp,
-    ) -> Vec<IpAddr> {
-        let unused = subnet.ranges.iter().flat_map(|range| {
-            let next = self.cursors.get(range).map_or(Some(range.first), |cursor| cursor.next);
-            iter::successors(next, |address| (*address < range.last).then(|| after(*address, 1)))
-        });
-        let unused = unused.filter(|address| !self.leases.contains_key(address));
-        let is_usable = |address: &IpAddr| {
-            subnet.has_host(*address)
-                && is_pooled(subnet, reservations, *address)
-                && !self.is_contested(*address, None, now)
-        };
-        let count = if subnet.ranges.is_empty() { 0 } else { count };
-        unused.chain(self.expired(now)).filter(is_usable).take(count).collect()
-    }
-
     /// The running leases of the cards, and that of the address.
     pub fn bound(
         &self,
@@ -236,84 +116,8 @@ impl LeaseTable {
             [&self.by_client, &self.by_mac].map(|index| index.get(&ClientId::Mac(*card)))
         });
         let leases = own.flatten().flatten().chain(&address).filter_map(|at| self.leases.get(at));
-        let running =
-            leases.filter(|lease| lease.state == LeaseState::Bound && lease.expires > now);
+        let running = leases.filter(|lease| lease.is_running(now));
         running.filter_map(|lease| Some((lease.mac?, lease.address))).collect()
-    }
-
-    /// What changed since the last call.
-    pub fn take_unsaved(&mut self) -> Vec<LeaseChange> {
-        let unsaved = mem::take(&mut self.unsaved).into_iter();
-        let lease = |address| self.leases.get(&address).cloned();
-        unsaved
-            .map(|(address, known_until)| LeaseChange {
-                address,
-                lease: lease(address),
-                known_until,
-            })
-            .collect()
-    }
-
-    /// Takes in what the database holds for an address. An offer outlasts a lease that has ended.
-    pub fn learn(&mut self, address: IpAddr, stored: Option<Lease>, now: Timestamp) {
-        self.never_saved.remove(&address);
-        let is_offered = self
-            .leases
-            .get(&address)
-            .is_some_and(|it| it.state == LeaseState::Offered && it.expires > now);
-        match stored {
-            Some(lease) if lease.expires > now || !is_offered => self.put(lease),
-            None if !is_offered => self.remove(address),
-            _ => {}
-        }
-    }
-
-    /// Whether a lease was granted since the last call.
-    pub fn take_granted(&mut self) -> bool {
-        mem::take(&mut self.granted)
-    }
-
-    /// Whether one of those was neither a reservation nor the renewal of a stored lease.
-    pub fn take_granted_anew(&mut self) -> bool {
-        mem::take(&mut self.granted_anew)
-    }
-
-    pub fn mark_saved(&mut self, addresses: &[IpAddr]) {
-        addresses.iter().for_each(|address| _ = self.never_saved.remove(address));
-    }
-
-    /// Holds the leases that still ran at `since`, as they may have been renewed unsaved after it.
-    pub fn prolong(&mut self, since: Timestamp, until: Timestamp) {
-        let may_run = |lease: &&Lease| lease.state == LeaseState::Bound && lease.expires > since;
-        let longer = |lease: &Lease| Lease { expires: until, ..lease.clone() };
-        let all: Vec<_> = self.iter().filter(may_run).map(longer).collect();
-        all.into_iter().for_each(|lease| self.put_if_longer(lease, since));
-    }
-
-    /// Takes in what `earlier` promised, and the state has lost or never had.
-    pub fn keep_promises(&mut self, earlier: &Self, now: Timestamp) {
-        let runs = |lease: &&Lease| lease.state == LeaseState::Bound && lease.expires > now;
-        let promised = |lease: &&Lease| !earlier.never_saved.contains(&lease.address);
-        for lease in earlier.iter().filter(runs).filter(promised) {
-            self.put_if_longer(lease.clone(), now);
-        }
-    }
-
-    fn put_if_longer(&mut self, lease: Lease, now: Timestamp) {
-        if lease.outlasts(self.leases.get(&lease.address), now) {
-            self.will_change(lease.address);
-            self.put(lease);
-        }
-    }
-
-    /// Takes back changes that could not be saved.
-    pub fn keep_unsaved(&mut self, addresses: impl IntoIterator<Item = IpAddr>) {
-        addresses.into_iter().for_each(|address| self.will_change(address));
-    }
-
-    fn will_change(&mut self, address: IpAddr) {
-        let known_until = self.leases.get(&address).map(|lease| lease.expires);
-        self.unsaved.entry(address).or_insert(known_until.unwrap_or_default());
     }
 
     /// Sets an address aside for a while. `None` means that there is none left.
@@ -413,7 +217,7 @@ impl LeaseTable {
 
     fn is_bound(&self, claim: &Claim<'_>, address: IpAddr) -> bool {
         let lease = self.held(&claim.client, address);
-        lease.is_some_and(|lease| lease.state == LeaseState::Bound && lease.expires > claim.now)
+        lease.is_some_and(|lease| lease.is_running(claim.now))
     }
 
     fn addresses_of(&self, claim: &Claim<'_>) -> impl Iterator<Item = IpAddr> {
@@ -470,45 +274,8 @@ impl LeaseTable {
         })
     }
 
-    /// Replicas do not hear of each other's offers. In order, two would offer one address to two clients.
-    fn hashed<'a>(&self, claim: &Claim<'a>) -> Option<Grant<'a>> {
-        let ranges = claim.subnets.iter().flat_map(|subnet| &subnet.ranges);
-        ranges.filter(|_| self.is_shared).find_map(|range| {
-            (0..HASHED_TRIES).find_map(|attempt| {
-                let mut hasher = DefaultHasher::new();
-                (&claim.client, attempt).hash(&mut hasher);
-                let address = after(range.first, u128::from(hasher.finish()) % range.size());
-                self.available(claim, address).filter(|_| !self.leases.contains_key(&address))
-            })
-        })
-    }
-
-    fn never_used<'a>(&mut self, claim: &Claim<'a>) -> Option<Grant<'a>> {
-        claim.subnets.iter().flat_map(|subnet| &subnet.ranges).find_map(|range| {
-            let recent = |cursor: &Cursor| {
-                (cursor.started..cursor.started + SEARCH_INTERVAL).contains(&claim.now)
-            };
-            let mut cursor = (self.cursors.remove(range))
-                .filter(|cursor| cursor.next.is_some() || recent(cursor))
-                .unwrap_or(Cursor { next: Some(range.first), started: claim.now });
-            let mut found = None;
-            while let (None, Some(address)) = (found, cursor.next) {
-                cursor.next = (address < range.last).then(|| after(address, 1));
-                if !self.leases.contains_key(&address) {
-                    found = self.available(claim, address);
-                }
-            }
-            self.cursors.insert(*range, cursor);
-            found
-        })
-    }
-
     fn expired(&self, now: Timestamp) -> impl Iterator<Item = IpAddr> {
         self.by_expiry.iter().take_while(move |(expires, _)| *expires <= now).map(|entry| entry.1)
-    }
-
-    fn longest_expired<'a>(&self, claim: &Claim<'a>) -> Option<Grant<'a>> {
-        self.expired(claim.now).find_map(|address| self.available(claim, address))
     }
 
     /// Gives the client the address for at least `time`. Returns `false` if the table is full.
@@ -593,17 +360,10 @@ fn ipv6_card(lease: &Lease) -> Option<ClientId> {
     lease.mac.filter(|_| is_granted).map(ClientId::Mac)
 }
 
-/// The sum must be within a range.
-fn after(address: IpAddr, steps: u128) -> IpAddr {
-    match address {
-        IpAddr::V4(it) => Ipv4Addr::from_bits(it.to_bits().saturating_add(steps as u32)).into(),
-        IpAddr::V6(it) => Ipv6Addr::from_bits(it.to_bits().saturating_add(steps)).into(),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::{leases::Reservations, model::network::Subnet};
 
     struct Nothing;
 
