@@ -28,7 +28,7 @@ pub use kind::Kind;
 use loader::Loader;
 use parking_lot::Mutex;
 pub use parse::{Parsed, check_machine, parse};
-pub use passwords::{machine_in, take_password};
+pub use passwords::{has_password, machine_in, take_password, without_password};
 use shared::Shared;
 pub use stray::intended_kind;
 

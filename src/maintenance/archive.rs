@@ -10,7 +10,7 @@ use std::{
 use anyhow::Context;
 
 use crate::{
-    catalog::{Kind, intended_kind, machine_in, take_password},
+    catalog::{Kind, has_password, intended_kind, machine_in, without_password},
     host::{self, IfThere},
     keys::{AUTHORITY_FILE, SECRET_KEY_FILE},
     render::LocalFile,
@@ -21,26 +21,29 @@ pub const KEY_FILES: [&str; 2] = [AUTHORITY_FILE, SECRET_KEY_FILE];
 /// The archive's two directories.
 pub const CATALOG: &str = "catalog";
 pub const STATE: &str = "state";
-/// Under `STATE`, in a backup without the secret key: the machines' files that hold a password.
+/// Under `STATE`, in a backup without the secret key: the machines' files that may hold a password.
 pub const SEALED_FILES: &str = "machines.sealed";
 
 pub fn parent_of(path: &Path) -> io::Result<PathBuf> {
     Ok(std::path::absolute(path)?.parent().ok_or(ErrorKind::InvalidInput)?.to_owned())
 }
 
-/// Takes the BMCs' passwords out of a catalog. Returns the files that held one, as they were.
+/// Takes the BMCs' passwords out of a catalog. Returns the files that may have held one, as they were.
 pub fn take_passwords(files: &mut Vec<(String, LocalFile)>) -> BTreeMap<String, String> {
     let mut taken = BTreeMap::new();
     files.retain_mut(|(path, file)| {
         if intended_kind(path) != Some(Kind::Machine) {
             return true;
         }
-        // Nothing says where in a file that does not load a password may be.
-        let (whole, loads) = (file.contents.clone(), machine_in(path, file).is_some());
-        if !loads || take_password(path, file).is_some() {
-            taken.insert(path.clone(), hex::encode(whole));
+        // Any comment may hold a password, and so may any part of a file that does not load.
+        let machine = machine_in(path, file);
+        if machine.as_ref().is_some_and(|it| !has_password(it)) && !file.contents.contains(&b'#') {
+            return true;
         }
-        loads
+        taken.insert(path.clone(), hex::encode(&file.contents));
+        let Some(machine) = machine else { return false };
+        file.contents = without_password(machine).into();
+        true
     });
     taken
 }

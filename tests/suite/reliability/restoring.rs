@@ -87,11 +87,13 @@ fn a_backup_without_the_secret_key_opens_nothing_and_is_whole_with_it() {
     let machine = "macs: ['02:00:00:00:00:02']\nbmc: {address: 'ipmi://127.0.0.1:1', username: a, password: in-a-file}\n";
     data.write("machines/node2.yaml", machine);
     data.write("machines/broken.yaml", "bmc: {password: in-a-broken-file");
+    let commented = "macs: ['02:00:00:00:00:03'] # ADMIN, in-a-note\n# password: in-a-comment\n";
+    data.write("machines/node3.yaml", commented);
     let server = data.serve(&[RPC]);
     let live = token(&server, &ticket(&server));
     let file = backup(&data, &["--no-secret-key"]);
     let bytes = contents(&file);
-    for text in ["PRIVATE KEY", "in-a-file", "in-a-broken-file"] {
+    for text in ["PRIVATE KEY", "in-a-file", "in-a-broken-file", "in-a-note", "in-a-comment"] {
         assert!(holds(&bytes, b"role: worker") && !holds(&bytes, text.as_bytes()), "{text}");
     }
 
@@ -99,6 +101,8 @@ fn a_backup_without_the_secret_key_opens_nothing_and_is_whole_with_it() {
     let restored = thief.cli(&["restore", &file]);
     assert_has(&restored.stderr, &["without their BMC passwords", "will not start"]);
     restored.ok();
+    let kept = fs::read_to_string(thief.path("machines/node3.yaml")).unwrap();
+    assert_has(&kept, &["02:00:00:00:00:03"]);
     thief.cli(&["serve", "--address=127.0.0.1:0"]).fails_with(&["secret.key is missing"]);
     thief.write("state/secret.key", "a key that was made up");
     run(thief.command(&["cert", "issue", "a", "--out"]).arg(thief.scratch("client")))
@@ -109,6 +113,7 @@ fn a_backup_without_the_secret_key_opens_nothing_and_is_whole_with_it() {
         (Data::with(&[]), format!("--secret-key-file={}", data.path("state/secret.key").display()));
     owner.cli(&["restore", &file, &key]).ok();
     assert_eq!(fs::read_to_string(owner.path("machines/node2.yaml")).unwrap(), machine);
+    assert_eq!(fs::read_to_string(owner.path("machines/node3.yaml")).unwrap(), commented);
     assert_eq!(owner.serve(&[&key]).whoami(&live), Ok("node1".into()));
 }
 
