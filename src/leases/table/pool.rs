@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use super::LeaseTable;
+use super::{Cursor, LeaseTable};
 use crate::{
     leases::claim::{Claim, Grant, Reservations, is_pooled},
     model::{Timestamp, network::Subnet},
@@ -17,12 +17,6 @@ use crate::{
 const SEARCH_INTERVAL: Duration = Duration::from_secs(1);
 /// Addresses that a replica tries by the client's hash, before it takes the first that is free.
 const HASHED_TRIES: u8 = 32;
-
-/// How far the search for never-used addresses in one range has come.
-pub(super) struct Cursor {
-    next: Option<IpAddr>,
-    started: Timestamp,
-}
 
 impl LeaseTable {
     /// The addresses that new clients of a subnet will be offered next. A replica cannot tell.

@@ -78,9 +78,4 @@ impl LeaseTable {
     pub fn keep_unsaved(&mut self, addresses: impl IntoIterator<Item = IpAddr>) {
         addresses.into_iter().for_each(|address| self.will_change(address));
     }
-
-    pub(super) fn will_change(&mut self, address: IpAddr) {
-        let known_until = self.leases.get(&address).map(|lease| lease.expires);
-        self.unsaved.entry(address).or_insert(known_until.unwrap_or_default());
-    }
 }
