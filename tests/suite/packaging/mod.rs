@@ -4,6 +4,7 @@ mod cargo;
 mod cluster;
 mod debian;
 mod manual;
+mod provider;
 
 use std::path::{Path, PathBuf};
 
