@@ -121,9 +121,10 @@ impl ConfigKind {
             return if self.is_main() { Err(absent()) } else { Ok(None) };
         };
         let found = snapshot.template(kind, name).ok_or_else(|| {
-            Refusal::absent(format!(
+            let message = format!(
                 "profile {key:?} names {kind}/{name}, which does not exist; create it or change the profile"
-            ))
+            );
+            super::select::missing(snapshot, &format!("{kind}/{name}"), message)
         })?;
         found.map(Some).map_err(|error| error.clone().into())
     }

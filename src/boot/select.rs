@@ -174,10 +174,24 @@ pub fn profile_of(snapshot: &Snapshot, group: &GroupEntry) -> Result<Arc<Profile
         None if name.is_empty() => {
             Refusal::absent(format!("group {key:?} names no profile; give it one"))
         }
-        None => Refusal::absent(format!(
-            "group {key:?} names profile {name:?}, which does not exist; create it or change the group"
-        )),
+        None => missing(
+            snapshot,
+            &format!("profiles/{name}"),
+            format!(
+                "group {key:?} names profile {name:?}, which does not exist; create it or change the group"
+            ),
+        ),
     })
+}
+
+/// Ignition gives up on what is absent, so it is told to wait for a file that is being replaced.
+pub(super) fn missing(snapshot: &Snapshot, path: &str, message: String) -> Refusal {
+    match snapshot.returning.contains_key(path) {
+        true => Refusal::unavailable(format!(
+            "{message}. It was deleted less than a minute ago, and may be about to return"
+        )),
+        false => Refusal::absent(message),
+    }
 }
 
 /// Whether a refusal for want of a group could turn out otherwise once the machine's script

@@ -15,6 +15,7 @@ use super::{
     stray::{self, is_editors_copy},
 };
 use crate::{
+    document::Format,
     model::{ProfileOptions, TemplateKind, Timestamp},
     render::{LocalFile, RenderError, Template},
     snapshot::{
@@ -94,6 +95,7 @@ impl Loader {
             self.next.faults.remove(&id);
             return self.remove(key);
         };
+        self.next.returning.remove(&id);
         // Under another stamp, the next poll reads it again: the file may be sound, and the host not.
         let is_host_fault = |error: &io::Error| {
             error.raw_os_error().is_some()
@@ -208,6 +210,10 @@ impl Loader {
 
     /// Returns whether the key is now live.
     fn restore(&mut self, key: &Key, old: &LastGood) -> bool {
+        if let Kind::Template(_) = key.kind {
+            self.next.returning.extend(old.deleted_until.map(|until| (key.to_string(), until)));
+            return false;
+        }
         let Ok((parsed, _)) = parse(key, &old.file, &old.contents) else { return false };
         match (parsed, old.deleted_until) {
             (parsed, None) => self.insert(key, &old.file, parsed),
@@ -218,6 +224,7 @@ impl Loader {
             }
             (Parsed::Profile(profile), Some(until)) => {
                 self.deleted_profiles.insert(key.name.clone(), (profile.rackboot, until));
+                self.next.returning.insert(key.to_string(), until);
             }
             (Parsed::Machine(_), Some(_)) => {}
         }
@@ -254,8 +261,8 @@ impl Loader {
         }
     }
 
-    /// Takes a group or profile out, on the chance that it is being replaced. Until `until`, a
-    /// group holds back broader ones, and either gives its `rackboot` section to its successor.
+    /// Takes a group, profile or template out, on the chance that it is being replaced. Until `until`,
+    /// its machines are told to ask again, and a successor gets its `rackboot` section.
     pub fn retire(&mut self, key: &Key, until: Timestamp) {
         let json = match key.kind {
             Kind::Group => self.next.groups.get(&key.name).cloned().map(|entry| {
@@ -265,19 +272,28 @@ impl Loader {
             Kind::Profile => self.next.profiles.remove(&key.name).map(|entry| {
                 let options = entry.profile.rackboot.clone();
                 self.deleted_profiles.insert(key.name.clone(), (options, until));
+                self.next.returning.insert(key.to_string(), until);
                 serde_json::to_vec(&entry.profile)
             }),
+            Kind::Template(kind) if self.next.templates[kind].contains_key(&key.name) => {
+                self.next.returning.insert(key.to_string(), until);
+                Some(Ok(Vec::new()))
+            }
             _ => None,
         };
         if let Some(Ok(json)) = json {
-            self.remember(key, &format!("{key}.json"), json, Some(until));
+            self.remember(key, &key.path(Format::Json), json, Some(until));
         }
     }
 
-    /// Drops what [`Self::retire`] kept, once its time is up. Returns whether a group went.
+    /// Drops what [`Self::retire`] kept, once its time is up. Returns whether the snapshot changed.
     pub fn expire(&mut self, now: Timestamp) -> bool {
         self.deleted_profiles.retain(|_, (_, until)| now < *until);
-        self.next.groups.expire(now)
+        let (returning, has_lost_group) = (&mut self.next.returning, self.next.groups.expire(now));
+        let due = returning.iter().filter(|(_, until)| **until <= now).map(|(id, _)| id.clone());
+        let due = Vec::from_iter(due);
+        due.iter().for_each(|id| _ = returning.remove(id));
+        has_lost_group || !due.is_empty()
     }
 
     /// Deals with what the state remembers of files that are gone.
@@ -318,4 +334,23 @@ impl Loader {
 
 fn shadowed_id(key: &Key, rank: usize) -> String {
     format!("shadowed/{key}/{rank}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_deleted_template_is_waited_for_only_until_its_time_is_up() {
+        let (mut loader, key) = (Loader::default(), Key::of_path("generic/a").unwrap());
+        loader.retire(&key, Timestamp(60));
+        assert!(loader.next.returning.is_empty(), "it never existed");
+        let file = LocalFile { contents: "text".into(), executable: false, link: None };
+        let found = Found { path: key.to_string(), file: Ok(file), shadowed: Vec::new() };
+        loader.apply(&key, 1, Some(found));
+        loader.retire(&key, Timestamp(60));
+        loader.apply(&key, 0, None);
+        assert!(!loader.expire(Timestamp(59)) && loader.next.returning.contains_key("generic/a"));
+        assert!(loader.expire(Timestamp(60)) && loader.next.returning.is_empty());
+    }
 }

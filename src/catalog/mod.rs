@@ -91,7 +91,7 @@ impl Catalog {
         self.current.load_full()
     }
 
-    /// Drops the deleted groups that have waited long enough for their return.
+    /// Stops waiting for what was deleted and has not returned.
     pub fn expire(&self) {
         let mut loader = self.loader.lock();
         if loader.expire(Timestamp::now()) {

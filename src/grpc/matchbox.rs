@@ -304,6 +304,11 @@ impl rpcpb::select_server::Select for Api {
     ) -> Answer<SelectProfileResponse> {
         let group = self.select(request.into_inner().labels)?;
         let profile = boot::profile_of(&self.records.snapshot(), &group)
+            // Only a machine gains by waiting for a profile that is being replaced.
+            .map_err(|refusal| match refusal.kind {
+                boot::RefusalKind::Unavailable => Refusal::absent(refusal),
+                _ => refusal,
+            })
             .map_err(|refusal| as_matchbox(refusal, "Profile"))?;
         Ok(Response::new(SelectProfileResponse { profile: Some(profile.as_ref().into()) }))
     }

@@ -16,7 +16,7 @@ pub use groups::{GroupEntry, Groups, Selection};
 pub use machines::Machines;
 
 use crate::{
-    model::{Labels, MacAddr, Profile, TemplateKind, text},
+    model::{Labels, MacAddr, Profile, TemplateKind, Timestamp, text},
     render::{Files, LocalFile, LocalFiles, RenderError, Template},
 };
 
@@ -33,6 +33,9 @@ pub struct Snapshot {
     pub faults: imbl::OrdMap<String, Vec<Fault>>,
     /// Group and machine files that have never loaded, are strays, or are outranked by a namesake.
     pub unread: imbl::OrdMap<String, Arc<Unread>>,
+    /// Profiles and templates that matchbox's API has just deleted, by their paths as in `faults`. They
+    /// may be about to return, until the time given.
+    pub returning: imbl::OrdMap<String, Timestamp>,
     /// The labels that inspections gave, under each of a machine's MACs. They are from the state.
     pub inspected: imbl::OrdMap<MacAddr, Arc<Labels>>,
 }

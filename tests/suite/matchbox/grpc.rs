@@ -177,6 +177,44 @@ fn while_terraform_replaces_a_group_its_machine_waits_and_our_section_is_kept() 
 }
 
 #[test]
+fn while_terraform_replaces_a_profile_and_its_templates_ignition_is_told_to_ask_again() {
+    if !have_grpcio() {
+        return;
+    }
+    let config = r#"{"ignition":{"version":"3.4.0"}}"#;
+    let profile = json!({"id": "p", "ignition_id": "p.ign", "generic_id": "p"});
+    let mut server = Data::with(&[
+        ("groups/all.json", r#"{"profile": "p"}"#),
+        ("profiles/p.json", &profile.to_string()),
+        ("ignition/p.ign", config),
+        ("generic/p", "old"),
+    ])
+    .serve(&[RPC]);
+    let answers = |server: &crate::support::Server| {
+        ["ignition", "generic"].map(|route| server.get(&format!("/{route}?mac={MAC}")).status)
+    };
+    // The stock provider's calls, in its order.
+    let mut grpc = Grpc::to(&server);
+    for (call, request) in [
+        ("Profiles/ProfileDelete", json!({"id": "p"})),
+        ("Ignition/IgnitionDelete", json!({"name": "p.ign"})),
+        ("Generic/GenericDelete", json!({"name": "p"})),
+        ("Profiles/ProfilePut", json!({"profile": profile})),
+    ] {
+        grpc.ok(call, request);
+        assert_eq!(answers(&server), [503, 503], "after {call}");
+    }
+    server.crash_and_restart();
+    assert_eq!(answers(&server), [503, 503]);
+    let mut grpc = Grpc::to(&server);
+    grpc.ok("Ignition/IgnitionPut", json!({"name": "p.ign", "config": bytes(config)}));
+    grpc.ok("Generic/GenericPut", json!({"name": "p", "config": bytes("new")}));
+    assert_eq!(answers(&server), [200, 200]);
+    server.cli(&["template", "delete", "generic/p"]).ok();
+    assert_eq!(answers(&server), [200, 404], "only matchbox's calls begin a replacement");
+}
+
+#[test]
 fn a_group_for_every_machine_keeps_our_keys_through_matchboxs_calls() {
     if !have_grpcio() {
         return;
