@@ -94,7 +94,8 @@ pub fn decide(
         return Ok(refusal.into());
     }
     // Only an install waits for its placeholders, so that an example can be tried as it is.
-    Ok(match plan.install.then(|| check_placeholders(&plan.group, &plan.profile)) {
+    let check = || check_placeholders(&plan.group, &plan.metadata_of(case.declared), &plan.profile);
+    Ok(match plan.install.then(check) {
         // A refusal ends the wait of whoever provisioned it, which the local disk would not.
         Some(Err(refusal)) if record.machine.is_armed(now) => refusal.into(),
         Some(Err(refusal)) => local(refusal.message),

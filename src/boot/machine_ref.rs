@@ -72,7 +72,7 @@ impl MachineRef {
             return Err(Refusal::broken(&fault.message));
         }
         name.parse().map(|mac| Self::of_mac(snapshot, mac)).map_err(|_| {
-            Refusal::absent(format!(
+            Refusal::no_machine(format!(
                 "no machine is named {name:?}; see `rackboot machine list`, or add it with \
                  `rackboot machine add`"
             ))

@@ -58,4 +58,4 @@ pub use transition::{
     AddressApproval, Applied, Cancellation, CheckIn, ConfigByMac, Effect, InstallerReport,
     MachineEvent, NewBoot, apply, takes_system,
 };
-pub use variables::variables;
+pub use variables::{declared_variables, variables};

@@ -1,13 +1,19 @@
 //! The settings of an example that its user has yet to make.
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::Refusal;
 use crate::snapshot::{GroupEntry, ProfileEntry};
 
-/// Refuses a group that has no value of its own for one of the profile's placeholders.
-pub fn check_placeholders(group: &GroupEntry, profile: &ProfileEntry) -> Result<(), Refusal> {
-    let fault = |(key, example): (&String, &Value)| match group.group.metadata.get(key) {
+/// Refuses a group that has no value for one of the profile's placeholders, unless the machine's `own`
+/// metadata has.
+pub fn check_placeholders(
+    group: &GroupEntry,
+    own: &Map<String, Value>,
+    profile: &ProfileEntry,
+) -> Result<(), Refusal> {
+    let shared = &group.group.metadata;
+    let fault = |(key, example): (&String, &Value)| match own.get(key).or(shared.get(key)) {
         None => Some(format!("{key} is missing")),
         Some(value) if is_blank(value) => Some(format!("{key} is empty")),
         Some(value) => holds(value, example).then(|| format!("{key} still holds {example}")),
@@ -69,7 +75,7 @@ mod tests {
         let profile = json!({"rackboot": {"placeholders": {"key": example}}});
         let profile = serde_json::from_value(profile).unwrap();
         let profile = ProfileEntry { key: "p".into(), file: "p".into(), profile };
-        check_placeholders(&GroupEntry::new("g", "g", group), &profile).is_ok()
+        check_placeholders(&GroupEntry::new("g", "g", group), &Map::new(), &profile).is_ok()
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use std::{fmt, sync::Arc};
 
 use ring::digest;
-use serde_json::json;
+use serde_json::{Map, Value, json};
 
 use super::{
     Approval, Approved, Candidate, ConfigKind, DiskChoice, DiskSettings, FixedProfile, Policy,
@@ -166,6 +166,17 @@ impl Plan {
             Some(approved) => approved.candidate.choice.clone(),
             None => DiskChoice::of(&self.profile.profile, &self.group.group, machine),
         }
+    }
+
+    /// A machine's own metadata, with the disk settings that were approved.
+    pub fn metadata_of(&self, machine: Option<&Machine>) -> Map<String, Value> {
+        let mut own = machine.map(|machine| machine.metadata.clone()).unwrap_or_default();
+        if let Some(approved) = &self.approved {
+            let disks = &approved.candidate.disks;
+            own.retain(|key, value| !disks.covers(key, value));
+            own.extend(disks.own_metadata.clone());
+        }
+        own
     }
 
     /// A machine's declared labels, with the disk settings that were approved.

@@ -17,6 +17,8 @@ pub struct Refusal {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
     NoGroup,
+    /// No machine has the name, the MAC or the labels that a command gave.
+    NoMachine,
     MissingAsset,
     BadTemplate,
     /// A template looks up a key that it was not given.
@@ -70,6 +72,10 @@ impl Refusal {
 
     pub fn absent(message: impl Display) -> Self {
         Self::new(RefusalKind::Absent, message)
+    }
+
+    pub fn no_machine(message: impl Display) -> Self {
+        Self::absent(message).because(Cause::NoMachine)
     }
 
     pub fn invalid(message: impl Display) -> Self {

@@ -1,8 +1,8 @@
 //! Loads, watches and writes what the operator declares, and publishes snapshots of it.
 
-mod add_macs;
 mod disk;
 mod drift;
+mod edit;
 mod errors;
 mod key;
 mod kind;
@@ -12,6 +12,7 @@ mod parse;
 mod passwords;
 mod rename;
 mod replace;
+mod rewrite;
 mod rows;
 mod shared;
 mod stray;
@@ -23,6 +24,7 @@ use std::{path::Path, sync::Arc};
 
 use arc_swap::ArcSwap;
 use disk::Disk;
+pub use edit::{EditMode, MachineEdit};
 pub use key::Key;
 pub use kind::Kind;
 use loader::Loader;

@@ -7,7 +7,7 @@ use crate::{
     bmc,
     document::{Document, Format, Node, Problem, Value},
     model::{
-        BootOptions, Group, MacAddr, Machine, NetBoot, Profile,
+        AGENT_KEY, BootOptions, Group, MacAddr, Machine, NetBoot, Profile,
         network::{is_domain, is_unicast},
     },
 };
@@ -103,6 +103,16 @@ pub fn check_machine<'a>(machine: &'a Machine) -> Result<(), (Vec<&'a str>, Stri
     }
     if let Some(key) = machine.labels.keys().find(|key| key.eq_ignore_ascii_case("mac")) {
         return refuse(&["labels", key], "\"mac\" cannot be a label; list it under `macs`".into());
+    }
+    if machine.metadata.contains_key("disk") {
+        let cause = "\"disk\" cannot be in a machine's metadata; give it as the machine's `disk`";
+        return refuse(&["metadata", "disk"], cause.into());
+    }
+    for key in ["rackboot", "request", AGENT_KEY] {
+        if machine.metadata.contains_key(key) {
+            let cause = format!("{key:?} would have no effect in a machine's metadata; rename it");
+            return refuse(&["metadata", key], cause);
+        }
     }
     if let Err(cause) = BootOptions::default().with_labels(&machine.labels) {
         return refuse(&["labels"], cause);

@@ -35,6 +35,14 @@ pub struct Shared {
 /// A revision of the database, and the files of the directory.
 type Compared = (i64, HashMap<Key, Stamp>);
 
+/// A file's new contents, and those that it must still have.
+pub struct Replacement {
+    pub key: Key,
+    pub path: String,
+    pub old: Option<Bytes>,
+    pub new: Bytes,
+}
+
 pub fn found(row: CatalogRow) -> Found {
     Found { path: row.path, file: Ok(row.file), shadowed: Vec::new() }
 }
@@ -80,6 +88,31 @@ impl Shared {
             tx.put_catalog(&[row], Timestamp::now()).map(|()| true)
         })?;
         is_stored.then_some(()).ok_or(obstructed)
+    }
+
+    /// Stores them all, or none if another replica has changed one.
+    pub fn replace(&self, files: Vec<Replacement>) -> Result<(), Refusal> {
+        let changed = self.write(move |tx| {
+            let mut rows = Vec::new();
+            for Replacement { key, path, old, new } in files {
+                let key = key.to_string();
+                let stored = tx.catalog_row(&key)?;
+                if stored.as_ref().map(|row| &row.file.contents) != old.as_ref()
+                    || tx.catalog_obstructs(&path)?
+                {
+                    return Ok(Some(path));
+                }
+                let file = LocalFile { contents: new, executable: false, link: None };
+                let synced = stored.is_some_and(|row| row.synced);
+                rows.push(CatalogRow { key, path, file, synced, deleted_until: None });
+            }
+            tx.put_catalog(&rows, Timestamp::now()).map(|()| None)
+        })?;
+        changed.map_or(Ok(()), |path| {
+            Err(Refusal::unavailable(format!(
+                "{path} has just been changed by someone else; try again"
+            )))
+        })
     }
 
     /// Returns `false`, and changes nothing, if a sync owns it.

@@ -28,39 +28,24 @@ const REPLACEMENT_TIME: Duration = Duration::from_secs(60);
 impl Catalog {
     /// Stores a file as given. A group, profile or machine must load; a template need not.
     pub fn put(&self, key: &Key, format: Format, bytes: &[u8]) -> Result<(), Refusal> {
-        self.put_all(&[(key, format, bytes)])
-    }
-
-    /// Checks them all against the catalog as it would then be, so that two machines can swap their
-    /// BMCs, and then stores each in turn.
-    pub fn put_all(&self, files: &[(&Key, Format, &[u8])]) -> Result<(), Refusal> {
-        let (mut paths, mut machines) = (Vec::new(), Vec::new());
-        for &(key, format, bytes) in files {
-            let (path, Key { kind, name }) = (key.path(format), key);
-            if kind.is_document() {
-                let refuse = |problem| Refusal::invalid(format!("{kind} {name:?}, {problem}"));
-                if let (Parsed::Machine(machine), _) = parse(key, &path, bytes).map_err(refuse)? {
-                    machines.push(machine);
-                }
-            } else if *kind == Kind::File && is_editors_copy(name) {
-                return Err(Refusal::invalid(format!(
-                    "the file name {name:?} is like an editor's backup, which never loads; choose another"
-                )));
+        let (path, Key { kind, name }) = (key.path(format), key);
+        let mut with_bmc = None;
+        if kind.is_document() {
+            let refuse = |problem| Refusal::invalid(format!("{kind} {name:?}, {problem}"));
+            if let (Parsed::Machine(machine), _) = parse(key, &path, bytes).map_err(refuse)? {
+                with_bmc = Some(machine).filter(|machine| machine.bmc.is_some());
             }
-            paths.push(path);
+        } else if *kind == Kind::File && is_editors_copy(name) {
+            return Err(Refusal::invalid(format!(
+                "the file name {name:?} is like an editor's backup, which never loads; choose another"
+            )));
         }
-        let exclusive =
-            machines.iter().any(|machine| machine.bmc.is_some()).then(|| self.machine_puts.lock());
-        if exclusive.is_some() {
+        let _exclusive = with_bmc.is_some().then(|| self.machine_puts.lock());
+        if let Some(machine) = &with_bmc {
             self.catch_up();
-            let mut next = self.snapshot().machines.clone();
-            machines.iter().for_each(|machine| next.insert(machine.clone()));
-            machines
-                .iter()
-                .try_for_each(|machine| next.check_bmc(machine))
-                .map_err(Refusal::invalid)?;
+            self.snapshot().machines.check_bmc(machine).map_err(Refusal::invalid)?;
         }
-        files.iter().zip(paths).try_for_each(|((key, _, bytes), path)| self.store(key, path, bytes))
+        self.store(key, path, bytes)
     }
 
     pub(super) fn store(&self, key: &Key, path: String, bytes: &[u8]) -> Result<(), Refusal> {

@@ -57,7 +57,11 @@ impl Checker {
             .collect();
         faults.extend(catch_all_install(&context));
         faults.extend(homeless_agent(&context));
-        faults.extend(boot::check_placeholders(group, &context.profile).err().map(Fault::warning));
+        faults.extend(
+            boot::check_placeholders(group, &context.metadata, &context.profile)
+                .err()
+                .map(Fault::warning),
+        );
         faults.extend(group.placeholder().map(|(label, value)| Fault::error(format!(
             "group {:?} selects on {label}={value}, a placeholder that many boards share and that matches none; select its machines by MAC",
             group.key

@@ -96,8 +96,8 @@ impl Checker {
         let plain =
             |text: String| Ok(render::Rendered { body: Bytes::from(text), warnings: Vec::new() });
         if route == "metadata" {
-            let group = boot::select(&snapshot, &request, Timestamp::now())?;
-            return plain(render::metadata(&boot::variables(&group, &request)));
+            let variables = boot::declared_variables(&snapshot, &request, Timestamp::now())?;
+            return plain(render::metadata(&variables));
         }
         let record =
             subject.as_ref().and_then(|subject| self.records.record_of(&snapshot, subject).ok());

@@ -50,7 +50,8 @@ impl Checker {
 
     /// Placeholders, missing assets, and templates that do not render.
     pub(super) fn faults_ahead(&self, context: &RenderContext) -> Vec<Trouble> {
-        let unset = boot::check_placeholders(&context.group, &context.profile).err();
+        let unset =
+            boot::check_placeholders(&context.group, &context.metadata, &context.profile).err();
         let mut faults =
             Vec::from_iter(unset.into_iter().chain(self.asset_faults(context)).map(Trouble::error));
         let cleared =

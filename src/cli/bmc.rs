@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::anyhow;
 
-use super::{Output, Reported, Server, catalog::read_input, fleet::list, output};
+use super::{
+    Output, Reported, Server, catalog::read_input, fleet::list, output, sheet::SheetFlags,
+};
 use crate::{
     bmc::read_secret,
     client::v1::{DeliveredBoard, DiscoverBmcsRequest, DiscoverBmcsResponse},
@@ -15,7 +17,7 @@ use crate::{
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Find the BMCs in a range, and show or declare their machines; exit 1 if one failed
-    #[command(after_help = "A sheet is a CSV or TSV file such as this:
+    #[command(after_help = "A sheet is an .xlsx, CSV or TSV file such as this:
   Serial Number,BMC MAC,BMC Password,Name,Rack
   S123456X,3CECEF0000B1,EXAMPLEPWD,node01,7
 
@@ -38,6 +40,8 @@ pub struct Discover {
     /// The delivery sheet, with each board's own password; - is standard input
     #[arg(long, value_name = "FILE")]
     sheet: Option<PathBuf>,
+    #[command(flatten)]
+    columns: SheetFlags,
     /// Declare each new machine, and keep its password encrypted
     #[arg(long)]
     adopt: bool,
@@ -64,10 +68,17 @@ fn to_wire(board: model::DeliveredBoard) -> DeliveredBoard {
 
 impl Command {
     pub async fn run(self, server: &Server, output: &Output) -> anyhow::Result<()> {
-        let Self::Discover(Discover { ranges, username, password_file, sheet, adopt, protocol }) =
-            self;
+        let Self::Discover(Discover {
+            ranges,
+            username,
+            password_file,
+            sheet,
+            columns,
+            adopt,
+            protocol,
+        }) = self;
         let sheet = match sheet {
-            Some(file) => sheet::read_delivery(&read_input(&file)?)
+            Some(file) => sheet::read_delivery(&read_input(&file)?, &columns.into())
                 .map_err(|cause| anyhow!("cannot use the sheet {}: {cause}", file.display()))?,
             None => Vec::new(),
         };

@@ -17,7 +17,7 @@ use crate::{
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Write ca.crt, client.crt and client.key for a gRPC client such as Terraform
+    /// Write ca.crt, client.crt and client.key for a gRPC client such as Terraform, or one file for a laptop
     Issue(Issue),
     /// List the client certificates that were issued here, or have connected
     List,
@@ -49,7 +49,8 @@ pub enum Command {
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   rackboot cert issue terraform --out terraform/
-  rackboot cert issue night-shift --role operator --days 30")]
+  rackboot cert issue night-shift --role operator --days 30
+  rackboot cert issue laptop --context-file laptop.json")]
 pub struct Issue {
     /// Who it is for; the audit log shows this name beside each change
     #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
@@ -60,6 +61,9 @@ pub struct Issue {
     /// Where to write the three files
     #[arg(long, short, value_name = "DIR", default_value = ".")]
     out: PathBuf,
+    /// Instead write one file for `rackboot context add`; it names --endpoint, or else the server's own address
+    #[arg(long, value_name = "FILE", conflicts_with = "out")]
+    context_file: Option<PathBuf>,
     /// How long it is valid
     #[arg(long, default_value_t = 365, value_parser = clap::value_parser!(u32).range(1..))]
     days: u32,
@@ -150,16 +154,34 @@ async fn replace_authority(
 
 impl Issue {
     async fn run(self, server: &Server, output: &Output) -> anyhow::Result<()> {
-        let Self { name, role, out, days, force, key } = self;
-        let secret_key_file = key.secret_key_file.as_deref();
-        let issue =
-            certificates::Issue { name: &name, role, days, out: &out, force, secret_key_file };
-        let paths = issue.run(&server.state_path(), server.find_local(), output::note).await?;
-        let [ca, certificate, key] = paths.map(|path| path.display().to_string());
-        let files = json!({"ca_file": ca, "cert_file": certificate, "key_file": key});
-        output.done(
-            &files,
-            format_args!("wrote {ca}, {certificate} and {key}, valid for {days} days as {role}"),
-        )
+        let Self { name, role, out, context_file, days, force, key } = self;
+        let issue = certificates::Issue {
+            name: &name,
+            role,
+            days,
+            out: &out,
+            context_file: context_file.as_deref(),
+            endpoint: server.given_endpoint()?,
+            force,
+            secret_key_file: key.secret_key_file.as_deref(),
+        };
+        let (paths, endpoint) =
+            issue.run(&server.state_path(), server.find_local(), output::note).await?;
+        let (mut files, wrote) =
+            match &Vec::from_iter(paths.iter().map(|it| it.display().to_string()))[..] {
+                [ca, certificate, key] => (
+                    json!({"ca_file": ca, "cert_file": certificate, "key_file": key}),
+                    format!("{ca}, {certificate} and {key}"),
+                ),
+                one => (json!({"context_file": one.concat()}), one.concat()),
+            };
+        files["endpoint"] = json!(endpoint);
+        let at = endpoint.map(|endpoint| format!(" at {endpoint}")).unwrap_or_default();
+        let next = match context_file {
+            Some(_) => ". It holds a key, so send it privately, for `rackboot context add FILE`",
+            None => "",
+        };
+        output
+            .done(&files, format_args!("wrote {wrote}, valid for {days} days as {role}{at}{next}"))
     }
 }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::{bail, ensure};
-use tonic::Streaming;
+use futures_util::{Stream, TryStreamExt};
 
 use super::{Output, output};
 use crate::{
@@ -14,7 +14,7 @@ use crate::{
         Client,
         v1::{Event, MachineResult, Pace, Progress, Targets, progress::Kind},
     },
-    model::MachineAction,
+    model::{GROUP_LABEL, MachineAction},
 };
 
 /// Names beyond this many are only counted.
@@ -22,18 +22,39 @@ const LISTED: usize = 20;
 
 #[derive(clap::Args)]
 pub struct Machines {
-    /// Machines' names or MACs, or ranges such as 'node[01-40]'
-    #[arg(value_name = "NAME", required_unless_present = "selector")]
+    /// Machines' names or MACs, or ranges such as 'node[01-40]', or patterns such as 'node*'
+    #[arg(value_name = "NAME", required_unless_present_any = ["selector", "group", "all"])]
+    #[arg(conflicts_with_all = ["selector", "group", "all"])]
     names: Vec<String>,
-    /// The machines that have this label; repeat it to require several
-    #[arg(long, short = 'l', value_name = "KEY=VALUE", conflicts_with = "names")]
-    #[arg(value_delimiter = ',', value_parser = output::parse_pair)]
-    selector: Vec<(String, String)>,
+    #[command(flatten)]
+    selector: Selector,
+    /// Every declared machine
+    #[arg(long, conflicts_with_all = ["selector", "group"])]
+    all: bool,
 }
 
 impl Machines {
     pub fn targets(self) -> anyhow::Result<Targets> {
-        Ok(Targets { names: self.names, selector: labels(self.selector)? })
+        let names = if self.all { vec!["*".into()] } else { self.names };
+        Ok(Targets { names, selector: self.selector.labels()? })
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Selector {
+    /// The machines that have this label, or with KEY!=VALUE lack it; repeat it to require several
+    #[arg(long, short = 'l', value_name = "KEY=VALUE")]
+    #[arg(value_delimiter = ',', value_parser = output::parse_pair)]
+    selector: Vec<(String, String)>,
+    /// The machines that match this group
+    #[arg(long, value_name = "NAME")]
+    group: Option<String>,
+}
+
+impl Selector {
+    pub fn labels(mut self) -> anyhow::Result<BTreeMap<String, String>> {
+        self.selector.extend(self.group.map(|group| (GROUP_LABEL.into(), group)));
+        labels(self.selector)
     }
 }
 
@@ -126,14 +147,14 @@ impl Batch {
     /// Shows what happens, and fails if any machine did.
     pub async fn report(
         &self,
-        mut progress: Streaming<Progress>,
+        mut progress: impl Stream<Item = tonic::Result<Progress>> + Unpin,
         style: Style,
         output: &Output,
     ) -> anyhow::Result<()> {
         let (mut results, total) = (Vec::new(), self.names.len());
         // A closed pipe must not end the stream, and so leave the other machines untouched.
         let mut shown = Ok(());
-        while let Some(Progress { kind }) = progress.message().await? {
+        while let Some(Progress { kind }) = progress.try_next().await? {
             shown = shown.and(match kind {
                 Some(Kind::Event(event)) => show_event(&event, style, output),
                 Some(Kind::Result(result)) => {

@@ -26,7 +26,7 @@ pub struct Check {
 
 impl Check {
     pub async fn run(self, server: &Server, output: &Output) -> anyhow::Result<()> {
-        let client = if server.is_named() || StateDir::is_replica(&server.state_path()) {
+        let client = if server.is_named_over_files() || StateDir::is_replica(&server.state_path()) {
             server.connect().await?
         } else {
             server.open(self.assets_path).await?

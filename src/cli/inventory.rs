@@ -8,7 +8,7 @@ use std::{
 use anyhow::anyhow;
 use serde_json::json;
 
-use super::{Output, catalog::read_input, output};
+use super::{Output, catalog::read_input, declare::show_changes, output, sheet::SheetFlags};
 use crate::{
     client::{
         Client,
@@ -20,19 +20,25 @@ use crate::{
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Declare the machines of a CSV or TSV file; if a row is at fault, nothing is imported
+    /// Declare or change the machines of an .xlsx, CSV or TSV file; if a row is at fault, nothing is imported
     #[command(after_help = "Example:
   Name,MAC Address,IP,IPMI IP,IPMI User,IPMI Password,Rack
   node01,0C-C4-7A-00-00-01,192.0.2.11,192.0.2.111,ADMIN,EXAMPLE,7
 
-Other columns become labels. A row's MACs replace the machine's, and an empty cell changes nothing.
+A row needs a name or a serial number. Columns such as Rack and Role become labels, and any other
+needs --label or --skip. Nothing that the sheet leaves out is removed.
 --dry-run also shows what each heading was taken for.")]
     Import {
         /// - is standard input
         file: PathBuf,
-        /// Say what would change, and change nothing
+        /// Show each old and new value, and change nothing
         #[arg(long)]
         dry_run: bool,
+        /// Drop the MACs of a machine that its row does not have
+        #[arg(long)]
+        replace_macs: bool,
+        #[command(flatten)]
+        columns: SheetFlags,
     },
     /// Print the declared machines as CSV, without passwords
     Export {
@@ -66,10 +72,11 @@ impl Command {
         output: &Output,
     ) -> anyhow::Result<()> {
         match self {
-            Self::Import { file, dry_run } => {
+            Self::Import { file, dry_run, replace_macs, columns } => {
                 let refuse =
                     |cause: &str| anyhow!("nothing was imported from {}: {cause}", file.display());
-                let sheet = sheet::read(&read_input(&file)?).map_err(|cause| refuse(&cause))?;
+                let sheet = sheet::read(&read_input(&file)?, &columns.into())
+                    .map_err(|cause| refuse(&cause))?;
                 if sheet.guessed_encoding {
                     output::note(
                         "note: the file is not Unicode, and was read as Windows-1252; if that is wrong, save it as UTF-8",
@@ -86,6 +93,7 @@ impl Command {
                 let request = ImportMachinesRequest {
                     machines: sheet.rows.into_iter().map(row).collect(),
                     dry_run,
+                    keep_macs: !replace_macs,
                 };
                 let it = match client.machines().import_machines(request).await {
                     Err(status) if status.code() == tonic::Code::InvalidArgument => {
@@ -94,13 +102,7 @@ impl Command {
                     answer => answer?.into_inner(),
                 };
                 output.either(&it, || {
-                    let [add, change] =
-                        if dry_run { ["would add", "would change"] } else { ["added", "changed"] };
-                    for (verb, names) in [(add, &it.added), (change, &it.changed)] {
-                        names
-                            .iter()
-                            .try_for_each(|name| output::line(format_args!("{verb} {name}")))?;
-                    }
+                    show_changes(&it, dry_run)?;
                     let [added, changed, same] =
                         [&it.added, &it.changed, &it.unchanged].map(Vec::len);
                     output::line(format_args!("{added} new, {changed} changed, {same} unchanged"))

@@ -1,43 +1,54 @@
 //! `machine`.
 
-use std::{io, path::PathBuf};
+use std::io;
 
-use anyhow::Context;
+use anyhow::bail;
 
 use super::{
     Output, Server, agents,
-    catalog::read_input,
+    declare::{Add, Label, Set},
     enrolment,
-    fleet::Machines,
+    fleet::{self, Machines},
     health::Health,
-    inventory, output,
+    inventory,
+    list::{List, version},
+    listings::Listings,
+    output,
     provision::{Boot, Erase, Inspect, Provision},
     timeline::Timeline,
+    wait::Wait,
 };
-use crate::{
-    client::Client,
-    client::v1::{
-        AgentStatus, Bmc, DeleteMachineRequest, Disk, GetMachineRequest, ListMachinesRequest,
-        LockMachinesRequest, Machine, MachineStatus, PutMachineRequest, RenameMachineRequest,
+use crate::client::{
+    Client, is_unknown_machine,
+    v1::{
+        DeleteMachineRequest, DeleteMachineResponse, Disk, GetMachineRequest, LockMachinesRequest,
+        MachineStatus, RenameMachineRequest, SearchMachinesRequest,
     },
-    model::text,
 };
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// List declared machines, and those that have asked to boot
-    List,
+    List(List),
     /// Show what is declared and what was learnt about one
     Show {
-        #[arg(value_name = "MAC|NAME")]
+        /// Its name, or any address, MAC or serial number of it or its BMC
+        #[arg(value_name = "MACHINE")]
         name: String,
     },
     /// Declare a machine; one that was discovered under its MAC is adopted, with its history
     Add(Box<Add>),
-    /// Remove a machine's declaration; the server still knows if it is installed
+    /// Change some of what is declared of machines, and leave the rest
+    Set(Box<Set>),
+    /// Add, change or remove machines' labels
+    Label(Label),
+    /// Remove machines' declarations; the server still knows if they are installed
     Delete {
-        #[arg(value_name = "MAC|NAME")]
-        name: String,
+        #[command(flatten)]
+        machines: Machines,
+        /// Do not ask before deleting several
+        #[arg(long, short)]
+        yes: bool,
         /// Also drop what was learnt; a group with auto_install may then wipe its disk
         #[arg(long)]
         forget: bool,
@@ -69,138 +80,38 @@ pub enum Command {
     Timeline(Timeline),
     /// Sum up sensors, power supplies and new log events; exit 1 if any is critical, or unknown
     Health(Health),
+    /// Wait until machines' agents have run their start hooks; exit 1 if one has not in time
+    Wait(Wait),
+    /// Print the declared machines for Ansible, or for Prometheus's discovery
+    #[command(name = "inventory")]
+    Listings(Listings),
     #[command(flatten)]
     Inventory(inventory::Command),
-}
-
-#[derive(clap::Args)]
-#[command(after_help = "Example:
-  rackboot machine add node1 --mac 0c:c4:7a:00:00:01 --label rack=7 \\
-      --bmc 192.0.2.111 --bmc-username ADMIN --bmc-password-file /etc/rackboot/node1.password")]
-pub struct Add {
-    name: String,
-    /// A MAC of the machine; repeat it for each network card that may boot. With only a BMC, an inspection finds them
-    #[arg(long, required_unless_present = "bmc", value_delimiter = ',')]
-    mac: Vec<String>,
-    /// An IPv4 address that DHCP reserves for it
-    #[arg(long)]
-    ip: Option<String>,
-    /// The same for IPv6
-    #[arg(long, value_name = "IP")]
-    ip6: Option<String>,
-    /// A label for groups to select by
-    #[arg(long, short, value_name = "KEY=VALUE", value_parser = output::parse_pair)]
-    label: Vec<(String, String)>,
-    /// Its BMC: HOST, ipmi://HOST[:PORT] or redfish://HOST[:PORT]
-    #[arg(long, value_name = "ADDRESS")]
-    bmc: Option<String>,
-    /// The BMC's user
-    #[arg(long, value_name = "NAME", default_value = "ADMIN")]
-    bmc_username: String,
-    /// A file on the server that holds the BMC's password
-    #[arg(long, value_name = "FILE", requires = "bmc")]
-    bmc_password_file: Option<PathBuf>,
-    /// Read the BMC's password from standard input, for the server to keep encrypted
-    #[arg(long, requires = "bmc", conflicts_with = "bmc_password_file")]
-    bmc_password_stdin: bool,
-    /// Another key of a machine file's bmc section, such as boot_mode=uefi
-    #[arg(long, value_name = "KEY=VALUE", requires = "bmc", value_parser = output::parse_pair)]
-    bmc_option: Vec<(String, String)>,
-    /// The disk to install on: a path, or a selector such as serial=S1
-    #[arg(long, value_name = "SELECTOR")]
-    disk: Option<crate::model::DiskSelector>,
-    /// Who gets its tokens [default: the server's --trust]
-    #[arg(long, value_parser = ["network", "armed", "open"])]
-    trust: Option<String>,
-    /// A name that gets a token of its own, or NAME,audience=AUDIENCE,algorithm=ES256; it repeats
-    #[arg(long, value_name = "NAME", value_parser = super::token::parse_agent)]
-    agent: Vec<crate::client::v1::NamedAgent>,
-    /// Overwrite a machine of this name
-    #[arg(long)]
-    replace: bool,
-}
-
-impl Add {
-    fn request(self) -> anyhow::Result<PutMachineRequest> {
-        let typed = self
-            .bmc_password_stdin
-            .then(|| read_input("-".as_ref()))
-            .transpose()?
-            .unwrap_or_default();
-        let password = text::decode(&typed)
-            .ok()
-            .context("the password is not text")?
-            .trim_end_matches(['\r', '\n'])
-            .into();
-        // The server's working directory is not ours.
-        let password_file =
-            self.bmc_password_file.map(std::path::absolute).transpose()?.unwrap_or_default();
-        let bmc = self.bmc.map(|address| Bmc {
-            address: if address.contains("://") { address } else { format!("ipmi://{address}") },
-            username: self.bmc_username,
-            password,
-            password_file: password_file.display().to_string(),
-            options: self.bmc_option.into_iter().collect(),
-        });
-        let (name, macs, ip) = (self.name, self.mac, self.ip.unwrap_or_default());
-        let (labels, trust) = (self.label.into_iter().collect(), self.trust.unwrap_or_default());
-        let machine = Machine {
-            name,
-            macs,
-            ip,
-            ip6: self.ip6.unwrap_or_default(),
-            labels,
-            bmc,
-            trust,
-            named_agents: self.agent,
-            disk: self.disk.map(|disk| disk.to_string()).unwrap_or_default(),
-            ..Machine::default()
-        };
-        Ok(PutMachineRequest { machine: Some(machine), replace: self.replace })
-    }
 }
 
 impl Command {
     pub async fn run(self, server: &Server, output: &Output) -> anyhow::Result<()> {
         let (client, is_server) = match &self {
-            Self::Add(add) if !add.bmc_password_stdin => server.connect_or_open().await?,
-            Self::Inventory(_) => server.connect_or_open().await?,
+            Self::Add(add) if !add.fields.bmc_password_stdin => server.connect_or_open().await?,
+            Self::Set(set) if !set.fields.bmc_password_stdin => server.connect_or_open().await?,
+            Self::Label(_) | Self::Inventory(_) => server.connect_or_open().await?,
             _ => (server.connect().await?, true),
         };
         let mut machines = client.machines();
         match self {
-            Self::List => {
-                let all =
-                    machines.list_machines(ListMachinesRequest {}).await?.into_inner().machines;
-                output.either(&all, || {
-                    output::table(
-                        [
-                            "NAME",
-                            "STATE",
-                            "GROUP",
-                            "MAC",
-                            "IP",
-                            "AGENT",
-                            "LAST BOOT",
-                            "AGENT VERSION",
-                        ],
-                        all.iter().map(row),
-                    )
-                })
-            }
+            Self::List(list) => list.run(&client, output).await,
             Self::Show { name } => {
-                let status = machines.get_machine(GetMachineRequest { name }).await?.into_inner();
+                let status = find(&client, name).await?;
                 output.either(&status, || show(&status))
             }
             Self::Add(add) => {
-                let status = machines.put_machine(add.request()?).await?.into_inner();
+                let status = add.run(&client).await?;
                 output.either(&status, || show(&status))
             }
-            Self::Delete { name, forget } => {
-                let deleted = machines
-                    .delete_machine(DeleteMachineRequest { name: name.clone(), forget })
-                    .await?;
-                output.done(deleted.get_ref(), format_args!("deleted {name}"))
+            Self::Set(set) => set.run(&client, output).await,
+            Self::Label(label) => label.run(&client, output).await,
+            Self::Delete { machines, yes, forget } => {
+                delete(machines, (yes, forget), &client, output).await
             }
             Self::Rename { name, new_name } => {
                 let said = format!("renamed {name} to {new_name}");
@@ -217,10 +128,55 @@ impl Command {
             Self::Enrolment(command) => command.run(&client, output).await,
             Self::Agents(command) => command.run(&client, output).await,
             Self::Health(command) => command.run(&client, output).await,
+            Self::Wait(wait) => wait.run(&client, output).await,
+            Self::Listings(listings) => listings.run(&client).await,
             Self::Timeline(timeline) => timeline.run(&client, output).await,
             Self::Inventory(command) => command.run(&client, is_server, output).await,
         }
     }
+}
+
+/// By its name or its MAC, or else by anything that only it has.
+async fn find(client: &Client, word: String) -> anyhow::Result<MachineStatus> {
+    let unknown =
+        match client.machines().get_machine(GetMachineRequest { name: word.clone() }).await {
+            Err(status) if is_unknown_machine(&status) && !word.trim().is_empty() => status,
+            answer => return Ok(answer?.into_inner()),
+        };
+    let search = SearchMachinesRequest { identifier: word.clone(), ..Default::default() };
+    let mut found = client.machines().search_machines(search).await?.into_inner().machines;
+    if found.len() > 1 {
+        let names = Vec::from_iter(found.into_iter().flat_map(|it| it.machine).map(|it| it.name));
+        bail!("{word} fits {}; give one of those names", fleet::list(&names));
+    }
+    Ok(found.pop().ok_or(unknown)?)
+}
+
+async fn delete(
+    machines: Machines,
+    (yes, forget): (bool, bool),
+    client: &Client,
+    output: &Output,
+) -> anyhow::Result<()> {
+    let names = client.fleet().find_machines(machines.targets()?).await?.into_inner().names;
+    if names.len() > 1 && !yes {
+        let verb = if forget { "delete and forget" } else { "delete" };
+        fleet::confirm(&format!("{verb} {} machines ({})", names.len(), fleet::list(&names)))?;
+    }
+    for (at, name) in names.iter().enumerate() {
+        let request = DeleteMachineRequest { name: name.clone(), forget };
+        match client.machines().delete_machine(request).await {
+            Err(status) if names.len() > 1 => bail!(
+                "{}. {at} machines were deleted, and these are left: {}",
+                status.message(),
+                fleet::list(&names[at..])
+            ),
+            answer => drop(answer?),
+        }
+    }
+    output.either(&DeleteMachineResponse {}, || {
+        names.iter().try_for_each(|name| output::line(format_args!("deleted {name}")))
+    })
 }
 
 async fn lock(
@@ -236,30 +192,6 @@ async fn lock(
             output::line(format_args!("{}: {}", result.machine, result.detail))
         })
     })
-}
-
-fn row(status: &MachineStatus) -> [String; 8] {
-    let Machine { name, macs, ip, .. } = status.machine.clone().unwrap_or_default();
-    let mac = macs.into_iter().next().unwrap_or_default();
-    [
-        name,
-        status.status.clone(),
-        status.group.clone(),
-        mac,
-        ip,
-        status.agent.as_ref().map(|agent| agent.status.clone()).unwrap_or_default(),
-        status.boot_started.clone(),
-        status.agent.as_ref().map(version).unwrap_or_default(),
-    ]
-}
-
-fn version(AgentStatus { version, binary, .. }: &AgentStatus) -> String {
-    match (version.as_str(), binary.as_str()) {
-        // The first release says nothing of itself.
-        ("", _) => "0.1.0".into(),
-        (version, "") => version.into(),
-        (version, binary) => format!("{version}+{binary:.8}"),
-    }
 }
 
 fn show(status: &MachineStatus) -> io::Result<()> {
@@ -295,6 +227,9 @@ fn show(status: &MachineStatus) -> io::Result<()> {
                 ("ip6", &machine.ip6),
                 ("network", &machine.network),
                 ("labels", &output::pairs(&machine.labels)),
+                ("metadata", &machine.metadata),
+                ("serial", if status.hardware.is_some() { "" } else { &status.serial }),
+                ("reached at", &status.addresses.join(", ")),
                 ("installs on", &machine.disk),
                 (
                     "bmc",

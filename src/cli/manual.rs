@@ -1,28 +1,15 @@
-//! `completions` and `man-pages`, which are made from the definitions of the commands.
+//! `man-pages`, which are made from the definitions of the commands.
 
 #[cfg(test)]
 mod reference_tests;
 
-use std::{
-    fs,
-    io::{self, Write},
-    path::PathBuf,
-};
+use std::{fs, path::PathBuf};
 
 use anyhow::Context;
 use clap::Command;
-use clap_complete::Shell;
 
 use super::serve;
 use crate::ipmitool;
-
-#[derive(clap::Args)]
-#[command(after_help = "Example:
-  rackboot completions bash > /etc/bash_completion.d/rackboot")]
-pub struct Completions {
-    /// Whose syntax to use
-    shell: Shell,
-}
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:
@@ -33,7 +20,7 @@ pub struct ManPages {
 }
 
 /// Every command. `serve` and `ipmi` read their own arguments, and take none of the shared flags.
-fn commands(whole: Command) -> Command {
+pub fn commands(whole: Command) -> Command {
     let shared = Vec::from_iter(whole.get_arguments().cloned());
     let whole = whole.mut_args(|flag| flag.global(false)).disable_help_subcommand(true);
     whole.mut_subcommands(|command| match command.get_name() {
@@ -41,15 +28,6 @@ fn commands(whole: Command) -> Command {
         "ipmi" => command.after_help(ipmitool::HELP),
         _ => command.args(&shared),
     })
-}
-
-impl Completions {
-    pub fn run(self, whole: Command) -> anyhow::Result<()> {
-        // The generator panics at a closed pipe.
-        let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut commands(whole), "rackboot", &mut script);
-        Ok(io::stdout().write_all(&script)?)
-    }
 }
 
 impl ManPages {

@@ -9,13 +9,17 @@ mod backup;
 mod bmc;
 mod catalog;
 mod cert;
+mod completion;
 mod connect;
 mod console;
+mod context;
 mod database;
+mod declare;
 mod dhcp;
 mod doctor;
 mod enrolment;
 mod events;
+mod failure;
 mod fleet;
 mod hardware;
 mod health;
@@ -23,6 +27,8 @@ mod init;
 mod inspect;
 mod inventory;
 mod lease;
+mod list;
+mod listings;
 mod logging;
 mod machine;
 mod manual;
@@ -33,18 +39,20 @@ mod power;
 mod provision;
 mod secret;
 mod serve;
+mod sheet;
 mod timeline;
 mod token;
 mod trial;
 mod ui;
+mod wait;
 
-use std::{env, ffi::OsString, io, path::Path, process::ExitCode};
+use std::{env, ffi::OsString, path::Path, process::ExitCode};
 
 use clap::{CommandFactory, Parser, Subcommand};
 use connect::Server;
 use output::{Output, Reported};
 
-use crate::{client::describe, ipmitool};
+use crate::ipmitool;
 
 /// Boots bare-metal servers from the network: DHCP, TFTP, HTTP, gRPC and IPMI in one binary.
 #[derive(Parser)]
@@ -192,6 +200,12 @@ enum Command {
   rackboot cert issue dashboard --role read-only --out dashboard/
   rackboot cert revoke dashboard")]
     Cert(cert::Command),
+    /// Save servers' addresses and certificates, so that commands need no flags
+    #[command(subcommand)]
+    #[command(after_help = "Examples:
+  rackboot context add laptop.json --name lab
+  rackboot context use lab")]
+    Context(context::Command),
     /// Write the catalog, the state and the keys to one file, while the server runs
     Backup(backup::Backup),
     /// Bring a backup back, with the server stopped
@@ -204,7 +218,7 @@ enum Command {
     /// Talk to one BMC, in ipmitool's syntax: directly, or with --machine through the server
     Ipmi,
     /// Print a shell's completion script
-    Completions(manual::Completions),
+    Completions(completion::Completions),
     /// Write a man page for each command
     ManPages(manual::ManPages),
 }
@@ -212,6 +226,8 @@ enum Command {
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
     let args: Vec<OsString> = env::args_os().collect();
+    completion::answer_shell(|| manual::commands(Cli::command()));
+    let mut json = false;
     let program = args.first().and_then(|path| Path::new(path).file_name()?.to_str());
     // These have the syntax of the programs that they replace, which clap cannot express.
     let result = match (program, args.get(1).and_then(|word| word.to_str())) {
@@ -226,9 +242,15 @@ pub fn main() -> ExitCode {
         (Some("matchbox"), _) => serve::main(serve::Persona::Matchbox, &args[1..]),
         (_, Some("ipmi")) => return ipmitool::main(args[2..].to_vec(), Server::connect_by_flags),
         (_, Some("serve")) => serve::main(serve::Persona::Rackboot, &args[2..]),
-        _ => run(Cli::parse_from(args)),
+        _ => match Cli::try_parse_from(&args) {
+            Ok(cli) => {
+                json = cli.output.json;
+                run(cli)
+            }
+            Err(error) => return failure::report_usage(&error, &args),
+        },
     };
-    result.unwrap_or_else(|error| report(&error))
+    result.unwrap_or_else(|error| failure::report(&error, json))
 }
 
 fn run(Cli { command, server, output }: Cli) -> anyhow::Result<ExitCode> {
@@ -239,7 +261,8 @@ fn run(Cli { command, server, output }: Cli) -> anyhow::Result<ExitCode> {
                 anyhow::bail!("`serve` and `ipmi` must be the first word")
             }
             Command::Init(command) => command.run(output),
-            Command::Completions(command) => command.run(Cli::command()),
+            Command::Completions(command) => command.run(),
+            Command::Context(command) => command.run(server, output),
             Command::ManPages(command) => command.run(Cli::command()),
             Command::Assets(command) => command.run(server, output),
             Command::Doctor(command) => command.run(server, output).await,
@@ -279,15 +302,6 @@ fn run(Cli { command, server, output }: Cli) -> anyhow::Result<ExitCode> {
     let result = runtime.block_on(work);
     runtime.shutdown_background();
     result.map(|()| ExitCode::SUCCESS)
-}
-
-fn report(error: &anyhow::Error) -> ExitCode {
-    let is_closed_pipe =
-        error.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe);
-    if !is_closed_pipe && !error.is::<Reported>() {
-        output::note(format_args!("rackboot: {}", describe(error)));
-    }
-    ExitCode::FAILURE
 }
 
 #[cfg(test)]

@@ -87,15 +87,23 @@ pub fn table<const N: usize>(
     heading: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> io::Result<()> {
+    aligned([heading.map(String::from)].into_iter().chain(rows).map(Vec::from))
+}
+
+pub fn aligned(rows: impl IntoIterator<Item = Vec<String>>) -> io::Result<()> {
     let cell =
         |text: String| if text.is_empty() { "-".into() } else { one_line(&text).into_owned() };
-    let rows: Vec<_> =
-        [heading.map(String::from)].into_iter().chain(rows).map(|row| row.map(cell)).collect();
-    let widths: [usize; N] =
-        std::array::from_fn(|at| rows.iter().map(|row| row[at].chars().count()).max().unwrap_or(0));
+    let rows =
+        Vec::from_iter(rows.into_iter().map(|row| Vec::from_iter(row.into_iter().map(cell))));
+    let width =
+        |at| rows.iter().flat_map(|row| row.get(at)).map(|it: &String| it.chars().count()).max();
+    let widths = Vec::from_iter((0..).map_while(width));
     rows.iter().try_for_each(|row| {
-        let cells: Vec<_> =
-            row.iter().zip(widths).map(|(text, width)| format!("{text:<width$}")).collect();
+        let cells: Vec<_> = row
+            .iter()
+            .zip(&widths)
+            .map(|(text, width)| text.clone() + &" ".repeat(width - text.chars().count()))
+            .collect();
         line(cells.join("  ").trim_end())
     })
 }

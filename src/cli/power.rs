@@ -5,7 +5,7 @@ use anyhow::{Context, ensure};
 use super::{
     Output, Server,
     fleet::{Batch, Selection, Style},
-    order,
+    order, wait,
 };
 use crate::{
     client::v1::{PowerRequest, SetBootDeviceRequest, SetMediaRequest, dry_run_request::Order},
@@ -15,7 +15,8 @@ use crate::{
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   rackboot power status --selector rack=7
-  rackboot power cycle 'node[01-40]' --boot pxe --stagger 2")]
+  rackboot power cycle 'node[01-40]' --boot pxe --stagger 2
+  rackboot power cycle node01 --until ready")]
 pub struct Power {
     /// soft asks the operating system to shut down; cycle also starts a machine that is off
     #[arg(value_parser = ["status", "on", "off", "cycle", "soft"])]
@@ -25,7 +26,10 @@ pub struct Power {
     /// With on or cycle: the device for this boot; with pxe, wait for the machine's request
     #[arg(long, value_name = "DEVICE", value_parser = ["pxe", "disk", "cdrom"])]
     boot: Option<String>,
-    /// The limit of each wait [default: 60 for power, 300 for soft, 600 for a request]
+    /// With on or cycle: go on until each machine's agent has run its start hooks
+    #[arg(long, value_name = "STATE", value_parser = ["ready"])]
+    until: Option<String>,
+    /// The limit of each wait [default: 60 for power, 300 for soft, 600 for a request, 900 for ready]
     #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
     timeout: Option<u32>,
     /// With status: do not ask a BMC whose state was read this recently
@@ -46,6 +50,11 @@ impl Power {
         ensure!(
             is_stored || !(self.dry_run || (self.force && action.harm().is_none())),
             "--dry-run goes only with soft, and --force with soft, off or cycle; nothing was changed"
+        );
+        ensure!(
+            self.until.is_none()
+                || matches!(action, MachineAction::PowerOn | MachineAction::PowerCycle),
+            "--until goes only with on or cycle; to wait alone, run `rackboot machine wait`. Nothing was changed"
         );
         let style = if action == MachineAction::Status { Style::Table } else { Style::Results };
         // A wait of minutes is shown step by step.
@@ -73,7 +82,13 @@ impl Power {
             .1;
         }
         let batch = self.selection.resolve(&client, Some(action)).await?;
-        batch.report(client.fleet().power(request(&batch)).await?.into_inner(), style, output).await
+        let progress = client.fleet().power(request(&batch)).await?.into_inner();
+        match self.until {
+            Some(_) => {
+                batch.report(wait::then_ready(&client, progress, self.timeout), style, output).await
+            }
+            None => batch.report(progress, style, output).await,
+        }
     }
 }
 

@@ -1,19 +1,17 @@
 //! Calling a server: over its control socket, over mutual TLS, or through a pipe.
 
 pub mod console;
+pub mod contexts;
 pub mod inventory;
 pub mod ipmi;
 pub mod known_hosts;
+pub mod listings;
 
-use std::{
-    fs, io,
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::Duration,
-};
+use std::{fs, io, path::Path, sync::Arc, time::Duration};
 
 use anyhow::{Context, anyhow};
 use hyper_util::rt::TokioIo;
+use serde::{Deserialize, Serialize};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpStream,
@@ -22,15 +20,37 @@ use tokio_rustls::TlsConnector;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
 
 pub use crate::proto::v1;
+use crate::{model::Sensitive, proto::NO_MACHINE};
 
 const CONNECT_TIME: Duration = Duration::from_secs(15);
 
-/// The three files that `rackboot cert issue` writes.
+/// What `rackboot cert issue` writes, each as PEM.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Credentials {
-    pub ca: PathBuf,
-    pub certificate: PathBuf,
-    pub key: PathBuf,
+    pub ca: String,
+    pub certificate: String,
+    pub key: Sensitive,
 }
+
+impl Credentials {
+    pub fn read(ca: &Path, certificate: &Path, key: &Path) -> anyhow::Result<Self> {
+        let read = |path: &Path| {
+            let text = fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+            text.with_context(|| {
+                format!(
+                    "cannot read {} (`rackboot cert issue` writes a client's files)",
+                    path.display()
+                )
+            })
+        };
+        Ok(Self { ca: read(ca)?, certificate: read(certificate)?, key: read(key)?.into() })
+    }
+}
+
+/// No server was reached, so nothing was done.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Unreachable(pub String);
 
 #[derive(Clone)]
 pub struct Client(Channel);
@@ -87,30 +107,27 @@ impl Client {
 
     /// `endpoint` is `HOST:PORT`.
     pub async fn connect(endpoint: &str, credentials: &Credentials) -> anyhow::Result<Self> {
-        let read = |path: &Path| {
-            fs::read(path).with_context(|| {
-                format!(
-                    "cannot read {} (`rackboot cert issue` writes a client's files)",
-                    path.display()
-                )
-            })
-        };
         let address = endpoint.strip_prefix("https://").unwrap_or(endpoint);
         let target = Endpoint::from_shared(format!("https://{address}"));
         let target = target
             .map_err(|_| anyhow!("{endpoint:?} is not an address; give --endpoint as HOST:PORT"))?;
         let tls = ClientTlsConfig::new()
             .domain_name(target.uri().host().unwrap_or_default().trim_matches(['[', ']']))
-            .ca_certificate(Certificate::from_pem(read(&credentials.ca)?))
-            .identity(Identity::from_pem(read(&credentials.certificate)?, read(&credentials.key)?))
+            .ca_certificate(Certificate::from_pem(&credentials.ca))
+            .identity(Identity::from_pem(&credentials.certificate, credentials.key.expose()))
             .timeout(CONNECT_TIME);
         let connected =
             async { target.connect_timeout(CONNECT_TIME).tls_config(tls)?.connect().await };
         connected.await.map(Self).map_err(|error| {
             let cause = anyhow::Error::from(error).root_cause().to_string();
-            anyhow!("cannot connect to {endpoint}: {cause}; check --endpoint, the server's --rpc-address, and the certificates")
+            Unreachable(format!("cannot connect to {endpoint}: {cause}; check --endpoint, the server's --rpc-address, and the certificates")).into()
         })
     }
+}
+
+/// Whether the server knows no machine by the name, the MAC or the labels that a call gave.
+pub fn is_unknown_machine(status: &tonic::Status) -> bool {
+    status.metadata().contains_key(NO_MACHINE)
 }
 
 /// An error of a call, or any other, in words for whoever typed the command.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use serde_json::{Map, Value};
 
 use crate::{
     boot::{
@@ -23,6 +24,8 @@ pub struct RenderContext {
     pub profile: Arc<ProfileEntry>,
     /// The machine's labels with the disk that an operation approved, if one is behind this.
     pub fixed_labels: Option<Labels>,
+    /// The machine's own, with the disk that an operation approved.
+    pub metadata: Map<String, Value>,
     pub disk: DiskChoice,
     /// What was approved, if this is for an installer that had no script.
     pub disc: Option<Box<Approved>>,
@@ -49,10 +52,21 @@ impl RenderContext {
     ) -> Self {
         let declared = subject.as_ref().and_then(|subject| subject.declared.as_deref());
         let fixed_labels = plan.approved.as_ref().map(|_| plan.labels_of(declared));
-        let disk = plan.disk_of(declared);
+        let (disk, metadata) = (plan.disk_of(declared), plan.metadata_of(declared));
         let Plan { group, profile, approved, from_disc, is_inert, .. } = plan;
         let disc = approved.filter(|_| from_disc);
-        Self { snapshot, subject, request, group, profile, fixed_labels, disk, disc, is_inert }
+        Self {
+            snapshot,
+            subject,
+            request,
+            group,
+            profile,
+            fixed_labels,
+            metadata,
+            disk,
+            disc,
+            is_inert,
+        }
     }
 
     pub fn select(

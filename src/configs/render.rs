@@ -82,7 +82,7 @@ impl Renderer {
             return Ok(Rendered { body, warnings: Vec::new() });
         };
         let needs = Needs::of_template(&context.snapshot, template);
-        let mut variables = boot::variables(&context.group, &context.request);
+        let mut variables = boot::variables(&context.group, &context.metadata, &context.request);
         let stand_in = matches!(grant, Grant::Placeholders(_)).then(|| PLACEHOLDER_DISK.into());
         let disk =
             || context.disk.path(machine.and_then(MachineState::hardware)).or(stand_in.clone());

@@ -105,6 +105,11 @@ impl operations_server::Operations for Api {
         listed(vec![certificate])
     }
 
+    async fn get_endpoint(&self, _: Request<GetEndpointRequest>) -> Answer<GetEndpointResponse> {
+        let endpoint = self.records.settings.rpc_endpoint.clone().unwrap_or_default();
+        Ok(Response::new(GetEndpointResponse { endpoint }))
+    }
+
     async fn revoke_certificate(
         &self,
         request: Request<RevokeCertificateRequest>,

@@ -27,6 +27,8 @@ use crate::{
 
 /// Reading harms nothing, and a dead BMC holds its place for seconds.
 const DEFAULT_PARALLEL_READS: u32 = 1024;
+/// A server's self-test can take minutes, and its start hooks more.
+const READY_TIME: Duration = Duration::from_secs(900);
 /// How long a leaving viewer's last keys get to reach the BMC.
 const FLUSH: Duration = Duration::from_secs(10);
 
@@ -115,6 +117,7 @@ impl Api {
 #[tonic::async_trait]
 impl v1::fleet_server::Fleet for Api {
     type PowerStream = Flow<Progress>;
+    type WaitUntilReadyStream = Flow<Progress>;
     type SetMediaStream = Flow<Progress>;
     type SetBootDeviceStream = Flow<Progress>;
     type ProvisionStream = Flow<Progress>;
@@ -158,6 +161,21 @@ impl v1::fleet_server::Fleet for Api {
         let status = Task::Status { max_age: Duration::from_secs(request.max_age_seconds.into()) };
         let task = action.map_or(status, |action| Task::Power { action, boot, timeout });
         self.command(caller, request.targets, request.pace, task)
+    }
+
+    async fn wait_until_ready(
+        &self,
+        request: Request<WaitUntilReadyRequest>,
+    ) -> Answer<Flow<Progress>> {
+        let WaitUntilReadyRequest { targets, timeout_seconds } = request.into_inner();
+        let (subjects, timeout) = (self.subjects(targets)?, seconds(timeout_seconds));
+        let outcomes = self.status.wait_until_ready(subjects, timeout.unwrap_or(READY_TIME));
+        let results = ReceiverStream::new(outcomes).map(|(machine, outcome)| {
+            let done = outcome.map(|()| operations::Done::new(None, false, "ready"));
+            let result = MachineResult::new(machine, None, done);
+            Ok(Progress { kind: Some(progress::Kind::Result(result)) })
+        });
+        Ok(Response::new(results.take_until(self.shutdown.begun()).boxed()))
     }
 
     async fn set_media(&self, request: Request<SetMediaRequest>) -> Answer<Flow<Progress>> {

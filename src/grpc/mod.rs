@@ -29,7 +29,7 @@ use tonic::{Code, Response, Status, service::Routes};
 
 use crate::{
     access::{Access, Sessions},
-    boot::{Refusal, RefusalKind},
+    boot::{Cause, Refusal, RefusalKind},
     catalog::Catalog,
     checks::Checker,
     console::Consoles,
@@ -118,6 +118,10 @@ impl From<Refusal> for Status {
             RefusalKind::Broken => Code::FailedPrecondition,
             RefusalKind::Unavailable => Code::Unavailable,
         };
-        Self::new(code, refusal.message)
+        let mut status = Self::new(code, refusal.message);
+        if refusal.cause == Some(Cause::NoMachine) {
+            status.metadata_mut().insert(proto::NO_MACHINE, 1.into());
+        }
+        status
     }
 }

@@ -62,7 +62,9 @@ pub fn rule(service: &str, method: &str) -> Option<Rule> {
         | ("Bmcs", "GetHealth")
         | ("Machines", "ListMachines" | "GetMachine" | "WatchTimeline" | "GetTimeline")
         | ("Orders", "DryRun" | "ListOperations" | "GetOperation" | "GetAutomation")
-        | ("Fleet", "FindMachines")
+        | ("Fleet", "FindMachines" | "WaitUntilReady")
+        | ("Machines", "SearchMachines")
+        | ("Operations", "GetEndpoint")
         | ("Leases", "ListLeases" | "GetNetworkStatus")
         | ("Identity", "ExportKeys")
         | ("Secrets", "ListSecrets")
@@ -107,6 +109,9 @@ pub fn rule(service: &str, method: &str) -> Option<Rule> {
         ("Catalog", "PutEntry") => changes!(Admin, v1::PutEntryRequest, |it| ("put", path(&it.kind, &it.name))),
         ("Catalog", "DeleteEntry") => changes!(Admin, v1::DeleteEntryRequest, |it| ("delete", path(&it.kind, &it.name))),
         ("Machines", "PutMachine") => changes!(MachineAction::Declare.role(), v1::PutMachineRequest, |it| ("put", path("machines", &it.machine.unwrap_or_default().name))),
+        ("Machines", "UpdateMachines") => changes!(MachineAction::Declare.role(), v1::UpdateMachinesRequest, |it| {
+            (flagged(&updated(&it), it.dry_run, "dry-run"), targets(Some(v1::Targets { names: it.names, selector: it.selector })))
+        }),
         ("Machines", "ImportMachines") => changes!(Admin, v1::ImportMachinesRequest, |it| (flagged("import", it.dry_run, "dry-run"), imported(&it.machines))),
         ("Machines", "RenameMachine") => changes!(Admin, v1::RenameMachineRequest, |it| (format!("rename to {}", it.new_name), path("machines", &it.name))),
         ("Machines", "DeleteMachine") => changes!(Admin, v1::DeleteMachineRequest, |it| (flagged("delete", it.forget, "forget"), path("machines", &it.name))),
@@ -181,6 +186,14 @@ fn targets(targets: Option<v1::Targets>) -> String {
     let v1::Targets { mut names, selector } = targets.unwrap_or_default();
     names.extend(selector.iter().map(|(key, value)| format!("{key}={value}")));
     names.join(" ")
+}
+
+/// Labels choose a machine's group, and are no secret. Any other value may be one.
+fn updated(request: &v1::UpdateMachinesRequest) -> String {
+    let labels = request.set.iter().flat_map(|machine| &machine.labels);
+    let labels = labels.map(|(key, value)| format!(" --label {key}={value}"));
+    let unset = request.unset.iter().map(|key| format!(" --unset {key}"));
+    format!("set{}", String::from_iter(labels.chain(unset)))
 }
 
 fn imported(rows: &[v1::ImportedMachine]) -> String {

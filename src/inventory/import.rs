@@ -1,169 +1,125 @@
-//! Declaring many machines at once.
+//! Declaring and changing many machines from the rows of a sheet.
 
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
-use super::Inventory;
+use super::{
+    Edited, Inventory,
+    edits::{Rows, is_other_hardware},
+    merge::{add_macs, merge},
+};
 use crate::{
     access::Actor,
-    bmc,
-    boot::{MachineRef, Refusal, Result},
-    catalog::{self, Key, Kind},
-    model::{BmcConfig, Machine},
+    boot::{Refusal, Result},
+    catalog::EditMode,
+    document::sheet::serial_in,
+    model::{Machine, host_name},
     snapshot::Snapshot,
 };
 
-/// What a BMC is shipped with, on Supermicro boards.
-const DEFAULT_USER: &str = "ADMIN";
+/// The names of the machines that have each serial number, which is in lower case.
+type Serials = HashMap<String, Vec<String>>;
 
-#[derive(Default)]
-pub struct Imported {
-    pub added: Vec<String>,
-    pub changed: Vec<String>,
-    pub unchanged: Vec<String>,
+/// The machine that a row with no name is about. A new one is named as `bmc discover` names it.
+fn name_for(
+    snapshot: &Snapshot,
+    serials: &Serials,
+    row: &Machine,
+) -> std::result::Result<String, String> {
+    let serial = serial_in(&row.labels)
+        .filter(|serial| !host_name(serial).is_empty())
+        .ok_or("it has no name and no serial number; give it one, or remove the row")?;
+    let by_mac = row.macs.iter().flat_map(|mac| snapshot.machines.claiming_mac(*mac));
+    let by_serial = serials.get(&serial.to_lowercase()).into_iter().flatten();
+    let names = BTreeSet::from_iter(by_mac.map(|machine| &machine.name).chain(by_serial));
+    let name = match Vec::from_iter(names)[..] {
+        [] => format!("node-{}", host_name(serial)),
+        [name] => name.clone(),
+        [one, other, ..] => {
+            return Err(format!(
+                "its serial number and MACs fit both {one:?} and {other:?}; give the row a name"
+            ));
+        }
+    };
+    // Two serial numbers can give one name.
+    let own = snapshot.machines.get(&name).and_then(|machine| serial_in(&machine.labels));
+    match own.filter(|own| !own.eq_ignore_ascii_case(serial)) {
+        Some(own) => Err(format!(
+            "it would be machine {name:?}, whose serial number is {own:?}; give the row a name"
+        )),
+        None => Ok(name),
+    }
 }
 
-/// What a row leaves out stays as it is.
-fn merge(row: Machine, old: Option<&Machine>) -> Machine {
-    let mut all = old.cloned().unwrap_or_default();
-    (all.name, all.ip) = (row.name, row.ip.or(all.ip));
-    if !row.macs.is_empty() {
-        all.macs = row.macs;
+fn merge_row(
+    snapshot: &Snapshot,
+    serials: &Serials,
+    mut row: Machine,
+    keep_macs: bool,
+) -> std::result::Result<Machine, String> {
+    let is_named = !row.name.is_empty();
+    if !is_named {
+        row.name = name_for(snapshot, serials, &row)?;
     }
-    all.labels.extend(row.labels);
-    all.disk = row.disk.or(all.disk);
-    if let Some(new) = row.bmc {
-        let bmc = all.bmc.get_or_insert_with(|| BmcConfig {
-            username: DEFAULT_USER.into(),
-            ..Default::default()
-        });
-        for (field, value) in [(&mut bmc.address, new.address), (&mut bmc.username, new.username)] {
-            if !value.is_empty() {
-                *field = value;
-            }
+    let (name, old) = (&row.name, snapshot.machines.get(&row.name));
+    match old {
+        None if row.macs.is_empty() && row.bmc.iter().all(|bmc| bmc.address.is_empty()) => {
+            let advice = match is_named {
+                true => "correct the name, give it one, or remove the row",
+                false => "give it one, or find its BMC with `rackboot bmc discover --sheet`",
+            };
+            return Err(format!("{name:?} is new, and has no MAC and no BMC address; {advice}"));
         }
-        if new.password.is_some() || new.password_file.is_some() {
-            (bmc.password, bmc.password_file) = (new.password, new.password_file);
+        // Joined to the old MACs, another server's would get this one's secrets.
+        Some(old) if keep_macs && !row.macs.is_empty() && is_other_hardware(old, &row) => {
+            return Err(format!(
+                "{name:?} has other MACs than the row; pass --replace-macs to drop them, or add a card with `rackboot machine set {name} --add-mac MAC`"
+            ));
         }
+        Some(old) if keep_macs => {
+            let given = std::mem::replace(&mut row.macs, old.macs.clone());
+            add_macs(&mut row, &given);
+        }
+        _ => {}
     }
-    all
+    merge(row, old.map(AsRef::as_ref))
 }
 
-/// What no two machines may share.
-fn identifiers(machine: &Machine) -> impl Iterator<Item = String> {
-    let macs = machine.macs.iter().map(|mac| format!("the MAC {mac}"));
-    let bmc = machine.bmc.iter().flat_map(bmc::check).flat_map(|it| {
-        let system = it.system.unwrap_or_default();
-        // A host may hold several BMCs, at other ports.
-        let as_ip =
-            [623, 443].contains(&it.port).then(|| format!("the address {}{system}", it.host));
-        [format!("the BMC {}:{}{system}", it.host, it.port)].into_iter().chain(as_ip)
-    });
-    let name = format!("the name {}", machine.name.to_lowercase());
-    [name]
-        .into_iter()
-        .chain(macs)
-        .chain(machine.addresses().map(|ip| format!("the address {ip}")))
-        .chain(bmc)
-}
-
-fn check(snapshot: &Snapshot, rows: &[(String, Machine)]) -> Result<()> {
-    let in_rows: HashMap<_, _> =
-        rows.iter().map(|(origin, machine)| (&machine.name, origin)).collect();
-    let mut owners = HashMap::new();
-    for other in snapshot.machines.iter().filter(|it| !in_rows.contains_key(&it.name)) {
-        owners.extend(identifiers(other).map(|id| (id, format!("machine {:?}", other.name))));
-    }
-    for (origin, machine) in rows {
-        let refuse = |cause: &dyn std::fmt::Display| Refusal::invalid(format!("{origin}: {cause}"));
-        let key = Key::new(Kind::Machine, &machine.name).map_err(|it| refuse(&it))?;
-        if snapshot.machines.get(&machine.name).is_none()
-            && snapshot.faults.contains_key(&key.to_string())
-        {
-            return Err(refuse(&format!("{key} exists and does not load; mend or remove it")));
-        }
-        catalog::check_machine(machine).map_err(|(_, cause)| refuse(&cause))?;
-        for id in identifiers(machine) {
-            if let Some(other) = owners.insert(id.clone(), origin.clone()) {
-                let other = if other == *origin { "its BMC".into() } else { other };
-                return Err(refuse(&format!("{other} has {id} too; remove it from one")));
-            }
-        }
-    }
-    let mut machines = snapshot.machines.clone();
-    rows.iter().for_each(|(_, machine)| machines.insert(machine.clone()));
-    rows.iter().try_for_each(|(origin, machine)| {
-        machines
-            .check_bmc(machine)
-            .map_err(|shared| Refusal::invalid(format!("{origin}: {shared}")))
-    })
+fn merge_rows(snapshot: &Snapshot, serials: &Serials, rows: Rows, keep_macs: bool) -> Result<Rows> {
+    let merged = |(origin, row)| match merge_row(snapshot, serials, row, keep_macs) {
+        Ok(machine) => Ok((origin, machine)),
+        Err(cause) => Err(Refusal::invalid(format!("{origin}: {cause}"))),
+    };
+    rows.into_iter().map(merged).collect()
 }
 
 impl Inventory {
-    /// Each row has a name for errors to use. Nothing is written until every row has passed.
+    /// Each row has a name for errors to use. With `keep_macs`, its MACs join those of its machine.
     pub async fn import_machines(
         self: &Arc<Self>,
         rows: Vec<(String, Machine)>,
+        keep_macs: bool,
         dry_run: bool,
         caller: &Actor,
-    ) -> Result<Imported> {
-        let snapshot = self.records.snapshot();
-        let old = |name: &str| snapshot.machines.get(name);
-        for (origin, row) in &rows {
-            let held = old(&row.name)
-                .and_then(|old| old.bmc.as_ref())
-                .filter(|bmc| bmc.password.is_some());
-            if let Some((held, new)) = held.zip(row.bmc.as_ref())
-                && (&new.password, &new.password_file) == (&None, &None)
-                && !new.address.is_empty()
-                && new.destination() != held.destination()
-            {
-                return Err(Refusal::invalid(format!(
-                    "{origin}: its BMC's password is not sent to a new address; give the password too"
-                )));
-            }
-        }
-        let merged = |(origin, row): (String, Machine)| {
-            (origin, merge(row.clone(), old(&row.name).map(AsRef::as_ref)))
-        };
-        let rows: Vec<_> = rows.into_iter().map(merged).collect();
-        check(&snapshot, &rows)?;
-
-        let (mut imported, mut writes) = (Imported::default(), Vec::new());
-        for (origin, machine) in rows {
-            // A stored password is no part of the file, and still counts.
-            let is_same = |old: &Arc<Machine>| {
-                let bmc = self.power.bmc_of(&MachineRef::of_machine(old)).ok();
-                **old == machine || Machine { bmc, ..(**old).clone() } == machine
-            };
-            let (list, write) = match old(&machine.name) {
-                Some(old) if is_same(old) => (&mut imported.unchanged, false),
-                Some(_) => (&mut imported.changed, true),
-                None => (&mut imported.added, true),
-            };
-            list.push(machine.name.clone());
-            if write {
-                let located =
-                    |refusal: Refusal| refusal.reworded(format_args!("{origin}: {refusal}"));
-                self.check_credentials(&machine, caller).map_err(located)?;
-                if !self.records.has_state()
-                    && machine.bmc.as_ref().is_some_and(|bmc| bmc.password.is_some())
+    ) -> Result<Edited> {
+        let mut serials = Serials::new();
+        if rows.iter().any(|(_, row)| row.name.is_empty()) {
+            for status in self.status.machines().await? {
+                if let Some(serial) = status.serial().filter(|_| status.subject.declared.is_some())
                 {
-                    return Err(Refusal::invalid(format!(
-                        "{origin} has a password, which only a server can keep encrypted; start `rackboot serve`"
-                    )));
+                    serials
+                        .entry(serial.to_lowercase())
+                        .or_default()
+                        .push(status.subject.name.clone());
                 }
-                writes.push(machine);
             }
         }
-        if !dry_run {
-            let half = |refusal: Refusal| {
-                refusal.reworded(format_args!("{refusal}; some rows may be in, so import again"))
-            };
-            self.write_machines(writes).await.map_err(half)?;
-        }
-        Ok(imported)
+        let plan = move |snapshot: &Snapshot| merge_rows(snapshot, &serials, rows, keep_macs);
+        self.edit_machines(EditMode { dry_run, overwrite: true }, caller, plan).await
     }
 }

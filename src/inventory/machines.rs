@@ -8,7 +8,7 @@ use crate::{
     boot::{Allocation, MachineEvent, MachineRef, Refusal, Result},
     catalog::{self, Key, Kind},
     document::Format,
-    model::{MacAddr, Machine, Outcome, Stage},
+    model::{MacAddr, Machine, Outcome, Sensitive, Stage},
     snapshot::Snapshot,
     status::MachineStatus,
     tasks::Blocking,
@@ -18,7 +18,7 @@ impl Inventory {
     /// Declares a machine. One that was discovered under any of its MACs keeps its history.
     pub async fn put_machine(
         self: &Arc<Self>,
-        machine: Machine,
+        mut machine: Machine,
         replace: bool,
         caller: &Actor,
     ) -> Result<()> {
@@ -26,7 +26,7 @@ impl Inventory {
         let (snapshot, name) = (self.records.snapshot(), &machine.name);
         if !replace && self.catalog.source(&key).is_ok() {
             return Err(Refusal::invalid(format!(
-                "machine {name:?} exists; pass --replace to overwrite it"
+                "machine {name:?} exists; change it with `rackboot machine set`, or pass --replace to drop all that you do not give again"
             )));
         }
         if machine.macs.is_empty()
@@ -44,40 +44,27 @@ impl Inventory {
         catalog::check_machine(&machine)
             .map_err(|(_, cause)| Refusal::invalid(format!("machine {name:?}: {cause}")))?;
         self.check_credentials(&machine, caller)?;
-        self.write_machines(vec![machine]).await
-    }
-
-    /// Their passwords go to the state, and the rest to their files.
-    pub(super) async fn write_machines(self: &Arc<Self>, mut machines: Vec<Machine>) -> Result<()> {
-        let (mut files, mut passwords) = (Vec::new(), Vec::new());
-        for machine in &mut machines {
-            let key = Key::new(Kind::Machine, &machine.name).map_err(Refusal::invalid)?;
-            passwords.push(machine.bmc.as_mut().and_then(|bmc| bmc.password.take()));
-            files.push((key, serde_json::to_vec_pretty(&machine).map_err(Refusal::invalid)?));
-        }
-        if passwords.iter().any(Option::is_some) {
+        let password = machine.bmc.as_mut().and_then(|bmc| bmc.password.take());
+        if password.is_some() {
             self.records.store()?;
         }
-        let put = self.blocking(move |inventory| {
-            let files: Vec<_> =
-                files.iter().map(|(key, json)| (key, Format::Json, &json[..])).collect();
-            inventory.catalog.put_all(&files)
-        });
-        put.await?;
-        for (machine, password) in machines.into_iter().zip(passwords) {
-            // A put that gives no password keeps the one there was, since no read returns it.
-            if password.is_some()
-                || machine.bmc.as_ref().is_none_or(|bmc| bmc.password_file.is_some())
-            {
-                self.secrets
-                    .set_bmc_password(
-                        &MachineRef::of_machine(&Arc::new(machine)),
-                        password.as_ref(),
-                    )
-                    .await?;
-            }
+        let json = serde_json::to_vec_pretty(&machine).map_err(Refusal::invalid)?;
+        self.catalog.blocking(move |catalog| catalog.put(&key, Format::Json, &json)).await?;
+        self.store_password(machine, password).await
+    }
+
+    /// With no password given, a BMC keeps the one there was, since no read returns it.
+    pub(super) async fn store_password(
+        &self,
+        machine: Machine,
+        password: Option<Sensitive>,
+    ) -> Result<()> {
+        if password.is_none() && machine.bmc.as_ref().is_some_and(|bmc| bmc.password_file.is_none())
+        {
+            return Ok(());
         }
-        Ok(())
+        let subject = MachineRef::of_machine(&Arc::new(machine));
+        self.secrets.set_bmc_password(&subject, password.as_ref()).await
     }
 
     /// Removes a machine's declaration and its secrets. `forget` also drops all that was learnt: that

@@ -1,15 +1,20 @@
 //! Declaring, importing, renaming, allocating and deleting machines.
 
 mod allocations;
+mod clashes;
 mod credentials;
 mod discovery;
+mod edits;
 pub mod import;
 mod machines;
+mod merge;
+mod update;
 
 use std::sync::Arc;
 
 pub use discovery::{Discovery, Found, Search, Standing};
-pub use import::Imported;
+pub use edits::{Change, Edited};
+pub use update::Update;
 
 use crate::{
     addresses::Addresses, catalog::Catalog, console::Consoles, power::Power, presence::Presence,

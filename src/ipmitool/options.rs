@@ -20,8 +20,15 @@ use crate::{
 const TAKE_A_VALUE: &str = "IHpdUPfCLkyANRleobtBTmS";
 const LONG_WITH_A_VALUE: [&str; 3] = ["--busy-wait", "--uefi-disk-selector", "--machine"];
 /// Those of every command that calls the server.
-const SERVER_FLAGS: [&str; 6] =
-    ["--data-path", "--state-path", "--endpoint", "--ca-file", "--cert-file", "--key-file"];
+const SERVER_FLAGS: [&str; 7] = [
+    "--data-path",
+    "--state-path",
+    "--context",
+    "--endpoint",
+    "--ca-file",
+    "--cert-file",
+    "--key-file",
+];
 /// What a machine's file settles.
 const LOGIN_FLAGS: &str = "-I -H -p -d -U -P -E -f -a -C -L -k -K -y -A -N -R --ignore-checksums";
 

@@ -181,7 +181,7 @@ fn settings(profile: &Profile, files: &[File]) -> anyhow::Result<Vec<Setting>> {
             let mut profile = Profile::default();
             profile.rackboot.placeholders.insert(key.clone(), example.clone());
             let entry = ProfileEntry { key: Default::default(), file: Default::default(), profile };
-            if check_placeholders(&group, &entry).is_err() {
+            if check_placeholders(&group, &Default::default(), &entry).is_err() {
                 settings.push(Setting { file: file.path.clone(), key: key.clone() });
             }
         }

@@ -1,6 +1,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
 use super::{
     BmcConfig, DiskSelector, Hooks, Labels, MacAddr, NamedAgents, Trust, network::Interfaces,
@@ -24,6 +25,9 @@ pub struct Machine {
     pub network: Option<Box<Interfaces>>,
     #[serde(skip_serializing_if = "Labels::is_empty")]
     pub labels: Labels,
+    /// Variables for its templates. Each outranks the group's of that name.
+    #[serde(skip_serializing_if = "Map::is_empty")]
+    pub metadata: Map<String, Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bmc: Option<BmcConfig>,
     /// The disk to install on. It outranks the group's.

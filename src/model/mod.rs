@@ -49,11 +49,11 @@ pub use image::{
     ImageArch, ImageConfigs, ImageFormat, ImageLayout, ImageSource, ImageStream, SEED_BYTES,
     SEED_LABEL,
 };
-pub use labels::Labels;
+pub use labels::{GROUP_LABEL, Labels};
 pub use loader::{BootOptions, Loader, LocalBoot};
 pub use mac::MacAddr;
 pub use machine::Machine;
-pub use name::{check_name, check_path};
+pub use name::{check_name, check_path, host_name};
 pub use named_agent::{Algorithm, Audience, NamedAgent, NamedAgents, SERVER_AUDIENCE, TEXT_OR_MAP};
 pub use physical_disk::{Bus, PhysicalDisk, Volume, size_in_words};
 pub use profile::{NetBoot, Profile, ProfileOptions, TemplateKind};

@@ -27,6 +27,13 @@ pub fn check_path(path: &str) -> Result<(), &'static str> {
     path.split('/').try_for_each(check_name)
 }
 
+/// What a host name can hold of a text.
+pub fn host_name(text: &str) -> String {
+    let words = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+    let name = Vec::from_iter(words).join("-").to_ascii_lowercase();
+    name[..name.len().min(58)].trim_end_matches('-').into()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

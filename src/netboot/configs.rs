@@ -77,11 +77,12 @@ impl Netboot {
         // Installers read their disk here, so it must be the one that was approved.
         let Asked { context, record, .. } =
             self.locate(Via::Labels(request.clone()), ConfigKind::Generic)?;
-        let group = match &context {
-            Ok(context) if context.fixed_labels.is_some() => context.group.clone(),
-            _ => boot::select(&self.records.snapshot(), request, Timestamp::now())?,
+        let mut variables = match &context {
+            Ok(context) if context.fixed_labels.is_some() => {
+                boot::variables(&context.group, &context.metadata, request)
+            }
+            _ => boot::declared_variables(&self.records.snapshot(), request, Timestamp::now())?,
         };
-        let mut variables = boot::variables(&group, request);
         if let Ok(RenderContext { disk, .. }) = &context {
             let hardware = record.as_ref().and_then(|record| record.machine().hardware());
             disk.correct(&mut variables, disk.path(hardware));

@@ -230,13 +230,21 @@ impl Job {
 
     /// The power is off by now, so a file that has changed meanwhile is no failure.
     async fn note_off(&self) -> Result<()> {
-        let (records, Ok(current)) = (&self.operations.records, self.current()) else {
+        if self.current().is_err() {
             return Ok(());
-        };
-        if let Ok(record) = records.record_of(&records.snapshot(), &current) {
+        }
+        self.note_agent_gone();
+        self.amend(MachineEvent::PoweredOff).await.map(drop)
+    }
+
+    /// An agent that loses its power cannot say so.
+    pub fn note_agent_gone(&self) {
+        let records = &self.operations.records;
+        if let Ok(record) =
+            self.current().and_then(|it| records.record_of(&records.snapshot(), &it))
+        {
             self.operations.presence.left(record.id());
         }
-        self.amend(MachineEvent::PoweredOff).await.map(drop)
     }
 
     /// Applies an event that only ends things, and returns whether an operation was among them. With

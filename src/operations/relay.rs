@@ -172,7 +172,10 @@ impl Relay {
                 drop(self.job.went_off(true, "powered off").await);
                 self.job.operations.consoles.stop_recording(&self.job.name());
             }
-            Some(Control::On | Control::Cycle | Control::Reset) => {
+            Some(control @ (Control::On | Control::Cycle | Control::Reset)) => {
+                if !matches!(control, Control::On) {
+                    self.job.note_agent_gone();
+                }
                 self.job.operations.consoles.reconnect_console(&self.job.name());
             }
             _ => {}

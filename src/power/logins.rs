@@ -101,7 +101,7 @@ impl Power {
     ) -> Result<(), Cause> {
         if !is_stored(subject) {
             return Err(Cause::Config(format!(
-                "the server logs in as user {id} with a password from a file, which it cannot rewrite; give it the password with `rackboot machine add --replace --bmc-password-stdin` first"
+                "the server logs in as user {id} with a password from a file, which it cannot rewrite; give it the password with `rackboot machine set NAME --bmc-password-stdin` first"
             )));
         }
         if config.interface == Some(IpmiInterface::Lan) && password.size() == PasswordSize::Long {

@@ -27,3 +27,6 @@ pub fn service_names() -> Result<Vec<String>, prost::DecodeError> {
         .flat_map(|file| file.service.iter().map(|it| format!("{}.{}", file.package(), it.name())));
     Ok(names.collect())
 }
+
+/// A key of a status's metadata. It tells an unknown machine from whatever else is not found.
+pub const NO_MACHINE: &str = "rackboot-no-machine";

@@ -11,7 +11,7 @@ mod writer;
 use std::sync::{Arc, atomic::AtomicBool};
 
 pub use decisions::Decided;
-pub use targets::check_word;
+pub use targets::{check_word, name_filter};
 pub use writer::{Locator, Writer};
 
 use crate::{

@@ -2,55 +2,136 @@
 
 use std::collections::HashSet;
 
+use wildmatch::WildMatch;
+
 use super::Records;
 use crate::{
-    boot::{MachineRef, Refusal, Result},
-    model::Labels,
+    boot::{self, MachineRef, Refusal, Result},
+    model::{GROUP_LABEL, Labels, MacAddr, Timestamp},
+    snapshot::Snapshot,
 };
 
 const MOST_NAMES: usize = 100_000;
+/// Each is tried on every machine.
+const MOST_PATTERNS: usize = 100;
 /// Longer than any machine's name with a long list of numbers in it.
 const LONGEST_PATTERN: usize = 1024;
 
+enum Name {
+    Exact(String),
+    Pattern(WildMatch),
+}
+
+/// Names with their ranges spelt out. A machine's own name is never read as a range or a pattern.
+fn spell_out(snapshot: &Snapshot, words: &[String]) -> Result<Vec<Name>> {
+    let is_own = |name: &str| snapshot.machines.get(name).is_some();
+    let (mut all, mut patterns) = (Vec::new(), 0);
+    for word in words {
+        let names = match is_own(word) {
+            true => vec![word.clone()],
+            false => expand(word).map_err(|why| {
+                Refusal::invalid(format!(
+                    "the range {word:?} {why}; write one such as node[01-40,45]"
+                ))
+            })?,
+        };
+        for name in names {
+            let is_pattern = name.contains(['*', '?']) && !is_own(&name);
+            patterns += usize::from(is_pattern);
+            all.push(match is_pattern {
+                true => Name::Pattern(WildMatch::new(&name)),
+                false => Name::Exact(name),
+            });
+        }
+        if all.len() > MOST_NAMES || patterns > MOST_PATTERNS {
+            return Err(Refusal::invalid(format!(
+                "that is over {MOST_NAMES} machines, or {MOST_PATTERNS} patterns; name fewer"
+            )));
+        }
+    }
+    Ok(all)
+}
+
+/// Whether a machine is among those named. With no names, each is.
+pub fn name_filter(
+    snapshot: &Snapshot,
+    words: &[String],
+) -> Result<impl Fn(&MachineRef) -> bool + use<>> {
+    let (mut exact, mut patterns, is_open) = (HashSet::new(), Vec::new(), words.is_empty());
+    for name in spell_out(snapshot, words)? {
+        match name {
+            Name::Exact(name) => exact.extend(MacAddr::normalise(&name).into_iter().chain([name])),
+            Name::Pattern(pattern) => patterns.push(pattern),
+        }
+    }
+    Ok(move |MachineRef { name, macs, .. }: &MachineRef| {
+        is_open
+            || exact.contains(name)
+            || macs.iter().any(|mac| exact.contains(&mac.to_string()))
+            || patterns.iter().any(|pattern| pattern.matches(name))
+    })
+}
+
 impl Records {
-    /// The machines that are named, or else that have every label of `selector`; each once.
+    /// The group that a machine would match. It stays the same while that group is being replaced.
+    pub fn group_of(&self, snapshot: &Snapshot, subject: &MachineRef) -> Option<String> {
+        let request = self.likely_request(snapshot, subject, &Labels::new());
+        boot::loaded_group(snapshot, &request, Timestamp::now())
+    }
+
+    fn has_label(&self, snapshot: &Snapshot, subject: &MachineRef, key: &str, value: &str) -> bool {
+        if key == GROUP_LABEL {
+            return self.group_of(snapshot, subject).is_some_and(|group| group == value);
+        }
+        let declared = subject.declared.as_ref().and_then(|machine| machine.labels.get(key));
+        let found = || snapshot.hardware_labels(&subject.macs)?.get(key);
+        declared.or_else(found).is_some_and(|own| own == value)
+    }
+
+    /// A key that ends in `!` must not have its value.
+    pub fn selects(&self, snapshot: &Snapshot, selector: &Labels, subject: &MachineRef) -> bool {
+        selector.iter().all(|(key, value)| match key.strip_suffix('!') {
+            Some(key) => !self.has_label(snapshot, subject, key, value),
+            None => self.has_label(snapshot, subject, key, value),
+        })
+    }
+
+    /// The machines that are named, or else that `selector` selects; each once.
     pub fn find_machines(&self, names: &[String], selector: &Labels) -> Result<Vec<MachineRef>> {
         let snapshot = self.snapshot();
         if names.is_empty() == selector.is_empty() {
             return Err(Refusal::invalid("give either machines' names or a selector"));
         }
+        let declared = || snapshot.machines.iter().map(MachineRef::of_machine);
+        let some = |subjects: Vec<_>, what: String| match subjects.is_empty() {
+            true => Err(Refusal::no_machine(format!("no machine {what}"))),
+            false => Ok(subjects),
+        };
         if names.is_empty() {
-            let selected = snapshot.machines.iter().filter(|machine| {
-                let found = || snapshot.hardware_labels(&machine.macs);
-                let label = |key| machine.labels.get(key).or_else(|| found()?.get(key));
-                selector.iter().all(|(key, value)| label(key) == Some(value))
-            });
-            let subjects: Vec<_> = selected.map(MachineRef::of_machine).collect();
-            return Some(subjects).filter(|it| !it.is_empty()).ok_or_else(|| {
-                Refusal::absent(format!(
-                    "no machine has the labels {selector:?}; see `rackboot machine show NAME`"
-                ))
-            });
+            // A slip of the hand would otherwise select the very machines that were to be spared.
+            for (key, value) in
+                selector.iter().filter_map(|it| Some((it.0.strip_suffix('!')?, it.1)))
+            {
+                if !declared().any(|subject| self.has_label(&snapshot, &subject, key, value)) {
+                    return Err(Refusal::invalid(format!(
+                        "no machine has {key}={value}, so {key}!={value} would spare none; correct it, or leave it out"
+                    )));
+                }
+            }
+            let selected = declared().filter(|subject| self.selects(&snapshot, selector, subject));
+            let what = format!("has the labels {selector:?}; see `rackboot machine show NAME`");
+            return some(selected.collect(), what);
         }
         let (mut subjects, mut seen) = (Vec::new(), HashSet::new());
-        for pattern in names {
-            let names = match snapshot.machines.get(pattern) {
-                Some(_) => vec![pattern.clone()],
-                None => expand(pattern).map_err(|why| {
-                    Refusal::invalid(format!(
-                        "the range {pattern:?} {why}; write one such as node[01-40,45]"
-                    ))
-                })?,
+        for name in spell_out(&snapshot, names)? {
+            let found = match name {
+                Name::Exact(name) => vec![MachineRef::find(&snapshot, &name)?],
+                Name::Pattern(pattern) => some(
+                    declared().filter(|subject| pattern.matches(&subject.name)).collect(),
+                    format!("has a name like \"{pattern}\"; see `rackboot machine list`"),
+                )?,
             };
-            for name in names {
-                let subject = MachineRef::find(&snapshot, &name)?;
-                subjects.extend(seen.insert(subject.name.clone()).then_some(subject));
-            }
-            if subjects.len() > MOST_NAMES {
-                return Err(Refusal::invalid(format!(
-                    "that is over {MOST_NAMES} machines; name fewer"
-                )));
-            }
+            subjects.extend(found.into_iter().filter(|subject| seen.insert(subject.name.clone())));
         }
         Ok(subjects)
     }
@@ -96,7 +177,7 @@ impl Records {
             record.is_stored() || record.machine().is_used()
         };
         if subject.declared.is_none() && !is_seen {
-            return Err(Refusal::absent(format!(
+            return Err(Refusal::no_machine(format!(
                 "no machine with the MAC {name} is declared or has been seen"
             )));
         }

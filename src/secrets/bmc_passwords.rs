@@ -31,7 +31,7 @@ fn destination_of(subject: &MachineRef) -> Option<String> {
 fn misdirected(subject: &MachineRef, stored: &StoredSecret, bmc: &BmcConfig) -> Refusal {
     let given_for = if stored.restart.is_empty() { "another BMC" } else { &stored.restart };
     Refusal::invalid(format!(
-        "the stored BMC password of {} is for {given_for}, and is not sent to {}; give the password again, with `rackboot machine add --replace` or `machine import`",
+        "the stored BMC password of {} is for {given_for}, and is not sent to {}; give the password again, with `rackboot machine set --bmc-password-stdin` or `machine import`",
         subject.name,
         bmc.destination()
     ))

@@ -1,6 +1,6 @@
 //! Which certificates the listeners use.
 
-use std::{collections::BTreeSet, path::PathBuf};
+use std::{collections::BTreeSet, net::SocketAddr, path::PathBuf};
 
 use anyhow::Context;
 
@@ -43,6 +43,19 @@ pub fn for_page(flags: &Flags, keys: &Keys) -> anyhow::Result<TlsServer> {
         "off loopback the web page needs a certificate; pass --admin-cert-file and --admin-key-file, a writable --state-path for the server's own, or --admin-plain-http",
     )?;
     TlsServer::from_authority(&keys.authority.live, own_names(flags), false).context(BAD_NAME)
+}
+
+/// The likeliest way for another host to reach gRPC, by a name that the certificate has.
+pub fn endpoint(flags: &Flags, bound: SocketAddr) -> Option<String> {
+    let host_of = |url: &String| Some(url::Url::parse(url).ok()?.host_str()?.to_owned());
+    let host = match bound.ip().is_unspecified() {
+        false => host_of(&format!("https://{}", flags.rpc_address.as_ref()?)),
+        true => (flags.server_name.first().cloned())
+            .or_else(|| flags.public_url.as_ref().and_then(host_of))
+            .or_else(host::name),
+    }?;
+    let as_ip = host.parse().map(|ip| SocketAddr::new(ip, bound.port()).to_string());
+    Some(as_ip.unwrap_or_else(|_| format!("{host}:{}", bound.port())))
 }
 
 /// Every name by which a client may reach this host. The certificate is made at each start.

@@ -105,7 +105,9 @@ async fn start(flags: &Flags, config: Option<&ConfigFile>) -> anyhow::Result<Arc
 
     let catalog = Arc::new(Catalog::open(&data_path, store.clone())?);
     catalog.watch().context("cannot watch the data directory")?;
-    let parts = Parts::new(settings(flags, web.address, assets_path), catalog, store).await?;
+    let mut settings = settings(flags, web.address, assets_path);
+    settings.rpc_endpoint = rpc.as_ref().and_then(|rpc| certificates::endpoint(flags, rpc.address));
+    let parts = Parts::new(settings, catalog, store).await?;
     state_dir.iter().for_each(|state| maintenance::Served::record(state, &data_path, key_file));
     // After the parts, which give a replica the authority that all of them share.
     let rpc =

@@ -33,6 +33,7 @@ pub fn settings(flags: &Flags, web: SocketAddr, assets_path: Option<PathBuf>) ->
         http: HttpEndpoint { address: web, tls: flags.web_ssl },
         assets_path,
         default_issuer: String::new(),
+        rpc_endpoint: None,
         issuer: flags.issuer.clone(),
         token_lifetime: Duration::from_secs(flags.token_lifetime.into()),
         policy: Policy { track_installs: flags.track_installs },

@@ -42,6 +42,8 @@ pub struct Settings {
     pub discard_secrets: bool,
     /// The directory whose files a remote caller may name in a `bmc` section.
     pub remote_bmc_files: Option<PathBuf>,
+    /// Where other hosts reach gRPC, as `HOST:PORT`.
+    pub rpc_endpoint: Option<String>,
     /// Where agents are listened for.
     pub agent_address: String,
     pub network: ArcSwap<NetworkSettings>,
@@ -74,6 +76,7 @@ impl Settings {
             secret_key_file: None,
             discard_secrets: false,
             remote_bmc_files: None,
+            rpc_endpoint: None,
             agent_address: String::new(),
             network: ArcSwap::default(),
         }

@@ -3,12 +3,15 @@
 mod boots;
 mod hardware_faults;
 mod machines;
+mod readiness;
+mod search;
 mod summary;
 
 use std::sync::Arc;
 
 pub use boots::{MachineTimeline, Step};
 pub use machines::MachineStatus;
+pub use search::Search;
 pub use summary::BootSummary;
 
 use crate::{power::Power, presence::Presence, records::Records, timeline::Timeline};

@@ -6,6 +6,7 @@
 mod bmc;
 mod catalog;
 mod consumers;
+mod daily;
 mod disks;
 mod evidence;
 mod examples;

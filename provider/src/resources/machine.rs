@@ -59,6 +59,7 @@ fn message(machine: &Value) -> v1::Machine {
         ip6: machine["ip6"].text(),
         network: machine["network"].text(),
         labels: machine["labels"].labels(),
+        metadata: String::new(),
         bmc: bmc.is_object().then(|| v1::Bmc {
             address: if address.contains("://") { address } else { format!("ipmi://{address}") },
             username: bmc["username"].text(),

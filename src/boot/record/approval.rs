@@ -80,6 +80,9 @@ pub struct Approved {
 #[serde(default)]
 pub struct DiskSettings {
     pub metadata: Map<String, Value>,
+    /// Those of the machine's own metadata.
+    #[serde(skip_serializing_if = "Map::is_empty")]
+    pub own_metadata: Map<String, Value>,
     pub labels: Labels,
 }
 
@@ -88,10 +91,22 @@ impl DiskSettings {
         let metadata = group.metadata.iter().filter(|(key, value)| Self::is_one(key, value));
         let labels = machine.into_iter().flat_map(|machine| &machine.labels);
         let labels = labels.filter(|(key, value)| Self::is_one(key, &json!(value)));
-        Self {
+        let mut settings = Self {
             metadata: metadata.map(|(key, value)| (key.clone(), value.clone())).collect(),
+            own_metadata: Map::new(),
             labels: labels.map(|(key, value)| (key.clone(), value.clone())).collect(),
-        }
+        };
+        let mut own = machine.map(|machine| machine.metadata.clone()).unwrap_or_default();
+        own.retain(|key, value| settings.covers(key, value));
+        settings.own_metadata = own;
+        settings
+    }
+
+    /// Whether a key of a machine's metadata is a disk setting, or would hide one.
+    pub fn covers(&self, key: &str, value: &Value) -> bool {
+        Self::is_one(key, value)
+            || self.metadata.contains_key(key)
+            || self.own_metadata.contains_key(key)
     }
 
     /// Templates choose their own keys, so this goes by a name or a value that speaks of a disk.
@@ -110,7 +125,9 @@ impl DiskSettings {
         let words = profile.boot.iter().flat_map(|boot| &boot.args).flat_map(|arg| arg.split(' '));
         let arguments =
             words.filter_map(|word| DISK_ARGUMENTS.iter().find_map(|name| word.strip_prefix(name)));
-        let metadata = self.metadata.values().filter_map(Value::as_str);
+        let mut metadata = self.metadata.clone();
+        metadata.extend(self.own_metadata.clone());
+        let metadata = metadata.values().filter_map(Value::as_str);
         let settings = metadata.chain(self.labels.values().map(String::as_str));
         let mut disks: Vec<_> =
             arguments.chain(settings.filter(|text| text.starts_with("/dev/"))).collect();

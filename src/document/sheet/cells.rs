@@ -2,10 +2,13 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
+use super::columns::Column;
 use crate::model::{MacAddr, Sensitive};
 
 /// A spreadsheet runs a cell that starts with one of these.
 const FORMULA: [char; 7] = ['=', '+', '-', '@', '\t', '\r', '\''];
+const ERRORS: [&str; 8] =
+    ["#NAME?", "#VALUE!", "#ERROR!", "#REF!", "#N/A", "#DIV/0!", "#NUM!", "#NULL!"];
 const AS_TEXT: &str = "format the column as text, and enter it again";
 
 /// Takes off padding, and the guards that keep a cell from being a number or a formula.
@@ -89,10 +92,39 @@ pub fn bmc_address(cell: &str) -> Result<String, String> {
 }
 
 pub fn password(cell: &str) -> Result<Sensitive, String> {
-    if is_rounded(cell) || ["#NAME?", "#VALUE!", "#ERROR!"].contains(&cell) {
+    if is_rounded(cell) || ERRORS.contains(&cell) {
         return Err(format!(
             "a spreadsheet has taken the password for a number or a formula; {AS_TEXT}"
         ));
     }
     Ok(cell.to_owned().into())
+}
+
+pub fn intact(cell: &str) -> Result<String, String> {
+    match ERRORS.contains(&cell) {
+        true => Err(format!("a formula has failed with {cell}; mend it, or empty its cell")),
+        false => Ok(cell.into()),
+    }
+}
+
+pub fn serial(cell: &str) -> Result<String, String> {
+    match is_rounded(cell) {
+        true => Err(format!("a spreadsheet has turned the serial number into {cell}; {AS_TEXT}")),
+        false => intact(cell),
+    }
+}
+
+/// Refuses a workbook's number where it may not be what was typed.
+pub fn check_number(column: &Column, cell: &str) -> Result<(), String> {
+    match column {
+        // Its leading zeros would be gone.
+        Column::BmcPassword => {
+            Err(format!("a spreadsheet has taken the password for a number; {AS_TEXT}"))
+        }
+        // 5254000001E2 becomes 525400000100, which is a MAC too.
+        Column::Mac if cell.ends_with("00") => {
+            Err(format!("a spreadsheet has turned the MAC into the number {cell}; {AS_TEXT}"))
+        }
+        _ => Ok(()),
+    }
 }

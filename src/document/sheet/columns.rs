@@ -1,5 +1,8 @@
 //! What a heading means.
 
+use super::vocabulary::{is_harmless, looks_secret, words};
+use crate::model::{Labels, identifies_nobody};
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Column {
     Name,
@@ -12,10 +15,13 @@ pub enum Column {
     BmcPassword,
     BmcPasswordFile,
     Label(String),
+    Skipped,
 }
 
 /// Makes a label of any heading, with its case kept.
-const LABEL: &str = "label:";
+pub const LABEL: &str = "label:";
+/// Leaves a column out.
+pub const SKIP: &str = "skip:";
 const BMC: [&str; 11] =
     ["bmc", "ipmi", "idrac", "drac", "ilo", "oob", "redfish", "xcc", "imm", "cimc", "irmc"];
 /// Such a port may be the BMC's or the system's, and is not taken for one that boots.
@@ -41,21 +47,6 @@ const FILLERS: [&str; 12] = [
     "primary", "os",
 ];
 
-/// In lower case, with no digits, and with a BMC's name apart from what it is joined to.
-fn words(heading: &str) -> Vec<String> {
-    let lower = heading.to_lowercase();
-    let split = |word: &str| {
-        let known =
-            ["bmc", "ipmi", "idrac"].iter().find_map(|bmc| Some([*bmc, word.strip_prefix(bmc)?]));
-        known.unwrap_or([word, ""]).map(String::from)
-    };
-    lower
-        .split(|c: char| !c.is_alphabetic())
-        .flat_map(split)
-        .filter(|word| !word.is_empty())
-        .collect()
-}
-
 fn has_any(words: &[String], list: &[&str]) -> bool {
     words.iter().any(|word| list.contains(&word.as_str()))
 }
@@ -80,7 +71,36 @@ pub fn is_serial(heading: &str) -> bool {
     has_any(&words, &["serial", "serialnumber", "serialno", "sn"]) || words.concat() == "servicetag"
 }
 
+/// Whether a label's value is a serial number or a MAC of any part of its machine.
+pub fn is_identifier(key: &str) -> bool {
+    is_serial(key) || is_bmc_mac(key)
+}
+
+/// How surely a heading is of the machine's own serial number, and not of a disk's. Less is surer.
+fn own_serial_rank(heading: &str) -> Option<usize> {
+    let plain = "serial serialnumber serialno servicetag number no nr sn s n service tag system \
+                 server node machine host product unit";
+    let mut others = words(heading);
+    others.retain(|word| !plain.split(' ').any(|known| known == word));
+    let rank = ["", "board", "chassis"].iter().position(|part| *part == others.concat());
+    rank.filter(|_| is_serial(heading))
+}
+
+/// The serial number of the machine that has these labels.
+pub fn serial_in(labels: &Labels) -> Option<&str> {
+    let usable = labels.iter().filter(|(_, value)| !identifies_nobody("serial", value));
+    let ranked = usable.filter_map(|(key, value)| Some((own_serial_rank(key)?, value.as_str())));
+    ranked.min_by_key(|(rank, _)| *rank).map(|(_, value)| value)
+}
+
+pub fn label_key(heading: &str) -> String {
+    Vec::from_iter(heading.to_lowercase().split_whitespace()).join(" ")
+}
+
 pub fn meaning(heading: &str) -> Column {
+    if heading.starts_with(SKIP) {
+        return Column::Skipped;
+    }
     if let Some(key) = heading.strip_prefix(LABEL) {
         return Column::Label(key.into());
     }
@@ -114,13 +134,29 @@ pub fn meaning(heading: &str) -> Column {
         }
         _ if NAMES.contains(&words.concat().as_str()) => Column::Name,
         _ if !of_bmc && !is_ipv6 && ADDRESSES.contains(&of_host) => Column::Ip,
-        _ => Column::Label(lower.split_whitespace().collect::<Vec<_>>().join(" ")),
+        _ => Column::Label(label_key(heading)),
     }
 }
 
-pub fn is_header(row: &[String]) -> bool {
-    let meanings: Vec<_> = row.iter().map(|heading| meaning(heading)).collect();
-    meanings.contains(&Column::Name) && meanings.contains(&Column::Mac)
+/// How much a row is like the headings of machines, from 0 for not at all.
+pub fn header_rank(row: &[String]) -> u8 {
+    // "node1" is a name, and no heading.
+    let is_key = |cell: &String| {
+        (meaning(cell) == Column::Name || own_serial_rank(cell).is_some())
+            && !cell.contains(char::is_numeric)
+    };
+    if !row.iter().any(is_key) {
+        return 0;
+    }
+    let others = row.iter().filter(|cell| !cell.is_empty() && !is_key(cell));
+    let rank = |cell: &String| match meaning(cell) {
+        Column::Mac => 4,
+        Column::Label(key) if is_harmless(&key) => 2,
+        Column::Label(_) => 1,
+        _ => 3,
+    };
+    let has_two_keys = row.iter().filter(|cell| is_key(cell)).count() > 1;
+    others.map(rank).max().unwrap_or(0).max(if has_two_keys { 2 } else { 0 })
 }
 
 /// `None` where a heading is blank.
@@ -128,30 +164,18 @@ pub fn of(headings: &[String]) -> Result<Vec<Option<Column>>, String> {
     let mut columns: Vec<Option<Column>> = Vec::new();
     for heading in headings {
         let column = (!heading.is_empty()).then(|| meaning(heading));
-        let twin =
-            columns.iter().position(|it| *it == column && !matches!(it, None | Some(Column::Mac)));
+        let twin = columns.iter().position(|it| {
+            *it == column && !matches!(it, None | Some(Column::Mac | Column::Skipped))
+        });
         if let Some(twin) = twin {
             return Err(format!(
                 "the headings {:?} and {heading:?} mean the same; rename one, or start it with {LABEL}",
                 headings[twin]
             ));
         }
-        // Every machine on the network can read a label.
-        if matches!(&column, Some(Column::Label(key)) if looks_secret(key) && !heading.starts_with(LABEL))
-        {
-            return Err(format!(
-                "the column {heading:?} would become a label, which is no secret; call it \"BMC password\", or remove it"
-            ));
-        }
         columns.push(column);
     }
     Ok(columns)
-}
-
-fn looks_secret(key: &str) -> bool {
-    let marks = ["passw", "pwd", "kennwort", "mot de passe", "contrase", "credential", "secret"];
-    marks.iter().any(|mark| key.contains(mark))
-        || words(key).iter().any(|word| word == "pass" || word.ends_with("pw"))
 }
 
 impl std::fmt::Display for Column {
@@ -166,12 +190,13 @@ impl std::fmt::Display for Column {
             Self::BmcPassword => "the BMC's password",
             Self::BmcPasswordFile => "the BMC's password file",
             Self::Label(_) => "a label",
+            Self::Skipped => "left out",
         })
     }
 }
 
 pub fn heading_of(key: &str) -> String {
     let is_plain =
-        meaning(key) == Column::Label(key.into()) && !looks_secret(key) && !key.is_empty();
+        meaning(key) == Column::Label(key.into()) && !looks_secret(key) && is_harmless(key);
     if is_plain { key.into() } else { format!("{LABEL}{key}") }
 }

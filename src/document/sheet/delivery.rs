@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::{
-    cells,
+    Choices, cells,
     columns::{self, Column},
     table::{Table, cells_of},
 };
@@ -22,9 +22,9 @@ fn is_header(row: &[String]) -> bool {
             .any(|heading| matches!(columns::meaning(heading), Column::BmcPassword | Column::Name))
 }
 
-pub fn read_delivery(bytes: &[u8]) -> Result<Vec<DeliveredBoard>, String> {
-    let table =
-        Table::read(bytes, is_header, "a Password heading and a BMC MAC or a Serial heading")?;
+pub fn read_delivery(bytes: &[u8], choices: &Choices) -> Result<Vec<DeliveredBoard>, String> {
+    let needed = "a Password heading and a BMC MAC or a Serial heading";
+    let table = Table::read(bytes, choices, |row| is_header(row).into(), needed)?;
     let boards = table.each(|row| board(cells_of(&table.columns, row)?))?;
     let mut rows = HashMap::new();
     let numbered = |(number, board): (usize, DeliveredBoard)| {
@@ -59,6 +59,10 @@ fn board(mut machine: Machine) -> Result<DeliveredBoard, String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn read_delivery(bytes: &[u8]) -> Result<Vec<DeliveredBoard>, String> {
+        super::read_delivery(bytes, &Choices::default())
+    }
 
     #[test]
     fn suppliers_headings_are_understood() {

@@ -1,14 +1,19 @@
 //! Lists of machines, as spreadsheets save them.
 
 mod cells;
+mod choices;
 mod columns;
 mod delivery;
 mod table;
 #[cfg(test)]
 mod tests;
+mod vocabulary;
+mod workbook;
 
 use std::collections::BTreeSet;
 
+pub use choices::Choices;
+pub use columns::{is_identifier, serial_in};
 pub use delivery::read_delivery;
 use table::{Table, cells_of};
 
@@ -23,8 +28,9 @@ pub struct Sheet {
     pub reading: Vec<String>,
 }
 
-pub fn read(bytes: &[u8]) -> Result<Sheet, String> {
-    let table = Table::read(bytes, columns::is_header, "both a Name and a MAC heading")?;
+pub fn read(bytes: &[u8], choices: &Choices) -> Result<Sheet, String> {
+    let needed = "a Name or a Serial Number heading, and another beside it";
+    let table = Table::read(bytes, choices, columns::header_rank, needed)?;
     let reading = table
         .headings
         .iter()
@@ -36,13 +42,9 @@ pub fn read(bytes: &[u8]) -> Result<Sheet, String> {
 }
 
 fn whole(machine: Machine) -> Result<Machine, String> {
-    let has_bmc = machine.bmc.as_ref().is_some_and(|bmc| !bmc.address.is_empty());
-    match (machine.name.is_empty(), machine.macs.is_empty() && !has_bmc) {
-        (true, _) => Err("it has no name; give it one, or remove the row".into()),
-        (_, true) => {
-            Err(format!("{:?} has no MAC and no BMC; give it one, or remove the row", machine.name))
-        }
-        _ => Ok(machine),
+    match machine.name.is_empty() && serial_in(&machine.labels).is_none() {
+        true => Err("it has no name and no serial number; give it one, or remove the row".into()),
+        false => Ok(machine),
     }
 }
 

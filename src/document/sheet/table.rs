@@ -1,52 +1,85 @@
 //! Finding the headings and the rows in a saved sheet.
 
+use std::cmp::Reverse;
+
 use encoding_rs::WINDOWS_1252;
 
 use super::{
-    cells,
+    Choices, cells,
     columns::{self, Column},
+    workbook::{self, Rows, Worksheet},
 };
 use crate::model::{Machine, text};
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
 
-/// With the number that a spreadsheet gives each.
-type Rows = Vec<(usize, Vec<String>)>;
-
 pub struct Table {
+    /// As the file has them.
     pub headings: Vec<String>,
     pub columns: Vec<Option<Column>>,
     pub guessed_encoding: bool,
     rows: Rows,
 }
 
+/// The worksheets of a workbook, or else a text as each delimiter would split it. Also returns whether
+/// the encoding was guessed.
+fn candidates(bytes: &[u8], choices: &Choices) -> Result<(Vec<Worksheet>, bool), String> {
+    if bytes.starts_with(b"PK\x03\x04") {
+        return Ok((workbook::read(bytes, choices.worksheet.as_deref())?, false));
+    }
+    if bytes.starts_with(b"\xd0\xcf\x11\xe0") {
+        return Err(
+            "it is an .xls workbook, or has a password; save it as .xlsx or CSV, with none".into(),
+        );
+    }
+    let (text, guessed_encoding) = match text::decode(bytes) {
+        Ok(text) => (text, false),
+        Err(error) if bytes.contains(&0) => return Err(error.to_string()),
+        Err(_) => (WINDOWS_1252.decode_without_bom_handling(bytes).0, true),
+    };
+    let under = |delimiter| Worksheet { rows: split(&text, delimiter), ..Worksheet::default() };
+    Ok((DELIMITERS.map(under).into(), guessed_encoding))
+}
+
 impl Table {
-    /// `needed` says what `is_header` looks for.
+    /// The headings are the first row that `rank` likes best. `needed` says what it looks for.
     pub fn read(
         bytes: &[u8],
-        is_header: fn(&[String]) -> bool,
+        choices: &Choices,
+        rank: fn(&[String]) -> u8,
         needed: &str,
     ) -> Result<Self, String> {
-        if bytes.starts_with(b"PK\x03\x04") || bytes.starts_with(b"\xd0\xcf\x11\xe0") {
-            return Err("it is a workbook; save its sheet as CSV".into());
-        }
-        let (text, guessed_encoding) = match text::decode(bytes) {
-            Ok(text) => (text, false),
-            Err(error) if bytes.contains(&0) => return Err(error.to_string()),
-            Err(_) => (WINDOWS_1252.decode_without_bom_handling(bytes).0, true),
+        let (sheets, guessed_encoding) = candidates(bytes, choices)?;
+        let header = |sheet: &Worksheet| {
+            let ranked = sheet.rows.iter().enumerate().map(|(at, (number, row))| {
+                (Reverse(rank(&choices.rename(row))), *number, Reverse(row.len()), at)
+            });
+            ranked.min().filter(|(rank, ..)| rank.0 > 0)
         };
-        // The delimiter is the one under which some row is a header.
-        let tables = DELIMITERS.map(|delimiter| split(&text, delimiter));
-        let found = tables
-            .iter()
-            .filter_map(|rows| Some((rows.iter().position(|(_, row)| is_header(row))?, rows)));
-        let (at, rows) = found
-            .min_by_key(|(at, rows)| (rows[*at].0, std::cmp::Reverse(rows[*at].1.len())))
-            .ok_or_else(|| {
-                format!("no row has {needed}; put a row of headings above the machines")
-            })?;
-        let (number, headings) = &rows[at];
-        let columns = columns::of(headings).map_err(|cause| format!("row {number}: {cause}"))?;
+        let mut found = Vec::from_iter(sheets.iter().filter_map(|it| Some((header(it)?, it))));
+        found.sort_by_key(|(order, _)| *order);
+        let Some(&((best, .., at), sheet)) = found.first() else {
+            return Err(format!(
+                "no row has {needed}; put a row of headings above the machines, or say what one means, as in --column 'Rechner=Name'"
+            ));
+        };
+        let rivals = found.iter().filter(|((rank, ..), it)| *rank == best && !it.name.is_empty());
+        let rivals = Vec::from_iter(rivals.map(|(_, sheet)| &sheet.name));
+        if rivals.len() > 1 {
+            return Err(format!(
+                "the worksheets {rivals:?} all list machines; choose one with --worksheet"
+            ));
+        }
+        Ok(Self { guessed_encoding, ..Self::below(sheet, at, choices)? })
+    }
+
+    /// The table whose headings are the row at `at`.
+    fn below(sheet: &Worksheet, at: usize, choices: &Choices) -> Result<Self, String> {
+        let (rows, (number, headings)) = (&sheet.rows, &sheet.rows[at]);
+        let (renamed, located) =
+            (choices.rename(headings), |cause| format!("row {number}: {cause}"));
+        choices.check_used(headings).map_err(located)?;
+        let columns = columns::of(&renamed).map_err(located)?;
         let above = rows[..at]
             .last()
             .filter(|(_, row)| row.iter().skip(1).any(|cell| columns::names_a_bmc(cell)));
@@ -61,7 +94,19 @@ impl Table {
         if rows.is_empty() {
             return Err(format!("no machine follows the headings in row {number}"));
         }
-        Ok(Self { headings: headings.clone(), columns, guessed_encoding, rows })
+        for (at, column) in
+            columns.iter().enumerate().filter_map(|(at, it)| Some((at, it.as_ref()?)))
+        {
+            let cells = rows.iter().filter_map(|(number, row)| Some((*number, row.get(at)?)));
+            let cells = cells.filter(|(_, cell)| !cell.is_empty());
+            choices.check_label(&renamed[at], cells.clone().next().is_some()).map_err(located)?;
+            for (number, cell) in cells.filter(|(number, _)| sheet.numbers.contains(&(*number, at)))
+            {
+                cells::check_number(column, cell)
+                    .map_err(|cause| format!("row {number}: {cause}"))?;
+            }
+        }
+        Ok(Self { headings: headings.clone(), columns, guessed_encoding: false, rows })
     }
 
     /// What `read` makes of each row, with the row's number.
@@ -104,6 +149,9 @@ pub fn cells_of(columns: &[Option<Column>], row: &[String]) -> Result<Machine, S
             )
         };
         let column = columns.get(at).and_then(Option::as_ref).ok_or_else(no_heading)?;
+        if *column == Column::Skipped {
+            continue;
+        }
         if cell.contains(char::is_control) && *column != Column::Mac {
             return Err(format!(
                 "column {} holds a line break or a control character; remove it, or close its quote",
@@ -111,14 +159,18 @@ pub fn cells_of(columns: &[Option<Column>], row: &[String]) -> Result<Machine, S
             ));
         }
         match column {
-            Column::Name => machine.name.clone_from(cell),
+            Column::Skipped => {}
+            Column::Name => machine.name = cells::intact(cell)?,
             Column::Mac => machine.macs.extend(cells::macs(cell)?),
             Column::Ip => machine.ip = Some(cells::ipv4(cell)?),
             Column::Disk => {
                 let advice = "; to keep the column as a label, call it label:disk";
                 machine.disk = Some(cell.parse().map_err(|cause: String| cause + advice)?)
             }
-            Column::Label(key) => _ = machine.labels.insert(key.clone(), cell.clone()),
+            Column::Label(key) if columns::is_serial(key) => {
+                machine.labels.insert(key.clone(), cells::serial(cell)?);
+            }
+            Column::Label(key) => _ = machine.labels.insert(key.clone(), cells::intact(cell)?),
             Column::BmcAddress => {
                 machine.bmc.get_or_insert_default().address = cells::bmc_address(cell)?
             }

@@ -3,6 +3,10 @@ use serde_json::{Value, json};
 
 use super::*;
 
+fn read(bytes: &[u8]) -> Result<Sheet, String> {
+    super::read(bytes, &Choices::default())
+}
+
 fn rows(text: impl AsRef<[u8]>) -> Value {
     let sheet = read(text.as_ref()).unwrap();
     sheet.rows.into_iter().map(|(_, it)| json!([it.name, it])).collect()
@@ -68,7 +72,7 @@ fn a_fault_names_its_row() {
         ("n;525,400,000,001", "turned the MAC into the number"),
         ("n;52:54:00:00:01", "not a MAC"),
         (";525400000002", "no name"),
-        ("Total: 2", "no MAC"),
+        ("#REF!;525400000002", "a formula has failed"),
         ("n;525400000002;192168001010", "not an IPv4"),
         ("n;525400000002;;1.23457E+11", "the password for a number"),
         ("n;525400000002;;;x", "column 5 has a value and no heading"),
@@ -141,5 +145,51 @@ fn vendors_headings_never_make_a_bmc_the_host() {
         "Server,,BMC\nname,mac,mac",
     ] {
         assert!(read(format!("{top}\nn,525400000001\n").as_bytes()).is_err(), "{top}");
+    }
+}
+
+#[test]
+fn a_column_becomes_a_label_only_if_it_is_known_or_asked_for() {
+    let sheet = |heading: &str| format!("name,mac,{heading}\nn,525400000001,calvin\n").into_bytes();
+    let with = |heading: &str, choices| {
+        super::read(&sheet(heading), &choices).map(|it| it.rows[0].1.clone())
+    };
+    let all = || Choices { labels: vec!["*".into()], ..Choices::default() };
+    for heading in
+        "Passwort|Hasło|Пароль BMC|密码|パスワード|비밀번호|Mot de passe|Salasana".split('|')
+    {
+        let error = with(heading, all()).unwrap_err();
+        assert!(error.contains("seems to hold passwords") && !error.contains("calvin"), "{error}");
+    }
+    for heading in "Nenosiri|Lykilorð|BMC Key|Notes|Admin|Default|Rack Code|2".split('|') {
+        let error = with(heading, Choices::default()).unwrap_err();
+        assert!(error.contains(&format!("--skip '{heading}'")), "{error}");
+        assert_eq!(with(heading, all()).unwrap().labels.len(), 1);
+    }
+    let named = vec!["nenosiri".to_owned()];
+    let labelled = with("Nenosiri", Choices { labels: named.clone(), ..Choices::default() });
+    assert_eq!(labelled.unwrap().labels["nenosiri"], "calvin");
+    let skipped = || Choices { skipped: named.clone(), ..all() };
+    assert!(with("Nenosiri", skipped()).unwrap().labels.is_empty());
+    assert!(with("Nenosili", skipped()).unwrap_err().contains("no column is headed \"nenosiri\""));
+    let columns = vec![("Nenosiri".into(), "BMC Password".into())];
+    let machine = with("Nenosiri", Choices { columns, ..Choices::default() }).unwrap();
+    assert_eq!(machine.bmc.unwrap().password.unwrap().expose(), "calvin");
+}
+
+#[test]
+fn headings_are_found_with_a_name_or_a_serial_number_alone() {
+    let labels = |text: &str| rows(text)[0][1]["labels"].clone();
+    assert_eq!(labels("Server,R650\nName,Rack\nnode1,7\n"), json!({"rack": "7"}));
+    assert_eq!(labels("Name;Model\nnode1;Mac mini\n"), json!({"model": "Mac mini"}));
+    let sheet = read(b"Disk Serial,Chassis S/N,Service Tag,MAC\nD,C,T,525400000001\n").unwrap();
+    assert_eq!(serial_in(&sheet.rows[0].1.labels), Some("T"));
+    for (text, cause) in [
+        ("node1,7\nnode2,8\n", "no row has"),
+        ("Disk Serial,MAC\nD,525400000001\n", "no row has"),
+        ("Serial,MAC\n1.23457E+15,525400000001\n", "turned the serial number"),
+        ("Serial,MAC\nTo Be Filled By O.E.M.,525400000001\n", "no serial number"),
+    ] {
+        assert!(read(text.as_bytes()).err().unwrap().contains(cause), "{text}");
     }
 }

@@ -1,5 +1,6 @@
 //! `rackboot.v1.Machines`.
 
+mod edits;
 mod hardware;
 mod wire;
 
@@ -13,25 +14,62 @@ use tonic::{Request, Response, Status};
 use super::{Answer, Api, Caller};
 use crate::{
     boot::{MachineRef, Refusal},
-    inventory,
     proto::v1::{self, *},
+    status,
 };
 
 const DEFAULT_EVENTS: u32 = 100;
 
 pub(super) type Events = BoxStream<'static, Result<Event, Status>>;
 
+impl Api {
+    fn with_addresses(&self, status: status::MachineStatus) -> MachineStatus {
+        let addresses = status.addresses(&self.leases).iter().map(ToString::to_string).collect();
+        MachineStatus { addresses, ..status.into() }
+    }
+
+    fn listed(&self, all: Vec<status::MachineStatus>) -> Answer<ListMachinesResponse> {
+        let machines = all.into_iter().map(|status| self.with_addresses(status)).collect();
+        Ok(Response::new(ListMachinesResponse { machines }))
+    }
+}
+
 #[tonic::async_trait]
 impl v1::machines_server::Machines for Api {
     type WatchTimelineStream = Events;
 
     async fn list_machines(&self, _: Request<ListMachinesRequest>) -> Answer<ListMachinesResponse> {
-        let machines = self.status.machines().await?.into_iter().map(Into::into).collect();
-        Ok(Response::new(ListMachinesResponse { machines }))
+        self.listed(self.status.machines().await?)
+    }
+
+    async fn search_machines(
+        &self,
+        request: Request<SearchMachinesRequest>,
+    ) -> Answer<ListMachinesResponse> {
+        let SearchMachinesRequest { names, selector, states, identifier } = request.into_inner();
+        let search = status::Search { names, selector, states, identifier };
+        self.listed(self.status.search(search, self.leases.clone()).await?)
     }
 
     async fn get_machine(&self, request: Request<GetMachineRequest>) -> Answer<MachineStatus> {
-        Ok(Response::new(self.status.machine(&request.get_ref().name).await?.into()))
+        Ok(Response::new(self.with_addresses(self.status.machine(&request.get_ref().name).await?)))
+    }
+
+    async fn update_machines(
+        &self,
+        request: Request<UpdateMachinesRequest>,
+    ) -> Answer<ImportMachinesResponse> {
+        let (caller, request) = (Caller::of(&request), request.into_inner());
+        let (subjects, dry_run) =
+            (self.records.find_machines(&request.names, &request.selector)?, request.dry_run);
+        let edited = self
+            .inventory
+            .update_machines(subjects, request.try_into()?, dry_run, &caller.0)
+            .await?;
+        if !dry_run {
+            tracing::info!("{caller} updated machines: {} changed", edited.changed.len());
+        }
+        Ok(Response::new(edited.into()))
     }
 
     async fn put_machine(&self, request: Request<PutMachineRequest>) -> Answer<MachineStatus> {
@@ -83,7 +121,7 @@ impl v1::machines_server::Machines for Api {
         &self,
         request: Request<ImportMachinesRequest>,
     ) -> Answer<ImportMachinesResponse> {
-        let (caller, ImportMachinesRequest { machines, dry_run }) =
+        let (caller, ImportMachinesRequest { machines, dry_run, keep_macs }) =
             (Caller::of(&request), request.into_inner());
         let row = |ImportedMachine { origin, machine }| match machine.unwrap_or_default().try_into()
         {
@@ -91,16 +129,12 @@ impl v1::machines_server::Machines for Api {
             Err(refusal) => Err(Refusal::invalid(format!("{origin}: {refusal}"))),
         };
         let rows = machines.into_iter().map(row).collect::<Result<_, _>>()?;
-        let inventory::Imported { added, changed, unchanged } =
-            self.inventory.import_machines(rows, dry_run, &caller.0).await?;
+        let edited = self.inventory.import_machines(rows, keep_macs, dry_run, &caller.0).await?;
         if !dry_run {
-            tracing::info!(
-                "{caller} imported machines: {} added, {} changed",
-                added.len(),
-                changed.len()
-            );
+            let (added, changed) = (edited.added.len(), edited.changed.len());
+            tracing::info!("{caller} imported machines: {added} added, {changed} changed");
         }
-        Ok(Response::new(ImportMachinesResponse { added, changed, unchanged }))
+        Ok(Response::new(edited.into()))
     }
 
     async fn watch_timeline(&self, request: Request<WatchTimelineRequest>) -> Answer<Events> {

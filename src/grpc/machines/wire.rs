@@ -127,6 +127,7 @@ impl TryFrom<Machine> for model::Machine {
             hooks,
             named_agents,
             disk,
+            metadata,
         }: Machine,
     ) -> Result<Self, Refusal> {
         let refuse = |cause: String| Refusal::invalid(format!("machine {name:?}: {cause}"));
@@ -143,6 +144,11 @@ impl TryFrom<Machine> for model::Machine {
             Some(&network).filter(|json| !json.is_empty()).map(|json| serde_json::from_str(json));
         let network =
             parsed.transpose().map_err(|error| refuse(format!("its network is wrong: {error}")))?;
+        let parsed =
+            Some(&metadata).filter(|json| !json.is_empty()).map(|json| serde_json::from_str(json));
+        let metadata = parsed
+            .transpose()
+            .map_err(|error| refuse(format!("its metadata must be a JSON object: {error}")))?;
         let bmc = bmc.map(BmcConfig::try_from).transpose().map_err(refuse)?;
         let parsed = Some(&trust).filter(|it| !it.is_empty()).map(|it| it.parse()).transpose();
         let trust = parsed
@@ -160,6 +166,7 @@ impl TryFrom<Machine> for model::Machine {
             ip6,
             network,
             labels,
+            metadata: metadata.unwrap_or_default(),
             bmc,
             disk,
             trust,
@@ -173,6 +180,7 @@ impl From<status::MachineStatus> for MachineStatus {
     fn from(status: status::MachineStatus) -> Self {
         let (words, agent_words) = (status.words(), status.agent_words());
         let unprovisioned = status.unprovisioned().unwrap_or_default().into();
+        let serial = status.serial().unwrap_or_default().into();
         let (awaits_approval, problems) = (status.awaits_approval(), status.agent_problems());
         let status::MachineStatus { subject, record, group, online, facts, secrets_group } = status;
         let declared = subject.declared.as_deref();
@@ -186,6 +194,7 @@ impl From<status::MachineStatus> for MachineStatus {
             ip6: word(&json!(declared.and_then(|machine| machine.ip6))),
             network: word(&json!(declared.and_then(|machine| machine.network.as_ref()))),
             labels: declared.map(|it| it.labels.clone()).unwrap_or_default(),
+            metadata: word(&json!(declared.map(|it| &it.metadata).filter(|it| !it.is_empty()))),
             bmc: declared.and_then(|it| it.bmc.as_ref()).map(Bmc::from),
             trust: word(&json!(declared.and_then(|it| it.trust))),
             agents: bare.iter().map(|agent| agent.name.as_str().into()).collect(),
@@ -203,6 +212,7 @@ impl From<status::MachineStatus> for MachineStatus {
             group: group.unwrap_or_default(),
             status: words,
             unprovisioned,
+            serial,
             ..Self::default()
         };
         let Some(record) = record else { return status };

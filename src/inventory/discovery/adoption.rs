@@ -7,20 +7,13 @@ use crate::{
     access::Actor,
     boot::{MachineRef, Refusal, Result},
     inventory::Inventory,
-    model::{BmcConfig, Machine},
+    model::{BmcConfig, Machine, host_name},
 };
 
 fn tally<T: Hash + Eq>(all: impl Iterator<Item = T>) -> HashMap<T, usize> {
     let mut counts = HashMap::new();
     all.for_each(|each| *counts.entry(each).or_default() += 1);
     counts
-}
-
-/// What a host name can hold of a text.
-fn host_name(text: &str) -> String {
-    let words = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
-    let name = Vec::from_iter(words).join("-").to_ascii_lowercase();
-    name[..name.len().min(58)].trim_end_matches('-').into()
 }
 
 impl Inventory {

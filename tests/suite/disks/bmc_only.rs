@@ -105,7 +105,6 @@ fn its_file_keeps_its_comments_or_is_left_to_the_operator() {
     fs::set_permissions(&file, PermissionsExt::from_mode(0o644)).unwrap();
     inspect(&rack);
     boot(&rack, 1, json!({"mac": OWN_BMC}));
-    let expected =
-        format!("{}\nmacs: {}\n", text.replace("macs: []\n", ""), json!([mac(1), mac(101)]));
+    let expected = text.replace("macs: []", &format!("macs: {:?}", [mac(1), mac(101)])) + "\n";
     assert_eq!(fs::read_to_string(file).unwrap(), expected);
 }

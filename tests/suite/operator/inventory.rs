@@ -24,9 +24,13 @@ fn an_import_can_be_rehearsed_repeated_and_exported() {
     )]);
     import(&data, SHEET, &[]).fails_with(&["row 4 has a password", "start `rackboot serve`"]);
     let server = data.serve(&[]);
-    assert_eq!(
-        import(&data, SHEET, &["--dry-run"]).ok(),
-        "would add n1\nwould change n2\n1 new, 1 changed, 0 unchanged\n"
+    assert_has(
+        &import(&data, SHEET, &["--dry-run"]).ok(),
+        &[
+            "would add n1\n  bmc.address: ipmi://192.0.2.111\n  bmc.password: (hidden)\n",
+            "would change n2\n",
+            "  labels.rack: (none) -> =1+1\n1 new, 1 changed, 0 unchanged\n",
+        ],
     );
     assert!(!data.path("machines/n1.json").exists());
     assert_has(&import(&data, SHEET, &[]).ok(), &["added n1\nchanged n2\n"]);

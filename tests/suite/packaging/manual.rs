@@ -1,4 +1,4 @@
-//! Man pages, completions and the config file.
+//! Man pages and the config file.
 
 use std::{fs, process::Command};
 
@@ -39,24 +39,6 @@ fn man_shows_every_command_and_every_flag_of_the_server() {
     flags.iter().for_each(|flag| assert_has(&page, &[&format!("--{flag}")]));
     assert_has(&man("rackboot-machine-provision"), &["--wait", "--endpoint"]);
     assert_has(&man("rackboot-ipmi"), &["  sol activate [force] | deactivate | info [CHANNEL]\n"]);
-}
-
-#[test]
-fn bash_completes_commands_flags_and_values() {
-    let data = Data::with(&[]);
-    data.write("script", data.cli(&["completions", "bash"]).ok());
-    let tab = r#"source "$0"; COMP_WORDS=("$@") COMP_CWORD=$(($# - 1))
-        _rackboot rackboot "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"; echo -n "${COMPREPLY[*]}""#;
-    for (typed, offered) in [
-        ("rackboot machine prov", "provision"),
-        ("rackboot machine list --endp", "--endpoint"),
-        ("rackboot serve --dhcp-int", "--dhcp-interface"),
-        ("rackboot serve --dhcp pro", "proxy proxy-4011"),
-    ] {
-        let mut bash = Command::new("bash");
-        bash.args(["-c", tab]).arg(data.path("script")).args(typed.split(' '));
-        assert_eq!(run(&mut bash).ok(), offered, "{typed}");
-    }
 }
 
 #[test]

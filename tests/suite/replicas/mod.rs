@@ -47,7 +47,7 @@ pub fn beside(first: &Data) -> Data {
     other
 }
 
-fn two_replicas(data: Data, flags: &[&str]) -> Option<(Postgres, [Server; 2])> {
+pub fn two_replicas(data: Data, flags: &[&str]) -> Option<(Postgres, [Server; 2])> {
     let postgres = Postgres::new()?;
     let (other, database) = (share(&data, &postgres.url()), flag(&postgres.url()));
     Some((postgres, [data, other].map(|it| it.serve(&[&[&*database], flags].concat()))))

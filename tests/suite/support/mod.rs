@@ -139,11 +139,15 @@ impl Ran {
         serde_json::from_str(&self.ok()).unwrap()
     }
 
-    /// Asserts exit status 1, and one line of standard error that holds each of `words`.
+    /// Asserts that the command ran and failed, with one line of standard error that holds each of `words`.
     #[track_caller]
     pub fn fails_with(&self, words: &[&str]) {
-        assert_eq!((self.code, self.stderr.lines().count()), (Some(1), 1), "{self:?}");
-        assert_has(&self.stderr, words);
+        assert!(
+            matches!(self.code, Some(1 | 3 | 4)) && self.stderr.lines().count() == 1,
+            "{self:?}"
+        );
+        let as_json = serde_json::from_str(&self.stderr).unwrap_or(serde_json::Value::Null);
+        assert_has(as_json["error"]["message"].as_str().unwrap_or(&self.stderr), words);
     }
 }
 
