@@ -4,7 +4,7 @@ use anyhow::ensure;
 
 use super::{
     Output,
-    fleet::{Batch, Style, labels, list},
+    fleet::{Batch, Selector, Style, list},
     output,
 };
 use crate::client::{
@@ -17,14 +17,13 @@ pub enum Command {
     /// Replace agents' binaries with the server's, in waves; no hook runs, and a failure stops it
     UpgradeAgent {
         /// Machines' names or MACs, or ranges such as 'node[01-40]'
-        #[arg(value_name = "NAME", required_unless_present_any = ["selector", "all"])]
+        #[arg(value_name = "NAME", required_unless_present_any = ["selector", "group", "all"])]
+        #[arg(conflicts_with_all = ["selector", "group"])]
         names: Vec<String>,
-        /// The machines that have this label; repeat it to require several
-        #[arg(long, short = 'l', value_name = "KEY=VALUE", conflicts_with = "names")]
-        #[arg(value_delimiter = ',', value_parser = output::parse_pair)]
-        selector: Vec<(String, String)>,
+        #[command(flatten)]
+        selector: Selector,
         /// Every machine that has an agent
-        #[arg(long, conflicts_with_all = ["names", "selector"])]
+        #[arg(long, conflicts_with_all = ["names", "selector", "group"])]
         all: bool,
         /// The most machines in a wave; the first has one
         #[arg(long, value_name = "COUNT", default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..))]
@@ -45,7 +44,7 @@ impl Command {
                 let names = if all {
                     with_agents(client).await?
                 } else {
-                    let targets = Targets { names, selector: labels(selector)? };
+                    let targets = Targets { names, selector: selector.labels()? };
                     client.fleet().find_machines(targets).await?.into_inner().names
                 };
                 let batch = Batch { names, pace: None };

@@ -5,12 +5,7 @@ use std::{io, path::PathBuf};
 use anyhow::{Context, bail, ensure};
 use serde_json::{Map, Value, json};
 
-use super::{
-    Output,
-    catalog::read_input,
-    fleet::{self, Selector},
-    output,
-};
+use super::{Output, catalog::read_input, fleet::Selector, output};
 use crate::{
     client::{
         Client,
@@ -19,7 +14,7 @@ use crate::{
             NamedAgent, PutMachineRequest, UpdateMachinesRequest,
         },
     },
-    model::{DiskSelector, text},
+    model::{DiskSelector, Labels, text},
 };
 
 // What `add` declares, and `set` changes.
@@ -264,7 +259,8 @@ impl Label {
             Ok((key, value)) if !key.ends_with('!') => Ok((key, value)),
             _ => bail!("{text:?} is not a label; write KEY=VALUE, and select with --selector"),
         };
-        let labels = fleet::labels(pairs.iter().map(pair).collect::<Result<_, _>>()?)?;
+        let labels: Labels = pairs.iter().map(pair).collect::<Result<_, _>>()?;
+        ensure!(labels.len() == pairs.len(), "a label is given twice; give each key once");
         if let Some(key) =
             self.remove.iter().find(|key| key.contains('=') || labels.contains_key(*key))
         {

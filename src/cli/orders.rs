@@ -2,7 +2,11 @@
 
 use std::io;
 
-use super::{Output, Server, fleet::Machines, output};
+use super::{
+    Output, Server,
+    fleet::{Machines, Selector},
+    output,
+};
 use crate::client::{
     Client,
     v1::{
@@ -16,12 +20,10 @@ pub enum OperationCommand {
     /// List the latest operations, oldest first
     List {
         /// Machines' names or MACs, or ranges such as 'node[01-40]' [default: every machine]
-        #[arg(value_name = "NAME")]
+        #[arg(value_name = "NAME", conflicts_with_all = ["selector", "group"])]
         names: Vec<String>,
-        /// The machines that have this label; repeat it to require several
-        #[arg(long, short = 'l', value_name = "KEY=VALUE", conflicts_with = "names")]
-        #[arg(value_delimiter = ',', value_parser = output::parse_pair)]
-        selector: Vec<(String, String)>,
+        #[command(flatten)]
+        selector: Selector,
         /// Only those that have not ended
         #[arg(long)]
         live: bool,
@@ -53,7 +55,7 @@ impl OperationCommand {
         let mut orders = client.orders();
         match self {
             Self::List { names, selector, live, limit } => {
-                let targets = Targets { names, selector: super::fleet::labels(selector)? };
+                let targets = Targets { names, selector: selector.labels()? };
                 let targets = Some(targets).filter(|targets| *targets != Targets::default());
                 let request = ListOperationsRequest { targets, live, limit };
                 let all = orders.list_operations(request).await?.into_inner().operations;

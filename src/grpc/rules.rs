@@ -190,10 +190,27 @@ fn targets(targets: Option<v1::Targets>) -> String {
 
 /// Labels choose a machine's group, and are no secret. Any other value may be one.
 fn updated(request: &v1::UpdateMachinesRequest) -> String {
-    let labels = request.set.iter().flat_map(|machine| &machine.labels);
-    let labels = labels.map(|(key, value)| format!(" --label {key}={value}"));
+    let set = request.set.clone().unwrap_or_default();
+    let named = [
+        ("mac", !set.macs.is_empty()),
+        ("add-mac", !request.add_macs.is_empty()),
+        ("remove-mac", !request.remove_macs.is_empty()),
+        ("ip", !set.ip.is_empty()),
+        ("ip6", !set.ip6.is_empty()),
+        ("network", !set.network.is_empty()),
+        ("metadata", !set.metadata.is_empty()),
+        ("bmc", set.bmc.is_some()),
+        ("disk", !set.disk.is_empty()),
+        ("trust", !set.trust.is_empty()),
+        ("agent", !set.agents.is_empty() || !set.named_agents.is_empty()),
+        ("hooks", set.hooks.is_some()),
+    ];
+    let words = named
+        .iter()
+        .fold("set".into(), |words: String, (flag, is_set)| flagged(&words, *is_set, flag));
+    let labels = set.labels.iter().map(|(key, value)| format!(" --label {key}={value}"));
     let unset = request.unset.iter().map(|key| format!(" --unset {key}"));
-    format!("set{}", String::from_iter(labels.chain(unset)))
+    words + &String::from_iter(labels.chain(unset))
 }
 
 fn imported(rows: &[v1::ImportedMachine]) -> String {

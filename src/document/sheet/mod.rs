@@ -24,19 +24,18 @@ pub struct Sheet {
     pub rows: Vec<(usize, Machine)>,
     /// The file was not Unicode, and was read as Excel writes it in the West.
     pub guessed_encoding: bool,
-    /// Each heading, and what it was taken for.
+    /// Which worksheet was read, and what each heading was taken for.
     pub reading: Vec<String>,
 }
 
 pub fn read(bytes: &[u8], choices: &Choices) -> Result<Sheet, String> {
     let needed = "a Name or a Serial Number heading, and another beside it";
     let table = Table::read(bytes, choices, columns::header_rank, needed)?;
-    let reading = table
-        .headings
-        .iter()
-        .zip(&table.columns)
-        .filter_map(|(heading, column)| Some(format!("{heading:?} is {}", column.as_ref()?)))
-        .collect();
+    let worksheet = Some(&table.worksheet).filter(|name| !name.is_empty());
+    let meanings = (table.headings.iter().zip(&table.columns))
+        .filter_map(|(heading, column)| Some(format!("{heading:?} is {}", column.as_ref()?)));
+    let worksheet = worksheet.map(|name| format!("the worksheet {name:?} is read"));
+    let reading = worksheet.into_iter().chain(meanings).collect();
     let rows = table.each(|row| whole(cells_of(&table.columns, row)?))?;
     Ok(Sheet { rows, guessed_encoding: table.guessed_encoding, reading })
 }

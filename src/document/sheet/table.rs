@@ -14,6 +14,8 @@ use crate::model::{Machine, text};
 const DELIMITERS: [u8; 4] = *b",;\t|";
 
 pub struct Table {
+    /// Empty for a text file.
+    pub worksheet: String,
     /// As the file has them.
     pub headings: Vec<String>,
     pub columns: Vec<Option<Column>>,
@@ -106,7 +108,13 @@ impl Table {
                     .map_err(|cause| format!("row {number}: {cause}"))?;
             }
         }
-        Ok(Self { headings: headings.clone(), columns, guessed_encoding: false, rows })
+        Ok(Self {
+            worksheet: sheet.name.clone(),
+            headings: headings.clone(),
+            columns,
+            guessed_encoding: false,
+            rows,
+        })
     }
 
     /// What `read` makes of each row, with the row's number.

@@ -97,7 +97,7 @@ fn a_password_is_mended_alone_and_only_by_an_admin() {
     let kept = fs::read_dir(site.0.data.path("machines")).unwrap().next().unwrap().unwrap().path();
     assert!(!fs::read_to_string(kept).unwrap().contains("password"));
     admin.run("machine set node01 --bmc 127.0.0.1:1").fails_with(&["is not sent to"]);
-    assert_has(&site.run("audit").ok(), &["set --label a=b"]);
+    assert_has(&site.run("audit").ok(), &["set --label a=b", "set --bmc"]);
     Holder::issue(&site, "guest", "read-only").run("machine list --state declared").ok();
 }
 

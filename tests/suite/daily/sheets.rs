@@ -108,6 +108,7 @@ fn a_vendors_workbook_is_read_as_it_was_sent() {
     ] {
         import(name, &[column]).fails_with(&["nothing was imported", cause]);
     }
+    assert_has(&import("good", &[column, "--dry-run"]).stderr, &["worksheet \"Servers\" is read"]);
     assert_eq!(
         import("good", &[column]).ok(),
         "added node-s7\nadded node-1008\n2 new, 0 changed, 0 unchanged\n"
