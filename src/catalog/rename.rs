@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 
-use super::{Catalog, Home, Key, disk::Disk, errors::refusal};
+use super::{Catalog, Home, Key, Kind, disk::Disk, errors::refusal};
 use crate::boot::Refusal;
 
 impl Catalog {
@@ -20,7 +20,9 @@ impl Catalog {
         let new_path = format!("{to}.{extension}");
         let by_hand = |why: &str| {
             Refusal::broken(format!(
-                "{path} {why}; rename that file to {new_path} where it is kept, and the machine keeps its id"
+                "{path} {why}; rename that file to {new_path} where it is kept, and the {} keeps its {}",
+                to.kind,
+                if to.kind == Kind::Machine { "id" } else { "secrets" }
             ))
         };
         match &self.home {

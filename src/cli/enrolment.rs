@@ -77,6 +77,9 @@ pub enum Command {
         /// Leave its own secrets for its next provision
         #[arg(long, conflicts_with = "owner")]
         keep_secrets: bool,
+        /// Then erase every fixed disk, in the same operation, which frees the machine
+        #[arg(long)]
+        wipe: bool,
     },
 }
 
@@ -119,7 +122,7 @@ impl Command {
                     })
                 })
             }
-            Self::Release { selection, flags, power_on, skip_hooks, owner, keep_secrets } => {
+            Self::Release { selection, flags, power_on, skip_hooks, owner, keep_secrets, wipe } => {
                 let describe = |batch: &Batch| {
                     Order::Release(ReleaseRequest {
                         targets: batch.targets(),
@@ -129,9 +132,12 @@ impl Command {
                         owner: owner.unwrap_or_default(),
                         keep_secrets,
                         force: flags.force,
+                        wipe,
+                        timeout_seconds: 0,
                     })
                 };
-                let order = (MachineAction::Release, selection, flags.dry_run);
+                let action = if wipe { MachineAction::Erase } else { MachineAction::Release };
+                let order = (action, selection, flags.dry_run);
                 order::send(client, order, describe, (Style::Stages, output)).await?.1
             }
         }

@@ -174,6 +174,17 @@ impl v1::catalog_server::Catalog for Api {
         Ok(Response::new(DeleteEntryResponse { existed: existed.await? }))
     }
 
+    async fn rename_group(
+        &self,
+        request: Request<RenameGroupRequest>,
+    ) -> Answer<RenameGroupResponse> {
+        let (caller, RenameGroupRequest { name, new_name }) =
+            (Caller::of(&request), request.into_inner());
+        self.inventory.rename_group(&name, &new_name).await?;
+        tracing::info!("{caller} renamed groups/{name} to {new_name}");
+        Ok(Response::new(RenameGroupResponse {}))
+    }
+
     async fn check(&self, _: Request<CheckRequest>) -> Answer<CheckResponse> {
         let found = self.checker.blocking(|checker| Ok(checker.check())).await?;
         Ok(Response::new(CheckResponse { faults: faults(&found) }))

@@ -15,6 +15,7 @@ mod machines;
 mod matchbox;
 mod order_requests;
 mod orders;
+mod plans;
 #[cfg(test)]
 mod reference_tests;
 mod rules;
@@ -99,6 +100,7 @@ async fn routes(api: Arc<Api>) -> anyhow::Result<Routes> {
         .add_service(rpcpb::select_server::SelectServer::from_arc(api.clone()))
         .add_service(v1::allocations_server::AllocationsServer::from_arc(api.clone()))
         .add_service(v1::bmcs_server::BmcsServer::from_arc(api.clone()))
+        .add_service(v1::plans_server::PlansServer::from_arc(api.clone()))
         .add_service(v1::catalog_server::CatalogServer::from_arc(api.clone()))
         .add_service(v1::identity_server::IdentityServer::from_arc(api.clone()))
         .add_service(v1::secrets_server::SecretsServer::from_arc(api.clone()))

@@ -122,23 +122,36 @@ impl IntoOrder for EraseRequest {
 
 impl IntoOrder for ReleaseRequest {
     fn into_order(self, caller: String) -> Result<(Option<Targets>, Order), Status> {
-        let Self { targets, pace, power_on, skip_hooks, owner, keep_secrets, force } = self;
+        let Self {
+            targets,
+            pace,
+            power_on,
+            skip_hooks,
+            owner,
+            keep_secrets,
+            force,
+            wipe,
+            timeout_seconds,
+        } = self;
         if keep_secrets && !owner.is_empty() {
             return Err(Status::invalid_argument(
                 "an owner's secrets cannot be kept for the next owner; leave that out",
             ));
         }
-        let batch = batch(pace, DEFAULT_PARALLEL);
-        let options = OrderOptions {
+        let kind = if wipe { OperationKind::Erase } else { OperationKind::Release };
+        let start = ProvisionRequest {
+            targets,
+            pace,
             owner,
             force,
-            power_on,
-            skip_hooks,
-            keep_secrets,
-            batch,
+            wait: wipe,
+            timeout_seconds,
             ..Default::default()
         };
-        Ok((targets, Order::new(OperationKind::Release, caller, options)))
+        let (targets, order) = started(kind, Some(start), caller)?;
+        let options =
+            OrderOptions { power_on, skip_hooks, keep_secrets, releases: wipe, ..order.options };
+        Ok((targets, Order { options, ..order }))
     }
 }
 

@@ -41,6 +41,7 @@ fn proposal((subject, proposed): (MachineRef, Result<operations::Proposal>)) -> 
         needs_consent: proposed.wipes_a_system(),
         candidates: approval.candidates.iter().map(|candidate| candidate.group.clone()).collect(),
         approval: approval.digest(),
+        joins: proposed.joins.is_some(),
     }
 }
 

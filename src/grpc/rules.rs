@@ -66,6 +66,7 @@ pub fn rule(service: &str, method: &str) -> Option<Rule> {
         | ("Leases", "ListLeases" | "GetNetworkStatus")
         | ("Identity", "ExportKeys")
         | ("Secrets", "ListSecrets")
+        | ("Plans", "TryEdit" | "GetMachineById" | "ListGenerations")
         | ("Operations", "WatchEvents" | "ListAudit" | "ListCertificates") => Rule::Reads(ReadOnly),
         ("Fleet", "GetConsoleLog") => Rule::Reads(MachineAction::Console.role()),
 
@@ -86,7 +87,10 @@ pub fn rule(service: &str, method: &str) -> Option<Rule> {
             let words = it.disks.iter().fold(words, |words, disk| format!("{words} --disk {disk}"));
             (flagged(&words, start.force, "force"), targets(start.targets))
         }),
-        ("Fleet", "Release") => changes!(Release.role(), v1::ReleaseRequest, |it| (flagged(&flagged(Release.name(), it.skip_hooks, "skip-hooks"), it.force, "force"), targets(it.targets))),
+        ("Fleet", "Release") => changes!(Release.role(), v1::ReleaseRequest, |it| {
+            let words = flagged(&flagged(Release.name(), it.wipe, "wipe"), it.skip_hooks, "skip-hooks");
+            (flagged(&words, it.force, "force"), targets(it.targets))
+        }),
         ("Orders", "CancelOperations") => changes!(essential Cancel.role(), v1::CancelOperationsRequest, |it| (flagged(Cancel.name(), it.force, "force"), targets(it.targets))),
         ("Orders", "LockMachines") => Rule::Changes(lock),
         ("Orders", "SetAutomation") => Rule::Changes(automation),
@@ -95,6 +99,8 @@ pub fn rule(service: &str, method: &str) -> Option<Rule> {
         ("Allocations", "ClaimAllocation") => changes!(Operator, v1::ClaimAllocationRequest, |it| ("allocate", it.owner)),
         // It runs the caller's own templates.
         ("Catalog", "TryProfile") => Rule::Reads(Admin),
+        ("Plans", "TakeGeneration") => changes!(Operator, v1::TakeGenerationRequest, |it| ("take a generation", it.object)),
+        ("Plans", "DropGeneration") => changes!(Operator, v1::Generation, |it| ("drop a generation", it.object)),
         // It logs in to every BMC.
         ("Catalog", "Doctor") => Rule::Reads(Operator),
         ("Identity", "CancelProvision") => changes!(essential Cancel.role(), v1::CancelProvisionRequest, |it| ("cancel provision", it.name)),
@@ -106,6 +112,7 @@ pub fn rule(service: &str, method: &str) -> Option<Rule> {
         ("Fleet", "SetMedia") => changes!(Media.role(), v1::SetMediaRequest, |it| (media(it.image), targets(it.targets))),
         ("Catalog", "PutEntry") => changes!(Admin, v1::PutEntryRequest, |it| ("put", path(&it.kind, &it.name))),
         ("Catalog", "DeleteEntry") => changes!(Admin, v1::DeleteEntryRequest, |it| ("delete", path(&it.kind, &it.name))),
+        ("Catalog", "RenameGroup") => changes!(Admin, v1::RenameGroupRequest, |it| (format!("rename to {}", it.new_name), path("groups", &it.name))),
         ("Machines", "PutMachine") => changes!(MachineAction::Declare.role(), v1::PutMachineRequest, |it| ("put", path("machines", &it.machine.unwrap_or_default().name))),
         ("Machines", "ImportMachines") => changes!(Admin, v1::ImportMachinesRequest, |it| (flagged("import", it.dry_run, "dry-run"), imported(&it.machines))),
         ("Machines", "RenameMachine") => changes!(Admin, v1::RenameMachineRequest, |it| (format!("rename to {}", it.new_name), path("machines", &it.name))),

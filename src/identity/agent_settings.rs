@@ -39,15 +39,18 @@ impl AgentSettings {
     }
 
     pub fn of_role(snapshot: &Snapshot, role: &AgentRole, subject: &MachineRef) -> Self {
+        let profile = snapshot.profiles.get(&role.profile);
         // Terraform replaces a group by deleting it first.
         let group = snapshot.groups.get_even_if_deleted(&role.group).or_else(|| {
             // It may have a new name, and the machine must not lose its tokens and its drain hooks.
             let named = Some(role.group.clone()).filter(|name| !name.is_empty())?;
             let access = role.cleared.clone().unwrap_or(SecretAccess::to(Some(named)));
             let name = boot::secrets_group(snapshot, subject, &access, Timestamp::now()).ok()??;
-            snapshot.groups.get(&name).filter(|group| group.group.profile == role.profile)
+            let group = snapshot.groups.get(&name);
+            group.filter(|group| profile.is_none() || group.group.profile == role.profile)
         });
-        let profile = snapshot.profiles.get(&role.profile);
+        // So may its profile.
+        let profile = profile.or_else(|| snapshot.profiles.get(&group?.group.profile));
         Self::of(profile.map(AsRef::as_ref), group.map(AsRef::as_ref), subject.declared.as_deref())
     }
 }

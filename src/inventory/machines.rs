@@ -9,6 +9,7 @@ use crate::{
     catalog::{self, Key, Kind},
     document::Format,
     model::{MacAddr, Machine, Outcome, Stage},
+    secrets::Loss,
     snapshot::Snapshot,
     status::MachineStatus,
     tasks::Blocking,
@@ -22,6 +23,23 @@ impl Inventory {
         replace: bool,
         caller: &Actor,
     ) -> Result<()> {
+        self.check_put(&machine, replace, caller)?;
+        self.write_machines(vec![machine]).await
+    }
+
+    /// Refuses what a put would, and returns the secrets that the machine would lose. It blocks.
+    pub fn try_machine(&self, machine: Machine, caller: &Actor) -> Result<Vec<Loss>> {
+        self.check_put(&machine, true, caller)?;
+        let mut next = Snapshot::clone(&self.records.snapshot());
+        next.machines.check_bmc(&machine).map_err(Refusal::invalid)?;
+        let Some(old) = next.machines.get(&machine.name).map(MachineRef::of_machine) else {
+            return Ok(Vec::new());
+        };
+        next.machines.insert(machine);
+        self.secrets.losses(&next, Some(&old))
+    }
+
+    fn check_put(&self, machine: &Machine, replace: bool, caller: &Actor) -> Result<()> {
         let key = Key::new(Kind::Machine, &machine.name).map_err(Refusal::invalid)?;
         let (snapshot, name) = (self.records.snapshot(), &machine.name);
         if !replace && self.catalog.source(&key).is_ok() {
@@ -36,15 +54,14 @@ impl Inventory {
                 "machine {name:?} has MACs, and would lose them; give them again"
             )));
         }
-        if let Some((address, other)) = snapshot.machines.clashes(&machine).first() {
+        if let Some((address, other)) = snapshot.machines.clashes(machine).first() {
             return Err(Refusal::invalid(format!(
                 "{address} belongs to {other}; remove it there first"
             )));
         }
-        catalog::check_machine(&machine)
+        catalog::check_machine(machine)
             .map_err(|(_, cause)| Refusal::invalid(format!("machine {name:?}: {cause}")))?;
-        self.check_credentials(&machine, caller)?;
-        self.write_machines(vec![machine]).await
+        self.check_credentials(machine, caller)
     }
 
     /// Their passwords go to the state, and the rest to their files.

@@ -3,6 +3,7 @@
 mod allocations;
 mod credentials;
 mod discovery;
+mod groups;
 pub mod import;
 mod machines;
 

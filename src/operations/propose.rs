@@ -311,7 +311,7 @@ impl Operations {
                 (
                     "delete",
                     !hooks.delete.is_empty()
-                        && *kind == OperationKind::Release
+                        && proposal.operation.releases()
                         && !options.skip_hooks,
                 ),
                 ("stop", !hooks.stop.is_empty() && (subject.has_bmc() || !kind.boots())),
@@ -324,6 +324,11 @@ impl Operations {
             );
         }
         let start = if subject.has_bmc() { "restart it" } else { "wait for someone to start it" };
+        let release = format!(
+            "stop it, and end its allocation, tokens{}",
+            if options.keep_secrets { " and key" } else { ", key and secrets" }
+        );
+        steps.extend(options.releases.then(|| release.clone()));
         steps.push(match (kind, approval.shown()) {
             (OperationKind::Stop, _) if options.force => "cut its power".into(),
             (OperationKind::Stop, _) => "shut it down".into(),
@@ -334,10 +339,7 @@ impl Operations {
                     false => format!("{start}, and erase the metadata of {}", shown.disk),
                 }
             }
-            (_, None) => format!(
-                "stop it, and end its allocation, tokens{}",
-                if options.keep_secrets { " and key" } else { ", key and secrets" }
-            ),
+            (_, None) => release,
             (_, Some(shown)) => {
                 let others = match approval.candidates.len() - 1 {
                     0 => String::new(),

@@ -69,7 +69,12 @@ impl Runner<'_> {
                     Ok(done)
                 }
                 OperationKind::Release => Ok(self.release().await?),
-                _ => Err(self.restart().await?),
+                _ => {
+                    if self.operation.releases() {
+                        self.release().await?;
+                    }
+                    Err(self.restart().await?)
+                }
             })
         };
         let (events, power) = match steps.await {

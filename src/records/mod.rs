@@ -2,6 +2,7 @@
 
 mod automation;
 mod decisions;
+mod generations;
 mod inspections;
 mod places;
 mod targets;

@@ -4,11 +4,13 @@ mod adoption;
 mod bmc_passwords;
 mod following;
 mod groups;
+mod losses;
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
 pub use bmc_passwords::seal_bmc_passwords;
 pub use groups::GroupHistory;
+pub use losses::Loss;
 
 use crate::{
     boot::{Cause, MachineEvent, MachineRecord, MachineRef, Refusal, Result, SecretAccess},
@@ -167,7 +169,7 @@ impl Secrets {
             )));
         }
         if let Scope::Group(group) = &owner {
-            self.groups.until_settled(&self.records, group).await?;
+            self.until_moved(group).await?;
         }
         let (key, scope) = (self.keys.loaded()?.sealing.clone(), owner.clone());
         let (name, value) = (name.to_owned(), value.to_vec());

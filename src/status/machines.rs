@@ -5,7 +5,8 @@ use std::{collections::HashSet, sync::Arc};
 use super::Status;
 use crate::{
     boot::{
-        self, Enrolment, Finding, Lifecycle, MachineRecord, MachineRef, OperationKind, Result, Step,
+        self, Enrolment, Finding, Lifecycle, MachineRecord, MachineRef, OperationKind, Refusal,
+        Result, Step,
     },
     model::{Facts, Timestamp},
     tasks::Blocking,
@@ -151,6 +152,16 @@ impl Status {
 
     pub async fn machine(&self, name: &str) -> Result<MachineStatus> {
         self.status(self.records.known(name).await?)
+    }
+
+    pub fn machine_with_id(&self, id: &str) -> Result<MachineStatus> {
+        let holder = match id.parse() {
+            Ok(id) => self.records.store()?.read(|tx| tx.holder_of_id(id))?,
+            Err(_) => None,
+        };
+        let holder =
+            holder.ok_or_else(|| Refusal::absent(format!("no machine has the id {id:?}")))?;
+        self.status(MachineRef::of_record(&self.records.snapshot(), &holder))
     }
 
     /// Declared machines by name, then the others by MAC.

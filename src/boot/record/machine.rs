@@ -249,6 +249,12 @@ impl MachineState {
         allocation.is_none() && (*released || (*reinstalled && !is_whole))
     }
 
+    /// Whether a provision would take away a system that someone may rely on.
+    pub fn is_in_service(&self) -> bool {
+        let has_agent = self.key.as_ref().is_some_and(|key| key.on_disk || !key.ended);
+        has_agent || (self.lifecycle == Lifecycle::Installed && !self.is_released())
+    }
+
     /// Whether a former owner's data may be on it.
     pub fn is_used(&self) -> bool {
         self.is_released() || (self.tenancy.allocation.is_none() && self.tenancy.unerased)

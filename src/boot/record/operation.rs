@@ -147,6 +147,9 @@ pub struct OrderOptions {
     pub power_on: bool,
     pub skip_hooks: bool,
     pub keep_secrets: bool,
+    /// An erase has still to release its machine, before it restarts it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub releases: bool,
     pub batch: Batch,
 }
 
@@ -223,6 +226,11 @@ impl Operation {
 
     pub fn is_automatic(&self) -> bool {
         self.ordered_by.is_empty()
+    }
+
+    /// Whether it has still to take the machine from its user.
+    pub fn releases(&self) -> bool {
+        self.kind == OperationKind::Release || self.options.releases
     }
 
     /// Whether it has served an installer.

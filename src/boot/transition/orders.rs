@@ -59,7 +59,8 @@ fn may_replace(new: &Operation, live: &Operation) -> bool {
     let is_running = live.step != Step::Queued && live.step.needs_runner();
     match (new.kind, live.kind) {
         _ if new.options.force => true,
-        (_, OperationKind::Release) | (OperationKind::Stop, OperationKind::Stop) => false,
+        _ if live.releases() => false,
+        (OperationKind::Stop, OperationKind::Stop) => false,
         (new, live) if new.boots() && live.boots() => !is_running,
         _ => true,
     }
@@ -78,7 +79,7 @@ pub fn step(draft: &mut Draft, id: &str, from: Step, to: Step) -> Result<(), Ref
     if operation.step == Step::Booting && from == Step::PoweringOn {
         return Ok(());
     }
-    let may_boot = operation.kind.boots() || to < Step::PoweringOn;
+    let may_boot = (operation.kind.boots() && !operation.releases()) || to < Step::PoweringOn;
     if operation.step != from || to <= from || to == Step::Booting || !may_boot {
         return Err(ended());
     }

@@ -6,7 +6,7 @@ use super::{
     orders::ended,
 };
 use crate::{
-    boot::{Allocation, Ending, Lifecycle, MachineState, OperationKind, Refusal, Tenancy},
+    boot::{Allocation, Ending, Lifecycle, MachineState, Refusal, Tenancy},
     model::{Outcome, Stage},
 };
 
@@ -18,8 +18,10 @@ fn end_tenancy(draft: &mut Draft) {
 
 /// Its allocation, key, tokens and secrets end together, so a crash leaves none to the next owner.
 pub fn release(draft: &mut Draft, id: &str) -> Result<(), Refusal> {
-    let operation = draft.live_with_id(id).filter(|live| live.kind == OperationKind::Release);
-    let options = operation.ok_or_else(ended)?.options.clone();
+    let operation = draft.live_with_id(id).filter(|live| live.releases());
+    let operation = operation.ok_or_else(ended)?;
+    let options = operation.options.clone();
+    operation.options.releases = false;
     draft.machine().check_owner(&options.owner)?;
     end_tenancy(draft);
     draft.revoke(false);
@@ -27,8 +29,11 @@ pub fn release(draft: &mut Draft, id: &str) -> Result<(), Refusal> {
         draft.effect(Effect::DropSecrets);
     }
     let gone = if options.keep_secrets { "tokens and key" } else { "tokens, key and secrets" };
-    let detail = format!("released: its {gone} are gone, and its disk is as it was left");
-    draft.succeed(&detail);
+    let disk = if options.releases { "is erased next" } else { "is as it was left" };
+    let detail = format!("released: its {gone} are gone, and its disk {disk}");
+    if !options.releases {
+        draft.succeed(&detail);
+    }
     draft.note(Stage::Agent, Outcome::Done, detail);
     Ok(())
 }

@@ -213,6 +213,7 @@ impl From<status::MachineStatus> for MachineStatus {
             hardware: learnt.inspection.as_deref().cloned().map(Into::into),
             held: learnt.held.clone().unwrap_or_default(),
             used: learnt.is_used(),
+            in_service: learnt.is_in_service(),
             approved_addresses: learnt.addresses.approved.iter().map(ToString::to_string).collect(),
             refused_addresses: (learnt.addresses.refused.iter())
                 .map(|refused| refused.address.to_string())

@@ -1,0 +1,78 @@
+//! `rackboot.v1.Plans`.
+
+use tonic::{Request, Response, Status};
+
+use super::{Answer, Api, Caller};
+use crate::{
+    boot::Refusal,
+    catalog::{Key, Kind, Parsed, parse},
+    model::Group,
+    proto::v1::{self, try_edit_request::Edit, *},
+    state,
+    tasks::Blocking,
+};
+
+fn generation(
+    (object, state::Generation { number, note }): (String, state::Generation),
+) -> Generation {
+    Generation { object, number, note }
+}
+
+fn group(
+    PutEntryRequest { kind, name, contents, yaml }: &PutEntryRequest,
+) -> Result<Group, Refusal> {
+    let key = Key::new(Kind::Group, name).map_err(Refusal::invalid)?;
+    match parse(&key, if *yaml { "group.yaml" } else { "group.json" }, contents) {
+        Ok((Parsed::Group(group), _)) if kind == Kind::Group.dir() => Ok(group),
+        Ok(_) => Err(Refusal::invalid(format!("the kind is {kind:?}; make it groups"))),
+        Err(problem) => Err(Refusal::invalid(format!("group {name:?}, {problem}"))),
+    }
+}
+
+#[tonic::async_trait]
+impl v1::plans_server::Plans for Api {
+    async fn try_edit(&self, request: Request<TryEditRequest>) -> Answer<TryEditResponse> {
+        let (Caller(actor), edit) = (Caller::of(&request), request.into_inner().edit);
+        let edit = edit.ok_or_else(|| Status::invalid_argument("the request holds no edit"))?;
+        let losses = self.inventory.blocking(move |inventory| match edit {
+            Edit::PutGroup(entry) => inventory.try_group(&entry.name, Some(group(&entry)?)),
+            Edit::DeleteGroup(name) => inventory.try_group(&name, None),
+            Edit::PutMachine(machine) => inventory.try_machine(machine.try_into()?, &actor),
+        });
+        let losses =
+            losses.await?.into_iter().map(|(machine, names)| LostSecrets { machine, names });
+        Ok(Response::new(TryEditResponse { losses: losses.collect() }))
+    }
+
+    async fn get_machine_by_id(
+        &self,
+        request: Request<GetMachineByIdRequest>,
+    ) -> Answer<MachineStatus> {
+        Ok(Response::new(self.status.machine_with_id(&request.get_ref().id)?.into()))
+    }
+
+    async fn take_generation(&self, request: Request<TakeGenerationRequest>) -> Answer<Generation> {
+        let TakeGenerationRequest { object, note } = request.into_inner();
+        let taken = self.records.take_generation(object.clone(), note).await?;
+        Ok(Response::new(generation((object, taken))))
+    }
+
+    async fn list_generations(
+        &self,
+        request: Request<ListGenerationsRequest>,
+    ) -> Answer<ListGenerationsResponse> {
+        let ListGenerationsRequest { object, is_prefix } = request.into_inner();
+        let all = self.records.blocking(move |records| records.generations(&object, is_prefix));
+        let generations = all.await?.into_iter().map(generation).collect();
+        Ok(Response::new(ListGenerationsResponse { generations }))
+    }
+
+    async fn drop_generation(
+        &self,
+        request: Request<Generation>,
+    ) -> Answer<DropGenerationResponse> {
+        let Generation { object, number, .. } = request.into_inner();
+        self.records.drop_generation(object, number).await?;
+        Ok(Response::new(DropGenerationResponse {}))
+    }
+}
