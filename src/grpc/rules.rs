@@ -62,6 +62,7 @@ pub fn rule(service: &str, method: &str) -> Option<Rule> {
         | ("Bmcs", "GetHealth")
         | ("Machines", "ListMachines" | "GetMachine" | "WatchTimeline" | "GetTimeline")
         | ("Orders", "DryRun" | "ListOperations" | "GetOperation" | "GetAutomation")
+        | ("Rollouts", "GetRollout" | "WatchRollout" | "ListRollouts")
         | ("Fleet", "FindMachines")
         | ("Leases", "ListLeases" | "GetNetworkStatus")
         | ("Identity", "ExportKeys")
@@ -90,6 +91,10 @@ pub fn rule(service: &str, method: &str) -> Option<Rule> {
         ("Orders", "CancelOperations") => changes!(essential Cancel.role(), v1::CancelOperationsRequest, |it| (flagged(Cancel.name(), it.force, "force"), targets(it.targets))),
         ("Orders", "LockMachines") => Rule::Changes(lock),
         ("Orders", "SetAutomation") => Rule::Changes(automation),
+        ("Rollouts", "StartRollout") => Rule::Changes(start_rollout),
+        ("Rollouts", "PauseRollout") => changes!(Cancel.role(), v1::RolloutRef, |it| ("pause", rollout(it))),
+        ("Rollouts", "ResumeRollout") => changes!(Provision.role(), v1::ResumeRolloutRequest, |it| (flagged("resume", it.retry, "retry"), rollout(it.rollout.unwrap_or_default()))),
+        ("Rollouts", "AbortRollout") => changes!(Cancel.role(), v1::RolloutRef, |it| ("abort", rollout(it))),
         ("Fleet", "Console") => changes!(MachineAction::Console.role(), v1::ConsoleRequest, |it| (flagged("console", it.force, "force"), it.name)),
         ("Bmcs", "RelayIpmi") => changes!(MachineAction::Ipmi.role(), v1::IpmiRequest, |it| (MachineAction::Ipmi.name(), it.name)),
         ("Allocations", "ClaimAllocation") => changes!(Operator, v1::ClaimAllocationRequest, |it| ("allocate", it.owner)),
@@ -159,6 +164,17 @@ fn automation(bytes: &[u8]) -> Option<Change> {
     } else {
         Change::new(Admin, "resume", "automation")
     })
+}
+
+fn start_rollout(bytes: &[u8]) -> Option<Change> {
+    let v1::StartRolloutRequest { targets: machines, only_changed, force, dry_run, .. } =
+        read(bytes);
+    let words = flagged(&flagged("start rollout", only_changed, "changed"), force, "force");
+    (!dry_run).then(|| Change::new(Provision.role(), words, targets(machines)))
+}
+
+fn rollout(v1::RolloutRef { id, key }: v1::RolloutRef) -> String {
+    format!("rollout {id}{key}").trim_end().into()
 }
 
 fn approval(request: &v1::ApproveRequest) -> String {
