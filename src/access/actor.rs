@@ -35,6 +35,10 @@ impl Actor {
         self.certificate.is_some()
     }
 
+    pub fn certificate_key(&self) -> Option<&str> {
+        self.certificate.as_ref().map(|certificate| certificate.key.as_str())
+    }
+
     pub fn holder(&self) -> &str {
         &self.holder
     }

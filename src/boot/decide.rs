@@ -256,7 +256,8 @@ impl Case<'_> {
             && own.candidate.disks.metadata == chosen.disks.metadata
             && own.candidate.choice.selector == chosen.choice.selector
         {
-            let candidate = Candidate { group: own.candidate.group, ..chosen.clone() };
+            let Candidate { group, hashes, .. } = own.candidate;
+            let candidate = Candidate { group, hashes, ..chosen.clone() };
             return Some(Plan::of_candidate(
                 snapshot,
                 &operation.approval,

@@ -23,9 +23,11 @@ mod recognise;
 mod record;
 mod refusal;
 mod request;
+pub mod rollout;
 pub mod script;
 mod secrets_group;
 mod select;
+mod sources;
 #[cfg(test)]
 mod tests;
 mod transition;
@@ -46,7 +48,7 @@ pub use machine_ref::MachineRef;
 pub use near_misses::{NearMiss, near_misses};
 pub use placeholders::check_placeholders;
 pub use placement::{AddressSource, CardAddress, Placement, Whereabouts};
-pub use plan::{Plan, templates_hash};
+pub use plan::Plan;
 pub use ramdisk::{as_served, boots_ramdisk, image_configs, suits_processor};
 pub use recognise::{Found, recognise};
 pub use record::*;
@@ -54,6 +56,7 @@ pub use refusal::{Cause, Refusal, RefusalKind, Result};
 pub use request::Request;
 pub use secrets_group::secrets_group;
 pub use select::{loaded_group, may_boot, profile_of, select};
+pub use sources::{second_stage, templates_hash};
 pub use transition::{
     AddressApproval, Applied, Cancellation, CheckIn, ConfigByMac, Effect, InstallerReport,
     MachineEvent, NewBoot, apply, takes_system,

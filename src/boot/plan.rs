@@ -2,12 +2,11 @@
 
 use std::{fmt, sync::Arc};
 
-use ring::digest;
 use serde_json::json;
 
 use super::{
-    Approval, Approved, Candidate, ConfigKind, DiskChoice, DiskSettings, FixedProfile, Policy,
-    Refusal, Request, profile_of, select,
+    Approval, Approved, Candidate, DiskChoice, DiskSettings, FixedProfile, Policy, Refusal,
+    Request, profile_of, select, sources::source_hashes,
 };
 use crate::{
     model::{Group, Labels, Machine, Timestamp},
@@ -99,6 +98,8 @@ impl Plan {
         requires.retain(|key, _| key != "mac" && !is_declared(key));
         let disks = DiskSettings::of(&self.group.group, machine);
         let choice = DiskChoice::of(&self.profile.profile, &self.group.group, machine);
+        let hashes = source_hashes(snapshot, (&self.group, &self.profile), machine);
+        let (profile, templates) = (self.profile.profile.clone(), hashes.templates.clone());
         let candidate = Candidate {
             group: self.group.key.clone(),
             profile: self.profile.key.clone(),
@@ -110,9 +111,8 @@ impl Plan {
             },
             disks,
             choice,
+            hashes,
         };
-        let (profile, templates) =
-            (self.profile.profile.clone(), templates_hash(snapshot, &self.profile));
         Approved { candidate, fixed: FixedProfile { profile, templates } }
     }
 
@@ -177,16 +177,6 @@ impl Plan {
         }
         labels
     }
-}
-
-pub fn templates_hash(snapshot: &Snapshot, profile: &ProfileEntry) -> String {
-    let mut hash = digest::Context::new(&digest::SHA256);
-    for (kind, name) in ConfigKind::TEMPLATED.iter().filter_map(|part| part.source(profile)) {
-        let source = snapshot.templates[kind].get(name).and_then(|entry| entry.source.as_ref());
-        hash.update(source.map_or(&[][..], |source| source));
-        hash.update(&[0]);
-    }
-    hex::encode(&hash.finish().as_ref()[..16])
 }
 
 /// A rescue of a machine that matches no group has an empty name here.

@@ -283,6 +283,10 @@ fn show(status: &MachineStatus) -> io::Result<()> {
         .operation
         .as_ref()
         .map(|live| format!("{} {}, at the step {}", live.kind, live.id, live.step));
+    let source = status
+        .installed_from
+        .as_ref()
+        .map(|it| format!("profile {:?} of group {:?}, at {}", it.profile, it.group, it.time));
     let hardware = status.hardware.as_ref().map(super::hardware::fields).unwrap_or_default();
     let hardware = Vec::from_iter(hardware.iter().map(|(name, value)| (*name, value.as_str())));
     output::fields(
@@ -306,6 +310,7 @@ fn show(status: &MachineStatus) -> io::Result<()> {
                 ("group", if status.group.is_empty() { "none matches" } else { &status.group }),
                 ("state", &status.status),
                 ("operation", &operation.unwrap_or_default()),
+                ("installed from", &source.unwrap_or_default()),
                 ("held", &status.held),
                 ("owner", status.allocation.as_ref().map_or("", |it| &it.owner)),
                 ("since", &status.since),

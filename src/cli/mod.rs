@@ -31,6 +31,7 @@ mod orders;
 mod output;
 mod power;
 mod provision;
+mod rollout;
 mod secret;
 mod serve;
 mod timeline;
@@ -102,6 +103,13 @@ enum Command {
   rackboot operation list --live
   rackboot operation cancel node1")]
     Operation(orders::OperationCommand),
+    /// Reinstall a live cluster, a few machines at a time
+    #[command(subcommand)]
+    #[command(after_help = "Examples:
+  rackboot rollout start 'node[01-40]' --dry-run
+  rackboot rollout start --changed --selector role=worker --max-unavailable 2 --yes
+  rackboot rollout status")]
+    Rollout(rollout::Command),
     /// Pause or resume automatic installs and new allocations
     #[command(subcommand)]
     #[command(after_help = "Examples:
@@ -252,6 +260,7 @@ fn run(Cli { command, server, output }: Cli) -> anyhow::Result<ExitCode> {
             Command::Machine(command) => command.run(server, output).await,
             Command::Operation(command) => command.run(server, output).await,
             Command::Automation(command) => command.run(server, output).await,
+            Command::Rollout(command) => command.run(server, output).await,
             Command::Try(command) => command.run(server, output).await,
             Command::Allocation(command) => command.run(server, output).await,
             Command::Bmc(command) => command.run(server, output).await,

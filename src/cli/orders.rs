@@ -158,7 +158,7 @@ fn show(operation: &Operation) -> io::Result<()> {
 pub enum AutomationCommand {
     /// Say whether it is paused, and why
     Status,
-    /// Start no automatic install and make no new allocation; orders still run
+    /// Start no automatic install, make no new allocation, and pause every rollout; orders still run
     Pause,
     /// Let groups with auto_install wipe machines that the state does not know as installed
     Resume,

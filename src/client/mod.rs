@@ -57,6 +57,7 @@ services! {
     leases: v1::leases_client::LeasesClient<Channel>,
     machines: v1::machines_client::MachinesClient<Channel>,
     orders: v1::orders_client::OrdersClient<Channel>,
+    rollouts: v1::rollouts_client::RolloutsClient<Channel>,
     operations: v1::operations_client::OperationsClient<Channel>,
 }
 

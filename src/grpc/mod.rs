@@ -17,6 +17,7 @@ mod order_requests;
 mod orders;
 #[cfg(test)]
 mod reference_tests;
+mod rollouts;
 mod rules;
 mod server;
 
@@ -105,6 +106,7 @@ async fn routes(api: Arc<Api>) -> anyhow::Result<Routes> {
         .add_service(v1::fleet_server::FleetServer::from_arc(api.clone()))
         .add_service(v1::operations_server::OperationsServer::from_arc(api.clone()))
         .add_service(v1::orders_server::OrdersServer::from_arc(api.clone()))
+        .add_service(v1::rollouts_server::RolloutsServer::from_arc(api.clone()))
         .add_service(v1::leases_server::LeasesServer::from_arc(api.clone()))
         .add_service(v1::machines_server::MachinesServer::from_arc(api.clone())))
 }

@@ -23,6 +23,8 @@ pub struct Agent {
     pub machine: i64,
     pub hooks: Hooks,
     pub on_disk: bool,
+    /// Its machine is known to have gone off since it last called.
+    pub has_shut_down: bool,
     pub build: AgentBuild,
     kernel_boot: String,
     /// Why no order may be given: a clone could take it.
@@ -46,6 +48,7 @@ impl Job {
             machine: record.id(),
             hooks: AgentSettings::of_role(&snapshot, &key.role, &current).hooks,
             on_disk: key.on_disk,
+            has_shut_down: key.ended,
             build: key.build.clone(),
             kernel_boot: key.kernel_boot.clone(),
             dispute: (key.clones().find(|clone| clone.is_running(Timestamp::now())))

@@ -11,6 +11,7 @@ mod orders;
 mod power;
 mod propose;
 mod relay;
+mod rollouts;
 mod runner;
 mod watch;
 
@@ -21,6 +22,7 @@ pub use job::{Done, Progress};
 pub use listing::NamedOperation;
 pub use propose::{Order, Proposal};
 pub use relay::Relay;
+pub use rollouts::{RolloutOrder, RolloutRef, Started};
 pub use watch::FIRST_REQUEST;
 
 use crate::{

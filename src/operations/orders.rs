@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     boot::{
-        Cancellation, Cause, Lifecycle, MachineEvent, MachineRef, Operation, OperationKind,
+        Batch, Cancellation, Cause, Lifecycle, MachineEvent, MachineRef, Operation, OperationKind,
         OrderedHardware, Refusal, RefusalKind, Result, Wait,
     },
     host,
@@ -142,11 +142,7 @@ impl Operations {
         }
         let (action, (progress, receiver)) = (action_of(order.kind), batch::channel());
         order.options.batch.id = hex::encode(host::random_bytes::<8>());
-        // Whoever holds it runs the batch. It is taken first, so that no other server takes it up.
-        let lock = self.records.store()?.try_lock(batch_lock(&order.options.batch.id)).await?;
-        let lock = Arc::new(
-            lock.ok_or_else(|| Refusal::unavailable("the order's id is taken; try again"))?,
-        );
+        let lock = self.lock_batch(&order.options.batch).await?;
         let store = async |(position, subject)| {
             let assigned = self.store_order(&subject, &order, position, lock.clone()).await;
             (subject, assigned)
@@ -199,6 +195,26 @@ impl Operations {
             }
         });
         Ok(receiver)
+    }
+
+    /// Whoever holds it runs the batch. It is taken first, so that no other server takes it up.
+    pub(super) async fn lock_batch(&self, batch: &Batch) -> Result<Arc<Lock>> {
+        let lock = self.records.store()?.try_lock(batch_lock(&batch.id)).await?;
+        lock.map(Arc::new).ok_or_else(|| Refusal::unavailable("the order's id is taken; try again"))
+    }
+
+    /// Runs an operation that has just been stored as a batch of its own, with nobody to tell.
+    pub(super) fn run_stored(
+        self: &Arc<Self>,
+        subject: MachineRef,
+        operation: Operation,
+        lock: Arc<Lock>,
+    ) -> Result<()> {
+        let machine = self.records.record_of(&self.records.snapshot(), &subject)?.id();
+        let pace = (action_of(operation.kind), operation.options.batch.clone());
+        let all = vec![(subject, Assigned { machine, operation, lock, joins: None })];
+        tokio::spawn(batch::run_all(self.clone(), pace, all, batch::channel().0));
+        Ok(())
     }
 
     async fn store_order(

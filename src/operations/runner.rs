@@ -153,10 +153,26 @@ impl Runner<'_> {
         job.cannot(stored.ok().flatten().and_then(|(_, stored)| ended(&stored)).unwrap_or(refusal))
     }
 
-    /// The agent, if it may be there to take an order.
-    fn online_agent(&self) -> Result<Option<Agent>> {
+    /// The agent, if it may be there to take an order, or ought to be.
+    fn expected_agent(&self) -> Result<Option<Agent>> {
         let presence = &self.job.operations.presence;
-        Ok(self.job.agent()?.filter(|agent| presence.may_be_online(agent.machine)))
+        let agent = self.job.agent()?;
+        Ok(agent.filter(|agent| presence.may_be_online(agent.machine) || self.must_drain(agent)))
+    }
+
+    fn must_drain(&self, agent: &Agent) -> bool {
+        self.operation.options.must_drain && !agent.has_shut_down
+    }
+
+    fn go_on_undrained(&self, agent: &Agent, why: &str) -> Result<()> {
+        if self.must_drain(agent) {
+            return Err(Refusal::unavailable(format!(
+                "{why}, so it cannot be drained, and is left as it is; mend that, run `rackboot power off {}`, or pass --force",
+                self.job.name()
+            )));
+        }
+        self.job.note(Outcome::Warning, format_args!("{why}, so it is not drained"));
+        Ok(())
     }
 
     async fn run_hooks(&mut self, step: Step, phase: Phase) -> Result<Option<bool>> {
@@ -173,11 +189,7 @@ impl Runner<'_> {
             return Ok(());
         }
         if !agent.build.understands(Phase::Drain) {
-            job.note(
-                Outcome::Warning,
-                "its agent is too old to run drain hooks, so it is not drained",
-            );
-            return Ok(());
+            return self.go_on_undrained(agent, "its agent is too old to run drain hooks");
         }
         match self.run_hooks(Step::Draining, Phase::Drain).await? {
             Some(true) => Ok(()),
@@ -187,17 +199,14 @@ impl Runner<'_> {
             None if job.operations.presence.is_online(agent.machine) => Err(Refusal::unavailable(
                 "its agent did not finish its drain hooks; see its timeline, or pass --force",
             )),
-            None => {
-                job.note(Outcome::Warning, "its agent is offline, so it is not drained");
-                Ok(())
-            }
+            None => self.go_on_undrained(agent, "its agent is offline"),
         }
     }
 
     /// Drains a running machine, and runs its stop hooks if its power is about to be cut.
     async fn prepare_restart(&mut self) -> Result<()> {
         let job = self.job;
-        let Some(agent) = self.online_agent()? else { return Ok(()) };
+        let Some(agent) = self.expected_agent()? else { return Ok(()) };
         let stops = job.subject.has_bmc() && !agent.hooks.stop.is_empty();
         // The reading also shows that the BMC answers, before the machine's work is moved away.
         if (agent.hooks.drain.is_empty() && !stops)

@@ -14,8 +14,8 @@ impl Parts {
         }
     }
 
-    /// Writes the timeline behind, resumes operations that nobody runs, and keeps the state within
-    /// its bounds. It never returns.
+    /// Writes the timeline behind, resumes operations and rollouts that nobody runs, and keeps the
+    /// state within its bounds. It never returns.
     pub async fn run_maintenance(&self) {
         let mut often = tokio::time::interval(Duration::from_millis(250));
         let mut each_second = tokio::time::interval(Duration::from_secs(1));
@@ -30,6 +30,7 @@ impl Parts {
                     }
                     self.records.trim_undeclared().await;
                     drop(self.operations.resume_operations().await);
+                    drop(self.operations.drive_rollouts().await);
                     drop(self.secrets.follow_catalog().await);
                     // A machine's file that did not load at the upgrade may have been mended.
                     let snapshot = self.catalog.snapshot();

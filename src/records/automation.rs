@@ -8,12 +8,18 @@ impl Records {
         Ok(self.store()?.read(|tx| tx.automation())?)
     }
 
+    /// A pause also pauses every rollout, and each is then resumed by itself.
     pub async fn set_automation(&self, paused: bool, caller: &str) -> Result<Automation> {
+        let cause = format!("{caller} paused automation");
         let reason = format!("{caller} {} it", if paused { "paused" } else { "resumed" });
         let set = self.store()?.write(move |tx| {
             if tx.automation()?.paused != paused {
                 tx.set_automation(paused, &reason, Timestamp::now())?;
                 tracing::info!("automation: {reason}");
+            }
+            for mut rollout in if paused { tx.live_rollouts()? } else { Vec::new() } {
+                rollout.pause_until_resumed(&cause);
+                tx.put_rollout(&rollout)?;
             }
             tx.automation()
         });

@@ -3,7 +3,8 @@
 use std::{borrow::Cow, collections::BTreeSet, sync::OnceLock};
 
 use bytes::Bytes;
-use serde_json::{Map, Value};
+use ring::digest;
+use serde_json::{Map, Value, json};
 
 use super::{
     LocalFiles, RenderError,
@@ -109,6 +110,30 @@ impl Template {
         };
         let family = self.family(files).into_iter();
         family.flat_map(|it| it.source.split("secrets").skip(1)).filter_map(name).collect()
+    }
+
+    /// Adds its text, that of all it includes, and each file or tree of `files/` that a word of those names.
+    pub fn hash_inputs(&self, files: &dyn Files, hash: &mut digest::Context) {
+        let mut paths = BTreeSet::new();
+        for template in self.family(files) {
+            let source = &template.source;
+            hash.update(&(source.len() as u64).to_be_bytes());
+            hash.update(source.as_bytes());
+            if self.kind == TemplateKind::Ignition && source.contains("local") {
+                let words = source.split(|c: char| c.is_whitespace() || "\"'[]{},".contains(c));
+                paths.extend(words.map(|word| word.trim_start_matches("./").trim_matches('/')));
+            }
+        }
+        for path in paths.into_iter().filter(|path| !path.is_empty()) {
+            let file = files.local(path).map(|file| (path, file));
+            for (path, file) in files.tree(path).into_iter().chain(file) {
+                // These can be large, and are hashed for every machine of a list.
+                let mut sum = flate2::Crc::new();
+                sum.update(&file.contents);
+                let about = (path, file.executable, &file.link, sum.amount(), sum.sum());
+                hash.update(json!(about).to_string().as_bytes());
+            }
+        }
     }
 
     /// This file, and all that it may include.

@@ -27,6 +27,7 @@ mod params;
 mod pinned_names;
 mod postgres;
 mod restore;
+mod rollouts;
 mod schema;
 mod sealing;
 mod secrets;

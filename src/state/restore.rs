@@ -144,6 +144,7 @@ impl Tx<'_> {
     ) -> Result<(Vec<String>, Vec<Unread>)> {
         let own: HashMap<_, _> =
             self.all_machines()?.into_iter().map(|own| (own.id, own)).collect();
+        self.take_rollouts_of(later)?;
         let called_off = self.stop_trusting(cause, now)?;
         let (machines, is_whole) = later.readable_machines();
         let mut unread = Vec::from_iter((!is_whole).then_some(Unread::Machines));

@@ -11,7 +11,7 @@ use super::{
 
 /// In an order that keeps references whole, each with its primary key and its number of columns.
 /// `catalog` and `last_good` each belong to one engine.
-pub(super) const TABLES: [(&str, &str, usize); 14] = [
+pub(super) const TABLES: [(&str, &str, usize); 15] = [
     ("settings", "name", 2),
     ("private_keys", "name", 2),
     ("signing_keys", "id", 3),
@@ -20,6 +20,7 @@ pub(super) const TABLES: [(&str, &str, usize); 14] = [
     ("boots", "id", 4),
     ("facts", "machine", 2),
     ("operations", "id", 6),
+    ("rollouts", "id", 6),
     ("events", "id", 9),
     ("leases", "address", 6),
     ("hardware", "machine, label", 3),

@@ -48,6 +48,7 @@ impl Tx<'_> {
             &format!("{cause}, so it may not know which disks hold data"),
             now,
         )?;
+        self.abort_rollouts(cause, now)?;
         let mut names = Vec::new();
         for id in self.machines_due_by(Timestamp(i64::MAX))? {
             let Some(record) = self.record_of_row(id)? else { continue };

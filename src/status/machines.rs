@@ -22,6 +22,8 @@ pub struct MachineStatus {
     pub facts: Facts,
     /// The group whose secrets its agent gets.
     pub secrets_group: Option<String>,
+    /// Which of its profile, templates and metadata are not those that it was installed from.
+    pub changed: Vec<&'static str>,
 }
 
 impl MachineStatus {
@@ -47,6 +49,7 @@ impl MachineStatus {
             .map(|live| format!("{}: {}", live.kind.name(), live.step.name().replace('_', " ")));
         let booted = machine.live_operation(Timestamp::now()).filter(|live| live.has_script());
         let booted = booted.map(|live| live.kind);
+        let changed = format!("changed: {}", self.changed.join(", "));
         let notes = [
             (machine.unconfirmed, "unconfirmed"),
             (machine.stopped, "stopped"),
@@ -58,6 +61,7 @@ impl MachineStatus {
             (machine.tenancy.allocation.is_some(), "allocated"),
             (machine.is_used(), "used"),
             (machine.locked, "locked"),
+            (!self.changed.is_empty(), &changed),
         ];
         notes
             .iter()
@@ -146,7 +150,9 @@ impl Status {
             let access = key.role.cleared.as_ref()?;
             boot::secrets_group(&snapshot, &subject, access, Timestamp::now()).ok()?
         });
-        Ok(MachineStatus { subject, record, group, online, facts, secrets_group })
+        let source = record.as_ref().and_then(|record| record.machine().source());
+        let changed = source.map(|source| source.changes(&snapshot, &subject)).unwrap_or_default();
+        Ok(MachineStatus { subject, record, group, online, facts, secrets_group, changed })
     }
 
     pub async fn machine(&self, name: &str) -> Result<MachineStatus> {

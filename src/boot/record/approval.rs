@@ -6,7 +6,7 @@ use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::{DiskChoice, EraseOrder, SecretAccess};
+use super::{DiskChoice, EraseOrder, SecretAccess, SourceHashes};
 use crate::{
     model::{BmcInfo, Group, Labels, MacAddr, Machine, Profile},
     snapshot::Snapshot,
@@ -59,6 +59,7 @@ pub struct Candidate {
     pub choice: DiskChoice,
     /// The disk to show to an operator, if the settings or the arguments name one.
     pub disk: String,
+    pub hashes: SourceHashes,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -149,7 +150,10 @@ impl Approval {
     /// Names what an operator was shown, so that an order can be refused if that has changed.
     pub fn digest(&self) -> String {
         let profiles: Vec<_> = self.profiles.values().map(|fixed| &fixed.profile).collect();
-        let text = json!([self.candidates, profiles, self.hardware, self.erase]).to_string();
+        // Templates and metadata are read when they are served, so nobody was shown them.
+        let shown = |own: &Candidate| Candidate { hashes: SourceHashes::default(), ..own.clone() };
+        let candidates = Vec::from_iter(self.candidates.iter().map(shown));
+        let text = json!([candidates, profiles, self.hardware, self.erase]).to_string();
         hex::encode(&digest(&SHA256, text.as_bytes()).as_ref()[..16])
     }
 }

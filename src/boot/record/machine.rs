@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Boot, Enrolment, Inspection, Invitation, Lifecycle, MachineAddresses, Operation, OperationKind,
-    RevokedKey, Tenancy,
+    Boot, Enrolment, Inspection, InstallSource, Invitation, Lifecycle, MachineAddresses, Operation,
+    OperationKind, RevokedKey, Tenancy,
 };
 use crate::{
     boot::Refusal,
@@ -82,6 +82,9 @@ pub struct MachineState {
     /// The disk that its latest install was given, if the server chose it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub system_disk: Option<Box<PhysicalDisk>>,
+    /// What its latest whole install was made from, if an operation shows that.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub installed_from: Option<Box<InstallSource>>,
     /// cloud-init's instance id.
     pub instance: String,
     /// The number of its latest boot.
@@ -163,6 +166,7 @@ impl MachineState {
             addresses: MachineAddresses::default(),
             inspection: None,
             system_disk: None,
+            installed_from: None,
             instance: format!("rackboot-{first_mac}"),
             boots: 0,
             presented: 0,
@@ -181,6 +185,11 @@ impl MachineState {
 
     pub fn hardware(&self) -> Option<&Hardware> {
         self.inspection.as_ref().map(|inspection| &inspection.hardware)
+    }
+
+    /// What the system on its disk was installed from.
+    pub fn source(&self) -> Option<&InstallSource> {
+        self.installed_from.as_deref().filter(|_| self.lifecycle == Lifecycle::Installed)
     }
 
     pub fn is_named_by_mac(&self) -> bool {

@@ -11,6 +11,7 @@ mod machine;
 mod machine_record;
 mod operation;
 mod rival;
+mod source;
 mod tenancy;
 
 pub use addresses::{MOST_ADDRESSES, MachineAddresses, RefusedAddress};
@@ -28,4 +29,5 @@ pub use operation::{
     Batch, Ending, Operation, OperationKind, OperationOutcome, OrderOptions, Previous, Step, Wait,
 };
 pub use rival::{Finding, RIVAL_SILENCE, Rival, TpmFailure};
+pub use source::{InstallSource, SourceHashes};
 pub use tenancy::{Allocation, Tenancy};

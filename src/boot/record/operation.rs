@@ -140,6 +140,8 @@ pub struct OrderOptions {
     pub owner: String,
     /// Runs no hook, and does without a BMC that does not answer.
     pub force: bool,
+    /// Drain hooks that cannot be run refuse the order, as if they had failed.
+    pub must_drain: bool,
     pub wait: Option<Wait>,
     /// How long a shutdown may take.
     pub grace: Option<Duration>,

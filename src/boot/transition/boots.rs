@@ -293,6 +293,9 @@ pub fn config_served(draft: &mut Draft, id: &str, templates: String) -> Result<(
         let detail = "its templates have changed since it was ordered, and the new ones are served";
         draft.note(Stage::Config, Outcome::Warning, detail);
     }
+    if let Some(approved) = draft.record.boot.as_mut().and_then(|boot| boot.approved.as_mut()) {
+        approved.candidate.hashes.templates = templates;
+    }
     if !draft.is_installing() {
         draft.succeed("it has its config");
     }

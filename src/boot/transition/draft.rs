@@ -5,8 +5,8 @@ use std::{fmt::Display, time::Duration};
 use super::{Applied, Effect, NewBoot};
 use crate::{
     boot::{
-        Boot, ConfigKind, Ending, Invitation, Lifecycle, MachineRecord, MachineState, Operation,
-        OperationOutcome, Placement, Request, RevokedKey, Step,
+        Boot, Candidate, ConfigKind, Ending, InstallSource, Invitation, Lifecycle, MachineRecord,
+        MachineState, Operation, OperationOutcome, Placement, Request, RevokedKey, Step,
     },
     model::{EventKind, Outcome, Stage, Timestamp, Topic},
     snapshot::ProfileEntry,
@@ -167,6 +167,14 @@ impl Draft {
 
     /// The disk holds a whole system, which ends the install that is under way.
     pub fn installed(&mut self, reason: &str) {
+        if self.record.machine.lifecycle != Lifecycle::Installed {
+            let approved = self.record.boot().filter(|boot| boot.install);
+            let source = approved.and_then(|boot| boot.approved.as_ref()).map(|approved| {
+                let Candidate { group, profile, requires, hashes, .. } = approved.candidate.clone();
+                InstallSource { group, profile, requires, hashes, at: self.now }
+            });
+            self.machine().installed_from = source.map(Box::new);
+        }
         if self.is_installing() {
             let disk = self.live().and_then(|live| {
                 let pinned = || live.approval.shown()?.choice.pinned.as_ref();

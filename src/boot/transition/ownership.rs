@@ -95,6 +95,9 @@ pub fn restored(draft: &mut Draft, later: &MachineState, is_same_hardware: bool)
         machine.enter(Lifecycle::Installed, "it was installed after the backup", later.since);
         machine.uuid.clone_from(&later.uuid);
     }
+    if is_same_hardware && later.lifecycle == Lifecycle::Installed && later.since >= machine.since {
+        machine.installed_from.clone_from(&later.installed_from);
+    }
     // Its installer may be running, and must not pass for the system that the backup knew.
     if is_same_hardware && later.lifecycle == Lifecycle::Installing {
         machine.enter(

@@ -174,7 +174,8 @@ impl From<status::MachineStatus> for MachineStatus {
         let (words, agent_words) = (status.words(), status.agent_words());
         let unprovisioned = status.unprovisioned().unwrap_or_default().into();
         let (awaits_approval, problems) = (status.awaits_approval(), status.agent_problems());
-        let status::MachineStatus { subject, record, group, online, facts, secrets_group } = status;
+        let status::MachineStatus { subject, record, group, online, facts, secrets_group, changed } =
+            status;
         let declared = subject.declared.as_deref();
         let (bare, with_settings): (Vec<_>, Vec<_>) = declared
             .iter()
@@ -213,6 +214,12 @@ impl From<status::MachineStatus> for MachineStatus {
             hardware: learnt.inspection.as_deref().cloned().map(Into::into),
             held: learnt.held.clone().unwrap_or_default(),
             used: learnt.is_used(),
+            installed_from: learnt.source().map(|source| InstallSource {
+                group: source.group.clone(),
+                profile: source.profile.clone(),
+                time: source.at.to_string(),
+            }),
+            changed: changed.into_iter().map(String::from).collect(),
             approved_addresses: learnt.addresses.approved.iter().map(ToString::to_string).collect(),
             refused_addresses: (learnt.addresses.refused.iter())
                 .map(|refused| refused.address.to_string())

@@ -16,3 +16,17 @@ CREATE INDEX running_operations ON operations (batch) WHERE batch IS NOT NULL;
 
 -- The template that an event is about.
 ALTER TABLE events ADD COLUMN template TEXT;
+
+CREATE TABLE rollouts (
+    id      TEXT PRIMARY KEY,
+    created INTEGER NOT NULL,
+    -- Its caller's name for it, or ''.
+    key     TEXT NOT NULL,
+    -- 1 until it has ended.
+    live    INTEGER NOT NULL,
+    -- 1 while a server has something to do for it.
+    driven  INTEGER NOT NULL,
+    record  TEXT NOT NULL
+) STRICT;
+CREATE INDEX rollouts_by_key ON rollouts (key, created);
+CREATE INDEX driven_rollouts ON rollouts (driven) WHERE driven = 1;

@@ -1,0 +1,15 @@
+//! The rules of a rollout: whose turn it is, when a machine is done, and when it all pauses.
+
+mod fixed;
+mod member;
+mod progress;
+mod record;
+#[cfg(test)]
+mod tests;
+mod turns;
+
+pub use fixed::{Difference, Fixed};
+pub use member::{Member, MemberState};
+pub use progress::{Contact, Headway, Sighting, headway};
+pub use record::{Rollout, RolloutSettings, RolloutState, Sponsor};
+pub use turns::{Health, Turn, health, needs_power_reading, next_turn};
