@@ -1,94 +1,38 @@
 //! Calling the rackboot server.
 
-use std::{env, fs, sync::Mutex, time::Duration};
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use serde_json::Value;
-use tonic::{
-    Code, Response, Status, Streaming,
-    transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity},
-};
-use v1::{MachineResult, MachineStatus, Progress, Targets, progress};
+use tonic::{Code, Response, Status, Streaming, transport::Channel};
+use v1::{MachineResult, MachineStatus, Progress, Proposal, Targets, dry_run_request, progress};
 
-use crate::{
-    schema::{Field, Kind::Text, Role::Optional},
-    value::Read,
-};
+use crate::{ledger::Ledger, session::Session, value::Read};
 
 pub mod v1 {
     tonic::include_proto!("rackboot.v1");
 }
 
-const CONNECT_TIME: Duration = Duration::from_secs(15);
-/// So that a wait of half an hour notices a server that has gone.
-const PING_INTERVAL: Duration = Duration::from_secs(30);
 /// How many of a failed order's last events its error shows.
 const EVENTS_SHOWN: usize = 12;
 
-pub fn settings() -> Vec<Field> {
-    vec![
-        Optional.field("endpoint", Text, "HOST:PORT of the server's gRPC. Or RACKBOOT_ENDPOINT."),
-        Optional.field("ca", Text, "PEM. Or the file in RACKBOOT_CLIENT_CA_FILE."),
-        Optional.field("client_cert", Text, "PEM. Or the file in RACKBOOT_CLIENT_CERT_FILE."),
-        Optional
-            .field("client_key", Text, "PEM. Or the file in RACKBOOT_CLIENT_KEY_FILE.")
-            .sensitive(),
-    ]
-}
-
-/// There is none until a month before the end. After the end, the server refuses and says why.
-fn expiry_warning(name: &str, pem: &str) -> Option<String> {
-    let (_, block) = x509_parser::pem::parse_x509_pem(pem.as_bytes()).ok()?;
-    let validity = block.parse_x509().ok()?.validity().clone();
-    (validity.time_to_expiration()?.whole_days() < 30).then(|| {
-        let end = validity.not_after;
-        format!("the provider's {name} expires on {end}; get a new one from `rackboot cert issue`")
-    })
-}
-
-/// It connects at the first call, and again whenever the connection is lost.
-pub fn channel(settings: &Value, warnings: &mut Vec<String>) -> Result<Channel> {
-    let setting = |name: &str, variable: &str| {
-        ensure!(!settings[name].is_unknown(), "the provider's {name} is not known until apply");
-        if let Some(text) = settings[name].as_str() {
-            return Ok(text.to_owned());
-        }
-        let given = env::var(variable)
-            .map_err(|_| anyhow!("the provider has no {name}; set it, or {variable}"))?;
-        if !variable.ends_with("_FILE") {
-            return Ok(given);
-        }
-        fs::read_to_string(&given).with_context(|| format!("cannot read {given} ({variable})"))
-    };
-    let mut pem = |name, variable| {
-        let text = setting(name, variable)?;
-        ensure!(text.contains("-----BEGIN"), "the provider's {name} is not PEM; use file(PATH)");
-        warnings.extend(expiry_warning(name, &text));
-        Ok(text)
-    };
-    let endpoint = setting("endpoint", "RACKBOOT_ENDPOINT")?;
-    let target =
-        Endpoint::from_shared(format!("https://{}", endpoint.trim_start_matches("https://")));
-    let target = target.ok().filter(|it| it.uri().port().is_some());
-    let target = target.with_context(|| format!("the endpoint {endpoint:?} is not HOST:PORT"))?;
-    let tls = ClientTlsConfig::new()
-        .domain_name(target.uri().host().unwrap_or_default().trim_matches(['[', ']']))
-        .ca_certificate(Certificate::from_pem(pem("ca", "RACKBOOT_CLIENT_CA_FILE")?))
-        .identity(Identity::from_pem(
-            pem("client_cert", "RACKBOOT_CLIENT_CERT_FILE")?,
-            pem("client_key", "RACKBOOT_CLIENT_KEY_FILE")?,
-        ))
-        .timeout(CONNECT_TIME);
-    let target = target.tls_config(tls).context("the provider's certificates cannot be used")?;
-    Ok(target.connect_timeout(CONNECT_TIME).http2_keep_alive_interval(PING_INTERVAL).connect_lazy())
-}
-
 /// One operation on one object.
 pub struct Call {
-    channel: Channel,
+    pub session: Arc<Session>,
     /// From the object's `timeouts`.
     pub limit: Duration,
-    warnings: Mutex<Vec<String>>,
+    /// The one that the object was made with. State from before generations has none.
+    pub generation: Option<u64>,
+    warnings: Mutex<Vec<Warning>>,
+}
+
+/// One sentence, and any more that there is to say.
+pub struct Warning {
+    pub summary: String,
+    pub detail: String,
 }
 
 /// Declares a method that gives the client of one service. Lists may be of any length.
@@ -96,7 +40,7 @@ macro_rules! services {
     ($($method:ident: $client:ty,)*) => {
         impl Call {
             $(pub fn $method(&self) -> $client {
-                <$client>::new(self.channel.clone()).max_decoding_message_size(usize::MAX)
+                <$client>::new(self.session.channel.clone()).max_decoding_message_size(usize::MAX)
             })*
         }
     };
@@ -106,24 +50,36 @@ services! {
     allocations: v1::allocations_client::AllocationsClient<Channel>,
     catalog: v1::catalog_client::CatalogClient<Channel>,
     fleet: v1::fleet_client::FleetClient<Channel>,
+    identity: v1::identity_client::IdentityClient<Channel>,
+    orders: v1::orders_client::OrdersClient<Channel>,
+    plans: v1::plans_client::PlansClient<Channel>,
+    rollouts: v1::rollouts_client::RolloutsClient<Channel>,
     machines: v1::machines_client::MachinesClient<Channel>,
     secrets: v1::secrets_client::SecretsClient<Channel>,
 }
 
 impl Call {
-    pub fn new(channel: Channel, limit: Duration) -> Self {
-        Self { channel, limit, warnings: Mutex::default() }
+    pub fn new(session: Arc<Session>, limit: Duration, generation: Option<u64>) -> Self {
+        Self { session, limit, generation, warnings: Mutex::default() }
+    }
+
+    pub fn ledger(&self) -> &Ledger {
+        &self.session.ledger
     }
 
     pub fn seconds(&self) -> u32 {
         self.limit.as_secs().try_into().unwrap_or(u32::MAX)
     }
 
-    pub fn warn(&self, warning: String) {
-        self.warnings.lock().unwrap_or_else(|it| it.into_inner()).push(warning);
+    pub fn warn(&self, summary: String) {
+        self.explain(summary, String::new());
     }
 
-    pub fn into_warnings(self) -> Vec<String> {
+    pub fn explain(&self, summary: String, detail: String) {
+        self.warnings.lock().unwrap_or_else(|it| it.into_inner()).push(Warning { summary, detail });
+    }
+
+    pub fn into_warnings(self) -> Vec<Warning> {
         self.warnings.into_inner().unwrap_or_else(|it| it.into_inner())
     }
 
@@ -137,6 +93,34 @@ impl Call {
             .get_machine(v1::GetMachineRequest { name: name.into() })
             .await?
             .into_inner())
+    }
+
+    /// The machine that will have a name once this plan has declared or renamed it.
+    pub async fn planned_machine(&self, name: &str) -> Result<Option<MachineStatus>> {
+        match (self.machine(name).await?, self.ledger().present_name("machine", name)) {
+            (None, Some(present)) => self.machine(&present).await,
+            (found, _) => Ok(found),
+        }
+    }
+
+    pub async fn machine_with_id(&self, id: &str) -> Result<Option<MachineStatus>> {
+        let request = v1::GetMachineByIdRequest { id: id.into() };
+        found(self.plans().get_machine_by_id(request).await)
+    }
+
+    /// What an order for one machine would do now.
+    pub async fn dry_run(&self, order: dry_run_request::Order) -> Result<Proposal> {
+        let reply = self.orders().dry_run(v1::DryRunRequest { order: Some(order) }).await?;
+        Ok(reply.into_inner().proposals.pop().unwrap_or_default())
+    }
+
+    /// It is not `ok` if the machine has no BMC, or that does not answer.
+    pub async fn power_status(&self, machine: &str) -> Result<MachineResult> {
+        let (targets, action) = (target(machine), "status".into());
+        result(
+            self.fleet().power(v1::PowerRequest { targets, action, ..Default::default() }).await?,
+        )
+        .await
     }
 
     /// Whether the object's `machine` is there, and still belongs to its `owner` if it names one.
@@ -158,6 +142,19 @@ impl Call {
 impl MachineStatus {
     pub fn name(&self) -> &str {
         self.machine.as_ref().map_or("", |it| &it.name)
+    }
+
+    pub fn has_bmc(&self) -> bool {
+        self.machine.as_ref().is_some_and(|it| it.bmc.is_some())
+    }
+
+    /// It was released, and nothing has been put on it or ordered for it since.
+    pub fn is_released(&self) -> bool {
+        self.used && !self.in_service && self.operation.is_none()
+    }
+
+    pub fn live_provision(&self) -> Option<&v1::Operation> {
+        self.operation.as_ref().filter(|live| live.kind == "provision")
     }
 
     pub fn owner(&self) -> &str {
@@ -205,13 +202,20 @@ pub async fn success(reply: Response<Streaming<Progress>>) -> Result<MachineResu
     Ok(result)
 }
 
+/// A status with a source comes from the connection, and not from the server.
+pub fn is_unreachable(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<Status>().is_some_and(|it| std::error::Error::source(it).is_some())
+}
+
 pub fn describe(error: &anyhow::Error) -> String {
     match error.downcast_ref::<Status>() {
-        // A status with a source comes from the connection, and not from the server.
-        Some(status) if std::error::Error::source(status).is_some() => format!(
+        Some(_) if is_unreachable(error) => format!(
             "cannot reach the rackboot server: {}; check the provider's endpoint and certificates, and the server's --rpc-address",
             error.root_cause()
         ),
+        Some(status) if status.code() == Code::Unimplemented => {
+            "the rackboot server is older than this provider; upgrade the server first".into()
+        }
         Some(status) => status.message().to_owned(),
         None => format!("{error:#}"),
     }

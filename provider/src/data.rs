@@ -6,17 +6,22 @@ use serde_json::{Value, json};
 use crate::{
     api::{
         Call,
-        v1::{ListMachinesRequest, MachineStatus},
+        v1::{ListMachinesRequest, MachineStatus, RenderRequest},
     },
+    hardware,
     schema::{Field, Kind::*, Role::*},
     value::{Read, with},
 };
 
-pub const ALL: [(&str, Source); 2] =
-    [("rackboot_machine", Source::One), ("rackboot_machines", Source::Selected)];
+pub const ALL: [(&str, Source); 3] = [
+    ("rackboot_config", Source::Config),
+    ("rackboot_machine", Source::One),
+    ("rackboot_machines", Source::Selected),
+];
 
 #[derive(Clone, Copy)]
 pub enum Source {
+    Config,
     One,
     Selected,
 }
@@ -66,6 +71,9 @@ fn machine_fields() -> Vec<Field> {
         Learnt.field("group", Text, "The group that it matches."),
         Learnt.field("owner", Text, "Who it is allocated to."),
         Learnt.field("used", Flag, "It was released, and not provisioned since."),
+        Learnt.field("machine_id", Text, "It follows the hardware through a rename."),
+        Learnt.field("locked", Flag, "Its disks are never written."),
+        Learnt.field("hardware", Object(hardware::fields()), "Null until it has been inspected."),
     ];
     own.into_iter().chain(fact_fields()).collect()
 }
@@ -81,6 +89,9 @@ fn machine(status: &MachineStatus, name: &str) -> Value {
         "group": status.group,
         "owner": status.owner(),
         "used": status.used,
+        "machine_id": status.id,
+        "locked": status.locked,
+        "hardware": status.hardware.as_ref().map(hardware::attributes),
     });
     with(&own, facts(status))
 }
@@ -88,7 +99,22 @@ fn machine(status: &MachineStatus, name: &str) -> Value {
 impl Source {
     pub fn fields(self) -> Vec<Field> {
         match self {
-            Self::One => machine_fields(),
+            Self::Config => vec![
+                Required.field("machine", Text, "Its name, or one of its MACs."),
+                Optional.field(
+                    "config",
+                    Text,
+                    "As for `rackboot render --config`. The profile's main one unless set.",
+                ),
+                Optional.field("labels", Map, "More labels for its request to have."),
+                Learnt
+                    .field("contents", Text, "With placeholders for tokens and secrets.")
+                    .sensitive(),
+            ],
+            Self::One => {
+                let power = Learnt.field("power", Text, "on or off. Null if no BMC answers.");
+                machine_fields().into_iter().chain([power]).collect()
+            }
             Self::Selected => vec![
                 Optional.field(
                     "selector",
@@ -102,19 +128,39 @@ impl Source {
     }
 
     pub async fn read(self, call: &Call, config: &Value) -> Result<Value> {
-        if let Self::One = self {
-            let name = config["name"].text();
-            return Ok(machine(&call.existing_machine(&name).await?, &name));
-        }
-        let selector = config["selector"].labels();
-        let mut all =
-            call.machines().list_machines(ListMachinesRequest {}).await?.into_inner().machines;
-        all.retain(|status| {
-            let label = |key| status.machine.as_ref()?.labels.get(key);
-            selector.iter().all(|(key, value)| label(key) == Some(value))
-        });
-        let names = Value::from_iter(all.iter().map(MachineStatus::name));
-        let machines = Value::from_iter(all.iter().map(|it| (it.name(), machine(it, it.name()))));
-        Ok(with(config, json!({"names": names, "machines": machines})))
+        let found = match self {
+            Self::Config => rendered(call, config).await?,
+            Self::One => one(call, &config["name"].text()).await?,
+            Self::Selected => selected(call, config).await?,
+        };
+        Ok(with(config, found))
     }
+}
+
+async fn rendered(call: &Call, config: &Value) -> Result<Value> {
+    let [machine, kind] = ["machine", "config"].map(|name| config[name].text());
+    let request = RenderRequest { machine, labels: config["labels"].labels(), config: kind };
+    let rendered = call.catalog().render(request).await?.into_inner();
+    rendered.warnings.into_iter().for_each(|warning| call.warn(warning));
+    Ok(json!({"contents": String::from_utf8_lossy(&rendered.contents)}))
+}
+
+async fn one(call: &Call, name: &str) -> Result<Value> {
+    let status = call.existing_machine(name).await?;
+    let power = if status.has_bmc() { call.power_status(name).await?.power } else { String::new() };
+    Ok(with(&machine(&status, name), json!({"power": Value::from(power).or_null()})))
+}
+
+async fn selected(call: &Call, config: &Value) -> Result<Value> {
+    let selector = config["selector"].labels();
+    let mut all =
+        call.machines().list_machines(ListMachinesRequest::default()).await?.into_inner().machines;
+    all.retain(|status| {
+        let declared = |key| status.machine.as_ref()?.labels.get(key);
+        let found = |key| status.hardware.as_ref()?.labels.get(key);
+        selector.iter().all(|(key, value)| declared(key).or_else(|| found(key)) == Some(value))
+    });
+    let names = Value::from_iter(all.iter().map(MachineStatus::name));
+    let machines = Value::from_iter(all.iter().map(|it| (it.name(), machine(it, it.name()))));
+    Ok(json!({"names": names, "machines": machines}))
 }

@@ -1,11 +1,19 @@
 //! The Terraform and OpenTofu provider for rackboot.
 
 mod api;
+mod apply;
 mod data;
+mod generations;
+mod hardware;
+mod ledger;
+mod plan;
 mod plugin;
+mod private;
 mod resource;
 mod resources;
 mod schema;
+mod session;
+mod turns;
 mod value;
 
 use std::{env, process::ExitCode};

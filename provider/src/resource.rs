@@ -7,7 +7,8 @@ use serde_json::Value;
 
 use crate::{
     api::Call,
-    schema::{Field, Kind, Role},
+    schema::{self, Field, Kind, Role},
+    turns::Turn,
 };
 
 #[tonic::async_trait]
@@ -20,8 +21,44 @@ pub trait Resource: Sync {
         Ok(())
     }
 
-    /// A plan's warning about a change to one that exists, or its refusal.
-    fn caution(&self, _before: &Value, _after: &Value) -> Result<Option<String>> {
+    /// The attributes whose change calls for destroying it and creating another.
+    fn replaces(&self, before: &Value, after: &Value) -> Result<Vec<&'static str>> {
+        Ok(schema::identifying(&self.fields(), before, after))
+    }
+
+    /// Names what it stands for on the server, alike for every block that stands for the same.
+    /// `None` while that is not known.
+    async fn object(&self, call: &Call, value: &Value) -> Result<Option<String>>;
+
+    /// Refuses a put, or warns of all that it could take away. It may fill in what will be computed.
+    async fn plan_put(&self, call: &Call, before: &Value, after: &mut Value) -> Result<()>;
+
+    /// The warning of a create whose plan cannot ask the server.
+    fn blind_warning(&self, _after: &Value) -> Option<String> {
+        None
+    }
+
+    /// The same as `plan_put`, for a delete. Returns whether there is anything to do.
+    async fn plan_delete(&self, call: &Call, state: &Value) -> Result<bool>;
+
+    /// Tells the ledger what else must be there after the apply, for one that will be.
+    async fn plan_stay(&self, _call: &Call, _value: &Value) -> Result<()> {
+        Ok(())
+    }
+
+    /// What `-replace` does, in words; or null if it leaves the object as it is. Terraform drops the
+    /// warnings of that plan, but shows an attribute's old value.
+    fn on_replace(&self, _state: &Value) -> Value {
+        Value::Null
+    }
+
+    /// Refuses a `-replace` whose create would fail after its delete.
+    async fn plan_recreate(&self, _call: &Call, _after: &Value) -> Result<()> {
+        Ok(())
+    }
+
+    /// Comes before a put, and outside its time limit.
+    async fn wait_for_turn(&self, _call: &Call, _after: &Value) -> Result<Option<Turn>> {
         Ok(None)
     }
 

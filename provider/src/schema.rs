@@ -16,13 +16,17 @@ pub enum Kind {
     Span,
     /// A whole number from 1.
     Count,
+    /// A whole number from 0.
+    Number,
     Flag,
     List,
     Map,
     Block(Vec<Field>),
     Blocks(Vec<Field>),
-    /// A map of objects, which only the provider sets.
+    /// Only the provider sets these three: an object, a map of them and a list of them.
+    Object(Vec<Field>),
     Objects(Vec<Field>),
+    ObjectList(Vec<Field>),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -44,11 +48,21 @@ pub struct Field {
     pub sensitive: bool,
     /// A change makes it another object.
     pub identifies: bool,
+    /// It is in the configuration alone, and in no plan or state.
+    pub write_only: bool,
 }
 
 impl Role {
     pub fn field(self, name: &'static str, kind: Kind, description: &'static str) -> Field {
-        Field { name, kind, role: self, description, sensitive: false, identifies: false }
+        Field {
+            name,
+            kind,
+            role: self,
+            description,
+            sensitive: false,
+            identifies: false,
+            write_only: false,
+        }
     }
 }
 
@@ -59,6 +73,10 @@ impl Field {
 
     pub fn identifying(self) -> Self {
         Self { identifies: true, ..self }
+    }
+
+    pub fn write_only(self) -> Self {
+        Self { write_only: true, sensitive: true, ..self }
     }
 
     pub fn is_computed(&self) -> bool {
@@ -77,12 +95,12 @@ impl Kind {
         };
         match self {
             Self::Text | Self::Choice(_) | Self::Span => json!("string"),
-            Self::Count => json!("number"),
+            Self::Count | Self::Number => json!("number"),
             Self::Flag => json!("bool"),
             Self::List => json!(["list", "string"]),
             Self::Map => json!(["map", "string"]),
-            Self::Block(fields) => object(fields),
-            Self::Blocks(fields) => json!(["list", object(fields)]),
+            Self::Block(fields) | Self::Object(fields) => object(fields),
+            Self::Blocks(fields) | Self::ObjectList(fields) => json!(["list", object(fields)]),
             Self::Objects(fields) => json!(["map", object(fields)]),
         }
     }
@@ -126,11 +144,16 @@ pub fn check(fields: &[Field], object: &Value) -> Result<()> {
                 value.as_u64().is_some_and(|it| (1..=u32::MAX.into()).contains(&it)),
                 "{name} is {value}; give a whole number from 1"
             ),
+            Kind::Number => ensure!(
+                value.as_u64().is_some_and(|it| it <= u32::MAX.into()),
+                "{name} is {value}; give a whole number from 0"
+            ),
             Kind::Block(fields) => check(fields, value).context(*name)?,
             Kind::Blocks(fields) => {
                 value.items().iter().try_for_each(|it| check(fields, it)).context(*name)?;
             }
-            Kind::Flag | Kind::List | Kind::Map | Kind::Objects(_) => {}
+            Kind::Flag | Kind::List | Kind::Map => {}
+            Kind::Object(_) | Kind::Objects(_) | Kind::ObjectList(_) => {}
         }
     }
     Ok(())
@@ -141,7 +164,8 @@ pub fn complete(fields: &[Field], object: &Value) -> Value {
     if object.is_null() || object.is_unknown() {
         return object.clone();
     }
-    let field = |Field { name, kind, .. }: &Field| match (kind, &object[name]) {
+    let field = |Field { name, kind, write_only, .. }: &Field| match (kind, &object[name]) {
+        _ if *write_only => (*name, Value::Null),
         (Kind::Block(fields), value) => (*name, complete(fields, value)),
         (Kind::Blocks(fields), value) if !value.is_unknown() => {
             (*name, value.items().iter().map(|it| complete(fields, it)).collect())
@@ -151,20 +175,39 @@ pub fn complete(fields: &[Field], object: &Value) -> Value {
     fields.iter().map(field).collect()
 }
 
-/// The planned object, and the attributes that call for replacing it.
-pub fn plan(fields: &[Field], before: &Value, mut after: Value) -> (Value, Vec<&'static str>) {
-    if after.is_null() || after == *before {
-        return (after, Vec::new());
-    }
-    let differs = |it: &&Field| !before.is_null() && before[it.name] != after[it.name];
-    let replace =
-        fields.iter().filter(|it| it.identifies).filter(differs).map(|it| it.name).collect();
+/// The attributes whose change makes it another object.
+pub fn identifying(fields: &[Field], before: &Value, after: &Value) -> Vec<&'static str> {
+    let changed = fields.iter().filter(|it| it.identifies && before[it.name] != after[it.name]);
+    changed.map(|it| it.name).collect()
+}
+
+/// The object that a change will make, as far as that is known before the apply.
+pub fn planned(fields: &[Field], is_new: bool, mut after: Value) -> Value {
     for field in fields {
-        if field.role == Role::Learnt || (field.role == Role::Fixed && before.is_null()) {
+        if field.role == Role::Learnt || (field.role == Role::Fixed && is_new) {
             after[field.name] = unknown();
         }
     }
-    (after, replace)
+    after
+}
+
+/// The object with the write-only values of its configuration.
+pub fn with_write_only(fields: &[Field], mut object: Value, config: &Value) -> Value {
+    for Field { name, kind, write_only, .. } in fields {
+        match kind {
+            _ if *write_only => object[name] = config[name].clone(),
+            Kind::Block(fields) if object[name].is_object() && !object[name].is_unknown() => {
+                object[name] = with_write_only(fields, object[name].take(), &config[name]);
+            }
+            _ => {}
+        }
+    }
+    object
+}
+
+/// Whether all that its configuration sets is known.
+pub fn is_known(fields: &[Field], object: &Value) -> bool {
+    fields.iter().all(|field| field.is_computed() || object[field.name].is_known())
 }
 
 /// The state after a read. `expected` is what `state` should look like on the server, and `found` is

@@ -70,6 +70,10 @@ pub trait Read {
     fn labels(&self) -> Labels;
     fn is_true(&self) -> bool;
     fn is_unknown(&self) -> bool;
+    /// Whether nothing in it is unknown.
+    fn is_known(&self) -> bool;
+    /// 0 if it is not set.
+    fn count(&self) -> u32;
     /// Null in place of an empty string, list or map.
     fn or_null(self) -> Value;
 }
@@ -98,6 +102,15 @@ impl Read for Value {
 
     fn is_unknown(&self) -> bool {
         self[UNKNOWN].is_array()
+    }
+
+    fn is_known(&self) -> bool {
+        let mut parts = self.as_object().into_iter().flat_map(|it| it.values()).chain(self.items());
+        !self.is_unknown() && parts.all(Read::is_known)
+    }
+
+    fn count(&self) -> u32 {
+        self.as_u64().and_then(|it| it.try_into().ok()).unwrap_or(0)
     }
 
     fn or_null(self) -> Value {

@@ -4,7 +4,7 @@
 
 Each line of input is {"call": "Groups/GroupPut", "request": {...}}, and each line of output is
 {"code": "OK", "reply": {...}}. Bytes are base64, as in protobuf's JSON form. The call "empty" sends
-an empty message to the method at {"path": ...}.
+an empty message to the method at {"path": ...}. A call that is not matchbox's is found by reflection.
 """
 
 import json
@@ -74,9 +74,15 @@ def perform(channel, types, call, request):
     if call == "empty":
         replies = channel.stream_stream(request["path"])(iter([b""]), timeout=120)
         return {"answered": next(replies, None) is not None}
-    method = call.split("/")[1]
-    asks, answers = types[f"{method}Request"], types[f"{method}Response"]
-    stub = channel.unary_unary(f"/rpcpb.{call}", asks.SerializeToString, answers.FromString)
+    service, method = call.split("/")
+    if call in CALLS:
+        service = f"rpcpb.{service}"
+        asks, answers = types[f"{method}Request"], types[f"{method}Response"]
+    else:
+        pool = descriptor_pool.DescriptorPool(ProtoReflectionDescriptorDatabase(channel))
+        found = pool.FindServiceByName(service).methods_by_name[method]
+        asks, answers = map(message_factory.GetMessageClass, (found.input_type, found.output_type))
+    stub = channel.unary_unary(f"/{service}/{method}", asks.SerializeToString, answers.FromString)
     reply = stub(json_format.ParseDict(request, asks()), timeout=120)
     return json_format.MessageToDict(reply, preserving_proto_field_name=True)
 

@@ -11,7 +11,14 @@ terraform {
 
 variable "nodes" {
   description = "The server's DHCP reserves each ip. With another DHCP server, reserve them there."
-  type        = map(object({ role = string, mac = string, ip = string, bmc = string, disk = optional(map(string)) }))
+  type = map(object({
+    role       = string
+    mac        = string
+    ip         = string
+    bmc        = string
+    disk       = optional(map(string))
+    generation = optional(string) # Changing it wipes and reinstalls that node.
+  }))
   default = {
     node1 = { role = "controller", mac = "0c:c4:7a:00:00:01", ip = "192.0.2.11", bmc = "192.0.2.111" }
     node2 = { role = "worker", mac = "0c:c4:7a:00:00:02", ip = "192.0.2.12", bmc = "192.0.2.112" }
@@ -46,7 +53,7 @@ variable "ssh_authorized_keys" {
 }
 
 variable "generation" {
-  description = "Changing it wipes and reinstalls every node."
+  description = "Of each node that has none of its own. Changing it wipes and reinstalls those, one at a time."
   type        = string
   default     = "1"
 }
@@ -115,7 +122,7 @@ resource "rackboot_provision" "node" {
 
   machine  = rackboot_machine.node[each.key].name
   until    = "ready"
-  triggers = { generation = var.generation, role = each.value.role }
+  triggers = { generation = coalesce(each.value.generation, var.generation), role = each.value.role }
 
   timeouts {
     create = "45m"

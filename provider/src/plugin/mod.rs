@@ -1,5 +1,6 @@
 //! Being a plugin: the handshake, the socket, and the end.
 
+mod encoding;
 mod provider;
 mod wire;
 

@@ -1,73 +1,37 @@
 //! Terraform's calls, turned into those of a resource or a data source.
 
-use std::{sync::Mutex, time::Duration};
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use anyhow::{Context, Result, anyhow};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
-use tonic::{Request, Response, Status, transport::Channel};
+use tonic::{Request, Response, Status};
 
-use super::wire::{self, *};
+use super::{
+    encoding::{SCHEMA_VERSION, decode, decode_stored, encode, schema_of},
+    wire::{self, *},
+};
 use crate::{
-    api::{self, Call},
-    data,
+    api::{self, Call, Warning},
+    apply, data, generations, plan,
+    private::Private,
     resource::{QUICK, Resource, all_fields},
     resources,
-    schema::{self, Field, Kind, Role},
+    schema::{self, Field},
+    session::{self, Session},
     value::{self, Read},
 };
 
 type Answer<T> = Result<Response<T>, Status>;
 
-const SCHEMA_VERSION: i64 = 0;
-
 #[derive(Default)]
 pub struct Provider {
     /// Faulty settings are an error only in a call that needs them, since a plan may not know them.
-    channel: Mutex<Option<Result<Channel, String>>>,
+    session: Mutex<Option<Result<Arc<Session>, String>>>,
     interrupted: CancellationToken,
-}
-
-fn block(fields: &[Field]) -> Block {
-    let mut all = Block::default();
-    for field @ Field { name, kind, role, description, sensitive, .. } in fields {
-        let name = (*name).into();
-        match kind {
-            Kind::Block(inner) | Kind::Blocks(inner) => {
-                let nesting = if matches!(kind, Kind::Block(_)) { 1 } else { 2 };
-                all.blocks.push(NestedBlock { name, block: Some(block(inner)), nesting });
-            }
-            _ => all.attributes.push(Attribute {
-                name,
-                r#type: kind.signature().to_string().into(),
-                description: (*description).into(),
-                required: *role == Role::Required,
-                optional: *role == Role::Optional,
-                computed: field.is_computed(),
-                sensitive: *sensitive,
-            }),
-        }
-    }
-    all
-}
-
-fn schema_of(fields: &[Field]) -> Schema {
-    Schema { version: SCHEMA_VERSION, block: Some(block(fields)) }
-}
-
-fn decode(encoded: Option<Encoded>) -> Result<Value, Status> {
-    let decoded = match encoded.unwrap_or_default() {
-        Encoded { msgpack, .. } if !msgpack.is_empty() => value::decode(&msgpack),
-        Encoded { json, .. } if !json.is_empty() => {
-            serde_json::from_slice(&json).map_err(Into::into)
-        }
-        _ => Ok(Value::Null),
-    };
-    decoded.map_err(|error| Status::invalid_argument(format!("cannot read a value: {error}")))
-}
-
-fn encode(fields: &[Field], object: &Value) -> Option<Encoded> {
-    Some(Encoded { msgpack: value::encode(&schema::complete(fields, object)), json: Vec::new() })
 }
 
 fn named<T: Copy>(all: &[(&str, T)], name: &str) -> Result<T, Status> {
@@ -84,8 +48,12 @@ fn failure(summary: String, error: &anyhow::Error) -> Diagnostic {
 }
 
 /// Terraform folds warnings that share a summary, so each has its own.
-fn warning(summary: String) -> Diagnostic {
-    Diagnostic { severity: 2, summary, detail: String::new() }
+fn warning(Warning { summary, detail }: Warning) -> Diagnostic {
+    Diagnostic { severity: 2, summary, detail }
+}
+
+fn remark(summary: String) -> Diagnostic {
+    warning(Warning { summary, detail: String::new() })
 }
 
 fn verdict(type_name: &str, checked: Result<()>) -> Answer<Verdict> {
@@ -97,28 +65,49 @@ fn limit(object: &Value, verb: &str, default: Duration) -> Duration {
     schema::span(&object["timeouts"][verb].text()).unwrap_or(default)
 }
 
+/// Ends work that has outlasted the call's limit by `slack`.
+async fn in_time<T>(
+    call: &Call,
+    (verb, slack): (&str, Duration),
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    tokio::time::timeout(call.limit + slack, work).await.unwrap_or_else(|_| {
+        Err(anyhow!(
+            "it did not finish in {} s; try again, or raise timeouts.{verb}",
+            call.seconds()
+        ))
+    })
+}
+
+async fn read(call: &Call, resource: &dyn Resource, state: &Value) -> Result<Option<Value>> {
+    let found = in_time(call, ("read", Duration::ZERO), resource.read(call, state)).await?;
+    Ok(found.map(|state| value::with(&state, json!({"on_replace": resource.on_replace(&state)}))))
+}
+
 impl Provider {
-    /// Runs one operation, until its time is up or the operator interrupts. `None` is a failure.
+    fn session(&self) -> Result<Arc<Session>, String> {
+        let session = self.session.lock().unwrap_or_else(|it| it.into_inner()).clone();
+        session.unwrap_or(Err("the provider is not configured".into()))
+    }
+
+    /// Runs one operation, unless the operator interrupts. `None` is a failure.
     async fn run<T>(
         &self,
         (verb, type_name): (&str, &str),
-        (limit, slack): (Duration, Duration),
+        (limit, generation): (Duration, Option<u64>),
         work: impl AsyncFnOnce(&Call) -> Result<T>,
     ) -> (Option<T>, Vec<Diagnostic>) {
         let summary = format!("Cannot {verb} {type_name}");
-        let channel = self.channel.lock().unwrap_or_else(|it| it.into_inner()).clone();
-        let call = match channel.unwrap_or(Err("the provider is not configured".into())) {
-            Ok(channel) => Call::new(channel, limit),
+        let call = match self.session() {
+            Ok(session) => Call::new(session, limit, generation),
             Err(cause) => return (None, vec![failure(summary, &anyhow!(cause))]),
         };
         let outcome = tokio::select! {
-            outcome = work(&call) => outcome,
+            biased;
             () = self.interrupted.cancelled() => Err(anyhow!(
-                "interrupted; the server finishes what it began, and the next apply takes it up"
+                "interrupted; the server finishes what it began, an install too, and the next apply takes it up. To call that off, run `rackboot machine cancel NAME`"
             )),
-            () = tokio::time::sleep(limit + slack) => Err(anyhow!(
-                "it did not finish in {} s; try again, or raise timeouts.{verb}", limit.as_secs()
-            )),
+            outcome = work(&call) => outcome,
         };
         let mut diagnostics: Vec<_> = call.into_warnings().into_iter().map(warning).collect();
         diagnostics.extend(outcome.as_ref().err().map(|error| failure(summary, error)));
@@ -130,11 +119,12 @@ impl Provider {
 impl wire::provider_server::Provider for Provider {
     async fn get_provider_schema(&self, _: Request<Empty>) -> Answer<Schemas> {
         Ok(Response::new(Schemas {
-            provider: Some(schema_of(&api::settings())),
+            provider: Some(schema_of(&session::settings())),
             resources: resources::ALL
                 .map(|(name, it)| (name.into(), schema_of(&all_fields(it))))
                 .into(),
             data_sources: data::ALL.map(|(name, it)| (name.into(), schema_of(&it.fields()))).into(),
+            capabilities: Some(Capabilities { plans_destroy: true, moves_state: true }),
         }))
     }
 
@@ -144,14 +134,18 @@ impl wire::provider_server::Provider for Provider {
 
     async fn configure_provider(&self, request: Request<Settings>) -> Answer<Verdict> {
         let mut warnings = Vec::new();
-        let channel = api::channel(&decode(request.into_inner().value)?, &mut warnings);
-        *self.channel.lock().unwrap_or_else(|it| it.into_inner()) =
-            Some(channel.map_err(|error| format!("{error:#}")));
-        Ok(Response::new(Verdict { diagnostics: warnings.into_iter().map(warning).collect() }))
+        let settings = decode(request.into_inner().value)?;
+        if let Err(error) = schema::check(&session::settings(), &settings) {
+            return verdict("provider", Err(error));
+        }
+        let session = session::open(&settings, &mut warnings);
+        *self.session.lock().unwrap_or_else(|it| it.into_inner()) =
+            Some(session.map(Arc::new).map_err(|error| format!("{error:#}")));
+        Ok(Response::new(Verdict { diagnostics: warnings.into_iter().map(remark).collect() }))
     }
 
-    async fn validate_resource_config(&self, request: Request<Object>) -> Answer<Verdict> {
-        let Object { type_name, value } = request.into_inner();
+    async fn validate_resource_config(&self, request: Request<Config>) -> Answer<Verdict> {
+        let Config { type_name, value } = request.into_inner();
         let ((resource, fields), config) = (resource(&type_name)?, decode(value)?);
         verdict(
             &type_name,
@@ -159,8 +153,8 @@ impl wire::provider_server::Provider for Provider {
         )
     }
 
-    async fn validate_data_resource_config(&self, request: Request<Object>) -> Answer<Verdict> {
-        let Object { type_name, value } = request.into_inner();
+    async fn validate_data_resource_config(&self, request: Request<Config>) -> Answer<Verdict> {
+        let Config { type_name, value } = request.into_inner();
         verdict(
             &type_name,
             schema::check(&named(&data::ALL, &type_name)?.fields(), &decode(value)?),
@@ -172,92 +166,133 @@ impl wire::provider_server::Provider for Provider {
         if version > SCHEMA_VERSION {
             return Err(Status::failed_precondition("a newer provider wrote this state; use it"));
         }
-        let json = state.unwrap_or_default().json;
-        let state = decode(Some(Encoded { json, msgpack: Vec::new() }))?;
-        let value = encode(&resource(&type_name)?.1, &state);
-        Ok(Response::new(Outcome { value, diagnostics: Vec::new() }))
+        let value = encode(&resource(&type_name)?.1, &decode_stored(state)?);
+        Ok(Response::new(Outcome { value, ..Outcome::default() }))
+    }
+
+    /// The stock provider's attributes have the same names, and its objects are on the same server.
+    async fn move_resource_state(&self, request: Request<Move>) -> Answer<Outcome> {
+        let Move { source_type_name: source, state, type_name } = request.into_inner();
+        let kind = source.strip_prefix("matchbox_");
+        if kind.is_none() || kind != type_name.strip_prefix("rackboot_") {
+            let cause = anyhow!(
+                "only a matchbox_profile or a matchbox_group can move, and only to the rackboot resource of that kind"
+            );
+            let diagnostics = vec![failure(format!("Cannot move {source} to {type_name}"), &cause)];
+            return Ok(Response::new(Outcome { diagnostics, ..Outcome::default() }));
+        }
+        let ((resource, fields), state) =
+            (resource(&type_name)?, value::sparse(decode_stored(state)?));
+        let value = encode(&fields, &value::with(&state, json!({"id": resource.id(&state)})));
+        let private = Private::of_state(Some(0)).encode();
+        Ok(Response::new(Outcome { value, private, diagnostics: Vec::new() }))
     }
 
     async fn read_resource(&self, request: Request<Object>) -> Answer<Outcome> {
-        let Object { type_name, value } = request.into_inner();
+        let Object { type_name, value, private } = request.into_inner();
         let ((resource, fields), state) = (resource(&type_name)?, decode(value)?);
-        let time = (limit(&state, "read", QUICK), Duration::ZERO);
-        let read = async |call: &Call| resource.read(call, &state).await;
-        let (found, diagnostics) = self.run(("read", &type_name), time, read).await;
+        let context = (limit(&state, "read", QUICK), Private::decode(&private).generation);
+        let work = async |call: &Call| read(call, resource, &state).await;
+        let (found, diagnostics) = self.run(("read", &type_name), context, work).await;
         let state = found.map_or(state, Option::unwrap_or_default);
-        Ok(Response::new(Outcome { value: encode(&fields, &state), diagnostics }))
+        Ok(Response::new(Outcome { value: encode(&fields, &state), diagnostics, private }))
     }
 
-    async fn read_data_source(&self, request: Request<Object>) -> Answer<Outcome> {
-        let Object { type_name, value } = request.into_inner();
+    async fn read_data_source(&self, request: Request<Config>) -> Answer<Outcome> {
+        let Config { type_name, value } = request.into_inner();
         let (source, config) = (named(&data::ALL, &type_name)?, decode(value)?);
-        let read = async |call: &Call| source.read(call, &config).await;
-        let (found, diagnostics) =
-            self.run(("read", &type_name), (QUICK, Duration::ZERO), read).await;
+        let work = async |call: &Call| {
+            in_time(call, ("read", Duration::ZERO), source.read(call, &config)).await
+        };
+        let (found, diagnostics) = self.run(("read", &type_name), (QUICK, None), work).await;
         let value = encode(&source.fields(), &found.unwrap_or_default());
-        Ok(Response::new(Outcome { value, diagnostics }))
+        Ok(Response::new(Outcome { value, diagnostics, private: Vec::new() }))
     }
 
     async fn plan_resource_change(&self, request: Request<Change>) -> Answer<Plan> {
-        let Change { type_name, before, after } = request.into_inner();
+        let Change { type_name, before, after, config, private } = request.into_inner();
         let ((resource, fields), before) = (resource(&type_name)?, decode(before)?);
-        let (mut after, replace) = schema::plan(&fields, &before, decode(after)?);
-        let mut diagnostics = Vec::new();
-        if !after.is_null() && before != after {
-            after["id"] = resource.id(&after);
-            if !before.is_null() {
-                let refusal = |error| Some(failure(format!("Cannot plan {type_name}"), &error));
-                diagnostics.extend(
-                    resource.caution(&before, &after).map_or_else(refusal, |it| it.map(warning)),
-                );
-            }
-        }
+        let Private { generation, planned: earlier } = Private::decode(&private);
+        // So that a write-only value never counts as a change.
+        let proposed = schema::complete(&fields, &decode(after)?);
+        let is_new = before.is_null() && earlier.is_none();
+        let (plan, diagnostics) = if self.session().is_err() && (is_new || proposed == before) {
+            let plan = plan::outline(resource, &before, proposed);
+            let warning = resource.blind_warning(&plan.after).filter(|_| is_new);
+            (Some(plan), warning.map(remark).into_iter().collect())
+        } else {
+            let proposed = match proposed.is_null() || proposed == before {
+                true => proposed,
+                false => schema::with_write_only(&fields, proposed, &decode(config)?),
+            };
+            let context = (limit(&before, "read", QUICK), generation);
+            let work = async |call: &Call| {
+                let plan = plan::plan(call, resource, (&before, proposed), earlier);
+                in_time(call, ("read", Duration::ZERO), plan).await
+            };
+            self.run(("plan", &type_name), context, work).await
+        };
+        let Some(plan::Plan { after, replaces, planned }) = plan else {
+            return Ok(Response::new(Plan { diagnostics, ..Plan::default() }));
+        };
         let path = |name: &str| Path { steps: vec![Step { attribute: name.into() }] };
         Ok(Response::new(Plan {
             value: encode(&fields, &after),
-            requires_replace: replace.into_iter().map(path).collect(),
+            requires_replace: replaces.into_iter().map(path).collect(),
+            private: Private { generation, planned: Some(planned) }.encode(),
             diagnostics,
         }))
     }
 
     async fn apply_resource_change(&self, request: Request<Change>) -> Answer<Applied> {
-        let Change { type_name, before, after } = request.into_inner();
+        let Change { type_name, before, after, config, private } = request.into_inner();
         let ((resource, fields), before, after) =
             (resource(&type_name)?, decode(before)?, decode(after)?);
+        let (config, Private { generation, planned }) =
+            (decode(config)?, Private::decode(&private));
         let (verb, latest) = match (&before, &after) {
             (_, Value::Null) => ("delete", &before),
             (Value::Null, _) => ("create", &after),
             _ => ("update", &after),
         };
+        let time = (verb, resource.slack());
         let change = async |call: &Call| {
             if after.is_null() {
-                return resource.delete(call, &before).await.map(|()| Value::Null);
+                in_time(call, time, apply::delete(call, resource, &before, planned)).await?;
+                return Ok((Value::Null, None));
             }
-            let mut state = resource.put(call, &before, &after).await?;
-            // What was planned as known must stay so, whatever spelling the server prefers.
-            for field in fields.iter().filter(|it| !after[it.name].is_unknown()) {
-                state[field.name] = after[field.name].clone();
+            let after = schema::with_write_only(&fields, after.clone(), &config);
+            let turn = resource.wait_for_turn(call, &after).await?;
+            let put = in_time(call, time, apply::put(call, resource, &before, &after)).await?;
+            if let Some(turn) = turn {
+                turn.finish(call).await;
             }
-            Ok(state)
+            Ok(put)
         };
-        let time = (limit(latest, verb, resource.patience()), resource.slack());
-        let (changed, diagnostics) = self.run((verb, &type_name), time, change).await;
+        let context = (limit(latest, verb, resource.patience()), generation);
+        let (changed, diagnostics) = self.run((verb, &type_name), context, change).await;
         // A failure leaves the state as it was. A tainted object would be destroyed and made anew.
-        let value = encode(&fields, changed.as_ref().unwrap_or(&before));
-        Ok(Response::new(Applied { value, diagnostics }))
+        let (state, generation) = changed.unwrap_or((before, generation));
+        let private = Private::of_state(generation).encode();
+        Ok(Response::new(Applied { value: encode(&fields, &state), private, diagnostics }))
     }
 
     async fn import_resource_state(&self, request: Request<Import>) -> Answer<Imported> {
         let Import { type_name, id } = request.into_inner();
         let (resource, fields) = resource(&type_name)?;
         let import = async |call: &Call| {
-            let state = value::with(&resource.import(&id)?, serde_json::json!({"id": id}));
-
-            resource.read(call, &state).await?.with_context(|| format!("the server has no {id:?}"))
+            let state = value::with(&resource.import(&id)?, json!({"id": id}));
+            let state = read(call, resource, &state).await?;
+            let state = state.with_context(|| format!("the server has no {id:?}"))?;
+            let object = resource.object(call, &state).await?.unwrap_or_default();
+            Ok((state, generations::get(call, &object).await?.map_or(0, |it| it.number)))
         };
-        let (state, diagnostics) =
-            self.run(("import", &type_name), (QUICK, Duration::ZERO), import).await;
-        let object = state.map(|state| Object { type_name, value: encode(&fields, &state) });
+        let (found, diagnostics) = self.run(("import", &type_name), (QUICK, None), import).await;
+        let object = found.map(|(state, generation)| Object {
+            type_name,
+            value: encode(&fields, &state),
+            private: Private::of_state(Some(generation)).encode(),
+        });
         Ok(Response::new(Imported { objects: object.into_iter().collect(), diagnostics }))
     }
 

@@ -5,18 +5,19 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Result, anyhow, ensure};
 use serde_json::{Value, json};
 
-use super::provision::provision;
+use super::{common::on_replace_field, install, release};
 use crate::{
     api::{
         Call, describe, found, success, target,
         v1::{
-            ClaimAllocationRequest, EraseRequest, GetAllocationRequest, MachineStatus,
-            ProvisionRequest, ReleaseRequest,
+            ClaimAllocationRequest, GetAllocationRequest, MachineStatus, ProvisionRequest,
+            ReleaseRequest,
         },
     },
+    ledger::Fact,
     resource::{QUICK, Resource, SLOW},
-    schema::{Field, Kind::*, Role::*, drift},
-    value::{Read, with},
+    schema::{self, Field, Kind::*, Role::*, drift},
+    value::{Read, unknown, with},
 };
 
 pub struct Allocation;
@@ -26,20 +27,43 @@ async fn find(call: &Call, allocation: &Value) -> Result<Option<MachineStatus>> 
     found(call.allocations().get_allocation(request).await)
 }
 
-/// Erases every fixed disk of a released machine, which frees it.
-async fn erase(call: &Call, machine: &str) -> Result<()> {
-    let (targets, timeout_seconds) = (target(machine), call.seconds());
-    let start = ProvisionRequest { targets, wait: true, timeout_seconds, ..Default::default() };
-    let request = EraseRequest { start: Some(start), ..EraseRequest::default() };
-    success(call.fleet().erase(request).await?).await.map(drop)
+fn release_request(call: &Call, machine: &str, state: &Value) -> ReleaseRequest {
+    ReleaseRequest {
+        targets: target(machine),
+        power_on: true,
+        skip_hooks: state["skip_hooks"].is_true(),
+        force: state["force"].is_true(),
+        owner: state["owner"].text(),
+        wipe: state["wipe"].is_true(),
+        timeout_seconds: call.seconds(),
+        ..ReleaseRequest::default()
+    }
 }
 
 /// Gives an erased machine its system again.
 async fn reinstall(call: &Call, machine: &str) -> Result<()> {
     let key = format!("wipe-{}", SystemTime::UNIX_EPOCH.elapsed()?.as_millis());
-    provision(call, machine, &key, "", "script").await?;
+    let until = |stage: &str| ProvisionRequest {
+        key: key.clone(),
+        ..install::request(call, machine, &json!({"until": stage}))
+    };
+    install::order(call, until("script")).await?;
     if call.existing_machine(machine).await?.operation.is_some_and(|live| live.install) {
-        provision(call, machine, &key, "", "install").await?;
+        install::order(call, until("install")).await?;
+    }
+    Ok(())
+}
+
+/// The server finishes the erase of a destroy that was interrupted, but not the install after it.
+async fn warn_if_empty(call: &Call, state: &Value) -> Result<()> {
+    let Some(name) = state["machine"].as_str().filter(|_| state["wipe"].is_true()) else {
+        return Ok(());
+    };
+    let status = call.machine(name).await?.filter(|it| it.allocation.is_none());
+    if status.is_some_and(|it| !it.unprovisioned.is_empty()) {
+        call.warn(format!(
+            "{name} is released, and has no new system yet; once `rackboot machine show {name}` says that it was erased, run `rackboot machine provision {name}`"
+        ));
     }
     Ok(())
 }
@@ -58,17 +82,48 @@ impl Resource for Allocation {
                 "Destroying it also erases the machine, which frees it, and provisions it.",
             ),
             Optional.field("skip_hooks", Flag, "Destroying it runs no delete hook."),
+            release::force_field(),
+            on_replace_field(),
             Fixed.field("machine", Text, "The machine's name."),
         ]
     }
 
-    fn caution(&self, before: &Value, after: &Value) -> Result<Option<String>> {
+    fn replaces(&self, before: &Value, after: &Value) -> Result<Vec<&'static str>> {
         ensure!(
             !after["owner"].is_unknown(),
             "its owner is not known until apply, so {} would be released even if the owner stayed the same; first apply what the owner depends on, with -target",
             before["machine"].text()
         );
-        Ok(None)
+        Ok(schema::identifying(&self.fields(), before, after))
+    }
+
+    async fn object(&self, _: &Call, value: &Value) -> Result<Option<String>> {
+        Ok(value["owner"].as_str().map(|owner| format!("the allocation of {owner:?}")))
+    }
+
+    /// An owner who has a machine gets it again, and the blocks that follow must plan for that one.
+    async fn plan_put(&self, call: &Call, before: &Value, after: &mut Value) -> Result<()> {
+        if before.is_null() && after["owner"].is_string() {
+            let held = find(call, after).await?;
+            call.ledger().set(Fact::Allocated, &after["owner"].text(), held.is_none());
+            after["machine"] = held.map_or_else(unknown, |status| status.name().into());
+        }
+        Ok(())
+    }
+
+    async fn plan_delete(&self, call: &Call, state: &Value) -> Result<bool> {
+        let Some(status) = find(call, state).await? else { return Ok(false) };
+        release::plan(call, &status, release_request(call, status.name(), state)).await
+    }
+
+    fn on_replace(&self, state: &Value) -> Value {
+        match &state["wipe"] {
+            open if open.is_unknown() => unknown(),
+            Value::Bool(true) => {
+                "a replace stops the machine, revokes its key, and wipes its disks".into()
+            }
+            _ => "a replace stops the machine, and revokes its key".into(),
+        }
     }
 
     fn patience(&self) -> Duration {
@@ -88,7 +143,11 @@ impl Resource for Allocation {
     }
 
     async fn read(&self, call: &Call, state: &Value) -> Result<Option<Value>> {
-        Ok(find(call, state).await?.map(|status| {
+        let found = find(call, state).await?;
+        if found.is_none() {
+            warn_if_empty(call, state).await?;
+        }
+        Ok(found.map(|status| {
             let expected = json!({"selector": state["selector"].labels()});
             let found = json!({"selector": status.allocation.as_ref().map(|it| &it.selector)});
             with(&drift(state, &expected, &found), json!({"machine": status.name()}))
@@ -122,19 +181,14 @@ impl Resource for Allocation {
 
     async fn delete(&self, call: &Call, state: &Value) -> Result<()> {
         let Some(status) = find(call, state).await? else { return Ok(()) };
-        let request = ReleaseRequest {
-            targets: target(status.name()),
-            power_on: true,
-            skip_hooks: state["skip_hooks"].is_true(),
-            owner: state["owner"].text(),
-            ..ReleaseRequest::default()
-        };
-        success(call.fleet().release(request).await?).await?;
+        let name = status.name();
+        let released =
+            success(call.fleet().release(release_request(call, name, state)).await?).await;
+        if released.is_err() && find(call, state).await?.is_none() {
+            call.warn(format!("{name} is released, and goes to nobody until `rackboot machine erase {name}` has succeeded"));
+        }
+        released?;
         if state["wipe"].is_true() {
-            let name = status.name();
-            erase(call, name).await.map_err(|error| {
-                anyhow!("{name} is released but not wiped: {}. Another destroy will not wipe it; run `rackboot machine erase {name}`", describe(&error))
-            })?;
             reinstall(call, name).await.map_err(|error| {
                 anyhow!("{name} is released and erased, but has no system: {}; run `rackboot machine provision {name}`", describe(&error))
             })?;

@@ -3,10 +3,35 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use crate::api::{
-    Call, found,
-    v1::{DeleteEntryRequest, GetEntryRequest, GetEntryResponse, PutEntryRequest},
+use crate::{
+    api::{
+        Call, found,
+        v1::{DeleteEntryRequest, GetEntryRequest, GetEntryResponse, PutEntryRequest},
+    },
+    schema::{Field, Kind::Map, Role::Optional},
+    value::Read,
 };
+
+pub fn disk_field() -> Field {
+    Optional.field("disk", Map, "Selects the disk to install on, as by serial.")
+}
+
+/// As a group's or a profile's file has it. Terraform's maps hold only text.
+pub fn disk_selector(attribute: &Value) -> Value {
+    let typed = |(key, text): (String, String)| match text.parse::<bool>() {
+        Ok(flag) if key == "rotational" => (key, Value::from(flag)),
+        _ => (key, text.into()),
+    };
+    attribute.labels().into_iter().map(typed).collect()
+}
+
+pub fn disk_attribute(selector: &Value) -> Value {
+    let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);
+    match selector {
+        Value::String(path) => json!({"path": path}),
+        _ => selector.as_object().into_iter().flatten().map(|(key, it)| (key, text(it))).collect(),
+    }
+}
 
 pub async fn get(call: &Call, kind: &str, name: &str) -> Result<Option<GetEntryResponse>> {
     found(call.catalog().get_entry(GetEntryRequest { kind: kind.into(), name: name.into() }).await)

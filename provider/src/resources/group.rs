@@ -3,11 +3,18 @@
 use anyhow::{Context, Result, ensure};
 use serde_json::{Map as Object, Value, json};
 
-use super::{catalog, duties, name_field, refuse_other};
+use super::{
+    announce, catalog,
+    common::{name_field, present_name, refuse_other},
+    duties,
+};
 use crate::{
-    api::Call,
+    api::{
+        Call, found,
+        v1::{PutEntryRequest, RenameGroupRequest, Scope, try_edit_request::Edit},
+    },
     resource::Resource,
-    schema::{Field, Kind::*, Role::*, drift},
+    schema::{self, Field, Kind::*, Role::*, drift},
     value::{Read, sparse, with},
 };
 
@@ -28,7 +35,12 @@ fn metadata(group: &Value) -> Result<Object<String, Value>> {
 }
 
 fn document(group: &Value) -> Result<Value> {
-    let options = json!({"auto_install": group["auto_install"], "agent": group["agent"]});
+    let options = json!({
+        "auto_install": group["auto_install"],
+        "agent": group["agent"],
+        "disk": catalog::disk_selector(&group["disk"]),
+        "dns_names": group["dns_names"].texts(),
+    });
     let mut document = sparse(json!({
         "id": group["name"],
         "profile": group["profile"],
@@ -52,12 +64,33 @@ fn attributes(document: &Value) -> Value {
         "metadata_json": (!rest.is_empty()).then(|| json!(rest).to_string()),
         "auto_install": options["auto_install"].is_true().then_some(true),
         "agent": options["agent"],
+        "disk": catalog::disk_attribute(&options["disk"]),
+        "dns_names": options["dns_names"],
     });
     sparse(with(&own, duties::attributes(options)))
 }
 
 async fn find(call: &Call, group: &Value) -> Result<Option<Value>> {
     Ok(catalog::document(call, "groups", &group["name"].text()).await?.as_ref().map(attributes))
+}
+
+fn entry(name: &str, document: &Value) -> PutEntryRequest {
+    catalog::entry("groups", name, format!("{document:#}\n"))
+}
+
+/// What a group that takes another's place under a new name has in common with it.
+fn machines_of(group: &Value) -> String {
+    format!("the machines that have {}", json!(group["selector"].labels()))
+}
+
+async fn check_name(call: &Call, before: &Value, after: &Value) -> Result<()> {
+    if before.is_null() {
+        let expected = attributes(&document(after)?);
+        return refuse_other(call, "group", (after, &expected), find(call, after).await?);
+    }
+    let is_taken = before["name"] != after["name"] && find(call, after).await?.is_some();
+    ensure!(!is_taken, "the server has another group named {}; choose another name", after["name"]);
+    Ok(())
 }
 
 #[tonic::async_trait]
@@ -79,12 +112,55 @@ impl Resource for Group {
             ),
             Optional.field("auto_install", Flag, "Installs a new machine with no provision."),
             Optional.field("agent", Flag, "Outranks the profile's."),
+            catalog::disk_field(),
+            Optional.field(
+                "dns_names",
+                List,
+                "Names in the server's DNS domain that list its machines.",
+            ),
         ];
         own.into_iter().chain(duties::fields()).collect()
     }
 
     fn validate(&self, config: &Value) -> Result<()> {
         metadata(config).map(drop)
+    }
+
+    async fn object(&self, call: &Call, value: &Value) -> Result<Option<String>> {
+        Ok(present_name(call, "group", &value["name"]).await?.map(|name| format!("group {name}")))
+    }
+
+    async fn plan_put(&self, call: &Call, before: &Value, after: &mut Value) -> Result<()> {
+        let is_known = schema::is_known(&self.fields(), after);
+        if is_known || (!before.is_null() && after["name"].is_known()) {
+            check_name(call, before, after).await?;
+        }
+        let old = before["name"].as_str();
+        if let Some((old, new)) = old.zip(after["name"].as_str()).filter(|(old, new)| old != new) {
+            call.ledger().set_present_name("group", new, Some(old.into()));
+        }
+        let Some(name) = old.or(after["name"].as_str()).filter(|_| after["selector"].is_known())
+        else {
+            return announce::may_regroup(call, "machines").await;
+        };
+        if before.is_null() {
+            call.ledger().need(machines_of(after))?;
+        }
+        let known = if is_known { &*after } else { &json!({"selector": after["selector"]}) };
+        announce::try_edit(call, Edit::PutGroup(entry(name, &document(known)?))).await
+    }
+
+    async fn plan_delete(&self, call: &Call, state: &Value) -> Result<bool> {
+        let name = state["name"].text();
+        let scope = Scope { group: name.clone(), machine: String::new() };
+        if !announce::secret_names(call, Some(scope)).await?.is_empty() {
+            let refusal = format!(
+                "this plan destroys group {name:?}, and creates another with its selector, so its machines would lose its secrets. If you renamed a block or a key, add `moved {{ from = OLD, to = NEW }}`, and the group is renamed in place. Otherwise destroy it first"
+            );
+            call.ledger().remove(machines_of(state), refusal)?;
+            announce::try_edit(call, Edit::DeleteGroup(name)).await?;
+        }
+        Ok(true)
     }
 
     fn import(&self, id: &str) -> Result<Value> {
@@ -105,12 +181,14 @@ impl Resource for Group {
     }
 
     async fn put(&self, call: &Call, before: &Value, after: &Value) -> Result<Value> {
-        let (name, document) = (&after["name"], document(after)?);
-        if before.is_null() {
-            refuse_other(name, find(call, after).await?, &attributes(&document))?;
+        let new_name = after["name"].text();
+        check_name(call, before, after).await?;
+        if let Some(name) = before["name"].as_str().filter(|old| *old != new_name) {
+            let request = RenameGroupRequest { name: name.into(), new_name: new_name.clone() };
+            found(call.catalog().rename_group(request).await)?;
         }
-        catalog::put(call, catalog::entry("groups", &name.text(), format!("{document:#}\n")))
-            .await?;
+        call.ledger().set_present_name("group", &new_name, None);
+        catalog::put(call, entry(&new_name, &document(after)?)).await?;
         Ok(json!({}))
     }
 

@@ -1,161 +1,127 @@
 //! `rackboot_machine`.
 
-use std::net::Ipv6Addr;
-
-use anyhow::Result;
+use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 
-use super::{at_most_one, duties, name_field, refuse_other};
+use super::{
+    announce, catalog,
+    common::{at_most_one, has_version, name_field, parse_mac, present_name, refuse_other},
+    declaration::{attributes, expected, message},
+    duties, provision,
+};
 use crate::{
-    api::{Call, found, v1},
+    api::{
+        Call, describe, found, is_unreachable, target,
+        v1::{self, MachineStatus, try_edit_request::Edit},
+    },
+    generations,
+    ledger::Fact,
     resource::Resource,
-    schema::{Field, Kind::*, Role::*, drift},
-    value::{Read, sparse, with},
+    schema::{self, Field, Kind::*, Role::*, drift},
+    value::Read,
 };
 
 pub struct Machine;
 
-/// The server's spelling. What is not a MAC is left for the server to refuse.
-fn normal_mac(text: String) -> String {
-    match hex::decode(text.replace([':', '-', '.'], "")) {
-        Ok(bytes) if bytes.len() == 6 => {
-            Vec::from_iter(bytes.iter().map(|it| format!("{it:02x}"))).join(":")
-        }
-        _ => text,
-    }
+async fn find(call: &Call, machine: &Value) -> Result<Option<MachineStatus>> {
+    let status = call.machine(&machine["name"].text()).await?;
+    Ok(status.filter(|it| it.declared && machine["name"] == it.name()))
 }
 
-fn message(machine: &Value) -> v1::Machine {
-    let (bmc, duties) = (&machine["bmc"], duties::document(machine));
-    let hook = |it: &Value| v1::Hook {
-        name: it["name"].text(),
-        run: it["run"].text(),
-        timeout_seconds: it["timeout_seconds"]
-            .as_u64()
-            .unwrap_or(duties::DEFAULT_SECONDS)
-            .try_into()
-            .unwrap_or(u32::MAX),
-    };
-    let [start, drain, stop, delete] =
-        duties::PHASES.map(|phase| duties["hooks"][phase].items().iter().map(hook).collect());
-    let address = bmc["address"].text();
-    // A list is given as JSON, which the server writes with no spaces.
-    let compact = |text: String| match serde_json::from_str::<Vec<Value>>(&text) {
-        Ok(list) => json!(list).to_string(),
-        Err(_) => text,
-    };
-    let options = bmc["options"].labels().into_iter().map(|(key, it)| (key, compact(it)));
-    let named_agent = |agent: &Value| v1::NamedAgent {
-        name: agent["name"].text(),
-        audience: agent["audience"].text(),
-        algorithm: agent["algorithm"].text(),
-    };
-    let disk = machine["disk"].labels().into_iter().map(|(key, value)| format!("{key}={value}"));
-    v1::Machine {
-        disk: Vec::from_iter(disk).join(","),
-        name: machine["name"].text(),
-        macs: machine["macs"].texts().into_iter().map(normal_mac).collect(),
-        ip: machine["ip"].text(),
-        ip6: machine["ip6"].text(),
-        network: machine["network"].text(),
-        labels: machine["labels"].labels(),
-        bmc: bmc.is_object().then(|| v1::Bmc {
-            address: if address.contains("://") { address } else { format!("ipmi://{address}") },
-            username: bmc["username"].text(),
-            password: bmc["password"].text(),
-            password_file: bmc["password_file"].text(),
-            options: options.filter(|(_, it)| it != "[]").collect(),
-        }),
-        trust: machine["trust"].text(),
-        agents: machine["agents"].texts(),
-        named_agents: machine["named_agent"].items().iter().map(named_agent).collect(),
-        hooks: Some(v1::Hooks { start, drain, stop, delete }),
-    }
+fn macs(machine: &Value) -> Vec<String> {
+    machine["macs"].texts().iter().filter_map(|mac| parse_mac(mac)).collect()
 }
 
-/// No read returns the BMC's password, so it is taken from `known`.
-fn attributes(machine: v1::Machine, known: &Value) -> Value {
-    let v1::Machine {
-        macs,
-        ip,
-        ip6,
-        network,
-        disk,
-        labels,
-        bmc,
-        trust,
-        agents,
-        named_agents,
-        hooks,
-        ..
-    } = machine;
-    let bmc = bmc.map(|it| {
-        sparse(json!({
-            "address": it.address,
-            "username": it.username,
-            "password": known["bmc"]["password"],
-            "password_file": it.password_file,
-            "options": it.options,
-        }))
-    });
-    let v1::Hooks { start, drain, stop, delete } = hooks.unwrap_or_default();
-    let hook = |it: v1::Hook| json!({"name": it.name, "run": it.run, "timeout_seconds": it.timeout_seconds});
-    let hooks = [("start", start), ("drain", drain), ("stop", stop), ("delete", delete)];
-    let hooks = Value::from_iter(
-        hooks.map(|(phase, all)| (phase, Value::from_iter(all.into_iter().map(hook)))),
+fn declared_macs(status: &MachineStatus) -> Vec<String> {
+    status.machine.iter().flat_map(|it| it.macs.clone()).collect()
+}
+
+/// What stays of a machine under any name.
+fn card(mac: &str) -> String {
+    format!("the card {mac}")
+}
+
+/// Whether a block's new MACs share none with the old, which makes it other hardware.
+fn is_swapped(old: &[String], new: &[String]) -> bool {
+    !old.is_empty() && !new.is_empty() && !old.iter().any(|mac| new.contains(mac))
+}
+
+/// The declaration that a put would overwrite. It refuses a name that is another machine's.
+async fn overwritten(call: &Call, before: &Value, after: &Value) -> Result<Option<MachineStatus>> {
+    let named = find(call, after).await?;
+    if before.is_null() {
+        let found =
+            named.as_ref().and_then(|it| it.machine.clone()).map(|it| attributes(it, after));
+        refuse_other(call, "machine", (after, &expected(after)), found)?;
+    } else if before["name"] != after["name"] {
+        ensure!(
+            named.is_none(),
+            "the server has another machine named {}; choose another name",
+            after["name"]
+        );
+        return find(call, before).await;
+    }
+    Ok(named)
+}
+
+/// An unset list of MACs keeps those that an inspection found.
+fn declaration(after: &Value, old: Option<&MachineStatus>) -> v1::Machine {
+    let mut machine = message(after);
+    if after["macs"].is_null() {
+        machine.macs = old.map(declared_macs).unwrap_or_default();
+    }
+    machine
+}
+
+/// A write-only password may be new at every apply, and only its version says that it is meant to be.
+fn keeps_password(before: &Value, after: &Value) -> bool {
+    let is_same = |name: &&str| before["bmc"][name] == after["bmc"][name];
+    after["bmc"]["password_wo"].is_string()
+        && ["password_wo_version", "address", "username", "options"].iter().all(is_same)
+        && !is_swapped(&macs(before), &macs(after))
+}
+
+async fn revoke(call: &Call, status: &MachineStatus) -> Result<()> {
+    if status.agent.is_some() {
+        let request = v1::RevokeTokensRequest { name: status.name().into(), keep_key: false };
+        call.identity().revoke_tokens(request).await?;
+    }
+    Ok(())
+}
+
+fn plan_swap(call: &Call, old: &MachineStatus, after: &Value) -> Result<()> {
+    let name = old.name();
+    let detail = match after["macs"].is_known() {
+        true if !is_swapped(&declared_macs(old), &macs(after)) => return Ok(()),
+        true => "It shares no MAC with the machine that had the name, so it is other hardware",
+        false => "Its MACs are not known until apply. If none is the same, it is other hardware",
+    };
+    ensure!(
+        old.allocation.is_none() || !after["macs"].is_known(),
+        "{name} is allocated to {:?}, and would become other hardware; release it first",
+        old.owner()
     );
-    let named_agents = named_agents.into_iter().map(|agent| {
-        sparse(
-            json!({"name": agent.name, "audience": agent.audience, "algorithm": agent.algorithm}),
-        )
-    });
-    let agents = Value::from_iter(agents.into_iter().map(Value::from).chain(named_agents));
-    let own = json!({"macs": macs, "ip": ip, "labels": labels, "bmc": bmc, "trust": trust});
-    // The server drops what says nothing, such as `dhcp4 = false`, and writes MACs in its own way.
-    let is_same = essence(&network) == essence(&known["network"].text());
-    let network = if is_same { known["network"].text() } else { network };
-    let is_same = ip6.parse::<Ipv6Addr>() == known["ip6"].text().parse();
-    let ip6 = if is_same { known["ip6"].text() } else { ip6 };
-    let disk =
-        disk.split_terminator(',').map(|pair| pair.split_once('=').unwrap_or(("path", pair)));
-    let own = with(&own, json!({"ip6": ip6, "network": network, "disk": Value::from_iter(disk)}));
-    sparse(with(&own, duties::attributes(&json!({"agents": agents, "hooks": hooks}))))
+    call.explain(
+        format!("The hardware of {name} changes. {}", announce::revokes(name)),
+        format!(
+            "{detail}. The old machine is left running. The new one is not installed until its provision's triggers change, and gets its own secrets at the next apply. If only the cards were replaced, keep one old MAC in the list for one apply."
+        ),
+    );
+    Ok(())
 }
 
-/// A network's JSON, less what the server does not keep of its spelling.
-fn essence(network: &str) -> Value {
-    fn reduce(value: Value) -> Value {
-        match value {
-            Value::Object(keys) => {
-                let says_nothing = |value: &Value| {
-                    [Value::Null, json!(false), json!([]), json!({})].contains(value)
-                };
-                let keys = keys.into_iter().map(|(key, value)| (key, reduce(value)));
-                Value::Object(keys.filter(|(_, value)| !says_nothing(value)).collect())
-            }
-            Value::Array(items) => items.into_iter().map(reduce).collect(),
-            Value::String(text) => {
-                let (host, prefix) = text.split_at(text.find('/').unwrap_or(text.len()));
-                let address = host.parse::<Ipv6Addr>().map(|host| format!("{host}{prefix}"));
-                address.unwrap_or_else(|_| normal_mac(text.clone())).into()
-            }
-            other => other,
-        }
+/// Refuses to take the key from a machine that nothing will stop.
+async fn check_agent(call: &Call, name: &str) -> Result<()> {
+    let refusal = format!(
+        "{name} has an enrolled agent, and nothing in this plan releases it. If you renamed its block, add `moved`. To leave it running with no key and no secrets, set forget = true and apply that first. To stop it, and take those away, run `rackboot machine release {name}`"
+    );
+    // Its provision's destroy may be planned later, and old state has no generation to show it by.
+    if call.generation.is_some()
+        && generations::get(call, &provision::object(name)).await?.is_none()
+    {
+        bail!(refusal);
     }
-    serde_json::from_str(network).map_or_else(|_| network.into(), reduce)
-}
-
-fn expected(machine: &Value) -> Value {
-    let mut sent = message(machine);
-    let mut seen = std::collections::HashSet::new();
-    sent.macs.retain(|mac| seen.insert(mac.clone()));
-    attributes(sent, machine)
-}
-
-async fn find(call: &Call, machine: &Value) -> Result<Option<Value>> {
-    let status = call.machine(&machine["name"].text()).await?.filter(|it| it.declared);
-    let own = status.and_then(|it| it.machine).filter(|it| machine["name"] == it.name);
-    Ok(own.map(|it| attributes(it, machine)))
+    call.ledger().remove(provision::key_of(name), refusal)
 }
 
 #[tonic::async_trait]
@@ -165,16 +131,24 @@ impl Resource for Machine {
             Required.field("address", Text, "HOST, ipmi://HOST[:PORT] or redfish://HOST[:PORT]."),
             Required.field("username", Text, "The BMC's user."),
             Optional.field("password", Text, "The server keeps it encrypted.").sensitive(),
+            Optional
+                .field("password_wo", Text, "In place of a password, and in no plan or state.")
+                .write_only(),
+            Optional.field("password_wo_version", Number, "A change here stores password_wo."),
             Optional.field("password_file", Text, "A path on the server, in place of a password."),
             Optional.field("options", Map, "The other keys of a machine file's bmc section."),
         ];
         let own = [
             name_field(),
-            Required.field("macs", List, "One for each network card that may boot."),
+            Optional.field(
+                "macs",
+                List,
+                "One for each network card that may boot. If unset, an inspection finds them.",
+            ),
             Optional.field("ip", Text, "An IPv4 address that DHCP reserves for it."),
             Optional.field("ip6", Text, "The same for IPv6."),
             Optional.field("network", Text, "Its installed system's network, from jsonencode."),
-            Optional.field("disk", Map, "Selects the disk to install on, as by serial."),
+            catalog::disk_field(),
             Optional.field("labels", Map, "For groups and allocations to select by."),
             Optional.field(
                 "trust",
@@ -186,13 +160,115 @@ impl Resource for Machine {
                 Flag,
                 "Destroying it also drops the record that it is installed.",
             ),
+            Optional.field(
+                "locked",
+                Flag,
+                "Its disks are never written. If unset, its lock is left as it is.",
+            ),
             Optional.field("bmc", Block(bmc), ""),
         ];
         own.into_iter().chain(duties::fields()).collect()
     }
 
     fn validate(&self, config: &Value) -> Result<()> {
-        at_most_one(&config["bmc"], &["password", "password_file"])
+        if let Some(mac) = config["macs"]
+            .items()
+            .iter()
+            .find(|it| it.as_str().is_some_and(|it| parse_mac(it).is_none()))
+        {
+            bail!("{mac} is not a MAC; write one as in 0c:c4:7a:00:00:01");
+        }
+        has_version(&config["bmc"], "password_wo")?;
+        at_most_one(&config["bmc"], &["password", "password_wo", "password_file"])
+    }
+
+    /// A new name for the same hardware is a rename.
+    fn replaces(&self, before: &Value, after: &Value) -> Result<Vec<&'static str>> {
+        let is_other = match after["macs"].is_null() {
+            true => before["bmc"]["address"] != after["bmc"]["address"],
+            false => !after["macs"].is_known() || is_swapped(&macs(before), &macs(after)),
+        };
+        Ok(Vec::from_iter((is_other && before["name"] != after["name"]).then_some("name")))
+    }
+
+    async fn object(&self, call: &Call, value: &Value) -> Result<Option<String>> {
+        let name = present_name(call, "machine", &value["name"]).await?;
+        Ok(name.map(|name| format!("machine {name}")))
+    }
+
+    async fn plan_put(&self, call: &Call, before: &Value, after: &mut Value) -> Result<()> {
+        let (ledger, name) = (call.ledger(), after["name"].text());
+        let is_known = schema::is_known(&self.fields(), after);
+        let old = match (is_known, before.is_null()) {
+            (true, _) => overwritten(call, before, after).await?,
+            (false, true) => None,
+            (false, false) => find(call, before).await?,
+        };
+        let present =
+            old.as_ref().map(|it| it.name().to_owned()).or(macs(after).into_iter().next());
+        ledger.set_present_name(
+            "machine",
+            &name,
+            present.filter(|it| *it != name && !name.is_empty()),
+        );
+        ledger.set(Fact::Locked, &name, after["locked"] == true);
+        ledger.set(Fact::Unlocked, &name, after["locked"] == false);
+        old.iter().try_for_each(|old| plan_swap(call, old, after))?;
+        if !is_known {
+            let may_regroup = old.is_some_and(|it| it.agent.is_some())
+                && (before["labels"] != after["labels"] || before["macs"] != after["macs"]);
+            return if may_regroup {
+                announce::may_regroup(call, &before["name"].text()).await
+            } else {
+                Ok(())
+            };
+        }
+        let mut machine = declaration(after, old.as_ref());
+        old.iter().for_each(|old| machine.name = old.name().into());
+        match announce::try_edit(call, Edit::PutMachine(machine)).await {
+            // Its address or its BMC may be that of one which goes first.
+            Err(error) if ledger.any(Fact::Undeclared).is_some() && !is_unreachable(&error) => {
+                call.warn(format!(
+                    "As things are now, the server would refuse {name}: {}",
+                    describe(&error)
+                ));
+                Ok(())
+            }
+            tried => tried,
+        }
+    }
+
+    async fn plan_delete(&self, call: &Call, state: &Value) -> Result<bool> {
+        let Some(status) = find(call, state).await? else { return Ok(false) };
+        let (ledger, name, forgets) = (call.ledger(), status.name(), state["forget"].is_true());
+        let is_released = ledger.has(Fact::Released, name);
+        ensure!(
+            status.allocation.is_none() || is_released,
+            "{name} is allocated to {:?}; destroy that allocation first",
+            status.owner()
+        );
+        ensure!(
+            !(forgets && status.locked),
+            "{name} is locked, and to forget it would lift the lock; set locked = false and apply that first"
+        );
+        for mac in declared_macs(&status) {
+            let refusal = format!(
+                "this plan destroys machine {name}, and gives its MAC {mac} to another block, so it would lose its key and its secrets. If you renamed a block or a key, add `moved {{ from = OLD, to = NEW }}`, and the machine is renamed in place. If a list shifted under count, use for_each"
+            );
+            ledger.remove(card(&mac), refusal)?;
+        }
+        if !is_released {
+            if status.agent.is_some() && status.in_service && !forgets {
+                check_agent(call, name).await?;
+            }
+            call.warn(announce::revokes(name));
+        }
+        ledger.set(Fact::Undeclared, name, true);
+        Ok(true)
+    }
+
+    async fn plan_stay(&self, call: &Call, value: &Value) -> Result<()> {
+        macs(value).iter().try_for_each(|mac| call.ledger().need(card(mac)))
     }
 
     fn import(&self, id: &str) -> Result<Value> {
@@ -200,25 +276,58 @@ impl Resource for Machine {
     }
 
     async fn read(&self, call: &Call, state: &Value) -> Result<Option<Value>> {
-        Ok(find(call, state).await?.map(|found| drift(state, &expected(state), &found)))
+        Ok(find(call, state).await?.map(|status| {
+            let found = attributes(status.machine.unwrap_or_default(), state);
+            let mut state = drift(state, &expected(state), &found);
+            if !state["locked"].is_null() {
+                state["locked"] = status.locked.into();
+            }
+            state
+        }))
     }
 
     async fn put(&self, call: &Call, before: &Value, after: &Value) -> Result<Value> {
-        let mut replace = true;
-        if before.is_null() {
-            let found = find(call, after).await?;
-            replace = found.is_some();
-            refuse_other(&after["name"], found, &expected(after))?;
+        let (old, new_name) = (overwritten(call, before, after).await?, after["name"].text());
+        let mut machine = declaration(after, old.as_ref());
+        if let Some(old) = &old {
+            if is_swapped(&declared_macs(old), &machine.macs) {
+                ensure!(old.allocation.is_none(), "{} is allocated; release it first", old.name());
+                revoke(call, old).await?;
+            }
+            if old.name() != new_name {
+                let request = v1::RenameMachineRequest {
+                    name: old.name().into(),
+                    new_name: new_name.clone(),
+                };
+                call.machines().rename_machine(request).await?;
+            }
+            machine
+                .bmc
+                .iter_mut()
+                .filter(|_| keeps_password(before, after))
+                .for_each(|bmc| bmc.password.clear());
         }
-        call.machines()
-            .put_machine(v1::PutMachineRequest { machine: Some(message(after)), replace })
-            .await?;
+        call.ledger().set_present_name("machine", &new_name, None);
+        let request = v1::PutMachineRequest { machine: Some(machine), replace: old.is_some() };
+        let status = call.machines().put_machine(request).await?.into_inner();
+        if let Some(locked) = after["locked"].as_bool().filter(|it| *it != status.locked) {
+            let request = v1::LockMachinesRequest { targets: target(&new_name), locked };
+            call.orders().lock_machines(request).await?;
+        }
         Ok(json!({}))
     }
 
     async fn delete(&self, call: &Call, state: &Value) -> Result<()> {
+        let Some(status) = find(call, state).await? else { return Ok(()) };
+        ensure!(
+            status.allocation.is_none(),
+            "{} is allocated to {:?}; release it first",
+            status.name(),
+            status.owner()
+        );
+        revoke(call, &status).await?;
         let request = v1::DeleteMachineRequest {
-            name: state["name"].text(),
+            name: status.name().into(),
             forget: state["forget"].is_true(),
         };
         found(call.machines().delete_machine(request).await).map(drop)

@@ -2,16 +2,23 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use super::{machine_field, owner_field};
+use super::{
+    announce,
+    common::{machine_field, on_replace_field, owner_field, present_name},
+    release,
+};
 use crate::{
-    api::{Call, result, success, target, v1::PowerRequest},
+    api::{
+        Call, success, target,
+        v1::{PowerRequest, dry_run_request::Order},
+    },
     resource::{Resource, SLOW},
     schema::{Field, Kind::*, Role::*},
-    value::{Read, with},
+    value::{Read, unknown, with},
 };
 
 pub struct Power;
@@ -55,8 +62,8 @@ async fn until_ready(call: &Call, machine: &str, deadline: Instant) -> Result<()
 }
 
 async fn stop(call: &Call, power: &Value) -> Result<()> {
-    let grace = power["grace_seconds"].as_u64().and_then(|it| it.try_into().ok());
-    let request = PowerRequest { timeout_seconds: grace.unwrap_or(0), ..request(power, "soft") };
+    let timeout_seconds = power["grace_seconds"].count();
+    let request = PowerRequest { timeout_seconds, ..request(power, "soft") };
     let stopped = success(call.fleet().power(request).await?).await?;
     if stopped.unclean {
         call.warn(format!("{} did not stop cleanly: {}", stopped.machine, stopped.detail));
@@ -64,11 +71,17 @@ async fn stop(call: &Call, power: &Value) -> Result<()> {
     Ok(())
 }
 
+/// Whether the block names another machine, and not the same one by another name.
+async fn has_moved(call: &Call, before: &Value, after: &Value) -> Result<bool> {
+    let [old, new] = [before, after].map(|it| present_name(call, "machine", &it["machine"]));
+    Ok(!before.is_null() && old.await? != new.await?)
+}
+
 #[tonic::async_trait]
 impl Resource for Power {
     fn fields(&self) -> Vec<Field> {
         vec![
-            machine_field().identifying(),
+            machine_field(),
             owner_field(),
             Required.field("state", Choice(&["on", "off"]), "on or off."),
             Optional.field(
@@ -83,17 +96,57 @@ impl Resource for Power {
                 "From the end of the stop hooks to the forcing of the power.",
             ),
             Optional.field("on_destroy", Choice(&["off", "keep"]), "off unless set."),
+            on_replace_field(),
         ]
     }
 
-    fn caution(&self, before: &Value, after: &Value) -> Result<Option<String>> {
-        let is_stopped = before["state"] == "on" && before["on_destroy"] != "keep";
-        Ok((is_stopped && after["machine"].is_unknown()).then(|| {
-            format!(
-                "Its machine is not known until apply, so {} is stopped even if it stays the same",
-                before["machine"].text()
-            )
-        }))
+    async fn object(&self, call: &Call, value: &Value) -> Result<Option<String>> {
+        let name = present_name(call, "machine", &value["machine"]).await?;
+        Ok(name.map(|name| format!("the power of {name}")))
+    }
+
+    async fn plan_put(&self, call: &Call, before: &Value, after: &mut Value) -> Result<()> {
+        let moved = has_moved(call, before, after).await?;
+        if before["state"] != "off" || before["owner"] != after["owner"] || moved {
+            self.blind_warning(after).into_iter().for_each(|warning| call.warn(warning));
+        }
+        if moved && after["machine"].is_unknown() && before["on_destroy"] != "keep" {
+            call.explain(announce::stops(&before["machine"].text()), announce::IF_MOVED.into());
+        } else if moved {
+            self.plan_delete(call, before).await?;
+        }
+        Ok(())
+    }
+
+    fn blind_warning(&self, after: &Value) -> Option<String> {
+        (after["state"] != "on").then(|| announce::stops(announce::named(&after["machine"])))
+    }
+
+    async fn plan_delete(&self, call: &Call, state: &Value) -> Result<bool> {
+        if state["on_destroy"] == "keep" || !call.holds(state).await? {
+            return Ok(false);
+        }
+        let status = call.existing_machine(&state["machine"].text()).await?;
+        match release::bmc_fault(call, &status).await? {
+            Some(_) if status.is_released() => return Ok(false),
+            Some(fault) => bail!(
+                "{fault}. If {} is dead, set on_destroy = \"keep\" and apply that first",
+                status.name()
+            ),
+            None => {}
+        }
+        let proposal = call.dry_run(Order::Power(request(state, "soft"))).await?;
+        ensure!(proposal.ok, "{}", proposal.detail);
+        call.explain(announce::stops(status.name()), format!("The server {}.", proposal.detail));
+        Ok(true)
+    }
+
+    fn on_replace(&self, state: &Value) -> Value {
+        match &state["on_destroy"] {
+            open if open.is_unknown() => unknown(),
+            kept if kept == "keep" => Value::Null,
+            _ => "a replace stops the machine".into(),
+        }
     }
 
     fn patience(&self) -> Duration {
@@ -117,7 +170,7 @@ impl Resource for Power {
         if !call.holds(state).await? {
             return Ok(None);
         }
-        let status = result(call.fleet().power(request(state, "status")).await?).await?;
+        let status = call.power_status(&state["machine"].text()).await?;
         if !status.ok {
             // One dead BMC must not stop the plan of a whole rack.
             call.warn(status.detail);
@@ -126,12 +179,28 @@ impl Resource for Power {
         Ok(Some(with(state, json!({"state": status.power}))))
     }
 
-    async fn put(&self, call: &Call, _: &Value, after: &Value) -> Result<Value> {
+    async fn put(&self, call: &Call, before: &Value, after: &Value) -> Result<Value> {
+        // A renamed machine's old name leads nowhere, and a dead one's settings can still be changed.
+        let moved = has_moved(call, before, after).await?
+            && call.machine(&before["machine"].text()).await?.is_some();
+        let waits = after["state"] == "on"
+            && after["wait_for_ready"].is_true()
+            && !before["wait_for_ready"].is_true();
+        if before["state"] == after["state"]
+            && before["owner"] == after["owner"]
+            && !moved
+            && !waits
+        {
+            return Ok(json!({}));
+        }
         call.must_hold(after).await?;
         if after["state"] == "on" {
             start(call, after).await?
         } else {
             stop(call, after).await?
+        }
+        if moved {
+            self.delete(call, before).await?;
         }
         Ok(json!({}))
     }

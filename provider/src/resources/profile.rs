@@ -6,15 +6,20 @@
 use anyhow::{Result, ensure};
 use ring::digest::{SHA256, digest};
 use serde_json::{Value, json};
+use tonic::{Code, Status};
 
-use super::{at_most_one, catalog, duties, name_field, refuse_other};
+use super::{
+    catalog,
+    common::{at_most_one, name_field, refuse_other},
+    duties,
+};
 use crate::{
     api::{
         Call,
         v1::{ListEntriesRequest, PutEntryRequest, TryProfileRequest},
     },
     resource::Resource,
-    schema::{Field, Kind::*, Role::*, drift},
+    schema::{self, Field, Kind::*, Role::*, drift},
     value::{Read, sparse, with},
 };
 
@@ -100,7 +105,11 @@ fn files(profile: &Value) -> (Value, Vec<PutEntryRequest>) {
     let mut document = json!({"id": profile["name"], "boot": sparse(boot)});
     let own =
         ["install", "max_attempts", "shim", "agent"].map(|name| (name, profile[name].clone()));
-    let own = own.into_iter().chain([("placeholders", placeholders(profile))]);
+    let own = own.into_iter().chain([
+        ("placeholders", placeholders(profile)),
+        ("disk", catalog::disk_selector(&profile["disk"])),
+        ("image", sparse(profile["image"].clone())),
+    ]);
     let mut options = sparse(with(&Value::from_iter(own), duties::document(profile)));
     let mut templates = Vec::new();
     for slot @ Slot { attribute, kind, key, ending, .. } in &SLOTS {
@@ -119,6 +128,14 @@ fn files(profile: &Value) -> (Value, Vec<PutEntryRequest>) {
     (document, templates)
 }
 
+/// The server spells out the default.
+fn image(mut source: Value) -> Value {
+    if source["arch"] == "amd64" {
+        source["arch"].take();
+    }
+    sparse(source)
+}
+
 fn attributes(document: &Value, templates: &[PutEntryRequest]) -> Value {
     let (boot, options) = (&document["boot"], &document["rackboot"]);
     let cmdline = boot["cmdline"].labels().into_iter();
@@ -127,7 +144,9 @@ fn attributes(document: &Value, templates: &[PutEntryRequest]) -> Value {
         "kernel": boot["kernel"],
         "initrd": boot["initrd"],
         "args": Value::from_iter(boot["args"].texts().into_iter().chain(cmdline)),
-        "install": options["install"].is_true().then_some(true),
+        "install": (options["install"].is_true() && options["image"].is_null()).then_some(true),
+        "image": image(options["image"].clone()),
+        "disk": catalog::disk_attribute(&options["disk"]),
         "max_attempts": options["max_attempts"],
         "placeholders_json": options["placeholders"].clone().or_null().as_object().map(|map| json!(map).to_string()),
         "shim": options["shim"],
@@ -172,11 +191,48 @@ async fn sweep(call: &Call, profile: &str) -> Result<()> {
     Ok(())
 }
 
+fn entry(name: &str, document: &Value) -> PutEntryRequest {
+    catalog::entry("profiles", name, format!("{document:#}\n"))
+}
+
+/// Has the server render each template, and returns its warnings.
+async fn check(call: &Call, before: &Value, after: &Value) -> Result<Vec<String>> {
+    let (name, (document, templates)) = (after["name"].text(), files(after));
+    if before.is_null() {
+        let expected = attributes(&document, &templates);
+        refuse_other(call, "profile", (after, &expected), find(call, &name).await?)?;
+    }
+    let contents = entry(&name, &document).contents;
+    let trial = TryProfileRequest { name, contents, yaml: false, templates };
+    let (mut errors, mut warnings) = (Vec::new(), Vec::new());
+    for fault in call.catalog().try_profile(trial).await?.into_inner().faults {
+        // The operator knows a template by its attribute.
+        let message =
+            SLOTS.iter().fold(fault.message, |message, slot| match slot.file(&document) {
+                Some(file) => message.replace(&format!("{}/{file}", slot.kind), slot.attribute),
+                None => message,
+            });
+        (if fault.severity == "error" { &mut errors } else { &mut warnings }).push(message);
+    }
+    ensure!(errors.is_empty(), "{}\n\nNothing was stored.", errors.join("\n"));
+    Ok(warnings)
+}
+
 #[tonic::async_trait]
 impl Resource for Profile {
     fn fields(&self) -> Vec<Field> {
+        let image = vec![
+            Required.field("path", Text, "Under the server's assets directory."),
+            Required.field(
+                "format",
+                Choice(&["raw", "qcow2"]),
+                "Of what is inside any compression.",
+            ),
+            Required.field("sha256", Text, "Of the file as it is."),
+            Optional.field("arch", Choice(&["amd64", "arm64"]), "amd64 unless set."),
+        ];
         let own = [
-            name_field(),
+            name_field().identifying(),
             Optional.field("kernel", Text, "A URL, or a path under /assets."),
             Optional.field("initrd", List, "Each a URL or a path, after any options of iPXE's."),
             Optional.field("args", List, "The kernel's arguments."),
@@ -185,6 +241,8 @@ impl Resource for Profile {
                 Flag,
                 "It writes to disk, so it boots only when provisioned.",
             ),
+            Optional.field("image", Block(image), ""),
+            catalog::disk_field(),
             Optional.field("max_attempts", Count, "How often an install may start. 3 unless set."),
             Optional.field(
                 "placeholders_json",
@@ -212,6 +270,32 @@ impl Resource for Profile {
         at_most_one(config, &["disk_butane", "disk_raw_ignition"])
     }
 
+    async fn object(&self, _: &Call, value: &Value) -> Result<Option<String>> {
+        Ok(value["name"].as_str().map(|name| format!("profile {name}")))
+    }
+
+    async fn plan_put(&self, call: &Call, before: &Value, after: &mut Value) -> Result<()> {
+        if !schema::is_known(&self.fields(), after) {
+            return Ok(());
+        }
+        match check(call, before, after).await {
+            // A plan may be made with a lesser role than its apply.
+            Err(error)
+                if error
+                    .downcast_ref::<Status>()
+                    .is_some_and(|it| it.code() == Code::PermissionDenied) =>
+            {
+                call.warn(format!("The templates of profile {} are not checked until the apply, since that takes an admin", after["name"]));
+                Ok(())
+            }
+            checked => checked.map(drop),
+        }
+    }
+
+    async fn plan_delete(&self, _: &Call, _: &Value) -> Result<bool> {
+        Ok(true)
+    }
+
     fn import(&self, id: &str) -> Result<Value> {
         Ok(json!({"name": id}))
     }
@@ -224,32 +308,8 @@ impl Resource for Profile {
 
     async fn put(&self, call: &Call, before: &Value, after: &Value) -> Result<Value> {
         let (name, (document, templates)) = (after["name"].text(), files(after));
-        if before.is_null() {
-            refuse_other(
-                &after["name"],
-                find(call, &name).await?,
-                &attributes(&document, &templates),
-            )?;
-        }
-        let profile = catalog::entry("profiles", &name, format!("{document:#}\n"));
-        let trial = TryProfileRequest {
-            name: name.clone(),
-            contents: profile.contents.clone(),
-            yaml: false,
-            templates: templates.clone(),
-        };
-        let mut errors = Vec::new();
-        for fault in call.catalog().try_profile(trial).await?.into_inner().faults {
-            // The operator knows a template by its attribute.
-            let message =
-                SLOTS.iter().fold(fault.message, |message, slot| match slot.file(&document) {
-                    Some(file) => message.replace(&format!("{}/{file}", slot.kind), slot.attribute),
-                    None => message,
-                });
-            if fault.severity == "error" { errors.push(message) } else { call.warn(message) }
-        }
-        ensure!(errors.is_empty(), "{}\n\nNothing was stored.", errors.join("\n"));
-        for file in templates.into_iter().chain([profile]) {
+        check(call, before, after).await?.into_iter().for_each(|warning| call.warn(warning));
+        for file in templates.into_iter().chain([entry(&name, &document)]) {
             catalog::put(call, file).await?;
         }
         sweep(call, &name).await?;

@@ -31,6 +31,7 @@ on_both_engines! {
     a_second_server_is_kept_out_of_the_directory
     a_machine_keeps_its_row_and_no_row_is_used_twice
     an_owner_has_one_machine
+    generations_are_found_by_the_exact_start_of_their_object
     only_the_oldest_strays_are_forgotten
     events_are_found_by_machine_and_names_sort_by_their_bytes
     made_up_machines_push_out_only_each_others_events
@@ -39,6 +40,23 @@ on_both_engines! {
     a_lock_has_one_holder
     the_log_is_bounded_and_denials_and_links_push_out_no_change
     every_table_comes_through_a_copy
+}
+
+fn generations_are_found_by_the_exact_start_of_their_object(site: &Site) {
+    let (store, objects) = (site.open(), ["a%", "a_b", "a_é", "A_b", "ab"]);
+    write(&store, move |tx| {
+        let put = |(number, object)| {
+            tx.put_generation(object, Some(&Generation { number, note: String::new() }))
+        };
+        (0..).zip(objects).try_for_each(put)?;
+        tx.put_generation("ab", None)
+    });
+    let found = store.read(|tx| tx.generations("a_")).unwrap();
+    assert_eq!(
+        Vec::from_iter(found.iter().map(|it| (&*it.0, it.1.number))),
+        [("a_b", 1), ("a_é", 2)]
+    );
+    assert_eq!(store.read(|tx| tx.generation_count()).unwrap(), 4);
 }
 
 fn a_failed_job_loses_only_its_own_writes(site: &Site) {

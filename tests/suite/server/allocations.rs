@@ -7,7 +7,7 @@ use serde_json::json;
 use super::{MAC, data, network_boot, ticket, token};
 use crate::{
     disks::played,
-    support::{PATIENCE, Ran, Server, assert_has, wait_for},
+    support::{PATIENCE, Process, Ran, Server, assert_has, wait_for},
 };
 
 const INSTALL: &str = "rackboot: {install: true}\ngeneric_id: token.hbs\nboot: {kernel: /assets/kernel, args: [\"url=${boot_url}\"]}\n";
@@ -93,6 +93,32 @@ fn only_its_owner_provisions_or_releases_a_machine() {
     cli(&server, "machine release node1 --owner=ann").ok();
     cli(&server, "machine release node1 --owner=ann").fails_with(&["not allocated"]);
     cli(&server, "allocation show ann").fails_with(&["has no machine"]);
+}
+
+#[test]
+fn a_release_with_a_wipe_is_one_operation_that_outlasts_a_crash() {
+    let mut server = installer();
+    claim(&server, "ann").ok();
+    let release = "machine release node1 --owner=ann --wipe";
+    cli(&server, release).fails_with(&["would erase disks", "--yes"]);
+    cli(&server, &format!("{release} --yes")).fails_with(&["assets fetch ramdisk"]);
+    played::publish(&server.data);
+    assert_has(
+        &cli(&server, &format!("{release} --dry-run")).ok(),
+        &["end its allocation", "erase"],
+    );
+    assert_eq!(server.machine("node1")["allocation"]["owner"], "ann");
+
+    let mut order = server.data.command(&Vec::from_iter(release.split(' ')));
+    let _order = Process(order.arg("--yes").spawn().unwrap());
+    wait_for("its arming", PATIENCE, || (server.machine("node1")["armed"] == true).then_some(()));
+    server.crash_and_restart();
+    claim(&server, "bob").fails_with(&["busy with an operation"]);
+    let script = server.get(&format!("/ipxe?mac={MAC}")).ok();
+    let ramdisk = played::Ramdisk::of_script(server.address("HTTP"), &script).unwrap();
+    ramdisk.erase(json!([played::disk("sda", "S1", 480)]));
+    assert_eq!(claim(&server, "bob").ok(), "node1\n");
+    assert_eq!(cli(&server, "operation list").ok().lines().count(), 2);
 }
 
 #[test]

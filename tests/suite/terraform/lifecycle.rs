@@ -160,7 +160,10 @@ resource "terraform_data" "late" {
         assert_eq!(metal.host().installs, 1);
 
         tofu.edit("second", "third");
-        assert_has(&tofu.apply([0, 1, 0]), &["provisions node1 again, which may wipe its disk"]);
+        assert_has(
+            &tofu.apply([0, 1, 0]),
+            &["provisions node1, which restarts it and may wipe its disk"],
+        );
         assert_eq!(metal.host().installs, 2);
         metal.wait_for("run/secrets/own", "its own");
         tofu.run("apply -auto-approve -replace=rackboot_provision.one").ok();
@@ -254,10 +257,14 @@ resource "terraform_data" "late" {
         tofu.set(variables.clone());
         tofu.fails("plan", &["nobody can log in"]);
         variables["ssh_authorized_keys"] = json!([HOST_KEY]);
-        tofu.set(variables);
+        tofu.set(variables.clone());
         tofu.edit("\"ADMIN\"", "\"admin\"");
 
-        assert!(!tofu.apply([11, 0, 0]).contains("Warning"));
+        let said = tofu.apply([11, 0, 0]);
+        assert_eq!(
+            said.matches("Warning").count(),
+            said.matches("Warning: This plan provisions n").count()
+        );
         tofu.assert_settled();
         assert_has(&all[0].host().ignition, &["data:,server"]);
         assert_has(&all[2].host().ignition, &["agent%20--server%20https%3A%2F%2F127.0.0.1%3A6443"]);
@@ -269,8 +276,12 @@ resource "terraform_data" "late" {
             tofu.output("known_hosts").as_str().unwrap(),
             &[&format!("n2,127.0.0.2 {HOST_KEY}\n")],
         );
+        variables["nodes"]["n3"]["generation"] = 2.into();
+        tofu.set(variables);
+        tofu.apply([0, 1, 0]);
         tofu.destroy();
-        assert!(all.iter().all(|it| !it.is_on() && it.host().installs == 1));
+        assert!(all.iter().all(|it| !it.is_on()));
+        assert_eq!(all.each_ref().map(|it| it.host().installs), [1, 1, 2]);
         assert_eq!(leftovers(&server), [""; 0]);
     }
 }

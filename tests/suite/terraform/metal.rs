@@ -1,6 +1,8 @@
 //! A server with no emulator: the test BMC, a scripted installer, and the real agent.
 
 use std::{
+    collections::BTreeSet,
+    fs,
     net::SocketAddr,
     sync::Arc,
     thread::{self, JoinHandle},
@@ -19,6 +21,14 @@ use crate::{
 
 pub const HOST_KEY: &str = "ssh-ed25519 AAAA";
 
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Harm {
+    Wiped,
+    Stopped,
+    Revoked,
+    LostSecret(String),
+}
+
 #[derive(Default)]
 pub struct Host {
     /// How many installs have begun.
@@ -26,6 +36,8 @@ pub struct Host {
     pub erases: usize,
     /// Keeps an install from finishing.
     pub stalled: bool,
+    /// Keeps it in its firmware, asking for a network that does not answer.
+    pub is_unplugged: bool,
     pub disk: Option<Node>,
     /// The config that was installed.
     pub ignition: String,
@@ -35,6 +47,9 @@ pub struct Host {
     ticket: Option<String>,
     running: bool,
     ended: bool,
+    /// The secrets that its running system had at the last look.
+    secrets: BTreeSet<String>,
+    harms: Vec<Harm>,
 }
 
 pub struct Metal {
@@ -89,25 +104,58 @@ impl Host {
         self.ticket.is_some()
     }
 
+    /// Whether its system runs, and has never had a token.
+    pub fn is_enrolling(&self) -> bool {
+        self.running && !self.disk.as_ref().is_some_and(|disk| disk.path("run/tokens").exists())
+    }
+
+    /// What it has suffered since this was last asked.
+    pub fn take_harms(&mut self) -> Vec<Harm> {
+        self.watch_secrets();
+        std::mem::take(&mut self.harms)
+    }
+
+    fn watch_secrets(&mut self) {
+        let Some(disk) = self.disk.as_ref().filter(|_| self.running) else { return };
+        // A listing can miss a file that is being replaced, and a look at its path cannot.
+        let (kept, lost) = std::mem::take(&mut self.secrets)
+            .into_iter()
+            .partition(|name| disk.path("run/secrets").join(name).exists());
+        self.secrets = kept;
+        self.harms.extend(lost.into_iter().map(Harm::LostSecret));
+        let files = fs::read_dir(disk.path("run/secrets")).into_iter().flatten().flatten();
+        let names = files.map(|file| file.file_name().into_string().unwrap());
+        self.secrets.extend(names.filter(|name| !name.contains('.')));
+    }
+
+    fn stop(&mut self) {
+        self.harms.extend(std::mem::take(&mut self.running).then_some(Harm::Stopped));
+        self.secrets.clear();
+    }
+
     /// Its firmware always tries the network first, which is the harder case for its disk.
     fn step(&mut self, board: &Board, server: SocketAddr, mac: &str) {
         let ask = |method, target: &str| http::request(server, method, target, &[], "");
         let (on, boots) = Some(board.state()).map(|it| (it.on, it.boots.len())).unwrap();
         if !on || boots != self.boots {
-            (self.running, self.ticket) = (false, None);
+            self.stop();
+            self.ticket = None;
             self.disk.iter_mut().for_each(Node::cut_power);
         }
-        if on && boots != self.boots {
+        self.watch_secrets();
+        if on && boots != self.boots && !self.is_unplugged {
             self.boots = boots;
             let script = ask("GET", &format!("/ipxe?mac={mac}")).ok();
             if let Some(ramdisk) = Ramdisk::of_script(server, &script) {
                 (self.disk, self.erases) = (None, self.erases + 1);
+                self.harms.push(Harm::Wiped);
                 ramdisk.erase(json!([played::disk("sda", "S1", 480)]));
                 board.state().on = false;
             } else if let Some(at) = script.find("/boot/") {
                 let id = script[at + "/boot/".len()..].split(['/', ' ', '\n']).next().unwrap();
                 (self.disk, self.ticket) = (None, Some(format!("/boot/{id}")));
                 self.installs += 1;
+                self.harms.push(Harm::Wiped);
             } else if let Some(disk) = &mut self.disk {
                 disk.write("calls", "");
                 disk.reset();
@@ -128,7 +176,8 @@ impl Host {
             && disk.read("calls").contains("poweroff")
         {
             disk.shut_down();
-            (board.state().on, self.running) = (false, false);
+            board.state().on = false;
+            self.stop();
         }
     }
 }

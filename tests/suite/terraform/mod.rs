@@ -1,13 +1,19 @@
 //! The provider and the examples, under real OpenTofu.
 
 mod certificates;
+mod cluster;
 mod coder;
+mod features;
 mod guests;
+mod habits;
 mod lifecycle;
 mod metal;
 mod placeholders;
 mod resources;
+mod safety;
+mod site;
 mod tofu;
+mod upgrades;
 
 use tofu::Tofu;
 

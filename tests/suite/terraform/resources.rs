@@ -12,7 +12,7 @@ mod full {
     use serde_json::json;
 
     use crate::{
-        support::{assert_has, grpc},
+        support::assert_has,
         terraform::{Tofu, cli, leftovers, serve},
     };
 
@@ -262,48 +262,5 @@ output "rest" { value = [data.rackboot_machines.none.names, data.rackboot_machin
         reader.edit("node10", "node99");
         reader.fails("plan", &["node99"]);
         tofu.destroy();
-    }
-
-    #[test]
-    fn what_the_stock_provider_stored_is_imported_with_no_change() {
-        let server = serve();
-        let Some(tofu) = Tofu::new(&server).filter(|_| grpc::have_grpcio()) else { return };
-        let (mut stock, config) = (grpc::Grpc::to(&server), "variant: fcos\nversion: 1.4.0\n");
-        let boot = json!({"kernel": "/assets/kernel", "args": ["a=b"]});
-        stock.ok("Profiles/ProfilePut", json!({"profile": {"id": "os", "ignition_id": "os.yaml.tmpl", "generic_id": "os", "boot": boot}}));
-        stock.ok(
-            "Ignition/IgnitionPut",
-            json!({"name": "os.yaml.tmpl", "config": grpc::bytes(config)}),
-        );
-        stock.ok("Generic/GenericPut", json!({"name": "os", "config": grpc::bytes("text")}));
-        let (selector, metadata) =
-            (grpc::pairs(&[("mac", "52-54-00-00-00-0A")]), grpc::bytes(r#"{"n":"3"}"#));
-        stock.ok("Groups/GroupPut", json!({"group": {"id": "one", "profile": "os", "selector": selector, "metadata": metadata}}));
-        tofu.write(
-            "main.tf",
-            r#"
-resource "rackboot_profile" "os" {
-  name                   = "os"
-  kernel                 = "/assets/kernel"
-  args                   = ["a=b"]
-  container_linux_config = "variant: fcos\nversion: 1.4.0\n"
-  generic_config         = "text"
-}
-resource "rackboot_group" "one" {
-  name     = "one"
-  profile  = rackboot_profile.os.name
-  selector = { mac = "52-54-00-00-00-0A" }
-  metadata = { n = 3 }
-}
-import {
-  to = rackboot_profile.os
-  id = "os"
-}
-import {
-  to = rackboot_group.one
-  id = "one"
-}"#,
-        );
-        assert_has(&tofu.apply([0, 0, 0]), &["2 imported"]);
     }
 }

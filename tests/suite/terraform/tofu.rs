@@ -30,6 +30,17 @@ pub struct Tofu {
     endpoint: String,
 }
 
+/// Offers the provider under a name, in the mirror.
+fn publish(home: &Path, source: &str) {
+    let arch = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
+    let program = format!("terraform-provider-{}", source.rsplit('/').next().unwrap());
+    for host in ["registry.opentofu.org", "registry.terraform.io"] {
+        let dir = home.join(format!("plugins/{host}/{source}/0.1.0/linux_{arch}"));
+        fs::create_dir_all(&dir).unwrap();
+        symlink(home.join(PROVIDER), dir.join(&program)).unwrap();
+    }
+}
+
 impl Tofu {
     /// With an empty root module. `None` means that the test was skipped.
     pub fn new(server: &Server) -> Option<Self> {
@@ -49,12 +60,8 @@ impl Tofu {
         };
         let home = TempDir::new().unwrap();
         let path = |name: &str| home.path().join(name);
-        let arch = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
-        for host in ["registry.opentofu.org", "registry.terraform.io"] {
-            let dir = path(&format!("plugins/{host}/rackboot/rackboot/0.1.0/linux_{arch}"));
-            fs::create_dir_all(&dir).unwrap();
-            symlink(&provider, dir.join(PROVIDER)).unwrap();
-        }
+        symlink(&provider, path(PROVIDER)).unwrap();
+        publish(home.path(), "rackboot/rackboot");
         // With no other method, no registry is asked.
         let mirror = format!(
             "provider_installation {{\nfilesystem_mirror {{\npath = {:?}\n}}\n}}\n",
@@ -69,6 +76,22 @@ impl Tofu {
         let dir = path("modules").join(dir);
         fs::create_dir_all(&dir).unwrap();
         Some(Self { home, dir, words: vec![program], endpoint: server.address("gRPC").to_string() })
+    }
+
+    /// A provider that the state names must be installed, though a move asks nothing of it.
+    pub fn stand_in_for(&self, source: &str) {
+        publish(self.home.path(), source);
+        self.run("init").ok();
+    }
+
+    /// Installs another build of the provider, and returns the one that there was.
+    pub fn use_provider(&self, program: PathBuf) -> PathBuf {
+        let link = self.home.path().join(PROVIDER);
+        let old = fs::read_link(&link).unwrap();
+        fs::remove_file(&link).and_then(|()| symlink(program, &link)).unwrap();
+        drop(fs::remove_file(self.path(".terraform.lock.hcl")));
+        self.run("init").ok();
+        old
     }
 
     /// Runs under a command that executes its arguments.
@@ -123,8 +146,12 @@ impl Tofu {
 
     /// Begins an apply, which prints to `apply.log`.
     pub fn begin_apply(&self) -> Process {
+        self.begin("apply -auto-approve")
+    }
+
+    pub fn begin(&self, args: &str) -> Process {
         let log = File::create(self.path("apply.log")).unwrap();
-        let mut command = self.command("apply -auto-approve");
+        let mut command = self.command(args);
         Process(command.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap())
     }
 
