@@ -5,7 +5,6 @@ use anyhow::ensure;
 use super::{
     Output,
     fleet::{Batch, Selector, Style, list},
-    output,
 };
 use crate::client::{
     Client,

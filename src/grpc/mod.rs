@@ -15,8 +15,10 @@ mod machines;
 mod matchbox;
 mod order_requests;
 mod orders;
+mod plans;
 #[cfg(test)]
 mod reference_tests;
+mod rollouts;
 mod rules;
 mod server;
 
@@ -99,12 +101,14 @@ async fn routes(api: Arc<Api>) -> anyhow::Result<Routes> {
         .add_service(rpcpb::select_server::SelectServer::from_arc(api.clone()))
         .add_service(v1::allocations_server::AllocationsServer::from_arc(api.clone()))
         .add_service(v1::bmcs_server::BmcsServer::from_arc(api.clone()))
+        .add_service(v1::plans_server::PlansServer::from_arc(api.clone()))
         .add_service(v1::catalog_server::CatalogServer::from_arc(api.clone()))
         .add_service(v1::identity_server::IdentityServer::from_arc(api.clone()))
         .add_service(v1::secrets_server::SecretsServer::from_arc(api.clone()))
         .add_service(v1::fleet_server::FleetServer::from_arc(api.clone()))
         .add_service(v1::operations_server::OperationsServer::from_arc(api.clone()))
         .add_service(v1::orders_server::OrdersServer::from_arc(api.clone()))
+        .add_service(v1::rollouts_server::RolloutsServer::from_arc(api.clone()))
         .add_service(v1::leases_server::LeasesServer::from_arc(api.clone()))
         .add_service(v1::machines_server::MachinesServer::from_arc(api.clone())))
 }

@@ -62,12 +62,14 @@ pub fn rule(service: &str, method: &str) -> Option<Rule> {
         | ("Bmcs", "GetHealth")
         | ("Machines", "ListMachines" | "GetMachine" | "WatchTimeline" | "GetTimeline")
         | ("Orders", "DryRun" | "ListOperations" | "GetOperation" | "GetAutomation")
+        | ("Rollouts", "GetRollout" | "WatchRollout" | "ListRollouts")
         | ("Fleet", "FindMachines" | "WaitUntilReady")
         | ("Machines", "SearchMachines")
         | ("Operations", "GetEndpoint")
         | ("Leases", "ListLeases" | "GetNetworkStatus")
         | ("Identity", "ExportKeys")
         | ("Secrets", "ListSecrets")
+        | ("Plans", "TryEdit" | "GetMachineById" | "ListGenerations")
         | ("Operations", "WatchEvents" | "ListAudit" | "ListCertificates") => Rule::Reads(ReadOnly),
         ("Fleet", "GetConsoleLog") => Rule::Reads(MachineAction::Console.role()),
 
@@ -88,15 +90,24 @@ pub fn rule(service: &str, method: &str) -> Option<Rule> {
             let words = it.disks.iter().fold(words, |words, disk| format!("{words} --disk {disk}"));
             (flagged(&words, start.force, "force"), targets(start.targets))
         }),
-        ("Fleet", "Release") => changes!(Release.role(), v1::ReleaseRequest, |it| (flagged(&flagged(Release.name(), it.skip_hooks, "skip-hooks"), it.force, "force"), targets(it.targets))),
+        ("Fleet", "Release") => changes!(Release.role(), v1::ReleaseRequest, |it| {
+            let words = flagged(&flagged(Release.name(), it.wipe, "wipe"), it.skip_hooks, "skip-hooks");
+            (flagged(&words, it.force, "force"), targets(it.targets))
+        }),
         ("Orders", "CancelOperations") => changes!(essential Cancel.role(), v1::CancelOperationsRequest, |it| (flagged(Cancel.name(), it.force, "force"), targets(it.targets))),
         ("Orders", "LockMachines") => Rule::Changes(lock),
         ("Orders", "SetAutomation") => Rule::Changes(automation),
+        ("Rollouts", "StartRollout") => Rule::Changes(start_rollout),
+        ("Rollouts", "PauseRollout") => changes!(Cancel.role(), v1::RolloutRef, |it| ("pause", rollout(it))),
+        ("Rollouts", "ResumeRollout") => changes!(Provision.role(), v1::ResumeRolloutRequest, |it| (flagged("resume", it.retry, "retry"), rollout(it.rollout.unwrap_or_default()))),
+        ("Rollouts", "AbortRollout") => changes!(Cancel.role(), v1::RolloutRef, |it| ("abort", rollout(it))),
         ("Fleet", "Console") => changes!(MachineAction::Console.role(), v1::ConsoleRequest, |it| (flagged("console", it.force, "force"), it.name)),
         ("Bmcs", "RelayIpmi") => changes!(MachineAction::Ipmi.role(), v1::IpmiRequest, |it| (MachineAction::Ipmi.name(), it.name)),
         ("Allocations", "ClaimAllocation") => changes!(Operator, v1::ClaimAllocationRequest, |it| ("allocate", it.owner)),
         // It runs the caller's own templates.
         ("Catalog", "TryProfile") => Rule::Reads(Admin),
+        ("Plans", "TakeGeneration") => changes!(Operator, v1::TakeGenerationRequest, |it| ("take a generation", it.object)),
+        ("Plans", "DropGeneration") => changes!(Operator, v1::Generation, |it| ("drop a generation", it.object)),
         // It logs in to every BMC.
         ("Catalog", "Doctor") => Rule::Reads(Operator),
         ("Identity", "CancelProvision") => changes!(essential Cancel.role(), v1::CancelProvisionRequest, |it| ("cancel provision", it.name)),
@@ -108,6 +119,7 @@ pub fn rule(service: &str, method: &str) -> Option<Rule> {
         ("Fleet", "SetMedia") => changes!(Media.role(), v1::SetMediaRequest, |it| (media(it.image), targets(it.targets))),
         ("Catalog", "PutEntry") => changes!(Admin, v1::PutEntryRequest, |it| ("put", path(&it.kind, &it.name))),
         ("Catalog", "DeleteEntry") => changes!(Admin, v1::DeleteEntryRequest, |it| ("delete", path(&it.kind, &it.name))),
+        ("Catalog", "RenameGroup") => changes!(Admin, v1::RenameGroupRequest, |it| (format!("rename to {}", it.new_name), path("groups", &it.name))),
         ("Machines", "PutMachine") => changes!(MachineAction::Declare.role(), v1::PutMachineRequest, |it| ("put", path("machines", &it.machine.unwrap_or_default().name))),
         ("Machines", "UpdateMachines") => changes!(MachineAction::Declare.role(), v1::UpdateMachinesRequest, |it| {
             (flagged(&updated(&it), it.dry_run, "dry-run"), targets(Some(v1::Targets { names: it.names, selector: it.selector })))
@@ -164,6 +176,17 @@ fn automation(bytes: &[u8]) -> Option<Change> {
     } else {
         Change::new(Admin, "resume", "automation")
     })
+}
+
+fn start_rollout(bytes: &[u8]) -> Option<Change> {
+    let v1::StartRolloutRequest { targets: machines, only_changed, force, dry_run, .. } =
+        read(bytes);
+    let words = flagged(&flagged("start rollout", only_changed, "changed"), force, "force");
+    (!dry_run).then(|| Change::new(Provision.role(), words, targets(machines)))
+}
+
+fn rollout(v1::RolloutRef { id, key }: v1::RolloutRef) -> String {
+    format!("rollout {id}{key}").trim_end().into()
 }
 
 fn approval(request: &v1::ApproveRequest) -> String {

@@ -5,6 +5,7 @@ mod clashes;
 mod credentials;
 mod discovery;
 mod edits;
+mod groups;
 pub mod import;
 mod machines;
 mod merge;

@@ -38,6 +38,7 @@ const STATES: &[(&str, Test)] = &[
     ("allocated", |it| it.has(|state| state.tenancy.allocation.is_some())),
     ("used", |it| it.has(MachineState::is_used)),
     ("locked", |it| it.has(|state| state.locked)),
+    ("changed", |it| !it.changed.is_empty()),
     ("declared", |it| it.subject.declared.is_some()),
     ("undeclared", |it| it.subject.declared.is_none()),
 ];

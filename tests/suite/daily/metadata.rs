@@ -56,3 +56,13 @@ fn no_edit_of_it_moves_an_ordered_install_to_another_disk() {
     assert!(planned.contains("/dev/sdb") && !planned.contains("/dev/sda"), "{planned}");
     assert_eq!(wiped_after("--unset metadata.target"), "/dev/sdb b");
 }
+
+#[test]
+fn an_edit_of_it_marks_an_installed_machine_as_changed() {
+    let server = serve(json!({"install": true}), "{{.zone}}");
+    let _node = identity::Node::provisioned(&server);
+    let changed = || cli(&server, "machine list --state changed -c name --no-heading").ok();
+    assert_eq!(changed(), "");
+    cli(&server, "machine set node1 --metadata zone=b").ok();
+    assert_eq!(changed(), "node1\n");
+}
