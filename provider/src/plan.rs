@@ -61,7 +61,7 @@ pub async fn plan(
                 id == plan.after["id"],
                 "{id} cannot be replaced by the apply that may rename or move it; apply that change first"
             );
-            plan.planned = forced_replace(call, resource, state, &plan.after).await?;
+            plan.planned = forced_replace(call, resource, state, &mut plan.after).await?;
         }
         Some(planned) => plan.planned = planned,
         None if before.is_null() => create(call, resource, &mut plan.after).await?,
@@ -147,7 +147,7 @@ async fn forced_replace(
     call: &Call,
     resource: &dyn Resource,
     old: Option<Value>,
-    after: &Value,
+    after: &mut Value,
 ) -> Result<Planned> {
     if let Some(old) = old
         && resource.plan_delete(call, &old).await?
@@ -160,5 +160,5 @@ async fn forced_replace(
     }
     let object = resource.object(call, after).await?;
     object.iter().for_each(|object| call.ledger().set(Fact::Forgotten, object, true));
-    resource.plan_put(call, &Value::Null, &mut after.clone()).await.map(|()| Planned::Forget)
+    resource.plan_takeover(call, after).await.map(|()| Planned::Forget)
 }

@@ -57,6 +57,11 @@ pub trait Resource: Sync {
         Ok(())
     }
 
+    /// Plans the create of a `-replace` whose delete does nothing. Its warnings are not shown.
+    async fn plan_takeover(&self, call: &Call, after: &mut Value) -> Result<()> {
+        self.plan_put(call, &Value::Null, after).await
+    }
+
     /// Comes before a put, and outside its time limit.
     async fn wait_for_turn(&self, _call: &Call, _after: &Value) -> Result<Option<Turn>> {
         Ok(None)

@@ -243,6 +243,16 @@ impl Resource for Provision {
         Ok(())
     }
 
+    async fn plan_takeover(&self, call: &Call, after: &mut Value) -> Result<()> {
+        self.plan_put(call, &Value::Null, after).await?;
+        ensure!(
+            after["provisioned"] == false,
+            "this replace would provision {}, which its plan cannot show; change its triggers instead",
+            after["machine"].text()
+        );
+        Ok(())
+    }
+
     async fn wait_for_turn(&self, call: &Call, after: &Value) -> Result<Option<Turn>> {
         if !after["provisioned"].is_unknown() {
             return Ok(None);

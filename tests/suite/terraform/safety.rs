@@ -77,6 +77,13 @@ mod full {
         cluster.tofu.fails("apply saved", &[]);
         assert_eq!(cluster.metals[0].host().installs, 1);
         cluster.apply("").did(&[Harm::Wiped]);
+
+        cluster.site.on_destroy = "keep";
+        cluster.apply("").harmless();
+        let replace = format!("-replace={}", cluster.site.address(PROVISION, 0));
+        cluster.apply(&replace).harmless();
+        cli(&cluster.server, "machine release node1 --keep-secrets");
+        cluster.apply(&replace).refused(&["change its triggers instead"]);
     }
 
     #[test]
