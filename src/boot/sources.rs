@@ -13,6 +13,8 @@ use crate::{
 
 /// By then no deleted group stands in the way, so a hash does not depend on the time.
 const SETTLED: Timestamp = Timestamp(i64::MAX);
+/// The keys of a machine's file that shape its install.
+const MACHINE_KEYS: [&str; 3] = ["disk", "network", "metadata"];
 
 pub(super) fn short_hash(value: &Value) -> String {
     hex::encode(&digest::digest(&digest::SHA256, value.to_string().as_bytes()).as_ref()[..8])
@@ -65,10 +67,8 @@ pub(super) fn source_hashes(
     let groups = stages().map(|(GroupEntry { group, .. }, _)| {
         json!([group.metadata, group.rackboot.disk, group.rackboot.agent])
     });
-    let own = json!([
-        machine.and_then(|machine| machine.disk.as_ref()),
-        machine.and_then(|machine| machine.network.as_ref()),
-    ]);
+    let file = serde_json::to_value(machine).unwrap_or_default();
+    let own = MACHINE_KEYS.map(|key| &file[key]);
     let later = second.as_ref().map(|(_, profile)| templates_hash(snapshot, profile));
     SourceHashes {
         profile: short_hash(&json!(Vec::from_iter(profiles))),

@@ -3,7 +3,7 @@
 use super::{ChangeNotification, Result, Tx, params::Params};
 use crate::{boot::rollout::Rollout, model::Timestamp};
 
-const KEPT: u32 = 200;
+pub(super) const ROLLOUTS_KEPT: u32 = 200;
 /// While one is kept, its key cannot wipe its machines again.
 const KEPT_WITH_KEY: u32 = 1000;
 
@@ -25,7 +25,8 @@ impl Tx<'_> {
         if is_live {
             return Ok(());
         }
-        let (kind, kept) = if key.is_empty() { ("=", KEPT) } else { ("!=", KEPT_WITH_KEY) };
+        let (kind, kept) =
+            if key.is_empty() { ("=", ROLLOUTS_KEPT) } else { ("!=", KEPT_WITH_KEY) };
         let sql = format!(
             "DELETE FROM rollouts WHERE key {kind} '' AND live = 0 AND driven = 0 AND id != ? AND created <= \
              (SELECT created FROM rollouts WHERE key {kind} '' ORDER BY created DESC LIMIT 1 OFFSET ?)"

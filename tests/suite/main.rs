@@ -23,6 +23,7 @@ mod reference;
 mod reliability;
 mod render;
 mod replicas;
+mod rollouts;
 mod server;
 mod support;
 mod terraform;

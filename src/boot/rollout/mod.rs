@@ -4,6 +4,7 @@ mod fixed;
 mod member;
 mod progress;
 mod record;
+mod settings;
 #[cfg(test)]
 mod tests;
 mod turns;
@@ -11,5 +12,6 @@ mod turns;
 pub use fixed::{Difference, Fixed};
 pub use member::{Member, MemberState};
 pub use progress::{Contact, Headway, Sighting, headway};
-pub use record::{Rollout, RolloutSettings, RolloutState, Sponsor};
+pub use record::{Rollout, RolloutState, Sponsor};
+pub use settings::RolloutSettings;
 pub use turns::{Health, Turn, health, needs_power_reading, next_turn};

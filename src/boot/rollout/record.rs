@@ -5,10 +5,10 @@ use std::{fmt::Display, time::Duration};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Difference, Fixed, Headway, Member, MemberState};
+use super::{Difference, Fixed, Headway, Member, MemberState, RolloutSettings};
 use crate::{
     boot::{Operation, Refusal, Result, Step, sources::short_hash},
-    model::{Stage, Timestamp},
+    model::Timestamp,
 };
 
 /// It may wait this long for a machine to come back, so that a forgotten one wipes no disk days later.
@@ -38,17 +38,6 @@ impl RolloutState {
             Self::Aborted => "aborted",
         }
     }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct RolloutSettings {
-    pub max_unavailable: usize,
-    pub max_failures: usize,
-    pub until: Stage,
-    /// For each machine, from its restart.
-    pub timeout: Duration,
-    pub owner: String,
-    pub force: bool,
 }
 
 /// Whoever started or resumed a rollout. Its orders are given on their authority.

@@ -5,14 +5,18 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::time::{Instant, sleep};
 
-use super::{start::provision, survey::latest_order};
+use super::survey::latest_order;
 use crate::{
     boot::{
-        MachineEvent, MachineRef, RefusalKind, Result,
-        rollout::{Difference, Fixed, Headway, Member, MemberState, Rollout, RolloutState, Turn},
+        Batch, MachineEvent, MachineRef, OperationKind, OrderOptions, RefusalKind, Result,
+        rollout::{
+            Difference, Fixed, Headway, Member, MemberState, Rollout, RolloutSettings,
+            RolloutState, Turn,
+        },
     },
+    host,
     model::{EventKind, Outcome, Timestamp},
-    operations::{Operations, Proposal},
+    operations::{Operations, Order, Proposal},
     records::{Locator, Writer},
     snapshot::Snapshot,
     state::{Lock, Tx},
@@ -86,6 +90,14 @@ impl Operations {
             Some((member.fixed.difference(&present)?, subject.name))
         })
     }
+}
+
+/// The order that each of a rollout's machines is given.
+pub fn provision(RolloutSettings { owner, force, .. }: &RolloutSettings, caller: String) -> Order {
+    let batch = Batch { id: hex::encode(host::random_bytes::<8>()), ..Batch::default() };
+    let (owner, force) = (owner.clone(), *force);
+    let options = OrderOptions { owner, force, must_drain: true, batch, ..OrderOptions::default() };
+    Order::new(OperationKind::Provision, caller, options)
 }
 
 /// Why a machine must be left alone, if it must.

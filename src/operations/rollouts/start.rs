@@ -2,16 +2,16 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use super::survey::latest_order;
+use super::{driver::provision, survey::latest_order};
 use crate::{
     boot::{
-        self, Batch, MachineRef, OperationKind, OrderOptions, Refusal, Result,
+        self, MachineRef, Refusal, Result,
         rollout::{Fixed, Member, MemberState, Rollout, RolloutSettings, Sponsor, Turn},
     },
     configs::uses_agent,
     host,
     model::{Labels, MacAddr, MachineAction, Stage, Timestamp},
-    operations::{Operations, Order, Proposal, job::cannot},
+    operations::{Operations, Proposal, job::cannot},
     records::check_word,
     state::Tx,
     tasks::Blocking,
@@ -38,14 +38,6 @@ pub struct Started {
     pub rollout: Rollout,
     /// Its key found it.
     pub existed: bool,
-}
-
-/// The order that each of a rollout's machines is given.
-pub fn provision(RolloutSettings { owner, force, .. }: &RolloutSettings, caller: String) -> Order {
-    let batch = Batch { id: hex::encode(host::random_bytes::<8>()), ..Batch::default() };
-    let (owner, force) = (owner.clone(), *force);
-    let options = OrderOptions { owner, force, must_drain: true, batch, ..OrderOptions::default() };
-    Order::new(OperationKind::Provision, caller, options)
 }
 
 /// Two rollouts that shared a machine would each count on its being up.

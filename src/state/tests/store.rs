@@ -4,10 +4,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::*;
 use crate::{
-    boot::{Allocation, Lifecycle},
+    boot::{
+        Allocation, Lifecycle,
+        rollout::{Rollout, RolloutSettings, RolloutState},
+    },
     model::{AuditEntry, AuditResult, ClientCertificate, Event, Outcome, Role, Stage, SystemUuid},
     state::{
         access::{CHANGES_KEPT, MINOR_KEPT},
+        rollouts::ROLLOUTS_KEPT,
         transfer::TABLES,
     },
 };
@@ -38,6 +42,7 @@ on_both_engines! {
     a_lease_ends_no_promise_to_another
     a_lock_has_one_holder
     the_log_is_bounded_and_denials_and_links_push_out_no_change
+    old_rollouts_go_but_not_one_that_is_live_or_has_a_key
     every_table_comes_through_a_copy
 }
 
@@ -310,6 +315,35 @@ fn the_log_is_bounded_and_denials_and_links_push_out_no_change(site: &Site) {
     assert_eq!(changes, ["newest", "newer", "older"]);
 }
 
+fn old_rollouts_go_but_not_one_that_is_live_or_has_a_key(site: &Site) {
+    let (ids, keyed) = write(&site.open(), |tx| {
+        let settings = RolloutSettings {
+            max_unavailable: 1,
+            max_failures: 0,
+            until: Stage::Ready,
+            timeout: Default::default(),
+            owner: String::new(),
+            force: false,
+        };
+        let blank = Rollout::proposed(String::new(), settings, Default::default(), Vec::new(), NOW);
+        for number in 0..i64::from(ROLLOUTS_KEPT) + 10 {
+            tx.put_rollout(&Rollout {
+                id: number.to_string(),
+                key: if number == 1 { "key" } else { "" }.into(),
+                state: if number == 0 { RolloutState::Paused } else { RolloutState::Succeeded },
+                created: Timestamp(number),
+                ..blank.clone()
+            })?;
+        }
+        Ok((
+            tx.rollout_ids(false, u32::MAX)?,
+            [tx.rollout_with_key("key")?, tx.rollout_with_key("")?],
+        ))
+    });
+    assert_eq!(ids[ROLLOUTS_KEPT as usize - 1..], ["10", "1", "0"]);
+    assert_eq!(keyed.map(|found| found.map(|rollout| rollout.id)), [Some("1".into()), None]);
+}
+
 fn every_table_comes_through_a_copy(site: &Site) {
     let (store, elsewhere) = (site.open(), Site::embedded().unwrap());
     let source = elsewhere.open();
@@ -322,6 +356,7 @@ fn every_table_comes_through_a_copy(site: &Site) {
         tx.put_facts(row, &Default::default())?;
         tx.execute("INSERT INTO operations VALUES ('live', ?, 7, 8, 'batch', '{}')", [row])?;
         tx.execute("INSERT INTO operations VALUES ('ended', ?, 6, NULL, NULL, '{}')", [row])?;
+        tx.execute("INSERT INTO rollouts VALUES ('a', 6, 'key', 1, 0, '{}')", ())?;
         tx.add_events(&Vec::from_iter((0..2500).map(|at| event(&(at % 9).to_string(), at))))?;
         tx.put_leases(&[lease(1, LeaseState::Bound, 1, 0)])?;
         (0..1500)

@@ -1,23 +1,48 @@
 //! A guest with a disk and real systemd, from its install to its release; and one with only a TPM.
 
+use std::{os::unix::fs::symlink, process::Command};
+
+use serde_json::{Value, json};
+
+use crate::support::{Data, run};
+
+pub const DISK_PEERS: [&str; 6] =
+    ["cpio", "ipmi_sim", "mcopy", "qemu-system-x86_64", "sfdisk", "syslinux"];
+
+/// A catalog whose group `all` installs the system of `tests/rack/disk`, with the agent.
+pub fn disk_system(hooks: Value) -> Data {
+    let image =
+        run(&mut Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/rack/disk"))).ok();
+    let args = "rdinit=/installer install=${boot_url} console=ttyS0 quiet cryptomgr.notests mitigations=off no_timer_check norandmaps";
+    let profile = json!({
+        "boot": {"kernel": "/assets/disk/vmlinuz", "initrd": ["/assets/disk/initrd.img"], "args": args.split(' ').collect::<Vec<_>>()},
+        "rackboot": {"install": true, "agent": true, "hooks": hooks},
+    });
+    let data = Data::with(&[
+        ("groups/all.yaml", "profile: os\nselector: {}\n"),
+        ("profiles/os.json", &profile.to_string()),
+        ("assets/index.html", ""),
+    ]);
+    symlink(image.trim_end(), data.path("assets/disk")).unwrap();
+    data
+}
+
 mod full {
     use std::{
         fs::{self, File},
-        os::unix::fs::symlink,
         process::Command,
         time::Duration,
     };
 
     use serde_json::json;
 
+    use super::{DISK_PEERS, disk_system};
     use crate::{
         identity::{put_secret, swtpm::Swtpm, timeline},
         rack::{Hardware, Rack, System},
         support::{Data, RACKBOOT, assert_has, run, wait_for},
     };
 
-    const PEERS: [&str; 6] =
-        ["cpio", "ipmi_sim", "mcopy", "qemu-system-x86_64", "sfdisk", "syslinux"];
     /// Counts boots on the disk, and shows each one's token.
     const START: &str = "echo >>/var/boots; sync
 echo \"rack: token$(wc -l </var/boots)=$(cat /run/rackboot/tokens/default)\" >/dev/console";
@@ -26,21 +51,9 @@ echo \"rack: token$(wc -l </var/boots)=$(cat /run/rackboot/tokens/default)\" >/d
 
     #[test]
     fn it_installs_once_and_keeps_its_identity() {
-        let Some(rack) = Rack::new(&PEERS) else { return };
-        let image =
-            run(&mut Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/rack/disk"))).ok();
-        let args = "rdinit=/installer install=${boot_url} console=ttyS0 quiet cryptomgr.notests mitigations=off no_timer_check norandmaps";
+        let Some(rack) = Rack::new(&DISK_PEERS) else { return };
         let hook = |run| json!([{"run": run, "timeout_seconds": 300}]);
-        let profile = json!({
-            "boot": {"kernel": "/assets/disk/vmlinuz", "initrd": ["/assets/disk/initrd.img"], "args": args.split(' ').collect::<Vec<_>>()},
-            "rackboot": {"install": true, "agent": true, "hooks": {"start": hook(START), "stop": hook(STOP)}},
-        });
-        let data = Data::with(&[
-            ("groups/all.yaml", "profile: os\nselector: {}\n"),
-            ("profiles/os.json", &profile.to_string()),
-            ("assets/index.html", ""),
-        ]);
-        symlink(image.trim_end(), data.path("assets/disk")).unwrap();
+        let data = disk_system(json!({"start": hook(START), "stop": hook(STOP)}));
         let disk = rack.dir().join("disk.img");
         File::create(&disk).unwrap().set_len(1 << 30).unwrap();
         let guest = rack.guest(

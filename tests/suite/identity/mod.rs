@@ -5,7 +5,7 @@ pub mod authority;
 mod binaries;
 mod clones;
 mod consumers;
-mod guest;
+pub mod guest;
 mod impostors;
 mod kubernetes;
 mod lasting;

@@ -17,9 +17,10 @@ use crate::{
 const ANYONES: &str = "Check Explain FindMachines GenericGet GetAllocation GetEntry GetMachine GetNetworkStatus GetTimeline \
     GroupGet GroupList IgnitionGet ListAudit ListCertificates ListEntries ListLeases ListMachines ListSecrets \
     ProfileGet ProfileList Render SelectGroup SelectProfile WatchTimeline CreateSignIn \
-    DryRun ExportKeys GetAutomation GetHealth GetOperation ListOperations";
+    DryRun ExportKeys GetAutomation GetHealth GetOperation ListOperations GetRollout ListRollouts WatchRollout";
 const OPERATORS: &str = "Approve CancelProvision ClaimAllocation Console Doctor Erase GetConsoleLog Inspect Power Provision \
-    Release RevokeTokens SetBootDevice Boot CancelOperations UpgradeAgents RelayIpmi";
+    Release RevokeTokens SetBootDevice Boot CancelOperations UpgradeAgents RelayIpmi \
+    StartRollout PauseRollout ResumeRollout AbortRollout";
 
 #[test]
 fn every_call_that_the_server_offers_takes_its_role() {

@@ -39,17 +39,17 @@ pub fn assert_fields(object: &Value, expected: Value) {
 }
 
 /// One field of each object of an array.
-fn column(objects: &Value, field: &str) -> Value {
+pub fn column(objects: &Value, field: &str) -> Value {
     objects.as_array().unwrap().iter().map(|object| object[field].clone()).collect()
 }
 
 /// Adds its name to the file `ran`.
-fn noted_hook(name: &str) -> Value {
+pub fn noted_hook(name: &str) -> Value {
     json!([{"run": format!("echo {name} >>ran")}])
 }
 
 /// The same, and it goes on until there is a file of its name, or the test's files have gone.
-fn held_hook(name: &str) -> Value {
+pub fn held_hook(name: &str) -> Value {
     let run =
         format!("echo {name} >>ran; while [ -e ran ] && ! [ -e {name} ]; do sleep 0.05; done");
     json!([{"run": run, "timeout_seconds": 600}])

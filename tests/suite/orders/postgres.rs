@@ -17,6 +17,9 @@ fn a_failover_to_a_standby_that_is_behind_reinstalls_nothing() {
     rack.resume();
     rack.relabel(1, "system=install");
     rack.provision(1);
+    rack.relabel(2, "system=install");
+    rack.run("rollout start node02 --until install --yes --no-wait").ok();
+    until("its turn", || rack.machine(2)["armed"] == true);
 
     // An outage that loses nothing stops nothing.
     primary.crash();
@@ -29,6 +32,7 @@ fn a_failover_to_a_standby_that_is_behind_reinstalls_nothing() {
     primary.sql("SELECT pg_reload_conf()");
     standby.crash();
     rack.finish(&rack.ticket(1));
+    rack.run("rollout pause").ok();
     rack.finish(&rack.ticket_by(AUTOMATIC, 8));
     primary.crash();
     standby.start();
@@ -39,6 +43,7 @@ fn a_failover_to_a_standby_that_is_behind_reinstalls_nothing() {
     assert_eq!(rack.served(1), Served::Disk);
     assert_eq!(rack.json("automation status")["paused"], true);
     assert_eq!(rack.operation(1)["state"], "cancelled");
+    assert_eq!(rack.json("rollout status")["state"], "aborted");
     rack.resume();
     assert_eq!(rack.served_by(AUTOMATIC, 9), Served::Installer);
 }

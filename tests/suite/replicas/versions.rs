@@ -46,6 +46,8 @@ fn restore(fixture: &Path) -> Data {
 
 fn record(fixture: &Path, nic: &Nic) {
     let data = identity::data(json!({"install": true}));
+    // With no `ip`, since here it does not call from loopback.
+    data.write("machines/node1.yaml", format!("macs: [\"{MAC}\"]\nlabels: {{role: worker}}\n"));
     let server = data.serve(&FLAGS);
     let path = |path: PathBuf| path.to_str().unwrap().to_owned();
     let (value, out) = (path(data.scratch("value")), path(data.scratch("out")));

@@ -126,6 +126,14 @@ CREATE TABLE public.rackboot_schema (
     version bigint NOT NULL,
     revision bigint DEFAULT 0 NOT NULL
 );
+CREATE TABLE public.rollouts (
+    id text NOT NULL COLLATE pg_catalog."C",
+    created bigint NOT NULL,
+    key text NOT NULL COLLATE pg_catalog."C",
+    live bigint NOT NULL,
+    driven bigint NOT NULL,
+    record text NOT NULL COLLATE pg_catalog."C"
+);
 CREATE TABLE public.secrets (
     scope text NOT NULL COLLATE pg_catalog."C",
     owner text NOT NULL COLLATE pg_catalog."C",
@@ -143,48 +151,51 @@ CREATE TABLE public.signing_keys (
     seed bytea NOT NULL,
     retired bigint
 );
-INSERT INTO public.audit VALUES (1, 0, 1, 1798894478384, 'local user root', 'put secret', 'key of machines/node1', 'done', '');
-INSERT INTO public.audit VALUES (2, 0, 2, 1798894478399, 'local user root', 'resume', 'automation', 'done', '');
-INSERT INTO public.audit VALUES (3, 0, 3, 1798894478411, 'local user root', 'allocate', 'tenant', 'done', '');
-INSERT INTO public.audit VALUES (4, 0, 4, 1798894478426, 'local user root', 'provision', 'node1', 'accepted', '');
-INSERT INTO public.audit VALUES (5, 0, 5, 1798894478789, 'local user root', 'rotate', 'the signing key', 'done', '');
-INSERT INTO public.audit VALUES (6, 0, 6, 1798894478808, 'local user root', 'issue certificate', 'laptop (admin, 2dc4dae2caec)', 'done', '');
-INSERT INTO public.audit VALUES (7, 0, 7, 1798894478821, 'local user root', 'revoke certificate', 'laptop', 'done', '');
-INSERT INTO public.audit VALUES (8, 0, 8, 1798894479622, 'local user root', 'move', 'to PostgreSQL', 'done', '');
-INSERT INTO public.boots VALUES ('2aa9c3e0fe753e2c', 1, 1, '{"id":"2aa9c3e0fe753e2c","number":1,"started":1798894478441,"tokens_expire":5798894478441,"key_id":"wj2A3cX2A_DDMuqcoO7qfZQnQTp9r2-wO39XOgyK9FQ","group":"workers","profile":"os","labels":{"mac":"52:54:00:00:00:01","serial":"S1"},"raw_query":"mac=52:54:00:00:00:01&serial=S1","base_url":"http://10.77.0.1:8080","claimant":"10.77.0.1","armed":{"group":"workers"},"approved":{"candidate":{"group":"workers","profile":"os","requires":{},"install":true,"disks":{"metadata":{},"labels":{}},"disk":""},"fixed":{"profile":{"ignition_id":"os.bu","boot":{"kernel":"/assets/kernel","args":["url=${boot_url}"]},"generic_id":"token","rackboot":{"install":true,"agent":true}},"templates":"06e3ecb9d3725eaf7ed2ac1d8fd61fa2"}},"scripted":true,"install":true,"config_fetched":true,"user_data_fetched":false,"waiting_since":null,"ticket_spent":false,"closed":false,"revoked":false}');
-INSERT INTO public.boots VALUES ('8ac556bb6ead91db', 1, 2, '{"id":"8ac556bb6ead91db","number":2,"started":1798894478739,"tokens_expire":5798894478739,"key_id":"wj2A3cX2A_DDMuqcoO7qfZQnQTp9r2-wO39XOgyK9FQ","group":"workers","profile":"os","labels":{},"raw_query":"","base_url":"","claimant":"10.77.0.1","armed":null,"scripted":false,"install":false,"config_fetched":false,"user_data_fetched":false,"waiting_since":null,"ticket_spent":true,"closed":false,"revoked":false}');
+INSERT INTO public.audit VALUES (1, 0, 1, 1799058886423, 'local user root', 'put secret', 'key of machines/node1', 'done', '');
+INSERT INTO public.audit VALUES (2, 0, 2, 1799058886461, 'local user root', 'resume', 'automation', 'done', '');
+INSERT INTO public.audit VALUES (3, 0, 3, 1799058886489, 'local user root', 'allocate', 'tenant', 'done', '');
+INSERT INTO public.audit VALUES (4, 0, 4, 1799058886529, 'local user root', 'provision', 'node1', 'accepted', '');
+INSERT INTO public.audit VALUES (5, 0, 5, 1799058887670, 'local user root', 'rotate', 'the signing key', 'done', '');
+INSERT INTO public.audit VALUES (6, 0, 6, 1799058887734, 'local user root', 'issue certificate', 'laptop (admin, efe52fc0f490)', 'done', '');
+INSERT INTO public.audit VALUES (7, 0, 7, 1799058887770, 'local user root', 'revoke certificate', 'laptop', 'done', '');
+INSERT INTO public.audit VALUES (8, 0, 8, 1799058890033, 'local user root', 'move', 'to PostgreSQL', 'done', '');
+INSERT INTO public.boots VALUES ('9d179f9dc67a2220', 1, 1, '{"id":"9d179f9dc67a2220","number":1,"started":1799058886570,"tokens_expire":5799058886570,"key_id":"pC9DCUvAi13xR8iQ5n2y0Ln1eE70D4q_5Vj8UMd-9gk","group":"workers","profile":"os","labels":{"mac":"52:54:00:00:00:01","serial":"S1"},"raw_query":"mac=52:54:00:00:00:01&serial=S1","base_url":"http://10.77.0.1:8080","claimant":"10.77.0.1","armed":{"group":"workers"},"approved":{"candidate":{"group":"workers","profile":"os","requires":{},"install":true,"disks":{"metadata":{},"labels":{}},"choice":{"selector":null,"outranks_metadata":false,"fault":null,"pinned":null},"disk":"","hashes":{"profile":"0a7f38d97cb8c4fc","templates":"4dd150ee06736931e6ab8b3a6b934ff6","second_stage":"","metadata":"2b0c587bab83b4c2"}},"fixed":{"profile":{"ignition_id":"os.bu","boot":{"kernel":"/assets/kernel","args":["url=${boot_url}"]},"generic_id":"token","rackboot":{"install":true,"agent":true}},"templates":"4dd150ee06736931e6ab8b3a6b934ff6"}},"scripted":true,"install":true,"config_fetched":true,"user_data_fetched":false,"waiting_since":null,"ticket_spent":false,"closed":false,"revoked":false}');
+INSERT INTO public.boots VALUES ('fabd47ca25757b53', 1, 2, '{"id":"fabd47ca25757b53","number":2,"started":1799058887544,"tokens_expire":5799058887544,"key_id":"pC9DCUvAi13xR8iQ5n2y0Ln1eE70D4q_5Vj8UMd-9gk","group":"workers","profile":"os","labels":{},"raw_query":"","base_url":"","claimant":"10.77.0.1","armed":null,"scripted":false,"install":false,"config_fetched":false,"user_data_fetched":false,"waiting_since":null,"ticket_spent":true,"closed":false,"revoked":false}');
 INSERT INTO public.catalog VALUES ('ignition/os.bu', 'ignition/os.bu', '\x76617269616e743a2066636f730a76657273696f6e3a20312e342e300a', 0, NULL, 0, NULL, 1);
 INSERT INTO public.catalog VALUES ('generic/token', 'generic/token', '\x7b7b2e7261636b626f6f742e746f6b656e7d7d', 0, NULL, 0, NULL, 1);
 INSERT INTO public.catalog VALUES ('profiles/os', 'profiles/os.json', '\x7b22626f6f74223a7b2261726773223a5b2275726c3d247b626f6f745f75726c7d225d2c226b65726e656c223a222f6173736574732f6b65726e656c227d2c2267656e657269635f6964223a22746f6b656e222c2269676e6974696f6e5f6964223a226f732e6275222c227261636b626f6f74223a7b226167656e74223a747275652c22696e7374616c6c223a747275657d7d', 0, NULL, 0, NULL, 1);
 INSERT INTO public.catalog VALUES ('machines/node1', 'machines/node1.yaml', '\x6d6163733a205b2235323a35343a30303a30303a30303a3031225d0a6c6162656c733a207b726f6c653a20776f726b65727d0a', 0, NULL, 0, NULL, 1);
 INSERT INTO public.catalog VALUES ('groups/workers', 'groups/workers.yaml', '\x70726f66696c653a206f730a73656c6563746f723a207b726f6c653a20776f726b65727d0a', 0, NULL, 0, NULL, 1);
-INSERT INTO public.certificates VALUES ('2dc4dae2caec591ea04f86a8e335e4eb62ec369289873732079cf2d9d90fc849', 'laptop', 'admin', 1830430478000, 1798894478822);
-INSERT INTO public.events VALUES (1, 1798894478387, 'node1', 'agent', NULL, 'done', 'local user root put secret "key"', NULL, NULL);
-INSERT INTO public.events VALUES (2, 1798894478413, 'node1', 'power', NULL, 'done', 'local user root allocated it to "tenant"', NULL, NULL);
-INSERT INTO public.events VALUES (3, 1798894478428, 'node1', 'power', 'asked', 'done', 'local user root asked for a provision', NULL, NULL);
-INSERT INTO public.events VALUES (4, 1798894478435, 'node1', 'power', 'network_start', 'warning', 'it has no BMC, so start it from the network yourself, within the hour', NULL, NULL);
-INSERT INTO public.events VALUES (5, 1798894478443, 'node1', 'script', 'install', 'done', 'profile "os" of group "workers", as provisioned (boot 2aa9c3e0fe753e2c)', NULL, NULL);
-INSERT INTO public.events VALUES (6, 1798894478714, 'node1', 'config', NULL, 'done', 'ignition/os.bu, 2560 bytes', NULL, 'ignition/os.bu');
-INSERT INTO public.events VALUES (7, 1798894478746, 'node1', 'install', NULL, 'done', 'its agent checked in from the disk', NULL, NULL);
-INSERT INTO public.events VALUES (8, 1798894478746, 'node1', 'agent', 'enrolled', 'done', 'enrolled key c7a7877af0c90582 from 10.77.0.1 in boot 8ac556bb6ead91db', NULL, NULL);
-INSERT INTO public.events VALUES (9, 1798894478760, 'node1', 'ready', NULL, 'done', 'its tokens are written, and its start hooks have run', NULL, NULL);
-INSERT INTO public.events VALUES (4611686018427387905, 1798894478826, '02:00:00:00:00:09', 'dhcp', NULL, 'done', 'leased 10.77.0.123', NULL, NULL);
-INSERT INTO public.facts VALUES (1, '{"addresses":["10.77.0.1"],"disks":[{"name":"vda","bytes":274877906944,"model":"","serial":"10486126634368421095"}],"host_keys":[]}');
+INSERT INTO public.certificates VALUES ('efe52fc0f490f799fc5196172475636bc32cf06bb8eb5fd0a76faa1d0de404c5', 'laptop', 'admin', 1830594887000, 1799058887775);
+INSERT INTO public.events VALUES (1, 1799058886428, 'node1', 'agent', NULL, 'done', 'local user root put secret "key"', NULL, NULL);
+INSERT INTO public.events VALUES (2, 1799058886494, 'node1', 'power', NULL, 'done', 'local user root allocated it to "tenant"', NULL, NULL);
+INSERT INTO public.events VALUES (3, 1799058886534, 'node1', 'power', 'asked', 'done', 'local user root asked for a provision', NULL, NULL);
+INSERT INTO public.events VALUES (4, 1799058886558, 'node1', 'power', 'network_start', 'warning', 'it has no BMC, so start it from the network yourself, within the hour', NULL, NULL);
+INSERT INTO public.events VALUES (5, 1799058886574, 'node1', 'script', 'install', 'done', 'profile "os" of group "workers", as provisioned (boot 9d179f9dc67a2220)', NULL, NULL);
+INSERT INTO public.events VALUES (6, 1799058887129, 'node1', 'config', NULL, 'done', 'ignition/os.bu, 3016 bytes', NULL, 'ignition/os.bu');
+INSERT INTO public.events VALUES (7, 1799058887550, 'node1', 'install', NULL, 'done', 'its agent checked in from the disk', NULL, NULL);
+INSERT INTO public.events VALUES (8, 1799058887550, 'node1', 'agent', 'enrolled', 'done', 'enrolled key c35da33870369b3d from 10.77.0.1 in boot fabd47ca25757b53', NULL, NULL);
+INSERT INTO public.events VALUES (9, 1799058887603, 'node1', 'ready', NULL, 'done', 'its tokens are written, and its start hooks have run', NULL, NULL);
+INSERT INTO public.events VALUES (4611686018427387905, 1799058887789, '02:00:00:00:00:09', 'dhcp', NULL, 'done', 'leased 10.77.0.123', NULL, NULL);
+INSERT INTO public.facts VALUES (1, '{"addresses":["10.77.0.1"],"disks":[{"name":"vda","bytes":274877906944,"model":"","serial":"2236631117384338"}],"host_keys":[]}');
 INSERT INTO public.hardware VALUES ('node1', 'serial', 'S1');
-INSERT INTO public.leases VALUES ('10.77.0.123', '\x020000000009', '02:00:00:00:00:09', NULL, 'bound', 1798898078826);
-INSERT INTO public.machines VALUES (1, 'node1', NULL, 'installed', 0, '{"macs":["52:54:00:00:00:01"],"declared":true,"uuid":null,"boot_mode":null,"lifecycle":"installed","since":1798894478739,"reason":"its agent checked in from the disk","unconfirmed":false,"profile":null,"has_secrets":true,"instance":"rackboot-2aa9c3e0fe753e2c","boots":2,"presented":2,"revoked":0,"key":{"fingerprint":"c7a7877af0c905822aab649c264508a4623e0accc025df1648d453bfe0f8b660","role":{"group":"workers","profile":"os","cleared":{"group":"workers"}},"on_disk":true,"claimant":"10.77.0.1","kernel_boot":"210747f90f18c98165386cae94f4046b","boot":"8ac556bb6ead91db","number":2,"started":1798894478739,"ready":true,"ended":false,"build":{"version":"0.1.0","orders":["Drain","Stop","Delete"]}},"invitations":[],"tenancy":{"allocation":{"owner":"tenant","selector":{"role":"worker"},"since":1798894478412},"released":false,"reinstalled":false}}', '52:54:00:00:00:01', 'c7a7877af0c905822aab649c264508a4623e0accc025df1648d453bfe0f8b660', 0, 'tenant');
+INSERT INTO public.leases VALUES ('10.77.0.123', '\x020000000009', '02:00:00:00:00:09', NULL, 'bound', 1799062487789);
+INSERT INTO public.machines VALUES (1, 'node1', NULL, 'installed', 0, '{"macs":["52:54:00:00:00:01"],"declared":true,"uuid":null,"boot_mode":null,"lifecycle":"installed","since":1799058887544,"reason":"its agent checked in from the disk","unconfirmed":false,"profile":null,"has_secrets":true,"addresses":{"approved":[],"admitted":[["10.77.0.1",1799145286570]],"refused":[]},"installed_from":{"group":"workers","profile":"os","requires":{},"hashes":{"profile":"0a7f38d97cb8c4fc","templates":"4dd150ee06736931e6ab8b3a6b934ff6","second_stage":"","metadata":"2b0c587bab83b4c2"},"at":1799058887544},"instance":"rackboot-9d179f9dc67a2220","boots":2,"presented":2,"revoked":0,"key":{"fingerprint":"c35da33870369b3d177b2f80239451236d014a3f5ece9548f70f59137db2614a","role":{"group":"workers","profile":"os","cleared":{"group":"workers"}},"on_disk":true,"claimant":"10.77.0.1","kernel_boot":"b9999aa75a92041a464d211b1f8d3fd4","boot":"fabd47ca25757b53","number":2,"started":1799058887544,"ready":true,"ended":false,"build":{"version":"0.1.0","orders":["Drain","Stop","Delete"],"binary":"a5df2e7292a719de72153f98e682dcbc47a678432ca815d35b56d6af3d0f0bc9","arch":"x86_64","announced":"","authorities":["69fb89060b7cd1246cf5c0b0b1ec43a6cc05287c5da71139425c38e76e46e8dd"],"fault":""},"session":"aab312536eadea7eab6e01137475cc74a6349b9f2038e28ff34392ee6103e001","address":"10.77.0.1","heard":1799058887544,"tpm":{"pinned":null,"pinning":"holder","proofs":0,"trouble":""}},"invitations":[],"tenancy":{"allocation":{"owner":"tenant","selector":{"role":"worker"},"since":1799058886490},"released":false,"reinstalled":false}}', '52:54:00:00:00:01', 'c35da33870369b3d177b2f80239451236d014a3f5ece9548f70f59137db2614a', 0, 'tenant');
 INSERT INTO public.macs VALUES ('52:54:00:00:00:01', 1);
-INSERT INTO public.operations VALUES ('1112e56488c2c9f1', 1, 1798894478431, NULL, NULL, '{"id":"1112e56488c2c9f1","kind":"provision","ordered_by":"local user root","created":1798894478431,"options":{"key":"","owner":"tenant","force":false,"wait":{"until":"loader","timeout":{"secs":600,"nanos":0},"without_bmc":false},"grace":null,"power_on":false,"skip_hooks":false,"keep_secrets":false,"batch":{"id":"a6f6bf6cd3e4264d","position":0,"parallel":64,"stagger":{"secs":1,"nanos":0}}},"approval":{"candidates":[{"group":"workers","profile":"os","requires":{},"install":true,"disks":{"metadata":{},"labels":{}},"disk":""}],"profiles":{},"clearance":{"group":"workers"}},"step":"booting","step_since":1798894478441,"tries":1,"try_failed":false,"is_last_try":false,"first_boot":1,"config_served":true,"templates_changed":false,"previous":null,"outcome":{"ending":"succeeded","at":1798894478739,"reason":"its agent checked in from the disk"}}');
-INSERT INTO public.private_keys VALUES ('ticket_key', '\x1d1b79fa786e5592238eb2dbbe17dd1759e21a71d246ec6f32d75556c86498c2206b9afd098c462658e48994bf1083a816bf1c0d3130b69b5a39c075');
-INSERT INTO public.private_keys VALUES ('authority', '\xe7e710960f014ae74e6e1098a32e6d1406da7e3502883ca529560682ca9a45e718c2c022047a8d5a9733a967a4a7492f0f6808f18603e7b3a3a4e4ed94f9159592427431c70f123a903fa373ba343e00055df676bcc5b0e4639dcb10d5ffee74601191369d665ac4f22184b46d37ec1e241ab55bc5a58756b969c678cce7f3f121979ce27623598030c9811d07f4a84e67f96717551eff91caf54ddb9a7d3c79f2b6ac2b89b2ebe94d55f8c5803bfeea3d037fb4a7f6d81678571690b710fb549b4e8561820d10ad335139b6065b07c3137dfaaf186ff088ab996cba241e07e39ebac9dc8fe0ca1037fe7cbbdae2322bc29d430cb1122eef2e55fee080c067099079553340259c025084ac9471980a11c252df8258a9f53d0e84d256d007bffa6854a062285619df54dc73159af8c4e1bb04449557c98c5c45f472f101c6872815c8cb8c799ad7ca751699e73d34c75b81c0f9f056c743b5f769c77a24f63823c73ae849d29ca89ef18f5409e82f25576fb671359cdc42179153e1b58aae41bccd541b919eb99472e36eb1377acf7e6b094a408fcbb74e7489016954b8e9a38d43630861108caefe9ad1b38b881bcd590949a04996b78ea05a23b1e37f22ae5289ed54d7449b9966b02b7b696c2f72083e2c4fbda17d89aee470bc8370c274b823043a8fdf49916579b4208e13aabf927eca9bd7aae27a4e48090be479840504caa85b292bc7de0f330b184b0570311a60a9f58087a2d7b5b8bd138a7ee7d20506fdc0553ab5f098d9ced66680c69a4b25a946a06cc4e08ec115a5c00f75b6d168bd71f57717d673b01851fab1c0bc406cf77f06e8772ed6ca7ca5b36045261dedd74497cd250b5dcc7c79b6a9368dfb5ce930cf914cd396dad4f50ebf8243d680ccb21753bc52e1bf1aa9014117f3d3cc9ae9bc9120ec1ced284741f54977e6d6f08bb21dc8496449a427904005c2bbd8a1170aeee7eb0027dcfa1335eb77a2ea09c64ceba0727f6a7dfd162430155154136feb59afbb276b94bc458f4434dd943d7c01588b3f3d99d2c04217105ad6cc311cea1135bbe9b990ba071d75f68d940d4099ddb2c439981ce846b3d3fe2fb3ef44eb781af1fb2d7dd6c1d6b49ec949e1faa9068e0bd72a3f1380e5cc3d855f31f0d9e8cb03c6561effe002382613ef83b0915b537be26d0d6ebe0b80243aac3a1b5ae3eb3bb7eea9b7ad1ed59e6bcf438f629746130d36df66086162e45c89bb4aa0bdb48e376b60d64331fd66a040e79e5238952631b68d8005c0ee55e44e5437f9f69d9a05ff122faec64042d5d239ce085009ee64a3af7f05a79bbccbdc5cdbbedadc3c70a1f282e7c5cbc4292b8f2066f8dbb29b923c179afda892336d9a324d35bb632a1fd7d8e71f72f632c63a0bd90322eee1d7f3');
-INSERT INTO public.rackboot_schema VALUES (2, 0);
-INSERT INTO public.secrets VALUES ('machine', '#1', 'key', '\xb582e5fce5fd23ebaf96402f00c9e92274e013cbf29b6d495e6b5e59a0bff907', '', 1798894478386);
-INSERT INTO public.settings VALUES ('automation', '\x7b22706175736564223a66616c73652c22726561736f6e223a226c6f63616c207573657220726f6f7420726573756d6564206974222c2273696e6365223a313739383839343437383430307d');
-INSERT INTO public.settings VALUES ('installation', '\x3436623435653038313032386636643265356632313962363635393733323533');
+INSERT INTO public.operations VALUES ('dc0b9893cc73e2ce', 1, 1799058886548, NULL, NULL, '{"id":"dc0b9893cc73e2ce","kind":"provision","ordered_by":"local user root","created":1799058886548,"options":{"key":"","owner":"tenant","force":false,"must_drain":false,"wait":{"until":"loader","timeout":{"secs":600,"nanos":0},"without_bmc":false},"grace":null,"power_on":false,"skip_hooks":false,"keep_secrets":false,"batch":{"id":"d630f11e98e7598e","position":0,"parallel":64,"stagger":{"secs":1,"nanos":0}}},"approval":{"candidates":[{"group":"workers","profile":"os","requires":{},"install":true,"disks":{"metadata":{},"labels":{}},"choice":{"selector":null,"outranks_metadata":false,"fault":null,"pinned":null},"disk":"","hashes":{"profile":"0a7f38d97cb8c4fc","templates":"4dd150ee06736931e6ab8b3a6b934ff6","second_stage":"","metadata":"2b0c587bab83b4c2"}}],"profiles":{},"clearance":{"group":"workers"},"hardware":{"macs":["52:54:00:00:00:01"],"declared":"node1"}},"step":"booting","step_since":1799058886570,"tries":1,"try_failed":false,"is_last_try":false,"first_boot":1,"config_served":true,"templates_changed":false,"previous":null,"work":{"disks":[],"covers_all":false,"has_begun":false,"is_writing":false,"progress":"","erased":[],"was_running":false},"outcome":{"ending":"succeeded","at":1799058887544,"reason":"its agent checked in from the disk"}}');
+INSERT INTO public.private_keys VALUES ('authority', '\x09aa14e3c2fb2e7251952f76e9350979b1e35f005f67d2660765baaa5e7735c98017d408843ca850b94dc889f2a5e11341c0ed2a0f97d55e832b2299cdb27ca5a7e55c466493b268e40a2fbdcf4543fea9b8ca8af8e1f68b11f4d6857c7184a9e5dd97a51b55925fe636ae58d29cc22419ec7967472448418be4d1f8adbe161fc7521941107416550af4e4076d25aedc9997f9558c45447d35fc788eb147f789b8d009c3e0e829ae3ff6a92f6f59ba2de58bd156ea4a4408836a99fc83651b5061b07f7e44f6028d9434ed30929f7543b48039be90d30a85da29cf6b8f4ffa16b1d37b1999ef1d71de77499067e50a2769f4320edcd1e66e1599e7cb915ec885814ddb1e8082966c00bdb9431cf263f44f1bf2cb111723e1c2ec4eabe6ec4e6adfa0661128b7fed11063f3d8644c5b3abd3f3d57ce89e540d1af14f213e547d559de31a67c3b1c946cd1476c82c045025c470917cac29277aedde621d2779d45a0b2e5bb8080f0880f06a6de0146d7418faca91475b9539bb4900617e92f26f35858a387c2c408a9c09df61659fd2ef1f0761788061bfa048df3432a799dcf509f052e875f82961307bdcda7c4b1a110ddc68f7ccbe9dab72d359a521d235a3be3a5c00ee3aa46426c65a4ac47289b6e180d0fa3477969e89b835ff5e243240d548da942ea12c479f9cf6bd28fef2dfda1310e767c2f24e27364c05e3e700f9dd98c014f2d21fc14257e9ff2533d11ff84bcd2768a58e56aa61c441d1077a67a59b154a77f1af4c0bf20362fe7954e7e0c08965a63fde55fbcdd93e8931c8e7c24302e62a4f72c925a53ea4bd74ce1808df991028d8f55d9368b2df0ed88b84e1f484c82d738d220a5942f50bc1f88e996497ce745399c67b4d50b7c1982b8d33cb4dbbf74f5fcdf7223e1ee2a27347574d5d6150fa0120c21407c16473caaf05b80b34355b005804c9e05d06d1d1e78768158ec09e05089f53bc3e095af68bb3255ec395bb47f9a1365d622df5dc5aaa47fa03b86c4b04f5333fb213e637b9696291123ddbb1ad40be61650b3b9cf776a163345777304dbf8512edb05788c2d5316e6c2fcb748b4ba5a8e7deeb0944268e17623d22fe0e71718be53cf0d8327816768370e75d1950ee981055ee3a08954ade9065c39c7cea164bb4edffb627a906c50b3cb1fcc4a6d8f825bc931947f669c564196c796d2cc60880d41153d7337610799fb3780da9a67fa1dd330789d9e4a1f1bd575c517ce7cfac5063a2c84e0ea1259ebdc8e15af776168bc3fa287b7fb09cc35ca8ddeb4662c8ff9d3a61d15289cae0f640b5194c414c2ead16262cce2fd3e66706e2ac9776e97ec6ec609cf3592138e6562144ff330a2a8651e31d300e73e0368ea6cb7b8');
+INSERT INTO public.private_keys VALUES ('ticket_key', '\xd6c89b6ddd39a8939d529759b9ff500da37497bebd1697966d4a91f4acc98bc25fa7261eb8674f537b1a239a588c7d4fe0a9328f3d3e3110879dadd8');
+INSERT INTO public.rackboot_schema VALUES (2, 1);
+INSERT INTO public.secrets VALUES ('machine', '#1', 'key', '\xc6163417c1b13dd0d87d8b3c1e8188f7aeb886e6694342c2ea5e0c8afa39c95e', '', 1799058886426);
+INSERT INTO public.settings VALUES ('automation', '\x7b22706175736564223a66616c73652c22726561736f6e223a226c6f63616c207573657220726f6f7420726573756d6564206974222c2273696e6365223a313739393035383838363436337d');
+INSERT INTO public.settings VALUES ('installation', '\x3131306466306435656634316635316339383163613362313965306665623164');
 INSERT INTO public.settings VALUES ('issuer', '\x687474703a2f2f31302e37372e302e313a38303830');
+INSERT INTO public.settings VALUES ('last_written', '\x000001a2e0440efa');
+INSERT INTO public.settings VALUES ('lineage', '\x5f74904ad9774e13681ef9469a98ebc6');
 INSERT INTO public.settings VALUES ('longest_token_lifetime', '\x00000000ee6b2800');
-INSERT INTO public.signing_keys VALUES ('r514QQxG2bCP4SMR2wryzNDkVYLqL_pNJM5E_Tk4vJ0', '\xe3f78d96a69a20a0bb9b0244d8d858e2ae98c8e3e574dcba893a4f933b958f938047e61469fa31be3ef8b48a4510dce7d2888d11f2bf8ba777d92a2c', NULL);
-INSERT INTO public.signing_keys VALUES ('wj2A3cX2A_DDMuqcoO7qfZQnQTp9r2-wO39XOgyK9FQ', '\x8c9f5c1f0bbcd39cca6eda62230c6356c3ed8d8b9deed1c393ab57bfd833a876b8c17694c3c7d734cc45a51811d77335d4e1d8c604a836424f6ee1b8', 1798894478790);
+INSERT INTO public.settings VALUES ('sealed', '\x');
+INSERT INTO public.signing_keys VALUES ('PaoCaXvCUPEpRQCbyTWUtTWO6fewV468n-UL1syuZ-I', '\xb40aadea7a64cee0b655989e8f8f00c35a877a4ea08b699cbee08810ae863ec9f01e98b8b4f287a77d3252322ae52be2783e873cfe2d4afe981580dd', NULL);
+INSERT INTO public.signing_keys VALUES ('pC9DCUvAi13xR8iQ5n2y0Ln1eE70D4q_5Vj8UMd-9gk', '\x3dc8e99baa54fa019d4ae54d2e904799438c6eb1a069f61d4d9c0cc2edcbbac7aed9ec55173955fd6bb69baacd6d93ffd58cf2b00949d61711eaf4d8', 1799058887673);
 SELECT pg_catalog.setval('public.audit_id_seq', 8, true);
 SELECT pg_catalog.setval('public.machines_id_seq', 1, true);
 ALTER TABLE ONLY public.audit
@@ -221,6 +232,8 @@ ALTER TABLE ONLY public.private_keys
     ADD CONSTRAINT private_keys_pkey PRIMARY KEY (name);
 ALTER TABLE ONLY public.rackboot_schema
     ADD CONSTRAINT rackboot_schema_pkey PRIMARY KEY (version);
+ALTER TABLE ONLY public.rollouts
+    ADD CONSTRAINT rollouts_pkey PRIMARY KEY (id);
 ALTER TABLE ONLY public.secrets
     ADD CONSTRAINT secrets_pkey PRIMARY KEY (scope, owner, name);
 ALTER TABLE ONLY public.settings
@@ -228,6 +241,7 @@ ALTER TABLE ONLY public.settings
 ALTER TABLE ONLY public.signing_keys
     ADD CONSTRAINT signing_keys_pkey PRIMARY KEY (id);
 CREATE INDEX catalog_by_revision ON public.catalog USING btree (revision);
+CREATE INDEX driven_rollouts ON public.rollouts USING btree (driven) WHERE (driven = 1);
 CREATE INDEX events_by_machine ON public.events USING btree (machine, id);
 CREATE INDEX hardware_by_value ON public.hardware USING btree (label, value);
 CREATE INDEX live_operations ON public.operations USING btree (deadline) WHERE (deadline IS NOT NULL);
@@ -237,6 +251,7 @@ CREATE INDEX machines_by_uuid ON public.machines USING btree (uuid) WHERE (uuid 
 CREATE INDEX macs_by_machine ON public.macs USING btree (machine);
 CREATE INDEX operations_by_machine ON public.operations USING btree (machine, created);
 CREATE INDEX operations_by_time ON public.operations USING btree (created, id);
+CREATE INDEX rollouts_by_key ON public.rollouts USING btree (key, created);
 CREATE INDEX running_operations ON public.operations USING btree (batch) WHERE (batch IS NOT NULL);
 CREATE INDEX stray_machines ON public.machines USING btree (stray, id) WHERE (stray > 0);
 ALTER TABLE ONLY public.boots
