@@ -10,11 +10,8 @@ use serde_json::Value;
 use tonic::{Code, Response, Status, Streaming, transport::Channel};
 use v1::{MachineResult, MachineStatus, Progress, Proposal, Targets, dry_run_request, progress};
 
+pub(crate) use crate::v1;
 use crate::{ledger::Ledger, session::Session, value::Read};
-
-pub mod v1 {
-    tonic::include_proto!("rackboot.v1");
-}
 
 /// How many of a failed order's last events its error shows.
 const EVENTS_SHOWN: usize = 12;

@@ -35,7 +35,7 @@ pub async fn put(
         return Ok((state, call.generation));
     }
     // Last, so that a create which fails leaves the object to the block that has it.
-    let generation = generations::take(call, &object, "").await?;
+    let generation = generations::take(call, &object, &call.session.client).await?;
     call.ledger().set(Fact::Created, &object, true);
     if let Some(old) = old.filter(|_| has_moved) {
         generations::forget(call, &old, call.generation.unwrap_or(0)).await?;
@@ -57,9 +57,7 @@ pub async fn delete(
         Some(Planned::Create { id }) if id != resource.id(state) => call.warn(format!(
             "{object} was tainted, so no plan could say what its delete would do, and it stays on the server"
         )),
-        Some(Planned::Delete | Planned::Forget | Planned::Create { .. }) => {
-            call.ledger().set(Fact::Forgotten, &object, true);
-        }
+        Some(Planned::Delete | Planned::Forget | Planned::Create { .. }) => {}
         Some(Planned::Stay { .. }) | None => bail!(
             "its plan did not ask the provider what this would do; use OpenTofu, or Terraform 1.3 or later"
         ),

@@ -7,13 +7,18 @@ use std::{
 
 use anyhow::{Result, bail};
 
+use crate::v1::OtherEdit;
+
 /// Each is of an object, a machine's name or id, or an owner.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fact {
     /// This apply has created the object.
     Created,
-    /// This apply has forgotten the object, so that another block may take it over.
-    Forgotten,
+    /// This plan has warned so, in these words.
+    Said,
+    /// The group, or the machine, would be installed with no provision.
+    GroupInstalls,
+    MachineInstalls,
     Released,
     Undeclared,
     Locked,
@@ -32,6 +37,7 @@ struct Entries {
     needed: BTreeSet<String>,
     facts: BTreeSet<(Fact, String)>,
     present_names: BTreeMap<(&'static str, String), String>,
+    regroupings: Vec<OtherEdit>,
 }
 
 #[derive(Default)]
@@ -59,6 +65,16 @@ impl Ledger {
         }
         entries.needed.insert(thing);
         Ok(())
+    }
+
+    /// Notes an edit that may move machines to other groups, and returns those before it.
+    pub fn regroup(&self, edit: OtherEdit) -> Vec<OtherEdit> {
+        let mut entries = self.entries();
+        // One machine's labels have no bearing on another's group.
+        let earlier = entries.regroupings.iter().filter(|it| !(it.is_machine && edit.is_machine));
+        let earlier = earlier.cloned().collect();
+        entries.regroupings.push(edit);
+        earlier
     }
 
     pub fn set(&self, fact: Fact, of: &str, holds: bool) {

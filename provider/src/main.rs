@@ -14,6 +14,7 @@ mod resources;
 mod schema;
 mod session;
 mod turns;
+mod v1;
 mod value;
 
 use std::{env, process::ExitCode};

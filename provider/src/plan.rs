@@ -9,7 +9,6 @@ use serde_json::Value;
 use crate::{
     api::{self, Call},
     generations,
-    ledger::Fact,
     private::Planned,
     resource::{Resource, all_fields},
     schema,
@@ -30,7 +29,8 @@ impl Plan {
 /// Asks the server nothing.
 pub fn outline(resource: &dyn Resource, before: &Value, proposed: Value) -> Plan {
     let state = (!resource.on_replace(before).is_null()).then(|| before.clone());
-    let stay = Planned::Stay { id: resource.id(before), state };
+    let is_edited = proposed != *before && resource.is_edited(before, &proposed);
+    let stay = Planned::Stay { id: resource.id(before), state, is_edited };
     if proposed == *before {
         return Plan::new(proposed, stay);
     }
@@ -56,10 +56,10 @@ pub async fn plan(
     }
     let mut plan = outline(resource, before, proposed.clone());
     match earlier.filter(|_| before.is_null()) {
-        Some(Planned::Stay { id, state }) => {
+        Some(Planned::Stay { id, state, is_edited }) => {
             ensure!(
-                id == plan.after["id"],
-                "{id} cannot be replaced by the apply that may rename or move it; apply that change first"
+                id == plan.after["id"] && !is_edited,
+                "{id} cannot be replaced by the apply that also changes it; apply that change with no -replace and no replace_triggered_by"
             );
             plan.planned = forced_replace(call, resource, state, &mut plan.after).await?;
         }
@@ -107,7 +107,7 @@ async fn create(call: &Call, resource: &dyn Resource, after: &mut Value) -> Resu
 /// Two blocks would race for one object, and the delete could come last.
 fn remove(call: &Call, object: String) -> Result<()> {
     let refusal = format!(
-        "this plan destroys {object} under one address, and keeps or creates it under another, so it could be lost. If you renamed a block or a key, add `moved {{ from = OLD, to = NEW }}`, or take the old address out of the state with `state rm`. If a list shifted under count, use for_each"
+        "this plan destroys {object} under one address, and keeps or creates it under another, so it could be lost. If you renamed a block or a key, add `moved {{ from = OLD, to = NEW }}`, or take the old address out of the state with `state rm`, which also clears a deposed object. If a list shifted under count, use for_each"
     );
     call.ledger().remove(object, refusal)
 }
@@ -158,7 +158,5 @@ async fn forced_replace(
         );
         return resource.plan_recreate(call, after).await.map(|()| Planned::Delete);
     }
-    let object = resource.object(call, after).await?;
-    object.iter().for_each(|object| call.ledger().set(Fact::Forgotten, object, true));
     resource.plan_takeover(call, after).await.map(|()| Planned::Forget)
 }

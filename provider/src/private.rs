@@ -16,7 +16,7 @@ pub struct Private {
 pub enum Planned {
     /// It stays, unless Terraform goes on to replace it. That plan is not given the old object, so
     /// this holds its id, and the whole of one whose replace does something.
-    Stay { id: Value, state: Option<Value> },
+    Stay { id: Value, state: Option<Value>, is_edited: bool },
     /// The plan said what the delete does. No other delete does anything.
     Delete,
     /// The old object is only forgotten.

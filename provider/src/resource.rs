@@ -52,6 +52,11 @@ pub trait Resource: Sync {
         Value::Null
     }
 
+    /// Whether a create could not take over what `before` left, as it must under `create_before_destroy`.
+    fn is_edited(&self, _before: &Value, _after: &Value) -> bool {
+        true
+    }
+
     /// Refuses a `-replace` whose create would fail after its delete.
     async fn plan_recreate(&self, _call: &Call, _after: &Value) -> Result<()> {
         Ok(())
@@ -63,7 +68,12 @@ pub trait Resource: Sync {
     }
 
     /// Comes before a put, and outside its time limit.
-    async fn wait_for_turn(&self, _call: &Call, _after: &Value) -> Result<Option<Turn>> {
+    async fn wait_for_turn(
+        &self,
+        _call: &Call,
+        _before: &Value,
+        _after: &Value,
+    ) -> Result<Option<Turn>> {
         Ok(None)
     }
 

@@ -4,7 +4,7 @@ use std::{env, fs, time::Duration};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::Value;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, OnceCell};
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
 
 use crate::{
@@ -29,6 +29,7 @@ pub struct Session {
     pub ledger: Ledger,
     /// Held by the reinstall that is next.
     pub turn: Mutex<()>,
+    pub has_group_secrets: OnceCell<bool>,
 }
 
 pub fn settings() -> Vec<Field> {
@@ -103,5 +104,6 @@ pub fn open(settings: &Value, warnings: &mut Vec<String>) -> Result<Session> {
         max_unavailable: settings["max_unavailable"].count().max(1) as usize,
         ledger: Ledger::default(),
         turn: Mutex::default(),
+        has_group_secrets: OnceCell::new(),
     })
 }

@@ -65,12 +65,17 @@ async fn down(call: &Call) -> Result<Vec<MachineStatus>> {
 }
 
 /// Returns once a machine may go down, and marks it. The limit runs anew whenever another comes or goes.
-pub async fn take(call: &Call, status: &MachineStatus) -> Result<Option<Turn>> {
+pub async fn take(
+    call: &Call,
+    status: &MachineStatus,
+    was_provisioned: bool,
+) -> Result<Option<Turn>> {
     let (name, ledger, mark) = (status.name(), call.ledger(), prefix(call) + &status.id);
     if generations::get(call, &mark).await?.is_some_and(|mark| is_down(&mark, status)) {
         return Ok(Some(Turn::begin(call, status)));
     }
-    if !status.in_service {
+    // The server cannot tell whether one with no agent and no installed disk is at work.
+    if !status.in_service && !(was_provisioned && status.unprovisioned.is_empty()) {
         return Ok(None);
     }
     let _next = call.session.turn.lock().await;

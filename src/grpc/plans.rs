@@ -6,8 +6,10 @@ use super::{Answer, Api, Caller};
 use crate::{
     boot::Refusal,
     catalog::{Key, Kind, Parsed, parse},
+    inventory::Regrouping,
     model::Group,
     proto::v1::{self, try_edit_request::Edit, *},
+    secrets::Loss,
     state,
     tasks::Blocking,
 };
@@ -29,18 +31,31 @@ fn group(
     }
 }
 
+fn regrouping(OtherEdit { name, is_machine, labels, is_deleted }: OtherEdit) -> Regrouping {
+    match is_machine {
+        true => Regrouping::Labels(name, labels),
+        false => Regrouping::Selector(name, (!is_deleted).then_some(labels)),
+    }
+}
+
 #[tonic::async_trait]
 impl v1::plans_server::Plans for Api {
     async fn try_edit(&self, request: Request<TryEditRequest>) -> Answer<TryEditResponse> {
-        let (Caller(actor), edit) = (Caller::of(&request), request.into_inner().edit);
+        let (Caller(actor), TryEditRequest { edit, others }) =
+            (Caller::of(&request), request.into_inner());
         let edit = edit.ok_or_else(|| Status::invalid_argument("the request holds no edit"))?;
+        let others = Vec::from_iter(others.into_iter().map(regrouping));
         let losses = self.inventory.blocking(move |inventory| match edit {
-            Edit::PutGroup(entry) => inventory.try_group(&entry.name, Some(group(&entry)?)),
-            Edit::DeleteGroup(name) => inventory.try_group(&name, None),
-            Edit::PutMachine(machine) => inventory.try_machine(machine.try_into()?, &actor),
+            Edit::PutGroup(entry) => {
+                inventory.try_group(&entry.name, Some(group(&entry)?), &others)
+            }
+            Edit::DeleteGroup(name) => inventory.try_group(&name, None, &others),
+            Edit::PutMachine(machine) => {
+                inventory.try_machine(machine.try_into()?, &actor, &others)
+            }
         });
-        let losses =
-            losses.await?.into_iter().map(|(machine, names)| LostSecrets { machine, names });
+        let lost = |(machine, names): Loss| LostSecrets { machine, names: Vec::from_iter(names) };
+        let losses = losses.await?.into_iter().map(lost);
         Ok(Response::new(TryEditResponse { losses: losses.collect() }))
     }
 

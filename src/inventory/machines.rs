@@ -9,7 +9,6 @@ use crate::{
     catalog::{self, Key, Kind},
     document::Format,
     model::{MacAddr, Machine, Outcome, Sensitive, Stage},
-    secrets::Loss,
     snapshot::Snapshot,
     status::MachineStatus,
     tasks::Blocking,
@@ -27,19 +26,7 @@ impl Inventory {
         self.write_machine(machine).await
     }
 
-    /// Refuses what a put would, and returns the secrets that the machine would lose. It blocks.
-    pub fn try_machine(&self, machine: Machine, caller: &Actor) -> Result<Vec<Loss>> {
-        self.check_put(&machine, true, caller)?;
-        let mut next = Snapshot::clone(&self.records.snapshot());
-        next.machines.check_bmc(&machine).map_err(Refusal::invalid)?;
-        let Some(old) = next.machines.get(&machine.name).map(MachineRef::of_machine) else {
-            return Ok(Vec::new());
-        };
-        next.machines.insert(machine);
-        self.secrets.losses(&next, Some(&old))
-    }
-
-    fn check_put(&self, machine: &Machine, replace: bool, caller: &Actor) -> Result<()> {
+    pub(super) fn check_put(&self, machine: &Machine, replace: bool, caller: &Actor) -> Result<()> {
         let key = Key::new(Kind::Machine, &machine.name).map_err(Refusal::invalid)?;
         let (snapshot, name) = (self.records.snapshot(), &machine.name);
         if !replace && self.catalog.source(&key).is_ok() {

@@ -9,12 +9,14 @@ mod groups;
 pub mod import;
 mod machines;
 mod merge;
+mod trial;
 mod update;
 
 use std::sync::Arc;
 
 pub use discovery::{Discovery, Found, Search, Standing};
 pub use edits::{Change, Edited};
+pub use trial::Regrouping;
 pub use update::Update;
 
 use crate::{

@@ -1,5 +1,7 @@
 //! Which secrets an edit of the catalog would take from machines.
 
+use std::collections::BTreeSet;
+
 use super::{Secrets, of_group, of_machine};
 use crate::{
     boot::{self, MachineRecord, MachineRef, Result},
@@ -9,7 +11,7 @@ use crate::{
 };
 
 /// A machine's name, and those of the secrets.
-pub type Loss = (String, Vec<String>);
+pub type Loss = (String, BTreeSet<String>);
 
 fn loss(
     tx: &Tx<'_>,
@@ -31,7 +33,8 @@ fn loss(
     }
     let mut kept = of_machine(tx, record, Owner::Machine)?;
     kept.extend(new.map(|new| of_group(tx, &new)).transpose()?.unwrap_or_default());
-    let lost = Vec::from_iter(of_group(tx, &old)?.into_keys().filter(|it| !kept.contains_key(it)));
+    let lost =
+        BTreeSet::from_iter(of_group(tx, &old)?.into_keys().filter(|it| !kept.contains_key(it)));
     Ok((!lost.is_empty()).then(|| (MachineRef::of_record(present, machine).name, lost)))
 }
 

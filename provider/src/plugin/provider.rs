@@ -262,7 +262,7 @@ impl wire::provider_server::Provider for Provider {
                 return Ok((Value::Null, None));
             }
             let after = schema::with_write_only(&fields, after.clone(), &config);
-            let turn = resource.wait_for_turn(call, &after).await?;
+            let turn = resource.wait_for_turn(call, &before, &after).await?;
             let put = in_time(call, time, apply::put(call, resource, &before, &after)).await?;
             if let Some(turn) = turn {
                 turn.finish(call).await;

@@ -22,6 +22,10 @@ use crate::{
 
 pub struct Allocation;
 
+pub fn object(owner: &str) -> String {
+    format!("the allocation of {owner:?}")
+}
+
 async fn find(call: &Call, allocation: &Value) -> Result<Option<MachineStatus>> {
     let request = GetAllocationRequest { owner: allocation["owner"].text() };
     found(call.allocations().get_allocation(request).await)
@@ -98,7 +102,7 @@ impl Resource for Allocation {
     }
 
     async fn object(&self, _: &Call, value: &Value) -> Result<Option<String>> {
-        Ok(value["owner"].as_str().map(|owner| format!("the allocation of {owner:?}")))
+        Ok(value["owner"].as_str().map(object))
     }
 
     /// An owner who has a machine gets it again, and the blocks that follow must plan for that one.
@@ -132,6 +136,10 @@ impl Resource for Allocation {
 
     fn slack(&self) -> Duration {
         QUICK
+    }
+
+    fn is_edited(&self, _: &Value, _: &Value) -> bool {
+        false
     }
 
     fn id(&self, object: &Value) -> Value {

@@ -3,9 +3,16 @@
 use anyhow::Result;
 use serde_json::Value;
 
-use crate::api::{
-    Call,
-    v1::{ListSecretsRequest, LostSecrets, Scope, TryEditRequest, try_edit_request::Edit},
+use crate::{
+    api::{
+        Call, found,
+        v1::{
+            ExplainRequest, ListSecretsRequest, LostSecrets, OtherEdit, Scope, TryEditRequest,
+            try_edit_request::Edit,
+        },
+    },
+    ledger::Fact,
+    value::Labels,
 };
 
 pub const IF_MOVED: &str = "It does so only if another machine takes its place.";
@@ -41,20 +48,47 @@ pub async fn secret_names(call: &Call, scope: Option<Scope>) -> Result<Vec<(Scop
     Ok(all.into_iter().map(|it| (it.scope.unwrap_or_default(), it.name)).collect())
 }
 
+async fn has_group_secrets(call: &Call) -> Result<bool> {
+    let ask = async || {
+        Ok(secret_names(call, None).await?.iter().any(|(scope, _)| !scope.group.is_empty()))
+    };
+    call.session.has_group_secrets.get_or_try_init(ask).await.copied()
+}
+
 /// Has the server refuse an edit as it would refuse the real one, and says who would lose secrets by it.
-pub async fn try_edit(call: &Call, edit: Edit) -> Result<()> {
-    let tried = call.plans().try_edit(TryEditRequest { edit: Some(edit) }).await?;
+/// `regrouping` is as much of it as may move machines to another group.
+pub async fn try_edit(call: &Call, edit: Edit, regrouping: Option<OtherEdit>) -> Result<()> {
+    let (ledger, edit) = (call.ledger(), Some(edit));
+    let is_at_stake = has_group_secrets(call).await?;
+    let others =
+        regrouping.filter(|_| is_at_stake).map(|own| ledger.regroup(own)).unwrap_or_default();
+    let tried = call.plans().try_edit(TryEditRequest { edit, others }).await?;
     for LostSecrets { machine, names } in tried.into_inner().losses {
-        for name in names {
-            call.explain(takes_secret(&name, &machine), "Its group would change.".into());
+        for words in names.iter().map(|name| takes_secret(name, &machine)) {
+            if !ledger.has(Fact::Said, &words) {
+                ledger.set(Fact::Said, &words, true);
+                call.explain(words, "Its group would change.".into());
+            }
         }
     }
     Ok(())
 }
 
+/// Whether the next network boot of a machine, or of one with these labels, would install with no provision.
+pub async fn would_install(call: &Call, machine: &str, labels: Labels) -> Result<bool> {
+    let request = ExplainRequest { machine: machine.into(), labels, from: String::new() };
+    Ok(found(call.catalog().explain(request).await)?.is_some_and(|it| it.action == "install"))
+}
+
+pub fn installs_itself(machine: &str) -> String {
+    format!(
+        "This plan may have {machine} installed automatically at its next network boot, which would wipe its disk"
+    )
+}
+
 /// In place of `try_edit`, where what chooses a group is not known yet.
 pub async fn may_regroup(call: &Call, machines: &str) -> Result<()> {
-    if secret_names(call, None).await?.iter().any(|(scope, _)| !scope.group.is_empty()) {
+    if has_group_secrets(call).await? {
         call.warn(format!(
             "This plan may take a group's secrets from {machines}, since what chooses their group is not known until apply"
         ));

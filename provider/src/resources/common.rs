@@ -5,7 +5,6 @@ use serde_json::Value;
 
 use crate::{
     api::Call,
-    ledger::Fact,
     schema::{Field, Kind, Role},
 };
 
@@ -61,17 +60,10 @@ pub async fn present_name(call: &Call, kind: &'static str, name: &Value) -> Resu
 }
 
 /// Creating takes over what an interrupted apply left, but never overwrites someone else's.
-pub fn refuse_other(
-    call: &Call,
-    kind: &str,
-    (after, expected): (&Value, &Value),
-    found: Option<Value>,
-) -> Result<()> {
-    let name = &after["name"];
-    let object = format!("{kind} {}", name.as_str().unwrap_or_default());
+pub fn refuse_other(name: &Value, found: Option<Value>, expected: &Value) -> Result<()> {
     ensure!(
-        found.is_none_or(|it| it == *expected) || call.ledger().has(Fact::Forgotten, &object),
-        "the server has a different one named {name}; import it, or choose another name. If you renamed its block, add `moved`"
+        found.is_none_or(|it| it == *expected),
+        "the server has a different one named {name}; import it, or choose another name. If you renamed its block, add `moved`. If it is tainted, untaint it"
     );
     Ok(())
 }

@@ -48,7 +48,7 @@ pub fn message(machine: &Value) -> v1::Machine {
         ip6: machine["ip6"].text(),
         network: machine["network"].text(),
         labels: machine["labels"].labels(),
-        metadata: String::new(),
+        metadata: machine["metadata_json"].text(),
         bmc: bmc.is_object().then(|| v1::Bmc {
             address: if address.contains("://") { address } else { format!("ipmi://{address}") },
             username: bmc["username"].text(),
@@ -77,6 +77,7 @@ pub fn attributes(machine: v1::Machine, known: &Value) -> Value {
         agents,
         named_agents,
         hooks,
+        metadata,
         ..
     } = machine;
     let bmc = bmc.map(|it| {
@@ -110,6 +111,12 @@ pub fn attributes(machine: v1::Machine, known: &Value) -> Value {
     let network = if is_same { known["network"].text() } else { network };
     let is_same = ip6.parse::<Ipv6Addr>() == known["ip6"].text().parse();
     let ip6 = if is_same { known["ip6"].text() } else { ip6 };
+    let parsed = |text: &str| serde_json::from_str::<Value>(text).unwrap_or_default().or_null();
+    let is_same = parsed(&metadata) == parsed(&known["metadata_json"].text());
+    let own = with(
+        &own,
+        json!({"metadata_json": if is_same { known["metadata_json"].text() } else { metadata }}),
+    );
     let disk =
         disk.split_terminator(',').map(|pair| pair.split_once('=').unwrap_or(("path", pair)));
     let own = with(&own, json!({"ip6": ip6, "network": network, "disk": Value::from_iter(disk)}));

@@ -11,8 +11,9 @@ use super::{
 use crate::{
     api::{
         Call, found,
-        v1::{PutEntryRequest, RenameGroupRequest, Scope, try_edit_request::Edit},
+        v1::{OtherEdit, PutEntryRequest, RenameGroupRequest, Scope, try_edit_request::Edit},
     },
+    ledger::Fact,
     resource::Resource,
     schema::{self, Field, Kind::*, Role::*, drift},
     value::{Read, sparse, with},
@@ -86,7 +87,7 @@ fn machines_of(group: &Value) -> String {
 async fn check_name(call: &Call, before: &Value, after: &Value) -> Result<()> {
     if before.is_null() {
         let expected = attributes(&document(after)?);
-        return refuse_other(call, "group", (after, &expected), find(call, after).await?);
+        return refuse_other(&after["name"], find(call, after).await?, &expected);
     }
     let is_taken = before["name"] != after["name"] && find(call, after).await?.is_some();
     ensure!(!is_taken, "the server has another group named {}; choose another name", after["name"]);
@@ -135,6 +136,13 @@ impl Resource for Group {
         if is_known || (!before.is_null() && after["name"].is_known()) {
             check_name(call, before, after).await?;
         }
+        let is_wider =
+            ["auto_install", "selector", "profile"].iter().any(|it| before[it] != after[it]);
+        if is_wider && (after["auto_install"].is_true() || after["auto_install"].is_unknown()) {
+            call.ledger().set(Fact::GroupInstalls, &after["name"].text(), true);
+            let machines = format!("each machine of group {} that is not installed", after["name"]);
+            call.warn(announce::installs_itself(&machines));
+        }
         let old = before["name"].as_str();
         if let Some((old, new)) = old.zip(after["name"].as_str()).filter(|(old, new)| old != new) {
             call.ledger().set_present_name("group", new, Some(old.into()));
@@ -147,7 +155,12 @@ impl Resource for Group {
             call.ledger().need(machines_of(after))?;
         }
         let known = if is_known { &*after } else { &json!({"selector": after["selector"]}) };
-        announce::try_edit(call, Edit::PutGroup(entry(name, &document(known)?))).await
+        let (edit, labels) =
+            (Edit::PutGroup(entry(name, &document(known)?)), after["selector"].labels());
+        let is_new = before["selector"].labels() != labels || before.is_null();
+        let regrouping =
+            is_new.then(|| OtherEdit { name: name.into(), labels, ..OtherEdit::default() });
+        announce::try_edit(call, edit, regrouping).await
     }
 
     async fn plan_delete(&self, call: &Call, state: &Value) -> Result<bool> {
@@ -158,8 +171,9 @@ impl Resource for Group {
                 "this plan destroys group {name:?}, and creates another with its selector, so its machines would lose its secrets. If you renamed a block or a key, add `moved {{ from = OLD, to = NEW }}`, and the group is renamed in place. Otherwise destroy it first"
             );
             call.ledger().remove(machines_of(state), refusal)?;
-            announce::try_edit(call, Edit::DeleteGroup(name)).await?;
         }
+        let regrouping = OtherEdit { name: name.clone(), is_deleted: true, ..OtherEdit::default() };
+        announce::try_edit(call, Edit::DeleteGroup(name), Some(regrouping)).await?;
         Ok(true)
     }
 

@@ -88,13 +88,13 @@ pub async fn course(
     let name = status.name();
     let proposal = call.dry_run(Order::Provision(request(call, name, provision))).await?;
     let is_new_owner = call.ledger().has(Fact::Allocated, &provision["owner"].text());
-    if proposal.joins && !is_new_owner {
-        let is_over = status.live_provision().is_none();
-        return Ok(if is_over { Course::Wait } else { Course::Provision(proposal) });
-    }
-    let stands = status.unprovisioned.is_empty() && status.lifecycle != "installing";
+    let is_over = status.live_provision().is_none();
+    let stands = status.unprovisioned.is_empty() && status.lifecycle != "installing" && is_over;
     if stands && !is_new_owner && !is_triggered && is_recorded(call, status, provision).await? {
         return Ok(Course::Leave);
+    }
+    if proposal.joins && !is_new_owner {
+        return Ok(if is_over { Course::Wait } else { Course::Provision(proposal) });
     }
     if status.in_service && !(is_triggered || is_new_owner || provision["reinstall"].is_true()) {
         bail!(
@@ -102,6 +102,16 @@ pub async fn course(
         );
     }
     Ok(Course::Provision(proposal))
+}
+
+/// `is_locked` says that the server refuses it now for its lock.
+pub fn check_lock(call: &Call, name: &str, is_locked: bool) -> Result<()> {
+    let ledger = call.ledger();
+    ensure!(
+        !ledger.has(Fact::Locked, name) && (!is_locked || ledger.has(Fact::Unlocked, name)),
+        "{name} is locked, or will be, so it cannot be provisioned; set locked = false, or run `rackboot machine unlock {name}`"
+    );
+    Ok(())
 }
 
 /// Refuses or announces the provision of a block's machine. Returns whether the apply may order one.
@@ -119,12 +129,8 @@ pub async fn plan(call: &Call, provision: &Value, is_triggered: bool) -> Result<
         },
         _ => None,
     };
-    let (ledger, is_refused) = (call.ledger(), proposal.as_ref().is_some_and(|it| !it.ok));
-    let is_locked = is_refused && status.is_some_and(|it| it.locked);
-    ensure!(
-        !ledger.has(Fact::Locked, name) && (!is_locked || ledger.has(Fact::Unlocked, name)),
-        "{name} is locked, or will be, so it cannot be provisioned; set locked = false, or run `rackboot machine unlock {name}`"
-    );
+    let is_refused = proposal.as_ref().is_some_and(|it| !it.ok);
+    check_lock(call, name, is_refused && status.is_some_and(|it| it.locked))?;
     let detail = proposal.map(|proposal| match proposal {
         Proposal { joins: true, .. } => {
             "That provision is under way, and would be waited for.".into()

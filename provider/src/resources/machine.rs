@@ -4,7 +4,7 @@ use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 
 use super::{
-    announce, catalog,
+    allocation, announce, catalog,
     common::{at_most_one, has_version, name_field, parse_mac, present_name, refuse_other},
     declaration::{attributes, expected, message},
     duties, provision,
@@ -12,7 +12,7 @@ use super::{
 use crate::{
     api::{
         Call, describe, found, is_unreachable, target,
-        v1::{self, MachineStatus, try_edit_request::Edit},
+        v1::{self, MachineStatus, OtherEdit, try_edit_request::Edit},
     },
     generations,
     ledger::Fact,
@@ -41,6 +41,14 @@ fn card(mac: &str) -> String {
     format!("the card {mac}")
 }
 
+/// The same, of one that is declared with no MAC.
+fn bmc(machine: &Value) -> Option<String> {
+    message(machine)
+        .bmc
+        .filter(|_| machine["bmc"]["address"].is_string())
+        .map(|it| format!("the BMC {}", it.address))
+}
+
 /// Whether a block's new MACs share none with the old, which makes it other hardware.
 fn is_swapped(old: &[String], new: &[String]) -> bool {
     !old.is_empty() && !new.is_empty() && !old.iter().any(|mac| new.contains(mac))
@@ -52,7 +60,7 @@ async fn overwritten(call: &Call, before: &Value, after: &Value) -> Result<Optio
     if before.is_null() {
         let found =
             named.as_ref().and_then(|it| it.machine.clone()).map(|it| attributes(it, after));
-        refuse_other(call, "machine", (after, &expected(after)), found)?;
+        refuse_other(&after["name"], found, &expected(after))?;
     } else if before["name"] != after["name"] {
         ensure!(
             named.is_none(),
@@ -115,13 +123,20 @@ async fn check_agent(call: &Call, name: &str) -> Result<()> {
     let refusal = format!(
         "{name} has an enrolled agent, and nothing in this plan releases it. If you renamed its block, add `moved`. To leave it running with no key and no secrets, set forget = true and apply that first. To stop it, and take those away, run `rackboot machine release {name}`"
     );
-    // Its provision's destroy may be planned later, and old state has no generation to show it by.
-    if call.generation.is_some()
-        && generations::get(call, &provision::object(name)).await?.is_none()
-    {
-        bail!(refusal);
-    }
-    call.ledger().remove(provision::key_of(name), refusal)
+    count_on_destroy(call, (&provision::object(name), provision::key_of(name)), refusal).await
+}
+
+/// Refuses unless this client has a block for `object`, whose destroy may be planned later. The ledger
+/// refuses if that block turns out to need `thing`. Old state has no generations to tell by.
+async fn count_on_destroy(
+    call: &Call,
+    (object, thing): (&str, String),
+    refusal: String,
+) -> Result<()> {
+    let is_ours =
+        generations::get(call, object).await?.is_some_and(|it| it.note == call.session.client);
+    ensure!(is_ours || call.generation.is_none(), refusal);
+    call.ledger().remove(thing, refusal)
 }
 
 #[tonic::async_trait]
@@ -149,6 +164,11 @@ impl Resource for Machine {
             Optional.field("ip6", Text, "The same for IPv6."),
             Optional.field("network", Text, "Its installed system's network, from jsonencode."),
             catalog::disk_field(),
+            Optional.field(
+                "metadata_json",
+                Text,
+                "Variables for templates, from jsonencode. Each outranks its group's.",
+            ),
             Optional.field("labels", Map, "For groups and allocations to select by."),
             Optional.field(
                 "trust",
@@ -225,7 +245,23 @@ impl Resource for Machine {
         }
         let mut machine = declaration(after, old.as_ref());
         old.iter().for_each(|old| machine.name = old.name().into());
-        match announce::try_edit(call, Edit::PutMachine(machine)).await {
+        let is_relabelled = before["labels"] != after["labels"];
+        if is_relabelled || before["macs"] != after["macs"] {
+            let mut labels = machine.labels.clone();
+            labels.extend(machine.macs.first().map(|mac| ("mac".into(), mac.clone())));
+            if announce::would_install(call, "", labels).await.unwrap_or(false) {
+                ledger.set(Fact::MachineInstalls, &name, true);
+                call.warn(announce::installs_itself(&name));
+            }
+        }
+        let regrouping =
+            old.filter(|old| is_relabelled && old.agent.is_some()).map(|_| OtherEdit {
+                name: machine.name.clone(),
+                is_machine: true,
+                labels: machine.labels.clone(),
+                is_deleted: false,
+            });
+        match announce::try_edit(call, Edit::PutMachine(machine), regrouping).await {
             // Its address or its BMC may be that of one which goes first.
             Err(error) if ledger.any(Fact::Undeclared).is_some() && !is_unreachable(&error) => {
                 call.warn(format!(
@@ -242,23 +278,34 @@ impl Resource for Machine {
         let Some(status) = find(call, state).await? else { return Ok(false) };
         let (ledger, name, forgets) = (call.ledger(), status.name(), state["forget"].is_true());
         let is_released = ledger.has(Fact::Released, name);
-        ensure!(
-            status.allocation.is_none() || is_released,
-            "{name} is allocated to {:?}; destroy that allocation first",
-            status.owner()
-        );
+        if status.allocation.is_some() && !is_released {
+            let refusal = format!(
+                "{name} is allocated to {:?}; destroy that allocation first",
+                status.owner()
+            );
+            let allocation = allocation::object(status.owner());
+            count_on_destroy(call, (&allocation, allocation.clone()), refusal).await?;
+        }
         ensure!(
             !(forgets && status.locked),
             "{name} is locked, and to forget it would lift the lock; set locked = false and apply that first"
         );
-        for mac in declared_macs(&status) {
+        let cards = declared_macs(&status).into_iter().map(|mac| card(&mac));
+        for part in cards.chain(bmc(state)) {
             let refusal = format!(
-                "this plan destroys machine {name}, and gives its MAC {mac} to another block, so it would lose its key and its secrets. If you renamed a block or a key, add `moved {{ from = OLD, to = NEW }}`, and the machine is renamed in place. If a list shifted under count, use for_each"
+                "this plan destroys machine {name}, and gives {part} to another block, so it would lose its key and its secrets. If you renamed a block or a key, add `moved {{ from = OLD, to = NEW }}`, and the machine is renamed in place. If a list shifted under count, use for_each"
             );
-            ledger.remove(card(&mac), refusal)?;
+            ledger.remove(part, refusal)?;
+        }
+        if forgets && status.lifecycle == "installed" {
+            call.warn(format!("This plan forgets that {name} is installed, so a group with auto_install that selects it would wipe its disk"));
         }
         if !is_released {
-            if status.agent.is_some() && status.in_service && !forgets {
+            if status.agent.is_some()
+                && status.in_service
+                && !forgets
+                && status.allocation.is_none()
+            {
                 check_agent(call, name).await?;
             }
             call.warn(announce::revokes(name));
@@ -268,7 +315,9 @@ impl Resource for Machine {
     }
 
     async fn plan_stay(&self, call: &Call, value: &Value) -> Result<()> {
-        macs(value).iter().try_for_each(|mac| call.ledger().need(card(mac)))
+        let cards = macs(value).into_iter().map(|mac| card(&mac));
+        let mut parts = cards.chain(bmc(value).filter(|_| value["macs"].is_null()));
+        parts.try_for_each(|part| call.ledger().need(part))
     }
 
     fn import(&self, id: &str) -> Result<Value> {

@@ -16,9 +16,10 @@ use crate::{
         Call, success, target,
         v1::{PowerRequest, dry_run_request::Order},
     },
+    ledger::Fact,
     resource::{Resource, SLOW},
     schema::{Field, Kind::*, Role::*},
-    value::{Read, unknown, with},
+    value::{Labels, Read, unknown, with},
 };
 
 pub struct Power;
@@ -77,6 +78,18 @@ async fn has_moved(call: &Call, before: &Value, after: &Value) -> Result<bool> {
     Ok(!before.is_null() && old.await? != new.await?)
 }
 
+async fn may_install_itself(call: &Call, name: &str) -> Result<bool> {
+    let (ledger, status) = (call.ledger(), call.planned_machine(name).await?);
+    let Some(status) = status else {
+        return Ok(
+            ledger.has(Fact::MachineInstalls, name) || ledger.any(Fact::GroupInstalls).is_some()
+        );
+    };
+    Ok((!status.in_service && ledger.any(Fact::GroupInstalls).is_some())
+        || (status.operation.is_none()
+            && announce::would_install(call, status.name(), Labels::new()).await?))
+}
+
 #[tonic::async_trait]
 impl Resource for Power {
     fn fields(&self) -> Vec<Field> {
@@ -109,6 +122,13 @@ impl Resource for Power {
         let moved = has_moved(call, before, after).await?;
         if before["state"] != "off" || before["owner"] != after["owner"] || moved {
             self.blind_warning(after).into_iter().for_each(|warning| call.warn(warning));
+        }
+        if let Some(name) = after["machine"].as_str()
+            && after["state"] != "off"
+            && (before["state"] != "on" || moved)
+            && may_install_itself(call, name).await?
+        {
+            call.warn(announce::installs_itself(name));
         }
         if moved && after["machine"].is_unknown() && before["on_destroy"] != "keep" {
             call.explain(announce::stops(&before["machine"].text()), announce::IF_MOVED.into());
@@ -156,6 +176,10 @@ impl Resource for Power {
     /// For one more look at the agent, so that the error can say what is missing.
     fn slack(&self) -> Duration {
         Duration::from_secs(10)
+    }
+
+    fn is_edited(&self, _: &Value, _: &Value) -> bool {
+        false
     }
 
     fn id(&self, object: &Value) -> Value {

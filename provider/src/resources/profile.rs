@@ -200,7 +200,7 @@ async fn check(call: &Call, before: &Value, after: &Value) -> Result<Vec<String>
     let (name, (document, templates)) = (after["name"].text(), files(after));
     if before.is_null() {
         let expected = attributes(&document, &templates);
-        refuse_other(call, "profile", (after, &expected), find(call, &name).await?)?;
+        refuse_other(&after["name"], find(call, &name).await?, &expected)?;
     }
     let contents = entry(&name, &document).contents;
     let trial = TryProfileRequest { name, contents, yaml: false, templates };

@@ -235,6 +235,10 @@ impl Resource for Provision {
         }
     }
 
+    fn is_edited(&self, before: &Value, after: &Value) -> bool {
+        is_triggered(before, after)
+    }
+
     async fn plan_recreate(&self, call: &Call, after: &Value) -> Result<()> {
         let request = install::request(call, &after["machine"].text(), after);
         let request = ProvisionRequest { key: String::new(), ..request };
@@ -253,11 +257,17 @@ impl Resource for Provision {
         Ok(())
     }
 
-    async fn wait_for_turn(&self, call: &Call, after: &Value) -> Result<Option<Turn>> {
+    async fn wait_for_turn(
+        &self,
+        call: &Call,
+        before: &Value,
+        after: &Value,
+    ) -> Result<Option<Turn>> {
         if !after["provisioned"].is_unknown() {
             return Ok(None);
         }
-        turns::take(call, &call.existing_machine(&after["machine"].text()).await?).await
+        let status = call.existing_machine(&after["machine"].text()).await?;
+        turns::take(call, &status, !before.is_null()).await
     }
 
     fn patience(&self) -> Duration {

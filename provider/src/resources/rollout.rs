@@ -7,7 +7,12 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 
-use super::{announce, common::owner_field, install::hash, release};
+use super::{
+    announce,
+    common::owner_field,
+    install::{check_lock, hash},
+    release,
+};
 use crate::{
     api::{
         Call,
@@ -36,37 +41,82 @@ fn prefix(state: &Value) -> String {
     format!("terraform-{}-", state["series"].text())
 }
 
-/// An apply that is run again has the same key, and takes up the same rollout.
-fn request(before: &Value, after: &Value) -> StartRolloutRequest {
-    let change = json!([before["rollout"], after["triggers"].labels(), after["machines"]]);
+/// How the key of each try at one change of triggers starts.
+fn change(before: &Value, after: &Value) -> String {
+    prefix(before) + &hash(&json!([before["rollout"], after["triggers"].labels()]))[..16]
+}
+
+fn request(after: &Value, names: Vec<String>) -> StartRolloutRequest {
     StartRolloutRequest {
-        targets: Some(Targets { names: after["machines"].texts(), ..Targets::default() }),
+        targets: Some(Targets { names, ..Targets::default() }),
         only_changed: after["only_changed"].is_true(),
         max_unavailable: after["max_unavailable"].count(),
         max_failures: after["max_failures"].count(),
         until: after["until"].text(),
         timeout_seconds: after["machine_timeout_seconds"].count(),
-        key: prefix(before) + &hash(&change)[..16],
         owner: after["owner"].text(),
         force: after["force"].is_true(),
         ..StartRolloutRequest::default()
     }
 }
 
+fn is_live(rollout: &v1::Rollout) -> bool {
+    ["running", "paused"].contains(&&*rollout.state)
+}
+
 fn reference(rollout: &v1::Rollout) -> RolloutRef {
     RolloutRef { id: rollout.id.clone(), key: String::new() }
 }
 
-/// The block's rollouts that are running or paused.
-async fn live(call: &Call, state: &Value) -> Result<Vec<v1::Rollout>> {
-    let all =
-        call.rollouts().list_rollouts(ListRolloutsRequest { live: true, limit: u32::MAX }).await?;
+/// The block's rollouts, oldest first.
+async fn list(call: &Call, state: &Value, live: bool) -> Result<Vec<v1::Rollout>> {
+    let all = call.rollouts().list_rollouts(ListRolloutsRequest { live, limit: u32::MAX }).await?;
     Ok(all
         .into_inner()
         .rollouts
         .into_iter()
         .filter(|it| it.key.starts_with(&prefix(state)))
         .collect())
+}
+
+/// Takes up the last try at this change. If that has ended, or had other settings, it starts one for the
+/// machines that no try has finished. `None` means that none is left.
+async fn start(call: &Call, before: &Value, after: &Value) -> Result<Option<v1::Rollout>> {
+    let mut names = Vec::new();
+    // The server would take a pattern, or no name at all, for machines that the plan did not name.
+    for name in after["machines"].texts() {
+        names.push(call.existing_machine(&name).await?.name().to_owned());
+    }
+    let (change, all) = (change(before, after), list(call, before, false).await?);
+    let settings = hash(&format!("{:?}", request(after, names.clone())).into());
+    let key = |number: usize| format!("{change}-{number}-{}", &settings[..8]);
+    let tries = Vec::from_iter(all.iter().filter(|it| it.key.starts_with(&change)));
+    if let Some(last) = tries.last().filter(|it| is_live(it) && it.key == key(tries.len())) {
+        if last.state == "paused" {
+            let request = ResumeRolloutRequest { rollout: Some(reference(last)), retry: true };
+            call.rollouts().resume_rollout(request).await?;
+        }
+        return Ok(Some((*last).clone()));
+    }
+    for earlier in all.iter().filter(|it| is_live(it)) {
+        call.rollouts().abort_rollout(reference(earlier)).await?;
+    }
+    for earlier in &tries {
+        for member in call.rollouts().get_rollout(reference(earlier)).await?.into_inner().machines {
+            let name = member.machine;
+            ensure!(
+                member.state != "running",
+                "{name} is still being reinstalled by rollout {}; apply again when it is done",
+                earlier.id
+            );
+            names.retain(|it| *it != name || member.state != "done");
+        }
+    }
+    if names.is_empty() {
+        return Ok(None);
+    }
+    let request = StartRolloutRequest { key: key(tries.len() + 1), ..request(after, names) };
+    Ok(call.rollouts().start_rollout(request).await?.into_inner().rollout)
 }
 
 #[tonic::async_trait]
@@ -108,13 +158,13 @@ impl Resource for Rollout {
             after["machines"].is_known(),
             "its machines are not known until apply, so the plan cannot say which disks it would wipe; first apply what they depend on, with -target"
         );
-        let mut proposed = Vec::new();
-        if schema::is_known(&self.fields(), after) {
+        let (names, mut proposed) = (after["machines"].texts(), Vec::new());
+        if schema::is_known(&self.fields(), after) && !names.is_empty() {
             // The same apply may change the others' profile, and may declare more of them.
             let request = StartRolloutRequest {
                 dry_run: true,
                 only_changed: false,
-                ..request(before, after)
+                ..request(after, names.clone())
             };
             match call.rollouts().start_rollout(request).await {
                 Ok(reply) => proposed = reply.into_inner().rollout.unwrap_or_default().machines,
@@ -124,14 +174,15 @@ impl Resource for Rollout {
                 )),
             }
         }
-        for machine in proposed.iter().filter(|it| it.state != "done") {
-            call.explain(
-                announce::may_wipe(&machine.machine),
-                format!("As things are now: {}.", machine.detail),
-            );
-        }
-        if proposed.is_empty() {
-            after["machines"].texts().iter().for_each(|name| call.warn(announce::may_wipe(name)));
+        for name in &names {
+            let member = proposed.iter().find(|it| it.machine == *name);
+            let is_locked = member.is_some_and(|it| it.state == "refused")
+                && call.existing_machine(name).await?.locked;
+            if !after["only_changed"].is_true() {
+                check_lock(call, name, is_locked)?;
+            }
+            let detail = member.map(|it| format!("As things are now: {}.", it.detail));
+            call.explain(announce::may_wipe(name), detail.unwrap_or_default());
         }
         after["rollout"] = unknown();
         Ok(())
@@ -139,6 +190,10 @@ impl Resource for Rollout {
 
     async fn plan_delete(&self, _: &Call, _: &Value) -> Result<bool> {
         Ok(false)
+    }
+
+    fn is_edited(&self, _: &Value, _: &Value) -> bool {
+        false
     }
 
     fn id(&self, _: &Value) -> Value {
@@ -158,7 +213,7 @@ impl Resource for Rollout {
     }
 
     async fn read(&self, call: &Call, state: &Value) -> Result<Option<Value>> {
-        for v1::Rollout { id, state, .. } in live(call, state).await? {
+        for v1::Rollout { id, state, .. } in list(call, state, true).await? {
             call.warn(format!(
                 "The rollout {id}, which an earlier apply started, is {state} and may still reinstall machines; to end it, run `rackboot rollout abort {id}`"
             ));
@@ -174,27 +229,21 @@ impl Resource for Rollout {
         if !is_triggered(before, after) {
             return Ok(json!({"rollout": before["rollout"]}));
         }
-        let request = request(before, after);
-        for earlier in live(call, before).await?.iter().filter(|it| it.key != request.key) {
-            call.rollouts().abort_rollout(reference(earlier)).await?;
-        }
-        let started = call.rollouts().start_rollout(request).await?.into_inner();
-        let mut rollout = started.rollout.unwrap_or_default();
-        if started.existed && rollout.state == "paused" {
-            let request = ResumeRolloutRequest { rollout: Some(reference(&rollout)), retry: true };
-            call.rollouts().resume_rollout(request).await?;
-        }
+        let Some(mut rollout) = start(call, before, after).await? else {
+            // Another value than before, so that the next change is not taken for this one.
+            return Ok(
+                json!({"rollout": format!("none-{}", &hash(&change(before, after).into())[..12])}),
+            );
+        };
         let mut changes = call.rollouts().watch_rollout(reference(&rollout)).await?.into_inner();
         while let Some(changed) = changes.message().await? {
             rollout = changed;
         }
         let v1::Rollout { id, state, reason, .. } = &rollout;
-        let next = if state == "paused" {
-            "Apply again to resume it"
-        } else {
-            "To start another, change the triggers"
-        };
-        ensure!(state == "succeeded", "the state of rollout {id} is {state}: {reason}. {next}");
+        ensure!(
+            state == "succeeded",
+            "the state of rollout {id} is {state}: {reason}. Apply again to go on with the machines that are not done"
+        );
         Ok(json!({"rollout": id}))
     }
 

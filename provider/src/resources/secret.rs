@@ -103,6 +103,13 @@ impl Resource for Secret {
         if !before.is_null() && holder(call, before).await? != holder(call, after).await? {
             self.plan_delete(call, before).await?;
         }
+        let is_known = ["name", "machine", "group", "owner"].iter().all(|it| after[it].is_known());
+        if before.is_null() && is_known && find(call, after).await?.is_some() {
+            let object = self.object(call, after).await?.unwrap_or_default();
+            call.warn(format!(
+                "The server has {object} already, and this plan stores its own value there"
+            ));
+        }
         Ok(())
     }
 
@@ -112,6 +119,10 @@ impl Resource for Secret {
             call.warn(announce::takes_secret(&state["name"].text(), &holder));
         }
         Ok(is_there)
+    }
+
+    fn is_edited(&self, _: &Value, _: &Value) -> bool {
+        false
     }
 
     fn id(&self, object: &Value) -> Value {

@@ -75,6 +75,7 @@ resource "rackboot_machine" "one" {
   macs   = ["52:54:00:00:00:01"]
   labels = rackboot_group.api.selector
   locked = false
+  metadata_json = jsonencode({ id = 7 })
 }
 "#;
 
@@ -173,13 +174,16 @@ resource "rackboot_rollout" "all" {
         cluster.metals[0].host().disk.as_ref().unwrap().write("busy", "");
         cluster.tofu.edit("\"installer\"", "\"another installer\"");
         let paused = cluster.run_as_written(&Run::default());
-        assert_has(&paused.apply, &["is paused", "Apply again to resume it"]);
+        assert_has(&paused.apply, &["is paused", "Apply again to go on"]);
         assert!(
             paused.harms.contains(&(1, Harm::Wiped)) && paused.harms.iter().all(|it| it.0 == 1)
         );
         assert_has(&cluster.tofu.run("plan").ok(), &["rackboot rollout abort"]);
 
-        fs::remove_file(cluster.metals[0].host().disk.as_ref().unwrap().path("busy")).unwrap();
+        let again = cluster.run_as_written(&Run::default());
+        assert!(again.end == End::Failed && again.harms.is_empty(), "{again:#?}");
+        let rollout = rollout.replace("only_changed = true", "force = true");
+        cluster.tofu.write("rollout.tf", &rollout);
         let resumed = cluster.run_as_written(&Run::default());
         assert!(
             resumed.end == End::Applied && resumed.harms.iter().all(|it| it.0 == 0),
@@ -188,7 +192,36 @@ resource "rackboot_rollout" "all" {
         cluster.tofu.assert_settled();
         cluster.tofu.lose_state();
         assert!(cluster.run_as_written(&Run::default()).harms.is_empty());
+
+        let none = rollout.replace("[\"node2\", \"node1\"]", "[]").replace("force", "only_changed");
+        cluster.tofu.write("rollout.tf", &none);
+        assert_eq!(cluster.apply("").end, End::Applied);
         assert!(cluster.metals.iter().all(|it| it.host().installs == 2));
+    }
+
+    #[test]
+    fn whatever_would_have_a_machine_installed_with_no_provision_is_warned_of() {
+        let server = serve();
+        let Some(tofu) = Tofu::new(&server) else { return };
+        let warning = "installed automatically at its next network boot";
+        tofu.write("main.tf", CATALOG);
+        tofu.edit("selector = ", "auto_install = true\nselector = ");
+        assert_has(&tofu.apply([2, 0, 0]), &[warning]);
+        let machine = "resource \"rackboot_machine\" \"one\" {\nname = \"node1\"\nmacs = [\"52:54:00:00:00:01\"]\nlabels = { pool = \"a\" }\n}";
+        tofu.write("machine.tf", machine);
+        assert_has(&tofu.apply([1, 0, 0]), &[&format!("node1 {warning}")]);
+        tofu.write(
+            "power.tf",
+            "resource \"rackboot_power\" \"one\" {\nmachine = \"node1\"\nstate = \"on\"\n}",
+        );
+        assert_has(&tofu.run("plan").ok(), &[&format!("node1 {warning}")]);
+
+        tofu.write("power.tf", "");
+        let allocation = "resource \"rackboot_allocation\" \"ann\" {\nowner = \"ann\"\nselector = rackboot_machine.one.labels\n}";
+        tofu.write("machine.tf", &format!("{machine}\n{allocation}"));
+        tofu.apply([1, 0, 0]);
+        tofu.write("machine.tf", "");
+        tofu.apply([0, 0, 2]);
     }
 
     #[test]

@@ -57,6 +57,14 @@ mod full {
         cluster.tofu.lose_state();
         assert_has(&cluster.apply("").harmless().apply, &["not provisioned again"]);
 
+        // One that is off is not started to be waited for.
+        cluster.site.nodes[0].power = "off";
+        cluster.apply("").did(&[Harm::Stopped]);
+        cluster.tofu.lose_state();
+        cluster.apply("").did(&[]);
+        cluster.site.nodes[0].power = "on";
+        cluster.apply("").harmless();
+
         forget(&cluster, PROVISION);
         cluster.site.nodes[0].generation = 3;
         cluster.tofu.write("main.tf", &cluster.site.text());
@@ -115,6 +123,30 @@ mod full {
     }
 
     #[test]
+    fn a_machine_with_no_mac_is_known_by_its_bmc_when_its_block_is_renamed() {
+        let Some(cluster) = Cluster::declared(1) else { return };
+        let block = |name: &str| {
+            let bmc = format!(
+                "address = {:?}\nusername = \"admin\"\npassword = \"password\"",
+                cluster.metals[0].bmc()
+            );
+            format!(
+                "resource \"rackboot_machine\" {name:?} {{\nname = {name:?}\nbmc {{\n{bmc}\n}}\n}}\n"
+            )
+        };
+        cluster.tofu.write("main.tf", &block("old"));
+        cluster.tofu.apply([1, 0, 0]);
+        cluster.tofu.write("main.tf", &block("new"));
+        cluster.tofu.fails("plan", &["gives the BMC", "moved"]);
+        cluster.tofu.write(
+            "moved.tf",
+            "moved {\nfrom = rackboot_machine.old\nto = rackboot_machine.new\n}",
+        );
+        cluster.tofu.apply([0, 1, 0]);
+        cli(&cluster.server, "power status new");
+    }
+
+    #[test]
     fn renames_keep_a_machines_secrets_tokens_and_hooks() {
         let Some(mut cluster) = Cluster::installed(1) else { return };
         let site = &mut cluster.site;
@@ -126,6 +158,12 @@ mod full {
         assert_has(&cli(&cluster.server, "machine provision web1 --dry-run"), &["drain hooks"]);
 
         cluster.tofu.edit("labels   = rackboot_group.pool.selector", "labels = { pool = \"b\" }");
+        cluster.run_as_written(&Run::default()).did(&[Harm::LostSecret("join".into())]);
+        cluster.apply("").harmless();
+        // Neither edit alone would move it.
+        let gpu = "resource \"rackboot_group\" \"gpu\" {\nname = \"gpu\"\nprofile = \"new\"\nselector = { pool = \"a\", gpu = 1 }\n}";
+        cluster.tofu.write("main.tf", &(cluster.site.text() + gpu));
+        cluster.tofu.edit("= rackboot_group.pool.selector", "= { pool = \"a\", gpu = 1 }");
         cluster.run_as_written(&Run::default()).did(&[Harm::LostSecret("join".into())]);
         cluster.apply("").harmless();
         cluster.tofu.edit("labels   = rackboot_group.pool.selector", "labels = { pool = \"a\" }");
@@ -154,6 +192,9 @@ mod full {
         cluster.apply(&catalog).harmless();
         cluster.apply(&replace(&[PROVISION, POWER])).harmless();
         cluster.tofu.assert_settled();
+        cluster.site.nodes[0].generation = 2;
+        cluster.apply(&replace(&[PROVISION])).refused(&["with no -replace"]);
+        cluster.site.nodes[0].generation = 1;
         cluster.apply("-destroy").did(&[Harm::Stopped, Harm::Revoked]);
         assert_eq!(leftovers(&cluster.server), [""; 0]);
     }
