@@ -170,7 +170,13 @@ mod full {
             assert!(may_fail || outcome.end != End::Failed, "{outcome:#?}");
             match outcome.end {
                 End::Refused if !matches!(habit, ImportTriggered) => cluster.site = old,
-                End::Applied => is_settled = !matches!(habit, Destroy),
+                End::Applied => {
+                    // A provision starts a machine that is meant to be off, until the next apply.
+                    let mut nodes = cluster.site.nodes.iter().zip(&cluster.metals);
+                    let is_due_to_stop =
+                        nodes.any(|(node, metal)| node.power == "off" && metal.is_on());
+                    is_settled = !matches!(habit, Destroy) && !is_due_to_stop;
+                }
                 _ => is_settled &= is_harmless && !matches!(habit, ImportTriggered),
             }
             let harms = outcome.harms.iter().map(|(_, harm)| match harm {
