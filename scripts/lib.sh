@@ -66,6 +66,17 @@ install_conda() {
     echo "$*" >"$prefix/installed"
 }
 
+# install_node PACKAGE...: installs JavaScript's linters outside the tree.
+install_node() {
+    local prefix=$cache/node
+    (($#)) || return 0
+    [[ $(cat "$prefix/installed" 2>/dev/null) != "$*" ]] || return 0
+    type -P npm >/dev/null || die "npm is missing; install Node.js 20 or later."
+    say "Installing $* in $prefix"
+    npm install --silent --no-audit --no-fund --ignore-scripts --prefix "$prefix" "$@"
+    echo "$*" >"$prefix/installed"
+}
+
 # The test runner: conda-forge's build if that can be had, or else one built here.
 require_nextest() {
     local prefix=$cache/nextest installer

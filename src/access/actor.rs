@@ -30,9 +30,9 @@ impl Actor {
         Self { holder, place: "".into(), role: Role::ReadOnly, certificate: None }
     }
 
-    /// Whether it called with a certificate, and so may have no right to the server's files.
+    /// Whether it called with a certificate or from the page, and so may have no right to the server's files.
     pub fn is_remote(&self) -> bool {
-        self.certificate.is_some()
+        self.certificate.is_some() || !self.place.is_empty()
     }
 
     pub fn certificate_key(&self) -> Option<&str> {

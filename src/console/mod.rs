@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 pub use screens::console_lines;
 use stream::OpenConsoles;
-pub use stream::{ConsoleKeys, ConsoleOutput, Relayed};
+pub use stream::{ConsoleKeys, ConsoleOutput, Relayed, Viewer};
 
 use crate::{
     identity::Identity, power::Power, records::Records, replicas::Replicas, status::Status,

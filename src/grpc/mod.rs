@@ -10,6 +10,7 @@ mod fleet;
 mod gate;
 mod identity;
 mod ipmi_relay;
+mod json;
 mod leases;
 mod machines;
 mod matchbox;
@@ -26,6 +27,7 @@ use std::sync::Arc;
 
 pub use agent::serve_agents;
 pub use caller::Caller;
+pub use json::JsonApi;
 pub use server::{serve_control, serve_in_process, serve_tls};
 use tonic::{Code, Response, Status, service::Routes};
 

@@ -3,7 +3,7 @@
 use prost::Message;
 use prost_types::{FileDescriptorProto, FileDescriptorSet};
 
-use super::rules::{Rule, rule};
+use super::rules::least_role;
 use crate::reference::{assert_current, cell};
 
 const PREAMBLE: &str = "# gRPC
@@ -20,11 +20,7 @@ fn comment(file: &FileDescriptorProto, path: &[i32]) -> String {
 }
 
 fn role(service: &str, method: &str) -> &'static str {
-    match rule(service, method) {
-        Some(Rule::Reads(role)) => role.name(),
-        Some(Rule::Changes(change)) => change(&[]).unwrap().role.name(),
-        None => "an agent",
-    }
+    least_role(service, method).map_or("an agent", |role| role.name())
 }
 
 #[test]

@@ -149,6 +149,14 @@ pub fn rule(service: &str, method: &str) -> Option<Rule> {
     })
 }
 
+/// That of a request with nothing in it.
+pub fn least_role(service: &str, method: &str) -> Option<Role> {
+    match rule(service, method)? {
+        Rule::Reads(role) => Some(role),
+        Rule::Changes(change) => change(&[]).map(|change| change.role),
+    }
+}
+
 fn power(bytes: &[u8]) -> Option<Change> {
     let v1::PowerRequest { action, boot_device, targets: machines, force, .. } = read(bytes);
     let words = flagged(

@@ -3,7 +3,7 @@
 use std::mem;
 
 use avt::{
-    Observer, Parser, Terminal,
+    Color, Observer, Parser, Pen, Terminal,
     ansi::{DecMode, DecModes, EdScope, Function},
     observer::Transcript,
 };
@@ -11,6 +11,31 @@ use avt::{
 /// What a program assumes of a serial line, which cannot tell it.
 const COLUMNS: u16 = 80;
 const ROWS: usize = 24;
+
+/// Neighbouring characters that look alike.
+#[derive(Debug, PartialEq, serde::Serialize)]
+pub struct Run {
+    text: String,
+    /// Words such as "ink1 paper4 bold". A colour is one of the eight that a serial terminal has.
+    style: String,
+}
+
+fn style(pen: &Pen, is_cursor: bool) -> String {
+    let colour = |name, colour| match colour {
+        Some(Color::Indexed(index @ ..16)) => Some(format!("{name}{}", index % 8)),
+        _ => None,
+    };
+    let flags = [
+        (pen.is_bold(), "bold"),
+        (pen.is_underline(), "underline"),
+        (pen.is_inverse(), "inverse"),
+        (is_cursor, "cursor"),
+    ];
+    let flags = flags.into_iter().filter(|flag| flag.0).map(|flag| flag.1.to_owned());
+    let colours =
+        colour("ink", pen.foreground()).into_iter().chain(colour("paper", pen.background()));
+    Vec::from_iter(colours.chain(flags)).join(" ")
+}
 
 pub struct Screen {
     parser: Parser,
@@ -45,6 +70,28 @@ impl Screen {
     pub fn lines(&self) -> Vec<String> {
         let lines = self.terminal.screen().text().into_iter();
         lines.map(|line| line.trim_end().to_owned()).filter(|line| !line.is_empty()).collect()
+    }
+
+    /// Every row, with its colours and the cursor.
+    pub fn rows(&self) -> Vec<Vec<Run>> {
+        let cursor = self.terminal.cursor();
+        let runs = |(row, cells): (usize, &avt::Row)| {
+            let mut runs = Vec::<Run>::new();
+            for (column, cell) in cells.cells().iter().enumerate().filter(|it| it.1.width() > 0) {
+                let style =
+                    style(cell.pen(), cursor.visible && (cursor.row, cursor.col) == (row, column));
+                match runs.last_mut().filter(|last| last.style == style) {
+                    Some(last) => last.text.push(cell.char()),
+                    None => runs.push(Run { text: cell.char().into(), style }),
+                }
+            }
+            runs
+        };
+        self.terminal.screen().visible_rows().enumerate().map(runs).collect()
+    }
+
+    pub fn wants_application_keys(&self) -> bool {
+        self.terminal.cursor_key_app_mode()
     }
 
     /// The text before the cursor on its row, as a prompt leaves it.

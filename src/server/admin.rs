@@ -3,6 +3,7 @@
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use crate::{
+    grpc::{Api, JsonApi},
     parts::Parts,
     transport::{Listener, TlsFiles, TlsServer, http},
     web::{DashboardCache, PowerPoll, Scraper, Web},
@@ -31,7 +32,7 @@ pub struct AdminFlags {
 pub async fn start(
     flags: &AdminFlags,
     own_tls: impl FnOnce() -> anyhow::Result<TlsServer>,
-    parts: &Parts,
+    (parts, api): (&Parts, Arc<Api>),
 ) -> anyhow::Result<()> {
     let Some(address) = flags.admin_address.as_ref().filter(|it| !it.is_empty()) else {
         return Ok(());
@@ -53,18 +54,18 @@ pub async fn start(
         "serving the web page on {address}, with metrics at /metrics; `rackboot ui` signs in"
     );
     let power_poll = Some(Duration::from_secs(flags.power_poll.into())).filter(|it| !it.is_zero());
-    let web = web(parts, power_poll);
+    let web = web(parts, power_poll, JsonApi::new(api).await?);
     parts.shutdown.spawn(http::serve(listener, tls, web, parts.shutdown.clone()));
     Ok(())
 }
 
 /// `power_poll` is how old a reading may grow while a page is open. With none, no BMC is asked.
-fn web(parts: &Parts, power_poll: Option<Duration>) -> Web {
+fn web(parts: &Parts, power_poll: Option<Duration>, calls: JsonApi) -> Web {
     let poll = PowerPoll::new(parts.catalog.clone(), parts.power.clone(), power_poll);
     let board = DashboardCache::new(
         parts.catalog.clone(),
         parts.presence.clone(),
-        parts.status.clone(),
+        (parts.status.clone(), parts.checker.clone()),
         parts.timeline.clone(),
         poll.clone(),
     );
@@ -79,7 +80,9 @@ fn web(parts: &Parts, power_poll: Option<Duration>) -> Web {
         checker: parts.checker.clone(),
         consoles: parts.consoles.clone(),
         inventory: parts.inventory.clone(),
-        operations: parts.operations.clone(),
+        calls: Arc::new(calls),
+        power: parts.power.clone(),
+        viewers: Default::default(),
         records: parts.records.clone(),
         sessions: parts.sessions.clone(),
         shutdown: parts.shutdown.clone(),

@@ -124,7 +124,12 @@ async fn start(flags: &Flags, config: Option<&ConfigFile>) -> anyhow::Result<Arc
     if state_dir.is_some() {
         agents::start(flags, &parts).await?;
     }
-    admin::start(&flags.admin, || certificates::for_page(flags, &parts.keys), &parts).await?;
+    admin::start(
+        &flags.admin,
+        || certificates::for_page(flags, &parts.keys),
+        (&parts, api.clone()),
+    )
+    .await?;
     network::start(&flags.network, flags.dns.name_service(), config, &parts).await?;
     dns::start(&flags.dns, &flags.network.dhcp_interface, &parts).await?;
     parts.state.store().iter().for_each(|store| store.started());

@@ -1,5 +1,7 @@
 //! One machine's latest boot, in a few words.
 
+use std::net::IpAddr;
+
 use super::Status;
 use crate::{
     boot::{
@@ -29,6 +31,16 @@ pub struct BootSummary {
     pub agent: Option<i64>,
     /// Nothing is known of it but old events.
     pub is_forgotten: bool,
+    /// Something went wrong in that boot, and it has not merely fallen silent.
+    pub has_fault: bool,
+    /// The one that began that boot.
+    pub address: Option<IpAddr>,
+    /// The kind of its live one.
+    pub operation: Option<&'static str>,
+    pub locked: bool,
+    pub allocated: bool,
+    /// A boot, an address or a key does.
+    pub awaits_approval: bool,
 }
 
 impl BootSummary {
@@ -41,9 +53,15 @@ impl BootSummary {
         self.diagnosis.as_ref().filter(|diagnosis| diagnosis.overdue)
     }
 
+    /// Whether the power being off explains all that there is to say of it.
+    pub fn is_merely_off(&self, power: Option<PowerState>) -> bool {
+        power == Some(PowerState::Off) && !self.has_fault
+    }
+
     /// How its boot stands, in one word.
     pub fn state(&self, power: Option<PowerState>, online: bool) -> &'static str {
         match () {
+            () if self.is_merely_off(power) => "off",
             () if self.problem().is_some() => "failed",
             () if self.is_booting() => "booting",
             () if power == Some(PowerState::Off) => "off",
@@ -95,6 +113,16 @@ impl Status {
             is_forgotten: machine.is_none()
                 && (events.is_empty() || events.iter().any(|it| it.stage >= Stage::Script)),
             lifecycle: machine.map(|it| it.lifecycle),
+            has_fault: last.iter().any(|it| it.outcome == Outcome::Failed),
+            address: record.boot().and_then(|boot| boot.claimant),
+            operation: record.machine().live_operation(now).map(|live| live.kind.name()),
+            locked: record.machine().locked,
+            allocated: record.machine().tenancy.allocation.is_some(),
+            awaits_approval: record
+                .unapproved_boot(now)
+                .is_some_and(|boot| boot.waiting_since.is_some())
+                || record.machine().addresses.waiting(now).next().is_some()
+                || record.machine().key.as_ref().is_some_and(|key| key.role.cleared.is_none()),
         })
     }
 

@@ -28,7 +28,7 @@ use super::{
 };
 
 /// No route takes more than a small form.
-const MAX_BODY: usize = 64 * 1024;
+pub const MAX_BODY: usize = 64 * 1024;
 const BODY_TIME: Duration = Duration::from_secs(30);
 /// For a request's head, and for the silence between requests. Bodies that we send have no limit.
 const HEAD_TIME: Duration = Duration::from_secs(30);
@@ -57,9 +57,13 @@ pub struct Link {
 }
 
 pub async fn read_body(body: &mut Incoming) -> Result<Bytes, String> {
-    match tokio::time::timeout(BODY_TIME, Limited::new(body, MAX_BODY).collect()).await {
+    read_body_up_to(body, MAX_BODY).await
+}
+
+pub async fn read_body_up_to(body: &mut Incoming, bytes: usize) -> Result<Bytes, String> {
+    match tokio::time::timeout(BODY_TIME, Limited::new(body, bytes).collect()).await {
         Ok(Ok(body)) => Ok(body.to_bytes()),
-        _ => Err(format!("the body must be whole, and at most {MAX_BODY} bytes")),
+        _ => Err(format!("the body must be whole, and at most {bytes} bytes")),
     }
 }
 

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 
 use crate::{
     boot::Refusal,
-    transport::http::{Reply, read_body},
+    transport::http::{MAX_BODY, Reply, read_body_up_to},
 };
 
 pub type Answer = Result<Reply, Refusal>;
@@ -31,7 +31,11 @@ impl Call {
     }
 
     pub async fn form<T: DeserializeOwned>(&mut self) -> Result<T, Refusal> {
-        let body = read_body(&mut self.body).await.map_err(Refusal::invalid)?;
+        self.form_up_to(MAX_BODY).await
+    }
+
+    pub async fn form_up_to<T: DeserializeOwned>(&mut self, bytes: usize) -> Result<T, Refusal> {
+        let body = read_body_up_to(&mut self.body, bytes).await.map_err(Refusal::invalid)?;
         serde_json::from_slice(&body)
             .map_err(|error| Refusal::invalid(format!("the request is malformed: {error}")))
     }

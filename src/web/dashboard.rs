@@ -10,10 +10,11 @@ use std::{
 
 use tokio::sync::broadcast::{self, error::TryRecvError};
 
-use super::power_poll::PowerPoll;
+use super::{mended::drop_if_mended, power_poll::PowerPoll};
 use crate::{
     boot::MachineRef,
     catalog::Catalog,
+    checks::Checker,
     model::{Event, MacAddr, PowerState},
     presence::Presence,
     snapshot::Snapshot,
@@ -38,6 +39,7 @@ pub struct Tile {
     pub boot_summary: Option<BootSummary>,
     pub power: Option<PowerState>,
     pub online: bool,
+    pub bmc_fails: bool,
     looked: Instant,
     version: u64,
 }
@@ -46,6 +48,7 @@ pub struct DashboardCache {
     catalog: Arc<Catalog>,
     presence: Arc<Presence>,
     status: Arc<Status>,
+    checker: Arc<Checker>,
     timeline: Arc<Timeline>,
     poll: Arc<PowerPoll>,
     events: broadcast::Receiver<Event>,
@@ -57,6 +60,8 @@ pub struct DashboardCache {
     swept: String,
     refreshed: Option<Instant>,
     pub version: u64,
+    /// The version at which the catalog last changed.
+    pub catalog_version: u64,
     /// The version at which a tile last went. A viewer from before it must start again.
     shrank: u64,
 }
@@ -65,7 +70,7 @@ impl DashboardCache {
     pub fn new(
         catalog: Arc<Catalog>,
         presence: Arc<Presence>,
-        status: Arc<Status>,
+        (status, checker): (Arc<Status>, Arc<Checker>),
         timeline: Arc<Timeline>,
         poll: Arc<PowerPoll>,
     ) -> Self {
@@ -74,6 +79,7 @@ impl DashboardCache {
             catalog,
             presence,
             status,
+            checker,
             timeline,
             poll,
             snapshot: None,
@@ -83,6 +89,7 @@ impl DashboardCache {
             swept: String::new(),
             refreshed: None,
             version: 0,
+            catalog_version: 0,
             shrank: 1,
         }
     }
@@ -134,8 +141,10 @@ impl DashboardCache {
             let online = boot_summary
                 .and_then(|it| it.agent)
                 .is_some_and(|row| self.presence.is_online(row));
-            if (power, online) != (tile.power, tile.online) {
-                (tile.power, tile.online, tile.version) = (power, online, self.version);
+            let bmc_fails = power.is_none() && self.poll.failure(&tile.subject).is_some();
+            if (power, online, bmc_fails) != (tile.power, tile.online, tile.bmc_fails) {
+                (tile.power, tile.online, tile.bmc_fails) = (power, online, bmc_fails);
+                tile.version = self.version;
             }
         }
         self.refreshed = Some(Instant::now());
@@ -143,6 +152,7 @@ impl DashboardCache {
 
     /// A change to the catalog can rename any machine, and move it to another group.
     fn take_roll(&mut self, snapshot: &Snapshot, from_state: bool) {
+        self.catalog_version = self.version;
         let is_gone = |name: &String, tile: &mut Tile| match tile.subject.declared {
             Some(_) => snapshot.machines.get(name).is_none(),
             None => tile.subject.macs.iter().any(|mac| snapshot.machines.by_mac(*mac).is_some()),
@@ -190,7 +200,8 @@ impl DashboardCache {
     fn look_at(&mut self, snapshot: &Snapshot, name: &str) {
         let Ok(subject) = MachineRef::find(snapshot, name) else { return };
         // The sweep comes back to one whose state cannot be read.
-        let Ok(boot_summary) = self.status.boot_summary(snapshot, &subject) else { return };
+        let Ok(mut boot_summary) = self.status.boot_summary(snapshot, &subject) else { return };
+        drop_if_mended(&mut boot_summary, &subject, (&self.status, &self.checker));
         let is_new = !self.tiles.contains_key(&subject.name);
         if subject.declared.is_none() {
             if boot_summary.is_forgotten && self.tiles.remove(&subject.name).is_some() {
@@ -211,7 +222,15 @@ impl DashboardCache {
 
     fn put(&mut self, subject: MachineRef, boot_summary: Option<BootSummary>) {
         let (looked, version) = (Instant::now(), self.version);
-        let tile = Tile { subject, boot_summary, power: None, online: false, looked, version };
+        let tile = Tile {
+            subject,
+            boot_summary,
+            power: None,
+            online: false,
+            bmc_fails: false,
+            looked,
+            version,
+        };
         self.tiles.insert(tile.subject.name.clone(), tile);
     }
 }

@@ -7,9 +7,10 @@ macro_rules! files {
     ($($name:literal)*) => { [$(($name, include_str!(concat!("page/", $name)))),*] };
 }
 
-const FILES: [(&str, &str); 11] = files!(
+const FILES: [(&str, &str); 22] = files!(
     "index.html" "icon.svg" "style.css" "api.js" "app.js" "catalog.js" "discovered.js" "dom.js"
-    "grid.js" "machine.js" "waterfall.js"
+    "grid.js" "machine.js" "waterfall.js" "actions.js" "bmcs.js" "console.js" "edits.js" "hardware.js"
+    "operations.js" "orders.js" "preview.js" "progress.js" "rpc.js" "selection.js"
 );
 
 pub fn find(path: &str) -> Option<Reply> {

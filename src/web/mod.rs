@@ -1,14 +1,18 @@
 //! The admin listener: the web page, the calls behind it, and the metrics.
 
-mod actions;
+mod adoption;
 mod call;
+mod console;
 mod dashboard;
 mod files;
+mod mended;
 mod power_poll;
 mod reply;
 mod routes;
+mod rpc;
 mod scrape;
 mod session;
+mod viewers;
 mod views;
 
 use call::{Answer, Call};
@@ -70,15 +74,18 @@ impl Web {
             return Ok(reply::failure(StatusCode::UNAUTHORIZED, "run `rackboot ui` to sign in"));
         };
         match (method, name) {
-            ("GET", "session") => Ok(session::describe(&actor)),
+            ("GET", "session") => Ok(self.describe(&actor)),
             ("DELETE", "session") => Ok(self.sign_out(call, &session)),
             ("GET", "board") => self.board(call).await,
             ("GET", "machine") => self.machine(&actor, call).await,
             ("GET", "config") => self.config(call).await,
             ("GET", "catalog") => self.catalog().await,
+            ("GET", "profiles") => Ok(self.rescue_profiles()),
             ("GET", "console") => self.console_log(&actor, call).await,
             ("POST", "console") => self.watch_console(&actor, session, call).await,
-            ("POST", "order") => self.order(&actor, call).await,
+            ("POST", "keys") => self.send_keys(&actor, call).await,
+            ("POST", "call") => self.relay(actor, call).await,
+            ("POST", "login") => self.try_login(&actor, call).await,
             ("POST", "adopt") => self.adopt(&actor, call).await,
             _ => Err(no_route()),
         }

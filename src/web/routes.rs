@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use tokio::sync::Mutex;
 
-use super::{dashboard::DashboardCache, power_poll::PowerPoll, scrape::Scraper};
+use super::{dashboard::DashboardCache, power_poll::PowerPoll, scrape::Scraper, viewers::Viewers};
 use crate::{
-    access::{Access, Sessions},
+    access::{Access, JsonCalls, Sessions},
     checks::Checker,
     configs::Turns,
     console::Consoles,
     inventory::Inventory,
-    operations::Operations,
+    power::Power,
     records::Records,
     status::Status,
     transport::Shutdown,
@@ -22,7 +22,8 @@ pub struct Web {
     pub checker: Arc<Checker>,
     pub consoles: Arc<Consoles>,
     pub inventory: Arc<Inventory>,
-    pub operations: Arc<Operations>,
+    pub calls: Arc<dyn JsonCalls>,
+    pub power: Arc<Power>,
     pub records: Arc<Records>,
     pub sessions: Arc<Sessions>,
     pub shutdown: Shutdown,
@@ -30,6 +31,7 @@ pub struct Web {
     pub scraper: Arc<Scraper>,
     /// Anyone may scrape.
     pub scrapes: Arc<Turns>,
+    pub viewers: Arc<Viewers>,
     pub poll: Arc<PowerPoll>,
     pub board: Arc<Mutex<DashboardCache>>,
 }

@@ -1,15 +1,12 @@
 //! A session in HTTP: its cookie, its header, and the refusal of other sites' requests.
 
-use std::collections::BTreeMap;
-
 use serde::Deserialize;
 use serde_json::json;
 
 use super::{Answer, Call, Web, reply};
 use crate::{
-    access::{Actor, SESSION_LIFETIME, Session},
+    access::{SESSION_LIFETIME, Session},
     boot::Refusal,
-    model::MachineAction,
     transport::http::{Amend, Reply},
 };
 
@@ -57,13 +54,6 @@ fn with_cookie(reply: Reply, call: &Call, value: &str, seconds: u64) -> Reply {
         cookie_name(call)
     );
     reply.header(hyper::header::SET_COOKIE, cookie)
-}
-
-pub fn describe(actor: &Actor) -> Reply {
-    use MachineAction::*;
-    let actions = [PowerOn, Shutdown, PowerCycle, PowerOff, Provision, Declare, Console];
-    let roles = BTreeMap::from(actions.map(|action| (action.name(), action.role().name())));
-    reply::json(&json!({"who": actor.holder(), "role": actor.role.name(), "roles": roles}))
 }
 
 #[derive(Deserialize)]

@@ -1,18 +1,22 @@
 //! What the page reads. Any role may.
 
-use std::net::Ipv4Addr;
+use std::{
+    net::{IpAddr, Ipv4Addr},
+    ops::Not,
+};
 
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Answer, Call, Web, reply};
+use super::{Answer, Call, Web, mended::drop_if_mended, reply};
 use crate::{
     access::Actor,
-    boot::{Approval, ConfigKind, MachineRef, Refusal, RefusalKind, diagnosis::Diagnosis},
+    boot::{ConfigKind, MachineRef, Refusal, RefusalKind, diagnosis::Diagnosis},
     model::{Labels, MacAddr, PowerState, Stage, TemplateKind, Timestamp},
     snapshot::{ProfileEntry, Severity, Snapshot},
     status::{BootSummary, MachineStatus, Step},
     tasks::Blocking,
+    transport::http::Reply,
 };
 
 const EVENTS_SHOWN: u32 = 300;
@@ -32,15 +36,31 @@ struct Summary<'a> {
     stage: Option<&'static str>,
     problem: Option<&'static str>,
     heard: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    address: Option<IpAddr>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    bmc: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    operation: Option<&'static str>,
+    #[serde(skip_serializing_if = "Not::not")]
+    online: bool,
+    #[serde(skip_serializing_if = "Not::not")]
+    bmc_fails: bool,
+    #[serde(skip_serializing_if = "Not::not")]
+    locked: bool,
+    #[serde(skip_serializing_if = "Not::not")]
+    allocated: bool,
+    #[serde(skip_serializing_if = "Not::not")]
+    awaits_approval: bool,
 }
 
 fn summary<'a>(
     subject: &'a MachineRef,
     boot_summary: Option<&'a BootSummary>,
     power: Option<PowerState>,
-    online: bool,
+    (online, bmc_fails): (bool, bool),
 ) -> Summary<'a> {
-    let problem = boot_summary.and_then(BootSummary::problem);
+    let problem = boot_summary.filter(|it| !it.is_merely_off(power)).and_then(BootSummary::problem);
     let state = boot_summary.unwrap_or(&BootSummary::default()).state(power, online);
     let declared = subject.declared.as_deref();
     Summary {
@@ -56,6 +76,14 @@ fn summary<'a>(
         stage: boot_summary.and_then(|it| it.stage).map(Stage::name),
         problem: problem.map(|it| it.code),
         heard: boot_summary.and_then(|it| it.heard),
+        address: boot_summary.and_then(|it| it.address),
+        bmc: declared.and_then(|it| Some(&*it.bmc.as_ref()?.address)),
+        operation: boot_summary.and_then(|it| it.operation),
+        online,
+        bmc_fails,
+        locked: boot_summary.is_some_and(|it| it.locked),
+        allocated: boot_summary.is_some_and(|it| it.allocated),
+        awaits_approval: boot_summary.is_some_and(|it| it.awaits_approval),
     }
 }
 
@@ -68,6 +96,8 @@ struct Changes<'a> {
     behind: bool,
     /// Files of the catalog that do not load.
     faults: usize,
+    /// It changes when the catalog does.
+    catalog: u64,
     /// Why the state takes no write.
     state_fault: Option<String>,
     machines: Vec<Summary<'a>>,
@@ -139,7 +169,14 @@ impl Web {
                 }
                 let (whole, tiles) = board.since(since);
                 let machines = tiles
-                    .map(|it| summary(&it.subject, it.boot_summary.as_ref(), it.power, it.online))
+                    .map(|it| {
+                        summary(
+                            &it.subject,
+                            it.boot_summary.as_ref(),
+                            it.power,
+                            (it.online, it.bmc_fails),
+                        )
+                    })
                     .collect();
                 let snapshot = records.snapshot();
                 let faults = snapshot
@@ -153,6 +190,7 @@ impl Web {
                     whole,
                     behind: board.is_behind(),
                     faults,
+                    catalog: board.catalog_version,
                     state_fault: records.state.fault(),
                     machines,
                 }))
@@ -182,30 +220,34 @@ impl Web {
             }
             status => Some(status?),
         };
-        let boot_summary = self.status.boot_summary(&snapshot, &subject)?;
+        let mut boot_summary = self.status.boot_summary(&snapshot, &subject)?;
+        let (parts, own) = (self.status.clone(), subject.clone());
+        let checked = self.checker.blocking(move |checker| {
+            Ok((drop_if_mended(&mut boot_summary, &own, (&parts, checker)), boot_summary))
+        });
+        let (is_mended, boot_summary) = checked.await?;
         let group = boot_summary.group.as_ref().and_then(|key| snapshot.groups.get(key));
         let profile = group.and_then(|it| snapshot.profiles.get(&it.group.profile));
         let (power, online) = (
             self.poll.power(&subject, boot_summary.heard),
             status.as_ref().is_some_and(|it| it.online),
         );
-        let diagnosis = machine_timeline.diagnosis.map(|Diagnosis { code, cause, next, overdue }| {
+        let stands = !is_mended && !boot_summary.is_merely_off(power);
+        let diagnosis = machine_timeline.diagnosis.filter(|_| stands).map(|Diagnosis { code, cause, next, overdue }| {
             json!({"code": code, "cause": cause, "next": next, "overdue": overdue, "console": screen})
         });
-        let approval = self.operations.likely_approval(&subject);
-        let installs = approval.as_ref().is_some_and(Approval::may_install)
-            || self.status.outlook(&subject).installs;
+        let bmc_failure = self.poll.failure(&subject);
+        let file_faults = snapshot.faults.get(&format!("machines/{}", subject.name));
         Ok(reply::json(&json!({
             "now": Timestamp::now(),
-            "summary": summary(&subject, Some(&boot_summary), power, online),
+            "summary": summary(&subject, Some(&boot_summary), power, (online, bmc_failure.is_some())),
             "facts": facts(status.as_ref()),
             "profile": profile.map(|it| &it.key),
-            "approval": approval.as_ref().map(Approval::digest).unwrap_or_default(),
-            "disk": approval.as_ref().and_then(Approval::shown).map(|candidate| &candidate.disk),
-            "installs": installs,
+            "mended": is_mended,
+            "file_fails": file_faults.into_iter().flatten().any(|it| it.severity == Severity::Error),
             "configs": profile.map(|it| configs(it)).unwrap_or_default(),
             "bmc": subject.declared.as_ref().and_then(|it| Some(&it.bmc.as_ref()?.address)),
-            "bmc_failure": self.poll.failure(&subject),
+            "bmc_failure": bmc_failure,
             "diagnosis": diagnosis,
             "boots": Value::from_iter(machine_timeline.boots.iter().map(|boot| Value::from_iter(boot.steps.iter().map(step)))),
         })))
@@ -223,12 +265,21 @@ impl Web {
         Ok(reply::json(&render.await?))
     }
 
+    /// Those that can be booted once.
+    pub(super) fn rescue_profiles(&self) -> Reply {
+        let snapshot = self.records.snapshot();
+        let rescues = snapshot.profiles.values().filter(|it| !it.profile.rackboot.install);
+        reply::json(&json!({"profiles": Vec::from_iter(rescues.map(|it| &it.key))}))
+    }
+
     pub(super) async fn catalog(&self) -> Answer {
         let snapshot = self.records.snapshot();
         let read = self.checker.blocking(move |checker| {
             let mut catalog = listing(&snapshot);
-            let faults = checker.check().into_iter();
+            let mut faults = checker.check();
+            faults.sort_by_key(|fault| fault.severity != Severity::Error);
             catalog["faults"] = faults
+                .into_iter()
                 .map(|it| json!({"error": it.severity == Severity::Error, "message": it.message}))
                 .collect();
             Ok(reply::json(&catalog))

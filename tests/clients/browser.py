@@ -6,68 +6,27 @@ RACKBOOT_DATA_PATH names the server. If SCREENSHOTS names a directory, pictures 
 """
 
 import json
-import os
-import re
-import subprocess
-import sys
 import threading
 import time
-import urllib.error
-import urllib.request
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 
+from browsing import (
+    CHROMIUM,
+    DATA,
+    LEAST_CONTRAST,
+    PATIENCE_MS,
+    SCENARIO,
+    boot_steps,
+    button,
+    fetch,
+    mac,
+    picture,
+    rackboot,
+    sign_in,
+    tile,
+)
+from day import day
 from playwright.sync_api import expect, sync_playwright
-
-SCENARIO, RACKBOOT, HTTP, CHROMIUM = sys.argv[1:]
-DATA = Path(os.environ["RACKBOOT_DATA_PATH"])
-PATIENCE_MS = 120_000
-DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-
-
-def rackboot(*args):
-    return subprocess.run([RACKBOOT, *args], check=True, capture_output=True, text=True).stdout
-
-
-def fetch(target):
-    try:
-        return DIRECT.open(HTTP + target).read().decode()
-    except urllib.error.HTTPError:
-        return ""
-
-
-def mac(number):
-    return f"52:54:00:77:{number >> 8:02x}:{number & 255:02x}"
-
-
-def boot_steps(number, query=""):
-    """Makes the machine's next request each time that it is advanced."""
-    script = fetch(f"/ipxe?mac={mac(number)}{query}")
-    yield
-    for target in re.findall(r"/assets/\S+", script) + re.findall(r"/boot/\S+", script):
-        fetch(target)
-        yield
-
-
-def sign_in(page, *flags):
-    link = rackboot("ui", *flags).strip()
-    page.goto(link)
-    expect(page.get_by_role("navigation")).to_be_visible()
-    return link
-
-
-def tile(page, name):
-    return page.locator(f'a[data-name="{name}"]')
-
-
-def button(place, name):
-    return place.get_by_role("button", name=name, exact=True)
-
-
-def picture(page, name):
-    if "SCREENSHOTS" in os.environ:
-        path = Path(os.environ["SCREENSHOTS"], f"{name}.png")
-        page.screenshot(path=path, animations="disabled")
 
 
 def boot(page):
@@ -84,6 +43,7 @@ def boot(page):
     tile(page, "node01").click()
     dialog = page.get_by_role("dialog")
     button(page, "Provision").click()
+    expect(dialog).to_contain_text('boot profile "live"')
     button(dialog, "Provision").click()
     expect(page.locator(".pill")).to_have_text(["Booting", "Powered on"])
     steps = boot_steps(1)
@@ -98,17 +58,18 @@ def boot(page):
     expect(page.locator(".config")).to_have_text("PLACEHOLDER-TOKEN")
     button(page, "generic").click()
     expect(page.locator(".config")).to_have_count(0)
-    console = page.get_by_label("Console")
+    console = page.get_by_label("Console", exact=True)
     expect(console).to_have_text("<img src=x onerror=alert(1)>\nconfig=/boot/<hidden>/generic")
-    button(page, "Watch live").click()
+    button(page, "Connect").click()
     expect(page.get_by_text("connected", exact=True)).to_be_visible()
-    button(page, "Stop watching").click()
+    button(page, "Disconnect").click()
 
     # Enter lands on Cancel.
     button(page, "Power cycle").click()
     page.keyboard.press("Enter")
     expect(dialog).to_have_count(0)
     button(page, "Power off").click()
+    expect(dialog).to_contain_text("node01power on")
     button(dialog, "Power off").click()
     expect(page.get_by_text("node01: powered off")).to_be_visible()
     expect(tile(grid, "node01")).to_have_accessible_name("node01: off, power off")
@@ -143,6 +104,9 @@ def adopt(page):
     for label, text in (form | {"BMC address": board}).items():
         dialog.get_by_label(label).fill(text)
     button(dialog, "Adopt").click()
+    expect(dialog.get_by_role("alert")).to_contain_text('machine "node01" declares too')
+    dialog.get_by_label("without trying").check()
+    button(dialog, "Adopt").click()
     expect(dialog.get_by_role("alert")).to_contain_text("exists")
     picture(page, "adopt")
     dialog.get_by_label("Name").fill("<i>new #1?")
@@ -161,8 +125,8 @@ def adopt(page):
 
     profile = json.loads((DATA / "profiles/live.json").read_text())
     (DATA / "profiles/live.json").write_text(json.dumps(profile | {"rackboot": {"install": True}}))
-    page.wait_for_event("response", lambda it: '"installs":true' in it.text())
-    page.reload()
+    while "install profile" not in rackboot("machine", "provision", mac(9), "--dry-run"):
+        page.wait_for_event("response")
     button(page, "Provision").click()
     for typed, is_valid in [("", False), ("<i>new #", False), ("<i>new #1?", True)]:
         dialog.get_by_label("Type its name").fill(typed)
@@ -180,21 +144,16 @@ def stale(page):
     tile(page, "node01").click()
     button(page, "Provision").click()
     dialog = page.get_by_role("dialog")
-    expect(dialog).to_contain_text("profile rescue")
-    with page.expect_response(lambda reply: '"installs":true' in reply.text()):
-        rackboot("machine", "add", "node01", "--replace", "--mac", mac(1), "-l", "system=install")
-    with page.expect_response("**/api/order") as order:
-        button(dialog, "Provision").click()
-    assert not order.value.ok, order.value.text()
-    expect(page.get_by_text(order.value.json()["error"])).to_be_visible()
+    expect(dialog).to_contain_text('profile "rescue"')
+    rackboot("machine", "add", "node01", "--replace", "--mac", mac(1), "-l", "system=install")
+    button(dialog, "Provision").click()
+    expect(page.get_by_text("has changed since you looked").first).to_be_visible()
     assert "/assets/" not in fetch(f"/ipxe?mac={mac(1)}")
 
     button(page, "Provision").click()
-    expect(dialog).to_contain_text("overwrites the disk /dev/sda")
+    expect(dialog).to_contain_text("Overwrites /dev/sda")
     dialog.get_by_label("Type its name").fill("node01")
-    with page.expect_response("**/api/order") as order:
-        button(dialog, "Provision").click()
-    assert order.value.ok, order.value.text()
+    button(dialog, "Provision").click()
     expect(page.get_by_text("(armed)")).to_be_visible()
 
 
@@ -216,37 +175,16 @@ def foreign(page):
         other.goto(f"http://127.0.0.1:{server.server_port}/")
     outcomes = other.evaluate(
         """([home, proof]) => {
-            const body = JSON.stringify({name: "node01", action: "power on"});
+            const body = JSON.stringify({targets: {names: ["node01"]}, action: "on"});
+            const url = `${home}api/call?method=Fleet/Power`;
             const post = (more) =>
-                fetch(`${home}api/order`, {method: "POST", body, credentials: "include", ...more});
+                fetch(url, {method: "POST", body, credentials: "include", ...more});
             const tries = [post({mode: "no-cors"}), post({headers: {"X-Rackboot-CSRF": proof}})];
             return Promise.allSettled(tries).then((all) => all.map((it) => it.status));
         }""",
         [home, page.evaluate("localStorage.proof")],
     )
     assert outcomes == ["rejected", "rejected"], outcomes
-
-
-# The least contrast of any text against what is behind it, by WCAG's formula.
-LEAST_CONTRAST = """() => {
-    const pen = new OffscreenCanvas(1, 1).getContext("2d", {willReadFrequently: true});
-    const light = (colours) => {
-        for (const colour of colours) { pen.fillStyle = colour; pen.fillRect(0, 0, 1, 1); }
-        const [r, g, b] = [...pen.getImageData(0, 0, 1, 1).data].map((it) => it / 255)
-            .map((it) => (it <= 0.04045 ? it / 12.92 : ((it + 0.055) / 1.055) ** 2.4));
-        return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
-    };
-    const behind = (it) =>
-        it ? [...behind(it.parentElement), getComputedStyle(it).backgroundColor] : [];
-    const hasText = (it) => [...it.childNodes].some((node) => node.nodeValue?.trim());
-    return [...document.body.querySelectorAll("*")]
-        .filter((it) => hasText(it) && it.checkVisibility())
-        .map((it) => {
-            const ratio = light([getComputedStyle(it).color]) / light(behind(it));
-            return [Math.max(ratio, 1 / ratio), it.textContent];
-        })
-        .sort((a, b) => a[0] - b[0])[0];
-}"""
 
 
 def looks(page):
@@ -367,8 +305,11 @@ def main():
         # A breach of the content policy shows here. So does a refusal, which the page handles.
         page.on("console", lambda it: "Failed to load" in it.text or faults.append(it.text))
         try:
-            {it.__name__: it for it in (boot, adopt, stale, foreign, looks, crowd)}[SCENARIO](page)
+            name, *manner = SCENARIO.split()
+            scenarios = (boot, adopt, stale, foreign, looks, crowd, day)
+            {it.__name__: it for it in scenarios}[name](page, *manner)
         except Exception:
+            picture(page, "failure")
             print(faults, page.locator("body").inner_text()[:3000], sep="\n")
             raise
         assert not faults, faults

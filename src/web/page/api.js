@@ -14,7 +14,9 @@ const tell = (name, detail) => news.dispatchEvent(new CustomEvent(name, { detail
 
 export async function request(path, { body, method = body ? "POST" : "GET", signal } = {}) {
   const headers = { "X-Rackboot-CSRF": localStorage.getItem("proof") ?? "" };
-  const response = await fetch(`api/${path}`, { method, headers, signal, body: body && JSON.stringify(body) });
+  const response = await fetch(`api/${path}`, { method, headers, signal, body: body && JSON.stringify(body) }).catch((error) => {
+    throw signal?.aborted ? error : new Error("the server does not answer");
+  });
   if (response.ok) return response;
   if (response.status === 401 && session.role) tell("signed-out");
   const { error = `the server answered ${response.status}` } = await response.json().catch(() => ({}));
@@ -48,7 +50,7 @@ export function followBoard(signal) {
     }
     if (changes.whole) board.machines.clear();
     for (const machine of changes.machines) board.machines.set(machine.name, machine);
-    Object.assign(board, { faults: changes.faults, loaded: true });
+    Object.assign(board, { faults: changes.faults, catalog: changes.catalog, loaded: true });
     since = changes.version;
     tell("board", changes);
     return changes.behind;

@@ -6,6 +6,7 @@ import { discoveredView } from "./discovered.js";
 import { fill, h, number, prose, sentence, toast } from "./dom.js";
 import { gridView } from "./grid.js";
 import { machineView } from "./machine.js";
+import { operationsView } from "./operations.js";
 
 const [main, nav] = ["main", "nav"].map((tag) => document.querySelector(tag));
 const element = (id) => document.getElementById(id);
@@ -25,6 +26,7 @@ function setSession({ role = null, roles = {}, who }) {
 function showSignIn(problem) {
   setSession({});
   board.machines.clear();
+  fill(element("toasts"));
   board.loaded = false;
   document.title = "Sign in · rackboot";
   const steps = prose("Run `rackboot ui` on the server, or anywhere with a client certificate, and open the link that it prints.");
@@ -67,6 +69,7 @@ function route() {
   const [, page, name = ""] = location.hash.split("/").map(decode);
   const views = new Map([
     ["machine", [name, machineView]],
+    ["operations", ["Operations", operationsView, "#/operations"]],
     ["discovered", ["Discovered", discoveredView, "#/discovered"]],
     ["catalog", ["Catalog", catalogView, "#/catalog"]],
   ]);
@@ -85,7 +88,7 @@ addEventListener("hashchange", () => {
 
 addEventListener("keydown", (event) => {
   const search = main.querySelector(".search");
-  if (event.key !== "/" || !search || event.target.closest("input, dialog")) return;
+  if (event.key !== "/" || !search || event.target.closest("input, textarea, dialog")) return;
   event.preventDefault();
   search.select();
 });
@@ -94,6 +97,7 @@ news.addEventListener("signed-out", () => showSignIn("your session has ended."))
 
 news.addEventListener("offline", ({ detail }) => {
   fill(element("offline"), prose(`This may be out of date: ${detail}. Trying again…`)).hidden = false;
+  main.classList.add("lost");
 });
 
 news.addEventListener("board", ({ detail }) => {
@@ -102,8 +106,13 @@ news.addEventListener("board", ({ detail }) => {
   // An alert is read aloud each time that it changes.
   if (banner.textContent !== text) banner.textContent = text;
   banner.hidden = !fault;
-  let discovered = 0;
-  for (const machine of board.machines.values()) discovered += !machine.declared;
+  main.classList.remove("lost");
+  let [discovered, operations] = [0, 0];
+  for (const machine of board.machines.values()) {
+    discovered += !machine.declared;
+    operations += Boolean(machine.operation);
+  }
+  element("operation-count").textContent = operations ? number(operations) : "";
   element("discovered-count").textContent = discovered ? number(discovered) : "";
   element("fault-count").textContent = board.faults ? number(board.faults) : "";
 });
@@ -112,8 +121,12 @@ element("sign-out").addEventListener("click", async () => {
   // Without its proof the cookie is worthless, even if the server cannot be told.
   await call("session", { method: "DELETE" }).catch(() => {});
   localStorage.removeItem("proof");
+  news.dispatchEvent(new Event("signed-out"));
   showSignIn();
 });
+
+// Tabs share one cookie, so a link that is opened in another changes this one's role too.
+addEventListener("storage", ({ key, newValue }) => key === "proof" && newValue && start());
 
 const root = document.documentElement;
 root.dataset.theme = localStorage.getItem("theme") ?? "";

@@ -44,7 +44,7 @@ function sections(catalog, text) {
 }
 
 export function catalogView(signal) {
-  let [catalog, faults] = [null, board.faults];
+  let [catalog, faults, revision] = [null, board.faults, board.catalog];
   const body = h("div.stack", h("p.note", "Checking the catalog…"));
   const search = searchBox("Search the catalog", () => refresh());
   const refresh = () => catalog && fill(body, sections(catalog, search.value));
@@ -61,9 +61,9 @@ export function catalogView(signal) {
   }
 
   const onBoard = ({ detail }) => {
-    if (detail.faults !== faults) load();
+    if (detail.faults !== faults || detail.catalog !== revision) load();
     else if (detail.whole || detail.machines.length) refresh();
-    faults = detail.faults;
+    [faults, revision] = [detail.faults, detail.catalog];
   };
   news.addEventListener("board", onBoard, { signal });
   load();

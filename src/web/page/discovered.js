@@ -1,33 +1,22 @@
 // Machines that asked to boot, and that nobody has declared.
 
 import { board, call, may, news, session } from "./api.js";
+import { bmcPanel } from "./bmcs.js";
 import { ask, draw, empty, field, h, machineLink, panel, plural, searchBox, table, toast, when } from "./dom.js";
+import { loginFields, parseLabels, withScheme } from "./edits.js";
 import { matcher, problemName } from "./grid.js";
-
-function parseLabels(text) {
-  const pair = (word) => {
-    const [, key, value] = word.match(/^([^=]+)=(.*)$/) ?? [];
-    if (!key) throw new Error(`write the label "${word}" as KEY=VALUE`);
-    return [key, value];
-  };
-  return Object.fromEntries(text.split(/[\s,]+/).filter(Boolean).map(pair));
-}
 
 export function adopt(mac, then = () => {}) {
   const body = [
     h("p", "It gets a file in the catalog, and keeps its history."),
     field("Name", { name: "name", required: true }),
     field("Labels", { name: "labels", placeholder: "rack=7 role=worker" }),
-    field("BMC address (optional)", { name: "address", placeholder: "ipmi://192.0.2.111" }),
-    h(
-      "div.pair",
-      field("BMC user", { name: "username", value: "ADMIN" }),
-      field("BMC password", { name: "password", type: "password", autocomplete: "new-password" }),
-    ),
+    loginFields({}),
   ];
   const act = async (form) => {
     const [name, address] = [form.name.trim(), form.address.trim()];
-    const bmc = address ? { address, username: form.username, password: form.password } : null;
+    const bmc = address ? { address: withScheme(address), username: form.username, password: form.password } : null;
+    if (bmc && !form.untried) await call("login", { body: { name: mac, ...bmc } });
     await call("adopt", { body: { mac, name, labels: parseLabels(form.labels), bmc } });
     toast(`${mac} is now ${name}`);
     then(name);
@@ -48,11 +37,14 @@ function row({ name, group, stage, problem, heard }) {
 
 export function discoveredView(signal) {
   const [body, search] = [h("div"), searchBox("Search by MAC or group", () => refresh())];
+  const places = new Map();
 
   function refresh() {
     if (!board.loaded) return;
     const found = [...board.machines.values()].filter((it) => !it.declared).filter(matcher(search.value));
-    found.sort((a, b) => (b.heard ?? 0) - (a.heard ?? 0));
+    // A row keeps its place once it has one, so that none moves under the pointer.
+    for (const { name } of found.toSorted((a, b) => (b.heard ?? 0) - (a.heard ?? 0))) places.has(name) || places.set(name, places.size);
+    found.sort((a, b) => places.get(a.name) - places.get(b.name));
     draw(body, found, () =>
       found.length
         ? panel("Waiting to be adopted", h("span.note", plural(found.length, "machine")), table(["MAC", "Group", "Latest boot", "Last heard", ""], found, row))
@@ -62,5 +54,5 @@ export function discoveredView(signal) {
 
   news.addEventListener("board", ({ detail }) => (detail.whole || detail.machines.length) && refresh(), { signal });
   refresh();
-  return [h("h1.unseen", "Discovered"), h("div.toolbar", search), body];
+  return [h("h1.unseen", "Discovered"), h("div.toolbar", search), h("div.stack", body, bmcPanel())];
 }

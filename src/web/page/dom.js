@@ -26,13 +26,18 @@ export function draw(element, data, render) {
   const key = JSON.stringify(data);
   if (drawnFrom.get(element) === key) return;
   drawnFrom.set(element, key);
+  const called = (control) => control.ariaLabel ?? control.textContent;
+  const focused = element !== document.activeElement && element.contains(document.activeElement) && called(document.activeElement);
+  const hadMenu = element.querySelector("details[open]");
   fill(element, render(data));
+  if (hadMenu) element.querySelector("details")?.setAttribute("open", "");
+  if (focused) [...element.querySelectorAll("a, button, summary")].find((it) => called(it) === focused)?.focus({ preventScroll: true });
 }
 
 /** The server's messages put commands between backticks. */
 export const prose = (text) => text.split("`").map((piece, at) => (at % 2 ? h("code", piece) : piece));
 
-export const sentence = (text) => prose(text.charAt(0).toUpperCase() + text.slice(1));
+export const sentence = (text) => prose(/^\S*[/\d]/.test(text) ? text : text.charAt(0).toUpperCase() + text.slice(1));
 
 export const number = (count) => count.toLocaleString("en");
 
@@ -82,7 +87,9 @@ export function table(headings, items, row) {
 export function toast(text, failed = false) {
   const close = h("button.quiet", { "aria-label": "Dismiss", onclick: () => shown.remove() }, "✕");
   const shown = h(failed ? "div.toast.failed" : "div.toast", h("span", prose(text)), close);
-  document.getElementById("toasts").append(shown);
+  const toasts = document.getElementById("toasts");
+  toasts.append(shown);
+  [...toasts.querySelectorAll(".toast:not(.pending)")].slice(0, innerWidth < 680 ? -1 : -3).forEach((old) => old.remove());
   if (!failed) setTimeout(() => shown.remove(), 6000);
 }
 

@@ -2,6 +2,7 @@
 
 import { board, news } from "./api.js";
 import { byName, draw, empty, fill, h, machineLink, number, pairs, plural, searchBox } from "./dom.js";
+import { mark, selection } from "./selection.js";
 
 export const STATES = {
   failed: "Needs attention",
@@ -20,12 +21,13 @@ const ROWS_UP_TO = 400;
 const [ROWS_A_CARD, SQUARES_A_CARD] = [48, 480];
 
 /** They outlive the view, for the way back from a machine. */
-const filter = { text: "", state: null };
+const filter = { text: sessionStorage.getItem("search") ?? "", state: null };
 
 export const problemName = (code) => code.replaceAll("_", " ").replace("dhcp", "DHCP");
 
-function status({ state, stage, problem }) {
+function status({ state, stage, problem, bmc_fails }) {
   if (problem) return problemName(problem);
+  if (bmc_fails && state !== "booting") return "BMC fails";
   if (state !== "booting") return state;
   return !stage || stage === "power" ? "starting" : stage;
 }
@@ -34,14 +36,14 @@ const words = new WeakMap();
 
 /** Every word must be found. A label is matched whole, so that rack=1 is not rack=10. */
 export function matcher(text) {
-  const wanted = text.toLowerCase().split(/\s+/).filter(Boolean);
+  const wanted = text.toLowerCase().replace(/(^|\s)rack\s+([^\s=]+)(?!\S)/g, "$1rack=$2").split(/\s+/).filter(Boolean);
   const needles = wanted.map((word) => (/=./.test(word) ? ` ${word} ` : word));
   return (machine) => {
     if (!needles.length) return true;
     if (!words.has(machine)) {
-      const { name, macs, ip, labels, group, lifecycle, power } = machine;
-      const spellings = macs.flatMap((mac) => [mac, mac.replaceAll(":", "-"), mac.replaceAll(":", "")]);
-      const facts = [name, spellings, ip, pairs(labels), group && `group=${group}`, power && `power=${power}`];
+      const { name, macs, ip, address, bmc, labels, group, lifecycle, power, locked } = machine;
+      const spellings = macs.flatMap((mac) => [mac, mac.replaceAll(":", "-"), mac.replaceAll(":", ""), mac.replace(/(..):(..):?/g, "$1$2.").slice(0, -1)]);
+      const facts = [name, spellings, ip, address, bmc, locked ? "locked" : "", pairs(labels), group && `group=${group}`, power && `power=${power}`];
       words.set(machine, ` ${[facts, lifecycle, status(machine)].flat(2).join(" ")} `.toLowerCase());
     }
     return needles.every((needle) => words.get(machine).includes(needle));
@@ -58,22 +60,25 @@ function rackOf({ declared, labels }) {
 function paint(link, machine, dense) {
   const { name, state, power, stage } = machine;
   const label = `${name}: ${status(machine)}, power ${power ?? "unknown"}`;
-  link.className = `machine ${state}`;
+  link.className = `machine ${state}${machine.bmc_fails && state !== "failed" ? " warning" : ""}`;
+  mark(link);
   link.title = link.ariaLabel = label;
   link.dataset.power = power ?? "unknown";
   if (dense) return link;
   const meter = h("span.meter", { "--lit": { off: 0, booted: 8 }[state] ?? LIGHTS[stage] ?? 0 });
-  return fill(link, h("span.led"), h("span.name", name), h("span.status", status(machine)), meter);
+  return fill(link, h("span.led"), h("span.name", h("span", name.slice(0, -7)), h("span", name.slice(-7))), h("span.status", status(machine)), meter);
 }
 
 export function gridView(signal) {
   const [chips, racks] = [h("div.chips", { role: "group", "aria-label": "Show only" }), h("div.racks")];
   const search = searchBox("Search names, MACs and labels", () => {
     filter.text = search.value;
+    sessionStorage.setItem("search", search.value);
     refresh();
   });
   search.value = filter.text;
   let [cards, links, layout, dense] = [new Map(), new Map(), null, false];
+  const chosen = selection(racks, () => [...cards.values()].flat(), signal);
 
   function open(card) {
     const list = card.lastChild;
@@ -101,7 +106,8 @@ export function gridView(signal) {
       for (let first = 0; first < machines.length; first += size) {
         const names = machines.slice(first, first + size).map((it) => it.name);
         const part = machines.length > size && `${number(first + 1)}–${number(first + names.length)}`;
-        const head = h("div.rack-head", h("h2", rack.slice(1)), h("span.tally", { "data-part": part }));
+        const all = h("button.quiet.whole", { onclick: () => chosen.toggle(machines.map((it) => it.name)), "aria-label": `Select ${rack.slice(1)}` }, "All");
+        const head = h("div.rack-head", h("h2", rack.slice(1)), h("span.tally", { "data-part": part }), all);
         cards.set(h("section.rack", head, h("div.slots", { "--count": names.length })), names);
       }
     }
@@ -158,6 +164,7 @@ export function gridView(signal) {
     else changed.filter((it) => links.has(it.name)).forEach((it) => paint(links.get(it.name), it, dense));
     layout = next;
     tally();
+    chosen.refresh();
   }
 
   const onBoard = ({ detail: { whole, machines } }) => {
@@ -169,7 +176,7 @@ export function gridView(signal) {
   // Tab goes from rack to rack, and the arrows from machine to machine.
   racks.addEventListener("keydown", (event) => {
     const [link, card] = [event.target, event.target.closest(".rack")];
-    if (!card || event.altKey || event.ctrlKey || event.metaKey) return;
+    if (!card || !link.dataset.name || event.altKey || event.ctrlKey || event.metaKey) return;
     const list = [...card.lastChild.children];
     const at = list.indexOf(link);
     const across = list.filter((it) => it.offsetTop === list[0].offsetTop).length;
@@ -198,5 +205,5 @@ export function gridView(signal) {
   });
 
   refresh();
-  return [h("h1.unseen", "Machines"), h("div.toolbar", search, chips), racks];
+  return [h("h1.unseen", "Machines"), h("div.toolbar", h("div.find", search, chosen.toggler), chips), racks, chosen.bar];
 }

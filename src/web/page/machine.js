@@ -1,51 +1,27 @@
 // One machine: what is wrong, its boots, its console and its config.
 
-import { call, may, poll, query, request, session } from "./api.js";
+import { actionButtons, offered } from "./actions.js";
+import { board, call, may, poll, query, session } from "./api.js";
+import { consolePanel } from "./console.js";
 import { adopt } from "./discovered.js";
-import { ask, draw, duration, empty, field, fill, h, machineLink, panel, prose, sentence, tags, toast, when } from "./dom.js";
+import { draw, duration, empty, fill, h, machineLink, panel, prose, sentence, tags, when } from "./dom.js";
 import { STATES, problemName } from "./grid.js";
+import { hardwarePanel, healthPanel } from "./hardware.js";
+import { progressOf } from "./operations.js";
+import { follow } from "./progress.js";
+import { lacks, rpc } from "./rpc.js";
 import { waterfall } from "./waterfall.js";
 
-const POWER = [
-  ["power on", "Power on", "It starts from the device that its firmware or its BMC chooses."],
-  ["power soft", "Shut down", "Its operating system is asked to stop, after its stop hooks if it has an agent."],
-  ["power cycle", "Power cycle", "The power is cut at once, and comes back. Unsaved work is lost."],
-  ["power off", "Power off", "The power is cut at once. Unsaved work is lost."],
-];
-
-function order(name, action, verb, body, approval) {
-  const act = () => {
-    toast(`${verb} ${name}: asked`);
-    const answer = call("order", { body: { name, action, approval } });
-    answer.then(({ detail }) => toast(`${name}: ${detail}`), (error) => toast(error.message, true));
-  };
-  ask({ title: `${verb} ${name}?`, body, verb, danger: action !== "power on", act });
+function buttons({ name, declared, offers }) {
+  const onclick = () => adopt(name, (adopted) => (location.hash = machineLink(adopted)));
+  return [!declared && h("button", { onclick, disabled: Boolean(lacks("put")), title: lacks("put") }, "Adopt"), actionButtons(offers, () => [name])];
 }
 
-function provision({ name, profile, installs, disk, bmc, approval }) {
-  const system = profile ? ["profile ", h("b", profile)] : "whichever profile its request selects";
-  const start = bmc ? "Its agent, if it has one, runs its drain and stop hooks. Then its power is cut, and it boots " : "It has no BMC, so start it yourself within the hour. It then boots ";
-  const exactly = [...name].map((it) => `\\u{${it.codePointAt(0).toString(16)}}`).join("");
-  // With no profile known, it may be an installer.
-  const warning = (installs || !profile) && [
-    h("p.problem", installs ? `This profile is an installer, and overwrites the disk${disk ? ` ${disk}` : ""}.` : "That may be an installer, which overwrites the disk."),
-    field("Type its name to confirm", { required: true, pattern: exactly, title: name }),
-  ];
-  order(name, "provision", "Provision", [h("p", start, system, " from the network."), warning], approval);
-}
-
-function buttons(about) {
-  const { name, declared, bmc } = about;
-  const button = (kind, text, role, onclick, missing) => {
-    const title = may(role) ? missing : `This needs the ${role} role`;
-    return h(kind, { onclick, disabled: Boolean(title), title }, text);
-  };
+function notices({ operation, mended, file_fails }) {
   return [
-    !declared && button("button", "Adopt", session.roles.put, () => adopt(name, (adopted) => (location.hash = machineLink(adopted)))),
-    POWER.map(([action, verb, effect]) =>
-      button("button", verb, session.roles[action], () => order(name, action, verb, h("p", effect)), !bmc && action !== "power soft" && "It has no BMC"),
-    ),
-    button("button.primary", "Provision", session.roles.provision, () => provision(about)),
+    file_fails && h("section.notice.warning", h("p", h("b", "Its file does not load. "), "This is its last good version. ", h("a", { href: "#/catalog" }, "See why"))),
+    operation && h("section.notice.booting", h("span.spinner"), h("p", h("b", sentence(operation.kind), ": "), progressOf(operation), operation.disk && ` · ${operation.disk}`)),
+    mended && !operation && h("section.notice.ready", h("p", h("b", "What stopped its last boot has been mended. "), "Provision or restart it to try again.")),
   ];
 }
 
@@ -62,7 +38,8 @@ function verdict(diagnosis) {
   );
 }
 
-function factList({ summary, facts, profile, bmc, bmc_failure }) {
+function factList({ summary, facts, profile, bmc, bmc_failure, changed }) {
+  const retry = () => follow("Check", [summary.name], "Fleet/Power", { targets: { names: [summary.name] }, action: "status" });
   const rows = [
     ["MAC", summary.macs.map((mac) => h("div.mono", mac))],
     ["Address", summary.ip ?? facts.address],
@@ -70,10 +47,11 @@ function factList({ summary, facts, profile, bmc, bmc_failure }) {
     ["Group", summary.group ?? "none matches"],
     ["Profile", profile],
     ["Lifecycle", facts.status],
+    ["Changed", changed?.length && `${changed.join(" and ")}, since its install`],
     ["Agent", facts.agent && [facts.agent, ...facts.agent_problems.map((problem) => h("div.problem", prose(problem)))]],
     ["Firmware", facts.firmware?.toUpperCase()],
     ["UUID", facts.uuid],
-    ["BMC", bmc && [bmc, bmc_failure && h("div.problem", prose(bmc_failure))]],
+    ["BMC", bmc && [bmc, bmc_failure && [h("div.problem", prose(bmc_failure)), h("button.small", { onclick: retry }, "Check again")]]],
   ];
   return rows.filter(([, value]) => value?.length).map(([name, value]) => [h("dt", name), h("dd", value)]);
 }
@@ -103,48 +81,6 @@ function bootPanel() {
   return { element: panel("Boot", [total, picker], body), update };
 }
 
-function consolePanel(name, signal) {
-  const [screen, status] = [h("pre.terminal", { tabindex: 0, "aria-label": "Console" }), h("span.note")];
-  let live = null;
-
-  function show(lines, otherwise) {
-    const atEnd = screen.scrollHeight - screen.scrollTop - screen.clientHeight < 8;
-    draw(screen, lines.join("\n") || [otherwise], (text) => (lines.length ? text : h("i", text)));
-    if (atEnd) screen.scrollTop = screen.scrollHeight;
-  }
-
-  async function watch() {
-    live = new AbortController();
-    [toggle.textContent, status.textContent] = ["Stop watching", "connecting"];
-    const ended = AbortSignal.any([signal, live.signal]);
-    try {
-      const response = await request("console", { body: { name }, signal: ended });
-      const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-      for (let rest = "", chunk; !(chunk = await reader.read()).done; ) {
-        const messages = (rest + chunk.value).split("\n");
-        rest = messages.pop();
-        for (const message of messages.map((it) => JSON.parse(it))) {
-          if (message.error) throw new Error(message.error);
-          status.textContent = message.status;
-          show(message.lines, "Nothing has been printed since you joined.");
-        }
-      }
-    } catch (error) {
-      if (!ended.aborted) toast(error.message, true);
-    }
-    [live, toggle.textContent] = [null, "Watch live"];
-  }
-
-  const toggle = h("button", { onclick: () => (live ? live.abort() : watch()) }, "Watch live");
-  poll(signal, async () => {
-    const log = !live && (await call(query("console", { name }), { signal }).catch(() => null));
-    if (!log || live) return;
-    status.textContent = log.lines.length ? "since its last provision" : "";
-    show(log.lines, "Nothing is recorded. A provision records the console.");
-  });
-  return panel("Console", [status, toggle], screen);
-}
-
 function configPanel(name, signal) {
   const [tabs, body] = [h("div.tabs", { role: "group", "aria-label": "Config" }), h("div")];
   let chosen;
@@ -172,14 +108,15 @@ function configPanel(name, signal) {
   }
 
   const element = panel("Config", tabs, body);
-  let drawn;
+  let drawn, revision;
   function update({ configs, profile }) {
     element.hidden = !configs.length;
     const toggle = (part) => (chosen === part ? hide() : load(part));
     draw(tabs, configs, () => configs.map((part) => h("button.quiet", { onclick: () => toggle(part) }, part)));
     const from = JSON.stringify([configs, profile]);
     if (from !== drawn) hide();
-    drawn = from;
+    else if (chosen && revision !== board.catalog) load(chosen);
+    [drawn, revision] = [from, board.catalog];
   }
   return { element, update };
 }
@@ -187,19 +124,22 @@ function configPanel(name, signal) {
 export function machineView(signal, name) {
   const [title, actions, diagnosis, facts] = [h("div.title"), h("div.buttons"), h("div", { role: "status" }), h("dl")];
   const [boot, config, consolePlace] = [bootPanel(), configPanel(name, signal), h("div", { hidden: true })];
+  const [notice, hardware, health] = [h("div"), h("div"), h("div", { hidden: true })];
   const content = h(
     "div",
     { hidden: true },
     h("div.machine-head", title, actions),
+    notice,
     diagnosis,
-    h("div.columns", h("div.stack", boot.element, consolePlace), h("div.stack", panel("Machine", null, facts), config.element)),
+    h("div.columns", h("div.stack", boot.element, consolePlace, hardware), h("div.stack", panel("Machine", null, facts), health, config.element)),
   );
   const absent = h("div");
 
   poll(signal, async () => {
-    let machine;
+    let machine, status;
     try {
-      machine = await call(query("machine", { name }), { signal });
+      // One that DHCP turned away has no status.
+      [machine, status] = await Promise.all([call(query("machine", { name }), { signal }), rpc("Machines/GetMachine", { name }, signal).catch(() => ({}))]);
     } catch (error) {
       if (error.status && !signal.aborted) {
         content.hidden = true;
@@ -207,19 +147,24 @@ export function machineView(signal, name) {
       }
       return;
     }
-    const { summary, profile, installs, disk, bmc, approval } = machine;
+    const { summary, bmc, mended, file_fails } = machine;
     content.hidden = false;
     draw(absent, null, () => null);
-    draw(title, [summary.name, summary.state, summary.power], ([shown, state, power]) => [
+    draw(title, [summary.name, summary.state, summary.power, summary.locked, bmc], ([shown, state, power, locked]) => [
       h("h1", shown),
       h(`span.pill.${state}`, STATES[state]),
       bmc && h("span.pill.power", { "data-power": power ?? "unknown" }, h("span.led"), power ? `Powered ${power}` : "Power unknown"),
+      locked && h("span.pill.warning", "Locked"),
     ]);
-    draw(actions, { name: summary.name, declared: summary.declared, profile, installs, disk, bmc, approval }, buttons);
+    draw(actions, { name: summary.name, declared: summary.declared, offers: offered([summary]) }, buttons);
+    draw(notice, { operation: status.operation, mended, file_fails }, notices);
+    draw(hardware, status.hardware ?? null, hardwarePanel);
     draw(diagnosis, machine.diagnosis, verdict);
-    draw(facts, { ...machine, now: 0, boots: 0, diagnosis: 0 }, factList);
+    draw(facts, { ...machine, now: 0, boots: 0, diagnosis: 0, changed: status.changed }, factList);
     boot.update(machine);
     config.update(machine);
+    health.hidden = !bmc;
+    if (bmc && !health.firstChild) fill(health, healthPanel(name, signal));
     consolePlace.hidden = !(bmc && may(session.roles.console));
     if (!consolePlace.hidden && !consolePlace.firstChild) fill(consolePlace, consolePanel(name, signal));
   });

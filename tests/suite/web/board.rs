@@ -66,7 +66,7 @@ fn it_follows_boots_power_and_the_catalog_and_outlives_a_restart() {
     boards[1].state().on = true;
     grid.expect("node02", json!({"state": "idle", "power": "on"}));
 
-    grid.page.post("order", json!({"name": "node01", "action": "provision"})).ok();
+    grid.page.post("call?method=Fleet/Provision", json!({"targets": {"names": ["node01"]}})).ok();
     grid.expect("node01", json!({"state": "booting", "stage": "power", "power": "on"}));
     let config = site.boot(1);
     grid.expect("node01", json!({"state": "booting", "stage": "script"}));

@@ -22,7 +22,7 @@ pub mod full {
         };
         let mut command = Command::new(python);
         command
-            .args(["tests/clients/browser.py", scenario, RACKBOOT, &server.url("")])
+            .args(["-B", "tests/clients/browser.py", scenario, RACKBOOT, &server.url("")])
             .arg(find("chromium").unwrap());
         print!("{}", run(command.env("RACKBOOT_DATA_PATH", server.data.path(""))).ok());
         true

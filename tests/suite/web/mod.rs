@@ -3,6 +3,7 @@
 mod board;
 pub mod browser;
 mod config;
+mod day;
 mod metrics;
 mod routes;
 mod sessions;

@@ -29,7 +29,8 @@ fn the_pages_routes_are_those_listed_and_each_takes_its_role() {
 
     let site = site(&[], &[]);
     let body = json!({
-        "name": "node1", "mac": "52:54:00:00:00:09", "labels": {}, "action": "power on", "code": "",
+        "name": "node1", "mac": "52:54:00:00:00:09", "labels": {}, "code": "", "address": "ipmi://127.0.0.1",
+        "username": "", "password": "", "viewer": "", "keys": "", "send_break": false,
     });
     for (method, name, least) in listed {
         let (call, body) = (format!("{name}?name=node1"), body.to_string());

@@ -11,7 +11,8 @@ use crate::{
     support::{Data, PATIENCE, assert_has, have, http, run, wait_for},
 };
 
-const POWER_ON: &str = r#"{"name": "node01", "action": "power on"}"#;
+const POWER: &str = "call?method=Fleet/Power";
+const POWER_ON: &str = r#"{"targets": {"names": ["node01"]}, "action": "on"}"#;
 
 #[test]
 fn a_link_works_once_and_guesses_are_bounded() {
@@ -33,7 +34,7 @@ fn a_call_needs_the_cookie_the_proof_and_the_pages_own_origin() {
     let (cookie, proof) = (("Cookie", &*page.cookie), ("X-Rackboot-CSRF", &*page.proof));
     for headers in [&[][..], &[cookie], &[proof], &[cookie, (proof.0, &other.proof)]] {
         for (method, call) in
-            [("POST", "order"), ("GET", "board"), ("GET", "config?name=node01"), ("GET", "catalog")]
+            [("POST", POWER), ("GET", "board"), ("GET", "config?name=node01"), ("GET", "catalog")]
         {
             let reply =
                 http::request(page.address, method, &format!("/api/{call}"), headers, POWER_ON);
@@ -43,20 +44,23 @@ fn a_call_needs_the_cookie_the_proof_and_the_pages_own_origin() {
     for foreign in
         [("Origin", "http://127.0.0.1:1"), ("Origin", "null"), ("Sec-Fetch-Site", "same-site")]
     {
-        assert_eq!(page.send("POST", "order", &[foreign], POWER_ON).status, 403);
+        assert_eq!(page.send("POST", POWER, &[foreign], POWER_ON).status, 403);
         assert_eq!(present(&site.0, &code(site.run("ui")), &[foreign]).status, 403);
     }
-    assert_eq!(page.send("GET", "order", &[], POWER_ON).status, 404);
+    assert_eq!(page.send("GET", POWER, &[], POWER_ON).status, 404);
     let elsewhere = http::request(page.address, "POST", "/metrics", &[], "");
     assert_eq!((elsewhere.status, elsewhere.header("Allow")), (405, Some("GET, HEAD")));
-    for body in ["", "[", r#"{"name": "node01", "action": "melt"}"#] {
-        assert_eq!(page.send("POST", "order", &[], body).status, 400, "{body}");
+    for body in ["", "[", r#"{"name": "node01"}"#, &POWER_ON.replace("\"on", "\"melt")] {
+        assert_eq!(page.send("POST", POWER, &[], body).status, 400, "{body}");
     }
+    assert_eq!(page.post("call?method=Operations/CreateSignIn", json!({})).status, 400);
+    let file = json!({"names": ["node01"], "set": {"bmc": {"password_file": "/etc/hostname"}}});
+    assert_eq!(page.post("call?method=Machines/UpdateMachines", file).status, 403);
     assert!(!boards[0].state().on);
 
-    page.send("POST", "order", &[("Origin", &format!("http://{}", page.address))], POWER_ON).ok();
+    page.send("POST", POWER, &[("Origin", &format!("http://{}", page.address))], POWER_ON).ok();
     assert!(boards[0].state().on);
-    assert_eq!(audit(&site, "web"), ["power on | node01 | accepted"]);
+    assert_eq!(audit(&site, "web").pop().unwrap(), "power on | node01 | accepted");
     page.send("DELETE", "session", &[], "").ok();
     assert_eq!([page.get("board").status, other.get("board").status], [401, 200]);
     assert_eq!(site.0.get("/api/session").status, 404, "the boot network has no page");
@@ -92,7 +96,7 @@ fn a_session_has_its_makers_role_and_ends_with_their_certificate() {
         let replies = [
             page.get("machine?name=node01"),
             page.get("console?name=node01"),
-            page.send("POST", "order", &[], POWER_ON),
+            page.send("POST", POWER, &[], POWER_ON),
             page.post("adopt", adopt),
         ];
         replies.map(|it| it.status)
