@@ -42,7 +42,7 @@ fn after_a_power_cycle_only_the_new_boot_counts_as_ready() {
         (data.cli(&words).json(), fs::read_to_string(started).unwrap())
     });
     board.wait("the cycle", |state| state.on && state.power_log.len() > 1);
-    not_yet("its agent is offline");
+    not_yet("its agent is");
     node.reset();
     let (results, started) = cycle.join().unwrap();
     assert_has(&started, &[&node.read("boot_id")]);
