@@ -3,6 +3,7 @@
 use std::io::{self, IsTerminal, Write};
 
 use anyhow::{anyhow, bail, ensure};
+use clap::builder::NonEmptyStringValueParser;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::{
@@ -60,10 +61,10 @@ pub enum Command {
 #[derive(clap::Args)]
 pub struct Which {
     /// The rollout [default: the only one that has not ended, or else the latest]
-    #[arg(value_name = "ID")]
+    #[arg(value_name = "ID", value_parser = NonEmptyStringValueParser::new())]
     id: Option<String>,
     /// The rollout that was started with this key
-    #[arg(long, conflicts_with = "id")]
+    #[arg(long, conflicts_with = "id", value_parser = NonEmptyStringValueParser::new())]
     key: Option<String>,
 }
 
@@ -98,7 +99,7 @@ pub struct Start {
     #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
     timeout: Option<u32>,
     /// Name this rollout; if one has this name, it is only shown
-    #[arg(long)]
+    #[arg(long, value_parser = NonEmptyStringValueParser::new())]
     key: Option<String>,
     /// The owner of machines that are allocated
     #[arg(long)]

@@ -139,7 +139,10 @@ impl v1::rollouts_server::Rollouts for Api {
         let later = stream::try_unfold(first.clone(), move |shown| {
             let (operations, wanted) = (operations.clone(), wanted.clone());
             async move {
-                while shown.state == RolloutState::Running {
+                if shown.state != RolloutState::Running {
+                    return Ok(None);
+                }
+                loop {
                     tokio::select! {
                         () = tokio::time::sleep(WATCH_EVERY) => {}
                         () = operations.shutdown.begun() => {
@@ -151,7 +154,6 @@ impl v1::rollouts_server::Rollouts for Api {
                         return Ok(Some((present.clone(), present)));
                     }
                 }
-                Ok(None)
             }
         });
         let records = self.records.clone();

@@ -40,7 +40,7 @@ pub enum Headway {
     /// Its provision ended as the power was being cut, as after a crash. Another can do no harm.
     Interrupted(String),
     /// Why, and what its provision must be told, so that it serves nothing that nobody waits for.
-    Failed(String, Option<MachineEvent>),
+    Failed(String, Option<Box<MachineEvent>>),
 }
 
 pub(super) fn is_ready(key: &Enrolment) -> bool {
@@ -130,7 +130,7 @@ pub fn headway(
     if let Some(cause) = has_stopped.then(|| machine.reason.clone()).or(fault) {
         return Headway::Failed(
             cause.clone(),
-            Some(MachineEvent::BootFailed { operation: id, cause }),
+            Some(MachineEvent::BootFailed { operation: id, cause }.into()),
         );
     }
     let is_late = member.restarted.is_some_and(|since| now.since(since) > timeout);
@@ -138,7 +138,7 @@ pub fn headway(
         let cause = format!("it did not reach the {until} stage in {} s", timeout.as_secs());
         return Headway::Failed(
             cause.clone(),
-            Some(MachineEvent::WaitTimedOut { operation: id, cause }),
+            Some(MachineEvent::WaitTimedOut { operation: id, cause }.into()),
         );
     }
     Headway::Going(seen.activity(member).into())

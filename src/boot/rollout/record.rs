@@ -1,6 +1,9 @@
 //! A rollout as it is stored, and what changes it. A field's name is part of the state's format.
 
-use std::{fmt::Display, time::Duration};
+use std::{
+    fmt::{self, Display},
+    time::Duration,
+};
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -66,6 +69,14 @@ pub struct Rollout {
     /// When a machine's turn last ended, or it was started or resumed.
     pub moved: Timestamp,
     pub ended: Option<Timestamp>,
+}
+
+/// How it stands, for the log.
+impl Display for Rollout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "rollout {}: {}", self.id, self.state.name())?;
+        if self.reason.is_empty() { Ok(()) } else { write!(f, ": {}", self.reason) }
+    }
 }
 
 impl Rollout {
@@ -271,13 +282,20 @@ impl Rollout {
         let Some(member) = self.members.get_mut(place) else { return };
         (member.state, member.detail) = (MemberState::Failed, why.into());
         (self.failures, self.moved) = (self.failures + 1, now);
-        if self.failures > self.settings.max_failures {
-            self.pause(format!(
-                "{name} failed: {why}. {} tries it again, and {} goes on without it",
-                self.command("resume --retry"),
-                self.command("resume")
-            ));
+        // Only a resume begins the count again, so later failures find it paused.
+        if self.failures - 1 != self.settings.max_failures {
+            return;
         }
+        let spent = format!(
+            "{name} failed: {why}. {} tries it again, and {} goes on without it",
+            self.command("resume --retry"),
+            self.command("resume")
+        );
+        // A resume forgives the failure, so whoever resumes must hear of it.
+        if self.state == RolloutState::Paused {
+            self.reason += &format!(". Since then, {spent}");
+        }
+        self.pause(spent);
     }
 
     /// Ends it if every machine has had its turn.

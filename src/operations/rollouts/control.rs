@@ -75,7 +75,7 @@ impl Operations {
             writer.tx.put_rollout(&rollout)?;
             Ok(rollout)
         });
-        changed.await
+        changed.await.inspect(|rollout| tracing::info!("{rollout}"))
     }
 
     pub async fn pause_rollout(&self, wanted: RolloutRef, caller: String) -> Result<Rollout> {

@@ -63,7 +63,7 @@ impl Operations {
                 Some((machine, operation, headway)) => {
                     rollout.follow((place, &name), &operation, &headway, now);
                     if let (Headway::Failed(_, Some(event)), true) = (headway, is_running) {
-                        events.push((machine, event));
+                        events.push((machine, *event));
                     }
                 }
                 None if is_running => {
@@ -179,8 +179,7 @@ impl Driver {
         also: impl FnOnce(&mut Writer<'_>) -> Result<bool> + Send + 'static,
     ) -> Result<bool> {
         let (records, read) = (&self.operations.records, read.clone());
-        let said = (changed.state != read.state)
-            .then(|| format!("rollout {} {}: {}", read.id, changed.state.name(), changed.reason));
+        let said = (changed.state != read.state).then(|| changed.to_string());
         let stored = records.write(records.snapshot(), move |writer| {
             if writer.tx.rollout(&read.id)? != Some(read) || !also(writer)? {
                 return Ok(false);
@@ -240,8 +239,11 @@ impl Driver {
         if let Some(difference) = member.fixed.difference(&present) {
             return self.change(rollout, |it| it.pause_for(&difference, name)).await;
         }
-        // Preparing an image can take long enough for another machine to go down.
-        if operations.next_turn(rollout).await? == Turn::Of(place) {
+        // Preparing an image can take long enough for another machine to go down, or for one that is
+        // being retried to come up.
+        if operations.next_turn(rollout).await? == Turn::Of(place)
+            && !matches!(operations.headway(rollout, member)?, Some((.., Headway::Done)))
+        {
             self.begin(rollout, (place, subject), proposal).await?;
         }
         Ok(())

@@ -112,6 +112,7 @@ impl Operations {
             Ok(Started { rollout, existed: false })
         });
         let started = started.await?;
+        tracing::info!("{}", started.rollout);
         // If this fails, the timer starts it.
         drop(self.drive_rollouts().await);
         Ok(started)

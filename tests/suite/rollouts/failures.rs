@@ -59,8 +59,9 @@ fn a_machine_that_does_not_boot_in_time_or_is_cancelled_gets_no_installer() {
 
     rack.roll("node02 --until install");
     rack.until_awaited(2);
+    rack.run("rollout pause").ok();
     rack.run("machine cancel node02").ok();
-    rack.until_rollout("paused", &["node02 failed", "was cancelled"]);
+    rack.until_rollout("paused", &["paused it", "node02 failed", "was cancelled"]);
     assert_eq!([1, 2].map(|number| rack.served(number)), [Served::Disk, Served::Disk]);
 }
 

@@ -21,7 +21,7 @@ fn one_machine_goes_first_and_then_as_many_as_may_be_down() {
     rack.until_turns("done running done running");
     [2, 4].into_iter().for_each(|number| drop(rack.take_turn(number)));
     assert_eq!(command.exit(), Some(0));
-    assert_has(&command.screen(), &["[1/4] node01: reached the install stage", "has succeeded"]);
+    assert_has(&command.screen(), &["node01: reached the install stage", "has succeeded"]);
     let listed = rack.run("rollout list").ok();
     assert_has(&listed, &["succeeded", "4/4"]);
     assert_has(rack.operation(4)["ordered_by"].as_str().unwrap(), &["rollout"]);

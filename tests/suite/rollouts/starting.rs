@@ -85,5 +85,7 @@ fn a_key_gives_the_same_rollout_however_often_it_is_asked_for() {
     }
     assert_eq!(rack.json("rollout status --key v2")["id"], ids[0]);
     rack.run("rollout status --key v3").fails_with(&["no rollout has the key \"v3\""]);
+    // As from a variable that is not set.
+    assert_eq!(rack.run("rollout start node01 --until install --yes --key=").code, Some(2));
     assert_eq!(rack.orders(1), 2);
 }
