@@ -33,6 +33,7 @@ fn generate_grpc(out: &Path) -> Outcome {
     fs::write(out.join("descriptors.bin"), descriptors.encode_to_vec())?;
     tonic_prost_build::configure()
         .btree_map(".")
+        .boxed(".rackboot.v1.TryEditRequest.edit.put_machine")
         // `--json` prints replies as they are, so the CLI and the API use the same words.
         .type_attribute(".rackboot.v1", "#[derive(serde::Serialize)]")
         .compile_fds(descriptors)?;

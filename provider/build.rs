@@ -8,7 +8,11 @@ fn main() -> Result<(), Box<dyn Error>> {
     let api =
         ["allocations", "catalog", "fleet", "identity", "machines", "orders", "plans", "rollouts"];
     let api = protox::compile(api.map(|it| format!("rackboot/v1/{it}.proto")), ["../proto"])?;
-    tonic_prost_build::configure().build_server(false).btree_map(".").compile_fds(api)?;
+    tonic_prost_build::configure()
+        .build_server(false)
+        .btree_map(".")
+        .boxed(".rackboot.v1.TryEditRequest.edit.put_machine")
+        .compile_fds(api)?;
     let plugin = protox::compile(["tfplugin6.proto", "plugin.proto"], ["proto"])?;
     tonic_prost_build::configure().build_client(false).compile_fds(plugin)?;
     Ok(())

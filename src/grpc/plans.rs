@@ -51,7 +51,7 @@ impl v1::plans_server::Plans for Api {
             }
             Edit::DeleteGroup(name) => inventory.try_group(&name, None, &others),
             Edit::PutMachine(machine) => {
-                inventory.try_machine(machine.try_into()?, &actor, &others)
+                inventory.try_machine((*machine).try_into()?, &actor, &others)
             }
         });
         let lost = |(machine, names): Loss| LostSecrets { machine, names: Vec::from_iter(names) };

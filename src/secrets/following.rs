@@ -62,14 +62,6 @@ impl Secrets {
         self.groups.changes.subscribe()
     }
 
-    /// Waits while secrets are about to move to or from a group's name.
-    pub async fn until_moved(&self, group: &str) -> Result<()> {
-        match self.records.has_state() {
-            true => self.groups.until_settled(&self.records, group).await,
-            false => Ok(()),
-        }
-    }
-
     /// Moves the secrets of groups that were renamed, and has waiting agents look at their groups.
     pub async fn follow_catalog(&self) -> Result<()> {
         let store = self.records.store()?;

@@ -149,6 +149,14 @@ impl Secrets {
         })
     }
 
+    /// Waits while secrets are about to move to or from a group's name.
+    pub async fn until_moved(&self, group: &str) -> Result<()> {
+        match self.records.has_state() {
+            true => self.groups.until_settled(&self.records, group).await,
+            false => Ok(()),
+        }
+    }
+
     /// With no `restart`, a secret keeps the unit that it had.
     pub async fn put_secret(
         &self,

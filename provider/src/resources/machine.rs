@@ -261,7 +261,7 @@ impl Resource for Machine {
                 labels: machine.labels.clone(),
                 is_deleted: false,
             });
-        match announce::try_edit(call, Edit::PutMachine(machine), regrouping).await {
+        match announce::try_edit(call, Edit::PutMachine(machine.into()), regrouping).await {
             // Its address or its BMC may be that of one which goes first.
             Err(error) if ledger.any(Fact::Undeclared).is_some() && !is_unreachable(&error) => {
                 call.warn(format!(

@@ -218,6 +218,8 @@ impl Resource for Power {
             return Ok(json!({}));
         }
         call.must_hold(after).await?;
+        // An order would take a range or a pattern for machines that the plan did not name.
+        call.existing_machine(&after["machine"].text()).await?;
         if after["state"] == "on" {
             start(call, after).await?
         } else {

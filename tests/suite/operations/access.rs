@@ -14,14 +14,14 @@ use crate::{
     },
 };
 
-const ANYONES: &str = "GetEndpoint SearchMachines WaitUntilReady \
+const ANYONES: &str = "GetEndpoint SearchMachines WaitUntilReady GetMachineById ListGenerations TryEdit \
     Check Explain FindMachines GenericGet GetAllocation GetEntry GetMachine GetNetworkStatus GetTimeline \
     GroupGet GroupList IgnitionGet ListAudit ListCertificates ListEntries ListLeases ListMachines ListSecrets \
     ProfileGet ProfileList Render SelectGroup SelectProfile WatchTimeline CreateSignIn \
     DryRun ExportKeys GetAutomation GetHealth GetOperation ListOperations GetRollout ListRollouts WatchRollout";
 const OPERATORS: &str = "Approve CancelProvision ClaimAllocation Console Doctor Erase GetConsoleLog Inspect Power Provision \
     Release RevokeTokens SetBootDevice Boot CancelOperations UpgradeAgents RelayIpmi \
-    StartRollout PauseRollout ResumeRollout AbortRollout";
+    StartRollout PauseRollout ResumeRollout AbortRollout TakeGeneration DropGeneration";
 
 #[test]
 fn every_call_that_the_server_offers_takes_its_role() {
