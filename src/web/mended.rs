@@ -15,7 +15,10 @@ pub fn drop_if_mended(
     (status, checker): (&Status, &Checker),
 ) -> bool {
     let is_mended = match summary.problem().map(|problem| problem.code) {
-        Some("no_group") => summary.group.is_some(),
+        // DHCP may turn a stranger away whatever the groups say.
+        Some("no_group") => {
+            summary.group.is_some() && (subject.declared.is_some() || summary.lifecycle.is_some())
+        }
         Some("awaits_approval") => {
             status.status(subject.clone()).is_ok_and(|it| !it.awaits_approval())
         }

@@ -9,6 +9,7 @@ from browsing import (
     DIRECT,
     HTTP,
     LEAST_CONTRAST,
+    PATIENCE_MS,
     boot_steps,
     button,
     fetch,
@@ -21,6 +22,19 @@ from browsing import (
 from playwright.sync_api import expect
 
 MOST_TABS = 150
+# A notice goes by itself, maybe before a slow test has looked.
+KEEP_NOTICES = """() => {
+    const toasts = document.getElementById("toasts");
+    window.notices = "";
+    new MutationObserver(() => (notices += toasts.textContent)).observe(toasts, {childList: true});
+}"""
+AWAIT_NOTICE = """async ([text, patience]) => {
+    for (const end = Date.now() + patience; !notices.includes(text); ) {
+        if (Date.now() > end) throw new Error(`no notice said "${text}": ${notices}`);
+        await new Promise((wake) => setTimeout(wake, 20));
+    }
+    document.querySelectorAll(".toast:not(.pending) button").forEach((it) => it.click());
+}"""
 HARDWARE = {
     "vendor": "Supermicro",
     "model": "SYS-1029U",
@@ -89,8 +103,7 @@ class User:
         self.use(button(self.dialog, verb))
         expect(self.dialog).to_have_count(0)
         if said:
-            notice = self.page.locator(".toast:not(.pending)", has_text=said)
-            self.use(button(notice, "Dismiss")) if self.hand == "mouse" else notice.wait_for()
+            self.page.evaluate(AWAIT_NOTICE, [said, PATIENCE_MS])
 
     def go(self, tab):
         self.use(self.page.get_by_role("navigation").get_by_role("link", name=tab))
@@ -119,6 +132,7 @@ def status(name):
 def select_and_act(user):
     page, bar = user.page, user.page.get_by_role("region", name="Selection")
     expect(page.locator(".chip.all")).to_have_text("All200")
+    expect(page.locator(".chip.off")).to_have_text("Off4")
     user.use(button(page, "Select"))
     user.use(button(page, "Select Rack 1"))
     expect(bar).to_contain_text("4 selected")
@@ -201,7 +215,8 @@ def work_on_one_machine(user):
     user.use(button(page, "Connect"))
     expect(page.get_by_text("connected", exact=True)).to_be_visible()
     expect(page.locator(".terminal .ink2")).to_have_text("login:")
-    user.use(page.get_by_label("Console", exact=True)) if user.hand == "mouse" else None
+    if user.hand == "mouse":
+        page.get_by_label("Console", exact=True).click()
     page.keyboard.type("root/")
     for key in ["Enter", "ArrowUp", "Control+c", "Shift+Tab"]:
         page.keyboard.press(key)
@@ -215,10 +230,10 @@ def work_on_one_machine(user):
     user.type(dialog.get_by_label("Type its name"), "node01")
     user.confirm("Erase")
     expect(page.locator(".notice.booting")).to_contain_text("Erase: awaiting boot")
-    user.open("Lock", "not locked")
+    user.open("Lock", "in group all")
     user.confirm("Lock", "Locked node01")
     expect(page.locator(".notice.booting")).to_have_count(0)
-    user.open("Unlock", "node01locked")
+    user.open("Unlock", "in group all")
     user.confirm("Unlock", "Unlocked node01")
     user.open("Boot once", 'boot profile "live"')
     user.confirm("Boot once")
@@ -295,6 +310,7 @@ def discover_bmcs(user, port):
 def day(page, hand, width, spare_port):
     user = User(page, hand, int(width))
     sign_in(page)
+    page.evaluate(KEEP_NOTICES)
     select_and_act(user)
     follow_operations(user)
     work_on_one_machine(user)

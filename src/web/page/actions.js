@@ -52,8 +52,9 @@ const ACTIONS = [
 export function offered(machines) {
   return ACTIONS.flatMap(({ verb, role, hindrance, place, alone }) => {
     const hindered = hindrance && machines.every(hindrance) ? hindrance(machines[0]) || undefined : undefined;
+    const why = machines.length > 1 ? hindered?.replace("It has", "They have").replace("It is", "They are") : hindered;
     if ((alone && machines.length > 1) || (place === "urgent" && hindered)) return [];
-    return [[verb, lacks(role) ?? hindered]];
+    return [[verb, lacks(role) ?? why]];
   });
 }
 
@@ -111,5 +112,6 @@ export function actionButtons(offers, names) {
     (place ? row : rest).push(button);
     if (place && why) reasons.add(why);
   }
-  return [row, menu(rest), reasons.size > 0 && h("p.note.reasons", `${[...reasons].join(". ")}.`)];
+  const said = [...reasons].filter((one, _, all) => !all.some((other) => other !== one && other.startsWith(one)));
+  return [row, menu(rest), said.length > 0 && h("p.note.reasons", `${said.join(". ")}.`)];
 }

@@ -42,7 +42,7 @@ const drawRows = (rows) => rows.map((runs) => [runs.map(({ text, style }) => (st
  */
 export function consolePanel(name, signal) {
   const [screen, status] = [h("pre.terminal", { tabindex: 0, "aria-label": "Console" }), h("span.note")];
-  const input = h("textarea.typing", { "aria-label": "Keys to send", autocapitalize: "off", autocomplete: "off", spellcheck: "false" });
+  const input = h("textarea.typing", { tabindex: -1, "aria-label": "Keys to send", autocapitalize: "off", autocomplete: "off", spellcheck: "false" });
   /** @type {AbortController | undefined} */
   let live;
   let [viewer, isApplication, unsent, isSending] = ["", false, "", false];
@@ -81,13 +81,20 @@ export function consolePanel(name, signal) {
   input.addEventListener("compositionend", flush);
   screen.addEventListener("click", () => live && getSelection()?.isCollapsed && input.focus({ preventScroll: true }));
 
+  // Tab passes the console by, since it could not get out again.
+  screen.addEventListener("keydown", (/** @type {KeyboardEvent} */ event) => {
+    if (!live || event.key !== "Enter") return;
+    event.preventDefault();
+    input.focus({ preventScroll: true });
+  });
+
   const press = (/** @type {string} */ text, /** @type {() => unknown} */ onclick) => h("button.quiet", { onclick }, text);
   const pad = h(
     "div.keypad",
     Object.entries(BUTTONS).map(([text, key]) => press(text, () => send(sequence({ key }, isApplication)))),
     press("Ctrl-C", () => send("\x03")),
     press("Break", () => send("", true)),
-    h("span.note", "Shift-Tab leaves the console."),
+    h("span.note", "Shift-Tab leaves the console, and Enter goes back."),
   );
 
   /** @param {AbortController | undefined} controller */

@@ -151,7 +151,7 @@ export const lock = (locked) => (/** @type {string[]} */ names) => {
   const [verb, intro] = locked
     ? ["Lock", "A locked machine's disks are never written. A provision that is under way ends."]
     : ["Unlock", "Its disks can then be written again."];
-  const row = (/** @type {Message} */ machine) => ({ detail: machine.locked ? "locked" : "not locked" });
+  const row = (/** @type {Message} */ machine) => ({ detail: machine.group ? `in group ${machine.group}` : "in no group" });
   listed(names, { verb, intro, harmless: true, row }, async (accepted) => {
     await rpc("Orders/LockMachines", { targets: { names: accepted }, locked });
     toast(`${verb}ed ${subject(accepted)}`);
@@ -160,11 +160,21 @@ export const lock = (locked) => (/** @type {string[]} */ names) => {
 
 /** @param {string[]} names */
 export function cancel(names) {
-  const intro = "Nothing more is served for it. An installer that has begun may have written to the disk.";
-  const row = (/** @type {Message} */ { operation }) => ({ refused: !operation, detail: operation ?? "it has no operation" });
-  listed(names, { verb: "End the operation of", intro, row }, async (accepted) => {
-    const { operations, warning } = await rpc("Orders/CancelOperations", { targets: { names: accepted } });
-    toast(warning || (operations.length ? `Cancelled for ${subject(operations.map((/** @type {Message} */ it) => it.machine))}` : "It had ended already"), Boolean(warning));
+  preview({
+    verb: "End the operation of",
+    names,
+    intro: "Nothing more is served for it. An installer that has begun may have written to the disk.",
+    async tryOut() {
+      const { operations } = await rpc("Orders/ListOperations", { targets: { names }, live: true, limit: names.length });
+      const live = new Map(operations.map((/** @type {Message} */ it) => [it.machine, it.kind]));
+      const rows = names.map((machine) => ({ machine, refused: !live.has(machine), detail: live.get(machine) ?? "it has no operation" }));
+      return { rows, approved: operations.map((/** @type {Message} */ it) => it.id) };
+    },
+    async act(_, ids) {
+      const { operations, warning } = await rpc("Orders/CancelOperations", { targets: { names: ids } });
+      const ended = operations.map((/** @type {Message} */ it) => it.machine);
+      toast(warning || (ended.length ? `Cancelled for ${subject(ended)}` : "It had ended already"), Boolean(warning));
+    },
   });
 }
 
