@@ -75,7 +75,8 @@ pub async fn take(
         return Ok(Some(Turn::begin(call, status)));
     }
     // The server cannot tell whether one with no agent and no installed disk is at work.
-    if !status.in_service && !(was_provisioned && status.unprovisioned.is_empty()) {
+    let may_be_at_work = was_provisioned && status.unprovisioned.is_empty();
+    if !status.in_service && !may_be_at_work {
         return Ok(None);
     }
     let _next = call.session.turn.lock().await;
