@@ -40,3 +40,24 @@ pub(super) fn has(boot: &[Event], mark: EventKind) -> bool {
 pub(super) fn is_done(event: &Event, stage: Stage) -> bool {
     event.stage == stage && event.outcome == Outcome::Done
 }
+
+pub(super) fn is_start(event: &Event) -> bool {
+    is(event, EventKind::Start) || is(event, EventKind::NetworkStart)
+}
+
+/// A start is recorded once the BMC confirms it, and a quick machine is heard from sooner. This is
+/// where its requests begin, among the events `before` that record.
+pub(super) fn early_requests(before: &[Event], start: &Event) -> Option<usize> {
+    let order = before.iter().rposition(|it| it.stage == Stage::Power);
+    if start.outcome != Outcome::Done || order.is_some_and(|at| is_start(&before[at])) {
+        return None;
+    }
+    (order.map_or(0, |at| at + 1)..before.len())
+        .find(|&at| (Stage::Dhcp..=Stage::Script).contains(&before[at].stage))
+}
+
+/// Where the last start's own events begin.
+pub(super) fn last_start(boot: &[Event]) -> Option<usize> {
+    let start = boot.iter().rposition(is_start)?;
+    early_requests(&boot[..start], &boot[start]).or(Some(start))
+}

@@ -8,7 +8,7 @@ mod stalls;
 use std::time::Duration;
 
 pub use common::{BOOT_STOPPED, Diagnosis, INSTALL_FAILED, Outlook};
-use common::{has, is, is_done};
+use common::{early_requests, has, is, is_done, last_start};
 use refusals::{misplaced, refusal, reinstalls};
 pub use screen::{Stop, stop};
 use stalls::stall;
@@ -22,13 +22,13 @@ const NEW_START: Duration = Duration::from_secs(600);
 fn begins_another(boot: &[Event], event: &Event) -> bool {
     let past = |stage| boot.iter().any(|it| it.stage >= stage && it.stage <= Stage::Config);
     let is_running = boot.iter().any(|it| it.stage >= Stage::Ready || is(it, EventKind::DiskBoot));
-    let started = boot
-        .iter()
-        .rposition(|it| matches!(it.mark, Some(EventKind::Start | EventKind::NetworkStart)));
+    let started = last_start(boot);
     let went_off = has(&boot[started.unwrap_or(0)..], EventKind::PoweredOff);
     let is_late = boot.last().is_some_and(|last| event.at.since(last.at) > NEW_START);
     match (event.stage, event.mark) {
-        (_, Some(EventKind::Start | EventKind::NetworkStart)) => true,
+        (_, Some(EventKind::Start | EventKind::NetworkStart)) => {
+            early_requests(boot, event).is_none()
+        }
         (_, Some(EventKind::DiskBoot)) => is_running || went_off,
         // An operating system asks DHCP too, and firmware may ask for its script twice.
         (Stage::Dhcp, None) | (_, Some(EventKind::Retry)) => false,
@@ -122,6 +122,8 @@ mod tests {
             "asked powered_off power network_start offer boot_file loader offer boot_file script retry kernel dhcp config | offer boot_file",
             "script config asked powered_off | asked power start local_disk disk_boot ready | disk_boot ready | local_disk",
             "asked network_start | asked powered_off network_start",
+            "asked network_next script network_start config | asked network_next network_start",
+            "script config asked powered_off network_next | offer network_start script",
             "offer boot_file loader offer boot_file loader no_group! offer no_group!",
             "install config _install | local_disk enrolled ready",
         ];
@@ -159,6 +161,9 @@ mod tests {
             (Outlook::default(), Outlook { has_run: true, installs: true, ..Outlook::default() });
         let code = |words, outlook| verdict(words, outlook, 0).map(|it| it.0);
         assert_eq!(code("asked start", new), Some("no_dhcp"));
+        assert_eq!(code("asked offer start", new), Some("offer_not_taken"));
+        assert_eq!(code("asked network_next loader network_start", old), Some("loader_not_run"));
+        assert_eq!(code("loader asked network_next network_start", old), Some("no_dhcp"));
         assert_eq!(code("asked disk_next start", new), None);
         assert_eq!(code("asked start", old), None);
         assert_eq!(code("asked network_next asked start", old), Some("no_dhcp"));

@@ -1,6 +1,6 @@
 //! Boots that have gone silent.
 
-use super::common::{Diagnosis, Outlook, has, is, is_done};
+use super::common::{Diagnosis, Outlook, has, is, is_done, last_start};
 use crate::model::{Event, EventKind, Stage, Timestamp};
 use std::time::Duration;
 
@@ -8,9 +8,7 @@ const MINUTE: Duration = Duration::from_secs(60);
 
 /// The step that has not come.
 pub(super) fn stall(boot: &[Event], outlook: Outlook, now: Timestamp) -> Option<Diagnosis> {
-    let start = boot
-        .iter()
-        .rposition(|it| matches!(it.mark, Some(EventKind::Start | EventKind::NetworkStart)));
+    let start = last_start(boot);
     // With no order about its boot device, only a machine that never ran is bound for the network.
     let is_for_network = has(boot, EventKind::NetworkStart)
         || has(boot, EventKind::NetworkNext)
