@@ -10,7 +10,6 @@ use super::{
 
 /// Plans nothing, and can then be changed and destroyed.
 fn assert_upgrades(mut cluster: Cluster) {
-    cluster.tofu.run("plan -detailed-exitcode -refresh=false").ok();
     cluster.tofu.assert_settled();
     cluster.site.nodes[0].name = "renamed".into();
     let renamed = cluster.apply("");
@@ -47,6 +46,7 @@ mod systems {
         let present = cluster.tofu.use_provider(run(&mut build).ok().trim_end().into());
         cluster.tofu.write("main.tf", &cluster.site.text());
         cluster.tofu.edit("max_unavailable = 1", "");
+        cluster.tofu.edit("\"drain\"", "\"stop\"");
         cluster.tofu.apply([8, 0, 0]);
         assert!(
             !fs::read_to_string(cluster.tofu.path("terraform.tfstate"))
@@ -55,6 +55,12 @@ mod systems {
         );
         cluster.tofu.use_provider(present);
         cluster.settle();
+        // Until a refresh, the state's list of what is sensitive lacks the write-only attributes.
+        cluster.tofu.run("plan -refresh=false -out=unrefreshed").ok();
+        let plan = cluster.tofu.run("show -json unrefreshed").json();
+        for resource in plan["resource_changes"].as_array().unwrap() {
+            assert_eq!(resource["change"]["before"], resource["change"]["after"]);
+        }
         assert_upgrades(cluster);
     }
 }
@@ -101,6 +107,7 @@ mod full {
         for generation in all["generations"].as_array().unwrap() {
             api.ok("rackboot.v1.Plans/DropGeneration", generation.clone());
         }
+        cluster.tofu.run("plan -detailed-exitcode -refresh=false").ok();
         assert_upgrades(cluster);
     }
 
