@@ -340,4 +340,39 @@ mod full {
         assert_eq!(cluster.apply("").end, End::Applied);
         assert!(cluster.metals.iter().all(|it| it.host().installs == 2));
     }
+
+    #[test]
+    fn machines_with_no_disk_and_no_agent_take_turns_too() {
+        let Some(mut cluster) = Cluster::declared(2) else { return };
+        let write = |cluster: &Cluster| {
+            cluster.tofu.write("main.tf", &cluster.site.text());
+            cluster.tofu.edit("install        = true", "");
+            cluster.tofu.edit("agent          = true", "");
+            cluster.tofu.edit("agents         = [\"kubelet\"]", "");
+            cluster.tofu.edit("disk_butane    =", "#");
+            cluster.tofu.edit("\"ready\"", "\"script\"");
+        };
+        cluster.metals.iter().for_each(|it| it.host().stalled = true);
+        write(&cluster);
+        cluster.tofu.run("apply -auto-approve").ok();
+
+        cluster.metals.iter().for_each(|it| it.host().is_unplugged = true);
+        cluster.site.nodes.iter_mut().for_each(|it| it.generation += 1);
+        write(&cluster);
+        cluster.tofu.edit("until ", "timeouts { update = \"5s\" }\nuntil ");
+        cluster.tofu.fails("apply -auto-approve", &["is left as it is"]);
+        let restarted = || cluster.metals.iter().filter(|it| it.board.state().boots.len() > 1);
+        wait_for("one restart", PATIENCE, || restarted().next());
+        assert_eq!(restarted().count(), 1);
+    }
+
+    #[test]
+    fn a_plan_says_when_it_would_store_over_a_secret_that_it_does_not_manage() {
+        let Some(mut cluster) = Cluster::installed(1) else { return };
+        let words = "already, and this plan stores its own value there";
+        cluster.site.secret = "new".into();
+        assert!(!cluster.apply("").plan.contains(words));
+        forget(&cluster, OWN);
+        assert_has(&cluster.apply("").plan, &["secret \"own\"", words]);
+    }
 }
