@@ -149,7 +149,10 @@ fn dead_bmcs_delay_no_live_one_and_only_so_many_are_switched_off_at_once() {
     });
     let boards = boards::<3>(Quirks::default());
     let site = Site::start(dead.chain(boards.iter().map(|board| board.peer.config(json!({})))));
-    site.open("power off node[01-73] --yes").expect("node73: already off");
+    let first = site.open("power off node[01-73] --yes");
+    // All of them, or one that is late would find its board switched on below.
+    (71..=73).for_each(|node| first.expect(&format!("node{node}: already off")));
+    drop(first);
 
     for board in &boards {
         let mut state = board.state();
