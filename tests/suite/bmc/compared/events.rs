@@ -37,7 +37,7 @@ fn supermicro_names_its_memory_slots_and_resets() {
 fn single_entries() {
     on_openipmi(|twins| {
         twins.read(&["sel get 1", "sel get 3 5 7", "sel get 8 9", "sel get 0x0b", "!sel get 99 2"]);
-        twins.change(&["sel delete 7", "!sel delete 7"], "-c sel list first 1");
+        twins.change(&["sel delete 7", "!sel delete 7"], "-c sel list");
         twins.ours.ipmitool("-C 3 sel get 7").fails("not found");
     });
 }

@@ -13,6 +13,7 @@ use std::{
     net::TcpListener,
 };
 
+use regex_lite::Regex;
 use tempfile::TempDir;
 
 use super::{PATIENCE, Peer, Terminal, board::Board, simulators::Simulator};
@@ -36,8 +37,8 @@ impl Twins {
     fn change(&mut self, commands: &[&str], readback: &str) {
         for args in commands {
             self.compare(self.theirs, args);
-            let [theirs, ours] =
-                [self.theirs, self.ours].map(|it| it.ipmitool(&format!("-C 3 {readback}")).ok());
+            let [theirs, ours] = [self.theirs, self.ours]
+                .map(|it| without_uptime(&it.ipmitool(&format!("-C 3 {readback}")).ok()));
             if theirs != ours {
                 self.differences.push(format!(
                     "{readback}, after {args}\n--- ipmitool\n{theirs}--- rackboot\n{ours}"
@@ -71,6 +72,12 @@ impl Twins {
             self.differences.push(format!("{args}\n--- ipmitool {theirs}--- rackboot {ours}"));
         }
     }
+}
+
+/// `ipmi_sim` stamps its first events with the host's uptime, which may tick between the twins' starts.
+fn without_uptime(output: &str) -> String {
+    let uptime = Regex::new(r"(Pre-Init[ ,|]+)\d+").unwrap();
+    uptime.replace_all(output, "$1").into()
 }
 
 /// Hides slips of ipmitool's that we do not copy: a missing line break in a power reading, a NUL
