@@ -8,6 +8,7 @@ use crate::{
     generations,
     ledger::Fact,
     private::Planned,
+    replacements,
     resource::{Resource, all_fields},
     value::Read,
 };
@@ -37,6 +38,9 @@ pub async fn put(
     // Last, so that a create which fails leaves the object to the block that has it.
     let generation = generations::take(call, &object, &call.session.client).await?;
     call.ledger().set(Fact::Created, &object, true);
+    if before.is_null() && generation > 0 {
+        call.ledger().set(Fact::CreatedId, &resource.id(&state).text(), true);
+    }
     if let Some(old) = old.filter(|_| has_moved) {
         generations::forget(call, &old, call.generation.unwrap_or(0)).await?;
     }
@@ -53,10 +57,11 @@ pub async fn delete(
     match planned {
         Some(Planned::Delete) if !generations::is_superseded(call, &object).await? => {
             resource.delete(call, state).await?;
+            replacements::forget(call, &object).await?;
         }
-        Some(Planned::Create { id }) if id != resource.id(state) => call.warn(format!(
-            "{object} was tainted, so no plan could say what its delete would do, and it stays on the server"
-        )),
+        Some(Planned::Create { id }) if id != resource.id(state) => {
+            call.warn(replacements::spared(&object));
+        }
         Some(Planned::Delete | Planned::Forget | Planned::Create { .. }) => {}
         Some(Planned::Stay { .. }) | None => bail!(
             "its plan did not ask the provider what this would do; use OpenTofu, or Terraform 1.3 or later"

@@ -42,3 +42,14 @@ pub async fn is_superseded(call: &Call, object: &str) -> Result<bool> {
     Ok(call.ledger().has(Fact::Created, object)
         || get(call, object).await?.is_some_and(|it| it.number > call.generation.unwrap_or(0)))
 }
+
+/// The same, for a plan, which says so.
+pub async fn is_spared(call: &Call, object: &str) -> Result<bool> {
+    let is_spared = is_superseded(call, object).await?;
+    if is_spared {
+        call.warn(format!(
+            "{object} was created again after this copy of it, so it stays on the server"
+        ));
+    }
+    Ok(is_spared)
+}

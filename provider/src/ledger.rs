@@ -14,6 +14,8 @@ use crate::v1::OtherEdit;
 pub enum Fact {
     /// This apply has created the object.
     Created,
+    /// The same, by the id of its block, on a server that has state.
+    CreatedId,
     /// This plan has warned so, in these words.
     Said,
     /// The group, or the machine, would be installed with no provision.

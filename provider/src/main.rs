@@ -9,6 +9,7 @@ mod ledger;
 mod plan;
 mod plugin;
 mod private;
+mod replacements;
 mod resource;
 mod resources;
 mod schema;

@@ -10,6 +10,7 @@ use crate::{
     api::{self, Call},
     generations,
     private::Planned,
+    replacements,
     resource::{Resource, all_fields},
     schema,
 };
@@ -74,6 +75,12 @@ pub async fn plan(
                 plan.planned = delete(call, resource, before).await?;
                 create(call, resource, &mut outline(resource, &Value::Null, proposed).after)
                     .await?;
+                if let Some(old) = resource.object(call, before).await?
+                    && matches!(plan.planned, Planned::Delete)
+                    && resource.takes_away()
+                {
+                    replacements::announce(call, &old, &plan.after["id"]).await;
+                }
             }
         }
     }
@@ -128,13 +135,14 @@ async fn update(
 
 async fn delete(call: &Call, resource: &dyn Resource, state: &Value) -> Result<Planned> {
     let object = resource.object(call, state).await?;
-    if let Some(object) = &object
-        && generations::is_superseded(call, object).await?
-    {
-        call.warn(format!(
-            "{object} was created again after this copy of it, so it stays on the server"
-        ));
-        return Ok(Planned::Forget);
+    if let Some(object) = &object {
+        if generations::is_spared(call, object).await? {
+            return Ok(Planned::Forget);
+        }
+        if resource.takes_away() && replacements::is_unannounced(call, object).await? {
+            call.warn(replacements::spared(object));
+            return Ok(Planned::Forget);
+        }
     }
     if !resource.plan_delete(call, state).await? {
         return Ok(Planned::Forget);

@@ -41,6 +41,11 @@ pub trait Resource: Sync {
     /// The same as `plan_put`, for a delete. Returns whether there is anything to do.
     async fn plan_delete(&self, call: &Call, state: &Value) -> Result<bool>;
 
+    /// Whether its delete could wipe, stop or revoke, and so needs a plan that says so.
+    fn takes_away(&self) -> bool {
+        true
+    }
+
     /// Tells the ledger what else must be there after the apply, for one that will be.
     async fn plan_stay(&self, _call: &Call, _value: &Value) -> Result<()> {
         Ok(())

@@ -38,6 +38,11 @@ fn regrouping(OtherEdit { name, is_machine, labels, is_deleted }: OtherEdit) -> 
     }
 }
 
+fn losses(all: impl IntoIterator<Item = Loss>) -> TryEditResponse {
+    let lost = |(machine, names): Loss| LostSecrets { machine, names: Vec::from_iter(names) };
+    TryEditResponse { losses: all.into_iter().map(lost).collect(), obstacle: String::new() }
+}
+
 #[tonic::async_trait]
 impl v1::plans_server::Plans for Api {
     async fn try_edit(&self, request: Request<TryEditRequest>) -> Answer<TryEditResponse> {
@@ -45,18 +50,20 @@ impl v1::plans_server::Plans for Api {
             (Caller::of(&request), request.into_inner());
         let edit = edit.ok_or_else(|| Status::invalid_argument("the request holds no edit"))?;
         let others = Vec::from_iter(others.into_iter().map(regrouping));
-        let losses = self.inventory.blocking(move |inventory| match edit {
+        let tried = self.inventory.blocking(move |inventory| match edit {
             Edit::PutGroup(entry) => {
-                inventory.try_group(&entry.name, Some(group(&entry)?), &others)
+                inventory.try_group(&entry.name, Some(group(&entry)?), &others).map(losses)
             }
-            Edit::DeleteGroup(name) => inventory.try_group(&name, None, &others),
+            Edit::DeleteGroup(name) => inventory.try_group(&name, None, &others).map(losses),
             Edit::PutMachine(machine) => {
-                inventory.try_machine((*machine).try_into()?, &actor, &others)
+                inventory.try_machine((*machine).try_into()?, &actor, &others).map(losses)
+            }
+            Edit::ClaimAllocation(ClaimAllocationRequest { owner, selector }) => {
+                let obstacle = inventory.try_allocation(&owner, &selector)?.unwrap_or_default();
+                Ok(TryEditResponse { obstacle, losses: Vec::new() })
             }
         });
-        let lost = |(machine, names): Loss| LostSecrets { machine, names: Vec::from_iter(names) };
-        let losses = losses.await?.into_iter().map(lost);
-        Ok(Response::new(TryEditResponse { losses: losses.collect() }))
+        Ok(Response::new(tried.await?))
     }
 
     async fn get_machine_by_id(

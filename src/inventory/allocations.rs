@@ -34,6 +34,48 @@ fn choose(
     )))
 }
 
+/// What no change to the pool would mend.
+fn check_claim(tx: &Tx, owner: &str, selector: &Labels) -> Result<()> {
+    check_word("owner", owner)?;
+    if selector.is_empty() {
+        return Err(Refusal::invalid("an allocation needs a selector; give at least one label"));
+    }
+    match tx.automation()? {
+        Automation { paused: true, reason, .. } if tx.record_of_owner(owner)?.is_none() => {
+            Err(Refusal::broken(format!(
+                "automation is paused ({reason}), so no machine is allocated; run `rackboot automation resume`"
+            )))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The machine that an owner has, or else would get.
+fn machine_for(
+    tx: &Tx,
+    snapshot: &Snapshot,
+    (owner, pool): (&str, &[MachineRef]),
+    now: Timestamp,
+) -> Result<MachineRef> {
+    let record = match tx.record_of_owner(owner)? {
+        Some(held) => held,
+        None => choose(tx, snapshot, pool, now)?,
+    };
+    let subject = MachineRef::of_record(snapshot, record.machine());
+    let name = &subject.name;
+    if tx.record_of(snapshot, &subject, now)?.id() != record.id() {
+        return Err(Refusal::invalid(format!(
+            "the machine that {owner:?} had was redeclared as {name}, which is another's; declare it as it was, or choose another owner"
+        )));
+    }
+    if pool.iter().all(|member| member.name != *name) {
+        return Err(Refusal::invalid(format!(
+            "{owner:?} has {name}, which lacks those labels; release it first, or choose another owner"
+        )));
+    }
+    Ok(subject)
+}
+
 impl Inventory {
     /// Claims a free machine that has every label of `selector`, unless `owner` has one already.
     pub async fn allocate(
@@ -42,43 +84,30 @@ impl Inventory {
         selector: Labels,
         caller: &str,
     ) -> Result<MachineStatus> {
-        check_word("owner", owner)?;
-        if selector.is_empty() {
-            return Err(Refusal::invalid(
-                "an allocation needs a selector; give at least one label",
-            ));
-        }
         let (snapshot, pool) =
-            (self.records.snapshot(), self.records.find_machines(&[], &selector)?);
+            (self.records.snapshot(), self.records.find_machines(&[], &selector));
         let (owner, by) = (owner.to_owned(), caller.to_owned());
         // Writes run one at a time, so two callers cannot both find one machine free.
         let claimed = self.records.write(snapshot, move |writer| {
             let (tx, snapshot, now) = (writer.tx, writer.snapshot, writer.now);
-            let record = match tx.record_of_owner(&owner)? {
-                Some(held) => held,
-                None => match tx.automation()? {
-                    Automation { paused: false, .. } => choose(tx, snapshot, &pool, now)?,
-                    Automation { reason, .. } => return Err(Refusal::broken(format!(
-                        "automation is paused ({reason}), so no machine is allocated; run `rackboot automation resume`"
-                    ))),
-                },
-            };
-            let subject = MachineRef::of_record(snapshot, record.machine());
-            let (current, name) = (writer.find(&subject)?, subject.name);
-            if current.id() != record.id() {
-                return Err(Refusal::invalid(format!(
-                    "the machine that {owner:?} had was redeclared as {name}, which is another's; declare it as it was, or choose another owner"
-                )));
-            }
-            if pool.iter().all(|member| member.name != name) {
-                return Err(Refusal::invalid(format!(
-                    "{owner:?} has {name}, which lacks those labels; release it first, or choose another owner"
-                )));
-            }
-            let allocation = Allocation { owner, selector, since: now };
-            writer.apply(&current, MachineEvent::Allocated { allocation, by }).map(|_| name)
+            check_claim(tx, &owner, &selector)?;
+            let subject = machine_for(tx, snapshot, (&owner, &pool?), now)?;
+            let (current, allocation) =
+                (writer.find(&subject)?, Allocation { owner, selector, since: now });
+            writer.apply(&current, MachineEvent::Allocated { allocation, by }).map(|_| subject.name)
         });
         self.status.machine(&claimed.await?).await
+    }
+
+    /// Refuses what `allocate` would, but returns the words of what a change to the pool could mend.
+    pub fn try_allocation(&self, owner: &str, selector: &Labels) -> Result<Option<String>> {
+        let (snapshot, pool) = (self.records.snapshot(), self.records.find_machines(&[], selector));
+        self.records.store()?.read(|tx| {
+            check_claim(tx, owner, selector)?;
+            let found =
+                pool.and_then(|pool| machine_for(tx, &snapshot, (owner, &pool), Timestamp::now()));
+            Ok(found.err().map(|refusal| refusal.message))
+        })
     }
 
     pub async fn allocation(&self, owner: &str) -> Result<MachineStatus> {

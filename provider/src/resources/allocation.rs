@@ -11,7 +11,7 @@ use crate::{
         Call, describe, found, success, target,
         v1::{
             ClaimAllocationRequest, GetAllocationRequest, MachineStatus, ProvisionRequest,
-            ReleaseRequest,
+            ReleaseRequest, TryEditRequest, try_edit_request::Edit,
         },
     },
     ledger::Fact,
@@ -111,6 +111,19 @@ impl Resource for Allocation {
             let held = find(call, after).await?;
             call.ledger().set(Fact::Allocated, &after["owner"].text(), held.is_none());
             after["machine"] = held.map_or_else(unknown, |status| status.name().into());
+        }
+        let is_claim = ["owner", "selector"].iter().any(|it| before[it] != after[it]);
+        if is_claim && after["owner"].is_known() && after["selector"].is_known() {
+            let (owner, selector) = (after["owner"].text(), after["selector"].labels());
+            let edit = Edit::ClaimAllocation(ClaimAllocationRequest { owner, selector });
+            let request = TryEditRequest { edit: Some(edit), others: Vec::new() };
+            let obstacle = call.plans().try_edit(request).await?.into_inner().obstacle;
+            if !obstacle.is_empty() {
+                call.explain(
+                    format!("As things are now, {} would get no machine", after["owner"]),
+                    format!("Unless this apply changes that first, it fails: {obstacle}"),
+                );
+            }
         }
         Ok(())
     }

@@ -296,6 +296,10 @@ impl Resource for Profile {
         Ok(true)
     }
 
+    fn takes_away(&self) -> bool {
+        false
+    }
+
     fn import(&self, id: &str) -> Result<Value> {
         Ok(json!({"name": id}))
     }

@@ -18,6 +18,7 @@ use crate::{
         v1::{MachineStatus, ProvisionRequest, ReleaseRequest, dry_run_request::Order},
     },
     data::{fact_fields, facts},
+    generations,
     resource::{QUICK, Resource, SLOW},
     schema::{Field, Kind::*, Role::*},
     turns::{self, Turn},
@@ -216,6 +217,13 @@ impl Resource for Provision {
 
     async fn plan_delete(&self, call: &Call, state: &Value) -> Result<bool> {
         match release_of(call, state).await? {
+            // After a rename, a later block has the same hardware under its new name.
+            Some((status, _))
+                if state["machine"] != status.name()
+                    && generations::is_spared(call, &object(status.name())).await? =>
+            {
+                Ok(false)
+            }
             Some((status, request)) => release::plan(call, &status, request).await,
             None if is_kept(state) => self.plan_stay(call, state).await.map(|()| false),
             None => Ok(false),

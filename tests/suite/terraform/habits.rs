@@ -37,6 +37,8 @@ mod full {
         CreateFirst,
         Keep,
         Taint(usize),
+        /// Taints a block, and renames the object that it stands for.
+        TaintRenamed(usize),
         Replace(usize),
         Trigger,
         TriggerAll,
@@ -68,6 +70,8 @@ mod full {
                 CreateFirst,
                 Keep,
                 Taint(block),
+                TaintRenamed(block),
+                TaintRenamed(block),
                 Replace(block),
                 Replace(block),
                 Trigger,
@@ -131,6 +135,16 @@ mod full {
                 CreateFirst => site.creates_first ^= true,
                 Keep => site.on_destroy = if old.on_destroy == "keep" { "release" } else { "keep" },
                 Taint(block) => drop(tofu.run(&format!("taint {}", site.address(block, node)))),
+                TaintRenamed(block) => {
+                    Taint(block).begin(cluster, node, String::new());
+                    let rename = match block {
+                        PROFILE => RenameProfile,
+                        GROUP => RenameGroup,
+                        JOIN => RenameSecret,
+                        _ => RenameMachine,
+                    };
+                    return rename.begin(cluster, node, word);
+                }
                 Replace(block) => return format!("-replace={}", site.address(block, node)),
                 Trigger => site.nodes[node].generation += 1,
                 TriggerAll => site.nodes.iter_mut().for_each(|node| node.generation += 1),
@@ -148,6 +162,10 @@ mod full {
     fn sequence(seed: u64, counts: &mut BTreeMap<String, usize>) {
         let Some(mut cluster) = Cluster::installed(NODES as u8) else { return };
         let mut random = Rng::with_seed(seed);
+        if random.bool() {
+            cluster.site.creates_first = true;
+            assert_eq!(cluster.apply("").end, End::Applied);
+        }
         // Whether the last apply left nothing that the next might be harmful for.
         let mut is_settled = true;
         for step in 0..STEPS {

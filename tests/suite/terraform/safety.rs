@@ -13,6 +13,7 @@ mod full {
             leftovers,
             metal::{Harm, Metal},
             site::*,
+            tofu::unwrapped,
         },
     };
 
@@ -374,5 +375,86 @@ mod full {
         assert!(!cluster.apply("").plan.contains(words));
         forget(&cluster, OWN);
         assert_has(&cluster.apply("").plan, &["secret \"own\"", words]);
+    }
+
+    fn taint(cluster: &Cluster, block: usize) {
+        cluster.tofu.run(&format!("taint {}", cluster.site.address(block, 0))).ok();
+    }
+
+    #[test]
+    fn a_tainted_block_that_names_another_object_spares_the_old_one() {
+        let Some(mut cluster) = Cluster::installed(1) else { return };
+        for (round, creates_first) in [true, false].into_iter().enumerate() {
+            cluster.site.creates_first = creates_first;
+            cluster.apply("").harmless();
+            taint(&cluster, JOIN);
+            cluster.site.secret = format!("tainted{round}");
+            assert_has(&cluster.apply("").harmless().apply, &["stays on the server"]);
+
+            [OWN, PROVISION, POWER].into_iter().for_each(|block| taint(&cluster, block));
+            cluster.site.nodes[0].name = format!("renamed{round}");
+            cluster.apply("").harmless();
+            cluster.tofu.assert_settled();
+
+            // With no taint, the plan says so, and the old one does go.
+            cluster.site.secret = format!("announced{round}");
+            cluster.apply("").did(&[Harm::LostSecret(format!("tainted{round}"))]);
+        }
+    }
+
+    #[test]
+    fn a_replace_that_one_plan_announced_does_not_cover_another() {
+        let Some(mut cluster) = Cluster::installed(1) else { return };
+        cluster.site.creates_first = true;
+        cluster.apply("").harmless();
+        cluster.site.secret = "planned".into();
+        cluster.tofu.write("main.tf", &cluster.site.text());
+        assert_has(&cluster.tofu.run("plan").ok(), &["This plan takes"]);
+        taint(&cluster, JOIN);
+        cluster.site.secret = "applied".into();
+        cluster.apply("").harmless();
+    }
+
+    #[test]
+    fn a_tainted_provision_that_a_failed_apply_left_deposed_spares_its_renamed_machine() {
+        let Some(mut cluster) = Cluster::installed(1) else { return };
+        cluster.site.creates_first = true;
+        cluster.apply("").harmless();
+        taint(&cluster, PROVISION);
+        cluster.site.nodes[0].name = "renamed".into();
+        let failing = "resource \"terraform_data\" \"fails\" {\ninput = rackboot_power.main\nprovisioner \"local-exec\" { command = \"false\" }\nlifecycle { create_before_destroy = true }\n}";
+        let failing = failing.replace("rackboot_power.main", &cluster.site.block(POWER));
+        cluster.tofu.write("main.tf", &(cluster.site.text() + &failing));
+        let failed = cluster.run_as_written(&Run::default());
+        assert!(failed.end == End::Failed && failed.harms.is_empty(), "{failed:#?}");
+        assert_has(&cluster.apply("").harmless().plan, &["deposed"]);
+    }
+
+    #[test]
+    fn a_tainted_allocation_with_another_owner_keeps_the_old_owners_machine() {
+        let Some(mut cluster) = Cluster::installed(3) else { return };
+        let write = |cluster: &Cluster, owner: &str| {
+            let block = format!(
+                "resource \"rackboot_allocation\" \"a\" {{\nowner = {owner:?}\nselector = {{ pool = \"a\" }}\nlifecycle {{ create_before_destroy = true }}\n}}"
+            );
+            cluster.tofu.write("main.tf", &(cluster.site.text() + &block));
+        };
+        write(&cluster, "first");
+        cli(&cluster.server, "automation pause");
+        cluster.run_as_written(&Run::default()).refused(&["automation resume"]);
+        cli(&cluster.server, "automation resume");
+        cluster.run_as_written(&Run::default()).harmless();
+
+        cluster.tofu.run("taint rackboot_allocation.a").ok();
+        write(&cluster, "second");
+        cluster.run_as_written(&Run::default()).harmless();
+        write(&cluster, "third");
+        assert!(cluster.run_as_written(&Run::default()).harms.contains(&(1, Harm::Revoked)));
+        let listed = cli(&cluster.server, "allocation list");
+        assert!(listed.contains("first") && !listed.contains("second"), "{listed}");
+
+        write(&cluster, "fourth");
+        let words = ["\"fourth\" would get no machine", "2 allocated"];
+        assert_has(&unwrapped(&cluster.tofu.run("plan").ok()), &words);
     }
 }
