@@ -21,7 +21,16 @@ pub fn gather(ssh_dir: &Path) -> Facts {
         addresses: addresses().take(MOST_ADDRESSES).map(|it| it.to_string()).collect(),
         disks: disks.take(MOST_DISKS).collect(),
         host_keys: sysfs::entries(ssh_dir).iter().filter_map(|path| host_key(path)).collect(),
+        system: system().unwrap_or_default(),
+        kernel: fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default().trim().into(),
     }
+}
+
+fn system() -> Option<String> {
+    let paths = ["/etc/os-release", "/usr/lib/os-release"];
+    let text = paths.into_iter().find_map(|path| fs::read_to_string(path).ok())?;
+    let name = text.lines().find_map(|line| line.strip_prefix("PRETTY_NAME="))?;
+    Some(name.trim().trim_matches(['"', '\'']).into())
 }
 
 fn addresses() -> impl Iterator<Item = IpAddr> {

@@ -78,6 +78,10 @@ impl Refusal {
         Self::absent(message).because(Cause::NoMachine)
     }
 
+    pub fn unseen(mac: &str) -> Self {
+        Self::no_machine(format!("no machine with the MAC {mac} is declared or has been seen"))
+    }
+
     pub fn invalid(message: impl Display) -> Self {
         Self::new(RefusalKind::Invalid, message)
     }

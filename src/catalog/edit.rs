@@ -22,13 +22,6 @@ pub struct MachineEdit {
     pub after: Machine,
 }
 
-#[derive(Clone, Copy, Default)]
-pub struct EditMode {
-    pub dry_run: bool,
-    /// Also replaces a file that is read-only, a link or a sync's, as a put does.
-    pub overwrite: bool,
-}
-
 fn read(key: &Key, path: &str, bytes: &[u8]) -> Option<Machine> {
     match parse(key, path, bytes) {
         Ok((Parsed::Machine(machine), _)) => Some(machine),
@@ -37,7 +30,7 @@ fn read(key: &Key, path: &str, bytes: &[u8]) -> Option<Machine> {
 }
 
 /// The texts that may give `after`, the one that keeps the most first.
-fn rewritten(old: &[u8], before: &Machine, after: &Machine, mode: EditMode) -> Vec<String> {
+fn rewritten(old: &[u8], before: &Machine, after: &Machine) -> Vec<String> {
     let (text, before, after) =
         (text::decode(old).unwrap_or_default(), json!(before), json!(after));
     let keys = [&before, &after].into_iter().flat_map(|it| it.as_object()).flat_map(|it| it.keys());
@@ -45,7 +38,7 @@ fn rewritten(old: &[u8], before: &Machine, after: &Machine, mode: EditMode) -> V
         BTreeSet::from_iter(keys).into_iter().filter(|key| before.get(key) != after.get(key));
     let keys = Vec::from_iter(keys.map(|key| (key, after.get(key))));
     // JSON is also YAML, but holds no comment.
-    let whole = (mode.overwrite || !text.contains('#')).then(|| format!("{after:#}\n"));
+    let whole = (!text.contains('#')).then(|| format!("{after:#}\n"));
     [with_keys(&text, &keys)].into_iter().chain(whole).collect()
 }
 
@@ -54,16 +47,16 @@ impl Catalog {
     /// passed. It blocks.
     pub fn edit_machines<T>(
         &self,
-        mode: EditMode,
+        dry_run: bool,
         plan: impl FnOnce(&Snapshot) -> Result<(Vec<MachineEdit>, T), Refusal>,
     ) -> Result<T, Refusal> {
         let _exclusive = self.machine_puts.lock();
         self.catch_up();
         let (edits, outcome) = plan(&self.snapshot())?;
-        let files = edits.iter().map(|edit| self.replacement(edit, mode));
+        let files = edits.iter().map(|edit| self.replacement(edit));
         let files: Vec<_> = files.collect::<Result<_, _>>()?;
         match &self.home {
-            _ if mode.dry_run || files.is_empty() => {}
+            _ if dry_run || files.is_empty() => {}
             Home::Database(shared) => shared.replace(files).inspect(|()| self.catch_up())?,
             _ => {
                 for (done, Replacement { key, path, new, .. }) in files.into_iter().enumerate() {
@@ -79,7 +72,7 @@ impl Catalog {
         Ok(outcome)
     }
 
-    fn replacement(&self, edit: &MachineEdit, mode: EditMode) -> Result<Replacement, Refusal> {
+    fn replacement(&self, edit: &MachineEdit) -> Result<Replacement, Refusal> {
         let MachineEdit { before, after } = edit;
         let key = Key::new(Kind::Machine, &after.name).map_err(Refusal::invalid)?;
         let Some(before) = before else {
@@ -93,7 +86,6 @@ impl Catalog {
         let by_hand =
             |why: &str| Refusal::broken(format!("{path} {why}; edit that file where it is kept"));
         match &self.home {
-            _ if mode.overwrite => {}
             Home::Directory(disk) => {
                 let found = fs::symlink_metadata(disk.root.join(&path))
                     .map_err(|error| refusal(&path, &error))?;
@@ -111,7 +103,7 @@ impl Catalog {
                 "{path} has changed, or does not load; run `rackboot check`, and try again"
             )));
         }
-        let new = rewritten(&old, before, after, mode)
+        let new = rewritten(&old, before, after)
             .into_iter()
             .find(|text| read(&key, &path, text.as_bytes()).as_ref() == Some(after))
             .ok_or_else(|| by_hand("is written in a way that cannot be changed here"))?;
@@ -120,7 +112,7 @@ impl Catalog {
 
     /// For a machine that has none. It blocks.
     pub fn add_macs(&self, name: &str, macs: &[MacAddr]) -> Result<(), Refusal> {
-        let edited = self.edit_machines(EditMode::default(), |snapshot| {
+        let edited = self.edit_machines(false, |snapshot| {
             let before = snapshot.machines.get(name).filter(|machine| machine.macs.is_empty());
             let before = before.ok_or_else(|| Refusal::broken(format!("{name} has changed")))?;
             let after = Machine { macs: macs.into(), ..Machine::clone(before) };

@@ -24,7 +24,7 @@ use std::{path::Path, sync::Arc};
 
 use arc_swap::ArcSwap;
 use disk::Disk;
-pub use edit::{EditMode, MachineEdit};
+pub use edit::MachineEdit;
 pub use key::Key;
 pub use kind::Kind;
 use loader::Loader;

@@ -1,9 +1,9 @@
 //! Changing the files of the data directory, atomically and durably.
 
 use std::{
-    fs::{self, DirBuilder, File, Permissions},
+    fs::{self, DirBuilder, File, Metadata, Permissions},
     io::{self, ErrorKind, Write},
-    os::unix::fs::{DirBuilderExt, PermissionsExt},
+    os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, chown},
     path::Path,
 };
 
@@ -32,12 +32,13 @@ impl Catalog {
         create_dir_durably(dir)?;
         // A machine's file may hold the password of its BMC.
         let mode = if key.kind == Kind::Machine { 0o600 } else { 0o644 };
-        let old = fs::metadata(&target).ok().filter(|_| key.kind != Kind::Machine);
-        let permissions = old.map_or(Permissions::from_mode(mode), |old| old.permissions());
         let mut temp = tempfile::Builder::new()
             .prefix(TEMP_PREFIX)
-            .permissions(permissions)
+            .permissions(Permissions::from_mode(mode))
             .tempfile_in(dir)?;
+        let old = existing.first().and_then(|old| fs::metadata(disk.root.join(old)).ok());
+        own_like(temp.path(), &old.clone().map_or_else(|| fs::metadata(dir), Ok)?);
+        old.iter().try_for_each(|old| temp.as_file().set_permissions(old.permissions()))?;
         temp.write_all(bytes)?;
         temp.as_file().sync_all()?;
         // Closed before the rename, so that the watcher hears of one change.
@@ -88,5 +89,12 @@ fn create_dir_durably(dir: &Path) -> io::Result<()> {
     let Some(parent) = dir.parent().filter(|_| !dir.is_dir()) else { return Ok(()) };
     create_dir_durably(parent)?;
     DirBuilder::new().recursive(true).mode(0o755).create(dir)?;
+    own_like(dir, &fs::metadata(parent)?);
     File::open(parent)?.sync_all()
+}
+
+/// What root writes must stay readable by the server's user. Any other user can give only a group.
+fn own_like(path: &Path, model: &Metadata) {
+    drop(chown(path, None, Some(model.gid())));
+    drop(chown(path, Some(model.uid()), None));
 }

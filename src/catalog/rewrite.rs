@@ -2,6 +2,8 @@
 
 use serde_json::{Map, Value};
 
+use crate::document::yaml;
+
 /// Keys at the top of a file, each with its new value or with `None` to remove it.
 pub type Keys<'a> = [(&'a String, Option<&'a Value>)];
 
@@ -27,9 +29,13 @@ fn set_in_yaml(lines: &mut Vec<String>, key: &str, value: Option<&Value>) {
         line.split_once(':')
             .is_some_and(|(name, _)| name.trim_end().trim_matches(['"', '\'']) == key)
     };
-    let start = lines.iter().position(is_key).unwrap_or(lines.len());
+    let Some(start) = lines.iter().position(is_key) else {
+        let end = lines.iter().position(|line| line.trim_end() == "...").unwrap_or(lines.len());
+        lines.splice(end..end, value.map(|value| format!("{key}: {}", flow(value))));
+        return;
+    };
     let is_aside = |line: &String| line.trim().is_empty() || line.starts_with('#');
-    let mut end = lines.len().min(start + 1);
+    let mut end = start + 1;
     for (at, line) in lines.iter().enumerate().skip(end).filter(|(_, line)| !is_aside(line)) {
         if !line.starts_with([' ', '\t', '-', ']', '}']) {
             break;
@@ -37,24 +43,11 @@ fn set_in_yaml(lines: &mut Vec<String>, key: &str, value: Option<&Value>) {
         end = at + 1;
     }
     // The value becomes one line, so the comments within it move above it.
-    let mut new = Vec::from_iter(lines[start..end].iter().flat_map(|line| comment(line)));
+    let comments = yaml::comments(&lines.join("\n")).into_iter();
+    let within = comments.filter(|(line, _)| (start + 1..=end).contains(line));
+    let mut new = Vec::from_iter(within.map(|(_, text)| format!("#{text}")));
     new.extend(value.map(|value| format!("{key}: {}", flow(value))));
     lines.splice(start..end, new);
-}
-
-fn comment(line: &str) -> Option<String> {
-    let (mut quote, mut before) = (None, ' ');
-    for (at, c) in line.char_indices() {
-        match (quote, c) {
-            (None, '#') if before.is_whitespace() => return Some(line[at..].into()),
-            (None, '"' | '\'') if !before.is_alphanumeric() => quote = Some(c),
-            (Some('"'), '"') if before == '\\' => {}
-            (Some(open), _) if open == c => quote = None,
-            _ => {}
-        }
-        before = c;
-    }
-    None
 }
 
 /// JSON, which is also YAML, with the spaces that a person would write.
@@ -84,5 +77,13 @@ mod tests {
         let want = "# top\n# first\n\n# labels\n# why\n# b\nlabels: {\"a\": [\"b\", 1]}\n\n# ip\nip:  1 # kept\ndisk: [\"b\", 1]\n";
         assert_eq!(with_keys(text, &keys), want);
         assert_eq!(with_keys(&text.replace('\n', "\r\n"), &keys), want.replace('\n', "\r\n"));
+    }
+
+    #[test]
+    fn a_scripts_lines_are_no_comments_and_a_key_goes_before_the_end() {
+        let text = "metadata: # why\n  script: |\n    #!/bin/sh\n    a # b\n...\n";
+        let (names, new) = (["metadata", "ip"].map(String::from), json!(1));
+        let keys = [(&names[0], Some(&new)), (&names[1], Some(&new))];
+        assert_eq!(with_keys(text, &keys), "# why\nmetadata: 1\nip: 1\n...\n");
     }
 }

@@ -62,6 +62,8 @@ enum Names {
 
 fn with_names(command: Command, parent: &str) -> Command {
     let name = command.get_name().to_owned();
+    // It parses its own words, in ipmitool's way.
+    let command = command.args((name == "ipmi").then(|| Arg::new("machine").long("machine")));
     let command = command.mut_args(|arg| match Names::taken_by(&arg, parent, &name) {
         Some(names) => arg.add(ArgValueCompleter::new(move |typed: &OsStr| names.complete(typed))),
         None => arg,

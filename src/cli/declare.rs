@@ -5,7 +5,7 @@ use std::{io, path::PathBuf};
 use anyhow::{Context, bail, ensure};
 use serde_json::{Map, Value, json};
 
-use super::{Output, catalog::read_input, fleet::Selector, output};
+use super::{Output, catalog::read_input, failure::Usage, fleet::Selector, output};
 use crate::{
     client::{
         Client,
@@ -93,6 +93,11 @@ impl Fields {
         };
         let texts = self.metadata.into_iter().map(|(key, text)| (key, Value::from(text)));
         let metadata = Map::from_iter(texts.chain(self.metadata_json));
+        if let Some((outer, inner)) = metadata.keys().find_map(|key| key.split_once('.')) {
+            bail!(Usage(format!(
+                "a template would not find a key with a dot; to nest it, pass --metadata-json '{outer}={{\"{inner}\": ...}}'"
+            )));
+        }
         Ok(Machine {
             macs: self.mac,
             ip: self.ip.unwrap_or_default(),
@@ -288,7 +293,7 @@ async fn update(
     let UpdateMachinesRequest { set, unset, add_macs, remove_macs, dry_run, .. } = request.clone();
     ensure!(
         set != Some(Machine::default()) || ![unset, add_macs, remove_macs].concat().is_empty(),
-        "there is nothing to change; give {wanted}"
+        Usage(format!("there is nothing to change; give {wanted}"))
     );
     let edited = client.machines().update_machines(request).await?.into_inner();
     output.either(&edited, || {

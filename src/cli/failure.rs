@@ -11,6 +11,11 @@ use serde_json::json;
 use super::output::{self, Reported};
 use crate::client::{Unreachable, describe, is_unknown_machine};
 
+/// A command line that parses, and still makes no sense.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Usage(pub String);
+
 /// Each is its exit status.
 #[derive(Clone, Copy)]
 enum Failure {
@@ -25,6 +30,7 @@ impl Failure {
         match error.downcast_ref::<tonic::Status>() {
             Some(status) if is_unknown_machine(status) => Self::UnknownMachine,
             _ if error.is::<Unreachable>() => Self::Unreachable,
+            _ if error.is::<Usage>() => Self::Usage,
             _ => Self::Failed,
         }
     }

@@ -9,8 +9,8 @@ use super::{Output, fleet::Selector, output};
 use crate::client::{
     Client,
     v1::{
-        AgentStatus, Machine, MachineStatus, PowerRequest, SearchMachinesRequest, Targets,
-        progress::Kind,
+        AgentStatus, ListMachinesResponse, Machine, MachineStatus, PowerRequest,
+        SearchMachinesRequest, Targets, progress::Kind,
     },
 };
 
@@ -24,6 +24,7 @@ const CELLS: &[(&str, Cell)] = &[
     ("name", |_, machine| Some(machine.name.clone())),
     ("state", |status, _| Some(status.status.clone())),
     ("group", |status, _| Some(status.group.clone())),
+    ("installed-from", |status, _| Some(status.installed_from.as_ref()?.profile.clone())),
     ("mac", |_, machine| machine.macs.first().cloned()),
     ("macs", |_, machine| Some(machine.macs.join(","))),
     ("ip", |_, machine| Some(machine.ip.clone())),
@@ -103,10 +104,10 @@ pub struct Filter {
 }
 
 impl Filter {
-    pub async fn search(self, client: &Client) -> anyhow::Result<Vec<MachineStatus>> {
+    pub async fn search(self, client: &Client) -> anyhow::Result<ListMachinesResponse> {
         let (names, selector, states) = (self.names, self.selector.labels()?, self.state);
         let request = SearchMachinesRequest { names, selector, states, identifier: String::new() };
-        Ok(client.machines().search_machines(request).await?.into_inner().machines)
+        Ok(client.machines().search_machines(request).await?.into_inner())
     }
 }
 
@@ -127,7 +128,10 @@ pub struct List {
 
 impl List {
     pub async fn run(self, client: &Client, output: &Output) -> anyhow::Result<()> {
-        let all = self.filter.search(client).await?;
+        let ListMachinesResponse { machines: all, unloaded } = self.filter.search(client).await?;
+        for file in unloaded {
+            output::note(format_args!("note: {file} does not load; run `rackboot check`"));
+        }
         let columns = match self.columns.is_empty() {
             true if output.json => return output.either(&all, || Ok(())),
             true => DEFAULT_COLUMNS.split(',').flat_map(parse_column).collect(),

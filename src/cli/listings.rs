@@ -7,12 +7,13 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 
-use super::{list::Filter, output};
+use super::{failure::Usage, list::Filter, output};
 use crate::client::{
     Client,
     listings::{self, Listing},
+    v1::ListMachinesResponse,
 };
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -49,9 +50,12 @@ impl Listings {
     pub async fn run(self, client: &Client) -> anyhow::Result<()> {
         ensure!(
             self.host.is_none() || self.format == Format::Ansible,
-            "--host goes only with --format ansible; name the machine without it"
+            Usage("--host goes only with --format ansible; name the machine without it".into())
         );
-        let all = self.filter.search(client).await?;
+        let ListMachinesResponse { machines: all, unloaded } = self.filter.search(client).await?;
+        if let Some(file) = unloaded.first() {
+            bail!("{file} does not load, so its machine would be missing; run `rackboot check`");
+        }
         let Listing { mut json, notes } = match self.format {
             Format::Ansible => listings::ansible(&all),
             Format::Prometheus => listings::prometheus(&all, self.port),

@@ -261,6 +261,8 @@ fn show(status: &MachineStatus) -> io::Result<()> {
                 ("agent", &agent.status),
                 ("agent problem", &agent.problems.join(". Also, ")),
                 ("agent version", &status.agent.as_ref().map(version).unwrap_or_default()),
+                ("system", &facts.system),
+                ("kernel", &facts.kernel),
                 ("key", &key.unwrap_or_default()),
                 ("tpm", &agent.tpm),
                 ("secrets of", &agent.secrets_group),

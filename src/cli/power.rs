@@ -4,6 +4,7 @@ use anyhow::{Context, ensure};
 
 use super::{
     Output, Server,
+    failure::Usage,
     fleet::{Batch, Selection, Style},
     order, wait,
 };
@@ -49,12 +50,12 @@ impl Power {
         let is_stored = action == MachineAction::Shutdown;
         ensure!(
             is_stored || !(self.dry_run || (self.force && action.harm().is_none())),
-            "--dry-run goes only with soft, and --force with soft, off or cycle; nothing was changed"
+            Usage("--dry-run goes only with soft, and --force with soft, off or cycle; nothing was changed".into())
         );
         ensure!(
             self.until.is_none()
                 || matches!(action, MachineAction::PowerOn | MachineAction::PowerCycle),
-            "--until goes only with on or cycle; to wait alone, run `rackboot machine wait`. Nothing was changed"
+            Usage("--until goes only with on or cycle; to wait alone, run `rackboot machine wait`. Nothing was changed".into())
         );
         let style = if action == MachineAction::Status { Style::Table } else { Style::Results };
         // A wait of minutes is shown step by step.

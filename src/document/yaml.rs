@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use serde_saphyr::granit_parser::{Event, Options, Parser, ScalarStyle, ScanError};
+use serde_saphyr::granit_parser::{Event, Options, Parser, ScalarStyle, ScanError, Span};
 
 use super::node::{Entry, MAX_DEPTH, MAX_VALUES, Node, Problem, Value};
 
@@ -43,6 +43,16 @@ impl Stream {
             Problem::new(1, "the file holds only comments; fill it in, or remove it")
         })
     }
+}
+
+/// Each with its line, and without its `#`.
+pub fn comments(text: &str) -> Vec<(usize, String)> {
+    let events = Parser::new_from_str(text).map_while(Result::ok);
+    let comment = |(event, span): (Event<'_>, Span)| match event {
+        Event::Comment { value, .. } => Some((span.start.line(), value.into())),
+        _ => None,
+    };
+    events.filter_map(comment).collect()
 }
 
 pub fn parse(text: &str) -> Result<Stream, Problem> {

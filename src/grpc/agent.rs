@@ -256,23 +256,27 @@ impl From<Hooks> for model::Hooks {
 }
 
 impl From<model::Facts> for Facts {
-    fn from(model::Facts { addresses, disks, host_keys }: model::Facts) -> Self {
+    fn from(model::Facts { addresses, disks, host_keys, system, kernel }: model::Facts) -> Self {
         let disk = |model::Disk { name, bytes, model, serial }| Disk { name, bytes, model, serial };
         Self {
             addresses: addresses.iter().map(ToString::to_string).collect(),
             disks: disks.into_iter().map(disk).collect(),
             host_keys,
+            system,
+            kernel,
         }
     }
 }
 
 impl From<Facts> for model::Facts {
-    fn from(Facts { addresses, disks, host_keys }: Facts) -> Self {
+    fn from(Facts { addresses, disks, host_keys, system, kernel }: Facts) -> Self {
         let disk = |Disk { name, bytes, model, serial }| model::Disk { name, bytes, model, serial };
         Self {
             addresses: addresses.iter().flat_map(|it| it.parse()).collect(),
             disks: disks.into_iter().map(disk).collect(),
             host_keys,
+            system,
+            kernel,
         }
     }
 }

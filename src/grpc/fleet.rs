@@ -92,7 +92,16 @@ impl Api {
         Ok(self.records.find_machines(&names, &selector)?)
     }
 
-    fn command(
+    /// For a command that means nothing to a MAC that is neither declared nor seen.
+    async fn known_subjects(&self, targets: Option<Targets>) -> Result<Vec<MachineRef>, Status> {
+        let subjects = self.subjects(targets)?;
+        for subject in subjects.iter().filter(|subject| subject.declared.is_none()) {
+            self.records.known(&subject.name).await?;
+        }
+        Ok(subjects)
+    }
+
+    async fn command(
         &self,
         caller: Caller,
         targets: Option<Targets>,
@@ -101,7 +110,8 @@ impl Api {
     ) -> Answer<Flow<Progress>> {
         let is_read = matches!(task, Task::Status { .. });
         let pace = batch(pace, if is_read { DEFAULT_PARALLEL_READS } else { DEFAULT_PARALLEL });
-        flow(self.operations.command(self.subjects(targets)?, task, (&caller.to_string(), pace)))
+        let subjects = self.known_subjects(targets).await?;
+        flow(self.operations.command(subjects, task, (&caller.to_string(), pace)))
     }
 
     async fn order(&self, caller: Caller, request: impl IntoOrder) -> Answer<Flow<Progress>> {
@@ -160,7 +170,7 @@ impl v1::fleet_server::Fleet for Api {
         }
         let status = Task::Status { max_age: Duration::from_secs(request.max_age_seconds.into()) };
         let task = action.map_or(status, |action| Task::Power { action, boot, timeout });
-        self.command(caller, request.targets, request.pace, task)
+        self.command(caller, request.targets, request.pace, task).await
     }
 
     async fn wait_until_ready(
@@ -168,7 +178,7 @@ impl v1::fleet_server::Fleet for Api {
         request: Request<WaitUntilReadyRequest>,
     ) -> Answer<Flow<Progress>> {
         let WaitUntilReadyRequest { targets, timeout_seconds } = request.into_inner();
-        let (subjects, timeout) = (self.subjects(targets)?, seconds(timeout_seconds));
+        let (subjects, timeout) = (self.known_subjects(targets).await?, seconds(timeout_seconds));
         let outcomes = self.status.wait_until_ready(subjects, timeout.unwrap_or(READY_TIME));
         let results = ReceiverStream::new(outcomes).map(|(machine, outcome)| {
             let done = outcome.map(|()| operations::Done::new(None, false, "ready"));
@@ -180,7 +190,7 @@ impl v1::fleet_server::Fleet for Api {
 
     async fn set_media(&self, request: Request<SetMediaRequest>) -> Answer<Flow<Progress>> {
         let (caller, request) = (Caller::of(&request), request.into_inner());
-        self.command(caller, request.targets, request.pace, Task::Media(request.image))
+        self.command(caller, request.targets, request.pace, Task::Media(request.image)).await
     }
 
     async fn set_boot_device(
@@ -192,7 +202,7 @@ impl v1::fleet_server::Fleet for Api {
             device: device(&request.device, "clear")?,
             persistent: request.persistent,
         };
-        self.command(caller, request.targets, request.pace, task)
+        self.command(caller, request.targets, request.pace, task).await
     }
 
     async fn provision(&self, request: Request<ProvisionRequest>) -> Answer<Flow<Progress>> {

@@ -7,11 +7,11 @@ use std::{
 
 use serde_json::Value;
 
-use super::{Inventory, clashes, merge::fields};
+use super::{Inventory, clashes, merge::fields, serials};
 use crate::{
     access::Actor,
     boot::{MachineRef, Refusal, Result},
-    catalog::{EditMode, MachineEdit},
+    catalog::MachineEdit,
     model::{Machine, Sensitive},
     snapshot::Snapshot,
     tasks::Blocking,
@@ -77,17 +77,17 @@ impl Inventory {
     /// Nothing is written until every row that `plan` gives has passed.
     pub(super) async fn edit_machines(
         self: &Arc<Self>,
-        mode: EditMode,
+        dry_run: bool,
         caller: &Actor,
         plan: impl FnOnce(&Snapshot) -> Result<Rows> + Send + 'static,
     ) -> Result<Edited> {
         let caller = caller.clone();
         let stored = self.blocking(move |inventory| {
             let plan = |snapshot: &Snapshot| inventory.plan(snapshot, plan(snapshot)?, &caller);
-            inventory.catalog.edit_machines(mode, plan)
+            inventory.catalog.edit_machines(dry_run, plan)
         });
         let Planned { edited, logins } = stored.await?;
-        for (machine, password) in logins.into_iter().filter(|_| !mode.dry_run) {
+        for (machine, password) in logins.into_iter().filter(|_| !dry_run) {
             self.store_password(machine, password).await.map_err(|cause| {
                 cause.reworded(format_args!(
                     "{cause}; not every password is stored, so run this again"
@@ -106,6 +106,7 @@ impl Inventory {
         let next = Snapshot { machines: clashes::check(snapshot, &rows)?, ..snapshot.clone() };
         let (mut edits, mut planned) = (Vec::new(), Planned::default());
         let Planned { edited, logins } = &mut planned;
+        edited.notes = serials::notes(&snapshot.machines, &next.machines, &rows);
         for (origin, mut after) in rows {
             let (before, name) = (snapshot.machines.get(&after.name), after.name.clone());
             let changes = self.changes((snapshot, before), (&next, &after));

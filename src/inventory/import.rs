@@ -16,7 +16,6 @@ use super::{
 use crate::{
     access::Actor,
     boot::{Refusal, Result},
-    catalog::EditMode,
     document::sheet::serial_in,
     model::{Machine, host_name},
     snapshot::Snapshot,
@@ -91,6 +90,15 @@ fn merge_row(
 }
 
 fn merge_rows(snapshot: &Snapshot, serials: &Serials, rows: Rows, keep_macs: bool) -> Result<Rows> {
+    let mut nameless = HashMap::new();
+    for (origin, row) in rows.iter().filter(|(_, row)| row.name.is_empty()) {
+        let serial = serial_in(&row.labels).unwrap_or_default();
+        if let Some(other) = nameless.insert(serial, origin).filter(|_| !serial.is_empty()) {
+            return Err(Refusal::invalid(format!(
+                "{origin}: {other} has the serial number {serial:?} too; if they are one machine, put its MACs in one row, and otherwise give each a name"
+            )));
+        }
+    }
     let merged = |(origin, row)| match merge_row(snapshot, serials, row, keep_macs) {
         Ok(machine) => Ok((origin, machine)),
         Err(cause) => Err(Refusal::invalid(format!("{origin}: {cause}"))),
@@ -120,6 +128,6 @@ impl Inventory {
             }
         }
         let plan = move |snapshot: &Snapshot| merge_rows(snapshot, &serials, rows, keep_macs);
-        self.edit_machines(EditMode { dry_run, overwrite: true }, caller, plan).await
+        self.edit_machines(dry_run, caller, plan).await
     }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::model::{BmcConfig, MacAddr, Machine};
+use crate::model::{BmcAddress, BmcConfig, MacAddr, Machine};
 
 /// What a BMC is shipped with, on Supermicro boards.
 const DEFAULT_USER: &str = "ADMIN";
@@ -49,7 +49,23 @@ pub(super) fn add_macs(machine: &mut Machine, macs: &[MacAddr]) {
     }
 }
 
-fn merge_bmc(given: BmcConfig, old: Option<BmcConfig>) -> Result<BmcConfig, String> {
+/// A bare host means IPMI, unless it is the one that the BMC has already.
+fn with_scheme(given: String, old: Option<&BmcConfig>) -> String {
+    if given.is_empty() || given.contains("://") {
+        return given;
+    }
+    let is_same = |old: &&BmcConfig| {
+        let has_host = BmcAddress::parse(&old.address).is_ok_and(|it| {
+            it.host.eq_ignore_ascii_case(given.trim_matches(['[', ']']))
+                && it.port == it.scheme.default_port()
+        });
+        has_host || old.address.split('/').nth(2) == Some(&given)
+    };
+    old.filter(is_same).map_or_else(|| format!("ipmi://{given}"), |old| old.address.clone())
+}
+
+fn merge_bmc(mut given: BmcConfig, old: Option<BmcConfig>) -> Result<BmcConfig, String> {
+    given.address = with_scheme(given.address, old.as_ref());
     if old.is_none() && given.address.is_empty() {
         return Err("it has no BMC yet; give the BMC's address too".into());
     }

@@ -9,6 +9,7 @@ mod groups;
 pub mod import;
 mod machines;
 mod merge;
+mod serials;
 mod trial;
 mod update;
 

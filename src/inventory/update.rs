@@ -9,7 +9,6 @@ use super::{
 use crate::{
     access::Actor,
     boot::{MachineRef, Refusal, Result},
-    catalog::EditMode,
     model::{MacAddr, Machine},
     snapshot::Snapshot,
 };
@@ -86,6 +85,6 @@ impl Inventory {
             };
             subjects.into_iter().map(row).collect()
         };
-        self.edit_machines(EditMode { dry_run, overwrite: false }, caller, plan).await
+        self.edit_machines(dry_run, caller, plan).await
     }
 }

@@ -132,6 +132,9 @@ impl Operations {
                     if changed { "" } else { "already " },
                     if locked { "" } else { "un" }
                 );
+                if subject.declared.is_none() && record.known_lifecycle().is_none() {
+                    detail += ", though no machine with that MAC is declared or has been seen";
+                }
                 if changed
                     && writer
                         .apply(&record, MachineEvent::Locked { locked, by: by.clone() })?

@@ -1,13 +1,13 @@
 //! Which machines a command means.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use wildmatch::WildMatch;
 
 use super::Records;
 use crate::{
     boot::{self, MachineRef, Refusal, Result},
-    model::{GROUP_LABEL, Labels, MacAddr, Timestamp},
+    model::{GROUP_LABEL, Labels, Timestamp},
     snapshot::Snapshot,
 };
 
@@ -52,24 +52,24 @@ fn spell_out(snapshot: &Snapshot, words: &[String]) -> Result<Vec<Name>> {
     Ok(all)
 }
 
-/// Whether a machine is among those named. With no names, each is.
-pub fn name_filter(
+/// Keeps those that are named. With no names, each is. A pattern may match none, and a name may not.
+pub fn keep_named<T>(
     snapshot: &Snapshot,
     words: &[String],
-) -> Result<impl Fn(&MachineRef) -> bool + use<>> {
-    let (mut exact, mut patterns, is_open) = (HashSet::new(), Vec::new(), words.is_empty());
+    (all, subject): (&mut Vec<T>, fn(&T) -> &MachineRef),
+) -> Result<()> {
+    let (mut exact, mut patterns) = (BTreeSet::new(), Vec::new());
     for name in spell_out(snapshot, words)? {
         match name {
-            Name::Exact(name) => exact.extend(MacAddr::normalise(&name).into_iter().chain([name])),
+            Name::Exact(name) => _ = exact.insert(MachineRef::find(snapshot, &name)?.name),
             Name::Pattern(pattern) => patterns.push(pattern),
         }
     }
-    Ok(move |MachineRef { name, macs, .. }: &MachineRef| {
-        is_open
-            || exact.contains(name)
-            || macs.iter().any(|mac| exact.contains(&mac.to_string()))
-            || patterns.iter().any(|pattern| pattern.matches(name))
-    })
+    all.retain(|it| {
+        let name = &subject(it).name;
+        words.is_empty() || exact.remove(name) || patterns.iter().any(|it| it.matches(name))
+    });
+    exact.first().map_or(Ok(()), |mac| Err(Refusal::unseen(mac)))
 }
 
 impl Records {
@@ -177,9 +177,7 @@ impl Records {
             record.is_stored() || record.machine().is_used()
         };
         if subject.declared.is_none() && !is_seen {
-            return Err(Refusal::no_machine(format!(
-                "no machine with the MAC {name} is declared or has been seen"
-            )));
+            return Err(Refusal::unseen(name));
         }
         Ok(subject)
     }

@@ -118,6 +118,10 @@ impl Unread {
         Self { file: file.to_owned(), folded: fold(&text), text, is_opaque, only_installs: false }
     }
 
+    pub fn holds_only_installs(&self) -> bool {
+        self.only_installs
+    }
+
     /// Lets its machines boot whatever leaves their disks alone.
     pub fn only_installs(self, only_installs: bool) -> Self {
         Self { only_installs, ..self }

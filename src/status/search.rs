@@ -7,8 +7,8 @@ use crate::{
     boot::{Lifecycle, MachineRecord, MachineState, Refusal, Result},
     document::sheet::{is_identifier, serial_in},
     leases::Leases,
-    model::{BmcAddress, Labels, MacAddr, Timestamp, identifies_nobody},
-    records::name_filter,
+    model::{BmcAddress, GROUP_LABEL, Labels, MacAddr, Timestamp, identifies_nobody},
+    records::keep_named,
     tasks::Blocking,
 };
 
@@ -108,6 +108,7 @@ impl MachineStatus {
         let Some(machine) = &self.subject.declared else { return all };
         if let Some(bmc) = &machine.bmc {
             all.push(bmc.address.clone());
+            all.extend(bmc.address.split('/').nth(2).map(String::from));
             all.extend(BmcAddress::parse(&bmc.address).map(|address| address.host));
             all.extend(bmc.mac.map(String::from));
         }
@@ -147,10 +148,17 @@ impl Status {
         let mut all = self.machines().await?;
         self.blocking(move |status| {
             let snapshot = status.records.snapshot();
-            let is_named = name_filter(&snapshot, &names)?;
+            keep_named(&snapshot, &names, (&mut all, |machine| &machine.subject))?;
+            let group = selector.get(GROUP_LABEL);
+            if let Some(group) =
+                group.filter(|it| snapshot.groups.get_even_if_deleted(it).is_none())
+            {
+                return Err(Refusal::no_machine(format!(
+                    "there is no group named {group:?}; see `rackboot group list`"
+                )));
+            }
             all.retain(|machine| {
-                is_named(&machine.subject)
-                    && states.iter().all(|tests| tests.iter().any(|test| test(machine)))
+                states.iter().all(|tests| tests.iter().any(|test| test(machine)))
                     && status.records.selects(&snapshot, &selector, &machine.subject)
             });
             if identifier.is_empty() {

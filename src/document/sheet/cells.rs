@@ -77,17 +77,30 @@ pub fn ipv4(cell: &str) -> Result<Ipv4Addr, String> {
     address.ok_or(format!("{cell:?} is not an IPv4 address; write four numbers with no leading zeros, or leave it empty"))
 }
 
+pub fn means_none(cell: &str) -> bool {
+    ["n/a", "na", "none", "-"].contains(&cell.to_lowercase().as_str())
+}
+
+/// A last row such as "Total: 40 units".
+pub fn is_total(row: &[String]) -> bool {
+    let mut filled = row.iter().filter(|cell| !cell.is_empty());
+    let word = filled.next().and_then(|cell| cell.split([' ', ':']).next());
+    word.is_some_and(|word| word.eq_ignore_ascii_case("total"))
+        && filled.all(|cell| cell.len() < 7 && cell.starts_with(char::is_numeric))
+}
+
+/// A host stays bare, since only the server knows whether it is one that speaks Redfish.
 pub fn bmc_address(cell: &str) -> Result<String, String> {
     Ok(match cell {
         _ if cell.contains("://") => cell.into(),
-        _ if cell.parse::<Ipv6Addr>().is_ok() => format!("ipmi://[{cell}]"),
+        _ if cell.parse::<Ipv6Addr>().is_ok() => format!("[{cell}]"),
         _ if cell.chars().all(|c| c.is_ascii_digit() || ".,/ ".contains(c)) || is_rounded(cell) => {
-            format!("ipmi://{}", ipv4(cell)?)
+            ipv4(cell)?.to_string()
         }
-        _ if ["n/a", "na", "none", "tbd", "dhcp", "-"].contains(&cell.to_lowercase().as_str()) => {
+        _ if means_none(cell) || ["tbd", "dhcp"].contains(&cell.to_lowercase().as_str()) => {
             return Err(format!("{cell:?} is not a BMC's address; give one, or leave it empty"));
         }
-        _ => format!("ipmi://{cell}"),
+        _ => cell.into(),
     })
 }
 

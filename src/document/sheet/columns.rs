@@ -86,6 +86,11 @@ fn own_serial_rank(heading: &str) -> Option<usize> {
     rank.filter(|_| is_serial(heading))
 }
 
+/// The labels that each claim to be the whole machine's serial number.
+pub fn own_serials(labels: &Labels) -> impl Iterator<Item = (&String, &String)> {
+    labels.iter().filter(|(key, _)| own_serial_rank(key) == Some(0))
+}
+
 /// The serial number of the machine that has these labels.
 pub fn serial_in(labels: &Labels) -> Option<&str> {
     let usable = labels.iter().filter(|(_, value)| !identifies_nobody("serial", value));

@@ -13,7 +13,7 @@ mod workbook;
 use std::collections::BTreeSet;
 
 pub use choices::Choices;
-pub use columns::{is_identifier, serial_in};
+pub use columns::{is_identifier, own_serials, serial_in};
 pub use delivery::read_delivery;
 use table::{Table, cells_of};
 

@@ -65,7 +65,9 @@ impl Table {
                 "no row has {needed}; put a row of headings above the machines, or say what one means, as in --column 'Rechner=Name'"
             ));
         };
-        let rivals = found.iter().filter(|((rank, ..), it)| *rank == best && !it.name.is_empty());
+        // A list of contacts has names too, but nothing else that is known.
+        let is_rival = |rank: Reverse<u8>| rank == best || rank.0 > 1;
+        let rivals = found.iter().filter(|((rank, ..), it)| is_rival(*rank) && !it.name.is_empty());
         let rivals = Vec::from_iter(rivals.map(|(_, sheet)| &sheet.name));
         if rivals.len() > 1 {
             return Err(format!(
@@ -92,7 +94,9 @@ impl Table {
         }
         let is_data =
             |row: &Vec<String>| row != headings && row.iter().any(|cell| !cell.is_empty());
-        let rows: Rows = rows[at + 1..].iter().filter(|(_, row)| is_data(row)).cloned().collect();
+        let mut rows: Rows =
+            rows[at + 1..].iter().filter(|(_, row)| is_data(row)).cloned().collect();
+        rows.pop_if(|(_, row)| cells::is_total(row));
         if rows.is_empty() {
             return Err(format!("no machine follows the headings in row {number}"));
         }
@@ -102,6 +106,15 @@ impl Table {
             let cells = rows.iter().filter_map(|(number, row)| Some((*number, row.get(at)?)));
             let cells = cells.filter(|(_, cell)| !cell.is_empty());
             choices.check_label(&renamed[at], cells.clone().next().is_some()).map_err(located)?;
+            let is_lost = |(number, _): &(usize, _)| {
+                *column != Column::Skipped && sheet.uncomputed.contains(&(*number, at))
+            };
+            if let Some((number, _)) = cells.clone().find(is_lost) {
+                return Err(format!(
+                    "row {number}: {:?} holds a formula that was never computed; open the workbook in a spreadsheet, and save it",
+                    headings[at]
+                ));
+            }
             for (number, cell) in cells.filter(|(number, _)| sheet.numbers.contains(&(*number, at)))
             {
                 cells::check_number(column, cell)
@@ -169,6 +182,7 @@ pub fn cells_of(columns: &[Option<Column>], row: &[String]) -> Result<Machine, S
         match column {
             Column::Skipped => {}
             Column::Name => machine.name = cells::intact(cell)?,
+            Column::Mac if cells::means_none(cell) => {}
             Column::Mac => machine.macs.extend(cells::macs(cell)?),
             Column::Ip => machine.ip = Some(cells::ipv4(cell)?),
             Column::Disk => {

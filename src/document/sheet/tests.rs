@@ -18,7 +18,7 @@ fn every_way_of_saving_a_sheet_gives_the_same_machines() {
         "macs": ["0c:c4:7a:00:00:01", "0c:c4:7a:00:00:02"],
         "ip": "192.0.2.1",
         "labels": {"ipmi mac": "0C:C4:7A:00:00:FF", "rack unit": "007", "site": "Zürich €"},
-        "bmc": {"address": "ipmi://192.0.2.101", "username": "ADMIN", "password": "=a,b"},
+        "bmc": {"address": "192.0.2.101", "username": "ADMIN", "password": "=a,b"},
     }]]);
     let plain = "name,mac,ip,bmc,user,password,ipmi mac,rack unit,site\nn1,0c:c4:7a:00:00:01 0c:c4:7a:00:00:02,192.0.2.1,192.0.2.101,ADMIN,\"=a,b\",0C:C4:7A:00:00:FF,007,Zürich €\n";
     let delivery = "sep=;\r\nDelivery 7, by name, with MAC;;\r\n\r\n\
@@ -161,7 +161,7 @@ fn a_column_becomes_a_label_only_if_it_is_known_or_asked_for() {
         let error = with(heading, all()).unwrap_err();
         assert!(error.contains("seems to hold passwords") && !error.contains("calvin"), "{error}");
     }
-    for heading in "Nenosiri|Lykilorð|BMC Key|Notes|Admin|Default|Rack Code|2".split('|') {
+    for heading in "Nenosiri|Lykilorð|BMC Code|Notes|Admin|Default|Rack Code|2".split('|') {
         let error = with(heading, Choices::default()).unwrap_err();
         assert!(error.contains(&format!("--skip '{heading}'")), "{error}");
         assert_eq!(with(heading, all()).unwrap().labels.len(), 1);

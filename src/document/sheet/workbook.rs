@@ -24,6 +24,8 @@ pub struct Worksheet {
     pub rows: Rows,
     /// The row's number and the column of each cell that holds a number, and not text.
     pub numbers: HashSet<(usize, usize)>,
+    /// The same of each formula that has no value, as in a workbook that a script wrote.
+    pub uncomputed: HashSet<(usize, usize)>,
 }
 
 fn unreadable(cause: impl std::fmt::Display) -> String {
@@ -76,17 +78,28 @@ struct Grid {
 impl Grid {
     fn read(&mut self, book: &mut Xlsx<Cursor<&[u8]>>, name: String) -> Result<Worksheet, String> {
         let place = |(row, column): (u32, u32)| (row as usize + 1, column as usize);
-        let mut numbers = HashSet::new();
+        let (mut numbers, mut uncomputed) = (HashSet::new(), HashSet::new());
+        let mut has_results = false;
         // Cell by cell, since the library's own table has room for every cell between two far corners.
         let mut reader = book.worksheet_cells_reader(&name).map_err(unreadable)?;
-        while let Some(cell) = reader.next_cell().map_err(unreadable)? {
-            let (at, value) = (place(cell.get_position()), cell.get_value());
+        while let Some(cell) = reader.next_cell_with_formula_metadata().map_err(unreadable)? {
+            let (at, value) = (place(cell.pos), &cell.value);
             self.put(at, text(value))?;
+            // A library that cannot compute gives every formula no value, or 0.
+            match (&cell.formula, value) {
+                (None, _) => {}
+                (_, DataRef::Empty | DataRef::Int(0) | DataRef::Float(0.0)) => {
+                    _ = uncomputed.insert(at)
+                }
+                _ => has_results = true,
+            }
             if matches!(value, DataRef::Int(_) | DataRef::Float(_) | DataRef::DateTime(_)) {
                 numbers.insert(at);
             }
         }
         drop(reader);
+        uncomputed.retain(|_| !has_results);
+        uncomputed.iter().try_for_each(|at| self.put(*at, "=".into()))?;
         // A value that spans several rows, as a rack's often does, is stored only in the first.
         for merged in book.merge_cells_by_sheet_name(&name).map_err(unreadable)? {
             let ((top, column), (bottom, _)) = (place(merged.start), place(merged.end));
@@ -98,7 +111,8 @@ impl Grid {
                 self.put((row, column), value.clone())?;
             }
         }
-        Ok(Worksheet { name, rows: std::mem::take(&mut self.rows).into_iter().collect(), numbers })
+        let rows = std::mem::take(&mut self.rows).into_iter().collect();
+        Ok(Worksheet { name, rows, numbers, uncomputed })
     }
 
     fn put(&mut self, (row, column): (usize, usize), text: String) -> Result<(), String> {

@@ -42,6 +42,7 @@ fn bash_completes_the_names_that_the_lines_own_server_has() {
     for (typed, want) in [
         (format!("machine show --state-path {state} n"), "n1 n2"),
         (format!("power cycle --state-path={state} n1 c"), "c1"),
+        (format!("ipmi --state-path {state} --machine n"), "n1 n2"),
         (format!("machine list --state-path {state} --group w"), "workers"),
         (format!("profile show --state-path {state} o"), "os"),
     ] {

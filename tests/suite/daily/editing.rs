@@ -1,6 +1,10 @@
 //! `machine set` and `label`.
 
-use std::{fs::File, os::unix::fs::PermissionsExt, thread};
+use std::{
+    fs::File,
+    os::unix::fs::{MetadataExt, PermissionsExt, chown},
+    thread,
+};
 
 use serde_json::json;
 
@@ -45,6 +49,22 @@ fn only_what_is_named_changes_and_a_file_keeps_its_comments() {
 }
 
 #[test]
+fn a_file_keeps_its_owner_and_mode_and_a_new_one_gets_its_directorys_owner() {
+    let data = rack();
+    fs::set_permissions(data.path("machines/n1.yaml"), PermissionsExt::from_mode(0o664)).unwrap();
+    // Only root can give a file away, and any other user's stay its own.
+    for (path, user) in [("machines/n1.yaml", 1234), ("machines", 65534)] {
+        drop(chown(data.path(path), Some(user), Some(user)));
+    }
+    let of = |path| fs::metadata(data.path(path)).map(|it| (it.uid(), it.gid(), it.mode() & 0o777));
+    let (file, (user, group, _)) = (of("machines/n1.yaml").unwrap(), of("machines").unwrap());
+    data.cli(&["machine", "label", "n1", "a=b"]).ok();
+    data.cli(&["machine", "add", "new", "--mac", "020000000077"]).ok();
+    assert_eq!(of("machines/n1.yaml").unwrap(), file);
+    assert_eq!(of("machines/new.json").unwrap(), (user, group, 0o600));
+}
+
+#[test]
 fn one_fault_changes_no_machine() {
     let server = rack().serve(&[]);
     let files = || ["n1.yaml", "n2.json", "c1.yaml"].map(|name| file(&server.data, name));
@@ -58,7 +78,6 @@ fn one_fault_changes_no_machine() {
         ("label n1 mac=x", "cannot be a label"),
         ("label n1 rack!=7", "select with --selector"),
         ("label n1 --remove rack=7", "only a key"),
-        ("label n1", "nothing to change"),
         ("label a=b", "names or a selector"),
         ("set n* --ip 192.0.2.50", "has the address 192.0.2.50 too"),
         ("set n2 --add-mac 02:00:00:00:02:01", "the BMC of machine \"n1\""),

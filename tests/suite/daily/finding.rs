@@ -15,8 +15,8 @@ fn a_list_is_filtered_by_name_label_group_and_state() {
     cli(&server, "machine lock n2").ok();
     for (filter, names) in [
         ("n*", "n1 n2"),
-        ("n[2-9] 0200.0000.0003", "c1 n2"),
-        ("nobody", ""),
+        ("n[2-2] 0200.0000.0003", "c1 n2"),
+        ("nobody*", ""),
         ("-l rack=7,role=worker", "n1 n2"),
         ("-l rack!=7", "c1"),
         ("--group workers", "n1 n2"),
@@ -74,7 +74,14 @@ fn several_machines_are_deleted_only_with_consent() {
 #[test]
 fn a_machine_is_shown_by_any_address_or_serial_number() {
     let server = rack().serve(&[]);
-    for word in ["192.0.2.11", "s001x", "127.0.0.1", "ipmi://127.0.0.1:1", "02-00-00-00-02-01"] {
+    for word in [
+        "192.0.2.11",
+        "s001x",
+        "127.0.0.1",
+        "127.0.0.1:1",
+        "ipmi://127.0.0.1:1",
+        "02-00-00-00-02-01",
+    ] {
         assert_eq!(server.machine(word)["machine"]["name"], "n1", "{word}");
     }
     assert_eq!(server.machine("2001:DB8:0::2")["machine"]["name"], "n2");
@@ -99,11 +106,27 @@ fn an_unknown_machine_and_an_unreachable_server_have_statuses_of_their_own() {
         "machine show n9",
         "machine show 02:00:00:00:00:99",
         "power on n9",
+        "power status 02:00:00:00:00:99",
+        "machine wait 02:00:00:00:00:99",
+        "machine timeline 02:00:00:00:00:99",
+        "machine list 02:00:00:00:00:99",
+        "machine list n[1-3]",
+        "machine inventory --format ansible nobody",
+        "machine inventory --format prometheus --group wrokers",
         "power on -l a=b",
         "machine label n9 a=b",
     ] {
         assert_eq!(error(words), (3, "unknown_machine".into()), "{words}");
     }
     assert_eq!(error("group show absent"), (1, "failed".into()));
-    assert_eq!(error("machine show n1 --bogus"), (2, "usage".into()));
+    for words in [
+        "machine show n1 --bogus",
+        "machine set n1",
+        "machine label n1",
+        "machine set n1 --metadata net.dns=192.0.2.1",
+        "power off n1 --until ready",
+    ] {
+        assert_eq!(error(words), (2, "usage".into()), "{words}");
+    }
+    assert_has(&data.cli(&["machine", "lock", "020000000099"]).ok(), &["though no machine"]);
 }

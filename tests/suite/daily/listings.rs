@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::support::assert_has;
+use crate::support::{PATIENCE, assert_has, wait_for};
 
 /// n1 has text that would make the file `ran`, were it run.
 fn serve() -> (Server, String) {
@@ -43,6 +43,11 @@ fn what_is_left_out_is_named_and_a_failure_leaves_the_last_file() {
         out.to_str().unwrap(),
     ];
     data.cli(&words).ok();
+    data.write("machines/torn.yaml", "macs: [");
+    wait_for("the file to be seen", PATIENCE, || {
+        cli(&server, "machine list").stderr.contains("machines/torn.yaml does not").then_some(())
+    });
+    data.cli(&words).fails_with(&["machines/torn.yaml does not load"]);
     drop(server);
     assert_eq!(data.cli(&words).code, Some(4));
     let kept: Value = serde_json::from_slice(&fs::read(&out).unwrap()).unwrap();
@@ -53,7 +58,7 @@ mod full {
     use std::{os::unix::fs::PermissionsExt, process::Command};
 
     use super::*;
-    use crate::support::{PATIENCE, RACKBOOT, find, have, run, wait_for};
+    use crate::support::{RACKBOOT, find, have, run};
 
     #[test]
     fn ansible_takes_the_inventory_and_runs_none_of_its_text() {

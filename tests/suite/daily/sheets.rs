@@ -50,11 +50,55 @@ fn a_sheet_with_serial_numbers_names_new_machines_and_finds_old_ones() {
     for (row, cause) in [
         ("S001X;02:00:00:00:00:03;1", "fit both \"c1\" and \"n1\""),
         ("S009X;02:00:00:00:00:02;1", "whose serial number is \"S002X\""),
-        ("S009X;;1", "bmc discover --sheet"),
+        ("S009X;N/A;1", "bmc discover --sheet"),
+        ("S009X;020000000091;1\nS009X;020000000092;1", "put its MACs in one row"),
     ] {
         import(&server, &format!("Serial Number;MAC;Rack\n{row}\n"), "")
             .fails_with(&["row 2", cause]);
     }
+}
+
+#[test]
+fn a_serial_number_that_is_shared_or_stale_is_named() {
+    let server = rack().serve(&[]);
+    let shared = import(&server, "Name,Serial Number\nn2,s001x\nTotal: 1 unit,\n", "--dry-run");
+    assert_has(&shared.stderr, &["n2 and n1 both have the serial number"]);
+    let stale = import(&server, "Name,Service Tag,MB S/N\nn1,NEW,B1\n", "");
+    assert_has(&stale.stderr, &["n1 keeps the serial number \"S001X\""]);
+    assert_eq!(import(&server, "Name,Rack\nn1,9\n", "").stderr, "");
+    for heading in ["ŞİFRE", "PIN", "BMC Key", "كلمة السر"] {
+        import(&server, &format!("Name,{heading}\nn1,x\n"), "--label *")
+            .fails_with(&["seems to hold passwords"]);
+    }
+}
+
+#[test]
+fn a_bare_host_keeps_the_way_that_its_bmc_is_spoken_to() {
+    let server = rack().serve(&[]);
+    for (declared, cell, want) in [
+        ("redfish://192.0.2.7", "192.0.2.7", "redfish://192.0.2.7"),
+        ("redfish://[2001:db8::7]", "2001:db8::7", "redfish://[2001:db8::7]"),
+        ("redfish://bmc7:8443", "bmc7:8443", "redfish://bmc7:8443"),
+        ("redfish://bmc7", "ipmi://bmc7", "ipmi://bmc7"),
+        ("redfish://bmc7", "bmc8", "ipmi://bmc8"),
+    ] {
+        cli(&server, &format!("machine set n2 --bmc {declared}")).ok();
+        import(&server, &format!("Name,BMC IP\nn2,{cell}\n"), "").ok();
+        assert_eq!(server.machine("n2")["machine"]["bmc"]["address"], want);
+    }
+}
+
+#[test]
+fn a_file_that_cannot_be_changed_in_place_is_left_alone() {
+    let (data, flow) = (rack(), "{macs: [020000000044]} # holds the backups\n");
+    data.write("machines/flow.yaml", flow);
+    fs::rename(data.path("machines/n2.json"), data.scratch("n2.json")).unwrap();
+    std::os::unix::fs::symlink(data.scratch("n2.json"), data.path("machines/n2.json")).unwrap();
+    let server = data.serve(&[]);
+    import(&server, "Name,Rack\nn2,1\n", "")
+        .fails_with(&["machines/n2.json is read-only, or a link"]);
+    import(&server, "Name,Rack\nflow,1\n", "").fails_with(&["cannot be changed here"]);
+    assert_eq!(file(&server.data, "flow.yaml"), flow);
 }
 
 /// Each workbook is a vendor's, with one more thing done to it.
@@ -75,6 +119,8 @@ def save(name, edit=lambda book, sheet: None):
     book.save(name + ".xlsx")
 save("good")
 save("two", lambda book, sheet: book.copy_worksheet(sheet))
+save("parts", lambda book, sheet: book.create_sheet("Parts").append(["Serial Number", "Model"]))
+save("formula", lambda book, sheet: sheet.cell(4, 6, "=3+4"))
 save("number", lambda book, sheet: sheet.cell(4, 5, 123))
 save("mac", lambda book, sheet: sheet.cell(5, 3, 5254000001E2))
 save("far", lambda book, sheet: sheet.cell(1048576, 16384, "x"))
@@ -99,6 +145,8 @@ fn a_vendors_workbook_is_read_as_it_was_sent() {
     let column = "--column=密码=BMC Password";
     for (name, cause) in [
         ("two", "choose one with --worksheet"),
+        ("parts", "choose one with --worksheet"),
+        ("formula", "row 4: \"Rack\" holds a formula that was never computed"),
         ("number", "row 4: a spreadsheet has taken the password for a number"),
         ("mac", "row 5: a spreadsheet has turned the MAC into the number"),
         ("far", "row 1048576: column 16384 has a value and no heading"),

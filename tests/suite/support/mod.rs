@@ -143,7 +143,7 @@ impl Ran {
     #[track_caller]
     pub fn fails_with(&self, words: &[&str]) {
         assert!(
-            matches!(self.code, Some(1 | 3 | 4)) && self.stderr.lines().count() == 1,
+            matches!(self.code, Some(1..=4)) && self.stderr.lines().count() == 1,
             "{self:?}"
         );
         let as_json = serde_json::from_str(&self.stderr).unwrap_or(serde_json::Value::Null);
