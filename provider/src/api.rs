@@ -1,6 +1,7 @@
 //! Calling the rackboot server.
 
 use std::{
+    fmt,
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -158,6 +159,18 @@ impl MachineStatus {
         self.allocation.as_ref().map_or("", |it| &it.owner)
     }
 }
+
+/// A read of something that may hold a password, by a role that is not shown it.
+#[derive(Debug)]
+pub struct Withheld;
+
+impl fmt::Display for Withheld {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("only an admin's certificate can read templates, metadata and hooks")
+    }
+}
+
+impl std::error::Error for Withheld {}
 
 /// Only the server's own word that a thing is absent counts as that.
 pub fn found<T>(reply: Result<Response<T>, Status>) -> Result<Option<T>> {

@@ -32,6 +32,17 @@ impl Checker {
         faults.into_iter().collect()
     }
 
+    /// The words of those among `check`'s warnings that would refuse a declared machine's provision.
+    pub fn assets_that_machines_lack(&self) -> BTreeSet<String> {
+        let (snapshot, now) = (self.records.snapshot(), Timestamp::now());
+        let macs = snapshot.machines.iter().filter_map(|machine| machine.macs.first());
+        let groups = macs.flat_map(|mac| boot::select(&snapshot, &Request::for_mac(*mac), now));
+        let names = BTreeSet::from_iter(groups.map(|group| group.group.profile.clone()));
+        let profiles = names.iter().filter_map(|name| snapshot.profiles.get(name));
+        let faults = profiles.flat_map(|profile| self.missing_assets(&snapshot, profile));
+        faults.map(|fault| fault.message).collect()
+    }
+
     fn group_faults(&self, snapshot: &Arc<Snapshot>, group: &Arc<GroupEntry>) -> Vec<Fault> {
         let profile = match boot::profile_of(snapshot, group) {
             Ok(profile) => profile,
@@ -77,6 +88,12 @@ impl Checker {
             .filter_map(|part| part.template(snapshot, profile).err())
             .map(Fault::error)
             .collect();
+        faults.extend(self.missing_assets(snapshot, profile));
+        faults.extend(advice(snapshot, profile));
+        faults
+    }
+
+    fn missing_assets(&self, snapshot: &Arc<Snapshot>, profile: &Arc<ProfileEntry>) -> Vec<Fault> {
         let request = Request {
             base_url: self.settings.base_url(self.settings.http.address.ip()),
             ..Request::default()
@@ -84,9 +101,7 @@ impl Checker {
         let group = Arc::new(GroupEntry::new("", "", Group::default()));
         let context = RenderContext::new(snapshot.clone(), None, request, group, profile.clone());
         // Kernels are large and seldom in the repository that a hook checks.
-        faults.extend(self.asset_faults(&context).into_iter().map(Fault::warning));
-        faults.extend(advice(snapshot, profile));
-        faults
+        self.asset_faults(&context).into_iter().map(Fault::warning).collect()
     }
 }
 

@@ -12,14 +12,16 @@ impl v1::allocations_server::Allocations for Api {
         request: Request<ClaimAllocationRequest>,
     ) -> Answer<MachineStatus> {
         let (caller, ClaimAllocationRequest { owner, selector }) =
-            (Caller::of(&request).to_string(), request.into_inner());
-        Ok(Response::new(self.inventory.allocate(&owner, selector, &caller).await?.into()))
+            (Caller::of(&request), request.into_inner());
+        let status = self.inventory.allocate(&owner, selector, &caller.to_string()).await?;
+        Ok(Response::new(self.shown(status, &caller)))
     }
 
     async fn get_allocation(
         &self,
         request: Request<GetAllocationRequest>,
     ) -> Answer<MachineStatus> {
-        Ok(Response::new(self.inventory.allocation(&request.get_ref().owner).await?.into()))
+        let status = self.inventory.allocation(&request.get_ref().owner).await?;
+        Ok(Response::new(self.shown(status, &Caller::of(&request))))
     }
 }

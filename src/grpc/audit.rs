@@ -69,6 +69,7 @@ impl operations_server::Operations for Api {
     }
 
     async fn list_audit(&self, request: Request<ListAuditRequest>) -> Answer<ListAuditResponse> {
+        let is_admin = Caller::of(&request).is_admin();
         let ListAuditRequest { text, since, limit } = request.into_inner();
         let parsed =
             Some(&since).filter(|it| !it.is_empty()).map(|it| it.parse::<jiff::Timestamp>());
@@ -85,7 +86,11 @@ impl operations_server::Operations for Api {
             action,
             target,
             result: result.name().into(),
-            detail,
+            // Why a change failed may quote what its caller sent.
+            detail: match result {
+                model::AuditResult::Failed if !is_admin => model::quotations::WITHHELD.into(),
+                _ => detail,
+            },
         };
         let found = self.access.audit_log(text, since, limit as usize).await?;
         Ok(Response::new(ListAuditResponse { entries: found.into_iter().map(convert).collect() }))

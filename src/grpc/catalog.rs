@@ -2,13 +2,16 @@
 
 use std::collections::BTreeMap;
 
+use serde_json::{Value, json};
 use tonic::{Request, Response, Status};
 
 use super::{Answer, Api, Caller};
 use crate::{
+    access::Change,
     boot::{Action, ConfigKind, Credentials, Refusal},
     catalog::{Catalog, Key, Kind, Parsed, parse},
     document::Format,
+    model::Role,
     proto::v1::{self, *},
     snapshot::{self, Severity, Snapshot},
     tasks::Blocking,
@@ -49,6 +52,21 @@ fn faults<'a>(faults: impl IntoIterator<Item = &'a snapshot::Fault>) -> Vec<Faul
         Fault { severity: severity.into(), message: fault.message.clone() }
     };
     faults.into_iter().map(convert).collect()
+}
+
+/// A group or a profile: whole, and as a role below admin is shown it.
+fn as_json(parsed: Parsed) -> Option<[Value; 2]> {
+    match parsed {
+        Parsed::Group(group) => {
+            Some([json!(group.as_file()), json!(group.clone().withheld().as_file())])
+        }
+        Parsed::Profile(mut profile) => {
+            let whole = json!(profile);
+            profile.rackboot.hooks.withhold();
+            Some([whole, json!(profile)])
+        }
+        Parsed::Machine(_) => None,
+    }
 }
 
 /// By name, with those whose file does not load.
@@ -118,15 +136,26 @@ impl v1::catalog_server::Catalog for Api {
 
     async fn get_entry(&self, request: Request<GetEntryRequest>) -> Answer<GetEntryResponse> {
         let key = key(&request.get_ref().kind, &request.get_ref().name)?;
-        let wanted = key.clone();
+        let (caller, wanted) = (Caller::of(&request), key.clone());
         let (path, contents) =
             self.catalog.blocking(move |catalog| catalog.source(&wanted)).await?;
-        let json = match key.kind.is_document().then(|| parse(&key, &path, &contents)) {
-            Some(Ok((Parsed::Group(group), _))) => serde_json::json!(group.as_file()).to_string(),
-            Some(Ok((Parsed::Profile(profile), _))) => serde_json::json!(profile).to_string(),
-            _ => String::new(),
+        let parsed = key.kind.is_document().then(|| parse(&key, &path, &contents).ok()).flatten();
+        let Some([whole, withheld]) = parsed.and_then(|(parsed, _)| as_json(parsed)) else {
+            self.access.authorize(&caller.0, &Change::new(Role::Admin, "show", &path))?;
+            let (contents, json) = (contents.into(), String::new());
+            return Ok(Response::new(GetEntryResponse { path, contents, json, withheld: false }));
         };
-        Ok(Response::new(GetEntryResponse { path, contents: contents.into(), json }))
+        Ok(Response::new(if caller.is_admin() || whole == withheld {
+            GetEntryResponse {
+                path,
+                contents: contents.into(),
+                json: whole.to_string(),
+                withheld: false,
+            }
+        } else {
+            let contents = format!("{withheld:#}\n").into();
+            GetEntryResponse { path, contents, json: withheld.to_string(), withheld: true }
+        }))
     }
 
     async fn try_profile(&self, request: Request<TryProfileRequest>) -> Answer<CheckResponse> {

@@ -12,6 +12,7 @@ use tower::ServiceExt;
 use super::{
     Api, Caller,
     rules::{Rule, rule},
+    withholding::withhold,
 };
 use crate::{
     access::{Actor, Change},
@@ -32,11 +33,12 @@ pub async fn pass(
     let name = path.strip_prefix('/').unwrap_or(&path);
     let rule = name.split_once('/').and_then(|(service, method)| rule(service, method));
     let label = if rule.is_some() { name } else { "other" };
+    let reader = request.extensions().get().map_or(Role::ReadOnly, |Caller(actor)| actor.role);
     let response =
         guard(&api, routes, (name, rule), request).await.unwrap_or_else(Status::into_http);
     let code = Status::from_header_map(response.headers()).map_or(Code::Ok, |it| it.code());
     api.metrics.grpc(label, &format!("{code:?}"));
-    Ok(response)
+    Ok(withhold(response, name, reader))
 }
 
 async fn guard(

@@ -7,7 +7,7 @@ use futures_util::{
     stream::{self, BoxStream},
 };
 use prost::Message;
-use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor, SerializeOptions};
+use prost_reflect::{DynamicMessage, MessageDescriptor, SerializeOptions};
 use serde_json::Value;
 use tonic::{
     Code, Request, Status, Streaming,
@@ -22,7 +22,7 @@ use crate::{
     access::{Actor, JsonCalls},
     boot::{Refusal, RefusalKind},
     model::Role,
-    proto::DESCRIPTORS,
+    proto::TYPES,
 };
 
 const PACKAGE: &str = "rackboot.v1";
@@ -61,7 +61,6 @@ impl Decoder for Dynamic {
 pub struct JsonApi {
     api: Arc<Api>,
     routes: Routes,
-    types: DescriptorPool,
 }
 
 fn refusal(status: Status) -> Refusal {
@@ -88,9 +87,7 @@ fn json(message: &DynamicMessage) -> Result<Value, Status> {
 
 impl JsonApi {
     pub async fn new(api: Arc<Api>) -> anyhow::Result<Self> {
-        let (routes, types) =
-            (routes(api.clone()).await?.prepare(), DescriptorPool::decode(DESCRIPTORS)?);
-        Ok(Self { api, routes, types })
+        Ok(Self { routes: routes(api.clone()).await?.prepare(), api })
     }
 
     async fn begin(
@@ -100,7 +97,7 @@ impl JsonApi {
         request: Value,
     ) -> Result<Streaming<DynamicMessage>, Status> {
         let (service, method) = name.split_once('/').unwrap_or_default();
-        let found = self.types.get_service_by_name(&format!("{PACKAGE}.{service}"));
+        let found = TYPES.get_service_by_name(&format!("{PACKAGE}.{service}"));
         let found = found.and_then(|service| service.methods().find(|it| it.name() == method));
         let found = found.ok_or_else(|| Status::not_found(format!("there is no call {name:?}")))?;
         let message = DynamicMessage::deserialize(found.input(), request).map_err(|error| {
@@ -108,7 +105,7 @@ impl JsonApi {
         })?;
         let mut request = Request::new(message);
         request.extensions_mut().insert(Caller(actor));
-        let Self { api, routes, .. } = self;
+        let Self { api, routes } = self;
         let gate =
             tower::service_fn(move |request| gate::pass(api.clone(), routes.clone(), request));
         let path = format!("/{PACKAGE}.{name}").parse().map_err(|_| Status::not_found(name))?;

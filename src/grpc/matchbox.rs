@@ -86,15 +86,17 @@ fn id_or(id: String, key: &str) -> String {
     if id.is_empty() { key.to_owned() } else { id }
 }
 
-impl From<&GroupEntry> for storagepb::Group {
-    fn from(entry: &GroupEntry) -> Self {
-        let Group { id, name, profile, selector, metadata, .. } = entry.group.clone();
+impl Caller {
+    fn group(&self, entry: &GroupEntry) -> storagepb::Group {
+        let group = entry.group.clone();
+        let Group { id, name, profile, selector, metadata, .. } =
+            if self.is_admin() { group } else { group.withheld() };
         let metadata = if metadata.is_empty() {
             Vec::new()
         } else {
             Value::Object(metadata).to_string().into()
         };
-        Self { id: id_or(id, &entry.key), name, profile, selector, metadata }
+        storagepb::Group { id: id_or(id, &entry.key), name, profile, selector, metadata }
     }
 }
 
@@ -169,7 +171,7 @@ impl rpcpb::groups_server::Groups for Api {
     async fn group_get(&self, request: Request<GroupGetRequest>) -> Answer<GroupGetResponse> {
         let (snapshot, id) = (self.records.snapshot(), &request.get_ref().id);
         let entry = snapshot.groups.get(id).ok_or_else(|| self.missing(Kind::Group, id))?;
-        Ok(Response::new(GroupGetResponse { group: Some(entry.as_ref().into()) }))
+        Ok(Response::new(GroupGetResponse { group: Some(Caller::of(&request).group(entry)) }))
     }
 
     async fn group_delete(
@@ -180,15 +182,9 @@ impl rpcpb::groups_server::Groups for Api {
         Ok(Response::new(GroupDeleteResponse {}))
     }
 
-    async fn group_list(&self, _: Request<GroupListRequest>) -> Answer<GroupListResponse> {
-        let groups = self
-            .records
-            .snapshot()
-            .groups
-            .list()
-            .into_iter()
-            .map(|entry| entry.as_ref().into())
-            .collect();
+    async fn group_list(&self, request: Request<GroupListRequest>) -> Answer<GroupListResponse> {
+        let (caller, snapshot) = (Caller::of(&request), self.records.snapshot());
+        let groups = snapshot.groups.list().into_iter().map(|entry| caller.group(entry)).collect();
         Ok(Response::new(GroupListResponse { groups }))
     }
 }
@@ -294,8 +290,8 @@ impl rpcpb::select_server::Select for Api {
         &self,
         request: Request<SelectGroupRequest>,
     ) -> Answer<SelectGroupResponse> {
-        let group = self.select(request.into_inner().labels)?;
-        Ok(Response::new(SelectGroupResponse { group: Some(group.as_ref().into()) }))
+        let (caller, group) = (Caller::of(&request), self.select(request.into_inner().labels)?);
+        Ok(Response::new(SelectGroupResponse { group: Some(caller.group(&group)) }))
     }
 
     async fn select_profile(

@@ -22,6 +22,7 @@ mod reference_tests;
 mod rollouts;
 mod rules;
 mod server;
+mod withholding;
 
 use std::sync::Arc;
 

@@ -70,7 +70,8 @@ impl v1::plans_server::Plans for Api {
         &self,
         request: Request<GetMachineByIdRequest>,
     ) -> Answer<MachineStatus> {
-        Ok(Response::new(self.status.machine_with_id(&request.get_ref().id)?.into()))
+        let status = self.status.machine_with_id(&request.get_ref().id)?;
+        Ok(Response::new(self.shown(status, &Caller::of(&request))))
     }
 
     async fn take_generation(&self, request: Request<TakeGenerationRequest>) -> Answer<Generation> {

@@ -54,10 +54,8 @@ pub fn rule(service: &str, method: &str) -> Option<Rule> {
         | ("grpc.reflection.v1alpha.ServerReflection", "ServerReflectionInfo")
         | ("rpcpb.Groups", "GroupGet" | "GroupList")
         | ("rpcpb.Profiles", "ProfileGet" | "ProfileList")
-        | ("rpcpb.Ignition", "IgnitionGet")
-        | ("rpcpb.Generic", "GenericGet")
         | ("rpcpb.Select", "SelectGroup" | "SelectProfile")
-        | ("Catalog", "ListEntries" | "GetEntry" | "Check" | "Explain" | "Render")
+        | ("Catalog", "ListEntries" | "GetEntry" | "Check" | "Explain")
         | ("Allocations", "GetAllocation")
         | ("Bmcs", "GetHealth")
         | ("Machines", "ListMachines" | "GetMachine" | "WatchTimeline" | "GetTimeline")
@@ -71,6 +69,8 @@ pub fn rule(service: &str, method: &str) -> Option<Rule> {
         | ("Secrets", "ListSecrets")
         | ("Plans", "TryEdit" | "GetMachineById" | "ListGenerations")
         | ("Operations", "WatchEvents" | "ListAudit" | "ListCertificates") => Rule::Reads(ReadOnly),
+        // A template may hold a password.
+        ("rpcpb.Ignition", "IgnitionGet") | ("rpcpb.Generic", "GenericGet") | ("Catalog", "Render") => Rule::Reads(Admin),
         ("Fleet", "GetConsoleLog") => Rule::Reads(MachineAction::Console.role()),
 
         ("Operations", "CreateSignIn") => changes!(essential ReadOnly, v1::CreateSignInRequest, |it| (AuditEntry::SIGN_IN, it.role)),

@@ -4,6 +4,8 @@ use std::{fmt, num::NonZeroU32, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
+use super::quotations::WITHHELD;
+
 use super::Sensitive;
 
 /// The agent that `rackboot.token` is for. Every machine has it.
@@ -141,6 +143,12 @@ impl Hooks {
         }
     }
 
+    /// Leaves their names, and takes out their commands, which may hold a password.
+    pub fn withhold(&mut self) {
+        let all = [&mut self.start, &mut self.drain, &mut self.stop, &mut self.delete];
+        all.into_iter().flatten().for_each(|hook| hook.run = WITHHELD.into());
+    }
+
     pub fn extend(&mut self, more: &Self) {
         self.start.extend_from_slice(&more.start);
         self.drain.extend_from_slice(&more.drain);
@@ -175,6 +183,9 @@ pub struct Facts {
     pub disks: Vec<Disk>,
     /// Each is `TYPE BASE64`.
     pub host_keys: Vec<String>,
+    /// The name and version of its operating system.
+    pub system: String,
+    pub kernel: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -192,10 +203,10 @@ impl Facts {
     pub fn bounded(mut self) -> Self {
         self.addresses.truncate(64);
         self.disks.truncate(256);
-        for Disk { name, model, serial, .. } in &mut self.disks {
-            for text in [name, model, serial] {
-                *text = text.chars().filter(|c| !c.is_control()).take(80).collect();
-            }
+        let disks = self.disks.iter_mut();
+        let texts = disks.flat_map(|Disk { name, model, serial, .. }| [name, model, serial]);
+        for text in texts.chain([&mut self.system, &mut self.kernel]) {
+            *text = text.chars().filter(|c| !c.is_control()).take(80).collect();
         }
         let made_of = |text: &str, marks: &str| {
             text.starts_with(|c: char| c.is_ascii_alphanumeric())

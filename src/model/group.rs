@@ -39,6 +39,13 @@ impl Group {
         Ok(self.rackboot.agent.or(in_metadata))
     }
 
+    /// As a role below admin is shown it.
+    pub fn withheld(mut self) -> Self {
+        super::quotations::withhold_values(&mut self.metadata);
+        self.rackboot.hooks.withhold();
+        self
+    }
+
     /// Its form in a file, where a group with any of our own keys must spell out an empty selector.
     pub fn as_file(&self) -> impl Serialize {
         #[derive(Serialize)]

@@ -23,6 +23,7 @@ mod named_agent;
 pub mod network;
 mod physical_disk;
 mod profile;
+pub mod quotations;
 pub mod ramdisk;
 pub mod screen;
 mod sensitive;

@@ -1,5 +1,9 @@
 //! Generated wire types, for `grpc` and `client` alone.
 
+use std::sync::LazyLock;
+
+use prost_reflect::DescriptorPool;
+
 pub mod storagepb {
     tonic::include_proto!("storagepb");
 }
@@ -18,6 +22,10 @@ pub mod v1 {
 
 /// For server reflection.
 pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");
+
+/// For calls that are made or read by their names.
+pub static TYPES: LazyLock<DescriptorPool> =
+    LazyLock::new(|| DescriptorPool::decode(DESCRIPTORS).expect("the build wrote them"));
 
 /// The full name of every service.
 pub fn service_names() -> Result<Vec<String>, prost::DecodeError> {

@@ -10,7 +10,7 @@ use std::{
 
 use tokio::sync::broadcast::{self, error::TryRecvError};
 
-use super::{mended::drop_if_mended, power_poll::PowerPoll};
+use super::{catalog_faults::ErrorCount, mended::drop_if_mended, power_poll::PowerPoll};
 use crate::{
     boot::MachineRef,
     catalog::Catalog,
@@ -51,6 +51,7 @@ pub struct DashboardCache {
     checker: Arc<Checker>,
     timeline: Arc<Timeline>,
     poll: Arc<PowerPoll>,
+    errors: ErrorCount,
     events: broadcast::Receiver<Event>,
     snapshot: Option<Arc<Snapshot>>,
     tiles: BTreeMap<String, Tile>,
@@ -82,6 +83,7 @@ impl DashboardCache {
             checker,
             timeline,
             poll,
+            errors: ErrorCount::default(),
             snapshot: None,
             tiles: BTreeMap::new(),
             undeclared: 0,
@@ -98,6 +100,10 @@ impl DashboardCache {
     pub fn since(&self, version: u64) -> (bool, impl Iterator<Item = &Tile>) {
         let whole = !(self.shrank..=self.version).contains(&version);
         (whole, self.tiles.values().filter(move |tile| whole || tile.version > version))
+    }
+
+    pub fn catalog_errors(&self) -> usize {
+        self.errors.get(&self.checker, self.catalog_version)
     }
 
     pub fn is_behind(&self) -> bool {

@@ -2,6 +2,7 @@
 
 mod adoption;
 mod call;
+mod catalog_faults;
 mod console;
 mod dashboard;
 mod files;
@@ -24,6 +25,7 @@ pub use scrape::Scraper;
 
 use crate::{
     boot::Refusal,
+    model::quotations::withheld,
     transport::http::{Amend, Handler, Link, Reply},
 };
 
@@ -73,13 +75,14 @@ impl Web {
         else {
             return Ok(reply::failure(StatusCode::UNAUTHORIZED, "run `rackboot ui` to sign in"));
         };
-        match (method, name) {
+        let reader = actor.role;
+        let answer = match (method, name) {
             ("GET", "session") => Ok(self.describe(&actor)),
             ("DELETE", "session") => Ok(self.sign_out(call, &session)),
             ("GET", "board") => self.board(call).await,
             ("GET", "machine") => self.machine(&actor, call).await,
-            ("GET", "config") => self.config(call).await,
-            ("GET", "catalog") => self.catalog().await,
+            ("GET", "config") => self.config(&actor, call).await,
+            ("GET", "catalog") => self.catalog(reader).await,
             ("GET", "profiles") => Ok(self.rescue_profiles()),
             ("GET", "console") => self.console_log(&actor, call).await,
             ("POST", "console") => self.watch_console(&actor, session, call).await,
@@ -88,7 +91,11 @@ impl Web {
             ("POST", "login") => self.try_login(&actor, call).await,
             ("POST", "adopt") => self.adopt(&actor, call).await,
             _ => Err(no_route()),
-        }
+        };
+        answer.map_err(|refusal| match withheld(&refusal.message, reader) {
+            Some(message) => Refusal::new(refusal.kind, message),
+            None => refusal,
+        })
     }
 }
 

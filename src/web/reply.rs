@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 pub use crate::transport::http::typed;
 use crate::{
     boot::{Refusal, RefusalKind},
+    model::{Role, quotations::withheld},
     transport::http::{Amend, Reply, whole},
 };
 
@@ -40,6 +41,20 @@ pub fn without_body(reply: Reply) -> Reply {
 
 pub fn json(value: &impl serde::Serialize) -> Reply {
     typed("application/json", serde_json::to_vec(value).unwrap_or_default())
+}
+
+/// Without the quotations that the reader's role may not see.
+pub fn json_for(reader: Role, mut value: Value) -> Reply {
+    let mut pending = vec![&mut value];
+    while let Some(value) = pending.pop() {
+        match value {
+            Value::String(text) => withheld(text, reader).into_iter().for_each(|it| *text = it),
+            Value::Array(items) => pending.extend(items),
+            Value::Object(fields) => pending.extend(fields.values_mut()),
+            _ => {}
+        }
+    }
+    json(&value)
 }
 
 /// One value a line, each sent as it comes.

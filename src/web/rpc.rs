@@ -36,6 +36,8 @@ const METHODS: [&str; 25] = [
     "Rollouts/ResumeRollout",
     "Rollouts/StartRollout",
 ];
+/// The call whose role a config takes.
+pub const RENDER: &str = "Catalog/Render";
 /// Enough for an order that names some ten thousand machines.
 const LARGEST_REQUEST: usize = 2 << 20;
 
@@ -48,6 +50,7 @@ impl Web {
         ];
         let mut roles = BTreeMap::from(actions.map(|action| (action.name(), action.role().name())));
         roles.extend(METHODS.map(|method| (method, self.calls.role(method).name())));
+        roles.insert("render", self.calls.role(RENDER).name());
         reply::json(&json!({"who": actor.holder(), "role": actor.role.name(), "roles": roles}))
     }
 

@@ -1,4 +1,4 @@
-//! What the page reads. Any role may.
+//! What the page reads.
 
 use std::{
     net::{IpAddr, Ipv4Addr},
@@ -8,11 +8,11 @@ use std::{
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Answer, Call, Web, mended::drop_if_mended, reply};
+use super::{Answer, Call, Web, catalog_faults, mended::drop_if_mended, reply, rpc::RENDER};
 use crate::{
-    access::Actor,
+    access::{Actor, Change},
     boot::{ConfigKind, MachineRef, Refusal, RefusalKind, diagnosis::Diagnosis},
-    model::{Labels, MacAddr, PowerState, Stage, TemplateKind, Timestamp},
+    model::{Labels, MacAddr, PowerState, Role, Stage, TemplateKind, Timestamp},
     snapshot::{ProfileEntry, Severity, Snapshot},
     status::{BootSummary, MachineStatus, Step},
     tasks::Blocking,
@@ -94,7 +94,7 @@ struct Changes<'a> {
     whole: bool,
     /// More will follow at once.
     behind: bool,
-    /// Files of the catalog that do not load.
+    /// How many errors the catalog has.
     faults: usize,
     /// It changes when the catalog does.
     catalog: u64,
@@ -178,18 +178,11 @@ impl Web {
                         )
                     })
                     .collect();
-                let snapshot = records.snapshot();
-                let faults = snapshot
-                    .faults
-                    .values()
-                    .flatten()
-                    .filter(|it| it.severity == Severity::Error)
-                    .count();
                 Ok(reply::json(&Changes {
                     version: board.version,
                     whole,
                     behind: board.is_behind(),
-                    faults,
+                    faults: board.catalog_errors(),
                     catalog: board.catalog_version,
                     state_fault: records.state.fault(),
                     machines,
@@ -238,23 +231,27 @@ impl Web {
         });
         let bmc_failure = self.poll.failure(&subject);
         let file_faults = snapshot.faults.get(&format!("machines/{}", subject.name));
-        Ok(reply::json(&json!({
-            "now": Timestamp::now(),
-            "summary": summary(&subject, Some(&boot_summary), power, (online, bmc_failure.is_some())),
-            "facts": facts(status.as_ref()),
-            "profile": profile.map(|it| &it.key),
-            "mended": is_mended,
-            "file_fails": file_faults.into_iter().flatten().any(|it| it.severity == Severity::Error),
-            "configs": profile.map(|it| configs(it)).unwrap_or_default(),
-            "bmc": subject.declared.as_ref().and_then(|it| Some(&it.bmc.as_ref()?.address)),
-            "bmc_failure": bmc_failure,
-            "diagnosis": diagnosis,
-            "boots": Value::from_iter(machine_timeline.boots.iter().map(|boot| Value::from_iter(boot.steps.iter().map(step)))),
-        })))
+        Ok(reply::json_for(
+            actor.role,
+            json!({
+                "now": Timestamp::now(),
+                "summary": summary(&subject, Some(&boot_summary), power, (online, bmc_failure.is_some())),
+                "facts": facts(status.as_ref()),
+                "profile": profile.map(|it| &it.key),
+                "mended": is_mended,
+                "file_fails": file_faults.into_iter().flatten().any(|it| it.severity == Severity::Error),
+                "configs": profile.map(|it| configs(it)).unwrap_or_default(),
+                "bmc": subject.declared.as_ref().and_then(|it| Some(&it.bmc.as_ref()?.address)),
+                "bmc_failure": bmc_failure,
+                "diagnosis": diagnosis,
+                "boots": Value::from_iter(machine_timeline.boots.iter().map(|boot| Value::from_iter(boot.steps.iter().map(step)))),
+            }),
+        ))
     }
 
-    pub(super) async fn config(&self, call: &Call) -> Answer {
+    pub(super) async fn config(&self, actor: &Actor, call: &Call) -> Answer {
         let (name, part) = (call.parameter("name"), call.parameter("part"));
+        self.access.authorize(actor, &Change::new(self.calls.role(RENDER), "render", &name))?;
         if name.is_empty() {
             return Err(Refusal::invalid("name a machine"));
         }
@@ -272,17 +269,15 @@ impl Web {
         reply::json(&json!({"profiles": Vec::from_iter(rescues.map(|it| &it.key))}))
     }
 
-    pub(super) async fn catalog(&self) -> Answer {
+    pub(super) async fn catalog(&self, reader: Role) -> Answer {
         let snapshot = self.records.snapshot();
         let read = self.checker.blocking(move |checker| {
             let mut catalog = listing(&snapshot);
-            let mut faults = checker.check();
-            faults.sort_by_key(|fault| fault.severity != Severity::Error);
-            catalog["faults"] = faults
+            catalog["faults"] = catalog_faults::listed(checker)
                 .into_iter()
                 .map(|it| json!({"error": it.severity == Severity::Error, "message": it.message}))
                 .collect();
-            Ok(reply::json(&catalog))
+            Ok(reply::json_for(reader, catalog))
         });
         read.await
     }

@@ -15,7 +15,7 @@ use super::{
     wire::{self, *},
 };
 use crate::{
-    api::{self, Call, Warning},
+    api::{self, Call, Warning, Withheld},
     apply, data, generations, plan,
     private::Private,
     resource::{QUICK, Resource, all_fields},
@@ -192,7 +192,14 @@ impl wire::provider_server::Provider for Provider {
         let Object { type_name, value, private } = request.into_inner();
         let ((resource, fields), state) = (resource(&type_name)?, decode(value)?);
         let context = (limit(&state, "read", QUICK), Private::decode(&private).generation);
-        let work = async |call: &Call| read(call, resource, &state).await;
+        let work = async |call: &Call| match read(call, resource, &state).await {
+            // An operator can still apply the provisions and the power beside it.
+            Err(error) if error.is::<Withheld>() => {
+                call.warn(format!("A {type_name} was not checked for drift, since {error}"));
+                Ok(Some(state.clone()))
+            }
+            found => found,
+        };
         let (found, diagnostics) = self.run(("read", &type_name), context, work).await;
         let state = found.map_or(state, Option::unwrap_or_default);
         Ok(Response::new(Outcome { value: encode(&fields, &state), diagnostics, private }))

@@ -1,11 +1,12 @@
 //! The files of the server's data directory.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use serde_json::{Value, json};
+use tonic::Code;
 
 use crate::{
     api::{
-        Call, found,
+        Call, Withheld, found,
         v1::{DeleteEntryRequest, GetEntryRequest, GetEntryResponse, PutEntryRequest},
     },
     schema::{Field, Kind::Map, Role::Optional},
@@ -34,7 +35,17 @@ pub fn disk_attribute(selector: &Value) -> Value {
 }
 
 pub async fn get(call: &Call, kind: &str, name: &str) -> Result<Option<GetEntryResponse>> {
-    found(call.catalog().get_entry(GetEntryRequest { kind: kind.into(), name: name.into() }).await)
+    match call.catalog().get_entry(GetEntryRequest { kind: kind.into(), name: name.into() }).await {
+        Ok(entry) if entry.get_ref().withheld => bail!(Withheld),
+        // A template is read after its profile, so the certificate itself is good.
+        Err(status)
+            if status.code() == Code::PermissionDenied
+                && !["groups", "profiles"].contains(&kind) =>
+        {
+            bail!(Withheld)
+        }
+        reply => found(reply),
+    }
 }
 
 /// A group or a profile. One whose file does not load is empty, so that a plan puts it right.

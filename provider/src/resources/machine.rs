@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     api::{
-        Call, describe, found, is_unreachable, target,
+        Call, Withheld, describe, found, is_unreachable, target,
         v1::{self, MachineStatus, OtherEdit, try_edit_request::Edit},
     },
     generations,
@@ -325,7 +325,9 @@ impl Resource for Machine {
     }
 
     async fn read(&self, call: &Call, state: &Value) -> Result<Option<Value>> {
-        Ok(find(call, state).await?.map(|status| {
+        let found = find(call, state).await?;
+        ensure!(!found.as_ref().is_some_and(|status| status.withheld), Withheld);
+        Ok(found.map(|status| {
             let found = attributes(status.machine.unwrap_or_default(), state);
             let mut state = drift(state, &expected(state), &found);
             if !state["locked"].is_null() {

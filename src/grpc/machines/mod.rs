@@ -4,6 +4,8 @@ mod edits;
 mod hardware;
 mod wire;
 
+use std::sync::Arc;
+
 use futures_util::{
     StreamExt,
     stream::{self, BoxStream},
@@ -14,6 +16,7 @@ use tonic::{Request, Response, Status};
 use super::{Answer, Api, Caller};
 use crate::{
     boot::{MachineRef, Refusal},
+    model::quotations::withhold_values,
     proto::v1::{self, *},
     status,
 };
@@ -23,14 +26,26 @@ const DEFAULT_EVENTS: u32 = 100;
 pub(super) type Events = BoxStream<'static, Result<Event, Status>>;
 
 impl Api {
-    fn with_addresses(&self, status: status::MachineStatus) -> MachineStatus {
+    /// A machine as the caller may see it.
+    pub(super) fn shown(&self, mut status: status::MachineStatus, to: &Caller) -> MachineStatus {
         let addresses = status.addresses(&self.leases).iter().map(ToString::to_string).collect();
-        MachineStatus { addresses, ..status.into() }
+        let private = (status.subject.declared.as_mut())
+            .filter(|it| !to.is_admin() && !(it.metadata.is_empty() && it.hooks.is_empty()));
+        let withheld = private.is_some();
+        if let Some(machine) = private.map(Arc::make_mut) {
+            withhold_values(&mut machine.metadata);
+            machine.hooks.withhold();
+        }
+        MachineStatus { addresses, withheld, ..wire::status(status) }
     }
 
-    fn listed(&self, all: Vec<status::MachineStatus>) -> Answer<ListMachinesResponse> {
-        let machines = all.into_iter().map(|status| self.with_addresses(status)).collect();
-        Ok(Response::new(ListMachinesResponse { machines }))
+    fn listed(&self, all: Vec<status::MachineStatus>, to: &Caller) -> Answer<ListMachinesResponse> {
+        let machines = all.into_iter().map(|status| self.shown(status, to)).collect();
+        let snapshot = self.records.snapshot();
+        let unread = snapshot.unread.iter().filter(|(id, _)| id.starts_with("machines/"));
+        let unloaded =
+            unread.filter(|(_, it)| !it.holds_only_installs()).map(|(_, it)| it.file.clone());
+        Ok(Response::new(ListMachinesResponse { machines, unloaded: unloaded.collect() }))
     }
 }
 
@@ -38,21 +53,26 @@ impl Api {
 impl v1::machines_server::Machines for Api {
     type WatchTimelineStream = Events;
 
-    async fn list_machines(&self, _: Request<ListMachinesRequest>) -> Answer<ListMachinesResponse> {
-        self.listed(self.status.machines().await?)
+    async fn list_machines(
+        &self,
+        request: Request<ListMachinesRequest>,
+    ) -> Answer<ListMachinesResponse> {
+        self.listed(self.status.machines().await?, &Caller::of(&request))
     }
 
     async fn search_machines(
         &self,
         request: Request<SearchMachinesRequest>,
     ) -> Answer<ListMachinesResponse> {
+        let caller = Caller::of(&request);
         let SearchMachinesRequest { names, selector, states, identifier } = request.into_inner();
         let search = status::Search { names, selector, states, identifier };
-        self.listed(self.status.search(search, self.leases.clone()).await?)
+        self.listed(self.status.search(search, self.leases.clone()).await?, &caller)
     }
 
     async fn get_machine(&self, request: Request<GetMachineRequest>) -> Answer<MachineStatus> {
-        Ok(Response::new(self.with_addresses(self.status.machine(&request.get_ref().name).await?)))
+        let status = self.status.machine(&request.get_ref().name).await?;
+        Ok(Response::new(self.shown(status, &Caller::of(&request))))
     }
 
     async fn update_machines(
@@ -80,7 +100,7 @@ impl v1::machines_server::Machines for Api {
         let name = machine.name.clone();
         self.inventory.put_machine(machine.try_into()?, replace, &caller.0).await?;
         tracing::info!("{caller} put machines/{name}");
-        Ok(Response::new(self.status.machine(&name).await?.into()))
+        Ok(Response::new(self.shown(self.status.machine(&name).await?, &caller)))
     }
 
     async fn rename_machine(
@@ -90,7 +110,7 @@ impl v1::machines_server::Machines for Api {
         let (caller, RenameMachineRequest { name, new_name }) =
             (Caller::of(&request), request.into_inner());
         self.inventory.rename_machine(&name, &new_name, &caller.to_string()).await?;
-        Ok(Response::new(self.status.machine(&new_name).await?.into()))
+        Ok(Response::new(self.shown(self.status.machine(&new_name).await?, &caller)))
     }
 
     async fn delete_machine(
@@ -110,6 +130,10 @@ impl v1::machines_server::Machines for Api {
         let GetTimelineRequest { name, limit } = request.into_inner();
         let limit = if limit == 0 { DEFAULT_EVENTS } else { limit };
         let machine_timeline = self.status.explained_timeline(&name, limit).await?;
+        // One that DHCP turned away has a timeline, and no record.
+        if machine_timeline.boots.is_empty() && self.records.has_state() {
+            self.records.known(&name).await?;
+        }
         let screen = match machine_timeline.diagnosis {
             Some(_) => self.consoles.last_screen(&name, actor.role).await,
             None => Vec::new(),

@@ -176,116 +176,112 @@ impl TryFrom<Machine> for model::Machine {
     }
 }
 
-impl From<status::MachineStatus> for MachineStatus {
-    fn from(status: status::MachineStatus) -> Self {
-        let (words, agent_words) = (status.words(), status.agent_words());
-        let unprovisioned = status.unprovisioned().unwrap_or_default().into();
-        let serial = status.serial().unwrap_or_default().into();
-        let (awaits_approval, problems) = (status.awaits_approval(), status.agent_problems());
-        let status::MachineStatus { subject, record, group, online, facts, secrets_group, changed } =
-            status;
-        let declared = subject.declared.as_deref();
-        let (bare, with_settings): (Vec<_>, Vec<_>) = declared
-            .iter()
-            .flat_map(|machine| machine.agents.iter())
-            .partition(|agent| agent.is_bare());
-        let machine = Machine {
-            macs: subject.macs.iter().map(ToString::to_string).collect(),
-            ip: declared.and_then(|it| it.ip).map(|ip| ip.to_string()).unwrap_or_default(),
-            ip6: word(&json!(declared.and_then(|machine| machine.ip6))),
-            network: word(&json!(declared.and_then(|machine| machine.network.as_ref()))),
-            labels: declared.map(|it| it.labels.clone()).unwrap_or_default(),
-            metadata: word(&json!(declared.map(|it| &it.metadata).filter(|it| !it.is_empty()))),
-            bmc: declared.and_then(|it| it.bmc.as_ref()).map(Bmc::from),
-            trust: word(&json!(declared.and_then(|it| it.trust))),
-            agents: bare.iter().map(|agent| agent.name.as_str().into()).collect(),
-            named_agents: with_settings.into_iter().map(NamedAgent::from).collect(),
-            hooks: declared.filter(|it| !it.hooks.is_empty()).map(|it| it.hooks.clone().into()),
-            disk: declared
-                .and_then(|it| it.disk.as_ref())
-                .map(ToString::to_string)
-                .unwrap_or_default(),
-            name: subject.name.clone(),
-        };
-        let status = Self {
-            machine: Some(machine),
-            declared: declared.is_some(),
-            group: group.unwrap_or_default(),
-            status: words,
-            unprovisioned,
-            serial,
-            ..Self::default()
-        };
-        let Some(record) = record else { return status };
-        let (learnt, boot, now) = (record.machine(), record.boot(), Timestamp::now());
-        let status = Self {
-            id: if record.is_stored() { learnt.id.to_string() } else { String::new() },
-            locked: learnt.locked,
-            hardware: learnt.inspection.as_deref().cloned().map(Into::into),
-            held: learnt.held.clone().unwrap_or_default(),
-            used: learnt.is_used(),
-            in_service: learnt.is_in_service(),
-            installed_from: learnt.source().map(|source| InstallSource {
-                group: source.group.clone(),
-                profile: source.profile.clone(),
-                time: source.at.to_string(),
-            }),
-            changed: changed.into_iter().map(String::from).collect(),
-            approved_addresses: learnt.addresses.approved.iter().map(ToString::to_string).collect(),
-            refused_addresses: (learnt.addresses.refused.iter())
-                .map(|refused| refused.address.to_string())
-                .collect(),
-            awaits_approval,
-            ..status
-        };
-        if learnt.unseen && !learnt.is_used() {
-            return status;
+/// With all that is declared. `Api::shown` leaves out what the caller may not see.
+pub(super) fn status(status: status::MachineStatus) -> MachineStatus {
+    let (words, agent_words) = (status.words(), status.agent_words());
+    let unprovisioned = status.unprovisioned().unwrap_or_default().into();
+    let serial = status.serial().unwrap_or_default().into();
+    let (awaits_approval, problems) = (status.awaits_approval(), status.agent_problems());
+    let status::MachineStatus { subject, record, group, online, facts, secrets_group, changed } =
+        status;
+    let declared = subject.declared.as_deref();
+    let (bare, with_settings): (Vec<_>, Vec<_>) = declared
+        .iter()
+        .flat_map(|machine| machine.agents.iter())
+        .partition(|agent| agent.is_bare());
+    let machine = Machine {
+        macs: subject.macs.iter().map(ToString::to_string).collect(),
+        ip: declared.and_then(|it| it.ip).map(|ip| ip.to_string()).unwrap_or_default(),
+        ip6: word(&json!(declared.and_then(|machine| machine.ip6))),
+        network: word(&json!(declared.and_then(|machine| machine.network.as_ref()))),
+        labels: declared.map(|it| it.labels.clone()).unwrap_or_default(),
+        metadata: word(&json!(declared.map(|it| &it.metadata).filter(|it| !it.is_empty()))),
+        bmc: declared.and_then(|it| it.bmc.as_ref()).map(Bmc::from),
+        trust: word(&json!(declared.and_then(|it| it.trust))),
+        agents: bare.iter().map(|agent| agent.name.as_str().into()).collect(),
+        named_agents: with_settings.into_iter().map(NamedAgent::from).collect(),
+        hooks: declared.filter(|it| !it.hooks.is_empty()).map(|it| it.hooks.clone().into()),
+        disk: declared.and_then(|it| it.disk.as_ref()).map(ToString::to_string).unwrap_or_default(),
+        name: subject.name.clone(),
+    };
+    let status = MachineStatus {
+        machine: Some(machine),
+        declared: declared.is_some(),
+        group: group.unwrap_or_default(),
+        status: words,
+        unprovisioned,
+        serial,
+        ..MachineStatus::default()
+    };
+    let Some(record) = record else { return status };
+    let (learnt, boot, now) = (record.machine(), record.boot(), Timestamp::now());
+    let status = MachineStatus {
+        id: if record.is_stored() { learnt.id.to_string() } else { String::new() },
+        locked: learnt.locked,
+        hardware: learnt.inspection.as_deref().cloned().map(Into::into),
+        held: learnt.held.clone().unwrap_or_default(),
+        used: learnt.is_used(),
+        in_service: learnt.is_in_service(),
+        installed_from: learnt.source().map(|source| InstallSource {
+            group: source.group.clone(),
+            profile: source.profile.clone(),
+            time: source.at.to_string(),
+        }),
+        changed: changed.into_iter().map(String::from).collect(),
+        approved_addresses: learnt.addresses.approved.iter().map(ToString::to_string).collect(),
+        refused_addresses: (learnt.addresses.refused.iter())
+            .map(|refused| refused.address.to_string())
+            .collect(),
+        awaits_approval,
+        ..status
+    };
+    if learnt.unseen && !learnt.is_used() {
+        return status;
+    }
+    let operation = learnt.live_operation(now).map(|operation| {
+        operations::NamedOperation {
+            machine: subject.name,
+            machine_id: learnt.id,
+            operation: operation.clone(),
         }
-        let operation = learnt.live_operation(now).map(|operation| {
-            operations::NamedOperation {
-                machine: subject.name,
-                machine_id: learnt.id,
-                operation: operation.clone(),
-            }
-            .into()
-        });
-        let agent = learnt.key.as_ref().map(|key| AgentStatus {
-            key: key.fingerprint.clone(),
-            address: word(&json!(key.claimant)),
-            on_disk: key.on_disk,
-            approved: key.role.cleared.is_some(),
-            secrets_group: secrets_group.unwrap_or_default(),
-            online,
-            ready: online && key.ready,
-            facts: Some(facts.into()),
-            version: key.build.version.clone(),
-            binary: key.build.binary.clone(),
-            status: agent_words,
-            tpm: key.tpm.pinned.clone().unwrap_or_default(),
-            problems,
-        });
-        let allocation = learnt.tenancy.allocation.clone().map(|it| Allocation {
-            owner: it.owner,
-            selector: it.selector,
-            since: it.since.to_string(),
-        });
-        Self {
-            agent,
-            allocation,
-            operation,
-            boot_address: word(&json!(boot.and_then(|boot| boot.claimant))),
-            lifecycle: learnt.lifecycle.name().into(),
-            since: learnt.since.to_string(),
-            unconfirmed: learnt.unconfirmed,
-            stopped: learnt.stopped,
-            armed: learnt.is_armed(now),
-            boot_mode: word(&json!(learnt.boot_mode)),
-            boot_id: boot.map(|boot| boot.id.clone()).unwrap_or_default(),
-            boot_started: boot.map(|boot| boot.started.to_string()).unwrap_or_default(),
-            reason: learnt.reason.clone(),
-            uuid: learnt.uuid.clone().unwrap_or_default(),
-            ..status
-        }
+        .into()
+    });
+    let agent = learnt.key.as_ref().map(|key| AgentStatus {
+        key: key.fingerprint.clone(),
+        address: word(&json!(key.claimant)),
+        on_disk: key.on_disk,
+        approved: key.role.cleared.is_some(),
+        secrets_group: secrets_group.unwrap_or_default(),
+        online,
+        ready: online && key.ready,
+        facts: Some(facts.into()),
+        version: key.build.version.clone(),
+        binary: key.build.binary.clone(),
+        status: agent_words,
+        tpm: key.tpm.pinned.clone().unwrap_or_default(),
+        problems,
+    });
+    let allocation = learnt.tenancy.allocation.clone().map(|it| Allocation {
+        owner: it.owner,
+        selector: it.selector,
+        since: it.since.to_string(),
+    });
+    MachineStatus {
+        agent,
+        allocation,
+        operation,
+        boot_address: word(&json!(boot.and_then(|boot| boot.claimant))),
+        lifecycle: learnt.lifecycle.name().into(),
+        since: learnt.since.to_string(),
+        unconfirmed: learnt.unconfirmed,
+        stopped: learnt.stopped,
+        armed: learnt.is_armed(now),
+        boot_mode: word(&json!(learnt.boot_mode)),
+        boot_id: boot.map(|boot| boot.id.clone()).unwrap_or_default(),
+        boot_started: boot.map(|boot| boot.started.to_string()).unwrap_or_default(),
+        reason: learnt.reason.clone(),
+        uuid: learnt.uuid.clone().unwrap_or_default(),
+        ..status
     }
 }
 

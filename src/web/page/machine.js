@@ -110,7 +110,7 @@ function configPanel(name, signal) {
   const element = panel("Config", tabs, body);
   let drawn, revision;
   function update({ configs, profile }) {
-    element.hidden = !configs.length;
+    element.hidden = !configs.length || !may(session.roles.render);
     const toggle = (part) => (chosen === part ? hide() : load(part));
     draw(tabs, configs, () => configs.map((part) => h("button.quiet", { onclick: () => toggle(part) }, part)));
     const from = JSON.stringify([configs, profile]);

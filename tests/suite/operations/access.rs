@@ -15,9 +15,9 @@ use crate::{
 };
 
 const ANYONES: &str = "GetEndpoint SearchMachines WaitUntilReady GetMachineById ListGenerations TryEdit \
-    Check Explain FindMachines GenericGet GetAllocation GetEntry GetMachine GetNetworkStatus GetTimeline \
-    GroupGet GroupList IgnitionGet ListAudit ListCertificates ListEntries ListLeases ListMachines ListSecrets \
-    ProfileGet ProfileList Render SelectGroup SelectProfile WatchTimeline CreateSignIn \
+    Check Explain FindMachines GetAllocation GetEntry GetMachine GetNetworkStatus GetTimeline \
+    GroupGet GroupList ListAudit ListCertificates ListEntries ListLeases ListMachines ListSecrets \
+    ProfileGet ProfileList SelectGroup SelectProfile WatchTimeline CreateSignIn \
     DryRun ExportKeys GetAutomation GetHealth GetOperation ListOperations GetRollout ListRollouts WatchRollout";
 const OPERATORS: &str = "Approve CancelProvision ClaimAllocation Console Doctor Erase GetConsoleLog Inspect Power Provision \
     Release RevokeTokens SetBootDevice Boot CancelOperations UpgradeAgents RelayIpmi \

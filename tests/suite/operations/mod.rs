@@ -3,6 +3,7 @@
 mod access;
 mod audit;
 mod credentials;
+mod passwords;
 mod watching;
 
 use std::{path::PathBuf, process::Command};

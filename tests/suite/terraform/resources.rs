@@ -93,6 +93,20 @@ resource "rackboot_allocation" "ann" {
     ];
 
     #[test]
+    fn an_operators_plan_shows_no_drift_in_what_it_may_not_read() {
+        let server = serve();
+        let Some(tofu) = Tofu::new(&server) else { return };
+        tofu.write("main.tf", SITE);
+        tofu.apply([5, 0, 0]);
+        let operator = Tofu::in_dir(&server, "root", "operator").unwrap();
+        for file in ["require.tf", "main.tf", "terraform.tfstate"] {
+            fs::copy(tofu.path(file), operator.path(file)).unwrap();
+        }
+        let plan = operator.run("plan -detailed-exitcode").ok();
+        assert_has(&plan, &["A rackboot_profile was not checked", "A rackboot_machine was not"]);
+    }
+
+    #[test]
     fn a_site_is_made_changed_in_place_imported_and_destroyed() {
         let server = serve();
         let Some(tofu) = Tofu::new(&server) else { return };

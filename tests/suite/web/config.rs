@@ -19,12 +19,9 @@ fn a_config_holds_no_token_or_secret_and_no_more_than_render_shows() {
     assert!(served.starts_with("ey") && served.contains("the-join-key"), "{served}");
 
     let rendered = site.run("render node01").ok();
-    for role in ["read-only", "admin"] {
-        let reply = Page::open(&site.0, role).get("config?name=node01&part=generic");
-        let shown = reply.json()["text"].as_str().unwrap().to_owned();
-        assert_eq!(shown, rendered);
-        let words =
-            Vec::from_iter(shown.split(' ').filter(|word| !word.starts_with("PLACEHOLDER-")));
-        assert_eq!(words, ["rootpw", "x"]);
-    }
+    let reply = Page::open(&site.0, "admin").get("config?name=node01&part=generic");
+    let shown = reply.json()["text"].as_str().unwrap().to_owned();
+    assert_eq!(shown, rendered);
+    let words = Vec::from_iter(shown.split(' ').filter(|word| !word.starts_with("PLACEHOLDER-")));
+    assert_eq!(words, ["rootpw", "x"]);
 }

@@ -30,7 +30,7 @@ pub fn board_of(server: &Server) -> Value {
 }
 
 /// What a browser keeps.
-struct Page {
+pub struct Page {
     address: SocketAddr,
     cookie: String,
     proof: String,
@@ -46,7 +46,7 @@ fn present(server: &Server, code: &str, headers: &[(&str, &str)]) -> Reply {
 }
 
 impl Page {
-    fn open(server: &Server, role: &str) -> Self {
+    pub fn open(server: &Server, role: &str) -> Self {
         Self::with_code(server, &code(server.cli(&["ui", "--role", role])))
     }
 
@@ -62,11 +62,11 @@ impl Page {
         http::request(self.address, method, &format!("/api/{call}"), &[&own, more].concat(), body)
     }
 
-    fn get(&self, call: &str) -> Reply {
+    pub fn get(&self, call: &str) -> Reply {
         self.send("GET", call, &[], "")
     }
 
-    fn post(&self, call: &str, body: Value) -> Reply {
+    pub fn post(&self, call: &str, body: Value) -> Reply {
         self.send("POST", call, &[], &body.to_string())
     }
 }
