@@ -48,7 +48,7 @@ pub async fn secret_names(call: &Call, scope: Option<Scope>) -> Result<Vec<(Scop
     Ok(all.into_iter().map(|it| (it.scope.unwrap_or_default(), it.name)).collect())
 }
 
-async fn has_group_secrets(call: &Call) -> Result<bool> {
+pub async fn has_group_secrets(call: &Call) -> Result<bool> {
     let ask = async || {
         Ok(secret_names(call, None).await?.iter().any(|(scope, _)| !scope.group.is_empty()))
     };

@@ -11,7 +11,10 @@ use super::{
 use crate::{
     api::{
         Call, found,
-        v1::{OtherEdit, PutEntryRequest, RenameGroupRequest, Scope, try_edit_request::Edit},
+        v1::{
+            ListEntriesRequest, OtherEdit, PutEntryRequest, RenameGroupRequest, Scope,
+            try_edit_request::Edit,
+        },
     },
     ledger::Fact,
     resource::Resource,
@@ -94,6 +97,26 @@ async fn check_name(call: &Call, before: &Value, after: &Value) -> Result<()> {
     Ok(())
 }
 
+/// A new group with the selector of one that has secrets is that one renamed, by a block that was
+/// tainted or lost its state. The machines would fall to either.
+async fn refuse_twin(call: &Call, group: &Value) -> Result<()> {
+    if !announce::has_group_secrets(call).await? {
+        return Ok(());
+    }
+    let request = ListEntriesRequest { kinds: vec!["groups".into()] };
+    let all = call.catalog().list_entries(request).await?.into_inner().entries;
+    let selector = group["selector"].labels();
+    for twin in all.iter().filter(|it| it.selector == selector && group["name"] != it.name) {
+        let scope = Scope { group: twin.name.clone(), machine: String::new() };
+        ensure!(
+            announce::secret_names(call, Some(scope)).await?.is_empty(),
+            "group {:?} has the same selector, and its machines would lose its secrets. To rename it in place, untaint its block, add `moved` for one that you renamed, or import it. Otherwise destroy it first",
+            twin.name
+        );
+    }
+    Ok(())
+}
+
 #[tonic::async_trait]
 impl Resource for Group {
     fn fields(&self) -> Vec<Field> {
@@ -153,6 +176,7 @@ impl Resource for Group {
         };
         if before.is_null() {
             call.ledger().need(machines_of(after))?;
+            refuse_twin(call, after).await?;
         }
         let known = if is_known { &*after } else { &json!({"selector": after["selector"]}) };
         let (edit, labels) =

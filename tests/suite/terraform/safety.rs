@@ -403,6 +403,14 @@ mod full {
     }
 
     #[test]
+    fn a_tainted_group_that_has_secrets_is_not_renamed() {
+        let Some(mut cluster) = Cluster::installed(1) else { return };
+        taint(&cluster, GROUP);
+        cluster.site.group = "renamed".into();
+        cluster.apply("").refused(&["has the same selector", "untaint"]);
+    }
+
+    #[test]
     fn a_replace_that_one_plan_announced_does_not_cover_another() {
         let Some(mut cluster) = Cluster::installed(1) else { return };
         cluster.site.creates_first = true;
