@@ -33,6 +33,8 @@ pub enum Cause {
     NeedsTpmProof,
     /// The catalog cannot say just now whose secrets a machine gets.
     GroupInDoubt,
+    /// The machine has no BMC, or its BMC takes no login.
+    NoLogin,
 }
 
 impl From<RenderError> for Refusal {

@@ -133,7 +133,7 @@ impl Command {
                         keep_secrets,
                         force: flags.force,
                         wipe,
-                        timeout_seconds: 0,
+                        ..ReleaseRequest::default()
                     })
                 };
                 let action = if wipe { MachineAction::Erase } else { MachineAction::Release };

@@ -52,16 +52,17 @@ pub async fn send(
             return show(&proposals, output).map(|()| (batch, Ok(())));
         }
         ask(action, &proposals)?;
-        let start = match &mut order {
-            Order::Provision(start) => Some(start),
-            Order::Boot(boot) => boot.start.as_mut(),
-            Order::Inspect(inspect) => inspect.start.as_mut(),
-            Order::Erase(erase) => erase.start.as_mut(),
-            Order::Release(_) | Order::Power(_) => None,
+        let seen = match &mut order {
+            Order::Provision(start) => Some(&mut start.approvals),
+            Order::Boot(boot) => boot.start.as_mut().map(|start| &mut start.approvals),
+            Order::Inspect(inspect) => inspect.start.as_mut().map(|start| &mut start.approvals),
+            Order::Erase(erase) => erase.start.as_mut().map(|start| &mut start.approvals),
+            Order::Release(release) => Some(&mut release.approvals),
+            Order::Power(_) => None,
         };
         // One that was refused has no approval, and so cannot turn into an install meanwhile.
         let approvals = proposals.into_iter().map(|proposal| (proposal.machine, proposal.approval));
-        start.into_iter().for_each(|start| start.approvals = approvals.clone().collect());
+        seen.into_iter().for_each(|seen| *seen = approvals.clone().collect());
     }
 
     let mut interrupt = signal(SignalKind::interrupt())?;

@@ -132,6 +132,7 @@ impl IntoOrder for ReleaseRequest {
             force,
             wipe,
             timeout_seconds,
+            approvals,
         } = self;
         if keep_secrets && !owner.is_empty() {
             return Err(Status::invalid_argument(
@@ -146,6 +147,7 @@ impl IntoOrder for ReleaseRequest {
             force,
             wait: wipe,
             timeout_seconds,
+            approvals,
             ..Default::default()
         };
         let (targets, order) = started(kind, Some(start), caller)?;

@@ -37,6 +37,8 @@ pub enum EventKind {
     /// A provision was refused before it changed anything.
     Refused,
     MissingAsset,
+    /// An order failed for want of a BMC that takes its login.
+    NoLogin,
     /// It was started, or is about to be, to boot from the network.
     NetworkStart,
     /// It was started, to boot from its disk or in its firmware's own order.
@@ -87,7 +89,7 @@ impl From<EventKind> for Topic {
         use EventKind::*;
         let stage = match mark {
             Asked | NetworkNext | DiskNext | Refused | MissingAsset | NetworkStart | Start
-            | PoweredOff | Resumed => Stage::Power,
+            | PoweredOff | Resumed | NoLogin => Stage::Power,
             Offer | BootFile | NoOffer => Stage::Dhcp,
             NoGroup | LocalDisk | Install | Retry | GaveUp => Stage::Script,
             Stopped => Stage::Kernel,

@@ -140,12 +140,13 @@ impl Hardware {
     }
 
     pub fn summary(&self) -> String {
+        let count = |many, noun| format!("{many} {noun}{}", if many == 1 { "" } else { "s" });
         format!(
-            "{} CPUs, {} of memory, {} disks, {} network cards, {}",
-            self.cpus,
+            "{}, {} of memory, {}, {}, {}",
+            count(self.cpus as usize, "CPU"),
             memory_in_words(self.memory_bytes),
-            self.storage.disks.len(),
-            self.nics.len(),
+            count(self.storage.disks.len(), "disk"),
+            count(self.nics.len(), "network card"),
             self.firmware.mode
         )
     }

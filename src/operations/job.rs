@@ -10,8 +10,8 @@ use tokio::{
 
 use super::Operations;
 use crate::{
-    boot::{MachineRef, OrderedHardware, Refusal, Result},
-    model::{Event, MachineAction, Outcome, PowerState, Stage, Timestamp, Topic},
+    boot::{Cause, MachineRef, OrderedHardware, Refusal, Result},
+    model::{Event, EventKind, MachineAction, Outcome, PowerState, Stage, Timestamp, Topic},
 };
 
 /// What became of one machine.
@@ -109,7 +109,9 @@ impl Job {
 
     /// Records a failure, and words it as the job's result.
     pub fn failed(&self, refusal: Refusal) -> Refusal {
-        self.operations.timeline.record_for(&self.name(), Stage::Power, Outcome::Failed, &refusal);
+        let mark = (refusal.cause == Some(Cause::NoLogin)).then_some(EventKind::NoLogin);
+        let topic = Topic(Stage::Power, mark);
+        self.operations.timeline.record_for(&self.name(), topic, Outcome::Failed, &refusal);
         self.cannot(refusal)
     }
 

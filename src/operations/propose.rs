@@ -87,6 +87,10 @@ impl Operations {
         let (machine, mut options) = (record.machine(), order.options.clone());
         if order.kind != OperationKind::Stop {
             machine.check_owner(&options.owner)?;
+        } else if !subject.has_bmc() && (machine.key.is_none() || options.force) {
+            return Err(Refusal::invalid(
+                "it has no BMC, and no agent that could shut it down; add a bmc section to its file",
+            ));
         }
         if !options.key.is_empty() {
             check_word("key", &options.key)?;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use crate::{
     bmc::{BmcError, Bmcs, is_factory_login, read_password},
-    boot::{MachineRef, Refusal, Result},
+    boot::{Cause, MachineRef, Refusal, Result},
     model::BmcConfig,
     records::Records,
     replicas::Replicas,
@@ -17,7 +17,12 @@ use crate::{
 
 impl From<BmcError> for Refusal {
     fn from(error: BmcError) -> Self {
-        Self::broken(error)
+        use crate::bmc::Cause::{NoAnswer, NoSlot, Unreachable};
+        match error.cause.is_lasting() || matches!(error.cause, NoAnswer | NoSlot | Unreachable(_))
+        {
+            true => Self::broken(error).because(Cause::NoLogin),
+            false => Self::broken(error),
+        }
     }
 }
 
@@ -43,8 +48,9 @@ impl Power {
         let check = |machine: &_| self.records.snapshot().machines.check_bmc(machine);
         subject.declared.as_deref().map_or(Ok(()), check).map_err(Refusal::invalid)?;
         let config = subject.declared.as_ref().and_then(|machine| machine.bmc.clone());
-        let mut config = config
-            .ok_or_else(|| Refusal::invalid("it has no BMC; add a bmc section to its file"))?;
+        let mut config = config.ok_or_else(|| {
+            Refusal::invalid("it has no BMC; add a bmc section to its file").because(Cause::NoLogin)
+        })?;
         if config.password.is_none() && config.password_file.is_none() {
             config.password = self.secrets.bmc_passwords(subject, &config)?.current;
         }

@@ -33,6 +33,8 @@ pub struct BootSummary {
     pub is_forgotten: bool,
     /// Something went wrong in that boot, and it has not merely fallen silent.
     pub has_fault: bool,
+    /// When an order last failed in that boot, if that was for want of a BMC that takes its login.
+    pub no_login: Option<Timestamp>,
     /// The one that began that boot.
     pub address: Option<IpAddr>,
     /// The kind of its live one.
@@ -114,6 +116,9 @@ impl Status {
                 && (events.is_empty() || events.iter().any(|it| it.stage >= Stage::Script)),
             lifecycle: machine.map(|it| it.lifecycle),
             has_fault: last.iter().any(|it| it.outcome == Outcome::Failed),
+            no_login: (last.iter().rfind(|it| it.outcome == Outcome::Failed))
+                .filter(|it| it.mark == Some(EventKind::NoLogin))
+                .map(|it| it.at),
             address: record.boot().and_then(|boot| boot.claimant),
             operation: record.machine().live_operation(now).map(|live| live.kind.name()),
             locked: record.machine().locked,

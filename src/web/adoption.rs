@@ -1,17 +1,25 @@
 //! Declaring a discovered machine, and trying a BMC's login before it is saved.
 
-use std::sync::Arc;
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
+use futures_util::future::join_all;
 use serde::Deserialize;
 use serde_json::json;
+use tokio::{net::lookup_host, time::timeout};
+use url::Url;
 
 use super::{Answer, Call, Web, reply};
 use crate::{
     access::{Actor, Change},
     bmc::Manner,
     boot::{MachineRef, Refusal},
-    model::{AuditResult, BmcConfig, Labels, MacAddr, Machine, MachineAction},
+    model::{AuditResult, BmcAddress, BmcConfig, Labels, MacAddr, Machine, MachineAction},
+    snapshot::Machines,
 };
+
+const LOOKUP_TIME: Duration = Duration::from_secs(3);
+/// Each takes a thread.
+const MOST_LOOKUPS: usize = 200;
 
 #[derive(Deserialize)]
 struct Adopted {
@@ -42,6 +50,31 @@ struct Trial {
     name: String,
     #[serde(flatten)]
     login: Login,
+}
+
+/// A machine with each address that its BMC's host has in place of that host.
+async fn resolved(machine: &Machine) -> Vec<Machine> {
+    let Some(bmc) = &machine.bmc else { return Vec::new() };
+    let Ok(BmcAddress { host, .. }) = BmcAddress::parse(&bmc.address) else { return Vec::new() };
+    let found = timeout(LOOKUP_TIME, lookup_host((host.as_str(), 0))).await;
+    let at = |found: SocketAddr| {
+        let mut url = Url::parse(&bmc.address).ok()?;
+        url.set_ip_host(found.ip()).ok()?;
+        let bmc = Some(BmcConfig { address: url.into(), ..bmc.clone() });
+        Some(Machine { name: machine.name.clone(), bmc, ..Machine::default() })
+    };
+    found.into_iter().flatten().flatten().filter_map(at).collect()
+}
+
+/// Refuses another machine's BMC that is written by its name here and its address there, or the reverse.
+async fn refuse_alias(declared: &Machines, machine: &Machine) -> Result<(), Refusal> {
+    let by_name = declared.iter().filter(|it| it.bmc.is_some() && it.bmc_ip().is_none());
+    let mut known = declared.clone();
+    let others = Vec::from_iter(by_name.take(MOST_LOOKUPS).map(|other| resolved(other)));
+    let others = join_all(others).await.into_iter().filter_map(|each| each.into_iter().next());
+    others.for_each(|other| known.insert(other));
+    let own = resolved(machine).await;
+    own.iter().try_for_each(|own| known.check_bmc(own)).map_err(Refusal::invalid)
 }
 
 impl Web {
@@ -80,6 +113,7 @@ impl Web {
             let machine =
                 Machine { name: name.clone(), bmc: Some(config.clone()), ..Machine::default() };
             machines.check_bmc(&machine).map_err(Refusal::invalid)?;
+            refuse_alias(machines, &machine).await?;
             let subject = MachineRef::of_machine(&Arc::new(machine));
             let mut bmc = self
                 .power

@@ -1,6 +1,7 @@
 //! The catalog's faults as the page lists them, and the count on its badge.
 
 use std::{
+    hash::{DefaultHasher, Hash, Hasher},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -13,7 +14,7 @@ use crate::{
 };
 
 /// An asset can come or go with no change to the catalog.
-const RECHECK: Duration = Duration::from_secs(30);
+const RECHECK: Duration = Duration::from_secs(2);
 /// A check rests this many times as long as it took, so that a large catalog is not checked without pause.
 const REST: u32 = 20;
 
@@ -27,9 +28,16 @@ pub fn listed(checker: &Checker) -> Vec<Fault> {
     faults
 }
 
+#[derive(Clone, Copy, Default)]
+pub struct Tally {
+    pub errors: usize,
+    /// It changes when any fault does.
+    pub digest: u32,
+}
+
 #[derive(Default)]
 struct Count {
-    errors: usize,
+    tally: Tally,
     catalog_version: u64,
     /// When the last check ended, and how long it took.
     checked: Option<(Instant, Duration)>,
@@ -41,7 +49,7 @@ pub struct ErrorCount(Arc<Mutex<Count>>);
 
 impl ErrorCount {
     /// The last count. It starts another check if one is due.
-    pub fn get(&self, checker: &Arc<Checker>, catalog_version: u64) -> usize {
+    pub fn get(&self, checker: &Arc<Checker>, catalog_version: u64) -> Tally {
         let mut count = self.0.lock();
         let is_due = count.checked.is_none_or(|(ended, took)| {
             let is_stale = count.catalog_version != catalog_version || ended.elapsed() > RECHECK;
@@ -54,10 +62,13 @@ impl ErrorCount {
                 let began = Instant::now();
                 let faults = listed(&checker);
                 let errors = faults.iter().filter(|it| it.severity == Severity::Error).count();
+                let mut hasher = DefaultHasher::new();
+                faults.iter().for_each(|fault| fault.message.hash(&mut hasher));
+                let tally = Tally { errors, digest: hasher.finish() as u32 };
                 let checked = Some((Instant::now(), began.elapsed()));
-                *shared.lock() = Count { errors, catalog_version, checked, is_checking: false };
+                *shared.lock() = Count { tally, catalog_version, checked, is_checking: false };
             });
         }
-        count.errors
+        count.tally
     }
 }

@@ -10,7 +10,11 @@ use std::{
 
 use tokio::sync::broadcast::{self, error::TryRecvError};
 
-use super::{catalog_faults::ErrorCount, mended::drop_if_mended, power_poll::PowerPoll};
+use super::{
+    catalog_faults::{ErrorCount, Tally},
+    mended::drop_if_mended,
+    power_poll::PowerPoll,
+};
 use crate::{
     boot::MachineRef,
     catalog::Catalog,
@@ -102,7 +106,7 @@ impl DashboardCache {
         (whole, self.tiles.values().filter(move |tile| whole || tile.version > version))
     }
 
-    pub fn catalog_errors(&self) -> usize {
+    pub fn catalog_faults(&self) -> Tally {
         self.errors.get(&self.checker, self.catalog_version)
     }
 
@@ -207,7 +211,7 @@ impl DashboardCache {
         let Ok(subject) = MachineRef::find(snapshot, name) else { return };
         // The sweep comes back to one whose state cannot be read.
         let Ok(mut boot_summary) = self.status.boot_summary(snapshot, &subject) else { return };
-        drop_if_mended(&mut boot_summary, &subject, (&self.status, &self.checker));
+        drop_if_mended(&mut boot_summary, &subject, (&self.status, &self.checker, &self.poll));
         let is_new = !self.tiles.contains_key(&subject.name);
         if subject.declared.is_none() {
             if boot_summary.is_forgotten && self.tiles.remove(&subject.name).is_some() {

@@ -1,5 +1,6 @@
 //! A boot's events outlast their cause, and the page says only what is true now.
 
+use super::PowerPoll;
 use crate::{
     boot::MachineRef,
     checks::Checker,
@@ -12,7 +13,7 @@ use crate::{
 pub fn drop_if_mended(
     summary: &mut BootSummary,
     subject: &MachineRef,
-    (status, checker): (&Status, &Checker),
+    (status, checker, poll): (&Status, &Checker, &PowerPoll),
 ) -> bool {
     let is_mended = match summary.problem().map(|problem| problem.code) {
         // DHCP may turn a stranger away whatever the groups say.
@@ -27,6 +28,9 @@ pub fn drop_if_mended(
             let is_clear =
                 faults.is_ok_and(|all| all.iter().all(|it| it.severity != Severity::Error));
             is_clear && summary.group.is_some()
+        }
+        Some("power_failed") => {
+            summary.no_login.is_some_and(|at| poll.has_answered_since(subject, at))
         }
         _ => false,
     };

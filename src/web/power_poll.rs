@@ -75,6 +75,11 @@ impl PowerPoll {
         self.failure(subject).is_none().then_some(state)
     }
 
+    pub fn has_answered_since(&self, subject: &MachineRef, time: Timestamp) -> bool {
+        let reading = subject.declared.as_ref().and_then(|machine| self.reading(machine));
+        reading.is_some_and(|(_, age)| age < Timestamp::now().since(time))
+    }
+
     /// Why its power cannot be read.
     pub fn failure(&self, subject: &MachineRef) -> Option<String> {
         self.with_failure(subject.declared.as_ref()?, |it| it.cause.clone())

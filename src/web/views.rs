@@ -11,8 +11,13 @@ use serde_json::{Value, json};
 use super::{Answer, Call, Web, catalog_faults, mended::drop_if_mended, reply, rpc::RENDER};
 use crate::{
     access::{Actor, Change},
-    boot::{ConfigKind, MachineRef, Refusal, RefusalKind, diagnosis::Diagnosis},
+    boot::{
+        ConfigKind, MachineRef, Refusal, RefusalKind,
+        diagnosis::Diagnosis,
+        rollout::{Member, MemberState},
+    },
     model::{Labels, MacAddr, PowerState, Role, Stage, TemplateKind, Timestamp},
+    records::Records,
     snapshot::{ProfileEntry, Severity, Snapshot},
     status::{BootSummary, MachineStatus, Step},
     tasks::Blocking,
@@ -96,6 +101,7 @@ struct Changes<'a> {
     behind: bool,
     /// How many errors the catalog has.
     faults: usize,
+    faults_digest: u32,
     /// It changes when the catalog does.
     catalog: u64,
     /// Why the state takes no write.
@@ -156,6 +162,16 @@ fn listing(snapshot: &Snapshot) -> Value {
     json!({"groups": Value::from_iter(groups), "profiles": Value::from_iter(profiles), "templates": Value::from_iter(templates)})
 }
 
+/// The rollout in which a machine waits for its turn.
+fn awaiting_rollout(records: &Records, subject: &MachineRef) -> Option<String> {
+    let live = records.store().ok()?.read(|tx| tx.live_rollouts()).ok()?;
+    let waits = |member: &Member| {
+        member.state == MemberState::Pending
+            && member.hardware.macs.iter().any(|mac| subject.macs.contains(mac))
+    };
+    live.into_iter().find(|rollout| rollout.members.iter().any(waits)).map(|rollout| rollout.id)
+}
+
 impl Web {
     pub(super) async fn board(&self, call: &Call) -> Answer {
         self.poll.want();
@@ -167,6 +183,7 @@ impl Web {
                 if is_due {
                     board.refresh();
                 }
+                let faults = board.catalog_faults();
                 let (whole, tiles) = board.since(since);
                 let machines = tiles
                     .map(|it| {
@@ -182,7 +199,8 @@ impl Web {
                     version: board.version,
                     whole,
                     behind: board.is_behind(),
-                    faults: board.catalog_errors(),
+                    faults: faults.errors,
+                    faults_digest: faults.digest,
                     catalog: board.catalog_version,
                     state_fault: records.state.fault(),
                     machines,
@@ -214,11 +232,13 @@ impl Web {
             status => Some(status?),
         };
         let mut boot_summary = self.status.boot_summary(&snapshot, &subject)?;
-        let (parts, own) = (self.status.clone(), subject.clone());
+        let (parts, poll, own) = (self.status.clone(), self.poll.clone(), subject.clone());
         let checked = self.checker.blocking(move |checker| {
-            Ok((drop_if_mended(&mut boot_summary, &own, (&parts, checker)), boot_summary))
+            let was_power = boot_summary.no_login.is_some();
+            let is_mended = drop_if_mended(&mut boot_summary, &own, (&parts, checker, &poll));
+            Ok((is_mended, was_power, boot_summary, awaiting_rollout(&checker.records, &own)))
         });
-        let (is_mended, boot_summary) = checked.await?;
+        let (is_mended, was_power, boot_summary, rollout) = checked.await?;
         let group = boot_summary.group.as_ref().and_then(|key| snapshot.groups.get(key));
         let profile = group.and_then(|it| snapshot.profiles.get(&it.group.profile));
         let (power, online) = (
@@ -238,7 +258,8 @@ impl Web {
                 "summary": summary(&subject, Some(&boot_summary), power, (online, bmc_failure.is_some())),
                 "facts": facts(status.as_ref()),
                 "profile": profile.map(|it| &it.key),
-                "mended": is_mended,
+                "mended": is_mended && !was_power,
+            "rollout": rollout,
                 "file_fails": file_faults.into_iter().flatten().any(|it| it.severity == Severity::Error),
                 "configs": profile.map(|it| configs(it)).unwrap_or_default(),
                 "bmc": subject.declared.as_ref().and_then(|it| Some(&it.bmc.as_ref()?.address)),

@@ -69,7 +69,7 @@ def boot(page):
     page.keyboard.press("Enter")
     expect(dialog).to_have_count(0)
     button(page, "Power off").click()
-    expect(dialog).to_contain_text("node01power on")
+    expect(dialog).to_contain_text("node01it is on now")
     button(dialog, "Power off").click()
     expect(page.get_by_text("node01: powered off")).to_be_visible()
     expect(tile(grid, "node01")).to_have_accessible_name("node01: off, power off")

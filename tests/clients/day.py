@@ -4,37 +4,11 @@ import json
 import re
 import urllib.request
 
-from browsing import (
-    DATA,
-    DIRECT,
-    HTTP,
-    LEAST_CONTRAST,
-    PATIENCE_MS,
-    boot_steps,
-    button,
-    fetch,
-    mac,
-    picture,
-    rackboot,
-    sign_in,
-    tile,
-)
+from browsing import DATA, DIRECT, HTTP, boot_steps, button, fetch, mac, rackboot, tile
 from playwright.sync_api import expect
+from truths import keep_to_the_truth
+from user import User
 
-MOST_TABS = 150
-# A notice goes by itself, maybe before a slow test has looked.
-KEEP_NOTICES = """() => {
-    const toasts = document.getElementById("toasts");
-    window.notices = "";
-    new MutationObserver(() => (notices += toasts.textContent)).observe(toasts, {childList: true});
-}"""
-AWAIT_NOTICE = """async ([text, patience]) => {
-    for (const end = Date.now() + patience; !notices.includes(text); ) {
-        if (Date.now() > end) throw new Error(`no notice said "${text}": ${notices}`);
-        await new Promise((wake) => setTimeout(wake, 20));
-    }
-    document.querySelectorAll(".toast:not(.pending) button").forEach((it) => it.click());
-}"""
 HARDWARE = {
     "vendor": "Supermicro",
     "model": "SYS-1029U",
@@ -57,76 +31,33 @@ HARDWARE = {
 }
 
 
-class User:
-    """Uses the mouse alone, or the keyboard alone, apart from typing."""
-
-    def __init__(self, page, hand, width):
-        self.page, self.hand, self.width = page, hand, width
-        self.dialog = page.get_by_role("dialog")
-        page.set_viewport_size({"width": width, "height": 800})
-
-    def reach(self, control):
-        expect(control).to_be_enabled()
-        key = control.evaluate(
-            """(it) => document.activeElement.compareDocumentPosition(it)
-                & Node.DOCUMENT_POSITION_PRECEDING ? "Shift+Tab" : "Tab" """
-        )
-        for _ in range(MOST_TABS):
-            if control.evaluate("(it) => it === document.activeElement"):
-                return
-            self.page.keyboard.press(key)
-        raise AssertionError(f"{key} does not reach {control}")
-
-    def use(self, control, key="Enter"):
-        if self.hand == "mouse":
-            control.click()
-        else:
-            self.reach(control)
-            self.page.keyboard.press(key)
-
-    def type(self, field, text):
-        field.click() if self.hand == "mouse" else self.reach(field)
-        self.page.keyboard.press("Control+A")
-        self.page.keyboard.insert_text(text)
-
-    def open(self, verb, shown):
-        """Opens an action's dialog, and waits until it has listed something."""
-        main = self.page.get_by_role("main")
-        item = main.locator(f'button[aria-label="{verb}"]')
-        expect(item).to_be_enabled()
-        if not item.is_visible():
-            self.use(main.locator("summary"))
-        self.use(item)
-        expect(self.dialog).to_contain_text(shown)
-
-    def confirm(self, verb, said=None):
-        self.use(button(self.dialog, verb))
-        expect(self.dialog).to_have_count(0)
-        if said:
-            self.page.evaluate(AWAIT_NOTICE, [said, PATIENCE_MS])
-
-    def go(self, tab):
-        self.use(self.page.get_by_role("navigation").get_by_role("link", name=tab))
-
-    def visit(self, name):
-        self.go("Machines")
-        self.type(self.page.get_by_role("searchbox"), name)
-        expect(self.page.locator("a.machine")).to_have_count(1)
-        self.use(tile(self.page, name))
-        expect(self.page.get_by_role("heading", level=1)).to_have_text(name)
-
-    def look(self, name):
-        """It fits the screen, and can be read, in both themes."""
-        for scheme in ["dark", "light"]:
-            self.page.emulate_media(color_scheme=scheme)
-            ratio, text = self.page.evaluate(LEAST_CONTRAST)
-            assert ratio >= 4.5, f"{text!r} has a contrast of {ratio} in {name}, {scheme}"
-            assert self.page.evaluate("document.documentElement.scrollWidth") <= self.width, name
-            picture(self.page, f"{name}-{scheme}-{self.width}")
-
-
 def status(name):
     return json.loads(rackboot("machine", "show", name, "--json"))
+
+
+def power_a_selection(user):
+    page, bar = user.page, user.page.get_by_role("region", name="Selection")
+    user.use(button(page, "Select"))
+    user.pick("node02")
+    user.pick("node03", "Shift")
+    expect(bar).to_contain_text("2 selected")
+    for verb, shown, power in [
+        ("Power cycle", "node03it is off now", "on"),
+        ("Power off", "node03it is on now", "off"),
+        ("Power on", "node03it is off now", "on"),
+    ]:
+        expect(tile(page, "node03")).not_to_have_accessible_name(re.compile(f"power (unk|{power})"))
+        user.open(verb, shown)
+        user.confirm(verb, "done for 2 machines")
+    user.pick("node05")
+    top = page.evaluate("scrollY")
+    user.open("Shut down", "node05Left out: it has no BMC, and no agent")
+    assert user.hand != "mouse" or page.evaluate("scrollY") == top
+    user.confirm("Shut down", "done for 2 machines")
+    expect(tile(page, "node05")).to_have_accessible_name("node05: idle, power unknown")
+    expect(bar.locator('button[aria-label="Label"]')).to_be_disabled()
+    page.keyboard.press("Escape")
+    expect(bar).to_be_hidden()
 
 
 def select_and_act(user):
@@ -136,10 +67,10 @@ def select_and_act(user):
     user.use(button(page, "Select"))
     user.use(button(page, "Select Rack 1"))
     expect(bar).to_contain_text("4 selected")
-    user.use(tile(page, "node01"), "Space")
+    user.pick("node01")
     expect(bar).to_contain_text("3 selected")
     user.look("selection")
-    user.open("Power on", "node04power off")
+    user.open("Power on", "node04it is off now")
     user.confirm("Power on", "done for 3 machines")
     expect(tile(page, "node04")).to_have_accessible_name(re.compile("power on"))
     expect(tile(page, "node01")).to_have_accessible_name("node01: off, power off")
@@ -173,12 +104,17 @@ def follow_operations(user):
 
     user.go("Machines")
     user.open("Cancel operation", "2 of them would be refused")
-    user.confirm("End the operation of", "Cancelled for 9 machines")
+    user.confirm("End them", "Cancelled for 9 machines")
     user.open("Roll out", "Type 10 to confirm")
     user.type(user.dialog.get_by_label("Type 10 to confirm"), "10")
     user.confirm("Roll out")
     rollout = page.locator(".panel", has=page.get_by_role("progressbar"))
     expect(rollout.get_by_role("row", name="node190")).to_contain_text("running")
+    user.use(rollout.locator("summary"))
+    expect(rollout.get_by_role("row", name="pending")).to_have_count(9)
+    user.use(rollout.get_by_role("link", name="node191"))
+    expect(page.locator(".notice.warning")).to_contain_text("waits for its turn in a rollout")
+    user.go("Operations")
     for verb, asks, state in [
         ("Pause", 0, "paused"),
         ("Resume", 1, "running"),
@@ -189,7 +125,11 @@ def follow_operations(user):
             user.confirm(verb)
         expect(rollout.locator(".panel-head .pill")).to_have_text(state)
         if verb == "Pause":
+            expect(rollout.get_by_role("button", name="Resume")).to_be_focused()
             user.look("operations")
+    user.use(button(page, "Resume automation"))
+    user.confirm("Resume")
+    expect(page.get_by_text("Automation is paused")).to_have_count(0)
     user.go("Machines")
     user.use(button(page, "Select"))
 
@@ -210,7 +150,7 @@ def work_on_one_machine(user):
     expect(page.get_by_role("row", name="S64F")).to_contain_text("480 GB")
     expect(page.get_by_role("row", name="tor-1")).to_contain_text("Eth7")
     user.use(button(page, "Check now"))
-    expect(page.get_by_text(re.compile(r"\d+ sensors?"))).to_be_visible()
+    expect(page.get_by_text("It has no sensors")).to_be_visible()
 
     user.use(button(page, "Connect"))
     expect(page.get_by_text("connected", exact=True)).to_be_visible()
@@ -222,11 +162,15 @@ def work_on_one_machine(user):
         page.keyboard.press(key)
     user.use(button(page, "Esc"))
     expect(page.get_by_label("Console", exact=True)).to_contain_text("heard it all")
+    view, cursor = (page.locator(it).bounding_box() for it in [".terminal.live", ".cursor"])
+    assert view["x"] <= cursor["x"] < view["x"] + view["width"]
     user.look("machine")
     user.use(button(page, "Disconnect"))
 
     user.open("Erase", "Type its name")
     expect(dialog.get_by_role("listitem")).to_contain_text("S64F")
+    user.use(dialog.get_by_label("firmware erase"), "Space")
+    expect(dialog.get_by_role("listitem")).to_contain_text("by the drive's firmware")
     user.type(dialog.get_by_label("Type its name"), "node01")
     user.confirm("Erase")
     expect(page.locator(".notice.booting")).to_contain_text("Erase: awaiting boot")
@@ -241,7 +185,18 @@ def work_on_one_machine(user):
     user.open("Release", "end its allocation")
     user.confirm("Release", "node01: released")
 
+    user.open("Release", "end its allocation")
+    user.use(dialog.get_by_label("Then erase"), "Space")
+    user.type(dialog.get_by_label("Type its name"), "node01")
+    user.look("release")
+    rackboot("machine", "inspect", "node01", "--no-wait")
+    disks = HARDWARE["storage"]["disks"]
+    more = {"disks": [*disks, disks[0] | {"name": "sdb", "serial": "DATA9"}]}
+    ramdisk(1, "started", {"inspected": HARDWARE | {"storage": more}})
+    user.confirm("Release", "has changed since you looked")
+
     user.open("Edit", "BMC password")
+    user.type(dialog.get_by_label("Metadata"), '{"role_id": 7}')
     user.type(dialog.get_by_label("Disk to install on"), "serial=S64F")
     user.type(dialog.get_by_label("BMC password"), "mistyped")
     user.use(button(dialog, "Save"))
@@ -251,15 +206,33 @@ def work_on_one_machine(user):
     user.type(dialog.get_by_label("BMC password"), "password")
     user.confirm("Save", "Saved node01")
     user.open("Rename", "New name")
-    user.type(dialog.get_by_label("New name"), "web1")
+    page.keyboard.insert_text("web1")
     user.confirm("Rename")
     expect(page.get_by_role("heading", level=1)).to_have_text("web1")
     assert status("web1")["machine"]["disk"] == "serial=S64F"
+    assert status("web1")["machine"]["metadata"] == '{"role_id":7}'
+    address = status("web1")["machine"]["bmc"]["address"]
     rackboot("power", "status", "web1")
     user.open("Remove", "web1discovered")
     user.confirm("Remove", "Removed web1")
     expect(page.locator(".chip.all")).to_be_visible()
     assert not list(DATA.glob("machines/web1.*"))
+    adopt_again(user, address)
+
+
+def adopt_again(user, address):
+    page, dialog = user.page, user.dialog
+    user.go("Discovered")
+    user.use(button(page, f"Adopt {mac(1)}"))
+    taken = status("node02")["machine"]["bmc"]["address"].replace("127.0.0.1", "localhost")
+    form = {"Name": "web2", "BMC address": taken, "BMC user": "admin", "BMC password": "password"}
+    for label, text in form.items():
+        user.type(dialog.get_by_label(label), text)
+    user.use(button(dialog, "Adopt"))
+    expect(dialog.get_by_role("alert")).to_contain_text('machine "node02" declares too')
+    user.type(dialog.get_by_label("BMC address"), address)
+    user.confirm("Adopt", "is now web2")
+    rackboot("power", "status", "web2")
 
 
 def see_faults_go(user):
@@ -309,10 +282,12 @@ def discover_bmcs(user, port):
 
 def day(page, hand, width, spare_port):
     user = User(page, hand, int(width))
-    sign_in(page)
-    page.evaluate(KEEP_NOTICES)
+    user.sign_in("--role", "operator")
+    power_a_selection(user)
+    user.sign_in()
     select_and_act(user)
     follow_operations(user)
     work_on_one_machine(user)
     see_faults_go(user)
     discover_bmcs(user, spare_port)
+    keep_to_the_truth(user)

@@ -271,6 +271,7 @@ fn inspected(draft: &mut Draft, hardware: Hardware) {
     let detail = match earlier.map(|changes| changes.len()) {
         None => format!("inspected: {}", hardware.summary()),
         Some(0) => format!("inspected, and nothing has changed: {}", hardware.summary()),
+        Some(1) => format!("inspected, and a part has changed: {}", hardware.summary()),
         Some(count) => format!("inspected, and {count} parts have changed: {}", hardware.summary()),
     };
     machine.inspection = Some(Inspection { at, hardware, changes: changes.clone() }.into());

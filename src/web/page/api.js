@@ -50,7 +50,7 @@ export function followBoard(signal) {
     }
     if (changes.whole) board.machines.clear();
     for (const machine of changes.machines) board.machines.set(machine.name, machine);
-    Object.assign(board, { faults: changes.faults, catalog: changes.catalog, loaded: true });
+    Object.assign(board, { faults: changes.faults, digest: changes.faults_digest, catalog: changes.catalog, loaded: true });
     since = changes.version;
     tell("board", changes);
     return changes.behind;

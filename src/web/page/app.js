@@ -17,6 +17,7 @@ function setSession({ role = null, roles = {}, who }) {
   nav.hidden = element("sign-out").hidden = !role;
   element("who").textContent = role ? `${who.replaceAll('"', "")} · ${role}` : "";
   element("offline").hidden = true;
+  fill(element("toasts"));
   view.abort();
   signedIn.abort();
   signedIn = new AbortController();
@@ -26,7 +27,6 @@ function setSession({ role = null, roles = {}, who }) {
 function showSignIn(problem) {
   setSession({});
   board.machines.clear();
-  fill(element("toasts"));
   board.loaded = false;
   document.title = "Sign in · rackboot";
   const steps = prose("Run `rackboot ui` on the server, or anywhere with a client certificate, and open the link that it prints.");

@@ -71,7 +71,7 @@ export function bmcPanel() {
     const [why, bmcs] = [lacks(METHOD), last?.reply.bmcs ?? []];
     const fresh = bmcs.filter((/** @type {Message} */ it) => it.state === "new" && !it.problem);
     const tools = [
-      last && h("span.note", `${number(bmcs.length)} at ${number(last.reply.addresses)} addresses`),
+      last && h("span.note", `${number(bmcs.length)} found, of ${number(last.reply.addresses)} tried`),
       h("button", { onclick: search, disabled: Boolean(why) }, "Find BMCs"),
       fresh.length > 0 && h("button.primary", { onclick: () => adopt(fresh) }, `Declare ${number(fresh.length)}`),
     ];

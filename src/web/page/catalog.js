@@ -44,7 +44,7 @@ function sections(catalog, text) {
 }
 
 export function catalogView(signal) {
-  let [catalog, faults, revision] = [null, board.faults, board.catalog];
+  let [catalog, faults, revision] = [null, board.digest, board.catalog];
   const body = h("div.stack", h("p.note", "Checking the catalog…"));
   const search = searchBox("Search the catalog", () => refresh());
   const refresh = () => catalog && fill(body, sections(catalog, search.value));
@@ -56,14 +56,15 @@ export function catalogView(signal) {
       draw(problem, null, () => null);
       refresh();
     } catch (error) {
+      if (!catalog) fill(body);
       draw(problem, error.message, (message) => h("p.problem", prose(message)));
     }
   }
 
   const onBoard = ({ detail }) => {
-    if (detail.faults !== faults || detail.catalog !== revision) load();
+    if (detail.faults_digest !== faults || detail.catalog !== revision || problem.firstChild) load();
     else if (detail.whole || detail.machines.length) refresh();
-    [faults, revision] = [detail.faults, detail.catalog];
+    [faults, revision] = [detail.faults_digest, detail.catalog];
   };
   news.addEventListener("board", onBoard, { signal });
   load();

@@ -18,6 +18,7 @@ const ARROWS = { ArrowUp: "A", ArrowDown: "B", ArrowRight: "C", ArrowLeft: "D" }
 /** Those that a phone's keyboard lacks. */
 const BUTTONS = { Esc: "Escape", Tab: "Tab", "↑": "ArrowUp", "↓": "ArrowDown", "←": "ArrowLeft", "→": "ArrowRight", Del: "Delete", F11: "F11" };
 const LONGEST_SEND = 4096;
+const CURSOR_MARGIN = 40;
 
 /**
  * What a terminal sends for a key that is not plain text.
@@ -35,6 +36,17 @@ function sequence({ key, ctrlKey, shiftKey, altKey }, isApplication) {
 
 /** @param {Message[][]} rows */
 const drawRows = (rows) => rows.map((runs) => [runs.map(({ text, style }) => (style ? h(`span.${style.replaceAll(" ", ".")}`, text) : text)), "\n"]);
+
+/**
+ * A phone shows only half of the columns. The view moves only with the cursor, so that it can be scrolled by hand.
+ * @param {HTMLElement} screen
+ */
+function followCursor(screen) {
+  const at = /** @type {HTMLElement | null} */ (screen.querySelector(".cursor"))?.offsetLeft;
+  if (at === undefined || String(at) === screen.dataset.cursor) return;
+  screen.dataset.cursor = String(at);
+  screen.scrollLeft = Math.min(Math.max(screen.scrollLeft, at + CURSOR_MARGIN - screen.clientWidth), at - CURSOR_MARGIN);
+}
 
 /**
  * @param {string} name
@@ -115,6 +127,7 @@ export function consolePanel(name, signal) {
       for await (const frame of lines("console", { name }, ended)) {
         [viewer, isApplication, status.textContent] = [frame.viewer, frame.application_keys, frame.status];
         draw(screen, frame.rows, drawRows);
+        followCursor(screen);
       }
     } catch (error) {
       if (!ended.aborted) toast(messageOf(error), true);

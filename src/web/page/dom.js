@@ -28,10 +28,14 @@ export function draw(element, data, render) {
   drawnFrom.set(element, key);
   const called = (control) => control.ariaLabel ?? control.textContent;
   const focused = element !== document.activeElement && element.contains(document.activeElement) && called(document.activeElement);
+  const place = focused && [...element.querySelectorAll("a, button:enabled, summary")].indexOf(document.activeElement);
   const hadMenu = element.querySelector("details[open]");
   fill(element, render(data));
   if (hadMenu) element.querySelector("details")?.setAttribute("open", "");
-  if (focused) [...element.querySelectorAll("a, button, summary")].find((it) => called(it) === focused)?.focus({ preventScroll: true });
+  if (!focused) return;
+  const controls = [...element.querySelectorAll("a, button:enabled, summary")].filter((it) => it.checkVisibility());
+  // If it has gone, whatever has taken its place.
+  (controls.find((it) => called(it) === focused) ?? controls[Math.min(place, controls.length - 1)] ?? element.closest("main"))?.focus({ preventScroll: true });
 }
 
 /** The server's messages put commands between backticks. */
@@ -90,7 +94,7 @@ export function toast(text, failed = false) {
   const toasts = document.getElementById("toasts");
   toasts.append(shown);
   [...toasts.querySelectorAll(".toast:not(.pending)")].slice(0, innerWidth < 680 ? -1 : -3).forEach((old) => old.remove());
-  if (!failed) setTimeout(() => shown.remove(), 6000);
+  setTimeout(() => shown.remove(), failed ? 60e3 : 6000);
 }
 
 /** Asks before acting. The dialog stays, with the error, if `act` throws. */
@@ -109,9 +113,14 @@ export function ask({ title, body, verb, danger, act }) {
       go.disabled = false;
     }
   };
+  const onclose = () => {
+    dialog.remove();
+    // What opened it may have gone meanwhile.
+    if (document.activeElement === document.body) document.querySelector("main").focus({ preventScroll: true });
+  };
   // Cancel comes first, and so has the focus unless there is a field: Enter alone breaks nothing.
   const form = h("form", { onsubmit }, h("h2", title), body, problem, h("div.buttons", cancel, go));
-  const dialog = h("dialog", { "aria-label": title, onclose: () => dialog.remove() }, form);
+  const dialog = h("dialog", { "aria-label": title, onclose }, form);
   document.body.append(dialog);
   dialog.showModal();
 }

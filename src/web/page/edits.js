@@ -27,6 +27,20 @@ export function parseLabels(text) {
   return Object.fromEntries(text.trim().split(/[\s,]+(?=[^\s,=]+=)/).filter(Boolean).map(pair));
 }
 
+/**
+ * @param {string} text
+ * @returns {Message}
+ */
+function parseMetadata(text) {
+  try {
+    const parsed = JSON.parse(text.trim() || "{}");
+    if (parsed?.constructor === Object) return parsed;
+  } catch {
+    // The advice is the same.
+  }
+  throw new Error('write the metadata as a JSON object, such as {"role_id": 7}');
+}
+
 /** @param {string} address */
 export const withScheme = (address) => (address.includes("://") ? address : `ipmi://${address}`);
 
@@ -83,11 +97,17 @@ function changesOf(shown, form) {
   /** @type {{set: Message, unset: string[]}} */
   const { set, unset } = { set: {}, unset: [] };
   const differs = (/** @type {string} */ name) => form[name].trim() !== shown[name];
-  for (const name of ["ip", "ip6", "disk"].filter(differs)) {
+  for (const name of ["ip", "ip6", "disk", "trust"].filter(differs)) {
     if (form[name].trim()) set[name] = form[name].trim();
     else unset.push(name);
   }
   if (differs("macs")) set.macs = words(form.macs);
+  if (differs("metadata")) {
+    const [old, now] = [shown, form].map((it) => parseMetadata(it.metadata));
+    const changed = Object.entries(now).filter(([key, value]) => JSON.stringify(value) !== JSON.stringify(old[key]));
+    if (changed.length) set.metadata = JSON.stringify(Object.fromEntries(changed));
+    unset.push(...Object.keys(old).filter((key) => !Object.hasOwn(now, key)).map((key) => `metadata.${key}`));
+  }
   const address = form.address.trim();
   if (!address && shown.address) unset.push("bmc");
   if (address && (differs("address") || differs("username") || form.password)) {
@@ -100,11 +120,13 @@ function changesOf(shown, form) {
 export async function edit([name]) {
   const { machine } = await rpc("Machines/GetMachine", { name });
   const { address = "", username = "ADMIN" } = machine.bmc ?? {};
-  const shown = { macs: machine.macs.join(" "), ip: machine.ip, ip6: machine.ip6, disk: machine.disk, address, username };
+  const shown = { macs: machine.macs.join(" "), ip: machine.ip, ip6: machine.ip6, disk: machine.disk, trust: machine.trust, metadata: machine.metadata, address, username };
+  const trusts = ["", "network", "armed", "open"].map((value) => h("option", { value, selected: value === shown.trust }, value || "the server's"));
   const body = [
     field("MACs", { name: "macs", value: shown.macs }),
     h("div.pair", field("IPv4 address", { name: "ip", value: shown.ip }), field("IPv6 address", { name: "ip6", value: shown.ip6 })),
-    field("Disk to install on", { name: "disk", value: shown.disk, placeholder: "serial=S64FNE0R801234" }),
+    h("div.pair", field("Disk to install on", { name: "disk", value: shown.disk, placeholder: "serial=S64F…" }), h("label", "Trust", h("select", { name: "trust" }, trusts))),
+    field("Metadata, as JSON", { name: "metadata", value: shown.metadata, placeholder: '{"role_id": 7}' }),
     loginFields({ address, username }),
   ];
   const act = async (/** @type {Form} */ form) => {
@@ -128,6 +150,7 @@ export function rename([name]) {
     location.replace(machineLink(machine.name));
   };
   ask({ title: `Rename ${name}`, body, verb: "Rename", danger: false, act });
+  body[1].querySelector("input").select();
 }
 
 /** @param {string[]} names */

@@ -57,6 +57,14 @@ function rackOf({ declared, labels }) {
   return /^(\d+|.)$/.test(labels.rack) ? `aRack ${labels.rack}` : `a${labels.rack}`;
 }
 
+/** A long name gives up its domain and its middle. Its last number is what tells it from its neighbours. */
+function halves(name) {
+  const host = name.length > 20 ? name.replace(/(?<=\d[^.]*)\.[a-z][^\d]*$/i, "") : name;
+  const number = host.search(/\d+\D{0,10}$/);
+  const cut = Math.max(0, Math.min(host.length - 7, number < 0 ? Infinity : number), host.length - 14);
+  return [host.slice(0, cut), host.slice(cut)];
+}
+
 function paint(link, machine, dense) {
   const { name, state, power, stage } = machine;
   const label = `${name}: ${status(machine)}, power ${power ?? "unknown"}`;
@@ -66,7 +74,7 @@ function paint(link, machine, dense) {
   link.dataset.power = power ?? "unknown";
   if (dense) return link;
   const meter = h("span.meter", { "--lit": { off: 0, booted: 8 }[state] ?? LIGHTS[stage] ?? 0 });
-  return fill(link, h("span.led"), h("span.name", h("span", name.slice(0, -7)), h("span", name.slice(-7))), h("span.status", status(machine)), meter);
+  return fill(link, h("span.led"), h("span.name", halves(name).map((half) => h("span", half))), h("span.status", status(machine)), meter);
 }
 
 export function gridView(signal) {

@@ -55,9 +55,9 @@ export function hardwarePanel(hardware) {
 function healthReport({ health, problem, sensors, power_supplies: fitted, working_power_supplies: working, faults, events }) {
   if (problem) return h("p.fault.failed", sentence(problem));
   const tone = (/** @type {string} */ severity) => ({ ok: "ready", warning: "warning" })[severity] ?? "failed";
-  const counts = joined([plural(sensors, "sensor"), fitted && `${working} of ${fitted} power supplies working`], ", ");
+  const counts = joined([sensors ? plural(sensors, "sensor") : "It has no sensors", fitted && `${working} of ${fitted} power supplies working`], ", ");
   return [
-    h(`p.fault.${tone(health)}`, h("b", health === "ok" ? "Healthy " : [sentence(health), " "]), counts),
+    h(`p.fault.${tone(health)}`, h("b", health === "ok" ? "Healthy. " : [sentence(health), ". "]), counts),
     faults.map((/** @type {Message} */ it) => h(`p.fault.${tone(it.severity)}`, h("b", `${it.part} `), it.detail)),
     events.slice(-EVENTS_SHOWN).toReversed().map((/** @type {Message} */ it) => h("p.fault", it.message, h("span.note", ` · ${when(it.time)}`))),
   ];

@@ -17,11 +17,12 @@ function buttons({ name, declared, offers }) {
   return [!declared && h("button", { onclick, disabled: Boolean(lacks("put")), title: lacks("put") }, "Adopt"), actionButtons(offers, () => [name])];
 }
 
-function notices({ operation, mended, file_fails }) {
+function notices({ operation, rollout, mended, file_fails }) {
   return [
+    rollout && h("section.notice.warning", h("p", h("b", "It waits for its turn in a rollout, "), "which will provision it. ", h("a", { href: "#/operations" }, `See rollout ${rollout}`))),
     file_fails && h("section.notice.warning", h("p", h("b", "Its file does not load. "), "This is its last good version. ", h("a", { href: "#/catalog" }, "See why"))),
     operation && h("section.notice.booting", h("span.spinner"), h("p", h("b", sentence(operation.kind), ": "), progressOf(operation), operation.disk && ` · ${operation.disk}`)),
-    mended && !operation && h("section.notice.ready", h("p", h("b", "What stopped its last boot has been mended. "), "Provision or restart it to try again.")),
+    mended && !operation && h("section.notice.ready", h("p", h("b", "What stopped its last boot has been mended. "), "If it does not go on by itself, provision or restart it.")),
   ];
 }
 
@@ -157,14 +158,15 @@ export function machineView(signal, name) {
       locked && h("span.pill.warning", "Locked"),
     ]);
     draw(actions, { name: summary.name, declared: summary.declared, offers: offered([summary]) }, buttons);
-    draw(notice, { operation: status.operation, mended, file_fails }, notices);
+    draw(notice, { operation: status.operation, rollout: machine.rollout, mended, file_fails }, notices);
     draw(hardware, status.hardware ?? null, hardwarePanel);
     draw(diagnosis, machine.diagnosis, verdict);
     draw(facts, { ...machine, now: 0, boots: 0, diagnosis: 0, changed: status.changed }, factList);
     boot.update(machine);
     config.update(machine);
     health.hidden = !bmc;
-    if (bmc && !health.firstChild) fill(health, healthPanel(name, signal));
+    // A reading is of the BMC as it was declared, and as it answered then.
+    draw(health, [bmc, Boolean(machine.bmc_failure)], () => bmc && healthPanel(name, signal));
     consolePlace.hidden = !(bmc && may(session.roles.console));
     if (!consolePlace.hidden && !consolePlace.firstChild) fill(consolePlace, consolePanel(name, signal));
   });

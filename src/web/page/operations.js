@@ -2,7 +2,7 @@
 // Operations and rollouts, as they go.
 
 import { poll } from "./api.js";
-import { ask, draw, h, machineLink, number, panel, prose, sentence, table, toast, when } from "./dom.js";
+import { ask, draw, h, machineLink, number, panel, plural, prose, sentence, table, toast, when } from "./dom.js";
 import { rowList } from "./preview.js";
 import { lacks, messageOf, rpc } from "./rpc.js";
 
@@ -14,8 +14,11 @@ const TONES = {
   succeeded: "ready", failed: "failed", cancelled: "idle", replaced: "idle", aborted: "idle",
 };
 const MEMBERS_SHOWN = 12;
+const ENDED_SHOWN = 25;
 
 const pill = (/** @type {string} */ state) => h(`span.pill.${TONES[state] ?? "idle"}`, state);
+/** Where it was ordered from is in the audit log. */
+const placeless = (/** @type {string} */ text) => text.replace(/ on the web page at [\d.:a-f]+/, "");
 const isLive = (/** @type {Message} */ rollout) => ["running", "paused"].includes(rollout.state);
 
 /**
@@ -47,8 +50,8 @@ function operationRow(operation) {
     h("a", { href: machineLink(machine) }, machine),
     [kind, (profile || disk) && h("div.note", [profile, disk].filter(Boolean).join(" on "))],
     pill(state),
-    prose(progressOf(operation)),
-    [when(created), h("div.note", by || "automatically")],
+    prose(placeless(progressOf(operation))),
+    [when(created), h("div.note", placeless(by) || "automatically")],
     state === "live" && button("Cancel", `the ${kind} of ${machine}`, "cancel", cancel),
   ];
 }
@@ -87,8 +90,9 @@ function rolloutPanel(rollout) {
   return panel(
     `Rollout ${id}`,
     tools,
-    h("div.padded.stack.tight", bar, h("p", h("b", words), h("span.note", ` · started ${when(created)} by ${by}`)), reason && h("p", sentence(reason))),
+    h("div.padded.stack.tight", bar, h("p", h("b", words), h("span.note", ` · started ${when(created)} by ${placeless(by)}`)), reason && h("p", sentence(placeless(reason).replace(/`rackboot rollout (resume|abort)[^`]*`/g, (/** @type {string} */ command, /** @type {string} */ verb) => `${verb === "abort" ? "Abort" : "Resume"}${command.includes("--retry") ? " with another turn" : ""}`)))),
     notable.length > 0 && table(["Machine", "State", "Detail"], notable, member),
+    machines.length > notable.length && h("details.members", h("summary", `All ${plural(machines.length, "machine")}, in their turns`), table(["Machine", "State", "Detail"], machines, member)),
   );
 }
 
@@ -115,7 +119,7 @@ async function load(signal) {
   return {
     automation,
     live: live.operations,
-    ended: latest.operations.filter((/** @type {Message} */ it) => it.state !== "live").toReversed(),
+    ended: latest.operations.filter((/** @type {Message} */ it) => it.state !== "live").toReversed().slice(0, ENDED_SHOWN),
     rollouts: [...whole, ...rollouts.rollouts.filter(isEnded).toReversed()],
   };
 }
@@ -132,9 +136,11 @@ export function operationsView(signal) {
       draw(notice, all.automation, automationNotice);
       draw(rollouts, all.rollouts, (/** @type {Message[]} */ each) => each.map(rolloutPanel));
       draw(live, all.live, list("Under way", "Nothing is under way. Select machines to provision them, or to roll a change out."));
-      draw(ended, all.ended, list("Ended", "None has ended yet."));
+      draw(ended, all.ended, list("Last ended", "None has ended yet."));
     } catch (error) {
-      draw(problem, messageOf(error), (/** @type {string} */ message) => h("p.problem", sentence(message)));
+      // The banner tells of a server that does not answer.
+      const isRefusal = error instanceof Error && "status" in error;
+      draw(problem, messageOf(error), (/** @type {string} */ message) => isRefusal && h("p.problem", sentence(message)));
     }
   });
   return [h("h1.unseen", "Operations"), h("div.stack.sparse", problem, notice, rollouts, live, ended)];

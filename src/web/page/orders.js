@@ -32,7 +32,8 @@ function tried(names, { verb, kind, method, options, body }) {
       const { proposals } = await rpc("Orders/DryRun", { [kind]: request(names, form) });
       const row = (/** @type {Message} */ { machine, ok, detail, install, disk }) => ({
         machine,
-        detail,
+        // Its row names the machine, and the title the order.
+        detail: detail.replace(/^cannot .*?: /, ""),
         refused: !ok,
         disk: install ? disk || ANY_DISK : undefined,
       });
@@ -60,7 +61,7 @@ function listed(names, { verb, intro, harmless, row }, act) {
  * @param {string} intro
  */
 export const power = (verb, action, intro) => (/** @type {string[]} */ names) => {
-  const row = (/** @type {Message} */ { bmc, power: state }) => ({ refused: !bmc, detail: bmc ? `power ${state ?? "unknown"}` : "it has no BMC" });
+  const row = (/** @type {Message} */ { bmc, power: state }) => ({ refused: !bmc, detail: bmc ? `it is ${state ?? "not known to be on or off"}${state ? " now" : ""}` : "it has no BMC" });
   listed(names, { verb, intro, harmless: action === "on", row }, (accepted) => {
     follow(verb, accepted, "Fleet/Power", { targets: { names: accepted }, action });
   });
@@ -93,7 +94,7 @@ export const release = (names) =>
     kind: "release",
     method: "Fleet/Release",
     options: checkbox("Then erase every fixed disk", "wipe"),
-    body: (start, form) => ({ targets: start.targets, owner: start.owner, force: start.force, power_on: true, wipe: Boolean(form.wipe) }),
+    body: (start, form) => ({ targets: start.targets, owner: start.owner, force: start.force, approvals: start.approvals, power_on: true, wipe: Boolean(form.wipe) }),
   });
 
 /** @param {string[]} names */
@@ -161,7 +162,8 @@ export const lock = (locked) => (/** @type {string[]} */ names) => {
 /** @param {string[]} names */
 export function cancel(names) {
   preview({
-    verb: "End the operation of",
+    verb: names.length === 1 ? "End it" : "End them",
+    title: `End the ${names.length === 1 ? "operation" : "operations"} of ${subject(names)}?`,
     names,
     intro: "Nothing more is served for it. An installer that has begun may have written to the disk.",
     async tryOut() {

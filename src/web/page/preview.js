@@ -7,6 +7,9 @@ import { messageOf } from "./rpc.js";
 
 /** @typedef {Record<string, string>} Form */
 
+/** More may not fit a phone. */
+const FEW_ROWS = 6;
+
 /**
  * @typedef {object} Row
  * @property {string} machine
@@ -19,6 +22,7 @@ import { messageOf } from "./rpc.js";
  * @template T
  * @typedef {object} Order
  * @property {string} verb
+ * @property {string} [title] The verb and the machines, unless set.
  * @property {string[]} names
  * @property {any} [intro]
  * @property {any} [options] Fields, whose values each change has tried again.
@@ -34,16 +38,25 @@ import { messageOf } from "./rpc.js";
  */
 export const checkbox = (label, name, checked) => h("label.check", h("input", { type: "checkbox", name, checked }), label);
 
-/** @param {Row[]} rows */
+/**
+ * Those that lose a disk come first, and then those that are left out.
+ * @param {Row[]} rows
+ */
 export function rowList(rows) {
-  const item = (/** @type {Row} */ { machine, detail, refused, disk }) =>
-    h(
+  const item = (/** @type {Row} */ { machine, detail, refused, disk }) => {
+    const [, all = "", each = disk] = disk?.match(/^(every fixed disk): (.*)/) ?? [];
+    return h(
       refused ? "li.warning" : disk ? "li.failed" : "li",
       h("b", machine),
-      h("span", refused && h("b.flag", "Left out: "), prose(detail)),
-      disk && h("span.flag", `Overwrites ${disk}`),
+      h("span", refused && h("b.flag", "Left out: "), prose(disk && all ? detail.replace(disk, all) : detail)),
+      each?.split(/(?<=\)), /).map((one) => h("span.flag", `Overwrites ${one}`)),
     );
-  return h("ul.preview", { tabindex: 0, "aria-label": "Machines" }, rows.map(item));
+  };
+  const rank = (/** @type {Row} */ { refused, disk }) => (refused ? 1 : disk ? 0 : 2);
+  return [
+    rows.length > FEW_ROWS && h("p.note", `The list has all ${number(rows.length)}, and scrolls.`),
+    h("ul.preview", { tabindex: 0, "aria-label": "Machines" }, rows.toSorted((one, other) => rank(one) - rank(other)).map(item)),
+  ];
 }
 
 /**
@@ -52,8 +65,8 @@ export function rowList(rows) {
  */
 function confirmation(names) {
   const [text, label] = names.length === 1 ? [names[0], "Type its name to confirm"] : [String(names.length), `Type ${names.length} to confirm`];
-  const pattern = [...text].map((letter) => `\\u{${letter.codePointAt(0)?.toString(16)}}`).join("");
-  return field(label, { required: true, pattern, title: text });
+  const oninput = (/** @type {{target: HTMLInputElement}} */ { target }) => target.setCustomValidity(target.value === text ? "" : `Type ${text}, or cancel.`);
+  return field(label, { required: true, oninput });
 }
 
 /** @param {Row[]} rows */
@@ -71,11 +84,11 @@ function summary(rows) {
  * @template T
  * @param {Order<T>} order
  */
-export function preview({ verb, names, intro, options, harmless, tryOut, act }) {
+export function preview({ verb, title, names, intro, options, harmless, tryOut, act }) {
   const [shown, fields] = [h("div.stack.tight", { "aria-live": "polite" }), h("div.stack.tight", options)];
   /** @type {{rows: Row[], approved: T} | undefined} */
   let tried;
-  let latest = 0;
+  let [latest, trying] = [0, Promise.resolve()];
 
   const values = () => /** @type {Form} */ (Object.fromEntries(new FormData(fields.closest("form"))));
   async function refresh() {
@@ -90,15 +103,17 @@ export function preview({ verb, names, intro, options, harmless, tryOut, act }) 
     }
   }
 
-  const confirm = (/** @type {Form} */ form) => {
+  const confirm = async (/** @type {Form} */ form) => {
+    // Anything else must have been seen.
+    if (harmless && options) await trying;
     const accepted = tried?.rows.filter((row) => !row.refused).map((row) => row.machine);
     if (!tried || !accepted?.length) throw new Error(tried ? "no machine is left to do this to." : "wait until the machines are listed.");
     return act(accepted, tried.approved, form);
   };
   const body = [intro && h("p", intro), options && fields, shown];
-  ask({ title: `${verb} ${subject(names)}?`, body: options ? body : [...body, fields], verb, danger: !harmless, act: confirm });
+  ask({ title: title ?? `${verb} ${subject(names)}?`, body: options ? body : [...body, fields], verb, danger: !harmless, act: confirm });
   fields.hidden = !options;
   shown.closest("dialog").classList.add("wide");
-  fields.addEventListener("input", refresh);
-  refresh();
+  fields.addEventListener("input", () => (trying = refresh()));
+  trying = refresh();
 }

@@ -40,6 +40,7 @@ export function selection(racks, shown, signal) {
     const words = `${number(chosen.size)} selected${hidden ? `, ${number(hidden)} not shown` : ""}`;
     if (count.textContent !== words) count.textContent = words;
     all.textContent = `${found.every((name) => chosen.has(name)) ? "Deselect" : "Select"} all ${number(found.length)}`;
+    all.hidden = !found.length;
     bar.hidden = !isSelecting;
     toggler.ariaPressed = String(isSelecting);
     racks.classList.toggle("selecting", isSelecting);

@@ -142,10 +142,7 @@ impl Ran {
     /// Asserts that the command ran and failed, with one line of standard error that holds each of `words`.
     #[track_caller]
     pub fn fails_with(&self, words: &[&str]) {
-        assert!(
-            matches!(self.code, Some(1..=4)) && self.stderr.lines().count() == 1,
-            "{self:?}"
-        );
+        assert!(matches!(self.code, Some(1..=4)) && self.stderr.lines().count() == 1, "{self:?}");
         let as_json = serde_json::from_str(&self.stderr).unwrap_or(serde_json::Value::Null);
         assert_has(as_json["error"]["message"].as_str().unwrap_or(&self.stderr), words);
     }

@@ -22,7 +22,7 @@ mod full {
     fn answer_console(board: &Board, has_ended: &AtomicBool) {
         while !has_ended.load(Ordering::Relaxed) {
             if board.state().typed == b"root/\r\x1b[A\x03\x1b" {
-                return board.print("\r\nheard it all");
+                return board.print(&format!("\r\n{:>70}", "heard it all"));
             }
             // The page sees only what is printed after it has joined.
             if board.state().has_console() && board.state().printed.is_empty() {
