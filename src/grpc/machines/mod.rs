@@ -30,7 +30,8 @@ impl Api {
     pub(super) fn shown(&self, mut status: status::MachineStatus, to: &Caller) -> MachineStatus {
         let addresses = status.addresses(&self.leases).iter().map(ToString::to_string).collect();
         let private = (status.subject.declared.as_mut())
-            .filter(|it| !to.is_admin() && !(it.metadata.is_empty() && it.hooks.is_empty()));
+            .filter(|_| !to.is_admin())
+            .filter(|it| !it.metadata.is_empty() || !it.hooks.is_empty());
         let withheld = private.is_some();
         if let Some(machine) = private.map(Arc::make_mut) {
             withhold_values(&mut machine.metadata);
