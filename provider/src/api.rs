@@ -12,7 +12,7 @@ use tonic::{Code, Response, Status, Streaming, transport::Channel};
 use v1::{MachineResult, MachineStatus, Progress, Proposal, Targets, dry_run_request, progress};
 
 pub(crate) use crate::v1;
-use crate::{ledger::Ledger, session::Session, value::Read};
+use crate::{ledger::Ledger, private::Private, session::Session, value::Read};
 
 /// How many of a failed order's last events its error shows.
 const EVENTS_SHOWN: usize = 12;
@@ -24,6 +24,8 @@ pub struct Call {
     pub limit: Duration,
     /// The one that the object was made with. State from before generations has none.
     pub generation: Option<u64>,
+    pub last_note: u64,
+    pub type_name: String,
     warnings: Mutex<Vec<Warning>>,
 }
 
@@ -57,8 +59,9 @@ services! {
 }
 
 impl Call {
-    pub fn new(session: Arc<Session>, limit: Duration, generation: Option<u64>) -> Self {
-        Self { session, limit, generation, warnings: Mutex::default() }
+    pub fn new(session: Arc<Session>, type_name: &str, limit: Duration, private: &Private) -> Self {
+        let (&Private { generation, last_note, .. }, type_name) = (private, type_name.into());
+        Self { session, limit, generation, last_note, type_name, warnings: Mutex::default() }
     }
 
     pub fn ledger(&self) -> &Ledger {

@@ -53,13 +53,14 @@ pub async fn delete(
     state: &Value,
     planned: Option<Planned>,
 ) -> Result<()> {
+    let (old_id, state) = (resource.id(state), &resource.after_renames(call, state));
     let Some(object) = resource.object(call, state).await? else { return Ok(()) };
     match planned {
         Some(Planned::Delete) if !generations::is_superseded(call, &object).await? => {
             resource.delete(call, state).await?;
-            replacements::forget(call, &object).await?;
+            replacements::forget(call, &old_id).await?;
         }
-        Some(Planned::Create { id }) if id != resource.id(state) => {
+        Some(Planned::Create { id }) if id != old_id => {
             call.warn(replacements::spared(&object));
         }
         Some(Planned::Delete | Planned::Forget | Planned::Create { .. }) => {}

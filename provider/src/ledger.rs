@@ -39,6 +39,7 @@ struct Entries {
     needed: BTreeSet<String>,
     facts: BTreeSet<(Fact, String)>,
     present_names: BTreeMap<(&'static str, String), String>,
+    new_names: BTreeMap<(&'static str, String), String>,
     regroupings: Vec<OtherEdit>,
 }
 
@@ -101,6 +102,15 @@ impl Ledger {
             Some(present) => self.entries().present_names.insert((kind, name.into()), present),
             None => self.entries().present_names.remove(&(kind, name.into())),
         };
+    }
+
+    /// Notes that this apply has renamed a machine or a group.
+    pub fn set_new_name(&self, kind: &'static str, old: &str, new: &str) {
+        self.entries().new_names.insert((kind, old.into()), new.into());
+    }
+
+    pub fn new_name(&self, kind: &'static str, old: &str) -> Option<String> {
+        self.entries().new_names.get(&(kind, old.into())).cloned()
     }
 
     pub fn present_name(&self, kind: &'static str, name: &str) -> Option<String> {

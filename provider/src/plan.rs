@@ -53,7 +53,12 @@ pub async fn plan(
     earlier: Option<Planned>,
 ) -> Result<Plan> {
     if proposed.is_null() {
-        return Ok(Plan::new(proposed, delete(call, resource, before).await?));
+        let planned = delete(call, resource, before).await?;
+        // A failed apply has left it deposed, and the next one plans its delete again.
+        if matches!(planned, Planned::Delete) && call.last_note > 0 {
+            replacements::announce(call, &resource.id(before), &Value::Null).await;
+        }
+        return Ok(Plan::new(proposed, planned));
     }
     let mut plan = outline(resource, before, proposed.clone());
     match earlier.filter(|_| before.is_null()) {
@@ -75,11 +80,8 @@ pub async fn plan(
                 plan.planned = delete(call, resource, before).await?;
                 create(call, resource, &mut outline(resource, &Value::Null, proposed).after)
                     .await?;
-                if let Some(old) = resource.object(call, before).await?
-                    && matches!(plan.planned, Planned::Delete)
-                    && resource.takes_away()
-                {
-                    replacements::announce(call, &old, &plan.after["id"]).await;
+                if matches!(plan.planned, Planned::Delete) && resource.takes_away() {
+                    replacements::announce(call, &resource.id(before), &plan.after["id"]).await;
                 }
             }
         }
@@ -134,12 +136,13 @@ async fn update(
 }
 
 async fn delete(call: &Call, resource: &dyn Resource, state: &Value) -> Result<Planned> {
+    let (id, state) = (resource.id(state), &resource.after_renames(call, state));
     let object = resource.object(call, state).await?;
     if let Some(object) = &object {
         if generations::is_spared(call, object).await? {
             return Ok(Planned::Forget);
         }
-        if resource.takes_away() && replacements::is_unannounced(call, object).await? {
+        if resource.takes_away() && replacements::is_unannounced(call, &id).await? {
             call.warn(replacements::spared(object));
             return Ok(Planned::Forget);
         }

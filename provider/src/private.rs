@@ -7,6 +7,8 @@ use serde_json::Value;
 #[serde(default)]
 pub struct Private {
     pub generation: Option<u64>,
+    /// See `replacements::last_note`.
+    pub last_note: u64,
     /// In a plan alone.
     pub planned: Option<Planned>,
 }
@@ -35,6 +37,6 @@ impl Private {
     }
 
     pub fn of_state(generation: Option<u64>) -> Self {
-        Self { generation, planned: None }
+        Self { generation, ..Self::default() }
     }
 }

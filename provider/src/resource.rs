@@ -41,6 +41,11 @@ pub trait Resource: Sync {
     /// The same as `plan_put`, for a delete. Returns whether there is anything to do.
     async fn plan_delete(&self, call: &Call, state: &Value) -> Result<bool>;
 
+    /// An old object, by the names that this apply has given to what it belongs to.
+    fn after_renames(&self, _call: &Call, state: &Value) -> Value {
+        state.clone()
+    }
+
     /// Whether its delete could wipe, stop or revoke, and so needs a plan that says so.
     fn takes_away(&self) -> bool {
         true

@@ -30,6 +30,8 @@ pub struct Session {
     /// Held by the reinstall that is next.
     pub turn: Mutex<()>,
     pub has_group_secrets: OnceCell<bool>,
+    /// Those of `replacements`, as they were at the first refresh.
+    pub notes: OnceCell<Vec<crate::v1::Generation>>,
 }
 
 pub fn settings() -> Vec<Field> {
@@ -105,5 +107,6 @@ pub fn open(settings: &Value, warnings: &mut Vec<String>) -> Result<Session> {
         ledger: Ledger::default(),
         turn: Mutex::default(),
         has_group_secrets: OnceCell::new(),
+        notes: OnceCell::new(),
     })
 }

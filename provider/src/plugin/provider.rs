@@ -18,6 +18,7 @@ use crate::{
     api::{self, Call, Warning, Withheld},
     apply, data, generations, plan,
     private::Private,
+    replacements,
     resource::{QUICK, Resource, all_fields},
     resources,
     schema::{self, Field},
@@ -94,12 +95,12 @@ impl Provider {
     async fn run<T>(
         &self,
         (verb, type_name): (&str, &str),
-        (limit, generation): (Duration, Option<u64>),
+        (limit, private): (Duration, &Private),
         work: impl AsyncFnOnce(&Call) -> Result<T>,
     ) -> (Option<T>, Vec<Diagnostic>) {
         let summary = format!("Cannot {verb} {type_name}");
         let call = match self.session() {
-            Ok(session) => Call::new(session, limit, generation),
+            Ok(session) => Call::new(session, type_name, limit, private),
             Err(cause) => return (None, vec![failure(summary, &anyhow!(cause))]),
         };
         let outcome = tokio::select! {
@@ -191,17 +192,25 @@ impl wire::provider_server::Provider for Provider {
     async fn read_resource(&self, request: Request<Object>) -> Answer<Outcome> {
         let Object { type_name, value, private } = request.into_inner();
         let ((resource, fields), state) = (resource(&type_name)?, decode(value)?);
-        let context = (limit(&state, "read", QUICK), Private::decode(&private).generation);
-        let work = async |call: &Call| match read(call, resource, &state).await {
-            // An operator can still apply the provisions and the power beside it.
-            Err(error) if error.is::<Withheld>() => {
-                call.warn(format!("A {type_name} was not checked for drift, since {error}"));
-                Ok(Some(state.clone()))
-            }
-            found => found,
+        let private = Private::decode(&private);
+        let work = async |call: &Call| {
+            let found = match read(call, resource, &state).await {
+                // An operator can still apply the provisions and the power beside it.
+                Err(error) if error.is::<Withheld>() => {
+                    call.warn(format!("A {type_name} was not checked for drift, since {error}"));
+                    Some(state.clone())
+                }
+                found => found?,
+            };
+            Ok((
+                found.unwrap_or_default(),
+                replacements::last_note(call, &resource.id(&state)).await?,
+            ))
         };
+        let context = (limit(&state, "read", QUICK), &private);
         let (found, diagnostics) = self.run(("read", &type_name), context, work).await;
-        let state = found.map_or(state, Option::unwrap_or_default);
+        let (state, last_note) = found.unwrap_or((state, private.last_note));
+        let private = Private { last_note, ..private }.encode();
         Ok(Response::new(Outcome { value: encode(&fields, &state), diagnostics, private }))
     }
 
@@ -211,7 +220,8 @@ impl wire::provider_server::Provider for Provider {
         let work = async |call: &Call| {
             in_time(call, ("read", Duration::ZERO), source.read(call, &config)).await
         };
-        let (found, diagnostics) = self.run(("read", &type_name), (QUICK, None), work).await;
+        let (found, diagnostics) =
+            self.run(("read", &type_name), (QUICK, &Private::default()), work).await;
         let value = encode(&source.fields(), &found.unwrap_or_default());
         Ok(Response::new(Outcome { value, diagnostics, private: Vec::new() }))
     }
@@ -219,7 +229,8 @@ impl wire::provider_server::Provider for Provider {
     async fn plan_resource_change(&self, request: Request<Change>) -> Answer<Plan> {
         let Change { type_name, before, after, config, private } = request.into_inner();
         let ((resource, fields), before) = (resource(&type_name)?, decode(before)?);
-        let Private { generation, planned: earlier } = Private::decode(&private);
+        let mut private = Private::decode(&private);
+        let earlier = private.planned.take();
         // So that a write-only value never counts as a change.
         let proposed = schema::complete(&fields, &decode(after)?);
         let is_new = before.is_null() && earlier.is_none();
@@ -232,7 +243,7 @@ impl wire::provider_server::Provider for Provider {
                 true => proposed,
                 false => schema::with_write_only(&fields, proposed, &decode(config)?),
             };
-            let context = (limit(&before, "read", QUICK), generation);
+            let context = (limit(&before, "read", QUICK), &private);
             let work = async |call: &Call| {
                 let plan = plan::plan(call, resource, (&before, proposed), earlier);
                 in_time(call, ("read", Duration::ZERO), plan).await
@@ -246,7 +257,7 @@ impl wire::provider_server::Provider for Provider {
         Ok(Response::new(Plan {
             value: encode(&fields, &after),
             requires_replace: replaces.into_iter().map(path).collect(),
-            private: Private { generation, planned: Some(planned) }.encode(),
+            private: Private { planned: Some(planned), ..private }.encode(),
             diagnostics,
         }))
     }
@@ -255,8 +266,8 @@ impl wire::provider_server::Provider for Provider {
         let Change { type_name, before, after, config, private } = request.into_inner();
         let ((resource, fields), before, after) =
             (resource(&type_name)?, decode(before)?, decode(after)?);
-        let (config, Private { generation, planned }) =
-            (decode(config)?, Private::decode(&private));
+        let (config, mut private) = (decode(config)?, Private::decode(&private));
+        let planned = private.planned.take();
         let (verb, latest) = match (&before, &after) {
             (_, Value::Null) => ("delete", &before),
             (Value::Null, _) => ("create", &after),
@@ -276,10 +287,10 @@ impl wire::provider_server::Provider for Provider {
             }
             Ok(put)
         };
-        let context = (limit(latest, verb, resource.patience()), generation);
+        let context = (limit(latest, verb, resource.patience()), &private);
         let (changed, diagnostics) = self.run((verb, &type_name), context, change).await;
         // A failure leaves the state as it was. A tainted object would be destroyed and made anew.
-        let (state, generation) = changed.unwrap_or((before, generation));
+        let (state, generation) = changed.unwrap_or((before, private.generation));
         let private = Private::of_state(generation).encode();
         Ok(Response::new(Applied { value: encode(&fields, &state), private, diagnostics }))
     }
@@ -294,7 +305,8 @@ impl wire::provider_server::Provider for Provider {
             let object = resource.object(call, &state).await?.unwrap_or_default();
             Ok((state, generations::get(call, &object).await?.map_or(0, |it| it.number)))
         };
-        let (found, diagnostics) = self.run(("import", &type_name), (QUICK, None), import).await;
+        let (found, diagnostics) =
+            self.run(("import", &type_name), (QUICK, &Private::default()), import).await;
         let object = found.map(|(state, generation)| Object {
             type_name,
             value: encode(&fields, &state),

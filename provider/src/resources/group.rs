@@ -224,6 +224,7 @@ impl Resource for Group {
         if let Some(name) = before["name"].as_str().filter(|old| *old != new_name) {
             let request = RenameGroupRequest { name: name.into(), new_name: new_name.clone() };
             found(call.catalog().rename_group(request).await)?;
+            call.ledger().set_new_name("group", name, &new_name);
         }
         call.ledger().set_present_name("group", &new_name, None);
         catalog::put(call, entry(&new_name, &document(after)?)).await?;

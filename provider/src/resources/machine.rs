@@ -351,6 +351,7 @@ impl Resource for Machine {
                     new_name: new_name.clone(),
                 };
                 call.machines().rename_machine(request).await?;
+                call.ledger().set_new_name("machine", old.name(), &new_name);
             }
             machine
                 .bmc

@@ -121,6 +121,12 @@ impl Resource for Secret {
         Ok(is_there)
     }
 
+    fn after_renames(&self, call: &Call, state: &Value) -> Value {
+        let kind = if state["group"].is_null() { "machine" } else { "group" };
+        let new = call.ledger().new_name(kind, &state[kind].text());
+        new.map_or_else(|| state.clone(), |new| with(state, json!({kind: new})))
+    }
+
     fn is_edited(&self, _: &Value, _: &Value) -> bool {
         false
     }

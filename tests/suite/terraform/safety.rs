@@ -415,12 +415,39 @@ mod full {
         let Some(mut cluster) = Cluster::installed(1) else { return };
         cluster.site.creates_first = true;
         cluster.apply("").harmless();
-        cluster.site.secret = "planned".into();
-        cluster.tofu.write("main.tf", &cluster.site.text());
-        assert_has(&cluster.tofu.run("plan").ok(), &["This plan takes"]);
-        taint(&cluster, JOIN);
-        cluster.site.secret = "applied".into();
+        for (planned, applied, flags) in [("a", "a", ""), ("b", "c", "-refresh=false")] {
+            cluster.site.secret = planned.into();
+            cluster.tofu.write("main.tf", &cluster.site.text());
+            assert_has(&cluster.tofu.run("plan").ok(), &["This plan takes"]);
+            taint(&cluster, JOIN);
+            cluster.site.secret = applied.into();
+            cluster.apply(flags).harmless();
+        }
+    }
+
+    /// Applies the site with a last step that fails, so that what it replaced stays deposed.
+    fn fail_to_apply(cluster: &mut Cluster) {
+        let failing = format!(
+            "resource \"terraform_data\" \"fails\" {{\ninput = {}\nprovisioner \"local-exec\" {{ command = \"false\" }}\nlifecycle {{ create_before_destroy = true }}\n}}",
+            cluster.site.block(POWER)
+        );
+        cluster.tofu.write("main.tf", &(cluster.site.text() + &failing));
+        let failed = cluster.run_as_written(&Run::default());
+        assert!(failed.end == End::Failed && failed.harms.is_empty(), "{failed:#?}");
+    }
+
+    #[test]
+    fn a_secret_that_was_announced_goes_after_a_rename_or_a_failed_apply() {
+        let Some(mut cluster) = Cluster::installed(1) else { return };
+        cluster.site.creates_first = true;
         cluster.apply("").harmless();
+        (cluster.site.secret, cluster.site.group) = ("second".into(), "renamed".into());
+        cluster.apply("").did(&[Harm::LostSecret("join".into())]);
+
+        cluster.site.secret = "third".into();
+        fail_to_apply(&mut cluster);
+        cluster.site.profile = "created".into();
+        cluster.apply("").did(&[Harm::LostSecret("second".into())]);
     }
 
     #[test]
@@ -430,11 +457,7 @@ mod full {
         cluster.apply("").harmless();
         taint(&cluster, PROVISION);
         cluster.site.nodes[0].name = "renamed".into();
-        let failing = "resource \"terraform_data\" \"fails\" {\ninput = rackboot_power.main\nprovisioner \"local-exec\" { command = \"false\" }\nlifecycle { create_before_destroy = true }\n}";
-        let failing = failing.replace("rackboot_power.main", &cluster.site.block(POWER));
-        cluster.tofu.write("main.tf", &(cluster.site.text() + &failing));
-        let failed = cluster.run_as_written(&Run::default());
-        assert!(failed.end == End::Failed && failed.harms.is_empty(), "{failed:#?}");
+        fail_to_apply(&mut cluster);
         assert_has(&cluster.apply("").harmless().plan, &["deposed"]);
     }
 
