@@ -87,6 +87,12 @@ pub fn ansible(all: &[MachineStatus]) -> Listing {
             "rackboot_labels": labels(status, machine),
             "rackboot_metadata": metadata,
         }));
+        if status.withheld {
+            notes.push(format!(
+                "the metadata of {name} is left out, since only an admin is shown it"
+            ));
+            variables.as_object_mut().and_then(|all| all.remove("rackboot_metadata"));
+        }
         variables["ansible_host"] = json!(address);
         hosts.insert(name.into(), variables);
         let group = Some(format!("group {}", status.group)).filter(|_| !status.group.is_empty());

@@ -145,17 +145,13 @@ impl v1::catalog_server::Catalog for Api {
             let (contents, json) = (contents.into(), String::new());
             return Ok(Response::new(GetEntryResponse { path, contents, json, withheld: false }));
         };
-        Ok(Response::new(if caller.is_admin() || whole == withheld {
-            GetEntryResponse {
-                path,
-                contents: contents.into(),
-                json: whole.to_string(),
-                withheld: false,
-            }
-        } else {
-            let contents = format!("{withheld:#}\n").into();
-            GetEntryResponse { path, contents, json: withheld.to_string(), withheld: true }
-        }))
+        // A comment may hold what was once a value.
+        let (contents, json) = match caller.is_admin() {
+            true => (contents.into(), &whole),
+            false => (format!("{withheld:#}\n").into(), &withheld),
+        };
+        let (json, withheld) = (json.to_string(), *json != whole);
+        Ok(Response::new(GetEntryResponse { path, contents, json, withheld }))
     }
 
     async fn try_profile(&self, request: Request<TryProfileRequest>) -> Answer<CheckResponse> {

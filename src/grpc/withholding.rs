@@ -8,7 +8,10 @@ use prost_reflect::{DynamicMessage, MessageDescriptor, Value};
 use tonic::{Status, body::Body};
 
 use crate::{
-    model::{Role, quotations::withheld},
+    model::{
+        Role,
+        quotations::{may_be_among, withheld},
+    },
     proto::TYPES,
 };
 
@@ -28,7 +31,7 @@ fn in_message(message: &mut DynamicMessage, reader: Role) {
 /// tonic puts whole messages in a frame, each behind a flag and a length.
 fn in_data(mut data: Bytes, kind: Option<&MessageDescriptor>, reader: Role) -> Option<Bytes> {
     // Strings stand in the bytes as they are, and most replies quote nothing.
-    if withheld(&String::from_utf8_lossy(&data), reader).is_none() {
+    if !may_be_among(&data, reader) {
         return Some(data);
     }
     let mut rewritten = BytesMut::new();

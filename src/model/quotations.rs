@@ -15,10 +15,21 @@ pub fn withhold_values(metadata: &mut Map<String, Value>) {
     metadata.values_mut().for_each(|value| *value = WITHHELD.into());
 }
 
+const TEMPLATE_DIRS: [&str; 3] = ["ignition/", "cloud/", "generic/"];
+
 /// Parsers, template engines and Butane all quote what they refuse.
 fn names_a_file(words: &str) -> bool {
-    let places = [", line ", "ignition/", "cloud/", "generic/", " cannot take the "];
-    places.iter().any(|place| words.contains(place))
+    let is_within_a_word = |c: char| c.is_alphanumeric() || "/=-_.".contains(c);
+    let mut dirs = TEMPLATE_DIRS.iter().flat_map(|dir| words.match_indices(dir));
+    [", line ", " cannot take the "].iter().any(|place| words.contains(place))
+        || dirs.any(|(at, _)| !words[..at].ends_with(is_within_a_word))
+}
+
+/// Whether any of the messages that stand among other bytes may have something withheld.
+pub fn may_be_among(bytes: &[u8], reader: Role) -> bool {
+    let text = String::from_utf8_lossy(bytes);
+    withheld(&text, reader).is_some()
+        || (text.contains(": ") && TEMPLATE_DIRS.iter().any(|dir| text.contains(dir)))
 }
 
 /// A script that fails may print itself.
@@ -82,7 +93,14 @@ mod tests {
 
     #[test]
     fn other_messages_are_whole() {
-        let message = "node1: power status failed: the BMC does not answer";
-        assert_eq!(withheld(message, Role::ReadOnly), None);
+        for message in [
+            "node1: power status failed: the BMC does not answer",
+            "cannot read /etc/cloud/bmc.pw: No such file or directory",
+            "no group matches app=nextcloud/prod, note=owner: ann",
+        ] {
+            assert_eq!(withheld(message, Role::ReadOnly), None);
+        }
+        // The byte before a string is its length, which may be any letter.
+        assert!(may_be_among(b"\x12Acloud/a: b", Role::Operator));
     }
 }

@@ -11,8 +11,9 @@ use crate::{
         site::{Site, mac},
     },
     support::{
-        assert_has,
+        PATIENCE, assert_has,
         grpc::{Grpc, RPC, bytes, have_grpcio, pairs},
+        wait_for,
     },
     web::{ADMIN, Page},
 };
@@ -20,16 +21,17 @@ use crate::{
 const PASSWORD: &str = "Hunter4";
 
 /// Files that load, and one of each kind that a parser or a template engine refuses by quoting it.
-const FILES: [(&str, &str); 13] = [
+const FILES: [(&str, &str); 14] = [
     ("generic/token", "rootpw Hunter4 {{.db}}"),
     ("ignition/good.ign", r#"{"ignition": {"version": "3.3.0"}, "x": "Hunter4"}"#),
     ("files/key", "Hunter4"),
     ("groups/all.json", r#"{"profile": "live", "selector": {}, "metadata": {"db": "Hunter4"}}"#),
     (
         "machines/own.yaml",
-        "macs: [020000000001]\nmetadata: {a: [Hunter4]}\nhooks: {start: [{run: curl -u a:Hunter4}]}",
+        "macs: [020000000001]\nip: 192.0.2.9\nmetadata: {a: [Hunter4]}\nhooks: {start: [{run: curl -u a:Hunter4}]}",
     ),
     ("profiles/hooked.yaml", "rackboot: {hooks: {stop: [{run: echo Hunter4}]}}"),
+    ("groups/old.yaml", "profile: live\nselector: {a: b}\n# metadata: {db: Hunter4}"),
     ("machines/typo.yaml", "macs: [020000000002]\nbmc: {password:Hunter4}"),
     ("machines/bad.yaml", "macs: [020000000003]\nlabels: {os2: bad}"),
     ("groups/bad.yaml", "profile: bad\nselector: {os2: bad}"),
@@ -43,7 +45,7 @@ const FILES: [(&str, &str); 13] = [
 ];
 
 /// Each shows the password to an admin.
-const COMMANDS: [&str; 16] = [
+const COMMANDS: [&str; 18] = [
     "check",
     "render node01",
     "render bad",
@@ -52,6 +54,8 @@ const COMMANDS: [&str; 16] = [
     "template show files/key",
     "template list --json",
     "group show all",
+    "group show old",
+    "group show all --json",
     "profile show hooked",
     "machine show own --json",
     "machine show typo",
@@ -90,6 +94,12 @@ fn no_command_shows_one_below_admin() {
     assert_has(&reader.run("check").stdout, &["machines/typo.yaml, line 2: ", "only an admin"]);
     assert_has(&reader.run("group show all").ok(), &["\"live\"", "\"db\": \"(shown to admins"]);
     assert_has(&reader.run("profile show live").ok(), &["/assets/vmlinuz"]);
+    fs::remove_file(site.0.data.path("machines/typo.yaml")).unwrap();
+    let host = wait_for("the file to go", PATIENCE, || {
+        let ran = reader.run("machine inventory --format ansible --host own");
+        (ran.code == Some(0)).then(|| ran.json())
+    });
+    assert!(host["ansible_host"] == "192.0.2.9" && host["rackboot_metadata"].is_null(), "{host}");
     reader.run("render node01").fails_with(&["needs the admin role"]);
 }
 
