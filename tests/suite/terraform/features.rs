@@ -136,12 +136,7 @@ resource "rackboot_machine" "one" {
         fs::copy(tofu.path("require.tf"), reader.path("require.tf")).unwrap();
         let reads = r#"
 data "rackboot_machine" "one" { name = "node1" }
-data "rackboot_config" "one" {
-  machine = "node1"
-  config  = "user-data"
-}
-output "one" { value = data.rackboot_machine.one }
-output "config" { value = nonsensitive(data.rackboot_config.one.contents) }"#;
+output "one" { value = data.rackboot_machine.one }"#;
         reader.write("main.tf", reads);
         reader.apply([0, 0, 0]);
         let one = reader.output("one");
@@ -151,9 +146,25 @@ output "config" { value = nonsensitive(data.rackboot_config.one.contents) }"#;
             (&hardware["cpus"], &hardware["disks"][0]["serial"]),
             (&json!(16), &json!("S1"))
         );
-        assert_has(reader.output("config").as_str().unwrap(), &["hostname: node1"]);
         reader.write("more.tf", &NODE.replace("locked = false", ""));
-        assert_has(&reader.run("plan").ok(), &["3 to add", "takes an admin"]);
+        reader.fails("plan", &["only an admin's certificate can read templates"]);
+        reader.write(
+            "more.tf",
+            "resource \"rackboot_profile\" \"new\" {\nname = \"new\"\nkernel = \"/k\"\n}",
+        );
+        assert_has(&reader.run("plan").ok(), &["1 to add", "takes an admin"]);
+
+        let config = r#"
+data "rackboot_config" "one" {
+  machine = "node1"
+  config  = "user-data"
+}
+output "config" { value = nonsensitive(data.rackboot_config.one.contents) }"#;
+        reader.write("more.tf", config);
+        reader.fails("plan", &["needs the admin role"]);
+        tofu.write("config.tf", config);
+        tofu.apply([0, 0, 0]);
+        assert_has(tofu.output("config").as_str().unwrap(), &["hostname: node1"]);
     }
 
     #[test]
