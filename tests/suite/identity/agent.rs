@@ -5,7 +5,7 @@ use std::{fs, os::unix::fs::MetadataExt, process::Command};
 use serde_json::json;
 
 use super::*;
-use crate::support::{assert_has, have, run};
+use crate::support::{PATIENCE, assert_has, have, run, wait_for};
 
 #[test]
 fn a_disk_enrols_once_and_gets_a_new_token_on_every_boot() {
@@ -152,6 +152,18 @@ fn a_start_hook_that_fails_leaves_the_machine_not_ready() {
     let agent = &server.machine("node1")["agent"];
     assert!(agent["online"] == true && agent["ready"] == false, "{agent}");
     assert!(!node.path("second").exists());
+}
+
+#[test]
+fn a_machine_is_shown_with_the_system_and_kernel_that_its_agent_runs_on() {
+    let server = data(json!({})).serve(&[]);
+    let _node = Node::provisioned(&server);
+    let script = ". /etc/os-release && echo \"$PRETTY_NAME\" && uname -r";
+    let own = run(Command::new("sh").args(["-c", script])).ok();
+    let shown = wait_for("its facts", PATIENCE, || {
+        Some(server.cli(&["machine", "show", "node1"]).ok()).filter(|it| it.contains("\nkernel"))
+    });
+    assert_has(&shown, &Vec::from_iter(own.lines()));
 }
 
 #[test]

@@ -25,6 +25,7 @@ fn a_machine_shows_what_has_changed_since_it_was_installed() {
         &rack.machine(1)["installed_from"],
         json!({"group": "install", "profile": "install"}),
     );
+    assert_eq!(rack.run("machine list node01 -c installed-from --no-heading").ok(), "install\n");
     let changed = || rack.machine(1)["changed"].take();
 
     // None of these would change the install.
