@@ -2,6 +2,7 @@
 
 use std::{
     fs::{File, Metadata},
+    io::Read,
     os::unix::fs::FileExt,
 };
 
@@ -12,10 +13,12 @@ use crate::model::{Firmware, Loader};
 pub const SCRIPT_PATH: &str = "/start.ipxe";
 /// The header's `file` field, less its NUL.
 pub const MAX_BOOT_FILE: usize = 127;
+const LARGEST_LOADER: u64 = 16 << 20;
 
 /// How the names of PXELINUX's and iPXE's programs for a BIOS end.
 const FOR_BIOS: [&str; 4] = [".0", ".pxe", ".kpxe", ".kkpxe"];
-const IPXE: &str = "install the package ipxe (ipxe-bootimgs on Fedora)";
+const IPXE: &str =
+    "run `rackboot assets fetch ipxe`, or install the package ipxe (ipxe-bootimgs on Fedora)";
 pub const FROM_IPXE_ORG: &str = "get the signed build of iPXE 2.0 or later from ipxe.org";
 
 /// A loader's name, where distributions put it, and how to get it.
@@ -44,7 +47,7 @@ const KNOWN: &[(&str, &[&str], &str)] = &[
     (
         "ipxe-arm64.efi",
         &["/usr/lib/ipxe/ipxe-arm64.efi", "/usr/share/ipxe/arm64-efi/snponly.efi"],
-        "install the package ipxe of Debian 13 or later",
+        "run `rackboot assets fetch ipxe`, or install the package ipxe of Debian 13 or later",
     ),
     ("ipxe-arm32.efi", &[], "get it from ipxe.org"),
     ("ipxe-riscv32.efi", &["/usr/lib/ipxe/ipxe-riscv32.efi"], "get it from ipxe.org"),
@@ -114,14 +117,16 @@ pub fn check_boot_url(base_url: &str) -> Result<(), String> {
 }
 
 impl Assets {
-    /// Opens one of the loaders that we know: the operator's copy, or else the distribution's.
+    /// Opens one of the loaders that we know: the operator's copy, or else one that was fetched, or else
+    /// the distribution's.
     pub fn open_loader(&self, name: &str) -> Option<(File, Metadata)> {
         let (_, packaged, _) = KNOWN.iter().find(|(known, ..)| *known == name)?;
         let mut packaged = packaged.iter().filter_map(|path| {
             let file = File::open(path).ok()?;
             file.metadata().ok().map(|found| (file, found))
         });
-        self.own_loader(name).or_else(|| packaged.find(|it| it.1.is_file()))
+        let fetched = || self.open(&format!("ipxe/{name}")).ok().filter(|it| it.1.is_file());
+        self.own_loader(name).or_else(fetched).or_else(|| packaged.find(|it| it.1.is_file()))
     }
 
     pub fn own_loader(&self, name: &str) -> Option<(File, Metadata)> {
@@ -147,6 +152,16 @@ impl Assets {
                 firmware != Some(Firmware::Bios) && FOR_BIOS.iter().any(|end| name.ends_with(end))
             }
         }
+    }
+
+    /// Whether it is an iPXE for UEFI that is too old to fetch `autoexec.ipxe`.
+    pub fn is_old_ipxe(&self, name: &str) -> bool {
+        let mut bytes = Vec::new();
+        if let Some((file, _)) = self.open_loader(name).filter(|_| name.ends_with(".efi")) {
+            drop(file.take(LARGEST_LOADER).read_to_end(&mut bytes));
+        }
+        let holds = |text: &[u8]| bytes.windows(text.len()).any(|part| part == text);
+        holds(b"Ctrl-B") && !holds(b"autoexec.ipxe")
     }
 
     /// Why a loader cannot be served, and what to do about it.

@@ -7,25 +7,37 @@ use tokio::time::{Instant, sleep};
 /// How long a busy BMC is waited for. An abandoned login takes about this long to expire.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
-/// Waits that double, up to a total.
+/// Waits, up to a total.
 pub struct Backoff {
     next: Duration,
-    deadline: Instant,
+    began: Instant,
+    total: Duration,
 }
 
 impl Backoff {
     pub fn new(total: Duration) -> Self {
-        Self { next: Duration::from_millis(250), deadline: Instant::now() + total }
+        Self { next: Duration::from_millis(250), began: Instant::now(), total }
     }
 
-    /// Waits, unless the time is up.
+    /// Waits twice as long as the last time, unless the time is up.
     pub async fn wait(&mut self) -> bool {
-        let left = self.deadline.saturating_duration_since(Instant::now());
+        let pause = self.next;
+        self.next = (pause * 2).min(Duration::from_secs(4));
+        self.pause(pause).await
+    }
+
+    /// Waits for the next look at a healthy BMC, so that a change is seen an eighth late at most.
+    pub async fn poll(&mut self) -> bool {
+        let pause = self.began.elapsed() / 8;
+        self.pause(pause.clamp(Duration::from_millis(100), Duration::from_secs(1))).await
+    }
+
+    async fn pause(&self, time: Duration) -> bool {
+        let left = self.total.saturating_sub(self.began.elapsed());
         if left.is_zero() {
             return false;
         }
-        sleep(self.next.min(left)).await;
-        self.next = (self.next * 2).min(Duration::from_secs(4));
+        sleep(time.min(left)).await;
         true
     }
 }

@@ -141,10 +141,9 @@ impl Bmc {
     /// back. Returns whether anything changed.
     pub async fn set_media(&mut self, image: Option<&str>) -> Result<bool, BmcError> {
         self.lock.check().map_err(|cause| cause.at(&self.config.address))?;
-        let outcome = match (&self.driver, self.address.scheme) {
-            (Driver::Redfish(redfish), _) => {
-                redfish.set_media(image, self.limit(POWER_TIMEOUT)).await
-            }
+        let limit = self.limit(POWER_TIMEOUT);
+        let outcome = match (&mut self.driver, self.address.scheme) {
+            (Driver::Redfish(redfish), _) => redfish.set_media(image, limit).await,
             (_, BmcScheme::Redfish { .. }) => Err(Cause::Licence(String::new())),
             _ => Err(Cause::Config("IPMI has no virtual media; use a redfish:// address".into())),
         };
@@ -374,6 +373,9 @@ impl Bmc {
             let has_time = match switch {
                 // A shutdown can take minutes, and must not hold up the "off" that forces it.
                 Switch::Soft => self.lock.stand_aside(backoff.wait()).await?,
+                _ if refusal.is_none() && matches!(failure, Cause::NotDone(_)) => {
+                    backoff.poll().await
+                }
                 _ => backoff.wait().await,
             };
             if !has_time {

@@ -36,7 +36,7 @@ impl Turn {
         let redfish =
             super::redfish::Redfish::connect(config, &self.address, self.lock.clone()).await;
         self.lock.memory().sessions = None;
-        let redfish = redfish?;
+        let mut redfish = redfish?;
         let survey = redfish.survey(&self.address.host).await;
         redfish.close().await;
         survey

@@ -9,11 +9,11 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use super::{Cause, rmcp::Suite};
+use super::{Cause, rmcp::Suite, sdr_cache::SdrCache};
 use crate::model::PowerState;
 
 /// Past this many BMCs, idle ones are forgotten.
-const REMEMBERED: usize = 65_536;
+const REMEMBERED: usize = 1 << 18;
 /// Leisurely work lets the queue go ahead this often.
 const STINT: Duration = Duration::from_secs(1);
 
@@ -24,6 +24,9 @@ pub struct Memory {
     pub vendor: Option<u32>,
     /// Where to log in, on a Redfish service that takes only sessions.
     pub sessions: Option<String>,
+    /// The path of a Redfish service's only system.
+    pub system: Option<String>,
+    pub sdr: SdrCache,
     /// By Redfish system, since one BMC may have several.
     pub power: HashMap<Option<String>, (PowerState, Instant)>,
     last_command: Option<Instant>,
@@ -41,6 +44,10 @@ pub struct Entry {
 pub struct Queues(Mutex<HashMap<(String, u16), Arc<Entry>>>);
 
 impl Queues {
+    pub fn get(&self, host: &str, port: u16) -> Option<Arc<Entry>> {
+        self.0.lock().get(&(host.to_ascii_lowercase(), port)).cloned()
+    }
+
     pub fn entry(&self, host: &str, port: u16) -> Arc<Entry> {
         let mut entries = self.0.lock();
         if entries.len() >= REMEMBERED {

@@ -13,6 +13,7 @@ mod login;
 mod probe;
 mod redfish;
 pub mod rmcp;
+mod sdr_cache;
 mod switch;
 mod turn;
 
@@ -28,6 +29,7 @@ pub use ipmi::{Console, ConsoleInput};
 pub use lock::{Arbiter, Hold};
 pub use probe::{Answer, probe};
 pub use redfish::ServiceRoot;
+pub use sdr_cache::SdrCache;
 pub use switch::ModeSet;
 pub use turn::{Manner, Turn};
 
@@ -69,7 +71,7 @@ impl Bmcs {
     /// The power state that was last read and its age, without asking the BMC.
     pub fn last_power_state(&self, config: &BmcConfig) -> Option<(PowerState, Duration)> {
         let address = BmcAddress::parse(&config.address).ok()?;
-        let entry = self.queues.entry(&address.host, address.port);
+        let entry = self.queues.get(&address.host, address.port)?;
         let power = entry.memory.lock().power.get(&address.system).copied();
         power.map(|(state, read)| (state, read.elapsed()))
     }

@@ -6,8 +6,13 @@ use bytes::Bytes;
 use serde_json::json;
 
 use super::{
-    Catalog, Home, Key, Kind, Parsed, errors::refusal, parse, rewrite::with_keys,
-    shared::Replacement,
+    Catalog, Home, Key, Kind, Parsed,
+    disk::Disk,
+    errors::refusal,
+    parse,
+    rewrite::with_keys,
+    shared::{Replacement, Transaction},
+    staging::Staging,
 };
 use crate::{
     boot::Refusal,
@@ -20,6 +25,12 @@ pub struct MachineEdit {
     /// `None` for a new machine.
     pub before: Option<Arc<Machine>>,
     pub after: Machine,
+}
+
+pub struct MachineEdits<'a> {
+    pub edits: Vec<MachineEdit>,
+    /// What the state must store with them, if anything.
+    pub transaction: Option<Transaction<'a>>,
 }
 
 fn read(key: &Key, path: &str, bytes: &[u8]) -> Option<Machine> {
@@ -43,33 +54,55 @@ fn rewritten(old: &[u8], before: &Machine, after: &Machine) -> Vec<String> {
 }
 
 impl Catalog {
-    /// Runs `plan` on a snapshot that no other edit changes meanwhile, and stores its edits once each has
-    /// passed. It blocks.
-    pub fn edit_machines<T>(
+    /// Runs `plan` on a snapshot that no other edit changes meanwhile, and stores all of its edits or
+    /// none, even through a crash. It blocks.
+    pub fn edit_machines<'a, T>(
         &self,
         dry_run: bool,
-        plan: impl FnOnce(&Snapshot) -> Result<(Vec<MachineEdit>, T), Refusal>,
+        plan: impl FnOnce(&Snapshot) -> Result<(MachineEdits<'a>, T), Refusal>,
     ) -> Result<T, Refusal> {
         let _exclusive = self.machine_puts.lock();
         self.catch_up();
-        let (edits, outcome) = plan(&self.snapshot())?;
+        if let Home::Directory(disk) = &self.home
+            && Staging::recover(disk, self.store.as_ref())?
+        {
+            let stamps = disk.list().map_err(Refusal::broken)?.stamps;
+            self.load_now(disk, stamps.keys().filter(|key| key.kind == Kind::Machine), || ());
+        }
+        let (MachineEdits { edits, transaction }, outcome) = plan(&self.snapshot())?;
         let files = edits.iter().map(|edit| self.replacement(edit));
         let files: Vec<_> = files.collect::<Result<_, _>>()?;
-        match &self.home {
-            _ if dry_run || files.is_empty() => {}
-            Home::Database(shared) => shared.replace(files).inspect(|()| self.catch_up())?,
-            _ => {
-                for (done, Replacement { key, path, new, .. }) in files.into_iter().enumerate() {
-                    self.store(&key, path, &new).map_err(|cause| match done {
-                        0 => cause,
-                        _ => cause.reworded(format_args!(
-                            "{cause}; {done} machines before it were changed, so run this again"
-                        )),
-                    })?;
-                }
+        match (&self.home, &files[..], transaction) {
+            _ if dry_run => {}
+            (_, [], None) => {}
+            (_, [], Some(transaction)) => transaction(Box::new(|_| Ok(())))?,
+            (Home::Database(shared), _, transaction) => {
+                shared.replace(files, transaction).inspect(|()| self.catch_up())?
+            }
+            (Home::Directory(disk), [_, _, ..], transaction)
+            | (Home::Directory(disk), _, transaction @ Some(_)) => {
+                let staging = Staging::store(disk, &files, transaction)?;
+                self.load_now(disk, files.iter().map(|file| &file.key), || staging.finish())?
+            }
+            (_, [Replacement { key, path, new, .. }, ..], _) => {
+                self.store(key, path.clone(), new)?
             }
         }
         Ok(outcome)
+    }
+
+    /// Publishes all that `change` does to these files in one snapshot.
+    fn load_now<'a, T>(
+        &self,
+        disk: &Disk,
+        keys: impl Iterator<Item = &'a Key>,
+        change: impl FnOnce() -> T,
+    ) -> T {
+        let mut loader = self.loader.lock();
+        let outcome = change();
+        keys.for_each(|key| loader.apply(key, disk.stamp(key), disk.read(key)));
+        self.publish(&mut loader);
+        outcome
     }
 
     fn replacement(&self, edit: &MachineEdit) -> Result<Replacement, Refusal> {
@@ -116,7 +149,8 @@ impl Catalog {
             let before = snapshot.machines.get(name).filter(|machine| machine.macs.is_empty());
             let before = before.ok_or_else(|| Refusal::broken(format!("{name} has changed")))?;
             let after = Machine { macs: macs.into(), ..Machine::clone(before) };
-            Ok((vec![MachineEdit { before: Some(before.clone()), after }], ()))
+            let edits = vec![MachineEdit { before: Some(before.clone()), after }];
+            Ok((MachineEdits { edits, transaction: None }, ()))
         });
         let advice = format!("put `macs: {}` in that file", json!(macs));
         edited.map_err(|cause| Refusal::broken(format!("{cause}: {advice}")))

@@ -15,6 +15,7 @@ mod replace;
 mod rewrite;
 mod rows;
 mod shared;
+mod staging;
 mod stray;
 mod strictness;
 mod watch;
@@ -24,7 +25,7 @@ use std::{path::Path, sync::Arc};
 
 use arc_swap::ArcSwap;
 use disk::Disk;
-pub use edit::MachineEdit;
+pub use edit::{MachineEdit, MachineEdits};
 pub use key::Key;
 pub use kind::Kind;
 use loader::Loader;
@@ -32,6 +33,7 @@ use parking_lot::Mutex;
 pub use parse::{Parsed, check_machine, parse};
 pub use passwords::{has_password, machine_in, take_password, without_password};
 use shared::Shared;
+pub use shared::Transaction;
 pub use stray::intended_kind;
 
 use crate::{

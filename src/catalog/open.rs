@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{Catalog, Home, disk::Disk, loader::Loader, shared::Shared};
+use super::{Catalog, Home, disk::Disk, loader::Loader, shared::Shared, staging::Staging};
 use crate::{boot::Refusal, model::Timestamp, state::Store};
 
 impl Catalog {
@@ -15,6 +15,9 @@ impl Catalog {
             return catalog.reload().map(|()| catalog);
         }
         let disk = Disk::new(root);
+        if let Err(refusal) = Staging::recover(&disk, store.as_ref()) {
+            tracing::error!("{refusal}");
+        }
         let mut loader = Loader::default();
         if let Some(store) = &store {
             let remembered = store.read(|tx| tx.last_good())?;

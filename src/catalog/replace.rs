@@ -85,7 +85,7 @@ fn remove_files<'a>(disk: &Disk, mut paths: impl Iterator<Item = &'a String>) ->
     })
 }
 
-fn create_dir_durably(dir: &Path) -> io::Result<()> {
+pub fn create_dir_durably(dir: &Path) -> io::Result<()> {
     let Some(parent) = dir.parent().filter(|_| !dir.is_dir()) else { return Ok(()) };
     create_dir_durably(parent)?;
     DirBuilder::new().recursive(true).mode(0o755).create(dir)?;
@@ -94,7 +94,7 @@ fn create_dir_durably(dir: &Path) -> io::Result<()> {
 }
 
 /// What root writes must stay readable by the server's user. Any other user can give only a group.
-fn own_like(path: &Path, model: &Metadata) {
+pub fn own_like(path: &Path, model: &Metadata) {
     drop(chown(path, None, Some(model.gid())));
     drop(chown(path, Some(model.uid()), None));
 }

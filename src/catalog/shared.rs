@@ -43,6 +43,11 @@ pub struct Replacement {
     pub new: Bytes,
 }
 
+/// What makes an edit of the catalog count.
+pub type Commit = Box<dyn FnOnce(&Tx<'_>) -> Result<(), Refusal> + Send>;
+/// Stores what goes with an edit, and runs its commit in the same transaction. It blocks.
+pub type Transaction<'a> = Box<dyn FnOnce(Commit) -> Result<(), Refusal> + 'a>;
+
 pub fn found(row: CatalogRow) -> Found {
     Found { path: row.path, file: Ok(row.file), shadowed: Vec::new() }
 }
@@ -91,8 +96,12 @@ impl Shared {
     }
 
     /// Stores them all, or none if another replica has changed one.
-    pub fn replace(&self, files: Vec<Replacement>) -> Result<(), Refusal> {
-        let changed = self.write(move |tx| {
+    pub fn replace(
+        &self,
+        files: Vec<Replacement>,
+        transaction: Option<Transaction<'_>>,
+    ) -> Result<(), Refusal> {
+        let commit: Commit = Box::new(move |tx| {
             let mut rows = Vec::new();
             for Replacement { key, path, old, new } in files {
                 let key = key.to_string();
@@ -100,19 +109,20 @@ impl Shared {
                 if stored.as_ref().map(|row| &row.file.contents) != old.as_ref()
                     || tx.catalog_obstructs(&path)?
                 {
-                    return Ok(Some(path));
+                    return Err(Refusal::unavailable(format!(
+                        "{path} has just been changed by someone else; try again"
+                    )));
                 }
                 let file = LocalFile { contents: new, executable: false, link: None };
                 let synced = stored.is_some_and(|row| row.synced);
                 rows.push(CatalogRow { key, path, file, synced, deleted_until: None });
             }
-            tx.put_catalog(&rows, Timestamp::now()).map(|()| None)
-        })?;
-        changed.map_or(Ok(()), |path| {
-            Err(Refusal::unavailable(format!(
-                "{path} has just been changed by someone else; try again"
-            )))
-        })
+            Ok(tx.put_catalog(&rows, Timestamp::now())?)
+        });
+        match transaction {
+            Some(transaction) => transaction(commit),
+            None => futures_executor::block_on(self.store.write(commit)),
+        }
     }
 
     /// Returns `false`, and changes nothing, if a sync owns it.

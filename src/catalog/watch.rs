@@ -16,7 +16,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use super::{
     Catalog, Home,
     disk::{Disk, Stamp},
-    key::Key,
+    key::{Key, TEMP_PREFIX},
     kind::Kind,
     stray::intended_kind,
 };
@@ -60,6 +60,8 @@ struct Pending {
     due: Instant,
     /// For a change found by a scan: how the file looked then.
     seen: Option<Stamp>,
+    /// It came whole, by a rename, so its stamp says whether it is one that was loaded.
+    was_moved: bool,
 }
 
 struct Watcher {
@@ -120,6 +122,9 @@ impl Watcher {
         if mask.contains(EventMask::Q_OVERFLOW) {
             self.writing.clear();
         }
+        if name.starts_with(TEMP_PREFIX) {
+            return None;
+        }
         let path = format!("{dir}/{name}");
         // A new link, hard or symbolic, is whole at once. A new file is empty.
         let is_link = || {
@@ -143,6 +148,7 @@ impl Watcher {
         } else if !(mask.contains(EventMask::ATTRIB) && self.writing.contains_key(&key)) {
             self.writing.remove(&key);
             let removed = mask.intersects(EventMask::DELETE | EventMask::MOVED_FROM);
+            let was_moved = mask.contains(EventMask::MOVED_TO);
             let due = match key.kind {
                 _ if removed => now + QUIET,
                 // It may be an editor's temporary file. If it is a group that was renamed, it must
@@ -150,7 +156,7 @@ impl Watcher {
                 Kind::Stray => now + QUIET / 2,
                 _ => now,
             };
-            self.pending.insert(key.clone(), Pending { due, seen: None });
+            self.pending.insert(key.clone(), Pending { due, seen: None, was_moved });
         }
         Some(key)
     }
@@ -180,7 +186,11 @@ impl Watcher {
         for (key, &stamp) in listing.stamps.iter().chain(gone) {
             if known.get(key) != Some(&stamp) {
                 let due = Instant::now() + wait;
-                self.pending.entry(key.clone()).or_insert(Pending { due, seen: Some(stamp) });
+                self.pending.entry(key.clone()).or_insert(Pending {
+                    due,
+                    seen: Some(stamp),
+                    was_moved: false,
+                });
             }
         }
     }
@@ -215,16 +225,20 @@ impl Watcher {
         }
         let mut loader = catalog.loader.lock();
         let mut read = Vec::new();
-        for (key, Pending { seen, .. }) in due {
+        for (key, Pending { seen, was_moved, .. }) in due {
             let stamp = self.disk.stamp(&key);
             if self.writing.get(&key).is_some_and(|last| now < *last + STALLED) {
                 continue;
             }
             if seen.is_some_and(|seen| seen != stamp) {
-                self.pending.insert(key, Pending { due: now + SETTLE, seen: Some(stamp) });
-            } else {
+                self.pending
+                    .insert(key, Pending { due: now + SETTLE, seen: Some(stamp), was_moved });
+            } else if !was_moved || loader.stamps.get(&key) != Some(&stamp) {
                 read.push((self.disk.read(&key), stamp, key));
             }
+        }
+        if read.is_empty() {
+            return;
         }
         // What was written to while we read it may be half of a file. Its next event brings it.
         let touched = self.drain();

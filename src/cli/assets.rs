@@ -16,17 +16,18 @@ pub enum Command {
     #[command(after_help = "Examples:
   rackboot assets fetch fedora-coreos
   rackboot assets fetch ramdisk
+  rackboot assets fetch ipxe
   rackboot assets fetch debian --version trixie --mirror https://mirror.example.com/debian
   rackboot assets fetch debian --mirror http://mirror.example.com/debian --keyring site.gpg")]
     Fetch {
         system: System,
-        /// A stream of Fedora CoreOS, a channel or release of Flatcar, a suite of Debian for it or the ramdisk, or a release of Ubuntu [default: stable; for Ubuntu, 24.04]
+        /// A stream of Fedora CoreOS, a channel or release of Flatcar, a suite of Debian for it, the ramdisk or iPXE, or a release of Ubuntu [default: stable; for Ubuntu, 24.04]
         #[arg(long)]
         version: Option<String>,
         /// arm64's files go in a directory whose name ends in -arm64
         #[arg(long, default_value = "amd64")]
         arch: Arch,
-        /// Stands for the root of the publisher's site [default for Debian and the ramdisk: the mirror that apt uses]
+        /// Stands for the root of the publisher's site [default for Debian, the ramdisk and iPXE: the mirror that apt uses]
         #[arg(long, value_name = "URL")]
         mirror: Option<String>,
         /// For the ramdisk, in place of a mirror: the .deb files of a kernel and any firmware, which are not verified

@@ -305,9 +305,10 @@ async fn update(
 
 /// Each machine with its old and new values. Those of a new machine show only in a dry run.
 pub fn show_changes(edited: &ImportMachinesResponse, dry_run: bool) -> io::Result<()> {
+    let added = std::collections::HashSet::<_>::from_iter(&edited.added);
     for changes in edited.changes.chunk_by(|one, next| one.machine == next.machine) {
         let name = &changes[0].machine;
-        let is_new = edited.added.contains(name);
+        let is_new = added.contains(name);
         let verb = match (dry_run, is_new) {
             (true, true) => "would add",
             (true, false) => "would change",

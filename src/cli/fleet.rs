@@ -14,7 +14,7 @@ use crate::{
         Client,
         v1::{Event, MachineResult, Pace, Progress, Targets, progress::Kind},
     },
-    model::{GROUP_LABEL, MachineAction},
+    model::{GROUP_LABEL, MachineAction, parse_milliseconds},
 };
 
 /// Names beyond this many are only counted.
@@ -62,20 +62,15 @@ impl Selector {
 pub struct Selection {
     #[command(flatten)]
     machines: Machines,
-    /// The most machines at once [default: 64, or 1024 for status]
+    /// The most machines at once, counting those whose boot is waited for [default: 64 that are not on yet, or more with a short stagger; 1024 for status]
     #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..))]
     parallel: Option<u32>,
-    /// The least time between two machines being powered on [default: 1]
+    /// The least time between two machines being powered on [default: the server's --stagger]
     #[arg(long, value_name = "SECONDS", value_parser = parse_milliseconds)]
     stagger: Option<u32>,
     /// Do not ask before switching off several machines, or wiping an installed one
     #[arg(long, short)]
     pub yes: bool,
-}
-
-fn parse_milliseconds(seconds: &str) -> Result<u32, &'static str> {
-    let seconds = seconds.parse::<f64>().ok().filter(|it| (0.0..=3600.0).contains(it));
-    seconds.map(|it| (it * 1000.0).round() as u32).ok_or("write a number from 0 to 3600")
 }
 
 /// The machines that a command will act on.

@@ -1,7 +1,7 @@
 //! Servers that a user has saved, each with its address and a certificate.
 
 use std::{
-    env, fs,
+    fs,
     io::{ErrorKind, Read},
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
@@ -60,8 +60,7 @@ pub struct Contexts(PathBuf);
 
 impl Contexts {
     pub fn of_user() -> anyhow::Result<Self> {
-        let variable = |name| env::var_os(name).map(PathBuf::from).filter(|it| it.is_absolute());
-        let base = variable("XDG_CONFIG_HOME").or_else(|| Some(variable("HOME")?.join(".config")));
+        let base = crate::host::user_directory("XDG_CONFIG_HOME", ".config");
         Ok(Self(base.context("contexts are kept under HOME; set it")?.join("rackboot/contexts")))
     }
 

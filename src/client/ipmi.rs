@@ -19,7 +19,8 @@ struct ServerRelay {
     responses: Streaming<IpmiResponse>,
 }
 
-pub async fn open(client: &Client, machine: &str) -> Result<Ipmi, Status> {
+/// Also returns the BMC's address.
+pub async fn open(client: &Client, machine: &str) -> Result<(Ipmi, String), Status> {
     let (requests, receiver) = mpsc::channel(1);
     drop(requests.send(IpmiRequest { name: machine.into(), ..Default::default() }).await);
     let mut responses = client.bmcs().relay_ipmi(ReceiverStream::new(receiver)).await?.into_inner();
@@ -28,7 +29,7 @@ pub async fn open(client: &Client, machine: &str) -> Result<Ipmi, Status> {
     };
     let mut ipmi = Ipmi::through(ServerRelay { requests, responses });
     ipmi.uefi_disk_selector = login.uefi_disk_selector.map(|selector| selector as u8);
-    Ok(ipmi)
+    Ok((ipmi, login.address))
 }
 
 impl Relay for ServerRelay {

@@ -155,7 +155,10 @@ impl bmcs_server::Bmcs for Api {
         let subject = MachineRef::find(&self.records.snapshot(), &name)?;
         let name = subject.name.clone();
         let (relay, config) = self.operations.relay(subject, actor.to_string()).await?;
-        let login = IpmiLogin { uefi_disk_selector: config.uefi_disk_selector.map(Into::into) };
+        let login = IpmiLogin {
+            uefi_disk_selector: config.uefi_disk_selector.map(Into::into),
+            address: config.address,
+        };
         let session = ipmi_relay::Session { access: self.access.clone(), actor, name, relay };
         Ok(Response::new(session.serve(login, requests, self.shutdown.clone()).boxed()))
     }

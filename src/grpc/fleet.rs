@@ -15,7 +15,7 @@ use tonic::{Request, Response, Status, Streaming};
 
 use super::{
     Answer, Api, Caller,
-    order_requests::{DEFAULT_PARALLEL, IntoOrder, batch, choose, seconds},
+    order_requests::{IntoOrder, MOST_PARALLEL, Origin, batch, choose, seconds},
 };
 use crate::{
     boot::{self, MachineRef},
@@ -25,8 +25,6 @@ use crate::{
     proto::v1::{self, *},
 };
 
-/// Reading harms nothing, and a dead BMC holds its place for seconds.
-const DEFAULT_PARALLEL_READS: u32 = 1024;
 /// A server's self-test can take minutes, and its start hooks more.
 const READY_TIME: Duration = Duration::from_secs(900);
 /// How long a leaving viewer's last keys get to reach the BMC.
@@ -92,6 +90,10 @@ impl Api {
         Ok(self.records.find_machines(&names, &selector)?)
     }
 
+    pub(super) fn origin(&self, caller: &Caller) -> Origin {
+        Origin { caller: caller.to_string(), stagger: self.records.settings.stagger }
+    }
+
     /// For a command that means nothing to a MAC that is neither declared nor seen.
     async fn known_subjects(&self, targets: Option<Targets>) -> Result<Vec<MachineRef>, Status> {
         let subjects = self.subjects(targets)?;
@@ -108,14 +110,18 @@ impl Api {
         pace: Option<Pace>,
         task: Task,
     ) -> Answer<Flow<Progress>> {
-        let is_read = matches!(task, Task::Status { .. });
-        let pace = batch(pace, if is_read { DEFAULT_PARALLEL_READS } else { DEFAULT_PARALLEL });
+        let mut pace = pace.unwrap_or_default();
+        // A dead BMC holds its place for seconds.
+        if pace.parallel == 0 && matches!(task, Task::Status { .. }) {
+            pace.parallel = MOST_PARALLEL;
+        }
+        let pace = batch(Some(pace), self.records.settings.stagger);
         let subjects = self.known_subjects(targets).await?;
         flow(self.operations.command(subjects, task, (&caller.to_string(), pace)))
     }
 
     async fn order(&self, caller: Caller, request: impl IntoOrder) -> Answer<Flow<Progress>> {
-        let (targets, order) = request.into_order(caller.to_string())?;
+        let (targets, order) = request.into_order(self.origin(&caller))?;
         flow(
             self.operations
                 .order(self.subjects(targets)?, order, self.access.cut_off(&caller.0))

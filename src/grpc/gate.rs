@@ -17,12 +17,16 @@ use super::{
 use crate::{
     access::{Actor, Change},
     model::{AuditResult, Role},
+    proto::v1::{fleet_server, machines_server},
 };
 
 /// A flag and a length come before each message.
 const PREFIX: usize = 5;
 /// What tonic takes by default.
 const MAX_MESSAGE: usize = 4 << 20;
+/// An admin's import, which has room for 100,000 machines and their labels.
+pub const MAX_IMPORT: usize = 64 << 20;
+const IMPORT: &str = "rackboot.v1.Machines/ImportMachines";
 
 pub async fn pass(
     api: Arc<Api>,
@@ -54,9 +58,14 @@ async fn guard(
     api.access.authorize(&actor, &Change::new(least, name, ""))?;
     // A client may have just changed it through another replica.
     api.catalog.catch_up();
+    let most = if name == IMPORT && actor.role == Role::Admin { MAX_IMPORT } else { MAX_MESSAGE };
     let change = match rule {
+        // Their service decodes as much as an import, so their limit is kept here.
+        Some(Rule::Reads(_)) if name.starts_with(machines_server::SERVICE_NAME) => {
+            first_message(request.body_mut(), most).await.map(|_| None)?
+        }
         Some(Rule::Reads(_)) => None,
-        Some(Rule::Changes(describe)) => describe(&first_message(request.body_mut()).await?),
+        Some(Rule::Changes(describe)) => describe(&first_message(request.body_mut(), most).await?),
         None => Some(Change::new(Role::Admin, name, "")),
     };
     let begun = match &change {
@@ -70,21 +79,21 @@ async fn guard(
         begun.into_iter().for_each(|it| it.end(AuditResult::Failed, status.message()));
         return Ok(response);
     }
-    let is_order = name.starts_with(crate::proto::v1::fleet_server::SERVICE_NAME);
+    let is_order = name.starts_with(fleet_server::SERVICE_NAME);
     let result = if is_order { AuditResult::Accepted } else { AuditResult::Done };
     begun.into_iter().for_each(|it| it.end(result, ""));
     Ok(response.map(|body| until_revoked(api, &actor, body)))
 }
 
 /// Reads it, and leaves the body as it was for the handler.
-async fn first_message(body: &mut Body) -> Result<Bytes, Status> {
+async fn first_message(body: &mut Body, most: usize) -> Result<Bytes, Status> {
     let mut read = BytesMut::new();
     let end = loop {
         if let Some([_, length @ ..]) = read.first_chunk::<PREFIX>() {
             let length = u32::from_be_bytes(*length) as usize;
-            if length > MAX_MESSAGE {
+            if length > most {
                 return Err(Status::out_of_range(format!(
-                    "the request is too large: {length} bytes, and the limit is {MAX_MESSAGE}; send less at once"
+                    "the request is too large: {length} bytes, and the limit is {most}; send less at once"
                 )));
             }
             if read.len() >= PREFIX + length {

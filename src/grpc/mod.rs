@@ -113,7 +113,10 @@ async fn routes(api: Arc<Api>) -> anyhow::Result<Routes> {
         .add_service(v1::orders_server::OrdersServer::from_arc(api.clone()))
         .add_service(v1::rollouts_server::RolloutsServer::from_arc(api.clone()))
         .add_service(v1::leases_server::LeasesServer::from_arc(api.clone()))
-        .add_service(v1::machines_server::MachinesServer::from_arc(api.clone())))
+        .add_service(
+            v1::machines_server::MachinesServer::from_arc(api.clone())
+                .max_decoding_message_size(gate::MAX_IMPORT),
+        ))
 }
 
 impl From<Refusal> for Status {

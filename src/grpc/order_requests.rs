@@ -16,8 +16,17 @@ use crate::{
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(1800);
 const FIRMWARE_ERASE_SECONDS: u32 = 48 * 3600;
-pub const DEFAULT_PARALLEL: u32 = 64;
-const DEFAULT_STAGGER_MS: u32 = 1000;
+const USUAL_PARALLEL: u32 = 64;
+/// For reads, which harm nothing, and for a short stagger.
+pub const MOST_PARALLEL: u32 = 1024;
+/// A slow board takes about this long to switch off and on.
+const RESTART_MS: u128 = 60_000;
+
+/// Who gives an order, and the stagger that it has unless it names one.
+pub struct Origin {
+    pub caller: String,
+    pub stagger: Duration,
+}
 
 pub fn choose<T: Copy>(what: &str, word: &str, choices: &[(&str, T)]) -> Result<T, Status> {
     choices.iter().find(|choice| choice.0 == word).map(|choice| choice.1).ok_or_else(|| {
@@ -34,21 +43,26 @@ pub fn seconds(count: u32) -> Option<Duration> {
     (count != 0).then(|| Duration::from_secs(count.into()))
 }
 
-pub fn batch(pace: Option<Pace>, default_parallel: u32) -> Batch {
+pub fn batch(pace: Option<Pace>, stagger: Duration) -> Batch {
     let Pace { parallel, stagger_ms } = pace.unwrap_or_default();
+    let stagger = stagger_ms.map_or(stagger, |ms| Duration::from_millis(ms.into()));
+    // Enough that the stagger sets the pace, and not the boards.
+    let usual = (RESTART_MS / stagger.as_millis().max(1)) as u32;
+    let usual = usual.clamp(USUAL_PARALLEL, MOST_PARALLEL);
     Batch {
-        parallel: if parallel == 0 { default_parallel } else { parallel } as usize,
-        stagger: Duration::from_millis(stagger_ms.unwrap_or(DEFAULT_STAGGER_MS).into()),
+        parallel: if parallel == 0 { usual } else { parallel } as usize,
+        frees_place_at_power_on: parallel == 0,
+        stagger,
         ..Batch::default()
     }
 }
 
 pub trait IntoOrder {
-    fn into_order(self, caller: String) -> Result<(Option<Targets>, Order), Status>;
+    fn into_order(self, origin: Origin) -> Result<(Option<Targets>, Order), Status>;
 }
 
 impl IntoOrder for ProvisionRequest {
-    fn into_order(self, caller: String) -> Result<(Option<Targets>, Order), Status> {
+    fn into_order(self, origin: Origin) -> Result<(Option<Targets>, Order), Status> {
         let stages = Stage::ALL.map(|stage| (stage.name(), Some(stage)));
         let until = choose("stage", &self.until, &[&stages[..], &[("", None)]].concat())?;
         let wait = match self.wait || until.is_some() {
@@ -65,10 +79,10 @@ impl IntoOrder for ProvisionRequest {
             key: self.key,
             owner: self.owner,
             force: self.force,
-            batch: batch(self.pace, DEFAULT_PARALLEL),
+            batch: batch(self.pace, origin.stagger),
             ..OrderOptions::default()
         };
-        let order = Order::new(OperationKind::Provision, caller, options);
+        let order = Order::new(OperationKind::Provision, origin.caller, options);
         Ok((
             self.targets,
             Order {
@@ -84,9 +98,9 @@ impl IntoOrder for ProvisionRequest {
 fn started(
     kind: OperationKind,
     start: Option<ProvisionRequest>,
-    caller: String,
+    origin: Origin,
 ) -> Result<(Option<Targets>, Order), Status> {
-    let (targets, order) = start.unwrap_or_default().into_order(caller)?;
+    let (targets, order) = start.unwrap_or_default().into_order(origin)?;
     if !order.options.key.is_empty() {
         return Err(Status::invalid_argument("only a provision has a key; leave it out"));
     }
@@ -94,20 +108,20 @@ fn started(
 }
 
 impl IntoOrder for BootRequest {
-    fn into_order(self, caller: String) -> Result<(Option<Targets>, Order), Status> {
-        let (targets, order) = started(OperationKind::Boot, self.start, caller)?;
+    fn into_order(self, origin: Origin) -> Result<(Option<Targets>, Order), Status> {
+        let (targets, order) = started(OperationKind::Boot, self.start, origin)?;
         Ok((targets, Order { profile: self.profile, ..order }))
     }
 }
 
 impl IntoOrder for InspectRequest {
-    fn into_order(self, caller: String) -> Result<(Option<Targets>, Order), Status> {
-        started(OperationKind::Inspect, self.start, caller)
+    fn into_order(self, origin: Origin) -> Result<(Option<Targets>, Order), Status> {
+        started(OperationKind::Inspect, self.start, origin)
     }
 }
 
 impl IntoOrder for EraseRequest {
-    fn into_order(mut self, caller: String) -> Result<(Option<Targets>, Order), Status> {
+    fn into_order(mut self, origin: Origin) -> Result<(Option<Targets>, Order), Status> {
         if let Some(start) =
             self.start.as_mut().filter(|start| start.wait && start.timeout_seconds == 0)
         {
@@ -115,13 +129,13 @@ impl IntoOrder for EraseRequest {
         }
         let disks: Result<_, String> = self.disks.iter().map(|disk| disk.parse()).collect();
         let disks = disks.map_err(Status::invalid_argument)?;
-        let (targets, order) = started(OperationKind::Erase, self.start, caller)?;
+        let (targets, order) = started(OperationKind::Erase, self.start, origin)?;
         Ok((targets, Order { disks, secure: self.secure, ..order }))
     }
 }
 
 impl IntoOrder for ReleaseRequest {
-    fn into_order(self, caller: String) -> Result<(Option<Targets>, Order), Status> {
+    fn into_order(self, origin: Origin) -> Result<(Option<Targets>, Order), Status> {
         let Self {
             targets,
             pace,
@@ -150,7 +164,7 @@ impl IntoOrder for ReleaseRequest {
             approvals,
             ..Default::default()
         };
-        let (targets, order) = started(kind, Some(start), caller)?;
+        let (targets, order) = started(kind, Some(start), origin)?;
         let options =
             OrderOptions { power_on, skip_hooks, keep_secrets, releases: wipe, ..order.options };
         Ok((targets, Order { options, ..order }))
@@ -158,12 +172,12 @@ impl IntoOrder for ReleaseRequest {
 }
 
 impl IntoOrder for PowerRequest {
-    fn into_order(self, caller: String) -> Result<(Option<Targets>, Order), Status> {
+    fn into_order(self, origin: Origin) -> Result<(Option<Targets>, Order), Status> {
         if self.action != "soft" {
             return Err(Status::invalid_argument("of the power actions, only soft has a dry run"));
         }
-        let (grace, batch) = (seconds(self.timeout_seconds), batch(self.pace, DEFAULT_PARALLEL));
+        let (grace, batch) = (seconds(self.timeout_seconds), batch(self.pace, origin.stagger));
         let options = OrderOptions { force: self.force, grace, batch, ..OrderOptions::default() };
-        Ok((self.targets, Order::new(OperationKind::Stop, caller, options)))
+        Ok((self.targets, Order::new(OperationKind::Stop, origin.caller, options)))
     }
 }

@@ -55,14 +55,14 @@ fn listed(all: impl IntoIterator<Item = operations::NamedOperation>) -> Answer<O
 #[tonic::async_trait]
 impl v1::orders_server::Orders for Api {
     async fn dry_run(&self, request: Request<DryRunRequest>) -> Answer<DryRunResponse> {
-        let caller = Caller::of(&request).to_string();
+        let origin = self.origin(&Caller::of(&request));
         let (targets, order) = match request.into_inner().order {
-            Some(Order::Provision(request)) => request.into_order(caller),
-            Some(Order::Boot(request)) => request.into_order(caller),
-            Some(Order::Inspect(request)) => request.into_order(caller),
-            Some(Order::Erase(request)) => request.into_order(caller),
-            Some(Order::Release(request)) => request.into_order(caller),
-            Some(Order::Power(request)) => request.into_order(caller),
+            Some(Order::Provision(request)) => request.into_order(origin),
+            Some(Order::Boot(request)) => request.into_order(origin),
+            Some(Order::Inspect(request)) => request.into_order(origin),
+            Some(Order::Erase(request)) => request.into_order(origin),
+            Some(Order::Release(request)) => request.into_order(origin),
+            Some(Order::Power(request)) => request.into_order(origin),
             None => Err(Status::invalid_argument("the request holds no order")),
         }?;
         let proposed = self.operations.dry_run(self.subjects(targets)?, &order).await;

@@ -11,7 +11,7 @@ use std::{
 
 use ring::rand::{SecureRandom, SystemRandom};
 
-pub use directories::{default_data_path, require_directory};
+pub use directories::{default_data_path, require_directory, user_directory};
 
 pub fn name() -> Option<String> {
     nix::unistd::gethostname().ok()?.into_string().ok()

@@ -153,6 +153,8 @@ impl Identity {
             if assignment.revision() != *revision {
                 return Ok(CheckInAnswer::Assignment(assignment.into()));
             }
+            // A thousand waiting agents must not each hold their group's secrets.
+            drop(assignment);
             // Most changes to the catalog concern other machines.
             let regrouped = async {
                 while catalog.changed().await.is_ok() && self.secrets_group(&record) == group {}

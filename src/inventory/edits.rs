@@ -11,7 +11,7 @@ use super::{Inventory, clashes, merge::fields, serials};
 use crate::{
     access::Actor,
     boot::{MachineRef, Refusal, Result},
-    catalog::MachineEdit,
+    catalog::{MachineEdit, MachineEdits, Transaction},
     model::{Machine, Sensitive},
     snapshot::Snapshot,
     tasks::Blocking,
@@ -37,13 +37,6 @@ pub struct Change {
     pub field: String,
     pub old: Option<String>,
     pub new: Option<String>,
-}
-
-#[derive(Default)]
-struct Planned {
-    edited: Edited,
-    /// The machines whose BMCs change, each with a password that is to be stored.
-    logins: Vec<(Machine, Option<Sensitive>)>,
 }
 
 /// Each value of a machine, under a key such as `ip` or `labels.rack`.
@@ -82,19 +75,27 @@ impl Inventory {
         plan: impl FnOnce(&Snapshot) -> Result<Rows> + Send + 'static,
     ) -> Result<Edited> {
         let caller = caller.clone();
-        let stored = self.blocking(move |inventory| {
+        self.blocking(move |inventory| {
             let plan = |snapshot: &Snapshot| inventory.plan(snapshot, plan(snapshot)?, &caller);
             inventory.catalog.edit_machines(dry_run, plan)
-        });
-        let Planned { edited, logins } = stored.await?;
-        for (machine, password) in logins.into_iter().filter(|_| !dry_run) {
-            self.store_password(machine, password).await.map_err(|cause| {
-                cause.reworded(format_args!(
-                    "{cause}; not every password is stored, so run this again"
-                ))
-            })?;
-        }
-        Ok(edited)
+        })
+        .await
+    }
+
+    /// Stores passwords in the transaction that makes their machines' files count.
+    fn with_passwords(
+        &self,
+        next: Snapshot,
+        changes: Vec<(MachineRef, Option<Sensitive>)>,
+    ) -> Transaction<'_> {
+        Box::new(move |commit| {
+            let passwords = self.secrets.bmc_password_changes(changes)?;
+            futures_executor::block_on(
+                self.records.write(Arc::new(next), |writer| {
+                    commit(writer.tx).and_then(|()| passwords(writer))
+                }),
+            )
+        })
     }
 
     fn plan(
@@ -102,10 +103,9 @@ impl Inventory {
         snapshot: &Snapshot,
         rows: Rows,
         caller: &Actor,
-    ) -> Result<(Vec<MachineEdit>, Planned)> {
+    ) -> Result<(MachineEdits<'_>, Edited)> {
         let next = Snapshot { machines: clashes::check(snapshot, &rows)?, ..snapshot.clone() };
-        let (mut edits, mut planned) = (Vec::new(), Planned::default());
-        let Planned { edited, logins } = &mut planned;
+        let (mut edits, mut passwords, mut edited) = (Vec::new(), Vec::new(), Edited::default());
         edited.notes = serials::notes(&snapshot.machines, &next.machines, &rows);
         for (origin, mut after) in rows {
             let (before, name) = (snapshot.machines.get(&after.name), after.name.clone());
@@ -137,13 +137,14 @@ impl Inventory {
                         "{origin} has a password, which only a server can keep encrypted; start `rackboot serve`"
                     )));
                 }
-                logins.push((after.clone(), password));
+                passwords.extend(self.password_change(after.clone(), password));
             }
             if before.is_none_or(|old| **old != after) {
                 edits.push(MachineEdit { before: before.cloned(), after });
             }
         }
-        Ok((edits, planned))
+        let transaction = (!passwords.is_empty()).then(|| self.with_passwords(next, passwords));
+        Ok((MachineEdits { edits, transaction }, edited))
     }
 
     fn changes(

@@ -60,21 +60,20 @@ impl Inventory {
         }
         let json = serde_json::to_vec_pretty(&machine).map_err(Refusal::invalid)?;
         self.catalog.blocking(move |catalog| catalog.put(&key, Format::Json, &json)).await?;
-        self.store_password(machine, password).await
+        let Some(change) = self.password_change(machine, password) else { return Ok(()) };
+        let write = self.secrets.bmc_password_changes(vec![change])?;
+        self.records.write(self.records.snapshot(), write).await
     }
 
     /// With no password given, a BMC keeps the one there was, since no read returns it.
-    pub(super) async fn store_password(
+    pub(super) fn password_change(
         &self,
         machine: Machine,
         password: Option<Sensitive>,
-    ) -> Result<()> {
-        if password.is_none() && machine.bmc.as_ref().is_some_and(|bmc| bmc.password_file.is_none())
-        {
-            return Ok(());
-        }
-        let subject = MachineRef::of_machine(&Arc::new(machine));
-        self.secrets.set_bmc_password(&subject, password.as_ref()).await
+    ) -> Option<(MachineRef, Option<Sensitive>)> {
+        let needs_none = machine.bmc.as_ref().is_none_or(|bmc| bmc.password_file.is_some());
+        (password.is_some() || (needs_none && self.records.has_state()))
+            .then(|| (MachineRef::of_machine(&Arc::new(machine)), password))
     }
 
     /// Removes a machine's declaration and its secrets. `forget` also drops all that was learnt: that

@@ -3,6 +3,7 @@
 use futures_util::future::LocalBoxFuture;
 
 use super::{
+    cache::CacheFile,
     files,
     options::{Options, Password, Target},
     report::{Failure, Outcome, Report, print},
@@ -30,11 +31,12 @@ pub struct Context {
     pub console: Option<Console>,
     pub is_in_shell: bool,
     pub connect: Option<Connect>,
+    pub cache: Option<CacheFile>,
 }
 
 impl Context {
     pub fn new(options: Options) -> Self {
-        Self { options, ipmi: None, console: None, is_in_shell: false, connect: None }
+        Self { options, ipmi: None, console: None, is_in_shell: false, connect: None, cache: None }
     }
 
     /// Logs in on first use, which each command puts after it has checked its arguments.
@@ -45,7 +47,11 @@ impl Context {
                 ipmi.addressing = options.addressing;
                 return Ok(ipmi);
             }
-            empty => empty.insert(open(options, self.connect).await?),
+            empty => {
+                let (ipmi, address) = open(options, self.connect).await?;
+                self.cache = CacheFile::load(&address, &ipmi);
+                empty.insert(ipmi)
+            }
         };
         ipmi.log_in().await.map_err(Failure::Login)?;
         if options.verbose {
@@ -62,6 +68,7 @@ impl Context {
         }
         if let Some(mut ipmi) = self.ipmi.take() {
             ipmi.close().await;
+            self.cache.take().and_then(|cache| cache.save(&ipmi));
         }
     }
 
@@ -97,12 +104,17 @@ pub async fn server(options: &Options, connect: Option<Connect>) -> Result<Clien
     Ok(connect(options.server_flags.clone()).await?)
 }
 
-async fn open(options: &mut Options, connect: Option<Connect>) -> Result<Ipmi, Failure> {
+/// Also returns the BMC's address.
+async fn open(options: &mut Options, connect: Option<Connect>) -> Result<(Ipmi, String), Failure> {
+    let mut address = options.address();
     let mut ipmi = match &options.target {
         Target::Local(path) => Ipmi::local(path)?,
         Target::Machine(name) => {
             let client = server(options, connect).await?;
-            client::ipmi::open(&client, name).await.map_err(anyhow::Error::from)?
+            let ipmi;
+            (ipmi, address) =
+                client::ipmi::open(&client, name).await.map_err(anyhow::Error::from)?;
+            ipmi
         }
         Target::Remote { host, port } => {
             let password: Vec<u8> = match &options.password {
@@ -125,5 +137,5 @@ async fn open(options: &mut Options, connect: Option<Connect>) -> Result<Ipmi, F
         let warn = |why: &String| note(format_args!("{why}; reading the BMC's records instead"));
         ipmi.stored_records = records.inspect_err(warn).ok();
     }
-    Ok(ipmi)
+    Ok((ipmi, address))
 }

@@ -1,6 +1,7 @@
 //! `rackboot ipmi`, in ipmitool's own syntax and with its standard output.
 
 mod boot;
+mod cache;
 mod channel;
 mod chassis;
 mod commands;

@@ -59,4 +59,4 @@ pub use named_agent::{Algorithm, Audience, NamedAgent, NamedAgents, SERVER_AUDIE
 pub use physical_disk::{Bus, PhysicalDisk, Volume, size_in_words};
 pub use profile::{NetBoot, Profile, ProfileOptions, TemplateKind};
 pub use sensitive::Sensitive;
-pub use time::Timestamp;
+pub use time::{Timestamp, parse_milliseconds};

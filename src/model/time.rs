@@ -76,3 +76,9 @@ impl fmt::Display for Timestamp {
         }
     }
 }
+
+/// Reads a number of seconds, which may have a fraction.
+pub fn parse_milliseconds(seconds: &str) -> Result<u32, &'static str> {
+    let seconds = seconds.parse::<f64>().ok().filter(|it| (0.0..=3600.0).contains(it));
+    seconds.map(|it| (it * 1000.0).round() as u32).ok_or("write a number from 0 to 3600")
+}

@@ -1,12 +1,12 @@
 //! Running many jobs: a limited number at once, and never powered on together.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use tokio::sync::{Semaphore, mpsc};
 
 use super::{
     Operations,
-    job::{Done, Job, Progress, Stagger},
+    job::{Done, Job, Progress},
 };
 use crate::{
     boot::{Batch, MachineRef, OrderedHardware, Refusal, Result},
@@ -21,15 +21,14 @@ pub fn channel() -> (mpsc::Sender<Progress>, mpsc::Receiver<Progress>) {
 }
 
 /// What one job does.
-pub trait Work: Send + 'static {
+pub trait Work: Send + Sync + 'static {
     /// The id of its operation. Such work goes on when its caller leaves, and other work does not
     /// begin.
     fn operation(&self) -> Option<String>;
     /// The server that it was stored for, if it was.
     fn hardware(&self) -> Option<OrderedHardware>;
-    /// Whether it restarts the machine. Restarts begin apart too, so that no machine sits switched
-    /// off in a long queue.
-    fn restarts(&self) -> bool;
+    /// Whether it is to restart the machine, if that has a BMC.
+    fn restarts(&self, operations: &Operations) -> bool;
     fn run(self, job: &Job) -> impl Future<Output = Result<Done>> + Send;
 }
 
@@ -41,14 +40,13 @@ pub async fn run_all<W: Work>(
     progress: mpsc::Sender<Progress>,
 ) {
     let places = Arc::new(Semaphore::new(batch.parallel.clamp(1, all.len().max(1))));
-    let (inrush, starts) = (Arc::new(Stagger::new(batch.stagger)), Stagger::new(batch.stagger));
     let mut jobs = tokio::task::JoinSet::new();
     for (subject, work) in all {
-        let (operation, restarts) = (work.operation(), work.restarts());
+        let operation = work.operation();
         let turn = async {
             let place = places.clone().acquire_owned().await;
-            if restarts && batch.stagger > Duration::ZERO {
-                starts.wait().await;
+            if subject.has_bmc() && work.restarts(&operations) {
+                operations.staggers.restart.wait(batch.stagger).await;
             }
             place.map_err(Refusal::broken)
         };
@@ -61,10 +59,13 @@ pub async fn run_all<W: Work>(
             })),
             place = turn => place,
         };
-        let (operations, progress, inrush) = (operations.clone(), progress.clone(), inrush.clone());
-        let hardware = work.hardware().unwrap_or_else(|| subject.hardware());
-        let job = Job { operations, subject, hardware, action, progress, inrush };
+        let (operations, progress, stagger) = (operations.clone(), progress.clone(), batch.stagger);
+        let (hardware, places) =
+            (work.hardware().unwrap_or_else(|| subject.hardware()), Default::default());
+        let job = Job { operations, subject, hardware, action, progress, stagger, places };
+        let frees = batch.frees_place_at_power_on;
         jobs.spawn(async move {
+            let place = place.map(|place| job.hold(place, frees));
             let result = match &place {
                 Ok(_) => work.run(&job).await,
                 Err(refusal) => Err(job.cannot(refusal.clone())),

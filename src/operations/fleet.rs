@@ -10,7 +10,7 @@ use tokio::{
 use super::{
     Operations,
     batch::{self, Work},
-    job::{Done, Job, Progress, Stagger},
+    job::{Done, Job, Progress},
     watch::FIRST_REQUEST,
 };
 use crate::{
@@ -62,16 +62,19 @@ struct Command {
 /// A machine's turn for one of the places, which it takes only once its BMC has answered.
 struct Turn {
     places: Arc<Semaphore>,
-    /// Waited for by a machine that has a place, before it is restarted.
-    starts: Arc<Stagger>,
+    frees_place_at_power_on: bool,
+    restarts: bool,
     /// Closed once the machine before it has a place, or has lost its turn.
     previous: oneshot::Receiver<()>,
     next: oneshot::Sender<()>,
 }
 
+/// `None` if the job holds it.
+type Place = Option<OwnedSemaphorePermit>;
+
 impl Turn {
-    async fn wait(self, job: &Job) -> Result<OwnedSemaphorePermit> {
-        let Self { places, starts, previous, next } = self;
+    async fn wait(self, job: &Job) -> Result<Place> {
+        let Self { places, frees_place_at_power_on, restarts, previous, next } = self;
         let (deadline, mut next) = (Instant::now() + PROMPT, Some(next));
         let (answered, mut answer) = oneshot::channel::<Result<()>>();
         let probe = async {
@@ -96,15 +99,17 @@ impl Turn {
             };
             outcome.map_err(Refusal::broken)??;
             let place = places.acquire_owned().await.map_err(Refusal::broken)?;
-            starts.wait().await;
-            Ok(place)
+            if restarts {
+                job.operations.staggers.restart.wait(job.stagger).await;
+            }
+            Ok(job.hold(place, frees_place_at_power_on))
         };
         tokio::join!(probe, place).1
     }
 }
 
 /// Gives the BMC's failure in place of a place. It fails itself if the machine is to be left alone.
-async fn queue(job: &Job, turn: Turn) -> Result<Result<OwnedSemaphorePermit>> {
+async fn queue(job: &Job, turn: Turn) -> Result<Result<Place>> {
     let left = |why| Err(job.cannot(Refusal::unavailable(why)));
     tokio::select! {
         biased;
@@ -124,7 +129,7 @@ impl Work for Command {
     }
 
     /// One with a turn is spaced by that, so that a dead BMC leaves no gap.
-    fn restarts(&self) -> bool {
+    fn restarts(&self, _: &Operations) -> bool {
         self.task.restarts() && self.turn.is_none()
     }
 
@@ -199,9 +204,9 @@ impl Operations {
     ) -> mpsc::Receiver<Progress> {
         let ((progress, receiver), caller) = (batch::channel(), Arc::<str>::from(caller));
         // No change of power queues behind BMCs that will never answer.
-        let gap = if task.restarts() { pace.stagger } else { Duration::ZERO };
-        let queues = subjects.len() > if gap.is_zero() { pace.parallel } else { 1 };
-        let starts = Arc::new(Stagger::new(gap));
+        let (restarts, frees_place_at_power_on) = (task.restarts(), pace.frees_place_at_power_on);
+        let queues =
+            subjects.len() > if restarts && !pace.stagger.is_zero() { 1 } else { pace.parallel };
         let places = (queues && matches!(task, Task::Power { .. }))
             .then(|| Arc::new(Semaphore::new(pace.parallel.max(1))));
         if places.is_some() {
@@ -212,7 +217,7 @@ impl Operations {
             let turn = places.clone().map(|places| {
                 let (next, following) = oneshot::channel();
                 let previous = std::mem::replace(&mut last, following);
-                Turn { places, starts: starts.clone(), previous, next }
+                Turn { places, frees_place_at_power_on, restarts, previous, next }
             });
             (subject, Command { task: task.clone(), caller: caller.clone(), turn })
         };

@@ -3,10 +3,7 @@
 use std::{fmt::Display, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use tokio::{
-    sync::mpsc,
-    time::{Instant, sleep_until},
-};
+use tokio::sync::{OwnedSemaphorePermit, mpsc};
 
 use super::Operations;
 use crate::{
@@ -36,28 +33,6 @@ pub enum Progress {
     Result(String, Option<String>, Result<Done>),
 }
 
-/// Lets callers through in order, with a gap between them.
-pub struct Stagger {
-    gap: Duration,
-    next: Mutex<Instant>,
-}
-
-impl Stagger {
-    pub fn new(gap: Duration) -> Self {
-        Self { gap, next: Mutex::new(Instant::now()) }
-    }
-
-    pub async fn wait(&self) {
-        let turn = {
-            let mut next = self.next.lock();
-            let turn = Instant::now().max(*next);
-            *next = turn + self.gap;
-            turn
-        };
-        sleep_until(turn).await;
-    }
-}
-
 pub struct Job {
     pub operations: Arc<Operations>,
     /// As it was when the job was made. `current` has it as it is.
@@ -65,23 +40,38 @@ pub struct Job {
     pub hardware: OrderedHardware,
     pub action: MachineAction,
     pub progress: mpsc::Sender<Progress>,
-    /// Waited for before the power goes on.
-    pub inrush: Arc<Stagger>,
+    /// The least time between its power going on, and another machine's.
+    pub stagger: Duration,
+    /// The places in its batch that it gives up once only its boot is waited for.
+    pub places: Mutex<Vec<OwnedSemaphorePermit>>,
 }
 
 impl Job {
     /// The same job, with nobody to tell.
     pub fn without_caller(&self) -> Self {
-        let Self { operations, subject, hardware, action, inrush, .. } = self;
-        let (progress, inrush) = (mpsc::channel(1).0, inrush.clone());
+        let Self { operations, subject, hardware, action, stagger, .. } = self;
         Self {
             operations: operations.clone(),
             subject: subject.clone(),
             hardware: hardware.clone(),
             action: *action,
-            progress,
-            inrush,
+            progress: mpsc::channel(1).0,
+            stagger: *stagger,
+            places: Mutex::default(),
         }
+    }
+
+    /// Returns the place, unless the job is to give it up once its power is on.
+    pub fn hold(
+        &self,
+        place: OwnedSemaphorePermit,
+        frees_at_power_on: bool,
+    ) -> Option<OwnedSemaphorePermit> {
+        if !frees_at_power_on {
+            return Some(place);
+        }
+        self.places.lock().push(place);
+        None
     }
 
     /// Its name now, or else the one that it had.

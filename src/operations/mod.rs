@@ -13,6 +13,7 @@ mod propose;
 mod relay;
 mod rollouts;
 mod runner;
+mod stagger;
 mod watch;
 
 use std::sync::Arc;
@@ -23,6 +24,7 @@ pub use listing::NamedOperation;
 pub use propose::{Order, Proposal};
 pub use relay::Relay;
 pub use rollouts::{RolloutOrder, RolloutRef, Started};
+pub use stagger::Staggers;
 pub use watch::FIRST_REQUEST;
 
 use crate::{
@@ -43,6 +45,7 @@ pub struct Operations {
     pub renderer: Arc<Renderer>,
     pub settings: Arc<Settings>,
     pub shutdown: Shutdown,
+    pub staggers: Staggers,
     pub status: Arc<Status>,
     pub timeline: Arc<Timeline>,
 }

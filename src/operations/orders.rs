@@ -45,8 +45,15 @@ impl Work for Assigned {
         self.operation.approval.hardware.clone().filter(|_| self.operation.outcome.is_none())
     }
 
-    fn restarts(&self) -> bool {
-        self.operation.kind.boots() && self.joins.is_none()
+    /// One that was cancelled in the queue takes no turn from the others.
+    fn restarts(&self, operations: &Operations) -> bool {
+        let has_ended = || {
+            let record = operations.records.find_record(&Locator::Id(self.machine));
+            record.is_ok_and(|record| {
+                record.machine().operation.as_ref().is_none_or(|live| live.id != self.operation.id)
+            })
+        };
+        self.operation.kind.boots() && self.joins.is_none() && !has_ended()
     }
 
     async fn run(self, job: &Job) -> Result<Done> {

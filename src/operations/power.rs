@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tokio::sync::broadcast;
+use tokio::{sync::broadcast, time::Instant};
 
 use super::job::{Done, Job};
 use crate::{
@@ -14,6 +14,9 @@ use crate::{
     },
     state::{Database, Store},
 };
+
+/// Some BMCs cannot be stopped from forgetting the boot device after a minute.
+const BOOT_DEVICE_KEPT: Duration = Duration::from_secs(30);
 
 fn done(power: PowerState, changed: bool, detail: &str) -> Done {
     Done::new(Some(power), changed, detail)
@@ -129,7 +132,11 @@ impl Job {
         }
         // It may have switched itself off, which closed nothing.
         self.note_off().await?;
-        self.inrush.wait().await;
+        let set = Instant::now();
+        self.operations.staggers.power_on.wait(self.stagger).await;
+        if boot.is_some() && set.elapsed() > BOOT_DEVICE_KEPT {
+            self.set_boot_device(bmc, boot, false).await?;
+        }
         Ok(())
     }
 

@@ -4,10 +4,7 @@ use std::{pin::pin, sync::Arc, time::Duration};
 
 use tokio::{sync::mpsc, time::timeout};
 
-use super::{
-    Operations,
-    job::{Job, Stagger},
-};
+use super::{Operations, job::Job};
 use crate::{
     bmc::{
         BmcError, Cause, ModeSet,
@@ -46,7 +43,8 @@ impl Operations {
             subject,
             action: MachineAction::Ipmi,
             progress: mpsc::channel(1).0,
-            inrush: Arc::new(Stagger::new(Duration::ZERO)),
+            stagger: Duration::ZERO,
+            places: Default::default(),
         };
         let config = self.power.bmc_of(&job.subject).map_err(|refusal| job.cannot(refusal))?;
         let ipmi = self.power.connect_ipmi(&job.subject, &config).await;

@@ -104,6 +104,7 @@ impl Job {
         (from, wait): (Stage, Wait),
         watched: Option<&Watched>,
     ) -> Result<Done> {
+        self.places.lock().clear();
         let name = &self.subject.name;
         let mut stages = Stages {
             until: wait.until,

@@ -175,6 +175,7 @@ impl Parts {
             records: records.clone(),
             settings: settings.clone(),
             shutdown: shutdown.clone(),
+            staggers: Default::default(),
             status: status.clone(),
             timeline: timeline.clone(),
         });

@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, ensure};
 
 use super::{
-    download, iso,
+    download, ipxe, iso,
     openpgp::Signed,
     ramdisk,
     releases::{Arch, Release, Request, SHIM, Source, System},
@@ -49,6 +49,7 @@ pub fn fetch(wanted: Wanted, assets: &Path) -> anyhow::Result<Stored> {
         (System::Ramdisk, Some(packages)) => ramdisk::from_directory(&packages, arch),
         (_, Some(_)) => anyhow::bail!("--packages goes only with ramdisk; leave it out"),
         (System::Ramdisk, _) => ramdisk::from_mirror(&request, &top),
+        (System::Ipxe, _) => ipxe::from_mirror(&request, &top),
         (System::FedoraCoreos, _) => request.fedora_coreos(),
         (System::Flatcar, _) => request.flatcar(),
         (System::Debian, _) => request.debian(),
@@ -58,7 +59,8 @@ pub fn fetch(wanted: Wanted, assets: &Path) -> anyhow::Result<Stored> {
     fs::create_dir_all(&dir).with_context(|| format!("cannot create {}", dir.display()))?;
 
     let (files, fetched) = store(&client, &mut release, &dir)?;
-    let fetched = fetched || (matches!(system, System::Ramdisk) && !files.is_empty());
+    let fetched =
+        fetched || (matches!(system, System::Ramdisk | System::Ipxe) && !files.is_empty());
     if release.in_own_directory {
         let link = top.join(".current");
         let _ = fs::remove_file(&link);

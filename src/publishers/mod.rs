@@ -1,7 +1,9 @@
 //! Fetching a system's boot files from its publisher, and verifying their signatures.
 
+mod apt;
 mod download;
 mod fetch;
+mod ipxe;
 mod iso;
 mod openpgp;
 mod ramdisk;

@@ -23,6 +23,8 @@ pub enum System {
     Ubuntu,
     /// What inspects, erases and images machines
     Ramdisk,
+    /// Debian's iPXE, which is served in place of this host's
+    Ipxe,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -71,7 +73,8 @@ impl System {
         let name = clap::ValueEnum::to_possible_value(&self)
             .map(|it| it.get_name().to_owned())
             .unwrap_or_default();
-        if arch == Arch::Arm64 { name + "-arm64" } else { name }
+        // One package of iPXE has every processor's build.
+        if arch == Arch::Arm64 && !matches!(self, Self::Ipxe) { name + "-arm64" } else { name }
     }
 }
 

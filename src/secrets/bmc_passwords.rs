@@ -6,6 +6,7 @@ use super::{Secrets, of_machine, store, with_id};
 use crate::{
     boot::{MachineEvent, MachineRecord, MachineRef, Refusal, Result},
     model::{BmcConfig, Machine, Sensitive, Timestamp},
+    records::Writer,
     snapshot::Snapshot,
     state::{Owner, StoredSecret, Tx},
     token::SealingKey,
@@ -88,24 +89,21 @@ pub fn seal_bmc_passwords(
 }
 
 impl Secrets {
-    pub async fn set_bmc_password(
+    /// The write that gives machines these passwords. `None` deletes one.
+    pub fn bmc_password_changes(
         &self,
-        subject: &MachineRef,
-        password: Option<&Sensitive>,
-    ) -> Result<()> {
-        if password.is_none() && !self.records.has_state() {
-            return Ok(());
-        }
-        let (key, subject, password) =
-            (self.keys.loaded()?.sealing.clone(), subject.clone(), password.cloned());
-        let stored = self.records.write(self.records.snapshot(), move |writer| {
-            let Some(password) = password else {
-                return Ok(writer.tx.delete_bmc_password(writer.find(&subject)?.machine())?);
-            };
-            let record = with_id(writer, &subject)?;
-            put(writer.tx, &key, (&subject, &record), (PASSWORD, &password))
-        });
-        stored.await
+        changes: Vec<(MachineRef, Option<Sensitive>)>,
+    ) -> Result<impl FnOnce(&mut Writer<'_>) -> Result<()> + Send + use<>> {
+        let key = self.keys.loaded()?.sealing.clone();
+        Ok(move |writer: &mut Writer<'_>| {
+            changes.iter().try_for_each(|(subject, password)| {
+                let Some(password) = password else {
+                    return Ok(writer.tx.delete_bmc_password(writer.find(subject)?.machine())?);
+                };
+                let record = with_id(writer, subject)?;
+                put(writer.tx, &key, (subject, &record), (PASSWORD, password))
+            })
+        })
     }
 
     /// Stores a password that the BMC is about to be given, beside the one that is known to work.

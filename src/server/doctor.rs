@@ -193,6 +193,7 @@ impl Host {
         let usual = [Firmware::Bios, Firmware::UefiX64]
             .map(|it| loader_name(it, &self.flags.network.loader));
         let finding = |name: &str| match self.assets.loader_fault(name) {
+            None if self.assets.is_old_ipxe(name) => self.old_ipxe(name),
             None => Finding::ok("loaders", format!("{name} is there")),
             Some(fault) if self.tftp().is_some() => Finding::error("loaders", fault),
             Some(fault) => Finding::warning("loaders", fault),
@@ -202,6 +203,28 @@ impl Host {
             .flat_map(|(first, then)| [first].into_iter().chain(then))
             .map(finding)
             .collect()
+    }
+
+    /// Off our own link, it cannot be told that no IPv6 router will come.
+    fn old_ipxe(&self, name: &str) -> Finding {
+        let (network, own) =
+            (self.settings.network.load(), Vec::from_iter(crate::host::addresses()));
+        let mut subnets = network.subnets.iter().map(|subnet| subnet.network);
+        let relayed = subnets.find(|subnet| !own.iter().any(|ip| subnet.contains(ip)));
+        let says = |wait: String| {
+            format!(
+                "{name} is there, but is an old iPXE, which waits {wait}; run `rackboot assets fetch ipxe`"
+            )
+        };
+        match relayed {
+            Some(subnet) => {
+                Finding::warning("loaders", says(format!("18 s at each boot in {subnet}")))
+            }
+            None if self.flags.network.dhcp_no_empty_ra => {
+                Finding::warning("loaders", says("18 s at each boot".into()))
+            }
+            None => Finding::ok("loaders", says("2 s at each boot".into())),
+        }
     }
 
     async fn public_url(&self) -> Finding {

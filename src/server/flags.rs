@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use tracing::level_filters::LevelFilter;
 
 use super::{admin::AdminFlags, dns::DnsFlags, network::NetworkFlags};
-use crate::model::Trust;
+use crate::model::{Trust, parse_milliseconds};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum LogFormat {
@@ -50,6 +50,9 @@ pub struct Flags {
     /// How many machines may download a disk image at once
     #[arg(long, value_name = "COUNT", default_value_t = 8, value_parser = clap::value_parser!(u32).range(1..))]
     pub max_image_streams: u32,
+    /// The least time between two machines being powered on, unless a command names another
+    #[arg(long, value_name = "SECONDS", default_value = "1", value_parser = parse_milliseconds)]
+    pub stagger: u32,
     /// The database, keys, authority and control socket [default: state/ in the data directory]
     #[arg(long, value_name = "DIR")]
     pub state_path: Option<PathBuf>,

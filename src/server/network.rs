@@ -66,7 +66,7 @@ pub struct NetworkFlags {
     dhcp_no_probe: bool,
     /// Do not send iPXE the empty router advertisement that spares it a wait for IPv6
     #[arg(long)]
-    dhcp_no_empty_ra: bool,
+    pub dhcp_no_empty_ra: bool,
     /// What firmware runs first: ipxe, ipxe-native, ipxe-shim, grub or file:PATH. A machine's label rackboot.loader outranks it
     #[arg(long, default_value = "ipxe")]
     pub loader: Loader,

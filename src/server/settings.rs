@@ -43,6 +43,7 @@ pub fn settings(flags: &Flags, web: SocketAddr, assets_path: Option<PathBuf>) ->
         is_offline: false,
         max_discovered: flags.max_discovered,
         max_image_streams: flags.max_image_streams,
+        stagger: Duration::from_millis(flags.stagger.into()),
         public_agent_address: flags.public_agent_address.clone(),
         secret_key_file: flags.secret_key_file.clone(),
         discard_secrets: flags.discard_secrets,

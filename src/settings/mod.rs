@@ -34,6 +34,8 @@ pub struct Settings {
     /// How many undeclared machines of each kind are remembered.
     pub max_discovered: u32,
     pub max_image_streams: u32,
+    /// The least time between two machines being powered on, unless an order names another.
+    pub stagger: Duration,
     /// What agents are told, as `HOST:PORT`. By default, the host that HTTP was reached at.
     pub public_agent_address: Option<String>,
     /// By default, a file in the state directory.
@@ -72,6 +74,7 @@ impl Settings {
             is_offline: true,
             max_discovered: 0,
             max_image_streams: 0,
+            stagger: Duration::ZERO,
             public_agent_address: None,
             secret_key_file: None,
             discard_secrets: false,

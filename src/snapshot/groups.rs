@@ -10,7 +10,7 @@ const REPORTED_AT_BOOT: [&str; 6] =
     ["arch", "board-serial", "domain", "hostname", "serial", "uuid"];
 
 /// A group, ready for matching.
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub struct GroupEntry {
     /// The stem of its file's name, which is its key whatever `id` says inside.
     pub key: String,
@@ -74,7 +74,7 @@ pub enum Selection<'a> {
 
 #[derive(Clone, Default)]
 pub struct Groups {
-    by_key: imbl::OrdMap<String, Arc<GroupEntry>>,
+    pub(super) by_key: imbl::OrdMap<String, Arc<GroupEntry>>,
     /// Nearly every selector has one group, for which a map would be a kilobyte.
     index: Index<Vec<Arc<GroupEntry>>>,
     /// Counts the groups that also depend on what a machine reports at boot.

@@ -20,7 +20,7 @@ pub struct SharedBmc {
 
 #[derive(Clone, Default)]
 pub struct Machines {
-    by_name: imbl::OrdMap<String, Arc<Machine>>,
+    pub(super) by_name: imbl::OrdMap<String, Arc<Machine>>,
     by_mac: Owners<MacAddr>,
     by_ip: Owners<IpAddr>,
     by_bmc_mac: Owners<MacAddr>,

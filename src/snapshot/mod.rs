@@ -4,6 +4,7 @@
 //! a copy of only what changed.
 
 mod bmcs;
+mod changes;
 mod groups;
 mod index;
 mod machines;
@@ -12,6 +13,7 @@ use std::{fmt, sync::Arc};
 
 pub use bmcs::BmcIdentity;
 use bytes::Bytes;
+pub use changes::Changes;
 pub use groups::{GroupEntry, Groups, Selection};
 pub use machines::Machines;
 

@@ -32,6 +32,8 @@ const SHARED_BATCH: usize = 60;
 /// While writes come together, the least time between two commits. A sync costs the CPU as much as
 /// dozens of leases do.
 const PACE: Duration = Duration::from_millis(3);
+/// Fewer may be one caller's own: the end of its last call, and the start of its next.
+const CROWD: usize = 4;
 
 struct Job {
     run: Run,
@@ -146,7 +148,7 @@ impl Store {
             while let Ok(first) = queue.recv() {
                 let began = Instant::now();
                 let count = commit(&mut transact, first, queue.try_iter().take(batch));
-                if (2..=batch).contains(&count) {
+                if (CROWD..=batch).contains(&count) {
                     thread::sleep(PACE.saturating_sub(began.elapsed()));
                 }
             }

@@ -20,7 +20,7 @@ use super::{
     MAX_REQUEST, error_packet,
     request::{NotARequest, Request},
     session::{Message, Session},
-    shared::{Options, Shared},
+    shared::{Options, PATIENCE, Shared},
 };
 use crate::{
     metrics::Metrics,
@@ -29,8 +29,6 @@ use crate::{
 };
 
 const INBOX: usize = 32;
-/// EDK2 asks every 4 s. A client in line that has been silent for longer has probably gone.
-const PATIENCE: Duration = Duration::from_secs(5);
 /// With the length of the line, this bounds its memory. A longer name must be asked for again.
 const MAX_WAITING_NAME: usize = 128;
 

@@ -15,13 +15,13 @@ use tftpd::ErrorCode;
 use tokio::{
     net::UdpSocket,
     sync::mpsc,
-    time::{Instant, sleep_until},
+    time::{Instant, sleep_until, timeout},
 };
 
 use super::{
     error_packet,
     request::{Limits, Request},
-    shared::Shared,
+    shared::{PATIENCE, Shared},
     source::{READERS, Source, to_netascii},
     transfer::{Burst, End, Step, Transfer},
 };
@@ -124,7 +124,7 @@ impl Session {
         local: IpAddr,
     ) -> io::Result<Option<(Request, IpAddr)>> {
         let (shared, peer) = (self.shared.clone(), self.peer.ip());
-        let Some(stranger) = shared.unanswered.admit(peer) else {
+        let Ok(stranger) = timeout(PATIENCE, shared.unanswered.wait(peer)).await else {
             shared.count("too_many_unanswered");
             return Ok(None);
         };

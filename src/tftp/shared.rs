@@ -10,6 +10,8 @@ use crate::{
 
 /// Transfers to one address that it has not answered. Forged requests can aim no more at it.
 const UNANSWERED_PER_ADDRESS: usize = 64;
+/// EDK2 asks every 4 s. A client that waits, and has been silent for longer, has probably gone.
+pub const PATIENCE: Duration = Duration::from_secs(5);
 /// A transfer that has not moved for this long yields to a client that waits. Losing the same block
 /// three times takes 7 s.
 const STALLED: Duration = Duration::from_secs(10);

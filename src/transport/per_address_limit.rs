@@ -3,25 +3,30 @@
 use std::{collections::HashMap, net::IpAddr, sync::Arc};
 
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 
 /// How many there are, and how many from each address.
-type Counts = Arc<Mutex<(usize, HashMap<IpAddr, usize>)>>;
+type Counts = Mutex<(usize, HashMap<IpAddr, usize>)>;
 
-pub struct PerAddressLimit {
+pub struct PerAddressLimit(Arc<Limit>);
+
+struct Limit {
     most: usize,
     most_each: usize,
     counts: Counts,
+    /// Told when a limit that was reached no longer is.
+    freed: Notify,
 }
 
 /// It counts against the limit until it is dropped.
 pub struct Permit {
     address: IpAddr,
-    counts: Counts,
+    limit: Arc<Limit>,
 }
 
 impl PerAddressLimit {
     pub fn new(most: usize, most_each: usize) -> Self {
-        Self { most, most_each, counts: Counts::default() }
+        Self(Arc::new(Limit { most, most_each, counts: Counts::default(), freed: Notify::new() }))
     }
 
     /// For a listener that bounds the total in another way.
@@ -30,23 +35,39 @@ impl PerAddressLimit {
     }
 
     pub fn admit(&self, address: IpAddr) -> Option<Permit> {
-        let (all, each) = &mut *self.counts.lock();
-        if *all >= self.most || each.get(&address).is_some_and(|count| *count >= self.most_each) {
+        let Limit { most, most_each, counts, .. } = &*self.0;
+        let (all, each) = &mut *counts.lock();
+        if *all >= *most || each.get(&address).is_some_and(|count| count >= most_each) {
             return None;
         }
         *all += 1;
         *each.entry(address).or_default() += 1;
-        Some(Permit { address, counts: self.counts.clone() })
+        Some(Permit { address, limit: self.0.clone() })
+    }
+
+    pub async fn wait(&self, address: IpAddr) -> Permit {
+        loop {
+            let freed = self.0.freed.notified();
+            match self.admit(address) {
+                Some(permit) => return permit,
+                None => freed.await,
+            }
+        }
     }
 }
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        let (all, each) = &mut *self.counts.lock();
-        *all -= 1;
-        if let Some(left @ 2..) = each.remove(&self.address) {
-            each.insert(self.address, left - 1);
+        let Limit { most, most_each, counts, freed } = &*self.limit;
+        let (all, each) = &mut *counts.lock();
+        let own = each.remove(&self.address).unwrap_or_default();
+        if own > 1 {
+            each.insert(self.address, own - 1);
         }
+        if own == *most_each || all == most {
+            freed.notify_waiters();
+        }
+        *all -= 1;
     }
 }
 
@@ -63,6 +84,6 @@ mod tests {
         permits[0] = None;
         assert!(limit.admit(one).is_some());
         drop(permits);
-        assert_eq!(*limit.counts.lock(), (0, HashMap::new()));
+        assert_eq!(*limit.0.counts.lock(), (0, HashMap::new()));
     }
 }

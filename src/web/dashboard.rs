@@ -2,7 +2,7 @@
 //! and a viewer gets only what has changed since they last asked.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     ops::Bound,
     sync::Arc,
     time::{Duration, Instant},
@@ -21,7 +21,7 @@ use crate::{
     checks::Checker,
     model::{Event, MacAddr, PowerState},
     presence::Presence,
-    snapshot::Snapshot,
+    snapshot::{Changes, GroupEntry, Snapshot},
     status::{BootSummary, Status},
     timeline::Timeline,
 };
@@ -34,6 +34,12 @@ const BUDGET: Duration = Duration::from_millis(150);
 const REST: Duration = Duration::from_millis(400);
 /// Looked at again in each refresh, in turn, for what changes with no event.
 const SWEEP: usize = 50;
+/// Whose power and agent are looked at in each refresh, in turn. That reads only memory.
+const GLANCE: usize = 10_000;
+/// With more changed groups, it is quicker to look at every machine than to ask which they concern.
+const FEW_GROUPS: usize = 16;
+/// How many removals a viewer may be behind, and not have to start again.
+const REMOVALS: usize = 10_000;
 /// How often a boot that is under way is looked at, since it can become overdue in silence.
 const RECHECK: Duration = Duration::from_secs(10);
 
@@ -46,6 +52,29 @@ pub struct Tile {
     pub bmc_fails: bool,
     looked: Instant,
     version: u64,
+}
+
+impl Tile {
+    /// Takes in its power and its agent, which change with no event.
+    fn glance(&mut self, (poll, presence): (&PowerPoll, &Presence), version: u64) {
+        let summary = self.boot_summary.as_ref();
+        let power = poll.power(&self.subject, summary.and_then(|it| it.heard));
+        let online = summary.and_then(|it| it.agent).is_some_and(|row| presence.is_online(row));
+        let bmc_fails = power.is_none() && poll.failure(&self.subject).is_some();
+        if (power, online, bmc_fails) != (self.power, self.online, self.bmc_fails) {
+            (self.power, self.online, self.bmc_fails, self.version) =
+                (power, online, bmc_fails, version);
+        }
+    }
+
+    /// A label that it does not declare may come with its request.
+    fn may_be_in(&self, group: &GroupEntry) -> bool {
+        let MachineRef { macs, declared, .. } = &self.subject;
+        group.selector.iter().all(|(key, wanted)| match key.as_str() {
+            "mac" => wanted.parse().ok().is_none_or(|mac| macs.contains(&mac)),
+            _ => declared.iter().filter_map(|it| it.labels.get(key)).all(|value| value == wanted),
+        })
+    }
 }
 
 pub struct DashboardCache {
@@ -63,12 +92,15 @@ pub struct DashboardCache {
     /// Those with news, and then those that merely may have changed.
     queues: [BTreeSet<String>; 2],
     swept: String,
+    glanced: String,
     refreshed: Option<Instant>,
     pub version: u64,
     /// The version at which the catalog last changed.
     pub catalog_version: u64,
-    /// The version at which a tile last went. A viewer from before it must start again.
-    shrank: u64,
+    /// The tiles that last went, each with the version at which it did.
+    removed: VecDeque<(u64, String)>,
+    /// A viewer from before this version must start again.
+    oldest: u64,
 }
 
 impl DashboardCache {
@@ -96,14 +128,22 @@ impl DashboardCache {
             refreshed: None,
             version: 0,
             catalog_version: 0,
-            shrank: 1,
+            glanced: String::new(),
+            removed: VecDeque::new(),
+            oldest: 1,
         }
     }
 
     /// Whether these are all the tiles, and the tiles.
     pub fn since(&self, version: u64) -> (bool, impl Iterator<Item = &Tile>) {
-        let whole = !(self.shrank..=self.version).contains(&version);
+        let whole = !(self.oldest..=self.version).contains(&version);
         (whole, self.tiles.values().filter(move |tile| whole || tile.version > version))
+    }
+
+    /// One may have come back since.
+    pub fn removed_since(&self, version: u64) -> impl Iterator<Item = &str> {
+        let latest = self.removed.iter().rev().take_while(move |(went, _)| *went > version);
+        latest.map(|(_, name)| name.as_str())
     }
 
     pub fn catalog_faults(&self) -> Tally {
@@ -136,7 +176,8 @@ impl DashboardCache {
         let snapshot = self.catalog.snapshot();
         match self.snapshot.replace(snapshot.clone()) {
             Some(old) if Arc::ptr_eq(&old, &snapshot) => {}
-            old => self.take_roll(&snapshot, old.is_none()),
+            Some(old) => self.take_changes(&snapshot, snapshot.changes_since(&old)),
+            None => self.take_roll(&snapshot),
         }
         self.queue_stale();
         let began = Instant::now();
@@ -145,48 +186,73 @@ impl DashboardCache {
         {
             self.look_at(&snapshot, &name);
         }
-        for tile in self.tiles.values_mut() {
-            let boot_summary = tile.boot_summary.as_ref();
-            let power = self.poll.power(&tile.subject, boot_summary.and_then(|it| it.heard));
-            let online = boot_summary
-                .and_then(|it| it.agent)
-                .is_some_and(|row| self.presence.is_online(row));
-            let bmc_fails = power.is_none() && self.poll.failure(&tile.subject).is_some();
-            if (power, online, bmc_fails) != (tile.power, tile.online, tile.bmc_fails) {
-                (tile.power, tile.online, tile.bmc_fails) = (power, online, bmc_fails);
-                tile.version = self.version;
-            }
-        }
+        let rest =
+            self.tiles.range_mut::<String, _>((Bound::Excluded(&self.glanced), Bound::Unbounded));
+        let glances = rest.take(GLANCE).map(|(name, tile)| {
+            tile.glance((&self.poll, &self.presence), self.version);
+            name
+        });
+        let last = glances.enumerate().last().filter(|(at, _)| at + 1 == GLANCE);
+        self.glanced = last.map(|(_, name)| name.clone()).unwrap_or_default();
         self.refreshed = Some(Instant::now());
     }
 
-    /// A change to the catalog can rename any machine, and move it to another group.
-    fn take_roll(&mut self, snapshot: &Snapshot, from_state: bool) {
+    /// For the first time, or after events were missed.
+    fn take_roll(&mut self, snapshot: &Snapshot) {
+        let shown = self.tiles.values().filter_map(|tile| tile.subject.declared.as_ref());
+        let machines = shown.chain(snapshot.machines.iter()).cloned().collect();
+        self.take_changes(snapshot, Changes { machines, holds: true, ..Changes::default() });
+        let [news, rest] = &mut self.queues;
+        rest.append(news);
+        let heard = self.status.macs_heard(UNDECLARED * 2).unwrap_or_default();
+        let undeclared = heard.iter().filter(|mac| snapshot.machines.by_mac(**mac).is_none());
+        rest.extend(undeclared.map(MacAddr::to_string));
+    }
+
+    fn take_changes(&mut self, snapshot: &Snapshot, changes: Changes) {
         self.catalog_version = self.version;
-        let is_gone = |name: &String, tile: &mut Tile| match tile.subject.declared {
-            Some(_) => snapshot.machines.get(name).is_none(),
-            None => tile.subject.macs.iter().any(|mac| snapshot.machines.by_mac(*mac).is_some()),
-        };
-        let gone: Vec<_> =
-            self.tiles.extract_if(.., is_gone).map(|(_, tile)| tile.subject).collect();
-        if !gone.is_empty() {
-            self.shrank = self.version;
-        }
-        let mut macs: Vec<_> = gone.into_iter().flat_map(|subject| subject.macs).collect();
-        if from_state {
-            macs.extend(self.status.macs_heard(UNDECLARED * 2).unwrap_or_default());
-        }
-        macs.retain(|mac| snapshot.machines.by_mac(*mac).is_none());
-        self.queues[1].extend(macs.iter().map(MacAddr::to_string));
-        for machine in snapshot.machines.iter() {
+        for machine in &changes.machines {
             let shown = self.tiles.get(&machine.name).and_then(|it| it.subject.declared.as_ref());
-            if !shown.is_some_and(|it| Arc::ptr_eq(it, machine)) {
-                self.put(MachineRef::of_machine(machine), None);
-                self.queues[usize::from(from_state)].insert(machine.name.clone());
+            match snapshot.machines.get(&machine.name) {
+                None => self.remove(&machine.name),
+                Some(now) if shown != Some(now) => {
+                    self.put(MachineRef::of_machine(now), None);
+                    self.queues[0].insert(now.name.clone());
+                }
+                Some(_) => {}
             }
         }
-        self.undeclared = self.tiles.values().filter(|it| it.subject.declared.is_none()).count();
-        self.queues[1].extend(self.tiles.keys().cloned());
+        // A MAC that has changed hands may now be undeclared, or no longer, or be shared.
+        let macs = changes.machines.iter().flat_map(|machine| &machine.macs);
+        for mac in macs.chain(&changes.inspected) {
+            let (name, owners) = (mac.to_string(), snapshot.machines.claiming_mac(*mac));
+            self.queues[0].extend(owners.iter().map(|owner| owner.name.clone()));
+            match owners {
+                [_] if snapshot.machines.get(&name).is_none() => self.remove(&name),
+                _ => _ = self.queues[0].insert(name),
+            }
+        }
+        let Changes { groups, configs, holds, .. } = changes;
+        if holds || configs || !groups.is_empty() {
+            let is_concerned = |tile: &Tile| {
+                let has_diagnosis = tile.boot_summary.iter().any(|it| it.diagnosis.is_some());
+                holds
+                    || (configs && has_diagnosis)
+                    || groups.len() > FEW_GROUPS
+                    || groups.iter().any(|group| tile.may_be_in(group))
+            };
+            let concerned = self.tiles.iter().filter(|(_, tile)| is_concerned(tile));
+            self.queues[1].extend(concerned.map(|(name, _)| name.clone()));
+        }
+    }
+
+    fn remove(&mut self, name: &str) {
+        let Some((name, tile)) = self.tiles.remove_entry(name) else { return };
+        self.undeclared -= usize::from(tile.subject.declared.is_none());
+        self.removed.push_back((self.version, name));
+        if self.removed.len() > REMOVALS {
+            self.oldest = self.removed.pop_front().map_or(self.oldest, |(went, _)| went);
+        }
     }
 
     fn queue_stale(&mut self) {
@@ -213,18 +279,15 @@ impl DashboardCache {
         let Ok(mut boot_summary) = self.status.boot_summary(snapshot, &subject) else { return };
         drop_if_mended(&mut boot_summary, &subject, (&self.status, &self.checker, &self.poll));
         let is_new = !self.tiles.contains_key(&subject.name);
-        if subject.declared.is_none() {
-            if boot_summary.is_forgotten && self.tiles.remove(&subject.name).is_some() {
-                (self.undeclared, self.shrank) = (self.undeclared.saturating_sub(1), self.version);
-            }
-            if boot_summary.is_forgotten || (is_new && self.undeclared >= UNDECLARED) {
-                return;
-            }
-            self.undeclared += usize::from(is_new);
+        if subject.declared.is_none()
+            && (boot_summary.is_forgotten || (is_new && self.undeclared >= UNDECLARED))
+        {
+            return self.remove(&subject.name);
         }
         match self.tiles.get_mut(&subject.name) {
             Some(tile) if tile.boot_summary.as_ref() == Some(&boot_summary) => {
-                tile.looked = Instant::now()
+                tile.looked = Instant::now();
+                tile.glance((&self.poll, &self.presence), self.version);
             }
             _ => self.put(subject, Some(boot_summary)),
         }
@@ -232,7 +295,7 @@ impl DashboardCache {
 
     fn put(&mut self, subject: MachineRef, boot_summary: Option<BootSummary>) {
         let (looked, version) = (Instant::now(), self.version);
-        let tile = Tile {
+        let mut tile = Tile {
             subject,
             boot_summary,
             power: None,
@@ -241,6 +304,9 @@ impl DashboardCache {
             looked,
             version,
         };
-        self.tiles.insert(tile.subject.name.clone(), tile);
+        tile.glance((&self.poll, &self.presence), version);
+        self.undeclared += usize::from(tile.subject.declared.is_none());
+        let old = self.tiles.insert(tile.subject.name.clone(), tile);
+        self.undeclared -= usize::from(old.is_some_and(|old| old.subject.declared.is_none()));
     }
 }

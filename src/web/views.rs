@@ -106,6 +106,8 @@ struct Changes<'a> {
     catalog: u64,
     /// Why the state takes no write.
     state_fault: Option<String>,
+    /// The viewer drops these first.
+    removed: Vec<&'a str>,
     machines: Vec<Summary<'a>>,
 }
 
@@ -203,6 +205,7 @@ impl Web {
                     faults_digest: faults.digest,
                     catalog: board.catalog_version,
                     state_fault: records.state.fault(),
+                    removed: board.removed_since(since).filter(|_| !whole).collect(),
                     machines,
                 }))
             })
@@ -259,7 +262,7 @@ impl Web {
                 "facts": facts(status.as_ref()),
                 "profile": profile.map(|it| &it.key),
                 "mended": is_mended && !was_power,
-            "rollout": rollout,
+                "rollout": rollout,
                 "file_fails": file_faults.into_iter().flatten().any(|it| it.severity == Severity::Error),
                 "configs": profile.map(|it| configs(it)).unwrap_or_default(),
                 "bmc": subject.declared.as_ref().and_then(|it| Some(&it.bmc.as_ref()?.address)),

@@ -64,7 +64,7 @@ impl Ipmi {
         let [.., roles] = self.fetch::<6>(Request::device_id()).await?;
         let builtin = (roles & 0x08 != 0).then(|| Device::numbered(0));
         let own = self.addressing.target.map_or(BMC, |target| target.address);
-        let records = self.sensor_records().await?;
+        let records = self.records_until(|kind| kind == sdr::FRU_LOCATOR, |_| false).await?;
         let others = records.iter().filter(|record| (record.owner(), record.address()) != (own, 0));
         Ok(builtin.into_iter().chain(others.filter_map(Device::located_by)).collect())
     }

@@ -25,6 +25,7 @@ mod relay;
 pub mod repository;
 mod route;
 pub mod sdr;
+mod sdr_reader;
 pub mod sel;
 pub mod sensors;
 pub mod sessions;

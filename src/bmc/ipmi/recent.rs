@@ -13,7 +13,6 @@ use crate::bmc::{Cause, LogEvent, Severity, findings::MOST_EVENTS};
 
 /// A time below it counts from the BMC's start, since its clock was not set.
 const SET: u32 = 0x2000_0000;
-const LAST: u16 = 0xffff;
 /// A clock may be put back this far, as to another zone.
 const DAY: u32 = 86_400;
 
@@ -39,10 +38,7 @@ impl Ipmi {
         };
         let now = self.clock().await?;
         let is_old = |entry: &Entry| age(entry, now).is_some_and(|age| age > since);
-        let entries = match self.latest_entries(count.min(MOST_EVENTS), is_old).await? {
-            Some(entries) => entries,
-            None => self.events(usize::MAX).await?,
-        };
+        let entries = self.latest_entries(count.min(MOST_EVENTS), is_old).await?;
         // One with no usable time is no older than the one before it.
         let dated = entries.iter().scan(None, |before, entry| {
             *before = age(entry, now).or(*before);
@@ -72,28 +68,6 @@ impl Ipmi {
             LogEvent { severity, age, message: message(&event, records, board) }
         });
         Ok(judged.collect())
-    }
-
-    /// Reads backwards, which saves reading a long log whole. `None` if its ids have gaps.
-    async fn latest_entries(
-        &mut self,
-        most: usize,
-        is_old: impl Fn(&Entry) -> bool,
-    ) -> Result<Option<Vec<Entry>>, Cause> {
-        let (mut entries, mut id) = (Vec::new(), LAST);
-        while entries.len() < most && !entries.last().is_some_and(&is_old) {
-            match self.event(id).await {
-                // The id 0 asks for the first entry, whichever that is.
-                Ok(entry) if id == LAST || entry.id() == id => {
-                    id = entry.id().wrapping_sub(1);
-                    entries.push(entry);
-                }
-                Ok(_) | Err(Cause::Refused { .. }) => return Ok(None),
-                Err(cause) => return Err(cause),
-            }
-        }
-        entries.reverse();
-        Ok(Some(entries))
     }
 }
 

@@ -3,18 +3,12 @@
 //! The fields are read here, since ipmi-rs-core's parser panics on short records, and its
 //! conversion ignores linearisation and misreads one's complement.
 
-use std::collections::HashSet;
-
 use super::{
-    Ipmi, latin1,
+    latin1,
     names::{UNITS, nth},
-    repository::RepositoryInfo,
     thresholds::{Threshold, ThresholdSet},
 };
-use crate::bmc::{
-    Cause,
-    rmcp::{Hop, Request},
-};
+use crate::bmc::rmcp::Hop;
 
 pub const FULL: u8 = 0x01;
 pub const COMPACT: u8 = 0x02;
@@ -22,11 +16,11 @@ pub const EVENT_ONLY: u8 = 0x03;
 pub const GENERIC_LOCATOR: u8 = 0x10;
 pub const FRU_LOCATOR: u8 = 0x11;
 pub const CONTROLLER_LOCATOR: u8 = 0x12;
-const HEADER: usize = 5;
+pub(super) const HEADER: usize = 5;
 
 /// One record, header included. A field beyond its end reads as zero.
 #[derive(Clone)]
-pub struct Record(Vec<u8>);
+pub struct Record(pub(super) Vec<u8>);
 
 /// How finely a sensor's events can be turned off.
 #[derive(Clone, Copy)]
@@ -284,85 +278,6 @@ pub fn split_records(mut bytes: &[u8]) -> Option<Vec<Vec<u8>>> {
         bytes = rest;
     }
     Some(records)
-}
-
-impl Ipmi {
-    /// The stored ones, if it was given any.
-    pub async fn sensor_records(&mut self) -> Result<Vec<Record>, Cause> {
-        match &self.stored_records {
-            Some(stored) => Ok(stored.iter().cloned().map(Record).collect()),
-            None => self.read_sensor_records().await,
-        }
-    }
-
-    pub async fn read_sensor_records(&mut self) -> Result<Vec<Record>, Cause> {
-        let mut reader = Reader { reservation: self.reserve_records().await?, chunk: 64 };
-        let (mut records, mut seen, mut id) = (Vec::new(), HashSet::new(), 0);
-        // A broken repository may link back to itself.
-        while id != 0xffff && seen.insert(id) {
-            match reader.record(self, id).await {
-                Ok((next, record)) => {
-                    records.push(record);
-                    id = next;
-                }
-                Err(Cause::Refused { code: 0xcb, .. }) if id == 0 => break,
-                Err(cause) => return Err(cause),
-            }
-        }
-        Ok(records)
-    }
-
-    async fn reserve_records(&mut self) -> Result<[u8; 2], Cause> {
-        let reply =
-            self.call_optional(Request::storage("Reserve SDR Repository", 0x22, &[])).await?;
-        Ok(reply.and_then(|data| data.first_chunk().copied()).unwrap_or_default())
-    }
-
-    pub async fn repository_info(&mut self) -> Result<RepositoryInfo, Cause> {
-        self.fetch(Request::storage("Get SDR Repository Info", 0x20, &[]))
-            .await
-            .map(RepositoryInfo::of)
-    }
-}
-
-struct Reader {
-    reservation: [u8; 2],
-    /// How much the BMC has been willing to return at once.
-    chunk: usize,
-}
-
-impl Reader {
-    /// Reads a record, and the id of the next.
-    async fn record(&mut self, ipmi: &mut Ipmi, id: u16) -> Result<(u16, Record), Cause> {
-        let (mut bytes, mut next, mut lost) = (Vec::new(), 0xffff, 0);
-        loop {
-            let total = HEADER + bytes.get(HEADER - 1).copied().map_or(0, usize::from);
-            // An offset is one byte, and no field that we read lies that far in.
-            if bytes.len() >= total.min(256) {
-                return Ok((next, Record(bytes)));
-            }
-            let count = (total - bytes.len()).min(self.chunk);
-            let data =
-                [self.reservation, id.to_le_bytes(), [bytes.len() as u8, count as u8]].concat();
-            match ipmi.call(Request::storage("Get SDR", 0x23, &data)).await.as_deref() {
-                Ok([low, high, part @ ..]) if !part.is_empty() => {
-                    next = u16::from_le_bytes([*low, *high]);
-                    bytes.extend(part.iter().take(count));
-                }
-                Ok(_) => return Err(Cause::Malformed("Get SDR")),
-                Err(Cause::Refused { code: 0xc7 | 0xc8 | 0xca | 0xff, .. }) if self.chunk > 4 => {
-                    self.chunk /= 2
-                }
-                // Another reader took the reservation, and the record may have changed.
-                Err(Cause::Refused { code: 0xc5, .. }) if lost < 8 => {
-                    lost += 1;
-                    bytes.clear();
-                    self.reservation = ipmi.reserve_records().await?;
-                }
-                Err(cause) => return Err(cause.clone()),
-            }
-        }
-    }
 }
 
 #[cfg(test)]

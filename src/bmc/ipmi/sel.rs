@@ -16,6 +16,8 @@ use crate::bmc::{Cause, rmcp::Request};
 /// The kinds of entry from here up are a vendor's, and from the next up they have no time.
 const OEM: u8 = 0xc0;
 const OEM_UNTIMED: u8 = 0xe0;
+/// The id that asks for the last entry, and that follows it.
+const LAST: u16 = 0xffff;
 const LINUX_PANIC: u8 = 0xf0;
 /// The id under which the host's management software raises events.
 const SOFTWARE: u8 = 0x41;
@@ -174,6 +176,39 @@ impl Ipmi {
                 Err(cause) => return Err(cause),
             }
         }
+        Ok(entries)
+    }
+
+    /// The latest `limit` entries, oldest first.
+    pub async fn last_events(&mut self, limit: usize) -> Result<Vec<Entry>, Cause> {
+        let count = usize::from(self.event_log_info().await?.entries);
+        let mut entries = match limit < count {
+            true => self.latest_entries(limit, |_| false).await?,
+            false => self.events(usize::MAX).await?,
+        };
+        Ok(entries.split_off(entries.len().saturating_sub(limit)))
+    }
+
+    /// At least the latest `count` entries, or those back to one that `is_old`. It reads backwards,
+    /// and reads the whole log only if its ids have gaps.
+    pub(super) async fn latest_entries(
+        &mut self,
+        count: usize,
+        is_old: impl Fn(&Entry) -> bool,
+    ) -> Result<Vec<Entry>, Cause> {
+        let (mut entries, mut id) = (Vec::<Entry>::new(), LAST);
+        while entries.len() < count && !entries.last().is_some_and(&is_old) {
+            let follower = entries.last().map_or(LAST, Entry::id);
+            match self.entry_and_next(id.to_le_bytes()).await {
+                Ok((entry, next)) if next == follower.to_le_bytes() => {
+                    id = entry.id().wrapping_sub(1);
+                    entries.push(entry);
+                }
+                Ok(_) | Err(Cause::Refused { .. }) => return self.events(usize::MAX).await,
+                Err(cause) => return Err(cause),
+            }
+        }
+        entries.reverse();
         Ok(entries)
     }
 

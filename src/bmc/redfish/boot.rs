@@ -31,7 +31,8 @@ type Written = Vec<(String, Fields)>;
 
 impl Redfish {
     /// Sets it, or with `None` clears it.
-    pub async fn set_override(&self, wanted: Option<Override>) -> Result<ModeSet, Cause> {
+    pub async fn set_override(&mut self, wanted: Option<Override>) -> Result<ModeSet, Cause> {
+        self.before_change().await?;
         let system = self.client.get(&self.system).await?;
         let settings = self.settings(&system.body).await?;
         let shown = |resource: &Response| resource.body["Boot"][MODE].as_str().map(String::from);

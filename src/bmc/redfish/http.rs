@@ -1,12 +1,13 @@
-//! One HTTP request on one connection.
+//! HTTP requests to one BMC, on one connection for as long as the BMC keeps it.
 
 use std::{sync::Arc, time::Duration};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full, Limited};
-use hyper::{Method, Request, StatusCode, client::conn::http1, header};
+use hyper::{Method, Request, StatusCode, body::Incoming, client::conn::http1, header};
 use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
 use rustls::{ClientConfig, pki_types::ServerName};
 use serde_json::Value;
 use tokio::{
@@ -48,7 +49,11 @@ pub struct Http {
     address: BmcAddress,
     tls: Option<Arc<ClientConfig>>,
     timeout: Duration,
+    /// A request takes it, and puts it back only once its whole reply has come.
+    idle: Mutex<Option<Sender>>,
 }
+
+type Sender = http1::SendRequest<Full<Bytes>>;
 
 #[derive(Default)]
 pub struct Response {
@@ -81,11 +86,12 @@ impl Http {
             address: address.clone(),
             tls: if secure { Some(tls::client_config(config).await?) } else { None },
             timeout: config.timeout_ms.map_or(TIMEOUT, |ms| Duration::from_millis(ms.into())),
+            idle: Mutex::default(),
         })
     }
 
     pub fn with_tls(address: &BmcAddress, tls: Option<Arc<ClientConfig>>) -> Self {
-        Self { address: address.clone(), tls, timeout: TIMEOUT }
+        Self { address: address.clone(), tls, timeout: TIMEOUT, idle: Mutex::default() }
     }
 
     /// Only the path and the query of `target` are used, so a link in a reply cannot lead to another host.
@@ -125,36 +131,46 @@ impl Http {
         }
         let body = Full::from(body.map(Value::to_string).unwrap_or_default());
         let request = request.body(body).map_err(|_| Cause::Malformed("a Redfish request"))?;
-        timeout(self.timeout, self.connect_and_send(request)).await.unwrap_or(Err(Cause::NoAnswer))
+        timeout(self.timeout, self.exchange(request)).await.unwrap_or(Err(Cause::NoAnswer))
     }
 
-    async fn connect_and_send(&self, request: Request<Full<Bytes>>) -> Result<Response, Cause> {
+    async fn exchange(&self, request: Request<Full<Bytes>>) -> Result<Response, Cause> {
+        let idle = self.idle.lock().take();
+        if let Some(mut sender) = idle
+            && sender.ready().await.is_ok()
+        {
+            match sender.try_send_request(request.clone()).await {
+                Ok(response) => return self.read(response, sender).await,
+                // The BMC closed the idle connection. A change that was sent may still have been made.
+                Err(error) if error.message().is_some() || request.method().is_idempotent() => {}
+                Err(error) => return Err(unreachable(error.into_error())),
+            }
+        }
+        let mut sender = self.connect().await?;
+        let response = sender.send_request(request).await.map_err(unreachable)?;
+        self.read(response, sender).await
+    }
+
+    async fn connect(&self) -> Result<Sender, Cause> {
         let BmcAddress { host, port, .. } = &self.address;
         let stream = TcpStream::connect((host.as_str(), *port)).await.map_err(unreachable)?;
-        let Some(config) = &self.tls else { return exchange(stream, request).await };
+        stream.set_nodelay(true).map_err(unreachable)?;
+        let Some(config) = &self.tls else { return handshake(stream).await };
         let name = ServerName::try_from(host.clone())
             .map_err(|_| Cause::Config("the host is not a valid name; check the address".into()))?;
         let stream = TlsConnector::from(config.clone()).connect(name, stream).await;
-        let stream = stream.map_err(|error| tls::failure(&error))?;
-        exchange(stream, request).await
+        handshake(stream.map_err(|error| tls::failure(&error))?).await
     }
-}
 
-async fn exchange(
-    stream: impl AsyncRead + AsyncWrite + Unpin,
-    request: Request<Full<Bytes>>,
-) -> Result<Response, Cause> {
-    // Some BMCs know header names only in their usual case.
-    let (mut sender, connection) = http1::Builder::new()
-        .title_case_headers(true)
-        .handshake(TokioIo::new(stream))
-        .await
-        .map_err(unreachable)?;
-    let response = async {
-        let (head, body) = sender.send_request(request).await.map_err(unreachable)?.into_parts();
+    async fn read(
+        &self,
+        response: hyper::Response<Incoming>,
+        sender: Sender,
+    ) -> Result<Response, Cause> {
+        let (head, body) = response.into_parts();
         let body = Limited::new(body, MAX_BODY).collect().await.map_err(unreachable)?.to_bytes();
+        *self.idle.lock() = Some(sender);
         let text = |name: &str| Some(head.headers.get(name)?.to_str().ok()?.to_owned());
-        let body = serde_json::from_slice(&body).unwrap_or_default();
         Ok(Response {
             status: head.status,
             etag: text("ETag"),
@@ -163,18 +179,23 @@ async fn exchange(
             offers_basic: head.headers.get_all(header::WWW_AUTHENTICATE).iter().any(|offer| {
                 offer.to_str().is_ok_and(|offer| offer.to_ascii_lowercase().contains("basic"))
             }),
-            body,
+            body: serde_json::from_slice(&body).unwrap_or_default(),
         })
-    };
-    let drive = async {
-        // Its failure reaches the response.
-        drop(connection.await);
-        std::future::pending().await
-    };
-    tokio::select! {
-        response = response => response,
-        never = drive => never,
     }
+}
+
+/// The connection ends when its sender is dropped.
+async fn handshake(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+) -> Result<Sender, Cause> {
+    // Some BMCs know header names only in their usual case.
+    let (sender, connection) = http1::Builder::new()
+        .title_case_headers(true)
+        .handshake(TokioIo::new(stream))
+        .await
+        .map_err(unreachable)?;
+    tokio::spawn(connection);
+    Ok(sender)
 }
 
 fn unreachable(error: impl std::fmt::Display) -> Cause {

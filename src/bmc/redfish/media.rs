@@ -17,7 +17,8 @@ const MAX_DRIVES: usize = 16;
 
 impl Redfish {
     /// Returns whether anything changed. `limit` is the wait for each step to show.
-    pub async fn set_media(&self, image: Option<&str>, limit: Duration) -> Result<bool, Cause> {
+    pub async fn set_media(&mut self, image: Option<&str>, limit: Duration) -> Result<bool, Cause> {
+        self.before_change().await?;
         let (mut changed, mut refusal) = (false, None);
         for (path, is_full) in self.cd_drives().await? {
             let change = async {

@@ -18,6 +18,7 @@ use hyper::Method;
 pub use root::{ServiceRoot, read_root};
 use serde_json::{Value, json};
 pub use tls::parse_pin;
+use tokio::time::Instant;
 
 use self::{
     client::Client,
@@ -26,10 +27,17 @@ use self::{
 use super::{Cause, Health, LogEvent, Survey, lock::BmcLock, switch::Switch};
 use crate::model::{BmcAddress, BmcConfig, PowerState, Workaround};
 
+/// How long the reading that proved the password can stand for the next.
+const FRESH: Duration = Duration::from_millis(500);
+
 pub struct Redfish {
     client: Client,
+    lock: Arc<BmcLock>,
     omit_mode: bool,
     system: String,
+    /// The system is one that was the only one at an earlier login.
+    is_remembered: bool,
+    first_reading: Option<(Value, Instant)>,
 }
 
 impl Redfish {
@@ -39,17 +47,50 @@ impl Redfish {
         address: &BmcAddress,
         lock: Arc<BmcLock>,
     ) -> Result<Self, Cause> {
+        let remembered = lock.memory().system.clone().filter(|_| address.system.is_none());
         let mut redfish = Self {
-            client: Client::new(config, address, lock).await?,
+            client: Client::new(config, address, lock.clone()).await?,
+            lock,
             omit_mode: config.workarounds.contains(&Workaround::OmitBootMode),
-            system: String::new(),
+            is_remembered: remembered.is_some(),
+            system: address.system.clone().or(remembered).unwrap_or_default(),
+            first_reading: None,
         };
-        redfish.system = match &address.system {
-            Some(system) => system.clone(),
-            None => redfish.only_system().await?,
+        if redfish.system.is_empty() {
+            redfish.find_system().await?;
+        }
+        let reading = match redfish.client.get(&redfish.system).await {
+            Err(Cause::Rejected(_)) if redfish.is_remembered => {
+                redfish.find_system().await?;
+                redfish.client.get(&redfish.system).await?
+            }
+            outcome => outcome?,
         };
-        redfish.client.get(&redfish.system).await?;
+        redfish.first_reading = Some((reading.body, Instant::now()));
         Ok(redfish)
+    }
+
+    async fn find_system(&mut self) -> Result<(), Cause> {
+        self.lock.memory().system = None;
+        (self.system, self.is_remembered) = (self.only_system().await?, false);
+        self.lock.memory().system = Some(self.system.clone());
+        Ok(())
+    }
+
+    /// Nothing is changed on the word of an earlier login, since the BMC may have been replaced.
+    async fn before_change(&mut self) -> Result<(), Cause> {
+        self.first_reading = None;
+        if self.is_remembered {
+            self.find_system().await?;
+        }
+        Ok(())
+    }
+
+    async fn read_system(&mut self) -> Result<Value, Cause> {
+        match self.first_reading.take().filter(|(_, at)| at.elapsed() < FRESH) {
+            Some((system, _)) => Ok(system),
+            None => Ok(self.client.get(&self.system).await?.body),
+        }
     }
 
     async fn only_system(&self) -> Result<String, Cause> {
@@ -68,30 +109,31 @@ impl Redfish {
     }
 
     /// `None` while it goes from one state to the other.
-    pub async fn power_state(&self) -> Result<Option<PowerState>, Cause> {
-        power_of(&self.client.get(&self.system).await?.body)
+    pub async fn power_state(&mut self) -> Result<Option<PowerState>, Cause> {
+        power_of(&self.read_system().await?)
     }
 
-    pub async fn health(&self, since: Duration) -> Result<Health, Cause> {
-        let system = self.client.get(&self.system).await?.body;
+    pub async fn health(&mut self, since: Duration) -> Result<Health, Cause> {
+        let system = self.read_system().await?;
         let parts = health::parts(&self.client, &system).await?;
         let events = health::recent_events(&self.client, &system, since).await?;
         Ok(Health { power: power_of(&system).unwrap_or_default(), events, ..parts })
     }
 
-    pub async fn recent_events(&self, since: Duration) -> Result<Vec<LogEvent>, Cause> {
-        let system = self.client.get(&self.system).await?.body;
+    pub async fn recent_events(&mut self, since: Duration) -> Result<Vec<LogEvent>, Cause> {
+        let system = self.read_system().await?;
         health::recent_events(&self.client, &system, since).await
     }
 
     /// `host` is where the BMC was reached.
-    pub async fn survey(&self, host: &str) -> Result<Survey, Cause> {
-        let system = self.client.get(&self.system).await?.body;
+    pub async fn survey(&mut self, host: &str) -> Result<Survey, Cause> {
+        let system = self.read_system().await?;
         let survey = survey::survey(&self.client, &system, host).await?;
         Ok(Survey { power: power_of(&system).unwrap_or_default(), ..survey })
     }
 
-    pub async fn reset(&self, switch: Switch) -> Result<(), Cause> {
+    pub async fn reset(&mut self, switch: Switch) -> Result<(), Cause> {
+        self.before_change().await?;
         let names: &[&str] = match switch {
             Switch::On => &["On", "ForceOn"],
             Switch::Off => &["ForceOff"],

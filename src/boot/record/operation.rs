@@ -128,6 +128,9 @@ pub struct Batch {
     /// This operation's place in it.
     pub position: usize,
     pub parallel: usize,
+    /// A machine that is only being waited for does not count towards `parallel`.
+    #[serde(default)]
+    pub frees_place_at_power_on: bool,
     pub stagger: Duration,
 }
 

@@ -104,9 +104,10 @@ async fn list(cx: &mut Context, mut words: Words<'_>, extended: bool) -> Outcome
     let count = if count == 0 { usize::MAX } else { count };
     words.end()?;
     let ipmi = cx.ipmi().await?;
-    let entries = ipmi.events(if from_end { usize::MAX } else { count }).await?;
-    let reader = Reader::new(cx, extended && !entries.is_empty()).await?;
-    Ok(reader.list(&entries[entries.len().saturating_sub(count)..], &cx.options))
+    let entries =
+        if from_end { ipmi.last_events(count).await? } else { ipmi.events(count).await? };
+    let reader = Reader::naming(cx, if extended { &entries } else { &[] }).await?;
+    Ok(reader.list(&entries, &cx.options))
 }
 
 fn ids(mut words: Words<'_>) -> Result<Vec<u16>, Failure> {
@@ -116,7 +117,8 @@ fn ids(mut words: Words<'_>) -> Result<Vec<u16>, Failure> {
 
 /// Each entry, then its sensor, and the inventory of that sensor's part.
 async fn get(cx: &mut Context, ids: Vec<u16>) -> Outcome {
-    let (reader, mut reports, mut failed) = (Reader::new(cx, true).await?, Vec::new(), false);
+    let (reader, mut reports, mut failed) =
+        (Reader::with_all_records(cx).await?, Vec::new(), false);
     for (left, id) in (0..ids.len()).rev().zip(ids) {
         let entry = match cx.ipmi().await?.event(id).await {
             Err(cause @ Cause::Refused { .. }) => {

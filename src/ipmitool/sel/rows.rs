@@ -4,6 +4,7 @@ use serde_json::json;
 
 use crate::{
     bmc::ipmi::{
+        Ipmi,
         sdr::{self, Record},
         sel::{Crossing, Entry, Event},
         supermicro::Supermicro,
@@ -21,9 +22,28 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub async fn new(cx: &mut Context, names_sensors: bool) -> Result<Self, Failure> {
+    /// With the records of the sensors that these entries are about, and perhaps others.
+    pub async fn naming(cx: &mut Context, entries: &[Entry]) -> Result<Self, Failure> {
         let ipmi = cx.ipmi().await?;
-        let records = if names_sensors { ipmi.sensor_records().await? } else { Vec::new() };
+        let mut unnamed = Vec::from_iter(entries.iter().filter_map(Entry::event));
+        if unnamed.is_empty() {
+            return Self::new(ipmi, Vec::new()).await;
+        }
+        let is_last = |record: &Record| {
+            unnamed.retain(|event| event.sensor(std::slice::from_ref(record)).is_none());
+            unnamed.is_empty()
+        };
+        let records = ipmi.records_until(|kind| kind <= sdr::EVENT_ONLY, is_last).await?;
+        Self::new(ipmi, records).await
+    }
+
+    pub async fn with_all_records(cx: &mut Context) -> Result<Self, Failure> {
+        let ipmi = cx.ipmi().await?;
+        let records = ipmi.sensor_records().await?;
+        Self::new(ipmi, records).await
+    }
+
+    async fn new(ipmi: &mut Ipmi, records: Vec<Record>) -> Result<Self, Failure> {
         Ok(Self { records, board: ipmi.supermicro().await? })
     }
 

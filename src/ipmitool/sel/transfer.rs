@@ -16,7 +16,7 @@ const SAMPLES: [(&str, EventMessage); 3] = [
 /// `save` writes text that `add` and `event file` read, and `writeraw` bytes for `readraw`.
 pub async fn save(cx: &mut Context, path: &str, is_raw: bool) -> Outcome {
     let entries = cx.ipmi().await?.events(usize::MAX).await?;
-    let reader = Reader::new(cx, false).await?;
+    let reader = Reader::naming(cx, &[]).await?;
     let line = |entry: &Entry| {
         let event = entry.event()?;
         let bytes: String = entry.0[9..].iter().map(|byte| format!("{byte:#04x} ")).collect();
@@ -46,7 +46,7 @@ pub async fn read_raw(cx: &mut Context, path: &str, extended: bool) -> Outcome {
         return Err(format!("{path} is not a whole file from sel writeraw; check the name").into());
     };
     let entries = Vec::from_iter(entries.iter().map(|bytes| Entry(turned(*bytes))));
-    Ok(Reader::new(cx, extended).await?.list(&entries, &cx.options))
+    Ok(Reader::naming(cx, if extended { &entries } else { &[] }).await?.list(&entries, &cx.options))
 }
 
 /// Seven bytes on each line, and perhaps a comment.
@@ -66,7 +66,7 @@ async fn read_messages(path: &str) -> Result<Vec<EventMessage>, String> {
 
 pub async fn add(cx: &mut Context, path: &str) -> Outcome {
     let entries = Vec::from_iter(read_messages(path).await?.into_iter().map(Entry::of));
-    let reader = Reader::new(cx, false).await?;
+    let reader = Reader::naming(cx, &[]).await?;
     for entry in &entries {
         cx.ipmi().await?.add_event(entry).await?;
     }
@@ -81,7 +81,7 @@ pub async fn raise(cx: &mut Context, mut words: Words<'_>) -> Outcome {
             None => (String::new(), read_messages(words.text("a file")?).await?),
         };
     words.end()?;
-    let (reader, mut rows) = (Reader::new(cx, true).await?, Vec::new());
+    let (reader, mut rows) = (Reader::with_all_records(cx).await?, Vec::new());
     for message in messages {
         cx.ipmi().await?.raise_event(message).await?;
         rows.push(reader.row(&Entry::of(message), &cx.options));

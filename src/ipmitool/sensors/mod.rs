@@ -120,10 +120,11 @@ async fn list(cx: &mut Context, layout: Layout, wanted: impl Fn(&Record) -> bool
 
 async fn named(cx: &mut Context, mut words: Words<'_>, layout: Layout) -> Outcome {
     let wanted = words.one_or_more("a sensor's name")?;
-    let records = cx.ipmi().await?.sensor_records().await?;
+    let wanted = Vec::from_iter(wanted.iter().map(String::as_str));
+    let records = cx.ipmi().await?.sensors_named(&wanted).await?;
     let (mut rows, mut failed) = (Vec::new(), false);
-    for name in wanted {
-        match records.iter().find(|record| record.is_readable() && record.name() == *name) {
+    for (name, record) in wanted.into_iter().zip(&records) {
+        match record {
             Some(record) => rows.push(row(cx, record, layout).await?),
             None => {
                 note(format_args!("error: there is no sensor {name:?}; see sensor list"));

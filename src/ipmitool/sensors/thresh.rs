@@ -25,10 +25,9 @@ pub async fn run(cx: &mut Context, mut words: Words<'_>) -> Outcome {
         wanted.push((*threshold, value.ok_or(format!("{word:?} is not a number"))?));
     }
     words.end()?;
-    let records = cx.ipmi().await?.sensor_records().await?;
+    let record = cx.ipmi().await?.sensors_named(&[name]).await?.pop().flatten();
     let mut report = Report::new(format!("Locating sensor record '{name}'...\n"), json!([]));
-    let record = records.iter().find(|record| record.is_readable() && record.name() == name);
-    let checked = match record {
+    let checked = match &record {
         Some(record) => check(cx, record, &wanted).await.map(|raws| (record, raws)),
         None => Err(format!("there is no sensor {name:?}; see sensor list").into()),
     };

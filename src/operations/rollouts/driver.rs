@@ -24,8 +24,8 @@ use crate::{
 };
 
 const LOOK_EVERY: Duration = Duration::from_millis(200);
-/// Between two machines' starts, to spare the power supply; and between two surveys that find none.
-const STAGGER: Duration = Duration::from_secs(1);
+/// Between two surveys, unless the stagger is shorter.
+const SURVEY_EVERY: Duration = Duration::from_secs(1);
 
 struct Driver {
     operations: Arc<Operations>,
@@ -165,7 +165,7 @@ impl Driver {
             || (rollout.count(MemberState::Running) == 0 && rollout.reason.is_empty());
         if rollout.has_room() && is_due {
             self.give_turn(&rollout).await?;
-            self.next_survey = Instant::now() + STAGGER;
+            self.next_survey = Instant::now() + SURVEY_EVERY.min(self.operations.settings.stagger);
         }
         Ok(true)
     }
@@ -260,9 +260,10 @@ impl Driver {
         &self,
         rollout: &Rollout,
         (place, subject): (usize, MachineRef),
-        proposal: Proposal,
+        mut proposal: Proposal,
     ) -> Result<()> {
         let operations = &self.operations;
+        proposal.operation.options.batch.stagger = operations.settings.stagger;
         let lock = operations.lock_batch(&proposal.operation.options.batch).await?;
         let (mut begun, read) = (rollout.clone(), rollout.clone());
         begun.begin(place, &proposal.operation.id);

@@ -2,8 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fs::File,
-    io::{BufReader, Read},
+    io::Read,
     path::Path,
 };
 
@@ -14,7 +13,7 @@ use crate::{
     assets::Initramfs,
     disks::Compression,
     model::kernel_modules::{DIRECTORY, INDEX, ModuleIndex, ModuleInfo, plain_name},
-    publishers::releases::Arch,
+    publishers::{apt, releases::Arch},
 };
 
 /// The starts of the paths under `kernel/` that are taken, with whatever those need.
@@ -76,17 +75,6 @@ struct Unpacked {
 }
 
 impl Unpacked {
-    fn read(&mut self, deb: &Path) -> anyhow::Result<()> {
-        let mut members = ar::Archive::new(BufReader::new(File::open(deb)?));
-        while let Some(member) = members.next_entry().transpose()? {
-            if member.header().identifier().starts_with(b"data.tar") {
-                let mut files = tar::Archive::new(Compression::open(BufReader::new(member))?);
-                return files.entries()?.try_for_each(|file| self.take(file?));
-            }
-        }
-        bail!("it holds no files")
-    }
-
     fn take(&mut self, mut file: tar::Entry<'_, impl Read>) -> anyhow::Result<()> {
         let path = file
             .path()?
@@ -156,7 +144,7 @@ fn describe(packed: &[u8], arch: Arch) -> anyhow::Result<ModuleInfo> {
 pub fn build(debs: &[impl AsRef<Path>], arch: Arch) -> anyhow::Result<Built> {
     let mut unpacked = Unpacked::default();
     for deb in debs.iter().map(AsRef::as_ref) {
-        unpacked.read(deb).with_context(|| {
+        apt::each_file(deb, |file| unpacked.take(file)).with_context(|| {
             format!("cannot read the package {}; fetch it again", deb.display())
         })?;
     }

@@ -1,14 +1,14 @@
 //! Building the ramdisk from Debian's packages. They are only read, so it needs no root.
 
 mod contents;
-mod mirror;
+mod packages;
 
 use std::{fs, path::Path};
 
 use anyhow::{Context, ensure};
 
 use super::{
-    download,
+    apt::{self, Suite},
     releases::{Arch, Release, Request, Source},
 };
 use crate::model::ramdisk::{DRIVERS, KERNEL, SHIM};
@@ -55,7 +55,8 @@ pub fn from_directory(packages: &Path, arch: Arch) -> anyhow::Result<Release> {
 
 /// It has no files if `dir` holds what the same packages gave.
 pub fn from_mirror(request: &Request<'_>, dir: &Path) -> anyhow::Result<Release> {
-    let (packages, trust) = mirror::find(request)?;
+    let suite = Suite::of(request)?;
+    let (packages, trust) = (packages::find(&suite, request.arch)?, suite.trust);
     let lines =
         packages.iter().map(|package| format!("{}  {}\n", package.sha256, package.file_name()));
     let sources = format!("{}{}\n", String::from_iter(lines), env!("CARGO_PKG_VERSION"));
@@ -69,17 +70,9 @@ pub fn from_mirror(request: &Request<'_>, dir: &Path) -> anyhow::Result<Release>
             trust: Some(trust),
         });
     }
-    // It stays after a failure, so that the next run resumes.
-    let downloads = dir.join(".packages");
-    fs::create_dir_all(&downloads)
-        .with_context(|| format!("cannot create {}", downloads.display()))?;
-    let mut debs = Vec::new();
-    for package in &packages {
-        let path = downloads.join(format!("{}.deb", package.sha256));
-        download::complete(request.client, &package.url, &path, &package.sha256)?;
-        debs.push(path);
-    }
+    let debs = packages.iter().map(|package| package.download(request, dir));
+    let debs = debs.collect::<anyhow::Result<Vec<_>>>()?;
     let release = release(&debs, request.arch, sources)?;
-    fs::remove_dir_all(downloads)?;
+    fs::remove_dir_all(dir.join(apt::DOWNLOADS))?;
     Ok(Release { trust: Some(trust), ..release })
 }

@@ -49,6 +49,9 @@ export function followBoard(signal) {
       return false;
     }
     if (changes.whole) board.machines.clear();
+    for (const name of changes.removed) board.machines.delete(name);
+    // The views lay themselves out again after a removal too.
+    changes.whole ||= changes.removed.length > 0;
     for (const machine of changes.machines) board.machines.set(machine.name, machine);
     Object.assign(board, { faults: changes.faults, digest: changes.faults_digest, catalog: changes.catalog, loaded: true });
     since = changes.version;

@@ -1,0 +1,164 @@
+//! Replacing many machines' files so that a crash leaves all of them changed, or none.
+//!
+//! They are written to a directory of their own, and synced. The edit counts once that directory has
+//! been renamed, or, if the state changes with it, once the state holds its id. Then the files are moved
+//! into place, by whoever next opens the catalog if need be.
+
+use std::{
+    fs::{self, DirBuilder, File, OpenOptions},
+    io::{self, ErrorKind, Write},
+    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt},
+    path::{Path, PathBuf},
+};
+
+use super::{
+    disk::Disk,
+    errors::refusal,
+    kind::Kind,
+    replace::{create_dir_durably, own_like},
+    shared::{Replacement, Transaction},
+};
+use crate::{boot::Refusal, host, state::Store};
+
+const STAGED: &str = ".rackboot-staged";
+const COMMITTED: &str = ".rackboot-committed";
+/// A file among the staged ones, and a setting of the state.
+const EDIT_ID: &str = ".rackboot-edit";
+/// Up to this many files are synced one by one, since to sync a filesystem waits for other programs' too.
+const FEW: usize = 16;
+
+/// The machines' directory, which no other process edits meanwhile.
+pub struct Staging {
+    dir: PathBuf,
+    open: File,
+}
+
+fn failed(error: io::Error) -> Refusal {
+    refusal(Kind::Machine.dir(), &error)
+}
+
+impl Staging {
+    fn lock(dir: PathBuf) -> io::Result<Self> {
+        let open = File::open(&dir)?;
+        // NFS cannot lock a directory.
+        drop(open.lock());
+        Ok(Self { dir, open })
+    }
+
+    /// Finishes or drops an edit that was interrupted. Returns whether there was one. Only with the
+    /// `store` can it tell what became of one that changes the state too.
+    pub fn recover(disk: &Disk, store: Option<&Store>) -> Result<bool, Refusal> {
+        let dir = disk.root.join(Kind::Machine.dir());
+        let [staged, committed] = [STAGED, COMMITTED].map(|name| dir.join(name));
+        if !staged.exists() && !committed.exists() {
+            return Ok(false);
+        }
+        let staging = Self::lock(dir).map_err(failed)?;
+        match (fs::read(staged.join(EDIT_ID)), store) {
+            (Ok(id), Some(store)) if store.read(|tx| tx.setting(EDIT_ID))? == Some(id.clone()) => {
+                staging.commit().map_err(failed)?
+            }
+            (Ok(_), None) => {
+                return Err(Refusal::broken(
+                    "an edit of several machines was interrupted; start the server, which finishes or undoes it",
+                ));
+            }
+            (Err(error), _) if error.kind() != ErrorKind::NotFound => return Err(failed(error)),
+            _ if staged.exists() => fs::remove_dir_all(staged).map_err(failed)?,
+            _ => {}
+        }
+        if committed.exists() {
+            staging.move_into_place(is_untouched).map_err(failed)?;
+        }
+        Ok(true)
+    }
+
+    /// Once this has returned, the edit counts, together with whatever the `transaction` stores.
+    pub fn store(
+        disk: &Disk,
+        files: &[Replacement],
+        transaction: Option<Transaction<'_>>,
+    ) -> Result<Self, Refusal> {
+        let dir = disk.root.join(Kind::Machine.dir());
+        let staging = create_dir_durably(&dir).and_then(|()| Self::lock(dir)).map_err(failed)?;
+        let (staged, id) = (staging.dir.join(STAGED), host::random_bytes::<16>());
+        DirBuilder::new().mode(0o700).create(&staged).map_err(failed)?;
+        let written = staging.write(files, transaction.is_some().then_some(&id));
+        let stored = written.map_err(failed).and_then(|()| match transaction {
+            Some(transaction) => transaction(Box::new(move |tx| Ok(tx.put_setting(EDIT_ID, &id)?))),
+            None => Ok(()),
+        });
+        stored.inspect_err(|_| drop(fs::remove_dir_all(staged))).map(|()| staging)
+    }
+
+    fn write(&self, files: &[Replacement], id: Option<&[u8; 16]>) -> io::Result<()> {
+        let (staged, owner) = (self.dir.join(STAGED), self.open.metadata()?);
+        let made = fs::metadata(&staged)?;
+        own_like(&staged, &owner);
+        let named = files.iter().map(|file| {
+            let name = file.path.rsplit('/').next().unwrap_or_default();
+            (name, &file.new[..], file.old.is_some())
+        });
+        for (name, bytes, exists) in named.chain(id.map(|id| (EDIT_ID, &id[..], false))) {
+            let path = staged.join(name);
+            // A machine's file may hold the password of its BMC.
+            let mut file =
+                OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path)?;
+            if exists {
+                let old = fs::metadata(self.dir.join(name))?;
+                own_like(&path, &old);
+                file.set_permissions(old.permissions())?;
+            } else if self.dir.join(name).is_dir() {
+                return Err(ErrorKind::IsADirectory.into());
+            } else if (made.uid(), made.gid()) != (owner.uid(), owner.gid()) {
+                own_like(&path, &owner);
+            }
+            file.write_all(bytes)?;
+            if files.len() <= FEW {
+                file.sync_all()?;
+            }
+        }
+        if files.len() > FEW {
+            nix::unistd::syncfs(&self.open)?;
+        }
+        File::open(staged)?.sync_all().and_then(|()| self.open.sync_all())
+    }
+
+    fn commit(&self) -> io::Result<()> {
+        fs::rename(self.dir.join(STAGED), self.dir.join(COMMITTED))?;
+        self.open.sync_all()
+    }
+
+    pub fn finish(self) -> Result<(), Refusal> {
+        let finished = self.commit().and_then(|()| self.move_into_place(|_, _| true));
+        finished.map_err(failed).map_err(|cause| {
+            cause.reworded(format_args!("{cause}. Then run this again, which finishes it"))
+        })
+    }
+
+    fn move_into_place(&self, may_replace: fn(&Path, &Path) -> bool) -> io::Result<()> {
+        let committed = self.dir.join(COMMITTED);
+        let names = fs::read_dir(&committed)?.map(|entry| Ok(entry?.file_name()));
+        for name in names.collect::<io::Result<Vec<_>>>()? {
+            let (new, target) = (committed.join(&name), self.dir.join(&name));
+            if name != EDIT_ID && may_replace(&target, &new) {
+                fs::rename(new, target)?;
+            }
+        }
+        self.open.sync_all()?;
+        fs::remove_dir_all(committed)
+    }
+}
+
+/// Someone may have edited a file by hand since the crash.
+fn is_untouched(target: &Path, new: &Path) -> bool {
+    let changed = |path: &Path| fs::metadata(path).ok().map(|it| (it.ctime(), it.ctime_nsec()));
+    let is_untouched = changed(target) <= changed(new);
+    if !is_untouched {
+        tracing::warn!(
+            "{} is newer than the edit that was interrupted, and is left as it is",
+            target.display()
+        );
+    }
+    is_untouched
+}
