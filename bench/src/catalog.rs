@@ -101,6 +101,23 @@ pub fn catalog(options: &Options, groups: u32, credentials: Credentials) -> Resu
     Ok(root)
 }
 
+/// A new catalog with no machine yet, in which all would boot one profile.
+pub fn plain(options: &Options, name: &str) -> Result<PathBuf> {
+    let root = options.work.join(name);
+    let _ = fs::remove_dir_all(&root);
+    for dir in ["groups", "profiles", "ignition", "machines"] {
+        fs::create_dir_all(root.join(dir))?;
+    }
+    let boot =
+        json!({"kernel": "/assets/vmlinuz", "args": ["ignition.config.url=${boot_url}/ignition"]});
+    let profile = json!({"boot": boot, "ignition_id": "plain.bu", "rackboot": {"agent": true}});
+    fs::write(root.join("profiles/plain.json"), profile.to_string())?;
+    fs::write(root.join("groups/all.json"), json!({"profile": "plain"}).to_string())?;
+    fs::write(root.join("ignition/plain.bu"), "variant: fcos\nversion: 1.4.0\n")?;
+    asset(options, "vmlinuz", 1024)?;
+    Ok(root)
+}
+
 pub fn assets(options: &Options) -> Result<PathBuf> {
     let dir = options.work.join("assets");
     fs::create_dir_all(&dir)?;

@@ -8,14 +8,30 @@ mod process;
 mod report;
 mod rows;
 mod servers;
+mod simulator;
+mod terraform;
 
 use std::{fs, path::PathBuf, time::Duration};
 
 use anyhow::{Result, bail};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-const ROWS: [&str; 10] =
-    ["ipxe", "ignition", "assets", "tftp", "leases", "dns", "power", "storm", "startup", "flood"];
+const ROWS: [&str; 14] = [
+    "provision",
+    "ipmi",
+    "power",
+    "fleet",
+    "agents",
+    "ipxe",
+    "ignition",
+    "assets",
+    "tftp",
+    "leases",
+    "dns",
+    "storm",
+    "startup",
+    "flood",
+];
 
 pub struct Options {
     pub rackboot: PathBuf,

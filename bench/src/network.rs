@@ -51,6 +51,32 @@ pub fn build() -> Result<()> {
     Ok(())
 }
 
+/// The servers' link is slower until this is dropped.
+pub struct LimitedLink;
+
+fn traffic_control(words: &str) -> Result<String> {
+    output(on_server("tc").args(words.replace("LINK", SERVER_INTERFACE).split(' ')))
+}
+
+pub fn limit_link(bits_a_second: u64) -> Result<LimitedLink> {
+    let limit = format!("qdisc add dev LINK root tbf rate {bits_a_second} burst 4mb latency 200ms");
+    traffic_control(&limit).map(|_| LimitedLink)
+}
+
+impl LimitedLink {
+    pub fn sent_bits(&self) -> Result<f64> {
+        let counters: serde_json::Value =
+            serde_json::from_str(&traffic_control("-s -j qdisc show dev LINK")?)?;
+        Ok(counters[0]["bytes"].as_f64().context("the link has no counters")? * 8.0)
+    }
+}
+
+impl Drop for LimitedLink {
+    fn drop(&mut self) {
+        let _ = traffic_control("qdisc del dev LINK root");
+    }
+}
+
 fn allowed_cores() -> Result<Vec<usize>> {
     let allowed = nix::sched::sched_getaffinity(nix::unistd::Pid::this())
         .context("cannot read which cores are ours")?;

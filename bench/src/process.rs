@@ -25,6 +25,15 @@ pub fn output(command: &mut Command) -> Result<String> {
     Ok(String::from_utf8(done.stdout)?)
 }
 
+/// The same with its seconds, while the load's tasks go on.
+pub async fn timed(mut command: Command) -> Result<(f64, String)> {
+    let run = move || {
+        let began = Instant::now();
+        output(&mut command).map(|text| (began.elapsed().as_secs_f64(), text))
+    };
+    tokio::task::spawn_blocking(run).await?
+}
+
 /// It is killed when it is dropped.
 pub struct Process {
     child: Child,

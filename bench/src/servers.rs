@@ -16,6 +16,7 @@ use crate::{
     process::{Process, output},
 };
 
+pub const RPC_PORT: u16 = 8081;
 pub const LOADER: &str = "undionly.kpxe";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,8 +53,18 @@ impl Server {
 
     /// As [`Self::start`], for a load that asks for every machine's token from one address.
     pub async fn start_open(self, options: &Options, data: &Path) -> Result<Process> {
+        self.start_with(options, data, &[("RACKBOOT_TRUST", "open")]).await
+    }
+
+    /// As [`Self::start`], with these variables.
+    pub async fn start_with(
+        self,
+        options: &Options,
+        data: &Path,
+        variables: &[(&str, &str)],
+    ) -> Result<Process> {
         self.forget(options)?;
-        self.launch(options, self.command(options, data)?.env("RACKBOOT_TRUST", "open")).await
+        self.launch(options, self.command(options, data)?.envs(variables.iter().copied())).await
     }
 
     /// With the state that it last had.
@@ -97,6 +108,7 @@ impl Server {
                 let settings = json!({
                     "address": address,
                     "admin-address": format!("{SERVER}:{}", http::ADMIN_PORT),
+                    "rpc-address": format!("{SERVER}:{RPC_PORT}"),
                     "admin-plain-http": true,
                     "data-path": data,
                     "assets-path": assets,
@@ -167,8 +179,11 @@ impl Server {
 
 /// One of rackboot's commands, aimed at the running server.
 pub fn rackboot_command(options: &Options, words: &[&str]) -> Command {
+    rackboot_text_command(options, &[&["--json"], words].concat())
+}
+
+pub fn rackboot_text_command(options: &Options, words: &[&str]) -> Command {
     let mut command = on_server(&options.rackboot);
-    let state = Server::Rackboot.home(options).join("state");
-    command.args(words).args(["--json", "--state-path"]).arg(state);
+    command.env("RACKBOOT_STATE_PATH", Server::Rackboot.home(options).join("state")).args(words);
     command
 }

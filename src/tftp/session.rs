@@ -183,8 +183,6 @@ impl Session {
         stranger: &mut Option<Permit>,
     ) -> io::Result<Finish> {
         let start = Instant::now();
-        // An ACK, or the start of an ERROR, is all that we read.
-        let mut buffer = [0; 4];
         // Left to ring early, once in many blocks, which costs less than putting it off for each.
         let mut timer = pin!(sleep_until(start));
         loop {
@@ -211,17 +209,17 @@ impl Session {
             if timer.is_elapsed() || deadline < timer.deadline() {
                 timer.as_mut().reset(deadline);
             }
-            let own_port = async { Some(link.port.as_ref()?.receive(&mut buffer).await) };
+            let own_port = async { Some(link.port.as_mut()?.receive().await) };
             let understood = tokio::select! {
                 // An ERROR must be seen before the request that follows it.
                 biased;
                 Some(received) = own_port => match received {
-                    Ok(length) => transfer.receive(&buffer[..length]),
+                    Ok((start, length)) => transfer.receive(&start[..length]),
                     // ICMP says that the client has gone.
                     Err(_) => return Ok(Finish::Ended(End::Aborted)),
                 },
                 Some(message) = self.inbox.recv() => match message {
-                    Message::Datagram(datagram) => link.port.is_none() && transfer.receive(&datagram),
+                    Message::Datagram(datagram) => self.shared.options.single_port && transfer.receive(&datagram),
                     Message::Request(again, _) if again == *request && !transfer.asked_again() => true,
                     Message::Request(other, local) => return Ok(Finish::Replaced(other, local)),
                 },

@@ -39,7 +39,21 @@ impl Connection {
     }
 
     pub fn with_token(self, token: &str) -> Self {
-        Self { headers: format!("{HEADERS}Authorization: Bearer {token}\r\n"), ..self }
+        self.with_headers(&format!("Authorization: Bearer {token}\r\n"))
+    }
+
+    pub fn with_headers(self, more: &str) -> Self {
+        Self { headers: format!("{HEADERS}{more}"), ..self }
+    }
+
+    /// Returns the whole reply.
+    pub async fn post_and_close(&mut self, path: &str, body: &str) -> Result<String> {
+        let more = format!("Connection: close\r\nContent-Length: {}\r\n", body.len());
+        let request = format!("POST {path} HTTP/1.1\r\n{HEADERS}{more}\r\n{body}");
+        self.stream.write_all(request.as_bytes()).await?;
+        let mut reply = String::new();
+        self.stream.read_to_string(&mut reply).await?;
+        Ok(reply)
     }
 
     /// Asks, and reads the head of a 200. Returns the body's length, unless it comes in chunks.

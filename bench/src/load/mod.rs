@@ -1,7 +1,9 @@
 //! Clients that check what they are sent.
 
+pub mod boards;
 pub mod dhcp;
 pub mod http;
+pub mod page;
 pub mod switchboard;
 pub mod tftp;
 

@@ -18,26 +18,34 @@ use crate::{
 
 const MACHINES: u32 = 10_000;
 
+/// A server, its groups, and the level of rackboot's log.
+type Case = (Server, u32, &'static str);
+
 pub async fn run(options: &Options) -> Result<()> {
     report::heading("/ipxe for 10,000 machines");
     fs::write(catalog::assets(options)?.join("ipxe"), catalog::script(0, Credentials::None))?;
-    let mut cases = vec![(Rackboot, 10), (Rackboot, 10_000), (Rackboot, 100_000), (Nginx, 10)];
-    cases.extend([(Matchbox, 10), (Matchbox, 10_000)]);
-    cases.retain(|(server, _)| server.takes_part(options));
+    let mut cases = Vec::from([10, 10_000, 100_000].map(|groups| (Rackboot, groups, "info")));
+    cases.extend([(Rackboot, 10_000, "warn"), (Nginx, 10, "")]);
+    cases.extend([(Matchbox, 10, ""), (Matchbox, 10_000, "")]);
+    cases.retain(|(server, ..)| server.takes_part(options));
     let mut first_requests = Vec::new();
     let each = async |it: &_| measure(options, *it, &mut first_requests).await;
     let costs = report::alternate(options, &cases, each).await?;
-    let line = |((server, groups), costs): (&(Server, u32), &Vec<Cost>)| {
+    let line = |((server, groups, log_level), costs): (&Case, &Vec<Cost>)| {
         let name = match server {
             Nginx => "nginx, from a file".into(),
+            _ if *log_level == "warn" => "rackboot, with no request logged".into(),
             _ => format!("{}, {groups} groups", server.name()),
         };
         report::summarise(&name, "scripts", costs)
     };
     let all: Vec<_> = cases.iter().zip(&costs).map(line).collect();
     report::summarise("rackboot, each one's first since a start", "scripts", &first_requests);
-    match all.get(3) {
-        Some(nginx) => report::speed("nginx", all[1], *nginx, 0.7),
+    match all.get(4) {
+        Some(nginx) => {
+            report::speed("nginx", all[1], *nginx, 0.7);
+            report::speed("nginx with no request logged", all[3], *nginx, 0.85);
+        }
         None => report::skipped("nginx"),
     }
     report::at_most("CPU with 100,000 groups over 10", all[2].cpu_each / all[0].cpu_each, 1.2);
@@ -49,11 +57,11 @@ pub async fn run(options: &Options) -> Result<()> {
 
 async fn measure(
     options: &Options,
-    (server, groups): (Server, u32),
+    (server, groups, log_level): Case,
     first_requests: &mut Vec<Cost>,
 ) -> Result<Cost> {
     let data = catalog::catalog(options, groups, Credentials::None)?;
-    let process = server.start(options, &data).await?;
+    let process = server.start_with(options, &data, &[("RACKBOOT_LOG_LEVEL", log_level)]).await?;
     // The stride spreads the machines over a catalog of any size.
     let group = move |number: u32| number % MACHINES * 7919 % groups;
     let path = |machine| format!("/ipxe?{}", catalog::query(machine, group(machine))).into();
@@ -71,8 +79,12 @@ async fn measure(
         hammer(connections, until, move |it| paths[(it % MACHINES) as usize].clone(), check)
     };
     if server != Matchbox {
-        // After a power cut, the server has seen these machines before.
-        load(Until::Count(MACHINES)).await?;
+        // After a power cut, the server has seen these machines before. The first pass stores them,
+        // and the second reads them back, which has a line of its own below.
+        for _ in 0..2 {
+            load(Until::Count(MACHINES)).await?;
+            process.settle().await?;
+        }
     }
     let cost = process.measure(load(Until::Elapsed(options.period))).await?;
     if server == Rackboot {
@@ -85,7 +97,7 @@ async fn measure(
         let due = (asked.div_ceil(MACHINES) + 1).min(200_000 / MACHINES);
         ensure!(kept >= due as usize, "a timeline has {kept} requests of {due}");
     }
-    if (server, groups) == (Rackboot, 10_000) {
+    if (server, groups, log_level) == (Rackboot, 10_000, "info") {
         // Now it has none of them in memory.
         drop(process);
         let process = server.restart(options, &data).await?;

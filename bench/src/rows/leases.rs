@@ -1,8 +1,17 @@
 //! The highest rate of new leases that loses under 1% of perfdhcp's clients.
 
-use std::{collections::HashMap, path::Path, process::Command, time::Instant};
+use std::{
+    collections::HashMap,
+    os::fd::{AsRawFd, OwnedFd},
+    path::Path,
+    process::{Child, Command, Stdio},
+    thread,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result, ensure};
+use nix::sys::socket::{SockaddrIn, getsockname, setsockopt, sockopt};
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
 use crate::{
     Options,
@@ -38,7 +47,10 @@ pub async fn run(options: &Options) -> Result<()> {
     let all: Vec<_> =
         lines.map(|(it, costs)| report::summarise(&it.name(), "leases", costs)).collect();
     match all.get(1) {
-        Some(kea) => report::speed("Kea", all[0], *kea, 1.5),
+        Some(kea) => {
+            let what = format!("CPU over Kea's (rate over Kea's, {:.2})", all[0].rate / kea.rate);
+            report::at_most(&what, all[0].cpu_each / kea.cpu_each, 0.5)
+        }
         None => report::skipped("Kea"),
     }
 
@@ -95,6 +107,22 @@ struct Trial {
     seconds: f64,
 }
 
+/// perfdhcp's one socket stands for every client. At its own size, the ACKs of one commit overflow it.
+fn enlarge_receive_buffer(perfdhcp: &Child) -> Result<()> {
+    let process = pidfd_open(Pid::from_child(perfdhcp), PidfdFlags::empty())?;
+    let is_dhcp = |fd: &OwnedFd| {
+        getsockname::<SockaddrIn>(fd.as_raw_fd()).is_ok_and(|address| address.port() == 67)
+    };
+    for _ in 0..2000 {
+        let mut open = (3..16).flat_map(|fd| pidfd_getfd(&process, fd, PidfdGetfdFlags::empty()));
+        if let Some(socket) = open.find(is_dhcp) {
+            return Ok(setsockopt(&socket, sockopt::RcvBufForce, &(16 << 20))?);
+        }
+        thread::sleep(Duration::from_millis(1));
+    }
+    anyhow::bail!("perfdhcp opened no socket")
+}
+
 fn perfdhcp(rate: f64) -> Result<Trial> {
     let arguments = format!(
         "-4 -u -g single -R 1000000 -r {rate:.0} -p {SECONDS} -W {} -l {RELAY} {SERVER}",
@@ -102,7 +130,11 @@ fn perfdhcp(rate: f64) -> Result<Trial> {
     );
     let began = Instant::now();
     // Its status is 3 when it lost a packet, so only its report counts.
-    let done = Command::new("perfdhcp").args(arguments.split(' ')).output()?;
+    let mut command = Command::new("perfdhcp");
+    let child =
+        command.args(arguments.split(' ')).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+    enlarge_receive_buffer(&child)?;
+    let done = child.wait_with_output()?;
     let seconds = began.elapsed().as_secs_f64();
     let report = String::from_utf8_lossy(&done.stdout);
     let figures = |name: &str| -> Vec<f64> {

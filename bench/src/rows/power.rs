@@ -1,13 +1,6 @@
 //! The power state of 200 of OpenIPMI's simulated BMCs.
 
-use std::{
-    collections::BTreeSet,
-    fs,
-    net::{Ipv4Addr, UdpSocket},
-    path::Path,
-    process::Command,
-    time::Instant,
-};
+use std::{collections::BTreeSet, fs, net::UdpSocket, path::Path, time::Instant};
 
 use anyhow::{Result, ensure};
 use nix::sys::{
@@ -23,12 +16,11 @@ use crate::{
     process::{Process, output},
     report::{self, median},
     servers::{Server::Rackboot, rackboot_command},
+    simulator::{self, PASSWORD, USER},
 };
 
 const LIVE: u32 = 200;
 const DEAD: u32 = 100;
-const USER: &str = "admin";
-const PASSWORD: &str = "simulated";
 
 pub async fn run(options: &Options) -> Result<()> {
     report::heading("The power state of 200 BMCs: a login, one command and a logout for each");
@@ -49,7 +41,7 @@ pub async fn run(options: &Options) -> Result<()> {
         let machine = json!({"macs": [mac], "labels": {"hall": "a", "bmc": kind}, "bmc": bmc});
         fs::write(data.join(format!("machines/{kind}{index}.json")), machine.to_string())?;
         match index {
-            ..LIVE => simulators.push(simulate(&data, address).await?),
+            ..LIVE => simulators.push(simulator::start(&data, address, "").await?),
             _ => silent.push(UdpSocket::bind((address, 623))?),
         }
     }
@@ -83,11 +75,12 @@ pub async fn run(options: &Options) -> Result<()> {
     let beside_dead = median(beside_dead.await?.concat());
     println!("{:<32} {beside_dead:>7.3} s", "rackboot, behind 100 dead BMCs");
     match times.get(1) {
-        Some(ipmipower) => report::at_most("time over ipmipower's", times[0] / ipmipower, 1.0),
+        Some(ipmipower) => {
+            report::at_most("time over ipmipower's", times[0] / ipmipower, 0.5);
+            report::at_most("the same behind dead BMCs", beside_dead / ipmipower, 0.5);
+        }
         None => report::skipped("ipmipower"),
     }
-    // Far less than one wait for a BMC that does not answer.
-    report::at_most("seconds that dead BMCs add to the others", beside_dead - times[0], 0.1);
     Ok(())
 }
 
@@ -95,26 +88,6 @@ pub async fn run(options: &Options) -> Result<()> {
 fn children_cpu() -> Result<f64> {
     let used = getrusage(UsageWho::RUSAGE_CHILDREN)?;
     Ok((used.user_time() + used.system_time()).num_microseconds() as f64 / 1e6)
-}
-
-async fn simulate(data: &Path, address: Ipv4Addr) -> Result<Process> {
-    let dir = data.join(format!("simulators/{address}"));
-    fs::create_dir_all(&dir)?;
-    let config = format!(
-        "name \"node\"\nset_working_mc 0x20\nstartlan 1\naddr {address} 623\npriv_limit admin\n\
-         allowed_auths_admin md5\nguid a123456789abcdefa123456789abcdef\nendlan\n\
-         user 2 true \"{USER}\" \"{PASSWORD}\" admin 10 md5\n"
-    );
-    fs::write(dir.join("lan.conf"), config)?;
-    let board = "mc_setbmc 0x20\nmc_add 0x20 0x20 no-device-sdrs 0x23 9 8 0x9f 0x1291 0xf02\nmc_enable 0x20\n";
-    fs::write(dir.join("bmc.emu"), board)?;
-    let mut command = Command::new("ipmi_sim");
-    command.args(["-n", "-c", "lan.conf", "-s", ".", "-f", "bmc.emu"]).current_dir(&dir);
-    let mut process = Process::spawn(&mut command, &dir.join("log"))?;
-    let socket = format!(" {:08X}:026F ", u32::from_ne_bytes(address.octets()));
-    let listens = async || fs::read_to_string("/proc/net/udp").is_ok_and(|it| it.contains(&socket));
-    process.until(listens).await?;
-    Ok(process)
 }
 
 /// The simulators' machines are all off.

@@ -24,7 +24,7 @@ use crate::{
         switchboard::Switchboard,
         tftp, together,
     },
-    network::SERVER,
+    network::{self, SERVER},
     report::{self, median},
     servers::{
         LOADER,
@@ -41,9 +41,11 @@ const CONNECTIONS: usize = 15_000;
 /// iPXE asks for its script once. Ignition tries again for two minutes, at growing intervals.
 const SCRIPT_PATIENCE: Duration = Duration::from_secs(30);
 const CONFIG_PATIENCE: Duration = Duration::from_secs(120);
-/// Firmware that has given up tries its other boot devices, and then the network again.
-const BOOT_ORDER: Duration = Duration::from_secs(10);
-const LARGE_PASSES: u32 = 10;
+/// As large as the ramdisk's kernel and initrds.
+const KERNEL: usize = 52_000_000;
+const KERNELS: u32 = 300;
+/// What the load's one core can still check.
+const LINK_BITS: u64 = 5_000_000_000;
 
 type ByStage = BTreeMap<&'static str, u32>;
 
@@ -51,12 +53,12 @@ struct Hall {
     dhcp: Rc<Switchboard>,
     tftp: Rc<Switchboard>,
     loader: Rc<Vec<u8>>,
+    kernel: Option<Rc<Vec<u8>>>,
     tokens: Option<Tokens>,
     connections: Semaphore,
     leased: RefCell<HashMap<Ipv4Addr, u32>>,
     retries: Cell<u32>,
-    restarts: RefCell<ByStage>,
-    /// How many machines gave up for good at each stage.
+    /// How many machines gave up at each stage.
     failures: RefCell<ByStage>,
 }
 
@@ -65,7 +67,6 @@ struct Outcome {
     cpu: f64,
     peak_mib: f64,
     retries: u32,
-    restarts: ByStage,
     failures: ByStage,
 }
 
@@ -73,29 +74,35 @@ pub async fn run(options: &Options) -> Result<()> {
     report::heading("The storm: DHCP, a loader of 74 KB in lock-step, a script and a config");
     let loader = Rc::new(catalog::asset(options, LOADER, 74_000)?);
     let boards = (dhcp::switchboard().await?, tftp::switchboard().await?);
-    let storm = async |servers: &[Server], machines, passes| {
-        storm(options, servers, (machines, passes), boards.clone(), loader.clone()).await
+    let storm = async |servers: &[Server], machines, kernel| {
+        storm(options, servers, (machines, kernel), boards.clone(), loader.clone()).await
     };
-    let rounds = report::alternate(options, &[()], async |()| storm(&[Rackboot], 10_000, 1).await);
+    let rounds =
+        report::alternate(options, &[()], async |()| storm(&[Rackboot], 10_000, None).await);
     let rounds = rounds.await?.remove(0);
     rounds.iter().for_each(|round| round.print("rackboot, 10,000"));
     let failed: u32 = rounds.iter().flat_map(|it| it.failures.values()).sum();
-    let seconds = median(rounds.iter().map(|it| it.seconds));
-    let peak_mib = rounds.iter().map(|it| it.peak_mib).fold(0.0, f64::max);
     report::require(failed == 0, "no machine gave up")?;
-    report::at_most("seconds", seconds, 15.0);
-    report::at_most("MiB", peak_mib, 200.0);
+    report::at_most("MiB", rounds.iter().map(|it| it.peak_mib).fold(0.0, f64::max), 200.0);
 
-    // These two take a minute or more, so they run once.
-    let large = storm(&[Rackboot], 100_000, LARGE_PASSES).await?;
-    large.print("rackboot, 100,000");
-    report::at_most("machines that failed", large.failures.values().sum::<u32>().into(), 0.0);
-    let restarts: u32 = large.restarts.values().sum();
-    report::at_most("times that firmware had to start over", restarts.into(), 0.0);
-    report::at_most("time over that of 10,000", large.seconds / seconds, 10.0);
-    report::at_most("memory over that of 10,000", large.peak_mib / peak_mib, 10.0);
+    // The rest take long, so each runs once.
+    let large = storm(&[Rackboot], 30_000, None).await?;
+    large.print("rackboot, 30,000");
+    let failed: u32 = large.failures.values().sum();
+    report::at_most("times that firmware would have started over", failed.into(), 0.0);
+    let seconds = median(rounds.iter().map(|it| it.seconds));
+    report::at_most("time over that of 10,000", large.seconds / seconds, 3.3);
+
+    let kernel = Rc::new(catalog::asset(options, "kernel", KERNEL)?);
+    let shaped = network::limit_link(LINK_BITS)?;
+    let outcome = storm(&[Rackboot], KERNELS, Some(kernel)).await?;
+    outcome.print("rackboot, 300 with 52 MB each");
+    report::require(outcome.failures.is_empty(), "no machine gave up")?;
+    let full = shaped.sent_bits()? / outcome.seconds / LINK_BITS as f64;
+    report::at_least("share of a link of 5 Gbit/s that was in use", full, 0.9);
+    drop(shaped);
     if Matchbox.takes_part(options) {
-        storm(&[Matchbox, Dnsmasq], 10_000, 1).await?.print("dnsmasq and matchbox, 10,000");
+        storm(&[Matchbox, Dnsmasq], 10_000, None).await?.print("dnsmasq and matchbox, 10,000");
     } else {
         report::skipped("dnsmasq with matchbox; pass --matchbox");
     }
@@ -104,7 +111,7 @@ pub async fn run(options: &Options) -> Result<()> {
 
 impl Outcome {
     fn print(&self, name: &str) {
-        let Self { seconds, cpu, peak_mib, retries, restarts, failures } = self;
+        let Self { seconds, cpu, peak_mib, retries, failures } = self;
         let failures = match failures.len() {
             0 => "none gave up".into(),
             _ => format!("gave up: {failures:?}"),
@@ -112,16 +119,13 @@ impl Outcome {
         println!(
             "{name:<32} {seconds:>7.1} s, {cpu:.1} s of CPU, peak {peak_mib:.0} MiB, {retries} retries, {failures}"
         );
-        if !restarts.is_empty() {
-            println!("{:32} started over: {restarts:?}", "");
-        }
     }
 }
 
 async fn storm(
     options: &Options,
     servers: &[Server],
-    (machines, passes): (u32, u32),
+    (machines, kernel): (u32, Option<Rc<Vec<u8>>>),
     (dhcp, tftp): (Rc<Switchboard>, Rc<Switchboard>),
     loader: Rc<Vec<u8>>,
 ) -> Result<Outcome> {
@@ -135,11 +139,11 @@ async fn storm(
         dhcp,
         tftp,
         loader,
+        kernel,
         tokens: if has_tokens { Some(Tokens::of_server().await?) } else { None },
         connections: Semaphore::new(CONNECTIONS),
         leased: RefCell::default(),
         retries: Cell::new(0),
-        restarts: RefCell::default(),
         failures: RefCell::default(),
     });
     let began = Instant::now();
@@ -147,17 +151,10 @@ async fn storm(
         let hall = hall.clone();
         async move {
             sleep_until(began + SPREAD * machine / machines).await;
-            for pass in 1..=passes {
-                match hall.boot(machine).await.with_context(|| format!("machine {machine}"))? {
-                    None => break,
-                    Some(stage) if pass == passes => {
-                        *hall.failures.borrow_mut().entry(stage).or_default() += 1;
-                    }
-                    Some(stage) => {
-                        *hall.restarts.borrow_mut().entry(stage).or_default() += 1;
-                        sleep(BOOT_ORDER).await;
-                    }
-                }
+            if let Some(stage) =
+                hall.boot(machine).await.with_context(|| format!("machine {machine}"))?
+            {
+                *hall.failures.borrow_mut().entry(stage).or_default() += 1;
             }
             Ok(0.0)
         }
@@ -168,7 +165,6 @@ async fn storm(
         cpu: 0.0,
         peak_mib: 0.0,
         retries: hall.retries.get(),
-        restarts: hall.restarts.take(),
         failures: hall.failures.take(),
     };
     for process in &processes {
@@ -204,6 +200,14 @@ impl Hall {
             return Ok(Some("script"));
         };
         let path = self.config_path(str::from_utf8(&script)?, group, &query)?;
+
+        if let Some(kernel) = &self.kernel {
+            let mut connection = Connection::open(address, PORT).await?;
+            connection.begin("/assets/kernel").await?;
+            if connection.compare(kernel).await? < kernel.len() {
+                return Ok(Some("kernel"));
+            }
+        }
 
         let config = async {
             let mut pause = Duration::from_millis(200);

@@ -22,18 +22,28 @@ pub async fn run(options: &Options) -> Result<()> {
     let (board, downloads) = (tftp::switchboard().await?, Rc::new(Cell::new(0)));
     let mut servers = vec![Rackboot, Dnsmasq, Atftpd];
     servers.retain(|server| server.takes_part(options));
-    for (window, target) in [(4, 1.5), (1, 1.0)] {
-        report::heading(&format!("TFTP: 850 KB to 200 clients that ask for a window of {window}"));
+    // Behind NAT, clients differ only by their ports.
+    let mut ports = Vec::new();
+    for _ in 0..CLIENTS {
+        ports.push(tftp::switchboard().await?);
+    }
+    for (window, is_behind_nat, target) in [(4, false, 1.5), (1, false, 1.0), (1, true, 1.0)] {
+        let from = if is_behind_nat { ", from one address" } else { "" };
+        report::heading(&format!(
+            "TFTP: 850 KB to 200 clients that ask for a window of {window}{from}"
+        ));
         let measure = async |server: &Server| {
             let (process, granted) = (server.start(options, &data).await?, Rc::new(Cell::new(0)));
-            let client = |_| {
+            let client = |number: usize| {
+                let board = if is_behind_nat { &ports[number] } else { &board };
                 let (board, loader, period) = (board.clone(), loader.clone(), options.period);
                 let (downloads, granted) = (downloads.clone(), granted.clone());
                 async move {
                     let (began, mut bytes) = (Instant::now(), 0);
                     while began.elapsed() < period {
                         // A new address, so that no late datagram is taken for this download's.
-                        let address = hall_address(downloads.replace(downloads.get() + 1));
+                        let count = downloads.replace(downloads.get() + 1);
+                        let address = hall_address(if is_behind_nat { 0 } else { count });
                         let done = tftp::download(&board, address, "ipxe.efi", window, &loader);
                         granted.set(done.await?.context("a download timed out")?.window);
                         bytes += SIZE;

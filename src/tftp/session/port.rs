@@ -1,10 +1,14 @@
 //! A transfer's own socket, which sends a whole window in one call where the kernel can.
 
-use std::io;
+use std::{
+    cell::RefCell,
+    io::{self, ErrorKind, IoSliceMut},
+    os::fd::AsRawFd,
+};
 
-use nix::sys::socket::{setsockopt, sockopt::UdpGsoSegment};
+use nix::sys::socket::{MsgFlags, MultiHeaders, recvmmsg, setsockopt, sockopt::UdpGsoSegment};
 use socket2::SockRef;
-use tokio::net::UdpSocket;
+use tokio::{io::Interest, net::UdpSocket};
 
 use crate::tftp::transfer::Burst;
 
@@ -19,17 +23,40 @@ enum Offload {
 pub struct Port {
     socket: UdpSocket,
     offload: Offload,
+    /// What has been read and not yet returned, the oldest first.
+    unread: [Option<Head>; 2],
+}
+
+/// The start of a datagram, and how much of that it has. An ACK, or the start of an ERROR, is all that we read.
+type Head = ([u8; 4], usize);
+
+thread_local! {
+    static HEADERS: RefCell<MultiHeaders<()>> = RefCell::new(MultiHeaders::preallocate(2, None));
 }
 
 impl Port {
     /// `socket` is connected to the client.
     pub fn new(socket: UdpSocket) -> Self {
-        Self { socket, offload: Offload::Untried }
+        Self { socket, offload: Offload::Untried, unread: [None; 2] }
     }
 
     /// Cancel safe.
-    pub async fn receive(&self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.socket.recv(buffer).await
+    pub async fn receive(&mut self) -> io::Result<Head> {
+        let interest = Interest::READABLE | Interest::ERROR;
+        loop {
+            if let Some(head) = self.unread.iter_mut().find_map(Option::take) {
+                return Ok(head);
+            }
+            self.socket.ready(interest).await?;
+            // To ask for two shows that there was only one, which spares each block a third system call.
+            let read = self.socket.try_io(interest, || {
+                self.unread = read_two(&self.socket)?;
+                self.unread[1].map(drop).ok_or(ErrorKind::WouldBlock.into())
+            });
+            read.or_else(|error| {
+                (error.kind() == ErrorKind::WouldBlock).then_some(()).ok_or(error)
+            })?;
+        }
     }
 
     /// What cannot be sent is lost like any other datagram, and sent again.
@@ -57,9 +84,7 @@ impl Port {
 
     async fn send_one(&self, bytes: &[u8]) -> io::Result<usize> {
         match SockRef::from(&self.socket).send(bytes) {
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                self.socket.send(bytes).await
-            }
+            Err(error) if error.kind() == ErrorKind::WouldBlock => self.socket.send(bytes).await,
             sent => sent,
         }
     }
@@ -68,6 +93,16 @@ impl Port {
         let size = size.try_into().map_err(io::Error::other)?;
         Ok(setsockopt(&self.socket, UdpGsoSegment, &size)?)
     }
+}
+
+fn read_two(socket: &UdpSocket) -> io::Result<[Option<Head>; 2]> {
+    let mut starts = [[0; 4]; 2];
+    let lengths = HEADERS.with_borrow_mut(|headers| {
+        let mut parts = starts.each_mut().map(|start| [IoSliceMut::new(start)]);
+        let mut all = recvmmsg(socket.as_raw_fd(), headers, &mut parts, MsgFlags::empty(), None)?;
+        io::Result::Ok([(); 2].map(|()| all.next().map(|message| message.bytes)))
+    })?;
+    Ok([0, 1].map(|at| lengths[at].map(|length| (starts[at], length))))
 }
 
 #[cfg(test)]
@@ -86,6 +121,23 @@ mod tests {
             assert_eq!(&buffer[..length], datagram);
         }
         port.offload
+    }
+
+    #[tokio::test]
+    async fn datagrams_that_wait_together_are_all_read_in_order() {
+        let bind = async || UdpSocket::bind("127.0.0.1:0").await.unwrap();
+        let (ours, client) = (bind().await, bind().await);
+        client.connect(ours.local_addr().unwrap()).await.unwrap();
+        let mut port = Port::new(ours);
+        for count in [1, 2, 3, 1, 5] {
+            for number in 0..count {
+                client.send(&[number; 9][..usize::from(number) * 2]).await.unwrap();
+            }
+            for number in 0..count {
+                let (start, length) = port.receive().await.unwrap();
+                assert_eq!(start[..length], [number; 4][..usize::from(number * 2).min(4)]);
+            }
+        }
     }
 
     fn burst(length: usize, size: usize) -> Burst {
