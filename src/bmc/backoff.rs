@@ -41,3 +41,21 @@ impl Backoff {
         true
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_change_is_seen_an_eighth_late_at_most_with_few_looks() {
+        for (seconds, most_looks) in [(1, 10), (2, 16), (4, 22), (8, 28), (50, 71)] {
+            let (change, began) = (Duration::from_secs(seconds), Instant::now());
+            let (mut backoff, mut looks) = (Backoff::new(PATIENCE), 0);
+            while began.elapsed() < change && backoff.poll().await {
+                looks += 1;
+            }
+            assert!((change..=change * 9 / 8).contains(&began.elapsed()), "{seconds}");
+            assert!(looks <= most_looks, "{looks} looks in {seconds} s");
+        }
+    }
+}

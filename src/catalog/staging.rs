@@ -162,3 +162,43 @@ fn is_untouched(target: &Path, new: &Path) -> bool {
     }
     is_untouched
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        catalog::{Catalog, Key},
+        state::StateDir,
+    };
+
+    #[test]
+    fn an_interrupted_edit_counts_only_if_the_state_has_its_id() {
+        let (root, state) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let (disk, store) =
+            (Disk::new(root.path()), Store::open(StateDir::lock(state.path()).unwrap()).unwrap());
+        let files = ["a", "b"].map(|name| Replacement {
+            key: Key { kind: Kind::Machine, name: name.into() },
+            path: format!("machines/{name}.json"),
+            old: None,
+            new: format!(r#"{{"macs": ["02:00:00:00:00:0{name}"]}}"#).into(),
+        });
+        let macs = |store| {
+            let snapshot = Catalog::open(root.path(), store).unwrap().snapshot();
+            Vec::from_iter(snapshot.machines.iter().map(|machine| machine.macs[0].0[5]))
+        };
+        drop(Staging::store(&disk, &files, Some(Box::new(|_| Ok(())))).unwrap());
+        assert!(macs(Some(store.clone())).is_empty());
+
+        let commits: Transaction<'_> =
+            Box::new(|commit| futures_executor::block_on(store.write(commit)));
+        drop(Staging::store(&disk, &files, Some(commits)).unwrap());
+        assert!(macs(None).is_empty() && Staging::recover(&disk, None).is_err());
+        let (by_hand, staged) =
+            (root.path().join("machines/b.json"), root.path().join("machines").join(STAGED));
+        while is_untouched(&by_hand, &staged.join("b.json")) {
+            fs::write(&by_hand, r#"{"macs": ["02:00:00:00:00:0c"]}"#).unwrap();
+        }
+        assert_eq!(macs(Some(store.clone())), [0xa, 0xc]);
+        assert_eq!(fs::read_dir(root.path().join("machines")).unwrap().count(), 2);
+    }
+}

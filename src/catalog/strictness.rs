@@ -40,6 +40,10 @@ fn holds_telling_key(node: &Node) -> bool {
 }
 
 fn is_telling(key: &str) -> bool {
+    // Nearly every key is one of these, and a catalog may have a million.
+    if ["id", "profile"].contains(&key) {
+        return false;
+    }
     let key = fold(key);
     // The lengths come first, since a distance costs their product.
     let is_near = |known: &str, slips: usize| {

@@ -59,13 +59,9 @@ impl Checker {
             message: format!("group {:?}: {}", group.key, fault.message),
             ..fault
         };
-        let mut faults: Vec<_> = self
-            .template_faults(&context, None)
-            .into_iter()
-            .map(Fault::from)
-            .filter(is_new)
-            .map(for_group)
-            .collect();
+        let (in_templates, missing) = self.config_faults(&context, None);
+        let mut faults: Vec<_> =
+            in_templates.into_iter().map(Fault::from).filter(is_new).map(for_group).collect();
         faults.extend(catch_all_install(&context));
         faults.extend(homeless_agent(&context));
         faults.extend(
@@ -77,7 +73,7 @@ impl Checker {
             "group {:?} selects on {label}={value}, a placeholder that many boards share and that matches none; select its machines by MAC",
             group.key
         ))));
-        let missing = self.source_faults(&context).into_iter().chain(self.agent_fault(&context));
+        let missing = missing.into_iter().chain(self.agent_fault(&context));
         faults.extend(missing.map(Fault::warning));
         faults
     }

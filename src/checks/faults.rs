@@ -56,16 +56,10 @@ impl Checker {
             Vec::from_iter(unset.into_iter().chain(self.asset_faults(context)).map(Trouble::error));
         let cleared =
             context.subject.as_ref().and_then(|it| self.records.declared_role(it, false).cleared);
-        faults.extend(self.template_faults(
-            context,
-            self.secrets.secret_names(context.subject.as_ref(), cleared).as_deref(),
-        ));
-        faults.extend(
-            self.source_faults(context)
-                .into_iter()
-                .chain(self.agent_fault(context))
-                .map(Trouble::error),
-        );
+        let secrets = self.secrets.secret_names(context.subject.as_ref(), cleared);
+        let (in_templates, missing) = self.config_faults(context, secrets.as_deref());
+        faults.extend(in_templates);
+        faults.extend(missing.into_iter().chain(self.agent_fault(context)).map(Trouble::error));
         if self.needs_shim(context) && context.target().is_some_and(|target| target.shim.is_none())
         {
             faults.push(Trouble::warning(Refusal::broken(format!(
@@ -103,12 +97,10 @@ impl Checker {
             .collect()
     }
 
-    /// The assets that its Ignition configs would fetch, and not find.
-    pub(super) fn source_faults(&self, context: &RenderContext) -> Vec<Refusal> {
-        let configs = [ConfigKind::Ignition, ConfigKind::DiskIgnition]
-            .map(|part| self.renderer.render_preview(context, part, None, None));
-        let configs = configs.into_iter().flatten().flat_map(|it| serde_json::from_slice(&it.body));
-        let (mut pending, mut faults) = (Vec::<Value>::from_iter(configs), Vec::new());
+    /// The assets that an Ignition config would fetch, and not find.
+    fn source_faults(&self, context: &RenderContext, config: &[u8]) -> Vec<Refusal> {
+        let (mut pending, mut faults) =
+            (Vec::<Value>::from_iter(serde_json::from_slice(config)), Vec::new());
         while let Some(value) = pending.pop() {
             let path = value["source"]
                 .as_str()
@@ -124,19 +116,26 @@ impl Checker {
         faults
     }
 
-    /// With no `secrets`, any that a template names is taken to exist.
-    pub(super) fn template_faults(
+    /// The faults of its templates, and the assets that its configs lack. With no `secrets`, any that a
+    /// template names is taken to exist.
+    pub(super) fn config_faults(
         &self,
         context: &RenderContext,
         secrets: Option<&[String]>,
-    ) -> Vec<Trouble> {
-        let mut faults = Vec::new();
+    ) -> (Vec<Trouble>, Vec<Refusal>) {
+        let (mut faults, mut missing) = (Vec::new(), Vec::new());
         for part in
             ConfigKind::TEMPLATED.into_iter().filter(|part| part.source(&context.profile).is_some())
         {
             match self.renderer.render_preview(context, part, None, secrets) {
-                Ok(rendered) => faults
-                    .extend(rendered.warnings.iter().map(Refusal::broken).map(Trouble::warning)),
+                Ok(rendered) => {
+                    faults.extend(
+                        rendered.warnings.iter().map(Refusal::broken).map(Trouble::warning),
+                    );
+                    if matches!(part, ConfigKind::Ignition | ConfigKind::DiskIgnition) {
+                        missing.extend(self.source_faults(context, &rendered.body));
+                    }
+                }
                 Err(refusal) => faults.push(match refusal.cause {
                     // What the machine will add to its query is not known yet.
                     Some(Cause::MissingKey(MissingKey::Query)) => Trouble::warning(refusal),
@@ -148,7 +147,7 @@ impl Checker {
                 }),
             }
         }
-        faults
+        (faults, missing)
     }
 
     /// What would keep the agent from a machine that should have it.
@@ -173,11 +172,9 @@ impl Checker {
             request.labels.insert(key.into(), key.into());
         }
         request.labels.extend(group.selector.clone());
-        let member = snapshot.machines.iter().filter(|_| !group.selector.contains_key("mac")).find(
-            |machine| {
-                group.selector.iter().all(|(key, want)| machine.labels.get(key) == Some(want))
-            },
-        );
+        let member = (!group.selector.contains_key("mac"))
+            .then(|| snapshot.machines.first_with(&group.selector))
+            .flatten();
         let subject = member
             .map(MachineRef::of_machine)
             .or(request.mac().map(|mac| MachineRef::of_mac(snapshot, mac)));

@@ -38,7 +38,7 @@ impl Checker {
         let profile = Arc::new(ProfileEntry { key: name.into(), file: String::new(), profile });
         let snapshot = Arc::new(snapshot);
         let faults_for = |group: Arc<GroupEntry>| {
-            self.template_faults(&self.typical_scene(&snapshot, group, profile.clone()), None)
+            self.config_faults(&self.typical_scene(&snapshot, group, profile.clone()), None).0
         };
         let mut groups = snapshot.groups.list();
         groups.retain(|it| it.group.profile == name);

@@ -1,6 +1,9 @@
 //! Whether edited machines are sound, each alone and all together.
 
-use std::collections::HashMap;
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use crate::{
     bmc,
@@ -28,12 +31,29 @@ fn identifiers(machine: &Machine) -> impl Iterator<Item = String> {
         .chain(bmc)
 }
 
+/// The machines that may share an identifier with one of the rows. One may come twice.
+fn near<'a>(
+    all: &'a Machines,
+    rows: &[(String, Machine)],
+) -> impl Iterator<Item = &'a Arc<Machine>> + use<'a> {
+    let rows = || rows.iter().map(|(_, machine)| machine);
+    let macs = Vec::from_iter(rows().flat_map(|it| it.macs.iter().copied()));
+    let ips: HashSet<_> = rows().flat_map(|it| it.addresses().chain(it.bmc_ip())).collect();
+    let names: HashSet<_> = rows().map(|it| it.name.to_lowercase()).collect();
+    let by_ip = ips.into_iter().flat_map(|ip| {
+        all.claiming_ip(ip).iter().chain(all.with_bmcs_at(ip).filter_map(|name| all.get(name)))
+    });
+    let by_name = all.names().filter(move |name| names.contains(&name.to_lowercase()));
+    let by_name = by_name.filter_map(|name| all.get(name));
+    macs.into_iter().flat_map(|mac| all.claiming_mac(mac)).chain(by_ip).chain(by_name)
+}
+
 /// Each row has a name for errors to use. Returns the machines as they would then be.
 pub(super) fn check(snapshot: &Snapshot, rows: &[(String, Machine)]) -> Result<Machines> {
     let in_rows: HashMap<_, _> =
         rows.iter().map(|(origin, machine)| (&machine.name, origin)).collect();
     let mut owners = HashMap::new();
-    for other in snapshot.machines.iter().filter(|it| !in_rows.contains_key(&it.name)) {
+    for other in near(&snapshot.machines, rows).filter(|it| !in_rows.contains_key(&it.name)) {
         owners.extend(identifiers(other).map(|id| (id, format!("machine {:?}", other.name))));
     }
     for (origin, machine) in rows {

@@ -63,7 +63,7 @@ pub async fn run_all<W: Work>(
         let (hardware, places) =
             (work.hardware().unwrap_or_else(|| subject.hardware()), Default::default());
         let job = Job { operations, subject, hardware, action, progress, stagger, places };
-        let frees = batch.frees_place_at_power_on;
+        let (frees, is_command) = (batch.frees_place_at_power_on, operation.is_none());
         jobs.spawn(async move {
             let place = place.map(|place| job.hold(place, frees));
             let result = match &place {
@@ -74,6 +74,10 @@ pub async fn run_all<W: Work>(
             drop(job.progress.send(Progress::Result(job.subject.name, operation, result)).await);
         });
         while jobs.try_join_next().is_some() {}
+        if is_command {
+            // The first BMCs are already at work while the rest are begun.
+            tokio::task::yield_now().await;
+        }
     }
     while jobs.join_next().await.is_some() {}
 }

@@ -12,7 +12,7 @@ mod writer;
 use std::sync::{Arc, atomic::AtomicBool};
 
 pub use decisions::Decided;
-pub use targets::{check_word, keep_named};
+pub use targets::{check_word, named};
 pub use writer::{Locator, Writer};
 
 use crate::{

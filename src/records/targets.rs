@@ -52,12 +52,13 @@ fn spell_out(snapshot: &Snapshot, words: &[String]) -> Result<Vec<Name>> {
     Ok(all)
 }
 
-/// Keeps those that are named. With no names, each is. A pattern may match none, and a name may not.
-pub fn keep_named<T>(
+/// The declared machines that are named, in order, and then those of the `others`, which are only
+/// asked for if need be. With no names, each is. A pattern may match none, and a name may not.
+pub fn named(
     snapshot: &Snapshot,
     words: &[String],
-    (all, subject): (&mut Vec<T>, fn(&T) -> &MachineRef),
-) -> Result<()> {
+    others: impl FnOnce() -> Result<Vec<MachineRef>>,
+) -> Result<Vec<MachineRef>> {
     let (mut exact, mut patterns) = (BTreeSet::new(), Vec::new());
     for name in spell_out(snapshot, words)? {
         match name {
@@ -65,11 +66,18 @@ pub fn keep_named<T>(
             Name::Pattern(pattern) => patterns.push(pattern),
         }
     }
-    all.retain(|it| {
-        let name = &subject(it).name;
+    let declared = exact.iter().map(|name| snapshot.machines.get(name).map(MachineRef::of_machine));
+    if let Some(all) =
+        declared.collect::<Option<_>>().filter(|_| patterns.is_empty() && !words.is_empty())
+    {
+        return Ok(all);
+    }
+    let all = snapshot.machines.iter().map(MachineRef::of_machine).chain(others()?);
+    let all = all.filter(|MachineRef { name, .. }| {
         words.is_empty() || exact.remove(name) || patterns.iter().any(|it| it.matches(name))
     });
-    exact.first().map_or(Ok(()), |mac| Err(Refusal::unseen(mac)))
+    let all = all.collect();
+    exact.first().map_or(Ok(all), |mac| Err(Refusal::unseen(mac)))
 }
 
 impl Records {

@@ -53,3 +53,28 @@ impl Snapshot {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_edit_of_one_machine_concerns_no_other() {
+        let machine = |number: u32, rack: &str| Machine {
+            name: format!("n{number}"),
+            labels: [("rack".into(), rack.into())].into(),
+            ..Machine::default()
+        };
+        let mut old = Snapshot::default();
+        (0..1000).for_each(|number| old.machines.insert(machine(number, "1")));
+        let mut new = old.clone();
+        new.machines.insert(machine(7, "2"));
+        new.machines.insert(machine(8, "1"));
+        new.machines.remove("n9");
+        new.unread.remove("machines/n7");
+        let Changes { machines, groups, inspected, configs, holds } = new.changes_since(&old);
+        let changed = machines.iter().map(|it| format!("{} {}", it.name, it.labels["rack"]));
+        assert_eq!(Vec::from_iter(changed), ["n7 1", "n7 2", "n9 1"]);
+        assert!(groups.is_empty() && inspected.is_empty() && !configs && !holds);
+    }
+}

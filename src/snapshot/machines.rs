@@ -1,11 +1,18 @@
 //! Declared machines, by name, MAC, reserved address and BMC.
 
-use std::{hash::Hash, net::IpAddr, sync::Arc};
+use std::{
+    collections::HashMap,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash},
+    net::IpAddr,
+    sync::{Arc, OnceLock},
+};
 
 use super::bmcs::{BmcIdentity, BmcOwners};
-use crate::model::{MacAddr, Machine};
+use crate::model::{Labels, MacAddr, Machine};
 
 type Owners<K> = imbl::HashMap<K, Vec<Arc<Machine>>>;
+/// By the digest of a label's key and value.
+type ByLabel = HashMap<u64, Vec<Arc<Machine>>>;
 
 /// An order for either machine could switch off the other.
 #[derive(Debug, thiserror::Error)]
@@ -28,6 +35,8 @@ pub struct Machines {
     by_bmc_ip: imbl::HashMap<IpAddr, imbl::OrdSet<String>>,
     by_bmc: BmcOwners,
     without_macs: imbl::OrdSet<String>,
+    /// Only checks need it, so it is made when one asks.
+    by_label: OnceLock<Arc<ByLabel>>,
 }
 
 impl Machines {
@@ -37,6 +46,10 @@ impl Machines {
 
     pub fn iter(&self) -> impl Iterator<Item = &Arc<Machine>> {
         self.by_name.values()
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &String> {
+        self.by_name.keys()
     }
 
     /// Those that are known only by their BMCs.
@@ -61,7 +74,35 @@ impl Machines {
 
     /// The name of a machine whose BMC is at this address.
     pub fn with_bmc_at(&self, ip: IpAddr) -> Option<&String> {
-        self.by_bmc_ip.get(&ip)?.get_min()
+        self.with_bmcs_at(ip).next()
+    }
+
+    pub fn with_bmcs_at(&self, ip: IpAddr) -> impl Iterator<Item = &String> {
+        self.by_bmc_ip.get(&ip).into_iter().flatten()
+    }
+
+    /// The first that declares each of these labels.
+    pub fn first_with(&self, labels: &Labels) -> Option<&Arc<Machine>> {
+        let has_all = |machine: &&Arc<Machine>| {
+            labels.iter().all(|(key, value)| machine.labels.get(key) == Some(value))
+        };
+        let holders = |label| self.by_label().get(&digest(label)).map_or(&[][..], Vec::as_slice);
+        match labels.iter().map(holders).min_by_key(|holders| holders.len()) {
+            Some(fewest) => fewest.iter().find(has_all),
+            None => self.iter().next(),
+        }
+    }
+
+    fn by_label(&self) -> &ByLabel {
+        self.by_label.get_or_init(|| {
+            let mut all = ByLabel::new();
+            for machine in self.iter() {
+                for label in &machine.labels {
+                    all.entry(digest(label)).or_default().push(machine.clone());
+                }
+            }
+            Arc::new(all)
+        })
     }
 
     /// The addresses and MACs of a machine that something else here has too, with what that is. The
@@ -141,6 +182,7 @@ impl Machines {
     }
 
     pub fn remove(&mut self, name: &str) {
+        self.by_label.take();
         let Some(machine) = self.by_name.remove(name) else { return };
         machine.macs.iter().for_each(|mac| disown(&mut self.by_mac, mac, name));
         machine.addresses().for_each(|ip| disown(&mut self.by_ip, &ip, name));
@@ -156,6 +198,10 @@ impl Machines {
         self.without_macs.remove(name);
         self.by_bmc.remove(&machine);
     }
+}
+
+fn digest(label: (&String, &String)) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(label)
 }
 
 fn disown<K: Hash + Eq + Clone>(owners: &mut Owners<K>, key: &K, name: &str) {

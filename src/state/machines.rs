@@ -247,6 +247,15 @@ impl Tx<'_> {
         self.rows(sql, (name, PAGE), machine)
     }
 
+    /// The same by id, each with only its first MAC.
+    pub fn ids_after(&self, id: i64) -> Result<Vec<(i64, Option<MacAddr>)>> {
+        let sql = "SELECT id, first_mac FROM machines WHERE id > ? \
+                   AND EXISTS (SELECT 1 FROM macs WHERE machine = id) ORDER BY id LIMIT ?";
+        self.rows(sql, (id, PAGE), |row| {
+            Ok((row.get(0)?, row.get::<Option<String>>(1)?.and_then(|mac| mac.parse().ok())))
+        })
+    }
+
     /// Deletes a record, with its boots, operations and secrets.
     pub fn forget_machine(&self, machine: &MachineState) -> Result<()> {
         for id in machine.ids() {

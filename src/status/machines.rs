@@ -8,7 +8,9 @@ use crate::{
         self, Enrolment, Finding, Lifecycle, MachineRecord, MachineRef, OperationKind, Refusal,
         Result, Step,
     },
-    model::{Facts, Timestamp},
+    model::{Facts, Labels, MacAddr, Timestamp},
+    records::named,
+    snapshot::Snapshot,
     tasks::Blocking,
 };
 
@@ -133,7 +135,7 @@ impl Status {
             .has_state()
             .then(|| self.records.record_of(&snapshot, &subject))
             .transpose()?;
-        let request = self.records.likely_request(&snapshot, &subject, &Default::default());
+        let request = boot::likely_request(&subject, record.as_ref());
         let group = boot::select(&snapshot, &request, Timestamp::now());
         let (record, group) = (
             record.filter(|it| it.is_stored() || it.machine().is_used()),
@@ -173,30 +175,44 @@ impl Status {
     /// Declared machines by name, then the others by MAC.
     pub async fn machines(self: &Arc<Self>) -> Result<Vec<MachineStatus>> {
         self.timeline.flush().await;
-        self.blocking(|status| {
-            let snapshot = status.records.snapshot();
-            let declared = snapshot
-                .machines
-                .iter()
-                .map(|machine| status.status(MachineRef::of_machine(machine)));
-            let mut all = declared.collect::<Result<Vec<_>>>()?;
-            let Ok(store) = status.records.store() else { return Ok(all) };
-            let shown: HashSet<_> =
-                all.iter().flat_map(|it| &it.record).map(MachineRecord::id).collect();
-            let (mut after, first_undeclared) = (String::new(), all.len());
-            while let page = store.read(|tx| tx.machines_after(&after))?
-                && let Some(last) = page.last()
-            {
-                after.clone_from(&last.name);
-                let others = page.iter().filter(|stored| !shown.contains(&stored.id));
-                let others = others.map(|stored| MachineRef::of_record(&snapshot, stored));
-                for subject in others.filter(|subject| subject.declared.is_none()) {
-                    all.push(status.status(subject)?);
-                }
+        self.blocking(|status| status.selected(&[], &Labels::new())).await
+    }
+
+    /// The same, of those that are named and have the labels. It blocks.
+    pub(super) fn selected(
+        &self,
+        names: &[String],
+        selector: &Labels,
+    ) -> Result<Vec<MachineStatus>> {
+        let snapshot = self.records.snapshot();
+        let mut subjects = named(&snapshot, names, || self.undeclared(&snapshot))?;
+        subjects.retain(|subject| self.records.selects(&snapshot, selector, subject));
+        let all = subjects.into_iter().map(|subject| self.status(subject));
+        let (mut all, mut shown) = (all.collect::<Result<Vec<_>>>()?, HashSet::new());
+        // A declared machine may have a record that none of its MACs leads to.
+        all.retain(|MachineStatus { subject, record, .. }| {
+            record.iter().all(|record| shown.insert(record.id())) || subject.declared.is_some()
+        });
+        Ok(all)
+    }
+
+    /// Those that have a record, in order of MAC.
+    fn undeclared(&self, snapshot: &Snapshot) -> Result<Vec<MachineRef>> {
+        let (mut all, mut after) = (Vec::new(), 0);
+        let Ok(store) = self.records.store() else { return Ok(all) };
+        while let page = store.read(|tx| tx.ids_after(after))?
+            && let Some((last, _)) = page.last()
+        {
+            after = *last;
+            let is_declared = |mac: MacAddr| snapshot.machines.by_mac(mac).is_some();
+            for (id, _) in page.into_iter().filter(|(_, mac)| !mac.is_some_and(is_declared)) {
+                let record = store.read(|tx| tx.record_of_row(id))?;
+                let subject =
+                    record.map(|record| MachineRef::of_record(snapshot, record.machine()));
+                all.extend(subject.filter(|subject| subject.declared.is_none()));
             }
-            all[first_undeclared..].sort_by(|one, two| one.subject.name.cmp(&two.subject.name));
-            Ok(all)
-        })
-        .await
+        }
+        all.sort_by(|one, two| one.name.cmp(&two.name));
+        Ok(all)
     }
 }

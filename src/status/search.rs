@@ -8,7 +8,6 @@ use crate::{
     document::sheet::{is_identifier, serial_in},
     leases::Leases,
     model::{BmcAddress, GROUP_LABEL, Labels, MacAddr, Timestamp, identifies_nobody},
-    records::keep_named,
     tasks::Blocking,
 };
 
@@ -145,10 +144,10 @@ impl Status {
         let Search { names, selector, states, identifier } = search;
         let any_of = |words: &String| words.split(',').map(state_test).collect();
         let states: Vec<Vec<Test>> = states.iter().map(any_of).collect::<Result<_>>()?;
-        let mut all = self.machines().await?;
+        self.timeline.flush().await;
         self.blocking(move |status| {
             let snapshot = status.records.snapshot();
-            keep_named(&snapshot, &names, (&mut all, |machine| &machine.subject))?;
+            let mut all = status.selected(&names, &selector)?;
             let group = selector.get(GROUP_LABEL);
             if let Some(group) =
                 group.filter(|it| snapshot.groups.get_even_if_deleted(it).is_none())
@@ -157,10 +156,7 @@ impl Status {
                     "there is no group named {group:?}; see `rackboot group list`"
                 )));
             }
-            all.retain(|machine| {
-                states.iter().all(|tests| tests.iter().any(|test| test(machine)))
-                    && status.records.selects(&snapshot, &selector, &machine.subject)
-            });
+            all.retain(|machine| states.iter().all(|tests| tests.iter().any(|test| test(machine))));
             if identifier.is_empty() {
                 return Ok(all);
             }

@@ -15,16 +15,16 @@ pub struct Page {
 impl Page {
     pub async fn open(options: &Options) -> Result<Self> {
         let link: Value = serde_json::from_str(&output(&mut rackboot_command(options, &["ui"]))?)?;
-        let code = link["url"].as_str().and_then(|url| url.split_once("#code="));
+        let code = link["link"].as_str().and_then(|url| url.split_once("#code="));
         let body = json!({"code": code.context("there is no link")?.1}).to_string();
         let mut connection = Connection::open(RELAY, ADMIN_PORT).await?;
         let reply = connection.post_and_close("/api/session", &body).await?;
         let (head, body) = reply.split_once("\r\n\r\n").context("the reply has no body")?;
         let cookie =
-            head.lines().find_map(|line| line.strip_prefix("set-cookie: ")?.split(';').next());
+            head.lines().find_map(|line| line.strip_prefix("Set-Cookie: ")?.split(';').next());
         let session: Value = serde_json::from_str(body)?;
         let (cookie, proof) =
-            cookie.zip(session["proof"].as_str()).context("it is not signed in")?;
+            cookie.zip(session["proof"].as_str()).with_context(|| format!("no session: {reply}"))?;
         Ok(Self {
             headers: format!("Cookie: {cookie}\r\nX-Rackboot-CSRF: {proof}\r\n"),
             version: 0,

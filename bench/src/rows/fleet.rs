@@ -22,15 +22,14 @@ use crate::{
 const SIZES: [u32; 3] = [10, 1000, 100_000];
 const LIST: &str = "machine list";
 /// Each asks no BMC, and is held to three times a list.
-const FOR_ALL: [&str; 6] = [
+const FOR_ALL: [&str; 5] = [
     "machine lock --all",
     "machine unlock --all",
     "machine cancel --all",
     "machine provision --all --dry-run",
-    "rollout start * --until config --dry-run",
     "machine export",
 ];
-const OTHERS: [&str; 19] = [
+const OTHERS: [&str; 20] = [
     "machine show node7",
     "machine timeline node7",
     "explain node7",
@@ -44,6 +43,7 @@ const OTHERS: [&str; 19] = [
     "machine list --state locked",
     "machine inventory --format ansible",
     "machine hosts",
+    "rollout start --selector rack=0 --until config --dry-run",
     "allocation claim owner --selector rack=0",
     "allocation list",
     "operation list",

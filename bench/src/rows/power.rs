@@ -55,18 +55,22 @@ pub async fn run(options: &Options) -> Result<()> {
         // A fresh server has learnt nothing about any BMC, as the other two have not.
         let server = Rackboot.start(options, &data).await?;
         server.settle().await?;
-        let (began, cpu_before) = (Instant::now(), children_cpu()? + server.cpu()?);
+        let simulated = || simulators.iter().map(Process::cpu).sum::<Result<f64>>();
+        let (floor_before, cpu_before) = (simulated()?, children_cpu()? + server.cpu()?);
+        let began = Instant::now();
         let off = count_off(options, tool, &hosts, &data)?;
         ensure!(off == hosts.len(), "{tool} found {off} machines off, of {LIVE}");
         let seconds = began.elapsed().as_secs_f64();
-        Ok([seconds, children_cpu()? + server.cpu()? - cpu_before, server.peak_mib()?])
+        let cpu = children_cpu()? + server.cpu()? - cpu_before;
+        Ok([seconds, cpu, server.peak_mib()?, simulated()? - floor_before])
     };
     let mut times = Vec::new();
     for (tool, rounds) in tools.iter().zip(report::alternate(options, tools, measure).await?) {
-        let [time, cpu, mib] = [0, 1, 2].map(|at| median(rounds.iter().map(|it| it[at])));
+        let [time, cpu, mib, floor] = [0, 1, 2, 3].map(|at| median(rounds.iter().map(|it| it[at])));
         let each = cpu * 1e6 / f64::from(LIVE);
         let peak = if *tool == "rackboot" { format!(", peak {mib:.0} MiB") } else { String::new() };
         println!("{tool:<32} {time:>7.3} s, {each:.0} µs of CPU each{peak}");
+        println!("{:<32} {floor:>7.3} s", "  the simulators' own core");
         times.push(time);
     }
 

@@ -26,6 +26,8 @@ pub mod repository;
 mod route;
 pub mod sdr;
 mod sdr_reader;
+#[cfg(test)]
+mod sdr_tests;
 pub mod sel;
 pub mod sensors;
 pub mod sessions;

@@ -207,6 +207,41 @@ fn machines_are_not_powered_on_together() {
 }
 
 #[test]
+fn the_servers_stagger_holds_across_orders() {
+    let boards = boards::<3>(Quirks::default());
+    let data = Site::data(boards.iter().map(|board| board.peer.config(json!({}))));
+    let (site, start) = (Site(data.serve(&["--stagger=1.5"])), Instant::now());
+    let orders = ["power on node01", "machine provision node02 --no-wait", "power cycle node03"];
+    for mut order in orders.map(|order| site.open(order)) {
+        assert_eq!(order.exit(), Some(0));
+    }
+    let mut times = boards.each_ref().map(|board| {
+        board.state().commands.iter().find(|it| it.1.starts_with(&CHASSIS_CONTROL)).unwrap().0
+            - start
+    });
+    times.sort();
+    assert!(
+        times[1] >= Duration::from_millis(1500) && times[2] >= Duration::from_secs(3),
+        "{times:?}"
+    );
+}
+
+#[test]
+fn machines_that_are_only_waited_for_hold_up_no_others() {
+    let data = Site::data([]);
+    for number in 0..70 {
+        let machine = json!({"macs": [format!("02:00:00:00:00:{number:02}")]});
+        data.write(&format!("machines/n{number:02}.json"), machine.to_string());
+    }
+    // With no BMC there is no power to stagger, and none of them ever boots.
+    let site = Site(data.serve(&["--stagger=3600"]));
+    site.open("machine provision --all --yes --wait").expect("n69");
+    until("the last to be waited for", || {
+        site.timeline("n69").contains("start it from the network")
+    });
+}
+
+#[test]
 fn a_machine_that_rests_after_going_off_keeps_its_distance_from_the_next() {
     let boards = boards::<2>(Quirks::default());
     boards[0].state().on = true;

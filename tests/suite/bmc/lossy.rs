@@ -50,6 +50,15 @@ impl Relay {
         })
     }
 
+    pub fn faithful(bmc: Peer) -> Self {
+        Self::start(bmc, |_| None)
+    }
+
+    /// How many have come, both ways.
+    pub fn packets(&self) -> usize {
+        self.packets.load(Ordering::Relaxed)
+    }
+
     /// A try that fails must print nothing.
     fn ask_until_answered(&self, args: &str) -> String {
         wait_for(&format!("an answer to {args}"), PATIENCE, || {

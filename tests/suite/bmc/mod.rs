@@ -13,6 +13,7 @@ mod pallet;
 mod quirks;
 mod redfish;
 mod relay;
+mod remembering;
 mod simulators;
 pub mod site;
 mod sol;
@@ -70,7 +71,10 @@ impl Peer {
         let interface = if args.contains("-I ") { "" } else { "-I lanplus" };
         let line = format!("{interface} -H 127.0.0.1 -p {port} -U {user} -P {password} {args}");
         command.args(line.split_whitespace().map(|word| word.replace('^', " ")));
-        command.env("TZ", "UTC").env("LC_ALL", "C");
+        command
+            .env("TZ", "UTC")
+            .env("LC_ALL", "C")
+            .env("XDG_CACHE_HOME", env!("CARGO_TARGET_TMPDIR"));
         command
     }
 }

@@ -206,6 +206,18 @@ fn a_client_that_keeps_asking_is_served_when_a_transfer_ends() {
 }
 
 #[test]
+fn a_burst_from_one_address_waits_its_turn_and_need_not_ask_again() {
+    let server = serve(&data(), &[]);
+    let clients = Vec::from_iter((0..100).map(|_| Client::of(&server)));
+    clients.iter().for_each(|client| client.send(&request(b"dir/file"), client.server));
+    std::thread::scope(|scope| {
+        for client in &clients {
+            scope.spawn(|| assert_eq!(client.finish(client.receive()).unwrap(), b"contents"));
+        }
+    });
+}
+
+#[test]
 fn one_address_cannot_take_every_transfer() {
     let server = serve(&data(), &["--tftp-max-transfers=130"]);
     let hold = |_| {

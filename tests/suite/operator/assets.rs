@@ -139,6 +139,39 @@ fn packages_that_make_no_ramdisk_are_refused_with_the_cause() {
     assert!(!data.path("assets/ramdisk/vmlinuz").exists());
 }
 
+#[test]
+fn a_fetched_ipxe_is_served_unless_the_operator_has_one_and_doctor_knows_an_old_one() {
+    let (Some(mirror), data) = (Mirror::new(), Data::with(&[])) else { return };
+    if !crate::support::have(&["dpkg-deb"]) {
+        return;
+    }
+    let control = "Package: ipxe\nVersion: 9\nArchitecture: all\nMaintainer: -\nDescription: -\n";
+    let package = Data::with(&[
+        ("DEBIAN/control", control),
+        ("usr/lib/ipxe/snponly.efi", "Ctrl-B autoexec.ipxe"),
+        ("usr/lib/ipxe/ipxe-amd64.efi", "native"),
+    ]);
+    mirror.write("ipxe.deb", "");
+    let mut build = std::process::Command::new("dpkg-deb");
+    run(build.args(["--nocheck", "--build"]).arg(package.path("")).arg(mirror.path("ipxe.deb")))
+        .ok();
+    let sum = mirror.sum("ipxe.deb", "sha256sum");
+    mirror.debian_packages(&[("main", &format!("{control}Filename: ipxe.deb\nSHA256: {sum}\n"))]);
+    let sound = mirror.read("ipxe.deb");
+    mirror.write("ipxe.deb", "damaged");
+    assert_has(&mirror.fetch(&data, &["ipxe"]).stderr, &["checksum"]);
+    mirror.write("ipxe.deb", sound);
+    assert_has(&mirror.fetch(&data, &["ipxe"]).ok(), &["iPXE 9 is now in", &mirror.key]);
+
+    let server = data.serve(&["--dhcp-no-empty-ra"]);
+    let doctor = || server.cli(&["doctor"]).stdout;
+    assert_eq!(server.get("/loaders/ipxe.efi").ok(), "native");
+    assert!(!doctor().contains("old iPXE"));
+    data.write("assets/loaders/snponly.efi", "Ctrl-B");
+    assert_eq!(server.get("/loaders/snponly.efi").ok(), "Ctrl-B");
+    assert_has(&doctor(), &["old iPXE, which waits 18 s"]);
+}
+
 mod full {
     use super::*;
 
@@ -164,16 +197,7 @@ mod full {
                 );
             }
         }
-        let mut release = "Suite: stable\nSHA256:\n".to_owned();
-        for (component, index) in [("main", &main), ("non-free-firmware", &firmware)] {
-            let path = format!("{DIST}/{component}/binary-amd64/Packages");
-            mirror.write(&path, index);
-            run(std::process::Command::new("xz").arg(mirror.path(&path))).ok();
-            let sum = mirror.sum(&format!("{path}.xz"), "sha256sum");
-            release += &format!(" {sum} 1 {component}/binary-amd64/Packages.xz\n");
-        }
-        mirror.write(&format!("{DIST}/Release"), release);
-        mirror.clearsign(&["-u", &mirror.key]);
+        mirror.debian_packages(&[("main", &main), ("non-free-firmware", &firmware)]);
 
         for damaged in [&format!("{DIST}/main/binary-amd64/Packages.xz"), "pool/0.deb"] {
             let sound = mirror.read(damaged);

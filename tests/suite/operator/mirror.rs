@@ -120,6 +120,20 @@ impl Mirror {
         self.sign_as(&release, &signed, &[how, &["--clearsign"]].concat());
     }
 
+    /// Signs each component's list of packages.
+    pub fn debian_packages(&self, indexes: &[(&str, &str)]) {
+        let mut release = "Suite: stable\nSHA256:\n".to_owned();
+        for (component, index) in indexes {
+            let path = format!("{DIST}/{component}/binary-amd64/Packages");
+            self.write(&path, index);
+            run(Command::new("xz").arg(self.path(&path))).ok();
+            let sum = self.sum(&format!("{path}.xz"), "sha256sum");
+            release += &format!(" {sum} 1 {component}/binary-amd64/Packages.xz\n");
+        }
+        self.write(&format!("{DIST}/Release"), release);
+        self.clearsign(&["-u", &self.key]);
+    }
+
     pub fn debian(&self, kernel: &str, initrd: &str) {
         let line = |(name, contents)| {
             let path = format!("{IMAGES}/{NETBOOT}/{name}");

@@ -5,6 +5,7 @@ pub mod clients;
 mod crashes;
 mod floods;
 mod hosts;
+mod imports;
 mod keys;
 mod limits;
 mod overload;

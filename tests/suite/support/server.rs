@@ -57,6 +57,7 @@ impl Data {
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(RACKBOOT);
         command.args(args).env("RACKBOOT_DATA_PATH", self.path("")).stdin(Stdio::null());
+        command.env("XDG_CACHE_HOME", self.scratch("cache"));
         command
     }
 

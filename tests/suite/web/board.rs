@@ -32,6 +32,9 @@ impl Grid {
         if changes["whole"] == true {
             self.machines.clear();
         }
+        for name in changes["removed"].as_array().unwrap() {
+            self.machines.remove(name.as_str().unwrap());
+        }
         let sent = changes["machines"].as_array().unwrap();
         self.machines
             .extend(sent.iter().map(|it| (it["name"].as_str().unwrap().into(), it.clone())));
@@ -157,4 +160,24 @@ fn machines_that_dhcp_turned_away_are_there_to_adopt() {
         "no_group"
     );
     assert_eq!(grid.page.get("machine?name=52:54:00:00:06:00").status, 404);
+}
+
+#[test]
+fn an_edit_or_a_removal_sends_only_the_machines_that_it_concerns() {
+    let server = Site::data(vec![Value::Null; 6]).serve(&[ADMIN]);
+    let mut grid = Grid::open(&server);
+    (1..=6).for_each(|node| grid.expect(&format!("node0{node}"), json!({"group": "all"})));
+    let since = grid.version;
+    server.cli(&["machine", "label", "node01", "seat=1"]).ok();
+    server.cli(&["machine", "delete", "node02"]).ok();
+    server.data.write("groups/two.json", r#"{"profile": "live", "selector": {"rack": "2"}}"#);
+    grid.expect("node01", json!({"labels": {"rack": "1", "seat": "1"}}));
+    grid.expect("node02", Value::Null);
+    ["node03", "node04"].into_iter().for_each(|name| grid.expect(name, json!({"group": "two"})));
+    let changes = grid.page.get(&format!("board?since={since}")).json();
+    let sent = Vec::from_iter(changes["machines"].as_array().unwrap().iter().map(|it| &it["name"]));
+    assert_eq!(
+        json!([changes["whole"], changes["removed"], sent]),
+        json!([false, ["node02"], ["node01", "node03", "node04"]])
+    );
 }

@@ -1,5 +1,6 @@
 //! Redfish: sushy-tools for the standard, and a scripted service for vendors' faults.
 
+mod connections;
 mod media;
 mod quirks;
 mod readings;

@@ -27,6 +27,9 @@ pub struct State {
     pub system: Value,
     pub etag: &'static str,
     pub requests: Vec<Request>,
+    pub connections: usize,
+    /// After so many it hangs up, unannounced. With 0, it says that it will after each.
+    pub requests_a_connection: usize,
     /// Gives a status and a body in place of the usual answer. Status 0 runs the request, and
     /// hangs up without answering. What a body has of `HEADERS` is also sent as headers.
     pub overrule: fn(&Request, &mut Value) -> Option<(u16, Value)>,
@@ -43,11 +46,21 @@ impl Service {
         let address = format!("redfish+http://{}", listener.local_addr().unwrap());
         let boot = json!({"BootSourceOverrideTarget": "None", "BootSourceOverrideEnabled": "Disabled", "BootSourceOverrideMode": "UEFI"});
         let system = json!({"PowerState": "Off", "Boot": boot});
-        let state =
-            Arc::new(Mutex::new(State { system, etag: "W/\"7\"", requests: Vec::new(), overrule }));
+        let state = Arc::new(Mutex::new(State {
+            system,
+            etag: "W/\"7\"",
+            requests: Vec::new(),
+            connections: 0,
+            requests_a_connection: 0,
+            overrule,
+        }));
         let shared = state.clone();
         thread::spawn(move || {
-            listener.incoming().flatten().for_each(|stream| serve(stream, &shared))
+            for stream in listener.incoming().flatten() {
+                let state = shared.clone();
+                state.lock().connections += 1;
+                thread::spawn(move || serve(stream, &state));
+            }
         });
         Self { address, state }
     }
@@ -78,18 +91,28 @@ fn serve(mut stream: TcpStream, state: &Mutex<State>) {
         drop(stream.read(&mut first));
         return drop(stream.write_all(b"HTTP/1.1 400 -\r\n\r\n"));
     }
-    let Some(request) = read(&stream) else { return };
-    let State { system, etag, requests, overrule } = &mut *state.lock();
+    let most = state.lock().requests_a_connection;
+    (0..most.max(1))
+        .try_for_each(|_| reply(&stream, state, if most == 0 { "close" } else { "keep-alive" }));
+}
+
+fn reply(mut stream: &TcpStream, state: &Mutex<State>, connection: &str) -> Option<()> {
+    let request = read(stream)?;
+    let State { system, etag, requests, overrule, .. } = &mut *state.lock();
     requests.push(request.clone());
-    let (status, body) = match overrule(&request, system) {
-        Some((0, _)) => return drop(answer(&request, system)),
-        overruled => overruled.unwrap_or_else(|| answer(&request, system)),
-    };
+    let (status, body) = overrule(&request, system).unwrap_or_else(|| answer(&request, system));
+    if status == 0 {
+        answer(&request, system);
+        return None;
+    }
     let header = |name| body[name].as_str().map(|value| format!("{name}: {value}\r\n"));
     let more: String = HEADERS.into_iter().filter_map(header).collect();
-    let etag = body["ETag"].as_str().unwrap_or(etag);
-    let headers = format!("ETag: {etag}\r\n{more}Connection: close\r\n");
-    drop(write!(stream, "HTTP/1.1 {status} -\r\n{headers}\r\n{body}"));
+    let (etag, body) = (body["ETag"].as_str().unwrap_or(etag), body.to_string());
+    let headers = format!(
+        "ETag: {etag}\r\n{more}Connection: {connection}\r\nContent-Length: {}\r\n",
+        body.len()
+    );
+    stream.write_all(format!("HTTP/1.1 {status} -\r\n{headers}\r\n{body}").as_bytes()).ok()
 }
 
 fn answer(request: &Request, system: &mut Value) -> (u16, Value) {
