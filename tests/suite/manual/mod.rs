@@ -13,7 +13,8 @@ use crate::support::{RACKBOOT, run};
 fn pages() -> impl Iterator<Item = (PathBuf, String)> {
     let docs = fs::read_dir("docs").unwrap().map(|entry| entry.unwrap().path());
     let pages = docs.filter(|it| it.extension().is_some_and(|it| it == "md"));
-    pages.chain(["README.md".into()]).map(|path| (path.clone(), fs::read_to_string(path).unwrap()))
+    let pages = pages.chain(["README.md".into(), "CONTRIBUTING.md".into()]);
+    pages.map(|path| (path.clone(), fs::read_to_string(path).unwrap()))
 }
 
 /// The indented blocks, with continued lines joined.
