@@ -72,7 +72,7 @@ fn machine_fields() -> Vec<Field> {
         Learnt.field("owner", Text, "Who it is allocated to."),
         Learnt.field("used", Flag, "It was released, and not provisioned since."),
         Learnt.field("machine_id", Text, "It follows the hardware through a rename."),
-        Learnt.field("locked", Flag, "Its disks are never written."),
+        Learnt.field("locked", Flag, "It cannot be installed or erased."),
         Learnt.field("hardware", Object(hardware::fields()), "Null until it has been inspected."),
     ];
     own.into_iter().chain(fact_fields()).collect()

@@ -7,6 +7,7 @@ use std::{
     io::{self, Read, Seek, Write},
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
+    sync::LazyLock,
     time::{Duration, SystemTime},
 };
 
@@ -18,6 +19,7 @@ use super::directory::Assets;
 
 /// As `uname -m` names them, with their ELF machine.
 const ARCHITECTURES: [(&str, u16); 2] = [("x86_64", abi::EM_X86_64), ("aarch64", abi::EM_AARCH64)];
+const OWN: &str = "/proc/self/exe";
 /// A disk's config names a binary by its hash, and may first boot after the server was upgraded.
 const KEPT_FOR: Duration = Duration::from_secs(7 * 24 * 3600);
 
@@ -42,24 +44,37 @@ fn flaw(file: &File, machine: u16) -> Option<&'static str> {
     elf.segments().iter().any(|it| it.p_type == abi::PT_INTERP).then_some("is dynamically linked")
 }
 
+/// `arch` is in the spelling of iPXE, GRUB or Linux. If it is not known, it is taken to be ours.
+fn linux_name(arch: Option<&str>) -> &'static str {
+    match arch {
+        Some("arm64" | "aarch64") => "aarch64",
+        // A BIOS loader is a 32-bit program on any PC.
+        Some("x86_64" | "amd64" | "i386") => "x86_64",
+        _ => ARCH,
+    }
+}
+
 impl Binaries {
     pub fn new(assets: Assets, state_dir: Option<&Path>) -> Self {
         let dir = state_dir.unwrap_or(Path::new("/nonexistent")).join("agents");
         Self { assets, dir, hashes: Mutex::default() }
     }
 
-    /// `arch` is in the spelling of iPXE, GRUB or Linux. If it is not known, it is taken to be ours.
+    /// Why `find` would fail. An order asks for each of its machines, and our own binary cannot change.
+    pub fn fault(&self, arch: Option<&str>) -> Option<String> {
+        static OWN_WILL_DO: LazyLock<bool> = LazyLock::new(|| {
+            let machine = ARCHITECTURES.iter().find(|it| it.0 == ARCH).zip(File::open(OWN).ok());
+            machine.is_some_and(|((_, machine), file)| flaw(&file, *machine).is_none())
+        });
+        if linux_name(arch) == ARCH && *OWN_WILL_DO { None } else { self.find(arch).err() }
+    }
+
     pub fn find(&self, arch: Option<&str>) -> Result<File, String> {
-        let arch = match arch {
-            Some("arm64" | "aarch64") => "aarch64",
-            // A BIOS loader is a 32-bit program on any PC.
-            Some("x86_64" | "amd64" | "i386") => "x86_64",
-            _ => ARCH,
-        };
+        let arch = linux_name(arch);
         let known = ARCHITECTURES.iter().find(|it| it.0 == arch);
         let (_, machine) =
             *known.ok_or(format!("there is no agent for {arch}; turn `rackboot.agent` off"))?;
-        let own = match File::open("/proc/self/exe") {
+        let own = match File::open(OWN) {
             Ok(file) => match flaw(&file, machine) {
                 None => return Ok(file),
                 Some(flaw) => flaw,

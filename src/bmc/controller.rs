@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::{Instant, sleep_until};
 
 use super::{
-    BmcError, Cause, Health, LogEvent, Survey,
+    Abilities, BmcError, Cause, Health, LogEvent, Survey,
     backoff::Backoff,
     ipmi::{BootFlags, CD, Control, DISK, Ipmi, NETWORK},
     lock::BmcLock,
@@ -183,6 +183,15 @@ impl Bmc {
             Driver::Redfish(redfish) => redfish.survey(&self.address.host).await,
         };
         survey.map_err(|cause| cause.at(&self.config.address))
+    }
+
+    /// It changes nothing.
+    pub async fn abilities(&mut self) -> Result<Abilities, BmcError> {
+        let abilities = match &mut self.driver {
+            Driver::Ipmi(ipmi) => Ok(ipmi.abilities(&self.config).await),
+            Driver::Redfish(redfish) => redfish.abilities().await,
+        };
+        abilities.map_err(|cause| cause.at(&self.config.address))
     }
 
     pub async fn close(self) {

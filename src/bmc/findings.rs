@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::Cause;
 use crate::model::{MacAddr, PowerState};
 
 /// Only the latest are read.
@@ -63,6 +64,14 @@ impl Health {
         self.supplies += 1;
         self.working_supplies += u32::from(severity < Severity::Critical);
     }
+}
+
+/// What a provision needs of a BMC, each in a few words.
+pub struct Abilities {
+    pub login: String,
+    pub firmware: Result<String, Cause>,
+    pub power: Result<String, Cause>,
+    pub boot_device: Result<String, Cause>,
 }
 
 /// What a machine is.

@@ -24,7 +24,7 @@ pub use config::{read_password, read_secret};
 pub use controller::Bmc;
 pub use error::{BmcError, Cause, completion_text};
 pub use factory::is_factory_login;
-pub use findings::{Health, LogEvent, Severity, Survey};
+pub use findings::{Abilities, Health, LogEvent, Severity, Survey};
 pub use ipmi::{Console, ConsoleInput};
 pub use lock::{Arbiter, Hold};
 pub use probe::{Answer, probe};
@@ -74,6 +74,14 @@ impl Bmcs {
         let entry = self.queues.get(&address.host, address.port)?;
         let power = entry.memory.lock().power.get(&address.system).copied();
         power.map(|(state, read)| (state, read.elapsed()))
+    }
+
+    /// Has the next login check which systems a Redfish service manages.
+    pub fn forget_system(&self, config: &BmcConfig) {
+        let address = BmcAddress::parse(&config.address).ok();
+        if let Some(entry) = address.and_then(|it| self.queues.get(&it.host, it.port)) {
+            entry.memory.lock().system = None;
+        }
     }
 
     /// Another replica has changed the power.

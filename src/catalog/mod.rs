@@ -75,9 +75,14 @@ impl Catalog {
         catalog
     }
 
+    /// No edit of several machines begins until the result is dropped.
+    pub fn hold_still(root: &Path) -> Result<impl Sized + use<>, String> {
+        staging::Staging::hold_still(root)
+    }
+
     /// Every file that a load would read or report, by its path. It fails on one that cannot be read.
     pub fn files(root: &Path) -> Result<Vec<(String, LocalFile)>, String> {
-        let disk = Disk::new(root);
+        let (disk, _still) = (Disk::new(root), Self::hold_still(root)?);
         let mut keys: Vec<_> = disk.list()?.stamps.into_keys().collect();
         keys.sort();
         let found = keys.iter().filter_map(|key| disk.read(key));

@@ -5,11 +5,14 @@
 //! into place, by whoever next opens the catalog if need be.
 
 use std::{
+    collections::HashMap,
     fs::{self, DirBuilder, File, OpenOptions},
     io::{self, ErrorKind, Write},
     os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt},
     path::{Path, PathBuf},
 };
+
+use ring::digest::{SHA256, digest};
 
 use super::{
     disk::Disk,
@@ -24,6 +27,9 @@ const STAGED: &str = ".rackboot-staged";
 const COMMITTED: &str = ".rackboot-committed";
 /// A file among the staged ones, and a setting of the state.
 const EDIT_ID: &str = ".rackboot-edit";
+/// Among the staged files: by name, the digest of each file that is being replaced.
+const REPLACED: &str = ".rackboot-replaced";
+const INTERRUPTED: &str = "an edit of several machines was interrupted; start or restart the server, which finishes or undoes it";
 /// Up to this many files are synced one by one, since to sync a filesystem waits for other programs' too.
 const FEW: usize = 16;
 
@@ -37,7 +43,25 @@ fn failed(error: io::Error) -> Refusal {
     refusal(Kind::Machine.dir(), &error)
 }
 
+fn digest_of(bytes: &[u8]) -> String {
+    hex::encode(digest(&SHA256, bytes))
+}
+
+fn name_of(file: &Replacement) -> &str {
+    file.path.rsplit('/').next().unwrap_or_default()
+}
+
 impl Staging {
+    /// Keeps edits from beginning until the result is dropped, and refuses while one is half done.
+    pub fn hold_still(root: &Path) -> Result<Option<File>, String> {
+        let dir = root.join(Kind::Machine.dir());
+        let open = File::open(&dir).ok().inspect(|open| drop(open.lock_shared()));
+        match [STAGED, COMMITTED].iter().any(|name| dir.join(name).exists()) {
+            true => Err(INTERRUPTED.into()),
+            false => Ok(open),
+        }
+    }
+
     fn lock(dir: PathBuf) -> io::Result<Self> {
         let open = File::open(&dir)?;
         // NFS cannot lock a directory.
@@ -58,16 +82,18 @@ impl Staging {
             (Ok(id), Some(store)) if store.read(|tx| tx.setting(EDIT_ID))? == Some(id.clone()) => {
                 staging.commit().map_err(failed)?
             }
-            (Ok(_), None) => {
-                return Err(Refusal::broken(
-                    "an edit of several machines was interrupted; start the server, which finishes or undoes it",
-                ));
-            }
+            (Ok(_), None) => return Err(Refusal::broken(INTERRUPTED)),
             (Err(error), _) if error.kind() != ErrorKind::NotFound => return Err(failed(error)),
             _ if staged.exists() => fs::remove_dir_all(staged).map_err(failed)?,
             _ => {}
         }
         if committed.exists() {
+            // It is missing only once every file has been moved.
+            let replaced = fs::read(committed.join(REPLACED)).unwrap_or_default();
+            let replaced: HashMap<PathBuf, _> =
+                serde_json::from_slice(&replaced).unwrap_or_default();
+            let is_untouched =
+                |name: &Path| is_untouched(&staging.dir.join(name), replaced.get(name));
             staging.move_into_place(is_untouched).map_err(failed)?;
         }
         Ok(true)
@@ -95,10 +121,11 @@ impl Staging {
         let (staged, owner) = (self.dir.join(STAGED), self.open.metadata()?);
         let made = fs::metadata(&staged)?;
         own_like(&staged, &owner);
-        let named = files.iter().map(|file| {
-            let name = file.path.rsplit('/').next().unwrap_or_default();
-            (name, &file.new[..], file.old.is_some())
-        });
+        let old = |file| Some((name_of(file), digest_of(file.old.as_ref()?)));
+        let replaced =
+            serde_json::to_vec(&HashMap::<_, _>::from_iter(files.iter().filter_map(old)))?;
+        let named = files.iter().map(|file| (name_of(file), &file.new[..], file.old.is_some()));
+        let named = named.chain([(REPLACED, &replaced[..], false)]);
         for (name, bytes, exists) in named.chain(id.map(|id| (EDIT_ID, &id[..], false))) {
             let path = staged.join(name);
             // A machine's file may hold the password of its BMC.
@@ -130,19 +157,18 @@ impl Staging {
     }
 
     pub fn finish(self) -> Result<(), Refusal> {
-        let finished = self.commit().and_then(|()| self.move_into_place(|_, _| true));
+        let finished = self.commit().and_then(|()| self.move_into_place(|_| true));
         finished.map_err(failed).map_err(|cause| {
             cause.reworded(format_args!("{cause}. Then run this again, which finishes it"))
         })
     }
 
-    fn move_into_place(&self, may_replace: fn(&Path, &Path) -> bool) -> io::Result<()> {
+    fn move_into_place(&self, may_replace: impl Fn(&Path) -> bool) -> io::Result<()> {
         let committed = self.dir.join(COMMITTED);
         let names = fs::read_dir(&committed)?.map(|entry| Ok(entry?.file_name()));
         for name in names.collect::<io::Result<Vec<_>>>()? {
-            let (new, target) = (committed.join(&name), self.dir.join(&name));
-            if name != EDIT_ID && may_replace(&target, &new) {
-                fs::rename(new, target)?;
+            if name != EDIT_ID && name != REPLACED && may_replace(name.as_ref()) {
+                fs::rename(committed.join(&name), self.dir.join(&name))?;
             }
         }
         self.open.sync_all()?;
@@ -150,13 +176,13 @@ impl Staging {
     }
 }
 
-/// Someone may have edited a file by hand since the crash.
-fn is_untouched(target: &Path, new: &Path) -> bool {
-    let changed = |path: &Path| fs::metadata(path).ok().map(|it| (it.ctime(), it.ctime_nsec()));
-    let is_untouched = changed(target) <= changed(new);
+/// Someone may have edited or deleted a file since the crash. Its times would not tell, as a copy or a
+/// `chmod` changes them too.
+fn is_untouched(target: &Path, old_digest: Option<&String>) -> bool {
+    let is_untouched = fs::read(target).ok().map(|bytes| digest_of(&bytes)).as_ref() == old_digest;
     if !is_untouched {
         tracing::warn!(
-            "{} is newer than the edit that was interrupted, and is left as it is",
+            "{} has changed since the edit that was interrupted, and is left as it is",
             target.display()
         );
     }
@@ -193,12 +219,30 @@ mod tests {
             Box::new(|commit| futures_executor::block_on(store.write(commit)));
         drop(Staging::store(&disk, &files, Some(commits)).unwrap());
         assert!(macs(None).is_empty() && Staging::recover(&disk, None).is_err());
-        let (by_hand, staged) =
-            (root.path().join("machines/b.json"), root.path().join("machines").join(STAGED));
-        while is_untouched(&by_hand, &staged.join("b.json")) {
-            fs::write(&by_hand, r#"{"macs": ["02:00:00:00:00:0c"]}"#).unwrap();
-        }
+        assert_eq!(Catalog::files(root.path()).err().as_deref(), Some(INTERRUPTED));
+        fs::write(root.path().join("machines/b.json"), r#"{"macs": ["02:00:00:00:00:0c"]}"#)
+            .unwrap();
         assert_eq!(macs(Some(store.clone())), [0xa, 0xc]);
         assert_eq!(fs::read_dir(root.path().join("machines")).unwrap().count(), 2);
+    }
+
+    #[test]
+    fn only_a_change_of_contents_keeps_a_file_from_being_replaced() {
+        let root = tempfile::tempdir().unwrap();
+        let (disk, path) = (Disk::new(root.path()), |name| root.path().join("machines").join(name));
+        fs::create_dir(path("")).unwrap();
+        let files = ["copied", "edited", "deleted"].map(|name| {
+            fs::write(path(name), "old").unwrap();
+            let key = Key { kind: Kind::Machine, name: name.into() };
+            let path = format!("machines/{name}");
+            Replacement { key, path, old: Some("old".into()), new: "new".into() }
+        });
+        Staging::store(&disk, &files, None).unwrap().commit().unwrap();
+        fs::write(path("copied"), "old").unwrap();
+        fs::write(path("edited"), "by hand").unwrap();
+        fs::remove_file(path("deleted")).unwrap();
+        assert!(Staging::recover(&disk, None).unwrap());
+        let left = ["copied", "edited", "deleted"].map(|name| fs::read_to_string(path(name)).ok());
+        assert_eq!(left, [Some("new".into()), Some("by hand".into()), None]);
     }
 }

@@ -92,7 +92,7 @@ impl Checker {
             .chain(shim.and_then(|path| self.assets.file_fault("shim", &path)))
             .chain(named.filter_map(|path| self.assets.absence(&path)))
             .chain(image.and_then(|image| self.assets.file_fault("image", image.asset())))
-            .chain(program.and_then(|(arch, _)| self.binaries.find(Some(arch.name())).err()))
+            .chain(program.and_then(|(arch, _)| self.binaries.fault(Some(arch.name()))))
             .map(|cause| missing_asset(context, cause))
             .collect()
     }
@@ -155,7 +155,7 @@ impl Checker {
         let declared =
             context.subject.as_ref().and_then(|it| it.declared.as_ref()?.labels.get("arch"));
         let arch = declared.or(context.request.labels.get("arch")).map(String::as_str);
-        let cause = context.has_agent().then(|| self.binaries.find(arch).err())??;
+        let cause = context.has_agent().then(|| self.binaries.fault(arch))??;
         Some(Refusal::broken(format!("profile {:?}: {cause}", context.profile.key)))
     }
 

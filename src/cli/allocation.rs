@@ -2,7 +2,7 @@
 
 use super::{Output, Server, output};
 use crate::client::v1::{
-    ClaimAllocationRequest, GetAllocationRequest, ListMachinesRequest, MachineStatus,
+    ClaimAllocationRequest, GetAllocationRequest, MachineStatus, SearchMachinesRequest,
 };
 
 #[derive(clap::Subcommand)]
@@ -45,9 +45,9 @@ impl Command {
                 client.allocations().get_allocation(GetAllocationRequest { owner }).await?
             }
             Self::List => {
-                let listed = client.machines().list_machines(ListMachinesRequest {}).await?;
-                let mut all = listed.into_inner().machines;
-                all.retain(|it| it.allocation.is_some() || it.used);
+                let states = vec!["allocated,used".into()];
+                let search = SearchMachinesRequest { states, ..Default::default() };
+                let all = client.machines().search_machines(search).await?.into_inner().machines;
                 return output.either(&all, || {
                     output::table(["NAME", "STATE", "OWNER", "SINCE"], all.iter().map(row))
                 });

@@ -60,7 +60,7 @@ pub enum Command {
         #[arg(value_name = "NEW")]
         new_name: String,
     },
-    /// Keep every installer from machines, and cancel their provisions
+    /// Refuse to install or erase machines, and cancel their provisions
     Lock(Machines),
     /// Let machines be installed again
     Unlock(Machines),

@@ -80,7 +80,7 @@ enum Command {
     /// Kernels and initrds
     #[command(subcommand)]
     Assets(assets::Command),
-    /// Check ports, loaders, certificates, the clock, BMC logins and the network; exit 1 on an error
+    /// Check ports, loaders, certificates, the clock, BMC logins and the network, or one BMC in depth; exit 1 on an error
     Doctor(doctor::Doctor),
     /// Find the faults of a data directory, with no server; exit 1 if there is one
     #[command(after_help = "Example:

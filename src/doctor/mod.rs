@@ -2,6 +2,7 @@
 
 mod addresses;
 mod finding;
+mod machine;
 
 use std::{io, path::Path, process::Stdio, sync::Arc, time::Duration};
 
@@ -76,6 +77,10 @@ impl Doctor {
         findings.extend(unplaced.into_iter().flat_map(addresses::findings));
         findings.extend(logins);
         findings
+    }
+
+    pub async fn examine_machine(&self, name: &str) -> Result<Vec<Finding>> {
+        machine::examine(&self.power, &self.records, name).await
     }
 
     fn examine_clients(&self) -> impl Iterator<Item = Finding> {

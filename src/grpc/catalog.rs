@@ -17,6 +17,18 @@ use crate::{
     tasks::Blocking,
 };
 
+fn diagnosed(findings: Vec<crate::doctor::Finding>) -> Response<DoctorResponse> {
+    let findings = findings.into_iter().map(|it| {
+        let severity = match it.severity {
+            None => "ok",
+            Some(Severity::Warning) => "warning",
+            Some(Severity::Error) => "error",
+        };
+        Finding { check: it.check.into(), severity: severity.into(), message: it.message }
+    });
+    Response::new(DoctorResponse { findings: findings.collect() })
+}
+
 impl Api {
     /// Makes a change to the catalog, and logs who made it.
     pub(super) async fn change<T: Send + 'static>(
@@ -216,15 +228,14 @@ impl v1::catalog_server::Catalog for Api {
     }
 
     async fn doctor(&self, _: Request<DoctorRequest>) -> Answer<DoctorResponse> {
-        let findings = self.doctor.examine().await.into_iter().map(|it| {
-            let severity = match it.severity {
-                None => "ok",
-                Some(Severity::Warning) => "warning",
-                Some(Severity::Error) => "error",
-            };
-            Finding { check: it.check.into(), severity: severity.into(), message: it.message }
-        });
-        Ok(Response::new(DoctorResponse { findings: findings.collect() }))
+        Ok(diagnosed(self.doctor.examine().await))
+    }
+
+    async fn doctor_machine(
+        &self,
+        request: Request<DoctorMachineRequest>,
+    ) -> Answer<DoctorResponse> {
+        Ok(diagnosed(self.doctor.examine_machine(&request.get_ref().name).await?))
     }
 
     async fn explain(&self, request: Request<ExplainRequest>) -> Answer<ExplainResponse> {

@@ -4,7 +4,7 @@ use std::{convert::Infallible, sync::Arc};
 
 use bytes::{Bytes, BytesMut};
 use futures_util::{StreamExt, stream};
-use http_body_util::{BodyExt, BodyStream, StreamBody};
+use http_body_util::{BodyExt, BodyStream, Full, StreamBody};
 use hyper::{HeaderMap, Request, Response, body::Frame};
 use tonic::{Code, Status, body::Body, service::Routes};
 use tower::ServiceExt;
@@ -59,13 +59,17 @@ async fn guard(
     // A client may have just changed it through another replica.
     api.catalog.catch_up();
     let most = if name == IMPORT && actor.role == Role::Admin { MAX_IMPORT } else { MAX_MESSAGE };
+    // That service decodes as much as an import, so its limit is kept here. None of its calls takes
+    // a second message.
+    if name.starts_with(machines_server::SERVICE_NAME) {
+        let only = first_message(request.body_mut(), most).await?;
+        *request.body_mut() = Body::new(Full::new(only));
+    }
     let change = match rule {
-        // Their service decodes as much as an import, so their limit is kept here.
-        Some(Rule::Reads(_)) if name.starts_with(machines_server::SERVICE_NAME) => {
-            first_message(request.body_mut(), most).await.map(|_| None)?
-        }
         Some(Rule::Reads(_)) => None,
-        Some(Rule::Changes(describe)) => describe(&first_message(request.body_mut(), most).await?),
+        Some(Rule::Changes(describe)) => {
+            describe(&first_message(request.body_mut(), most).await?[PREFIX..])
+        }
         None => Some(Change::new(Role::Admin, name, "")),
     };
     let begun = match &change {
@@ -85,7 +89,7 @@ async fn guard(
     Ok(response.map(|body| until_revoked(api, &actor, body)))
 }
 
-/// Reads it, and leaves the body as it was for the handler.
+/// Reads it with its prefix, and leaves the body as it was for the handler.
 async fn first_message(body: &mut Body, most: usize) -> Result<Bytes, Status> {
     let mut read = BytesMut::new();
     let end = loop {
@@ -110,7 +114,7 @@ async fn first_message(body: &mut Body, most: usize) -> Result<Bytes, Status> {
     let again =
         stream::iter([Ok(Frame::data(read.clone()))]).chain(BodyStream::new(std::mem::take(body)));
     *body = Body::new(StreamBody::new(again));
-    Ok(read.slice(PREFIX..end))
+    Ok(read.slice(..end))
 }
 
 /// Dropping a handler's stream is what ends its console, or its order.

@@ -108,8 +108,8 @@ pub fn rule(service: &str, method: &str) -> Option<Rule> {
         ("Catalog", "TryProfile") => Rule::Reads(Admin),
         ("Plans", "TakeGeneration") => changes!(Operator, v1::TakeGenerationRequest, |it| ("take a generation", it.object)),
         ("Plans", "DropGeneration") => changes!(Operator, v1::Generation, |it| ("drop a generation", it.object)),
-        // It logs in to every BMC.
-        ("Catalog", "Doctor") => Rule::Reads(Operator),
+        // They log in to BMCs.
+        ("Catalog", "Doctor" | "DoctorMachine") => Rule::Reads(Operator),
         ("Identity", "CancelProvision") => changes!(essential Cancel.role(), v1::CancelProvisionRequest, |it| ("cancel provision", it.name)),
         ("Identity", "Approve") => changes!(Operator, v1::ApproveRequest, |it| (approval(&it), it.name)),
         ("Fleet", "UpgradeAgents") => changes!(Operator, v1::UpgradeAgentsRequest, |it| ("upgrade agent", targets(it.targets))),

@@ -162,6 +162,8 @@ impl Backup {
             let mut files = match shared {
                 Some(url) => self.export(url, &state, copy.path())?,
                 None => {
+                    // An import changes the files and the passwords together.
+                    let _still = Catalog::hold_still(&data).map_err(anyhow::Error::msg)?;
                     copy_database(&database, copy.path())?;
                     Catalog::files(&data).map_err(anyhow::Error::msg)?
                 }

@@ -1,8 +1,11 @@
 //! Running many jobs: a limited number at once, and never powered on together.
 
-use std::sync::Arc;
+use std::{pin::pin, sync::Arc, time::Duration};
 
-use tokio::sync::{Semaphore, mpsc};
+use tokio::{
+    sync::{Semaphore, mpsc},
+    time::timeout,
+};
 
 use super::{
     Operations,
@@ -15,6 +18,8 @@ use crate::{
 
 /// Events that may wait for a slow caller. More are left to the timeline.
 const BACKLOG: usize = 4096;
+/// How soon an order that is cancelled gives back its turn to restart.
+const LOOK_EVERY: Duration = Duration::from_secs(2);
 
 pub fn channel() -> (mpsc::Sender<Progress>, mpsc::Receiver<Progress>) {
     mpsc::channel(BACKLOG)
@@ -45,9 +50,9 @@ pub async fn run_all<W: Work>(
         let operation = work.operation();
         let turn = async {
             let place = places.clone().acquire_owned().await;
-            if subject.has_bmc() && work.restarts(&operations) {
-                operations.staggers.restart.wait(batch.stagger).await;
-            }
+            let restarts = || subject.has_bmc() && work.restarts(&operations);
+            let mut turn = pin!(operations.staggers.restart.wait(batch.stagger));
+            while restarts() && timeout(LOOK_EVERY, &mut turn).await.is_err() {}
             place.map_err(Refusal::broken)
         };
         let place = tokio::select! {

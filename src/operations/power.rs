@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use tokio::{sync::broadcast, time::Instant};
+use tokio::{
+    sync::broadcast,
+    time::{Instant, sleep_until},
+};
 
 use super::job::{Done, Job};
 use crate::{
@@ -33,13 +36,17 @@ impl Job {
         if !self.subject.has_bmc() {
             return Ok(None);
         }
-        self.operations.power.read_power(&self.current()?, Duration::ZERO).await.map(Some)
+        let (power, subject) = (&self.operations.power, self.current()?);
+        power.bmcs.forget_system(&power.bmc_of(&subject)?);
+        power.read_power(&subject, Duration::ZERO).await.map(Some)
     }
 
     /// `timeout` replaces the machine's own limit on a change of power.
     pub async fn connect(&self, timeout: Option<Duration>) -> Result<Bmc> {
         let (power, subject) = (&self.operations.power, self.current()?);
         let mut config = power.bmc_of(&subject)?;
+        // What a job reads decides what it switches, so it rests on no earlier login.
+        power.bmcs.forget_system(&config);
         let seconds = timeout.map(|timeout| timeout.as_secs() as u32);
         config.power_timeout_seconds = seconds.or(config.power_timeout_seconds);
         let store = self.operations.records.store().ok();
@@ -96,7 +103,13 @@ impl Job {
                 }
                 return Ok((done(PowerState::On, false, "already on"), None));
             }
-            PowerAction::On => false,
+            PowerAction::On => {
+                // Or its turns would go before those of machines that were switched off for theirs.
+                if boot.is_none() {
+                    self.operations.staggers.restart.wait(self.stagger).await;
+                }
+                false
+            }
             PowerAction::Off | PowerAction::Cycle => {
                 self.went_off(bmc.set_power(PowerAction::Off).await?, "powered off").await?
             }
@@ -132,11 +145,17 @@ impl Job {
         }
         // It may have switched itself off, which closed nothing.
         self.note_off().await?;
-        let set = Instant::now();
-        self.operations.staggers.power_on.wait(self.stagger).await;
-        if boot.is_some() && set.elapsed() > BOOT_DEVICE_KEPT {
+        let stagger = &self.operations.staggers.power_on;
+        let mut turn = stagger.turn(self.stagger);
+        if boot.is_some() && turn.at > Instant::now() + BOOT_DEVICE_KEPT {
+            sleep_until(turn.at - BOOT_DEVICE_KEPT / 2).await;
             self.set_boot_device(bmc, boot, false).await?;
+            // A late start could meet the next machine's.
+            if Instant::now() > turn.at {
+                turn = stagger.turn(self.stagger);
+            }
         }
+        turn.wait().await;
         Ok(())
     }
 

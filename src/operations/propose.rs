@@ -187,7 +187,8 @@ impl Operations {
         };
         approval.sought = sought;
         let Some(plan) = expected else { return Ok((approval, Stage::Config)) };
-        let request = self.records.likely_request(&snapshot, subject, &Default::default());
+        let request = boot::likely_request(subject, Some(record));
+        let request = self.records.with_labels(request, &Default::default());
         let installs = plan.install;
         let context = RenderContext::of_plan(snapshot, Some(subject.clone()), request, plan);
         self.checker.first_error_ahead(&context)?;

@@ -17,15 +17,40 @@ pub struct Staggers {
 #[derive(Default)]
 pub struct Stagger(Mutex<Vec<(Instant, Duration)>>);
 
-impl Stagger {
-    /// Waits for a moment that is apart from every other caller's, by the shorter of their gaps.
-    pub async fn wait(&self, gap: Duration) {
-        let now = Instant::now();
-        let turn = self.reserve(gap, now);
+/// It is given back if it is dropped before its time.
+pub struct Turn<'a> {
+    pub at: Instant,
+    gap: Duration,
+    stagger: &'a Stagger,
+}
+
+impl Turn<'_> {
+    pub async fn wait(self) {
         // A timer would round no wait at all up to a millisecond.
-        if turn > now {
-            sleep_until(turn).await;
+        if self.at > Instant::now() {
+            sleep_until(self.at).await;
         }
+    }
+}
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        if self.at > Instant::now() {
+            let mut turns = self.stagger.0.lock();
+            let place = turns.iter().position(|turn| *turn == (self.at, self.gap));
+            place.map(|place| turns.remove(place));
+        }
+    }
+}
+
+impl Stagger {
+    /// A moment that is apart from every other caller's, by the shorter of their gaps.
+    pub fn turn(&self, gap: Duration) -> Turn<'_> {
+        Turn { at: self.reserve(gap, Instant::now()), gap, stagger: self }
+    }
+
+    pub async fn wait(&self, gap: Duration) {
+        self.turn(gap).wait().await;
     }
 
     /// The earliest that fits, so that an order with a long gap does not hold up the others.
@@ -73,5 +98,13 @@ mod tests {
             assert_eq!(given - start, second * turn, "a gap of {gap} at {now}");
         }
         assert_eq!(stagger.0.lock().len(), 1);
+    }
+
+    #[test]
+    fn only_a_turn_that_has_not_come_is_given_back() {
+        let (stagger, gap) = (Stagger::default(), Duration::from_secs(3600));
+        let first = stagger.turn(gap).at;
+        let given_back = stagger.turn(gap).at;
+        assert_eq!([given_back, stagger.turn(gap).at], [first + gap; 2]);
     }
 }

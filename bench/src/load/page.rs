@@ -23,8 +23,9 @@ impl Page {
         let cookie =
             head.lines().find_map(|line| line.strip_prefix("Set-Cookie: ")?.split(';').next());
         let session: Value = serde_json::from_str(body)?;
-        let (cookie, proof) =
-            cookie.zip(session["proof"].as_str()).with_context(|| format!("no session: {reply}"))?;
+        let (cookie, proof) = cookie
+            .zip(session["proof"].as_str())
+            .with_context(|| format!("no session: {reply}"))?;
         Ok(Self {
             headers: format!("Cookie: {cookie}\r\nX-Rackboot-CSRF: {proof}\r\n"),
             version: 0,

@@ -80,6 +80,18 @@ pub async fn run(options: &Options) -> Result<()> {
     for name in FOR_ALL {
         report::at_most(&format!("{name}, over a list"), worst(name, LIST), 3.0);
     }
+    let largest = |name: &str| of(name).last().copied().unwrap_or(f64::NAN);
+    report::at_most(
+        "the page's board after one edit, over the board in full",
+        largest("the page: its board after a machine's edit")
+            / largest("the page: its board, in full"),
+        0.01,
+    );
+    let growth = all[0].iter().map(|(name, _)| (largest(name) / of(name)[1], name));
+    if let Some((most, name)) = growth.max_by(|one, two| one.0.total_cmp(&two.0)) {
+        let what = format!("growth with 100 times the machines, at worst ({name})");
+        report::at_most(&what, most, 200.0);
+    }
     Ok(())
 }
 

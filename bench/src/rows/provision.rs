@@ -53,6 +53,9 @@ pub async fn run(options: &Options) -> Result<()> {
                 gap / STAGGER.as_secs_f64(),
                 0.99,
             );
+            // The boards share a core with much else, so they hear of some starts late.
+            let close = starts.windows(2).filter(|it| it[1] - it[0] < STAGGER / 2).count();
+            report::at_most("share that is under half of it apart", close as f64 / 999.0, 0.1);
         }
     }
 

@@ -183,7 +183,7 @@ impl Resource for Machine {
             Optional.field(
                 "locked",
                 Flag,
-                "Its disks are never written. If unset, its lock is left as it is.",
+                "It cannot be installed or erased. If unset, its lock is left as it is.",
             ),
             Optional.field("bmc", Block(bmc), ""),
         ];

@@ -1,5 +1,6 @@
 //! An IPMI client, for a BMC on the network or in this machine.
 
+mod abilities;
 mod boot_options;
 pub mod channels;
 pub mod chassis;

@@ -58,6 +58,11 @@ impl SolChange {
     }
 }
 
+/// In kbit/s.
+pub fn rate_name(code: u8) -> Option<&'static str> {
+    super::names::nth("IPMI-Over-Serial-Setting||||||9.6|19.2|38.4|57.6|115.2", code)
+}
+
 /// Serial-over-LAN's bit among the standard payloads.
 const PAYLOAD: u8 = 0x02;
 

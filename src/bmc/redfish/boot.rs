@@ -18,9 +18,9 @@ use crate::{
     model::{BootDevice, BootMode},
 };
 
-const TARGET: &str = "BootSourceOverrideTarget";
-const ENABLED: &str = "BootSourceOverrideEnabled";
-const MODE: &str = "BootSourceOverrideMode";
+pub const TARGET: &str = "BootSourceOverrideTarget";
+pub const ENABLED: &str = "BootSourceOverrideEnabled";
+pub const MODE: &str = "BootSourceOverrideMode";
 const WHAT: &str = "the boot override";
 /// Some BMCs apply a change a moment after they accept it.
 const SETTLE: Duration = Duration::from_secs(3);

@@ -197,6 +197,9 @@ impl Client {
         let (error, user) = (&body["error"], &self.username);
         let message =
             error["@Message.ExtendedInfo"][0]["Message"].as_str().or(error["message"].as_str());
+        // The standard's messages quote the value that was refused.
+        let message =
+            message.filter(|text| self.password.is_empty() || !text.contains(&self.password));
         let detail = message.map(|text| format!(" ({})", clip(text))).unwrap_or_default();
         let failed = |advice| format!("{what} failed with HTTP {status}{detail}; {advice}");
         Err(match *status {

@@ -1,5 +1,6 @@
 //! The few Redfish calls behind power, boot override, virtual media, health and discovery.
 
+mod abilities;
 mod boot;
 mod client;
 mod health;
@@ -60,11 +61,11 @@ impl Redfish {
             redfish.find_system().await?;
         }
         let reading = match redfish.client.get(&redfish.system).await {
-            Err(Cause::Rejected(_)) if redfish.is_remembered => {
+            Err(Cause::Rejected(_) | Cause::Other(_)) if redfish.is_remembered => {
                 redfish.find_system().await?;
                 redfish.client.get(&redfish.system).await?
             }
-            outcome => outcome?,
+            outcome => outcome.inspect_err(|_| redfish.lock.memory().system = None)?,
         };
         redfish.first_reading = Some((reading.body, Instant::now()));
         Ok(redfish)
@@ -134,11 +135,7 @@ impl Redfish {
 
     pub async fn reset(&mut self, switch: Switch) -> Result<(), Cause> {
         self.before_change().await?;
-        let names: &[&str] = match switch {
-            Switch::On => &["On", "ForceOn"],
-            Switch::Off => &["ForceOff"],
-            Switch::Soft => &["GracefulShutdown"],
-        };
+        let names = reset_types(switch);
         let system = self.client.get(&self.system).await?.body;
         let action = &system["Actions"]["#ComputerSystem.Reset"];
         let allowed = action["ResetType@Redfish.AllowableValues"].as_array();
@@ -153,6 +150,15 @@ impl Redfish {
 
     pub async fn close(&self) {
         self.client.close().await;
+    }
+}
+
+/// The best first.
+fn reset_types(switch: Switch) -> &'static [&'static str] {
+    match switch {
+        Switch::On => &["On", "ForceOn"],
+        Switch::Off => &["ForceOff"],
+        Switch::Soft => &["GracefulShutdown"],
     }
 }
 

@@ -54,7 +54,7 @@ pub struct MachineState {
     /// The latest provision that had a key and began a boot, once it has ended.
     #[serde(default, skip_serializing_if = "is_default")]
     pub keyed_provision: Option<Box<Operation>>,
-    /// Its disks are never written.
+    /// It cannot be installed or erased.
     #[serde(default, skip_serializing_if = "is_default")]
     pub locked: bool,
     /// Why it is not installed automatically, until an operator provisions it.

@@ -121,12 +121,7 @@ async fn info(cx: &mut Context, channel: u8) -> Outcome {
     };
     let sol = cx.ipmi().await?.sol_settings(channel).await?;
     let channel = sol.channel;
-    let rate = |code: u8| {
-        names::or_unknown(
-            names::nth("IPMI-Over-Serial-Setting||||||9.6|19.2|38.4|57.6|115.2", code),
-            code,
-        )
-    };
+    let rate = |code: u8| names::or_unknown(crate::bmc::ipmi::sol_settings::rate_name(code), code);
     let mut sheet = Sheet::new(32);
     sheet.add(
         "Set in progress",

@@ -150,7 +150,7 @@ export function rollOut(names) {
 /** @param {boolean} locked */
 export const lock = (locked) => (/** @type {string[]} */ names) => {
   const [verb, intro] = locked
-    ? ["Lock", "A locked machine's disks are never written. A provision that is under way ends."]
+    ? ["Lock", "A locked machine cannot be installed or erased. A provision that is under way ends."]
     : ["Unlock", "Its disks can then be written again."];
   const row = (/** @type {Message} */ machine) => ({ detail: machine.group ? `in group ${machine.group}` : "in no group" });
   listed(names, { verb, intro, harmless: true, row }, async (accepted) => {

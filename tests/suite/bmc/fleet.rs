@@ -227,6 +227,20 @@ fn the_servers_stagger_holds_across_orders() {
 }
 
 #[test]
+fn a_machine_is_not_switched_off_until_its_turn_and_a_cancel_ends_its_wait() {
+    let boards = boards::<2>(Quirks::default());
+    boards[1].state().on = true;
+    let bmcs = boards.iter().map(|board| board.peer.config(json!({})));
+    let site = Site(Site::data(bmcs).serve(&["--stagger=3600"]));
+    site.run("power on node01").ok();
+    let order = site.open("machine provision node02 --yes");
+    until("the order to be stored", || site.run("operation list").ok().contains("node02"));
+    site.run("machine cancel node02").ok();
+    order.expect("cancelled");
+    assert!(boards[1].state().power_log.is_empty());
+}
+
+#[test]
 fn machines_that_are_only_waited_for_hold_up_no_others() {
     let data = Site::data([]);
     for number in 0..70 {

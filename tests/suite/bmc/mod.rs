@@ -3,6 +3,7 @@
 pub mod board;
 mod compared;
 mod console;
+mod doctor;
 mod firmware;
 mod fleet;
 mod guests;

@@ -38,29 +38,32 @@ fn a_connection_that_ends_unannounced_loses_no_command_and_repeats_none() {
 }
 
 #[test]
-fn a_remembered_system_is_not_switched_once_it_is_one_of_several() {
-    let service = Service::start(|_, _| None);
-    let site = site(&service);
-    site.run("power status node01").ok();
-    service.state.lock().overrule = |request, _| {
-        let members = json!({"Members": [{"@odata.id": SYSTEM}, {"@odata.id": "/other"}]});
-        (request.path == "/redfish/v1/Systems").then_some((200, members))
-    };
-    for command in ["power on node01", "power status node01"] {
-        site.run(command).fails_with(&["it manages 2 systems"]);
+fn no_change_rests_on_a_remembered_system() {
+    for command in ["power on", "power off", "power soft", "bootdev pxe", "machine release"] {
+        let service = Service::start(|_, _| None);
+        let site = site(&service);
+        site.run("power status node01").ok();
+        service.state.lock().overrule = |request, _| {
+            let members = json!({"Members": [{"@odata.id": SYSTEM}, {"@odata.id": "/other"}]});
+            (request.path == "/redfish/v1/Systems").then_some((200, members))
+        };
+        site.run(&format!("{command} node01")).fails_with(&["it manages 2 systems"]);
+        assert!(service.state.lock().requests.iter().all(|request| request.method == "GET"));
     }
-    assert!(service.requests("POST").is_empty());
 }
 
 #[test]
 fn a_system_that_has_moved_is_found_again() {
-    let service = Service::start(|_, _| None);
-    let site = site(&service);
-    site.run("power status node01").ok();
-    service.state.lock().overrule = |request, _| match request.path.as_str() {
-        "/redfish/v1/Systems" => Some((200, json!({"Members": [{"@odata.id": "/moved"}]}))),
-        "/moved" => Some((200, json!({"PowerState": "On"}))),
-        _ => Some((404, json!({}))),
-    };
-    assert_eq!(site.run("power status node01 --json").json()[0]["power"], "on");
+    for status in [404, 403] {
+        let service = Service::start(|_, _| None);
+        let site = site(&service);
+        site.run("power status node01").ok();
+        service.state.lock().system["Status"] = status.into();
+        service.state.lock().overrule = |request, system| match request.path.as_str() {
+            "/redfish/v1/Systems" => Some((200, json!({"Members": [{"@odata.id": "/moved"}]}))),
+            "/moved" => Some((200, json!({"PowerState": "On"}))),
+            _ => Some((system["Status"].as_u64()? as u16, json!({}))),
+        };
+        assert_eq!(site.run("power status node01 --json").json()[0]["power"], "on");
+    }
 }

@@ -1,6 +1,7 @@
 //! Redfish: sushy-tools for the standard, and a scripted service for vendors' faults.
 
 mod connections;
+mod doctor;
 mod media;
 mod quirks;
 mod readings;
