@@ -16,10 +16,10 @@ use crate::{
 pub struct Agent {
     #[command(subcommand)]
     command: Option<Command>,
-    /// The server's address and authority
+    /// The file that gives the server's address and CA
     #[arg(long, global = true, value_name = "FILE", default_value = AgentConfig::PATH)]
     config: PathBuf,
-    /// This machine's private key, which is made if it is absent
+    /// This machine's private key; created if missing
     #[arg(
         long,
         global = true,
@@ -27,16 +27,16 @@ pub struct Agent {
         default_value = "/var/lib/rackboot-agent/key.pem"
     )]
     key: PathBuf,
-    /// Gets tokens/ and secrets/; it must be on tmpfs
+    /// Where to write tokens/ and secrets/; must be on tmpfs
     #[arg(long, global = true, value_name = "DIR", default_value = "/run/rackboot")]
     run_dir: PathBuf,
     /// Write tokens and secrets to a --run-dir that is not on tmpfs
     #[arg(long, global = true)]
     secrets_on_disk: bool,
-    /// Holds the SSH host keys
+    /// The directory of the SSH host keys
     #[arg(long, global = true, value_name = "DIR", default_value = "/etc/ssh")]
     ssh_dir: PathBuf,
-    /// A file that changes at each start of the machine
+    /// A file that changes at each boot
     #[arg(
         long,
         global = true,
@@ -44,21 +44,21 @@ pub struct Agent {
         default_value = "/proc/sys/kernel/random/boot_id"
     )]
     boot_id_file: PathBuf,
-    /// The TPM 2.0 that proves which machine this is, if it exists; a Unix socket is taken to be swtpm's
+    /// The TPM 2.0 device, or swtpm Unix socket, that proves this machine's identity; used if it exists
     #[arg(long, global = true, value_name = "PATH", default_value = "/dev/tpmrm0")]
     tpm: PathBuf,
 }
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Enrol this machine with a token from `machine join-token`, and start the agent's unit
+    /// Enrol this machine with a token from `machine join-token`, and start the agent's systemd unit
     Join {
-        /// With none, it is read from standard input
+        /// The join token [default: read from standard input]
         token: Option<String>,
         /// Only enrol, for a system with no systemd
         #[arg(long)]
         no_unit: bool,
-        /// Where to write the unit
+        /// Where to write the systemd unit
         #[arg(
             long,
             value_name = "DIR",
@@ -69,7 +69,7 @@ enum Command {
     },
     /// Print one of this machine's tokens
     Token(super::agent_token::Token),
-    /// Check in once and print this binary's hash, as an agent has its upgrade do
+    /// Check in once and print this binary's hash; an upgrade runs this to test the new binary
     Probe,
 }
 

@@ -19,10 +19,10 @@ const EXEC_VERSIONS: [&str; 2] =
 #[command(after_help = "Example:
   rackboot agent token kubelet --format kubernetes")]
 pub struct Token {
-    /// One of the machine's named agents
+    /// The named agent whose token to print
     #[arg(default_value = DEFAULT_AGENT, value_parser = |name: &str| Identifier::try_from(name.to_owned()))]
     name: Identifier,
-    /// text is the token alone, and kubernetes is what a kubeconfig's exec plugin prints
+    /// text prints the bare token; kubernetes prints it for a kubeconfig exec plugin
     #[arg(long, value_name = "FORMAT", default_value = "text")]
     format: Format,
 }

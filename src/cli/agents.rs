@@ -13,9 +13,9 @@ use crate::client::{
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Replace agents' binaries with the server's, in waves; no hook runs, and a failure stops it
+    /// Upgrade agents to the server's binary, in waves; no hooks run, and a failure stops further waves
     UpgradeAgent {
-        /// Machines' names or MACs, or ranges such as 'node[01-40]'
+        /// Machine names, MACs, or ranges such as 'node[01-40]'
         #[arg(value_name = "NAME", required_unless_present_any = ["selector", "group", "all"])]
         #[arg(conflicts_with_all = ["selector", "group"])]
         names: Vec<String>,
@@ -24,11 +24,11 @@ pub enum Command {
         /// Every machine that has an agent
         #[arg(long, conflicts_with_all = ["names", "selector", "group"])]
         all: bool,
-        /// The most machines in a wave; the first has one
+        /// The most machines in a wave; the first wave is a single machine
         #[arg(long, value_name = "COUNT", default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..))]
         parallel: u32,
     },
-    /// Tell every agent where the server is about to move; exit 1 until all of them know
+    /// Tell every agent the server's new address, before a move; exit 1 if any has not saved it yet
     MoveAgents {
         /// Where machines will reach the agents' listener
         #[arg(value_name = "HOST:PORT", value_parser = crate::server::host_and_port)]

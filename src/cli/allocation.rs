@@ -9,7 +9,7 @@ use crate::client::v1::{
 pub enum Command {
     /// Claim one free machine, and print its name; `machine release --owner` gives it back
     Claim {
-        /// Who it is for; an owner has one machine, so asking again gives the same one
+        /// Who the machine is for; an owner has one machine, so claiming again returns the same machine
         owner: String,
         /// A label that the machine must have; repeat it to require several
         #[arg(long, short = 'l', value_name = "KEY=VALUE", required = true)]

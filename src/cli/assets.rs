@@ -21,21 +21,21 @@ pub enum Command {
   rackboot assets fetch debian --mirror http://mirror.example.com/debian --keyring site.gpg")]
     Fetch {
         system: System,
-        /// A stream of Fedora CoreOS, a channel or release of Flatcar, a suite of Debian for it, the ramdisk or iPXE, or a release of Ubuntu [default: stable; for Ubuntu, 24.04]
+        /// A Fedora CoreOS stream, Flatcar channel or release, Debian suite (also for the ramdisk and iPXE), or Ubuntu release [default: stable; for Ubuntu, 24.04]
         #[arg(long)]
         version: Option<String>,
-        /// arm64's files go in a directory whose name ends in -arm64
+        /// The CPU architecture; arm64 files go in a directory whose name ends in -arm64
         #[arg(long, default_value = "amd64")]
         arch: Arch,
-        /// Stands for the root of the publisher's site [default for Debian, the ramdisk and iPXE: the mirror that apt uses]
+        /// A mirror to use in place of the root of the publisher's site [default for Debian, the ramdisk and iPXE: the mirror that apt uses]
         #[arg(long, value_name = "URL")]
         mirror: Option<String>,
-        /// For the ramdisk, in place of a mirror: the .deb files of a kernel and any firmware, which are not verified
+        /// For the ramdisk, in place of a mirror: a directory of kernel and firmware .deb files, which are not verified
         #[arg(long, value_name = "DIR", conflicts_with_all = ["mirror", "version", "keyring", "fingerprint"])]
         packages: Option<PathBuf>,
         #[command(flatten)]
         keys: KeyFlags,
-        /// [default: assets/ in the data directory]
+        /// Where to store the files [default: assets/ in the data directory]
         #[arg(long, env = "RACKBOOT_ASSETS_PATH", value_name = "DIR")]
         assets_path: Option<PathBuf>,
     },
@@ -43,13 +43,13 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct KeyFlags {
-    /// Trust only the public keys in this file, binary or armoured, in place of the publisher's. May be repeated
+    /// Trust only the public keys in this file, binary or armoured, in place of the publisher's; repeatable
     #[arg(long, value_name = "FILE", conflicts_with_all = ["fingerprint", "key_server"])]
     keyring: Vec<PathBuf>,
-    /// Trust only the primary key that has this fingerprint, and fetch it as the publisher's would be
+    /// Trust only the primary key with this fingerprint, fetched in the same way as the publisher's key
     #[arg(long, value_name = "HEX", value_parser = parse_fingerprint)]
     fingerprint: Option<String>,
-    /// Fetch a key that this host lacks only from this key server [default: the publisher's site, then Ubuntu's key server]
+    /// The only key server to ask for a signing key that this host lacks [default: the publisher's site, then Ubuntu's key server]
     #[arg(long, value_name = "URL")]
     key_server: Option<String>,
 }

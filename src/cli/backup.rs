@@ -13,12 +13,12 @@ use crate::maintenance::{
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  rackboot backup /backups/rackboot-$(date +%F).tar.gz")]
 pub struct Backup {
-    /// It gets mode 0600, since with the secret key in it, it opens every secret and key
+    /// The file to write, with mode 0600: a backup that includes the secret key exposes every secret and key
     file: PathBuf,
-    /// Leave out the secret key, without which the backup opens nothing
+    /// Leave out the secret key, which is needed to decrypt the backup's secrets and keys
     #[arg(long)]
     no_secret_key: bool,
-    /// On a replica: its database. The backup restores as an embedded installation
+    /// On a replica: the PostgreSQL URL. The backup restores to an embedded database
     #[arg(long, env = "RACKBOOT_DATABASE", hide_env_values = true, value_name = "URL")]
     database: Option<String>,
     #[command(flatten)]
@@ -51,7 +51,7 @@ impl Backup {
 #[derive(clap::Args)]
 pub struct Restore {
     file: PathBuf,
-    /// Replace a catalog and a state that are there; they are moved aside, and not deleted
+    /// Replace an existing catalog and state; they are moved aside, not deleted
     #[arg(long)]
     force: bool,
     #[command(flatten)]

@@ -16,7 +16,7 @@ use crate::{
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Find the BMCs in a range, and show or declare their machines; exit 1 if one failed
+    /// Find the BMCs in a range, and show or declare their machines; exit 1 if any BMC failed
     #[command(after_help = "A sheet is an .xlsx, CSV or TSV file such as this:
   Serial Number,BMC MAC,BMC Password,Name,Rack
   S123456X,3CECEF0000B1,EXAMPLEPWD,node01,7
@@ -28,13 +28,13 @@ Each BMC's login is tried once, and no power is changed.")]
 
 #[derive(clap::Args)]
 pub struct Discover {
-    /// Addresses, as 192.0.2.0/24 or 192.0.2.10-192.0.2.50
+    /// The addresses to scan, as 192.0.2.0/24 or 192.0.2.10-192.0.2.50
     #[arg(value_name = "CIDR|RANGE", required = true)]
     ranges: Vec<String>,
-    /// The BMCs' user, unless the sheet names one
+    /// The BMC username, unless --sheet gives one
     #[arg(long, value_name = "NAME", default_value = "ADMIN")]
     username: String,
-    /// A file that holds the password of the BMCs that the sheet has none for
+    /// A file holding the password for BMCs that have none in --sheet
     #[arg(long, value_name = "FILE")]
     password_file: Option<PathBuf>,
     /// The delivery sheet, with each board's own password; - is standard input
@@ -42,10 +42,10 @@ pub struct Discover {
     sheet: Option<PathBuf>,
     #[command(flatten)]
     columns: SheetFlags,
-    /// Declare each new machine, and keep its password encrypted
+    /// Declare each new machine, and store its BMC password encrypted
     #[arg(long)]
     adopt: bool,
-    /// What to look for: ipmi, redfish or redfish+http; a machine is declared with the first that works
+    /// The protocols to try: ipmi, redfish or redfish+http; a machine is declared with the first that works
     #[arg(long, value_name = "NAME[:PORT]", value_delimiter = ',', default_value = "ipmi,redfish")]
     protocol: Vec<String>,
 }

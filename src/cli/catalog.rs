@@ -27,11 +27,11 @@ pub enum Noun {
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// List them
+    /// List the stored groups, profiles or templates
     List,
-    /// Print one, exactly as it is stored
+    /// Print the named group, profile or template, exactly as it is stored
     Show { name: String },
-    /// Create or replace one, atomically
+    /// Create or replace a group, profile or template from a file, atomically
     #[command(after_help = "Examples:
   rackboot group put node1.yaml
   rackboot profile put worker.json --name rack7-worker
@@ -39,11 +39,11 @@ pub enum Command {
     Put {
         /// The file to store, or - for standard input
         file: PathBuf,
-        /// Its name [default: the file's, and for a template, its directory's before that]
+        /// The name to store it under [default: the file's name without its extension; for a template, its path from the kind's directory, as in ignition/worker.bu]
         #[arg(long)]
         name: Option<String>,
     },
-    /// Delete one
+    /// Delete the named group, profile or template
     Delete { name: String },
 }
 

@@ -17,30 +17,30 @@ use crate::{
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Write ca.crt, client.crt and client.key for a gRPC client such as Terraform, or one file for a laptop
+    /// Write ca.crt, client.crt and client.key for a gRPC client such as Terraform, or one context file for a remote CLI
     Issue(Issue),
     /// List the client certificates that were issued here, or have connected
     List,
-    /// Refuse a certificate's key for good, on open connections too
+    /// Revoke a certificate's key permanently, on open connections too
     #[command(after_help = "Examples:
   rackboot cert revoke laptop
   rackboot cert revoke --file old/client.crt")]
     Revoke {
-        /// Every certificate of this name, or the one with this id
+        /// A certificate's id, or a name to revoke every certificate of that name
         #[arg(required_unless_present = "file")]
         name: Option<String>,
-        /// The certificate itself, for one that the server has never seen
+        /// The certificate's file, if the server has never seen the certificate
         #[arg(long, value_name = "FILE", conflicts_with = "name")]
         file: Option<PathBuf>,
     },
-    /// Give the server's authority thirty more years, with the same key; agents and clients go on
+    /// Renew the server's CA for thirty years, with the same key; agents and clients keep working
     RenewAuthority,
-    /// Make a new authority, and tell agents of it; `cert issue` uses it from then on
+    /// Create a new CA and announce it to agents; `cert issue` uses the new CA from then on
     ReplaceAuthority {
-        /// Have the new one take over and drop the old, once every agent and client is ready
+        /// Switch to the new CA and drop the old, once every agent and client is ready
         #[arg(long)]
         finish: bool,
-        /// Finish though some are not ready, which shuts them out
+        /// Finish even if some agents or clients are not ready, which locks them out
         #[arg(long, requires = "finish")]
         force: bool,
     },
@@ -52,7 +52,7 @@ pub enum Command {
   rackboot cert issue night-shift --role operator --days 30
   rackboot cert issue laptop --context-file laptop.json")]
 pub struct Issue {
-    /// Who it is for; the audit log shows this name beside each change
+    /// Who the certificate is for; the audit log shows this name beside each change
     #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
     name: String,
     /// admin, operator (power, provision, console) or read-only
@@ -61,13 +61,13 @@ pub struct Issue {
     /// Where to write the three files
     #[arg(long, short, value_name = "DIR", default_value = ".")]
     out: PathBuf,
-    /// Instead write one file for `rackboot context add`; it names --endpoint, or else the server's own address
+    /// Instead, write one file for `rackboot context add`, pointing at --endpoint or else the server's own address
     #[arg(long, value_name = "FILE", conflicts_with = "out")]
     context_file: Option<PathBuf>,
-    /// How long it is valid
+    /// How long the certificate is valid
     #[arg(long, default_value_t = 365, value_parser = clap::value_parser!(u32).range(1..))]
     days: u32,
-    /// Overwrite files that are there
+    /// Overwrite existing files
     #[arg(long)]
     force: bool,
     #[command(flatten)]

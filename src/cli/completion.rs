@@ -26,7 +26,7 @@ const PATIENCE: Duration = Duration::from_secs(3);
 #[command(after_help = "Example:
   rackboot completions bash > /etc/bash_completion.d/rackboot")]
 pub struct Completions {
-    /// Whose syntax to use
+    /// The shell to print the script for
     shell: Shell,
 }
 

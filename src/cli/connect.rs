@@ -34,13 +34,13 @@ pub struct Server {
     /// The server's state directory, which holds its control socket [default: state/ in the data directory]
     #[arg(long, global = true, env = "RACKBOOT_STATE_PATH", value_name = "DIR")]
     state_path: Option<PathBuf>,
-    /// A saved context [default: the current one, unless a directory or --endpoint is given]
+    /// A server saved by `context add` [default: the current context, unless a directory or --endpoint is given]
     #[arg(long, global = true, env = "RACKBOOT_CONTEXT", value_name = "NAME")]
     context: Option<String>,
     /// A server's gRPC address, in place of the control socket
     #[arg(long, global = true, env = "RACKBOOT_ENDPOINT", value_name = "HOST:PORT")]
     endpoint: Option<String>,
-    /// With --endpoint: the server's authority
+    /// With --endpoint: the server's CA certificate
     #[arg(
         long,
         global = true,

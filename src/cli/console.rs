@@ -13,7 +13,7 @@ use crate::{
 };
 
 #[derive(clap::Args)]
-#[command(after_help = "At the start of a line, ~. leaves, ~B sends a break, and ~~ types ~.
+#[command(after_help = "At the start of a line, ~. disconnects, ~B sends a break, and ~~ types ~.
 
 Examples:
   rackboot console node1
@@ -24,7 +24,7 @@ pub struct Console {
     /// Print what was recorded during the machine's latest provision, and exit
     #[arg(long)]
     log: bool,
-    /// Take the console from a Serial-over-LAN login that is not the server's
+    /// Take over the console from a Serial-over-LAN session that is not rackboot's
     #[arg(long, conflicts_with = "log")]
     force: bool,
 }

@@ -11,28 +11,28 @@ use crate::client::contexts::{Context, Contexts};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Save the file of `cert issue --context-file`; --endpoint replaces the address in it
+    /// Save a context from a file made by `cert issue --context-file`; --endpoint overrides its address
     Add {
-        /// - is standard input
+        /// The context file, or - for standard input
         file: PathBuf,
-        /// What to call it [default: the server's host]
+        /// The context's name [default: the server's host]
         #[arg(long)]
         name: Option<String>,
         /// Replace a context of that name
         #[arg(long)]
         force: bool,
     },
-    /// List them, and mark the current one
+    /// List the saved contexts, and mark the current one
     List,
-    /// Send commands to this server from now on
+    /// Send commands to this context's server from now on
     Use {
         #[arg(value_name = "CONTEXT", required_unless_present = "none")]
         name: Option<String>,
-        /// Send them to this host's own server again
+        /// Send commands to this host's own server again
         #[arg(long, conflicts_with = "name")]
         none: bool,
     },
-    /// Delete one from this host; `cert revoke` ends its certificate
+    /// Delete a context from this host; its certificate stays valid until `cert revoke`
     Remove {
         #[arg(value_name = "CONTEXT")]
         name: String,

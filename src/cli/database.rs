@@ -16,7 +16,7 @@ pub enum Command {
     #[command(after_help = "Example:
   rackboot database move --database postgres://rackboot@db1,db2/rackboot")]
     Move(Move),
-    /// Load a data directory from git, whole or not at all; the replicas go on serving
+    /// Load a data directory from git, atomically; the replicas keep serving
     #[command(after_help = "Examples:
   rackboot database sync https://git.example.com/racks.git --ref main --dir hall-2 \\
       --database postgres://rackboot@db1,db2/rackboot
@@ -35,14 +35,14 @@ impl Command {
 
 #[derive(clap::Args)]
 pub struct KeyFile {
-    /// The key that seals secrets and keys [default: the one that the server last used]
+    /// The key that encrypts secrets and the server's keys [default: the one that the server last used]
     #[arg(long, env = "RACKBOOT_SECRET_KEY_FILE", value_name = "FILE")]
     pub secret_key_file: Option<PathBuf>,
 }
 
 #[derive(clap::Args)]
 pub struct Move {
-    /// As for `serve`
+    /// The PostgreSQL URL, as for `serve`
     #[arg(long, env = "RACKBOOT_DATABASE", hide_env_values = true, value_name = "URL")]
     database: String,
     #[command(flatten)]
@@ -74,13 +74,13 @@ pub struct Sync {
     /// A branch, a tag or a commit
     #[arg(long = "ref", value_name = "REF", default_value = "HEAD")]
     reference: String,
-    /// The data directory's place in the repository
+    /// The data directory's path in the repository
     #[arg(long, value_name = "DIR", default_value = ".")]
     dir: PathBuf,
     /// Say what would change, and change nothing
     #[arg(long)]
     dry_run: bool,
-    /// As for `serve`
+    /// The PostgreSQL URL, as for `serve`
     #[arg(long, env = "RACKBOOT_DATABASE", hide_env_values = true, value_name = "URL")]
     database: String,
     #[command(flatten)]

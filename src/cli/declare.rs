@@ -20,25 +20,25 @@ use crate::{
 // What `add` declares, and `set` changes.
 #[derive(clap::Args)]
 pub struct Fields {
-    /// A MAC of the machine; repeat it for each network card that may boot. With only a BMC, an inspection finds them
+    /// A MAC of the machine; repeat it for each network card that may boot. If you give only a BMC, `machine inspect` finds the MACs
     #[arg(long, value_delimiter = ',')]
     mac: Vec<String>,
-    /// An IPv4 address that DHCP reserves for it
+    /// An IPv4 address that DHCP reserves for the machine
     #[arg(long)]
     ip: Option<String>,
-    /// The same for IPv6
+    /// An IPv6 address that DHCP reserves for the machine
     #[arg(long, value_name = "IP")]
     ip6: Option<String>,
     /// A label for groups to select by
     #[arg(long, short, value_name = "KEY=VALUE", value_parser = output::parse_pair)]
     label: Vec<(String, String)>,
-    /// A variable for its templates, as text; it outranks the group's
+    /// A template variable, as text; overrides the group's value
     #[arg(long, value_name = "KEY=VALUE", value_parser = output::parse_pair)]
     metadata: Vec<(String, String)>,
-    /// The same as a number, a list or any other JSON
+    /// A template variable, as a number, a list or any other JSON
     #[arg(long, value_name = "KEY=JSON", value_parser = parse_json_pair)]
     metadata_json: Vec<(String, Value)>,
-    /// Its BMC: HOST, ipmi://HOST[:PORT] or redfish://HOST[:PORT]
+    /// The machine's BMC: HOST, ipmi://HOST[:PORT] or redfish://HOST[:PORT]
     #[arg(long, value_name = "ADDRESS")]
     bmc: Option<String>,
     /// The BMC's user [default: ADMIN, for a new BMC]
@@ -50,16 +50,16 @@ pub struct Fields {
     /// Read the BMC's password from standard input, for the server to keep encrypted
     #[arg(long, conflicts_with = "bmc_password_file")]
     pub bmc_password_stdin: bool,
-    /// Another key of a machine file's bmc section, such as boot_mode=uefi
+    /// Any other key of a machine file's bmc section, such as boot_mode=uefi
     #[arg(long, value_name = "KEY=VALUE", value_parser = output::parse_pair)]
     bmc_option: Vec<(String, String)>,
     /// The disk to install on: a path, or a selector such as serial=S1
     #[arg(long, value_name = "SELECTOR")]
     disk: Option<DiskSelector>,
-    /// Who gets its tokens [default: the server's --trust]
+    /// Who gets the machine's tokens, as for `serve --trust` [default: the server's --trust]
     #[arg(long, value_parser = ["network", "armed", "open"])]
     trust: Option<String>,
-    /// A name that gets a token of its own, or NAME,audience=AUDIENCE,algorithm=ES256; it repeats
+    /// A named agent (an extra token, for one service): NAME or NAME,audience=AUDIENCE,algorithm=ES256; repeatable
     #[arg(long, value_name = "NAME", value_parser = super::token::parse_agent)]
     agent: Vec<NamedAgent>,
 }
@@ -122,7 +122,7 @@ pub struct Add {
     name: String,
     #[command(flatten)]
     pub fields: Fields,
-    /// Overwrite a machine of this name, and drop all that is not given again; see `machine set`
+    /// Overwrite a machine of this name, dropping every field not given again; see `machine set`
     #[arg(long)]
     replace: bool,
 }
@@ -181,7 +181,7 @@ fn dropped(old: &Machine, now: &MachineStatus) -> Vec<String> {
   rackboot machine set --selector rack=7 --metadata ntp=192.0.2.1 --unset disk --dry-run")]
 #[command(mut_args = as_for_a_change)]
 pub struct Set {
-    /// Machines' names or MACs, or ranges such as 'node[01-40]', or patterns such as 'node*'
+    /// Machine names, MACs, ranges such as 'node[01-40]', or patterns such as 'node*'
     #[arg(value_name = "NAME", required_unless_present_any = ["selector", "group"])]
     #[arg(conflicts_with_all = ["selector", "group"])]
     names: Vec<String>,
@@ -189,13 +189,13 @@ pub struct Set {
     selector: Selector,
     #[command(flatten)]
     pub fields: Fields,
-    /// Add a network card, and keep the others
+    /// Add a MAC, and keep the others
     #[arg(long, value_name = "MAC", value_delimiter = ',')]
     add_mac: Vec<String>,
-    /// Remove one, and keep the others
+    /// Remove a MAC, and keep the others
     #[arg(long, value_name = "MAC", value_delimiter = ',')]
     remove_mac: Vec<String>,
-    /// Remove a key such as ip, disk or bmc, or one such as labels.rack, metadata.ntp or bmc.boot_mode
+    /// Remove a key such as ip, disk or bmc, or a nested key such as labels.rack, metadata.ntp or bmc.boot_mode
     #[arg(long, value_name = "KEY")]
     unset: Vec<String>,
     /// Say what would change, and change nothing
@@ -207,7 +207,7 @@ pub struct Set {
 fn as_for_a_change(arg: clap::Arg) -> clap::Arg {
     match arg.get_id().as_str() {
         "label" | "selector" => arg.short(None),
-        "mac" => arg.help("All of its MACs, in place of those that it has"),
+        "mac" => arg.help("Replace all of the machine's MACs; repeat it for each network card"),
         _ => arg,
     }
 }
@@ -243,7 +243,7 @@ impl Set {
   rackboot machine label 'node[01-10]' rack=7 role=worker
   rackboot machine label --selector rack=7 --remove role")]
 pub struct Label {
-    /// Machines' names, MACs, ranges or patterns, and then the labels as KEY=VALUE
+    /// Machine names, MACs, ranges or patterns, and then the labels as KEY=VALUE
     #[arg(value_name = "NAME|KEY=VALUE")]
     names: Vec<String>,
     #[command(flatten)]

@@ -14,15 +14,15 @@ use crate::{
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Show how full each pool is, and what became of each DHCP and TFTP datagram
+    /// Show how full each pool is, and count DHCP and TFTP packets by outcome
     Status,
-    /// Print the lines that make another DHCP server send machines here; it needs no server
+    /// Print config that makes another DHCP server send machines to rackboot; works without a running server
     Snippet(SnippetFlags),
 }
 
 #[derive(clap::Args)]
 pub struct SnippetFlags {
-    /// The DHCP server that the site keeps
+    /// The DHCP server that your site runs
     product: Product,
     /// rackboot's address, as machines reach it
     #[arg(long, value_name = "IP", default_value = "192.0.2.1")]
@@ -30,7 +30,7 @@ pub struct SnippetFlags {
     /// rackboot's HTTP listener, as machines reach it [default: http://IP:8080]
     #[arg(long, env = "RACKBOOT_PUBLIC_URL", value_name = "URL", value_parser = public_url)]
     public_url: Option<String>,
-    /// ipxe, ipxe-native, ipxe-shim, grub or file:PATH
+    /// The boot loader: ipxe, ipxe-native, ipxe-shim, grub or file:PATH
     #[arg(long, default_value = "ipxe")]
     loader: Loader,
 }

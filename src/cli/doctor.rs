@@ -21,13 +21,13 @@ use crate::{
   rackboot doctor --machine node1                               # one BMC, changing nothing
   rackboot doctor --machine node1 --restart disk")]
 pub struct Doctor {
-    /// Check what a provision needs of this machine's BMC. The report holds no secret, so you can paste it into a bug
+    /// Check that this machine's BMC can do what a provision needs. The report holds no secrets, so you can paste it into a bug report
     #[arg(long, value_name = "NAME", conflicts_with = "flags")]
     machine: Option<String>,
-    /// Then cut the machine's power and start it from this device, as `power cycle --boot` does
+    /// With --machine: after the checks, cut the machine's power and start it from this device, as `power cycle --boot` does
     #[arg(long, value_name = "DEVICE", value_parser = ["disk", "pxe"], requires = "machine")]
     restart: Option<String>,
-    /// The flags of a server that is not running yet
+    /// The `serve` flags to check, for a server that is not running yet
     #[arg(last = true, value_name = "SERVE FLAGS")]
     flags: Vec<OsString>,
 }

@@ -20,64 +20,64 @@ use crate::model::MachineAction;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Let a boot that nobody started, or its agent, have tokens and secrets, and pin its TPM anew
+    /// Allow tokens and secrets for a boot that no operator ordered, or for its agent, and pin the machine's current TPM
     Approve {
         #[arg(value_name = "MAC|NAME")]
         name: String,
-        /// The start of the boot's id, the key's fingerprint or a refused agent's id, as `machine show` gives them
+        /// What to approve: a prefix of a boot id, key fingerprint or refused agent's id from `machine show`
         #[arg(long)]
         id: Option<String>,
-        /// Instead give new hardware the id, secrets, key and BMC password of the machine whose name it took; this cannot be undone
+        /// Instead, give replacement hardware the id, secrets, key and BMC password of the old machine of this name; this cannot be undone
         #[arg(long, conflicts_with = "id")]
         same_machine: bool,
-        /// Instead take this as the machine's own address from now on; with no IP, the one that was not believed
+        /// Instead, trust this address as the machine's from now on; with no IP, the address that `machine show` lists as "not believed"
         #[arg(long, value_name = "IP", num_args = 0..=1, conflicts_with_all = ["id", "same_machine"])]
         address: Option<Option<IpAddr>>,
-        /// Instead drop the addresses that were approved or not believed
+        /// Instead, forget the machine's approved and "not believed" addresses
         #[arg(long, conflicts_with_all = ["id", "same_machine", "address"])]
         forget_addresses: bool,
     },
-    /// Cancel machines' live operations; no installer is served for them afterwards
+    /// Cancel machines' live operations; no further installer is served, but a running installer is not stopped
     Cancel(orders::Cancel),
     /// Print a single-use token with which `rackboot agent join` enrols an installed machine
     JoinToken {
         #[arg(value_name = "MAC|NAME")]
         name: String,
-        /// How long it is good for
+        /// How long the token is valid
         #[arg(long, value_name = "SECONDS", default_value_t = 3600, value_parser = clap::value_parser!(u32).range(1..))]
         lifetime: u32,
-        /// Where the machine reaches the agents' listener [default: as the server knows itself]
+        /// Where the machine reaches the agents' listener [default: the server's own address for agents]
         #[arg(long, value_name = "HOST:PORT", value_parser = crate::server::host_and_port)]
         server: Option<String>,
     },
     /// Print the SSH host keys that agents reported, as a known_hosts file
     KnownHosts {
-        /// With none, every machine
+        /// The machines whose keys to print [default: every machine]
         #[arg(value_name = "MAC|NAME")]
         names: Vec<String>,
-        /// Also those of agents that nobody started or approved, which may be impostors
+        /// Include keys from unapproved agents, which may be impostors
         #[arg(long)]
         unapproved: bool,
     },
-    /// Run machines' drain and delete hooks, stop them, and end their tokens, keys and secrets
+    /// Run machines' drain and delete hooks, power the machines off, revoke their tokens and keys, and delete their own secrets
     Release {
         #[command(flatten)]
         selection: Selection,
         #[command(flatten)]
         flags: OrderFlags,
-        /// Start a machine that is off, to run its delete hooks
+        /// Power on a machine that is off, to run its delete hooks
         #[arg(long)]
         power_on: bool,
         /// Do not run the drain and delete hooks
         #[arg(long, conflicts_with = "power_on")]
         skip_hooks: bool,
-        /// The owner of a machine that is allocated; the allocation ends
+        /// The machine's owner, required if the machine is allocated; the allocation ends
         #[arg(long)]
         owner: Option<String>,
-        /// Leave its own secrets for its next provision
+        /// Keep the machine's own secrets for its next provision
         #[arg(long, conflicts_with = "owner")]
         keep_secrets: bool,
-        /// Then erase every fixed disk, in the same operation, which frees the machine
+        /// Also wipe every fixed disk, in the same operation, so that the machine can be allocated again
         #[arg(long)]
         wipe: bool,
     },

@@ -55,12 +55,12 @@ impl Events {
   rackboot audit denied --since 2d
   rackboot audit --limit 200000 --json")]
 pub struct Audit {
-    /// Only entries whose caller, action, target or result holds this
+    /// Only entries whose caller, action, target or result contains this text
     text: Option<String>,
-    /// From this long ago (90m, 2d), or from this date or RFC 3339 time
+    /// Only entries since this long ago (90m, 2d), or since this date or RFC 3339 time
     #[arg(long, value_name = "WHEN", value_parser = since)]
     since: Option<Timestamp>,
-    /// How many of the latest
+    /// How many of the latest entries to show
     #[arg(long, short = 'n', default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..))]
     limit: u32,
 }

@@ -22,7 +22,7 @@ const LISTED: usize = 20;
 
 #[derive(clap::Args)]
 pub struct Machines {
-    /// Machines' names or MACs, or ranges such as 'node[01-40]', or patterns such as 'node*'
+    /// Machine names, MACs, ranges such as 'node[01-40]', or patterns such as 'node*'
     #[arg(value_name = "NAME", required_unless_present_any = ["selector", "group", "all"])]
     #[arg(conflicts_with_all = ["selector", "group", "all"])]
     names: Vec<String>,
@@ -42,11 +42,11 @@ impl Machines {
 
 #[derive(clap::Args)]
 pub struct Selector {
-    /// The machines that have this label, or with KEY!=VALUE lack it; repeat it to require several
+    /// Select machines with this label (KEY!=VALUE: without it); repeat to require several
     #[arg(long, short = 'l', value_name = "KEY=VALUE")]
     #[arg(value_delimiter = ',', value_parser = output::parse_pair)]
     selector: Vec<(String, String)>,
-    /// The machines that match this group
+    /// Select machines that match this group
     #[arg(long, value_name = "NAME")]
     group: Option<String>,
 }
@@ -62,13 +62,13 @@ impl Selector {
 pub struct Selection {
     #[command(flatten)]
     machines: Machines,
-    /// The most machines at once, counting those whose boot is waited for [default: 64 that are not on yet, or more with a short stagger; 1024 for status]
+    /// The most machines at once, including those still booting while the command waits [default: 64 being switched, or more with a short stagger; 1024 for power status]
     #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..))]
     parallel: Option<u32>,
-    /// The least time between two machines being powered on [default: the server's --stagger]
+    /// The minimum time between power-ons [default: the server's --stagger]
     #[arg(long, value_name = "SECONDS", value_parser = parse_milliseconds)]
     stagger: Option<u32>,
-    /// Do not ask before switching off several machines, or wiping an installed one
+    /// Do not ask before powering off several machines, or wiping disks
     #[arg(long, short)]
     pub yes: bool,
 }

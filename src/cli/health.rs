@@ -18,7 +18,7 @@ const SHOWN: usize = 10;
 pub struct Health {
     #[command(flatten)]
     machines: Machines,
-    /// How old an event in a BMC's log may be, and still count
+    /// Ignore BMC log events older than this
     #[arg(long, default_value_t = 24, value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     hours: u32,
 }

@@ -15,14 +15,14 @@ use crate::{
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  rackboot init /var/lib/rackboot --example flatcar-install")]
 pub struct Init {
-    /// It is made if it is absent; no file in it is overwritten
+    /// The data directory; created if missing, and no existing file is overwritten
     #[arg(default_value = ".")]
     dir: PathBuf,
-    /// Run it again to add another
+    /// The example to copy; run `init` again to add another
     #[arg(long, short, default_value = EXAMPLES[0].name)]
     #[arg(value_parser = PossibleValuesParser::new(EXAMPLES.map(|example| example.name)))]
     example: String,
-    /// For arm64 the example's name ends in -arm64, so a directory can hold both
+    /// The CPU architecture; an arm64 example's name ends in -arm64, so a directory can hold both
     #[arg(long, default_value = "amd64")]
     arch: Arch,
 }

@@ -45,7 +45,7 @@ impl Check {
 
 #[derive(clap::Args)]
 struct Asker {
-    /// A machine's name, or a MAC in any spelling
+    /// A machine's name, or a MAC in any notation
     #[arg(value_name = "MAC|NAME", required_unless_present = "label")]
     machine: Option<String>,
     /// A label that the request also carries, such as os=installed
@@ -106,10 +106,10 @@ impl Explain {
 pub struct Render {
     #[command(flatten)]
     asker: Asker,
-    /// Which of its configs [default: the first that its profile has of ignition, user-data and generic]
+    /// Which config to print [default: the first of ignition, user-data and generic that the profile has]
     #[arg(value_parser = CONFIGS)]
     config: Option<String>,
-    /// The same, for use with labels alone
+    /// CONFIG as a flag, for when you give labels and no machine
     #[arg(long = "config", short = 'c', value_name = "CONFIG", value_parser = CONFIGS, conflicts_with = "config", hide_possible_values = true)]
     named_config: Option<String>,
 }

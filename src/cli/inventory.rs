@@ -20,21 +20,21 @@ use crate::{
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Declare or change the machines of an .xlsx, CSV or TSV file; if a row is at fault, nothing is imported
+    /// Declare or update machines from an .xlsx, CSV or TSV file; if any row has an error, nothing is imported
     #[command(after_help = "Example:
   Name,MAC Address,IP,IPMI IP,IPMI User,IPMI Password,Rack
   node01,0C-C4-7A-00-00-01,192.0.2.11,192.0.2.111,ADMIN,EXAMPLE,7
 
 A row needs a name or a serial number. Columns such as Rack and Role become labels, and any other
 needs --label or --skip. Nothing that the sheet leaves out is removed.
---dry-run also shows what each heading was taken for.")]
+--dry-run also shows how each heading was interpreted.")]
     Import {
-        /// - is standard input
+        /// The file to import, or - for standard input
         file: PathBuf,
         /// Show each old and new value, and change nothing
         #[arg(long)]
         dry_run: bool,
-        /// Drop the MACs of a machine that its row does not have
+        /// Remove any of a machine's MACs that its row does not list
         #[arg(long)]
         replace_macs: bool,
         #[command(flatten)]
@@ -42,16 +42,16 @@ needs --label or --skip. Nothing that the sheet leaves out is removed.
     },
     /// Print the declared machines as CSV, without passwords
     Export {
-        /// With tabs, and not commas
+        /// Separate columns with tabs instead of commas
         #[arg(long)]
         tsv: bool,
     },
     /// Print each machine's name and its reserved or leased address, for DNS
     Hosts {
-        /// Add this to each name
+        /// Append this domain to each name
         #[arg(long, value_parser = domain)]
         domain: Option<String>,
-        /// As the records of a zone file, and not as /etc/hosts
+        /// Print zone file records instead of /etc/hosts lines
         #[arg(long)]
         zone: bool,
     },

@@ -5,7 +5,7 @@ use crate::client::v1::{Lease, ListLeasesRequest};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// List the addresses that are held
+    /// List the current leases
     List {
         /// Include leases that have expired or were released
         #[arg(long)]

@@ -93,12 +93,12 @@ impl Column {
 
 #[derive(clap::Args)]
 pub struct Filter {
-    /// Machines' names or MACs, or ranges such as 'node[01-40]', or patterns such as 'node*' [default: every machine]
+    /// Machine names, MACs, ranges such as 'node[01-40]', or patterns such as 'node*' [default: every machine]
     #[arg(value_name = "NAME")]
     names: Vec<String>,
     #[command(flatten)]
     selector: Selector,
-    /// A state such as installed, failed, ready, offline or locked; a,b is either, and repeating it requires each
+    /// Only machines in this state, such as installed, failed, ready, offline or locked; a,b matches either; repeat to require several
     #[arg(long, value_name = "STATE")]
     state: Vec<String>,
 }

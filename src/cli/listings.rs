@@ -27,7 +27,7 @@ enum Format {
   rackboot machine inventory --format ansible --state ready
   rackboot machine inventory --format prometheus --out /etc/prometheus/rackboot.json")]
 pub struct Listings {
-    /// Whose format to print
+    /// The output format
     #[arg(long)]
     format: Format,
     #[command(flatten)]
@@ -35,10 +35,10 @@ pub struct Listings {
     /// For Prometheus: the port to scrape
     #[arg(long, default_value_t = 9100, value_parser = clap::value_parser!(u16).range(1..))]
     port: u16,
-    /// Replace this file in one step, and leave it as it is after any failure
+    /// Write to this file, atomically; a failure leaves the file unchanged
     #[arg(long, short, value_name = "FILE")]
     out: Option<PathBuf>,
-    /// Ansible passes this to an inventory script; it changes nothing
+    /// Ignored; accepted because Ansible passes it to inventory scripts
     #[arg(long)]
     list: bool,
     /// For Ansible: print only this host's variables

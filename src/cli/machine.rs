@@ -30,26 +30,26 @@ use crate::client::{
 pub enum Command {
     /// List declared machines, and those that have asked to boot
     List(List),
-    /// Show what is declared and what was learnt about one
+    /// Show a machine's declaration, and what the server has learnt about it
     Show {
-        /// Its name, or any address, MAC or serial number of it or its BMC
+        /// The machine's name, or any address, MAC or serial number of the machine or its BMC
         #[arg(value_name = "MACHINE")]
         name: String,
     },
-    /// Declare a machine; one that was discovered under its MAC is adopted, with its history
+    /// Declare a machine; if its MAC was already discovered, it keeps that history
     Add(Box<Add>),
-    /// Change some of what is declared of machines, and leave the rest
+    /// Change the given fields of declared machines, and keep the rest
     Set(Box<Set>),
     /// Add, change or remove machines' labels
     Label(Label),
-    /// Remove machines' declarations; the server still knows if they are installed
+    /// Remove machines' declarations; the server still remembers which are installed
     Delete {
         #[command(flatten)]
         machines: Machines,
-        /// Do not ask before deleting several
+        /// Do not ask before deleting several machines
         #[arg(long, short)]
         yes: bool,
-        /// Also drop what was learnt; a group with auto_install may then wipe its disk
+        /// Also forget what the server has learnt; a group with auto_install may then wipe the machine's disk
         #[arg(long)]
         forget: bool,
     },
@@ -62,15 +62,15 @@ pub enum Command {
     },
     /// Refuse to install or erase machines, and cancel their provisions
     Lock(Machines),
-    /// Let machines be installed again
+    /// Allow locked machines to be installed or erased again
     Unlock(Machines),
-    /// Restart machines from the network, into the profile of their group
+    /// Power-cycle machines and network-boot their group's profile; an install profile wipes the disk
     Provision(Provision),
-    /// Restart machines into a profile once, as for a rescue; the disk keeps its agent's key
+    /// Power-cycle machines into a profile once, such as a rescue system; the installed agent stays enrolled
     Boot(Boot),
-    /// Restart machines into the ramdisk, and record their hardware; it writes no disk
+    /// Power-cycle machines into the ramdisk and record their hardware, without writing to any disk
     Inspect(Inspect),
-    /// Restart machines into the ramdisk, and erase their disks
+    /// Power-cycle machines into the ramdisk and wipe every fixed disk, or those given by --disk
     Erase(Erase),
     #[command(flatten)]
     Enrolment(enrolment::Command),
@@ -78,11 +78,11 @@ pub enum Command {
     Agents(agents::Command),
     /// Show each stage of a machine's boots, and why the last one stalled
     Timeline(Timeline),
-    /// Sum up sensors, power supplies and new log events; exit 1 if any is critical, or unknown
+    /// Summarise sensors, power supplies and recent BMC log events; exit 1 if any is critical or unknown
     Health(Health),
-    /// Wait until machines' agents have run their start hooks; exit 1 if one has not in time
+    /// Wait until machines' agents have run their start hooks; exit 1 on a timeout
     Wait(Wait),
-    /// Print the declared machines for Ansible, or for Prometheus's discovery
+    /// Print the declared machines for Ansible, or for Prometheus service discovery
     #[command(name = "inventory")]
     Listings(Listings),
     #[command(flatten)]

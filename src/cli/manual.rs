@@ -15,7 +15,7 @@ use crate::ipmitool;
 #[command(after_help = "Example:
   rackboot man-pages /usr/local/share/man/man1")]
 pub struct ManPages {
-    /// It is made if it is absent
+    /// Where to write the pages; created if missing
     dir: PathBuf,
 }
 

@@ -77,12 +77,12 @@ enum Command {
     Serve,
     /// Make a data directory from an example
     Init(init::Init),
-    /// Kernels and initrds
+    /// Download kernels and initrds
     #[command(subcommand)]
     Assets(assets::Command),
     /// Check ports, loaders, certificates, the clock, BMC logins and the network, or one BMC in depth; exit 1 on an error
     Doctor(doctor::Doctor),
-    /// Find the faults of a data directory, with no server; exit 1 if there is one
+    /// Validate a data directory, without a running server; exit 1 on an error
     #[command(after_help = "Example:
   rackboot check --data-path /var/lib/rackboot")]
     Check(inspect::Check),
@@ -91,12 +91,12 @@ enum Command {
   rackboot explain node1
   rackboot explain 0c:c4:7a:00:00:01 --label os=installed")]
     Explain(inspect::Explain),
-    /// Print a machine's config, with placeholders for credentials; it begins no boot
+    /// Print a machine's config, with placeholders for credentials; this does not count as a boot
     #[command(after_help = "Examples:
   rackboot render node1
   rackboot render node1 ipxe")]
     Render(inspect::Render),
-    /// Render a profile's templates for its groups, and store nothing; exit 1 on a fault
+    /// Test a profile by rendering its templates for its groups, without storing it; exit 1 on an error
     Try(trial::Try),
     /// Declare, inspect and provision machines
     #[command(subcommand)]
@@ -105,13 +105,13 @@ enum Command {
   rackboot machine provision 'node[01-40]' --wait
   rackboot machine timeline node1 --follow")]
     Machine(machine::Command),
-    /// List and cancel what machines were ordered to do
+    /// List and cancel operations, such as provisions and erases
     #[command(subcommand)]
     #[command(after_help = "Examples:
   rackboot operation list --live
   rackboot operation cancel node1")]
     Operation(orders::OperationCommand),
-    /// Reinstall a live cluster, a few machines at a time
+    /// Wipe and reinstall a live cluster, a few machines at a time
     #[command(subcommand)]
     #[command(after_help = "Examples:
   rackboot rollout start 'node[01-40]' --dry-run
@@ -136,51 +136,51 @@ enum Command {
   rackboot bmc discover 192.0.2.0/24 --username ADMIN --password-file pw
   rackboot bmc discover 192.0.2.0/24 --sheet delivery.csv --adopt")]
     Bmc(bmc::Command),
-    /// Read or change machines' power, and wait until it has changed
+    /// Read machines' power state, or power them on or off and wait for the change
     Power(power::Power),
     /// Set machines' boot device, and read it back
     #[command(after_help = "Examples:
   rackboot bootdev pxe node1
   rackboot bootdev disk --selector rack=7 --persistent")]
     Bootdev(power::Bootdev),
-    /// Fill or empty machines' virtual CD drive, over Redfish
+    /// Insert or eject machines' virtual CD, over Redfish
     #[command(subcommand)]
     #[command(after_help = "Examples:
   rackboot media insert http://192.0.2.1/live.iso node1
   rackboot media eject node1")]
     Media(power::Media),
-    /// Join a machine's serial console
+    /// Attach to a machine's serial console
     Console(console::Console),
-    /// Groups, which select machines and name their profile
+    /// Manage groups, which select machines and name their profile
     #[command(subcommand)]
     #[command(after_help = "Examples:
   rackboot group list
   rackboot group show workers")]
     Group(catalog::Command),
-    /// Profiles, which say what to boot
+    /// Manage profiles, which say what to boot
     #[command(subcommand)]
     #[command(after_help = "Examples:
   rackboot profile list
   rackboot profile show flatcar-live")]
     Profile(catalog::Command),
-    /// Templates, named as ignition/NAME, cloud/NAME, generic/NAME or files/NAME
+    /// Manage templates, named ignition/NAME, cloud/NAME, generic/NAME or files/NAME
     #[command(subcommand)]
     #[command(after_help = "Examples:
   rackboot template list
   rackboot template show ignition/worker.bu")]
     Template(catalog::Command),
-    /// The addresses that DHCP has given out
+    /// List DHCP leases
     #[command(subcommand)]
     #[command(after_help = "Example:
   rackboot lease list --all")]
     Lease(lease::Command),
-    /// How DHCP and TFTP are doing, and what to tell another DHCP server
+    /// Show DHCP and TFTP status, or print config for another DHCP server
     #[command(subcommand)]
     #[command(after_help = "Examples:
   rackboot dhcp status
   rackboot dhcp snippet dnsmasq")]
     Dhcp(dhcp::Command),
-    /// Values that others issued, kept encrypted and delivered to machines
+    /// Manage secrets, which are stored encrypted and delivered to machines
     #[command(subcommand)]
     #[command(after_help = "Examples:
   rackboot secret put join-key --group workers --file join.key
@@ -192,7 +192,7 @@ enum Command {
   rackboot token revoke node1
   rackboot token rotate-key")]
     Token(token::Command),
-    /// On a machine: keep its tokens and secrets current, and run its hooks
+    /// Run the agent, which keeps this machine's tokens and secrets current and runs its hooks
     #[command(after_help = "Example:
   rackboot agent join < token")]
     Agent(agent::Agent),
@@ -216,11 +216,11 @@ enum Command {
     Context(context::Command),
     /// Write the catalog, the state and the keys to one file, while the server runs
     Backup(backup::Backup),
-    /// Bring a backup back, with the server stopped
+    /// Restore a backup, with the server stopped
     #[command(after_help = "Example:
   rackboot restore rackboot.tar.gz --data-path /var/lib/rackboot")]
     Restore(backup::Restore),
-    /// Fill the PostgreSQL database that replicas share
+    /// Load data into the PostgreSQL database that replicas share
     #[command(subcommand)]
     Database(database::Command),
     /// Talk to one BMC, in ipmitool's syntax: directly, or with --machine through the server

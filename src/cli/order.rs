@@ -26,7 +26,7 @@ pub struct OrderFlags {
     /// Say what would happen to each machine, and change nothing
     #[arg(long)]
     pub dry_run: bool,
-    /// Run no hook, and do without a BMC that does not answer
+    /// Skip hooks, and continue even if the BMC does not answer
     #[arg(long)]
     pub force: bool,
 }

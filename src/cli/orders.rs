@@ -19,15 +19,15 @@ use crate::client::{
 pub enum OperationCommand {
     /// List the latest operations, oldest first
     List {
-        /// Machines' names or MACs, or ranges such as 'node[01-40]' [default: every machine]
+        /// Machine names, MACs, or ranges such as 'node[01-40]' [default: every machine]
         #[arg(value_name = "NAME", conflicts_with_all = ["selector", "group"])]
         names: Vec<String>,
         #[command(flatten)]
         selector: Selector,
-        /// Only those that have not ended
+        /// Only operations that have not ended
         #[arg(long)]
         live: bool,
-        /// The most to list
+        /// The most operations to list
         #[arg(long, value_name = "COUNT", default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..))]
         limit: u32,
     },
@@ -36,7 +36,7 @@ pub enum OperationCommand {
         #[arg(value_name = "ID|NAME")]
         id: String,
     },
-    /// End live operations, by their ids or their machines; no installer is served for them afterwards
+    /// Cancel live operations, by id or by machine; no further installer is served, but a running installer is not stopped
     Cancel(Cancel),
 }
 
@@ -44,7 +44,7 @@ pub enum OperationCommand {
 pub struct Cancel {
     #[command(flatten)]
     machines: Machines,
-    /// Also end an erase by firmware, which may leave a drive locked
+    /// Cancel even during a secure erase, which may leave a drive locked
     #[arg(long)]
     force: bool,
 }
@@ -158,11 +158,11 @@ fn show(operation: &Operation) -> io::Result<()> {
 
 #[derive(clap::Subcommand)]
 pub enum AutomationCommand {
-    /// Say whether it is paused, and why
+    /// Say whether automation is paused, and why
     Status,
-    /// Start no automatic install, make no new allocation, and pause every rollout; orders still run
+    /// Pause automatic installs, new allocations and every rollout; orders such as `machine provision` still run
     Pause,
-    /// Let groups with auto_install wipe machines that the state does not know as installed
+    /// Resume automation; groups with auto_install may then wipe any unlocked machine not recorded as installed
     Resume,
 }
 

@@ -18,7 +18,7 @@ pub struct Reported;
 
 #[derive(clap::Args)]
 pub struct Output {
-    /// Print JSON; a stream gives one object a line
+    /// Print JSON; streaming commands print one object per line
     #[arg(long, global = true)]
     pub json: bool,
 }

@@ -19,27 +19,27 @@ use crate::{
   rackboot power cycle 'node[01-40]' --boot pxe --stagger 2
   rackboot power cycle node01 --until ready")]
 pub struct Power {
-    /// soft asks the operating system to shut down; cycle also starts a machine that is off
+    /// off and cycle cut the power, and cycle also starts a machine that is off; soft asks the OS to shut down, and cuts the power after --timeout if the machine has an agent
     #[arg(value_parser = ["status", "on", "off", "cycle", "soft"])]
     action: String,
     #[command(flatten)]
     selection: Selection,
-    /// With on or cycle: the device for this boot; with pxe, wait for the machine's request
+    /// With on or cycle: boot from this device once; pxe also waits for the machine's boot request
     #[arg(long, value_name = "DEVICE", value_parser = ["pxe", "disk", "cdrom"])]
     boot: Option<String>,
-    /// With on or cycle: go on until each machine's agent has run its start hooks
+    /// With on or cycle: wait until each machine's agent has run its start hooks
     #[arg(long, value_name = "STATE", value_parser = ["ready"])]
     until: Option<String>,
-    /// The limit of each wait [default: 60 for power, 300 for soft, 600 for a request, 900 for ready]
+    /// How long to wait for each step [default: 60 for a power change, 300 for soft, 600 for a boot request, 900 for ready]
     #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
     timeout: Option<u32>,
-    /// With status: do not ask a BMC whose state was read this recently
+    /// With status: reuse a power reading up to this old, instead of asking the BMC
     #[arg(long, value_name = "SECONDS", default_value_t = 0)]
     max_age: u32,
     /// With soft: say what would happen to each machine, and change nothing
     #[arg(long)]
     dry_run: bool,
-    /// With soft: run no hook, and cut the power. With off or cycle: end an erase by firmware
+    /// With soft: skip hooks and cut the power. With off or cycle: cut the power even during a secure erase, which may leave a drive locked
     #[arg(long)]
     force: bool,
 }
@@ -95,12 +95,12 @@ impl Power {
 
 #[derive(clap::Args)]
 pub struct Bootdev {
-    /// clear returns to the firmware's own boot order
+    /// The boot device; clear restores the firmware's own boot order
     #[arg(value_parser = ["pxe", "disk", "cdrom", "clear"])]
     device: String,
     #[command(flatten)]
     selection: Selection,
-    /// For every boot, and not only the next; many boards ignore it
+    /// Apply to every boot, not only the next; many boards ignore this
     #[arg(long)]
     persistent: bool,
 }
@@ -119,14 +119,14 @@ impl Bootdev {
 
 #[derive(clap::Subcommand)]
 pub enum Media {
-    /// Put an image in the drive, in place of any other
+    /// Insert an image in the virtual CD drive, replacing any other
     Insert {
         /// Where the BMC can fetch the image
         url: String,
         #[command(flatten)]
         selection: Selection,
     },
-    /// Empty the drive
+    /// Eject the virtual CD
     Eject(Selection),
 }
 

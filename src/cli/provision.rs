@@ -24,19 +24,19 @@ struct Start {
     selection: Selection,
     #[command(flatten)]
     flags: OrderFlags,
-    /// Show each stage as it happens, until each machine has fetched its config, or its ramdisk has finished
+    /// Show each stage as it happens, until each machine has fetched its config or the ramdisk has finished
     #[arg(long)]
     wait: bool,
-    /// Wait for this stage instead, such as dhcp, token or install
+    /// Like --wait, but until this stage, such as dhcp, token or install
     #[arg(long, value_name = "STAGE")]
     until: Option<String>,
-    /// Return at power on, and not at the machine's request for a loader or a script
+    /// Return at power-on, without waiting for the machine to request a loader or boot script
     #[arg(long, conflicts_with_all = ["wait", "until", "timeout"])]
     no_wait: bool,
-    /// How long to wait [default: 600 for the request, 1800 for a stage]
+    /// How long to wait [default: 600 for the boot request, 1800 with --wait or --until]
     #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
     timeout: Option<u32>,
-    /// The owner of a machine that is allocated
+    /// The machine's owner; required if the machine is allocated
     #[arg(long)]
     owner: Option<String>,
 }
@@ -45,7 +45,7 @@ struct Start {
 pub struct Provision {
     #[command(flatten)]
     start: Start,
-    /// Name this provision; a machine that has begun one of this name is only waited for
+    /// An idempotency key: if the machine's last provision had this key, and began and has not failed, only wait for it
     #[arg(long)]
     key: Option<String>,
 }
@@ -54,7 +54,7 @@ pub struct Provision {
 pub struct Boot {
     #[command(flatten)]
     start: Start,
-    /// The profile to boot; it may not install
+    /// The profile to boot; an installer is refused
     #[arg(long, value_name = "NAME")]
     profile: String,
 }
@@ -73,10 +73,10 @@ pub struct Inspect {
 pub struct Erase {
     #[command(flatten)]
     start: Start,
-    /// Erase all of each disk, by its drive's firmware, and fail if that cannot be done
+    /// Have each drive's firmware erase the whole disk, and fail if it cannot; a plain erase leaves files recoverable
     #[arg(long)]
     secure: bool,
-    /// Only this disk: a path, or a selector such as serial=S1; it repeats [default: every fixed disk]
+    /// Erase only this disk: a path, or a selector such as serial=S1; repeatable [default: every fixed disk]
     #[arg(long, value_name = "SELECTOR")]
     disk: Vec<DiskSelector>,
 }

@@ -22,14 +22,14 @@ use crate::client::{
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Provision machines a few at a time, and show how it goes; exit 1 unless all are done
+    /// Power-cycle and provision machines a few at a time, and show progress; an install profile wipes their disks. Exit 1 unless all are done
     Start(Start),
     /// List the latest rollouts, oldest first
     List {
-        /// Only those that are running or paused
+        /// Only rollouts that are running or paused
         #[arg(long)]
         live: bool,
-        /// The most to list
+        /// The most rollouts to list
         #[arg(long, value_name = "COUNT", default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..))]
         limit: u32,
     },
@@ -37,30 +37,30 @@ pub enum Command {
     Status {
         #[command(flatten)]
         which: Which,
-        /// Show how it goes until it pauses or ends; exit 1 unless all its machines are done
+        /// Show progress until the rollout pauses or ends; exit 1 unless all its machines are done
         #[arg(long, short)]
         follow: bool,
     },
-    /// Begin no more machines until it is resumed; those that have begun go on
+    /// Start no more machines until the rollout is resumed; provisions that have begun continue
     Pause(Which),
-    /// Go on, with the templates and metadata as they are now, and show how it goes
+    /// Resume a rollout with the current templates and metadata, and show progress; this may wipe the waiting machines' disks, without asking
     Resume {
         #[command(flatten)]
         which: Which,
-        /// Provision the machines that failed again, which may wipe their disks
+        /// Also provision the failed machines again, which may wipe their disks
         #[arg(long)]
         retry: bool,
-        /// Return once it is resumed
+        /// Return once the rollout is resumed
         #[arg(long)]
         no_wait: bool,
     },
-    /// End it for good; machines that have begun go on
+    /// End a rollout permanently; provisions that have begun continue
     Abort(Which),
 }
 
 #[derive(clap::Args)]
 pub struct Which {
-    /// The rollout [default: the only one that has not ended, or else the latest]
+    /// The rollout's id [default: the only rollout that has not ended, or else the latest]
     #[arg(value_name = "ID", value_parser = NonEmptyStringValueParser::new())]
     id: Option<String>,
     /// The rollout that was started with this key
@@ -76,39 +76,39 @@ impl From<Which> for RolloutRef {
 
 #[derive(clap::Args)]
 pub struct Start {
-    /// Machines' names or MACs, or ranges such as 'node[01-40]', in the order of their turns
+    /// Machine names, MACs, or ranges such as 'node[01-40]', in the order to provision them
     #[arg(value_name = "NAME", required_unless_present_any = ["selector", "group", "changed"])]
     #[arg(conflicts_with_all = ["selector", "group"])]
     names: Vec<String>,
     #[command(flatten)]
     selector: Selector,
-    /// Only those whose profile, templates or metadata have changed since they were installed
+    /// Only machines whose profile, templates or metadata have changed since they were installed
     #[arg(long)]
     changed: bool,
-    /// The most of these machines that may be down at once, with those that are down already
+    /// The most of these machines that may be down at once, counting those already down
     #[arg(long, value_name = "COUNT", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
     max_unavailable: u32,
     /// Pause once more machines than this have failed
     #[arg(long, value_name = "COUNT", default_value_t = 0)]
     max_failures: u32,
-    /// When a machine is done: config, install, agent or ready
+    /// The stage at which a machine counts as done: config, install, agent or ready
     #[arg(long, value_name = "STAGE", default_value = "ready")]
     until: String,
-    /// How long each machine has for that, from its restart [default: 3600]
+    /// How long each machine has to reach --until, from its restart [default: 3600]
     #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
     timeout: Option<u32>,
-    /// Name this rollout; if one has this name, it is only shown
+    /// An idempotency key: if a rollout already has this key, show that rollout and start no other
     #[arg(long, value_parser = NonEmptyStringValueParser::new())]
     key: Option<String>,
-    /// The owner of machines that are allocated
+    /// The machines' owner; required if they are allocated
     #[arg(long)]
     owner: Option<String>,
     #[command(flatten)]
     flags: OrderFlags,
-    /// Return once it is stored
+    /// Return once the server has stored the rollout
     #[arg(long)]
     no_wait: bool,
-    /// Do not ask first
+    /// Do not ask before powering off machines and wiping their disks
     #[arg(long, short)]
     yes: bool,
 }

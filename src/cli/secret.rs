@@ -16,10 +16,10 @@ use crate::maintenance::rotation::{Rotated, Rotation};
 #[derive(clap::Args)]
 #[group(id = "scope", multiple = false)]
 pub struct Whose {
-    /// The machine that it is for
+    /// The machine that the secret belongs to
     #[arg(long, short, value_name = "MAC|NAME")]
     machine: Option<String>,
-    /// The group whose machines it is for
+    /// The group whose machines get the secret
     #[arg(long, short, value_name = "NAME")]
     group: Option<String>,
 }
@@ -36,7 +36,7 @@ impl Whose {
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Store a secret, or change it in place; agents have it within seconds
+    /// Store or update a secret; agents receive it within seconds
     #[command(after_help = "Example:
   printf %s \"$KEY\" | rackboot secret put join_key --group workers --restart k3s-agent.service")]
     Put {
@@ -44,10 +44,10 @@ pub enum Command {
         name: String,
         #[command(flatten)]
         whose: Whose,
-        /// Holds the value, byte for byte; - is standard input
+        /// The file that holds the value, stored byte for byte; - is standard input
         #[arg(long, short, value_name = "FILE", default_value = "-")]
         file: PathBuf,
-        /// A systemd unit to restart when it changes; '' for none [default: the one that it had]
+        /// A systemd unit to restart when the secret changes; '' for none [default: the secret's current unit]
         #[arg(long, value_name = "UNIT")]
         restart: Option<String>,
     },
@@ -60,16 +60,16 @@ pub enum Command {
         #[command(flatten)]
         whose: Whose,
     },
-    /// Seal the secrets and keys with a new secret key, with the server or every replica stopped
+    /// Re-encrypt the secrets and keys with a new secret key; stop the server, or every replica, first
     RotateKey(RotateKey),
 }
 
 #[derive(clap::Args)]
 pub struct RotateKey {
-    /// The new key, which is made if it is absent [default: a new one, in the old one's file]
+    /// The new key's file; created if missing [default: generate a key, in the old key's file]
     #[arg(long, value_name = "FILE")]
     new_key_file: Option<PathBuf>,
-    /// On a replica: its database
+    /// On a replica: the PostgreSQL URL
     #[arg(long, env = "RACKBOOT_DATABASE", hide_env_values = true, value_name = "URL")]
     database: Option<String>,
     #[command(flatten)]

@@ -7,7 +7,7 @@ pub struct SheetFlags {
     /// The worksheet to read, if a workbook has several that list machines
     #[arg(long, value_name = "NAME")]
     worksheet: Option<String>,
-    /// Make labels of this column, which any machine can read; '*' is all that do not seem to hold passwords
+    /// Import this column as a label, which any machine can read; '*' is every column that does not seem to hold passwords
     #[arg(long, value_name = "HEADING")]
     label: Vec<String>,
     /// Leave this column out

@@ -22,10 +22,10 @@ const QUIET: Duration = Duration::from_secs(2);
 pub struct Timeline {
     #[arg(value_name = "MAC|NAME")]
     name: String,
-    /// Go on showing events as they happen, and a diagnosis when the boot stalls
+    /// Keep showing events as they happen, and a diagnosis when the boot stalls
     #[arg(long, short)]
     follow: bool,
-    /// How many past events
+    /// How many past events to show
     #[arg(long, short = 'n', default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..))]
     limit: u32,
 }

@@ -17,26 +17,26 @@ use crate::{
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// End all of a machine's tokens, drop its agent's key, and have the agent delete its tokens and secrets
+    /// Revoke all of a machine's tokens and its agent's key, and have the agent delete its tokens and secrets
     Revoke {
         #[arg(value_name = "MAC|NAME")]
         name: String,
-        /// Leave its agent enrolled, so that it gets new tokens at once
+        /// Keep the agent enrolled, so that it gets new tokens at once
         #[arg(long)]
         keep_key: bool,
     },
-    /// Sign with new keys; tokens of the old ones hold until they expire
+    /// Replace the token signing keys; existing tokens stay valid until they expire
     RotateKey {
-        /// Replace the key of tickets, enrolment tokens and join tokens instead; the old one's hold for two days
+        /// Instead, replace the key for tickets, enrolment tokens and join tokens; the old key is accepted for two days
         #[arg(long)]
         tickets: bool,
-        /// End the old key's at once, and with them each boot and install that is under way
+        /// With --tickets: refuse the old key at once, which breaks every boot and install in progress
         #[arg(long, requires = "tickets")]
         now: bool,
     },
-    /// Write the discovery document and the public keys, for a verifier that cannot reach the server
+    /// Write the OpenID discovery document and the public keys, for a verifier that cannot reach the server
     ExportKeys {
-        /// Gets .well-known/; serve it at the issuer's URL
+        /// Where to write .well-known/; serve this directory at the issuer's URL
         dir: PathBuf,
     },
 }

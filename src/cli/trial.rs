@@ -17,9 +17,9 @@ use crate::client::v1::{PutEntryRequest, TryProfileRequest};
 pub struct Try {
     /// The profile's name
     name: String,
-    /// Its file; - is standard input
+    /// The profile's file, or - for standard input
     file: PathBuf,
-    /// A template to use in place of the server's; it repeats
+    /// A template to use in place of the server's copy; repeatable
     #[arg(long, value_name = "KIND/NAME=FILE", value_parser = output::parse_pair)]
     template: Vec<(String, String)>,
 }

@@ -13,10 +13,10 @@ use crate::{client::v1::CreateSignInRequest, host, model::Role};
   rackboot ui
   rackboot ui --role read-only --url https://rackboot.example.com")]
 pub struct Ui {
-    /// Sign in with less than your own role: operator or read-only
+    /// Sign in with a lower role than your own: operator or read-only
     #[arg(long)]
     role: Option<Role>,
-    /// Where the browser finds the page, if by a name, a proxy or a tunnel [default: the server's --admin-address]
+    /// The web page's URL, if the browser reaches it by a host name, a proxy or a tunnel [default: the server's --admin-address]
     #[arg(long, env = "RACKBOOT_UI_URL", value_parser = public_url)]
     url: Option<String>,
 }

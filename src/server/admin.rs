@@ -12,19 +12,19 @@ use crate::{
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "The web page and metrics")]
 pub struct AdminFlags {
-    /// Their listener; keep it off the boot network [default: off]
+    /// The listener for the web page and metrics; keep it off the boot network [default: off]
     #[arg(long, value_name = "HOST:PORT")]
     pub admin_address: Option<String>,
-    /// A certificate, to speak HTTPS there [default: off loopback, one from the server's authority]
+    /// The HTTPS certificate for --admin-address [default: one from the server's CA; plain HTTP on loopback]
     #[arg(long, value_name = "FILE")]
     pub admin_cert_file: Option<PathBuf>,
-    /// Its key
+    /// The private key for --admin-cert-file
     #[arg(long, value_name = "FILE")]
     admin_key_file: Option<PathBuf>,
-    /// Speak plain HTTP there off loopback too; whoever reads the traffic can take a session
+    /// Serve plain HTTP even if --admin-address is not loopback; an eavesdropper can steal a session
     #[arg(long, conflicts_with = "admin_cert_file")]
     admin_plain_http: bool,
-    /// How often each BMC is asked for its power state while a page is open; 0 never asks
+    /// How often to poll each BMC's power state while the web page is open; 0 turns polling off
     #[arg(long, value_name = "SECONDS", default_value_t = 60)]
     power_poll: u32,
 }

@@ -32,13 +32,13 @@ const REFRESH: Duration = Duration::from_millis(250);
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "DNS")]
 pub struct DnsFlags {
-    /// Serve the machines' names in this domain, and their reverse names [default: off]
+    /// Serve forward and reverse DNS for machines, in this domain [default: off]
     #[arg(long, value_name = "NAME", value_parser = domain)]
     dns_domain: Option<String>,
     /// The DNS listener [default: port 53 of DHCP's interfaces]
     #[arg(long, value_name = "HOST:PORT", value_parser = listener)]
     dns_address: Option<SocketAddr>,
-    /// A server to ask for other names, as IP or IP:PORT; it repeats. With none, they are refused
+    /// An upstream DNS server for other names, as IP or IP:PORT; repeatable. Without one, such queries are refused
     #[arg(long, value_name = "IP", value_parser = upstream, value_delimiter = ',')]
     dns_forward: Vec<SocketAddr>,
 }

@@ -16,8 +16,8 @@ pub enum LogFormat {
 
 /// Run the server.
 ///
-/// Flags take one dash or two. Each is also a key of the config file and a RACKBOOT_* variable,
-/// and matchbox's are MATCHBOX_* variables too. A flag beats a variable, which beats the file.
+/// Flags take one dash or two. Each is also a config file key and a RACKBOOT_* variable; matchbox's
+/// flags are MATCHBOX_* variables too. A flag overrides a variable, which overrides the file.
 #[derive(Clone, clap::Parser)]
 #[command(
     name = "rackboot serve",
@@ -35,13 +35,13 @@ pub struct Flags {
     /// The HTTP listener
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:8080")]
     pub address: String,
-    /// What machines are told [default: the local address that their request reached]
+    /// The server's URL, as given to machines [default: the local address that their request reached]
     #[arg(long, value_name = "URL", value_parser = public_url)]
     pub public_url: Option<String>,
-    /// Groups, profiles, machines and templates [default: this directory if it has groups/ or profiles/, else /var/lib/rackboot]
+    /// The directory of groups, profiles, machines and templates [default: this directory if it has groups/ or profiles/, else /var/lib/rackboot]
     #[arg(long, value_name = "DIR")]
     pub data_path: Option<PathBuf>,
-    /// Kernels and initrds; empty turns /assets/ off [default: assets/ in the data directory]
+    /// The directory of kernels and initrds; empty turns /assets/ off [default: assets/ in the data directory]
     #[arg(long, value_name = "DIR")]
     pub assets_path: Option<String>,
     /// Answer 404 for a directory of assets, and not a list of its files
@@ -50,10 +50,10 @@ pub struct Flags {
     /// How many machines may download a disk image at once
     #[arg(long, value_name = "COUNT", default_value_t = 8, value_parser = clap::value_parser!(u32).range(1..))]
     pub max_image_streams: u32,
-    /// The least time between two machines being powered on, unless a command names another
+    /// The minimum time between power-ons, unless a command sets its own --stagger
     #[arg(long, value_name = "SECONDS", default_value = "1", value_parser = parse_milliseconds)]
     pub stagger: u32,
-    /// The database, keys, authority and control socket [default: state/ in the data directory]
+    /// The directory of the database, keys, CA and control socket [default: state/ in the data directory]
     #[arg(long, value_name = "DIR")]
     pub state_path: Option<PathBuf>,
     /// PostgreSQL, for replicas that share the catalog and the state: postgres://USER@HOST[,HOST]/NAME [default: an embedded database]
@@ -62,10 +62,10 @@ pub struct Flags {
     /// error, warn, info, debug or trace
     #[arg(long, value_name = "LEVEL", default_value = "info", value_parser = log_level)]
     pub log_level: LevelFilter,
-    /// Lines for people, or one JSON object a line
+    /// Plain text, or one JSON object per line
     #[arg(long, value_name = "FORMAT", default_value = "text")]
     pub log_format: LogFormat,
-    /// How long a stop waits for downloads and calls that are under way
+    /// How long a server shutdown waits for downloads and calls in progress
     #[arg(long, value_name = "SECONDS", default_value_t = 25)]
     pub stop_timeout: u32,
     /// Print the version
@@ -78,23 +78,23 @@ pub struct Flags {
     /// The gRPC listener [default: off]
     #[arg(long, value_name = "HOST:PORT", help_heading = "gRPC")]
     pub rpc_address: Option<String>,
-    /// Its certificate [default: one from the server's own authority]
+    /// The gRPC certificate [default: one from the server's own CA]
     #[arg(long, value_name = "FILE", help_heading = "gRPC")]
     pub cert_file: Option<PathBuf>,
-    /// The key of that certificate
+    /// The private key for --cert-file
     #[arg(long, value_name = "FILE", help_heading = "gRPC")]
     pub key_file: Option<PathBuf>,
-    /// The authorities whose clients are let in
+    /// The CAs whose client certificates are accepted
     #[arg(long, value_name = "FILE", help_heading = "gRPC")]
     pub ca_file: Option<PathBuf>,
-    /// A name or address for the server's own certificate, beyond this host's; it repeats
+    /// A name or address to put in the server's own certificate, besides this host's; repeatable
     #[arg(long, value_name = "HOST", help_heading = "gRPC")]
     pub server_name: Vec<String>,
     /// A directory whose files a remote admin may name as a BMC's password_file, kg_file or tls_ca_file [default: none]
     #[arg(long, value_name = "DIR", help_heading = "gRPC")]
     pub remote_bmc_files: Option<PathBuf>,
 
-    /// Speak HTTPS on --address
+    /// Serve HTTPS on --address
     #[arg(long, help_heading = "HTTPS and signatures")]
     pub web_ssl: bool,
     /// The HTTPS certificate
@@ -105,7 +105,7 @@ pub struct Flags {
         help_heading = "HTTPS and signatures"
     )]
     pub web_cert_file: PathBuf,
-    /// Its key
+    /// The private key for --web-cert-file
     #[arg(
         long,
         value_name = "FILE",
@@ -113,38 +113,38 @@ pub struct Flags {
         help_heading = "HTTPS and signatures"
     )]
     pub web_key_file: PathBuf,
-    /// An OpenPGP secret key for .sig and .asc; RACKBOOT_PASSPHRASE or MATCHBOX_PASSPHRASE unlocks it
+    /// An OpenPGP secret key that signs .sig and .asc responses; RACKBOOT_PASSPHRASE or MATCHBOX_PASSPHRASE unlocks it
     #[arg(long, value_name = "FILE", help_heading = "HTTPS and signatures")]
     pub key_ring_path: Option<String>,
 
-    /// How long a token lives
+    /// How long a machine's token is valid
     #[arg(long, value_name = "SECONDS", default_value_t = 3600, value_parser = clap::value_parser!(u32).range(1..), help_heading = "Identity")]
     pub token_lifetime: u32,
-    /// The tokens' iss, which is then kept in the state [default: the server's first URL that is not on loopback]
+    /// The tokens' iss claim, remembered across restarts [default: the server's first URL that is not on loopback]
     #[arg(long, value_name = "URL", value_parser = public_url, help_heading = "Identity")]
     pub issuer: Option<String>,
-    /// Who gets a config that holds a token: network (the machine's own address), armed (only a boot that an operator started) or open (whoever has the MAC)
+    /// Who gets a config that contains a token: network (the machine's own address), armed (only a boot that an operator ordered or approved) or open (anyone who knows the MAC)
     #[arg(long, value_name = "MODE", default_value = "network", help_heading = "Identity")]
     pub trust: Trust,
-    /// An HTTP proxy whose X-Forwarded-For says where a request comes from; it repeats
+    /// An HTTP proxy whose X-Forwarded-For header is trusted; repeatable
     #[arg(long, value_name = "CIDR", value_parser = network, value_delimiter = ',', help_heading = "Identity")]
     pub trusted_proxy: Vec<IpNet>,
-    /// The agents' TLS listener [default: two ports above --address, once an agent needs it]
+    /// The agents' TLS listener [default: the port of --address plus two, opened once an agent needs it]
     #[arg(long, value_name = "HOST:PORT", help_heading = "Identity")]
     pub agent_address: Option<String>,
-    /// What agents are told [default: that port, on the host that their config came from]
+    /// The server's address, as given to agents [default: the --agent-address port, on the host that their config came from]
     #[arg(long, value_name = "HOST:PORT", value_parser = host_and_port, help_heading = "Identity")]
     pub public_agent_address: Option<String>,
-    /// The key that seals secrets and keys, which is made if it is absent [default: secret.key in the state directory]
+    /// The key that encrypts secrets and the server's keys; created if missing [default: secret.key in the state directory]
     #[arg(long, value_name = "FILE", help_heading = "Identity")]
     pub secret_key_file: Option<PathBuf>,
-    /// If that key is lost, delete the secrets, the stored BMC passwords and the server's keys, and start
+    /// If the secret key is lost, delete the secrets, the stored BMC passwords and the server's keys, and start
     #[arg(long, help_heading = "Identity")]
     pub discard_secrets: bool,
-    /// How many undeclared machines are remembered; as many again with a token in use, and as many installed
+    /// How many undeclared machines to remember; those with a token in use, and those installed, each have a separate limit of this size
     #[arg(long, value_name = "COUNT", default_value_t = 100_000, value_parser = clap::value_parser!(u32).range(1..), help_heading = "Identity")]
     pub max_discovered: u32,
-    /// Install only once where a group waits for os=installed, as in Typhoon
+    /// In an os=installed flow such as Typhoon's, install each machine only once; that install needs no order, and wipes the disk
     #[arg(long, help_heading = "Identity")]
     pub track_installs: bool,
 

@@ -31,11 +31,11 @@ const RELOAD: Duration = Duration::from_millis(500);
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Dhcp {
     Off,
-    /// Give addresses and boot files
+    /// Give out addresses and boot files
     Server,
-    /// Give boot files, beside a server that gives addresses
+    /// ProxyDHCP: give out only boot files, while another DHCP server gives out addresses
     Proxy,
-    /// The same on port 4011 alone, where that server runs on this host
+    /// ProxyDHCP on port 4011 only, for when the other DHCP server runs on this host
     #[value(name = "proxy-4011")]
     Proxy4011,
 }
@@ -46,49 +46,49 @@ pub struct NetworkFlags {
     /// How to answer DHCP
     #[arg(long, value_name = "MODE", default_value = "off")]
     pub dhcp: Dhcp,
-    /// Where to answer it; it repeats
+    /// An interface to answer DHCP on; repeatable
     #[arg(long, value_name = "NAME")]
     pub dhcp_interface: Vec<String>,
-    /// IPv4 or IPv6 addresses to lease on an interface's own network; it repeats. The config file's `subnets` can say more
+    /// IPv4 or IPv6 addresses to lease on an interface's own network; repeatable. For more options, use `subnets` in the config file
     #[arg(long, value_name = "FIRST-LAST")]
     dhcp_range: Vec<AddressRange>,
-    /// The router on that network
+    /// The default gateway for the --dhcp-range network
     #[arg(long, value_name = "IP")]
     dhcp_router: Option<Ipv4Addr>,
-    /// A name server for that network; it repeats
+    /// A DNS server for the --dhcp-range network; repeatable
     #[arg(long, value_name = "IP", value_delimiter = ',')]
     dhcp_dns: Vec<IpAddr>,
     /// Answer only machines that are declared
     #[arg(long)]
     dhcp_known_only: bool,
-    /// Offer addresses without asking whether a host has them, where a router answers for all
+    /// Do not probe whether an address is in use before offering it; for a router that answers for every address
     #[arg(long)]
     dhcp_no_probe: bool,
     /// Do not send iPXE the empty router advertisement that spares it a wait for IPv6
     #[arg(long)]
     pub dhcp_no_empty_ra: bool,
-    /// What firmware runs first: ipxe, ipxe-native, ipxe-shim, grub or file:PATH. A machine's label rackboot.loader outranks it
+    /// The boot loader sent to firmware: ipxe, ipxe-native, ipxe-shim, grub or file:PATH. A machine's rackboot.loader label overrides this
     #[arg(long, default_value = "ipxe")]
     pub loader: Loader,
-    /// How iPXE leaves for the disk: auto, exit, sanboot, 404 or no-offer. A machine's label rackboot.local-boot outranks it
+    /// How iPXE hands over to the local disk: auto, exit, sanboot, 404 or no-offer. A machine's rackboot.local-boot label overrides this
     #[arg(long, value_name = "WAY", default_value = "auto")]
     local_boot: LocalBoot,
     /// The TFTP listener; empty turns it off [default: port 69 on DHCP's interfaces]
     #[arg(long, value_name = "HOST:PORT")]
     pub tftp_address: Option<String>,
-    /// The largest block, if the MTU allows it
+    /// The largest TFTP block size, if the MTU allows it
     #[arg(long, value_name = "BYTES", default_value_t = 1468, value_parser = value_parser!(u16).range(512..=65464))]
     tftp_max_block_size: u16,
-    /// The most blocks sent at once; 1 turns windows off
+    /// The largest TFTP window size; 1 turns windowing off
     #[arg(long, value_name = "BLOCKS", default_value_t = 16, value_parser = value_parser!(u16).range(1..=64))]
     tftp_max_window: u16,
-    /// The most transfers at once; further clients wait
+    /// The most TFTP transfers at once; further clients wait
     #[arg(long, value_name = "COUNT", default_value_t = 1024, value_parser = value_parser!(u16).range(1..))]
     tftp_max_transfers: u16,
-    /// Answer from the listening port, for firewalls that block replies from any other
+    /// Send TFTP replies from the listening port, for firewalls that block other ports
     #[arg(long)]
     tftp_single_port: bool,
-    /// Serve FILE to a client that asks for NAME, written as the debug log shows it; it repeats
+    /// Serve FILE to a TFTP client that asks for NAME; spell NAME as the debug log does; repeatable
     #[arg(long, value_name = "NAME=FILE", value_parser = alias)]
     tftp_alias: Vec<(String, String)>,
 }
