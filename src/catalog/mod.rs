@@ -21,7 +21,7 @@ mod strictness;
 mod watch;
 mod write;
 
-use std::{path::Path, sync::Arc};
+use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use disk::Disk;
@@ -38,7 +38,6 @@ pub use stray::intended_kind;
 
 use crate::{
     model::{Hardware, MacAddr, Timestamp},
-    render::LocalFile,
     snapshot::Snapshot,
     state::Store,
 };
@@ -73,27 +72,6 @@ impl Catalog {
         };
         catalog.publish(&mut catalog.loader.lock());
         catalog
-    }
-
-    /// No edit of several machines begins until the result is dropped.
-    pub fn hold_still(root: &Path) -> Result<impl Sized + use<>, String> {
-        staging::Staging::hold_still(root)
-    }
-
-    /// Every file that a load would read or report, by its path. It fails on one that cannot be read.
-    pub fn files(root: &Path) -> Result<Vec<(String, LocalFile)>, String> {
-        let (disk, _still) = (Disk::new(root), Self::hold_still(root)?);
-        let mut keys: Vec<_> = disk.list()?.stamps.into_keys().collect();
-        keys.sort();
-        let found = keys.iter().filter_map(|key| disk.read(key));
-        found
-            .map(|it| {
-                Ok((
-                    it.path.clone(),
-                    it.file.map_err(|error| format!("cannot read {}: {error}", it.path))?,
-                ))
-            })
-            .collect()
     }
 
     pub fn snapshot(&self) -> Arc<Snapshot> {

@@ -10,7 +10,7 @@ use tonic::{Code, Status, body::Body, service::Routes};
 use tower::ServiceExt;
 
 use super::{
-    Api, Caller,
+    Api, Caller, MAX_IMPORT,
     rules::{Rule, rule},
     withholding::withhold,
 };
@@ -24,8 +24,6 @@ use crate::{
 const PREFIX: usize = 5;
 /// What tonic takes by default.
 const MAX_MESSAGE: usize = 4 << 20;
-/// An admin's import, which has room for 100,000 machines and their labels.
-pub const MAX_IMPORT: usize = 64 << 20;
 const IMPORT: &str = "rackboot.v1.Machines/ImportMachines";
 
 pub async fn pass(

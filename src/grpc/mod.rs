@@ -53,6 +53,9 @@ use crate::{
     transport::Shutdown,
 };
 
+/// An admin's import, which has room for 100,000 machines and their labels.
+const MAX_IMPORT: usize = 64 << 20;
+
 type Answer<T> = Result<Response<T>, Status>;
 
 /// The parts that an operator's calls reach.
@@ -115,7 +118,7 @@ async fn routes(api: Arc<Api>) -> anyhow::Result<Routes> {
         .add_service(v1::leases_server::LeasesServer::from_arc(api.clone()))
         .add_service(
             v1::machines_server::MachinesServer::from_arc(api.clone())
-                .max_decoding_message_size(gate::MAX_IMPORT),
+                .max_decoding_message_size(MAX_IMPORT),
         ))
 }
 

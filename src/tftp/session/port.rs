@@ -8,7 +8,7 @@ use std::{
 
 use nix::sys::socket::{MsgFlags, MultiHeaders, recvmmsg, setsockopt, sockopt::UdpGsoSegment};
 use socket2::SockRef;
-use tokio::{io::Interest, net::UdpSocket};
+use tokio::{io::Interest, net::UdpSocket, task::coop::consume_budget};
 
 use crate::tftp::transfer::Burst;
 
@@ -42,12 +42,15 @@ impl Port {
 
     /// Cancel safe.
     pub async fn receive(&mut self) -> io::Result<Head> {
-        let interest = Interest::READABLE | Interest::ERROR;
         loop {
             if let Some(head) = self.unread.iter_mut().find_map(Option::take) {
                 return Ok(head);
             }
-            self.socket.ready(interest).await?;
+            // A client that never pauses must not keep the thread.
+            consume_budget().await;
+            let ready = self.socket.ready(Interest::READABLE | Interest::ERROR).await?;
+            // `try_io` takes only one.
+            let interest = if ready.is_readable() { Interest::READABLE } else { Interest::ERROR };
             // To ask for two shows that there was only one, which spares each block a third system call.
             let read = self.socket.try_io(interest, || {
                 self.unread = read_two(&self.socket)?;

@@ -4,10 +4,7 @@ use std::fs;
 
 use tempfile::TempDir;
 
-use super::{
-    lossy::Relay,
-    simulators::{Simulator, sensor_records},
-};
+use super::{lossy::Relay, simulators::Simulator};
 use crate::support::{have, run};
 
 #[test]
@@ -34,12 +31,16 @@ fn records_are_read_again_only_once_they_or_their_file_have_changed() {
     fs::write(file.path(), damaged).unwrap();
     assert_eq!(sdr(), first);
 
-    let mut doubled = sensor_records().remove(0);
-    (doubled[24], doubled[48]) = (2, b'G');
-    let bytes = String::from_iter(doubled.iter().map(|byte| format!(" {byte}")));
-    bmc.peer.ipmitool(&format!("-C 3 raw 0x0a 0x24{bytes}")).ok();
-    assert!(sdr() > again);
-    assert_eq!(bmc.peer.ipmi("-c sensor reading GPU1^Temp").ok(), "GPU1 Temp,90\n");
+    // As if a board with other records had taken the address.
+    let other = Simulator::openipmi_with_satellite();
+    let others =
+        || run(other.peer.ipmi_command("-C 3 sdr").env("XDG_CACHE_HOME", home.path())).ok();
+    let own = others();
+    assert_ne!(own, bmc.peer.ipmi("-C 3 sdr").ok());
+    for file in fs::read_dir(home.path().join("rackboot/sdr")).unwrap() {
+        fs::write(file.unwrap().path(), &text).unwrap();
+    }
+    assert_eq!(others(), own);
 }
 
 #[test]

@@ -12,7 +12,7 @@ mod full {
     use crate::{
         packaging::packaged,
         rack::{Firmware, Hardware, PATIENCE, Rack, System},
-        support::{Data, RACKBOOT, Ran, assert_has, run, wait_for},
+        support::{Data, RACKBOOT, Ran, assert_has, have, run, wait_for},
     };
 
     const PEERS: [&str; 7] =
@@ -34,6 +34,21 @@ mod full {
             )
             .unwrap();
         }
+    }
+
+    #[test]
+    fn lintian_finds_no_error_and_no_warning() {
+        if !have(&["dpkg-deb", "lintian", "readelf", "strip"]) {
+            return;
+        }
+        let (dir, mut build) =
+            (tempfile::tempdir().unwrap(), Command::new(packaged("debian/build")));
+        build.arg(RACKBOOT).arg(dir.path());
+        build.envs([("DPKG_DEB_COMPRESSOR_TYPE", "gzip"), ("DPKG_DEB_COMPRESSOR_LEVEL", "1")]);
+        let package = run(&mut build).ok();
+        let ran =
+            run(Command::new("lintian").args(["--fail-on=error,warning", package.trim_end()]));
+        assert_eq!(ran.code, Some(0), "{}{}", ran.stdout, ran.stderr);
     }
 
     /// Runs a script as root in the guest of `tests/rack/appliance`.

@@ -19,7 +19,8 @@ fn a_provision_is_one_connection_and_a_later_status_one_request() {
     service.state.lock().system["PowerState"] = "On".into();
     let site = site(&service);
     site.run("machine provision node01 --no-wait").ok();
-    assert_eq!((service.state.lock().connections, service.requests("POST").len()), (1, 2));
+    assert_eq!(service.requests("POST").len(), 2);
+    assert_eq!(service.state.lock().connections, 1);
     service.state.lock().requests.clear();
     assert_eq!(site.run("power status node01 --json").json()[0]["power"], "on");
     assert_eq!(service.state.lock().requests.len(), 1);
