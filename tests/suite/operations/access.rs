@@ -19,7 +19,7 @@ const ANYONES: &str = "GetEndpoint SearchMachines WaitUntilReady GetMachineById 
     GroupGet GroupList ListAudit ListCertificates ListEntries ListLeases ListMachines ListSecrets \
     ProfileGet ProfileList SelectGroup SelectProfile WatchTimeline CreateSignIn \
     DryRun ExportKeys GetAutomation GetHealth GetOperation ListOperations GetRollout ListRollouts WatchRollout";
-const OPERATORS: &str = "Approve CancelProvision ClaimAllocation Console Doctor Erase GetConsoleLog Inspect Power Provision \
+const OPERATORS: &str = "Approve CancelProvision ClaimAllocation Console Doctor DoctorMachine Erase GetConsoleLog Inspect Power Provision \
     Release RevokeTokens SetBootDevice Boot CancelOperations UpgradeAgents RelayIpmi \
     StartRollout PauseRollout ResumeRollout AbortRollout TakeGeneration DropGeneration";
 
