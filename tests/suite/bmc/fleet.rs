@@ -189,12 +189,9 @@ fn a_refusal_to_switch_on_just_after_an_off_is_waited_out() {
     assert_eq!(boards[0].state().power_log, ["off", "on"]);
 }
 
-#[test]
-fn machines_are_not_powered_on_together() {
-    let boards = boards::<3>(Quirks::default());
-    let site = Site::of_boards(&boards);
-    let start = Instant::now();
-    site.run("power on node[01-03] --stagger 1.5").ok();
+/// By a second and a half.
+#[track_caller]
+fn assert_staggered(boards: &[Board; 3], start: Instant) {
     let mut times = boards.each_ref().map(|board| {
         board.state().commands.iter().find(|it| it.1.starts_with(&CHASSIS_CONTROL)).unwrap().0
             - start
@@ -207,6 +204,15 @@ fn machines_are_not_powered_on_together() {
 }
 
 #[test]
+fn machines_are_not_powered_on_together() {
+    let boards = boards::<3>(Quirks::default());
+    let site = Site::of_boards(&boards);
+    let start = Instant::now();
+    site.run("power on node[01-03] --stagger 1.5").ok();
+    assert_staggered(&boards, start);
+}
+
+#[test]
 fn the_servers_stagger_holds_across_orders() {
     let boards = boards::<3>(Quirks::default());
     let data = Site::data(boards.iter().map(|board| board.peer.config(json!({}))));
@@ -215,15 +221,7 @@ fn the_servers_stagger_holds_across_orders() {
     for mut order in orders.map(|order| site.open(order)) {
         assert_eq!(order.exit(), Some(0));
     }
-    let mut times = boards.each_ref().map(|board| {
-        board.state().commands.iter().find(|it| it.1.starts_with(&CHASSIS_CONTROL)).unwrap().0
-            - start
-    });
-    times.sort();
-    assert!(
-        times[1] >= Duration::from_millis(1500) && times[2] >= Duration::from_secs(3),
-        "{times:?}"
-    );
+    assert_staggered(&boards, start);
 }
 
 #[test]
